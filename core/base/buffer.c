@@ -1,0 +1,122 @@
+#include "base/buffer.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+void tmt_buffer_free(struct tmt_buffer *buffer)
+{
+	free(buffer->bytes);
+	*buffer = (struct tmt_buffer){ 0 };
+}
+
+void *tmt_buffer_extend(struct tmt_buffer *buffer, size_t len)
+{
+	if (len > SIZE_MAX / 4 - buffer->len)
+		buffer->failed = true;
+	if (buffer->failed)
+		return NULL;
+	/* One spare byte is kept for the NUL of tmt_buffer_string(). */
+	if (!buffer->bytes || buffer->len + len >= buffer->capacity) {
+		size_t capacity = tmt_max(buffer->len + len + 1, tmt_max(2 * buffer->capacity, 64));
+		char *bytes = realloc(buffer->bytes, capacity);
+		if (!bytes) {
+			buffer->failed = true;
+			return NULL;
+		}
+		buffer->bytes = bytes;
+		buffer->capacity = capacity;
+	}
+	buffer->len += len;
+	return buffer->bytes + buffer->len - len;
+}
+
+void tmt_buffer_add(struct tmt_buffer *buffer, const void *bytes, size_t len)
+{
+	void *room = tmt_buffer_extend(buffer, len);
+	if (room && len > 0)
+		memcpy(room, bytes, len);
+}
+
+void tmt_buffer_add_byte(struct tmt_buffer *buffer, unsigned byte)
+{
+	uint8_t *room = tmt_buffer_extend(buffer, 1);
+	if (room)
+		*room = (uint8_t)byte;
+}
+
+void tmt_buffer_add_span(struct tmt_buffer *buffer, struct tmt_span span)
+{
+	tmt_buffer_add(buffer, span.bytes, span.len);
+}
+
+void tmt_buffer_add_string(struct tmt_buffer *buffer, const char *string)
+{
+	tmt_buffer_add(buffer, string, strlen(string));
+}
+
+void tmt_buffer_add_u64(struct tmt_buffer *buffer, uint64_t number)
+{
+	char digits[20];
+	size_t first = sizeof(digits);
+	do {
+		digits[--first] = (char)('0' + number % 10);
+		number /= 10;
+	} while (number);
+	tmt_buffer_add(buffer, digits + first, sizeof(digits) - first);
+}
+
+void tmt_buffer_printf(struct tmt_buffer *buffer, const char *format, ...)
+{
+	va_list args;
+	va_start(args, format);
+	size_t len = (size_t)vsnprintf(NULL, 0, format, args);
+	va_end(args);
+
+	char *room = tmt_buffer_extend(buffer, len);
+	if (!room)
+		return;
+	va_start(args, format);
+	vsnprintf(room, len + 1, format, args);
+	va_end(args);
+}
+
+void tmt_buffer_add_escaped(struct tmt_buffer *buffer, struct tmt_span span)
+{
+	while (span.len > 0) {
+		size_t plain = 0, len;
+		while (plain < span.len &&
+		       (len = tmt_utf8_printable_len(tmt_span_after(span, plain))) > 0)
+			plain += len;
+		tmt_buffer_add(buffer, span.bytes, plain);
+		if (plain < span.len)
+			tmt_buffer_printf(buffer, "%%%02X", (uint8_t)span.bytes[plain++]);
+		span = tmt_span_after(span, plain);
+	}
+}
+
+void tmt_buffer_resize(struct tmt_buffer *buffer, size_t len)
+{
+	if (len <= buffer->len) {
+		buffer->len = len;
+		return;
+	}
+	size_t added = len - buffer->len;
+	void *room = tmt_buffer_extend(buffer, added);
+	if (room)
+		memset(room, 0, added);
+}
+
+const char *tmt_buffer_string(struct tmt_buffer *buffer)
+{
+	if (!buffer->bytes || buffer->failed)
+		return "";
+	buffer->bytes[buffer->len] = '\0';
+	return buffer->bytes;
+}
+
+void tmt_buffer_sort(struct tmt_buffer *buffer, size_t item_size,
+		     int (*compare)(const void *, const void *))
+{
+	if (buffer->len > item_size)
+		qsort(buffer->bytes, buffer->len / item_size, item_size, compare);
+}

@@ -1,0 +1,187 @@
+#include "base/cbor_write.h"
+
+#include <float.h>
+#include <math.h>
+
+static size_t encode_wide(uint8_t *out, enum tmt_cbor_kind major, uint64_t argument, size_t width)
+{
+	out[0] = (uint8_t)(major << 5 | (24 + __builtin_ctzl(width)));
+	for (size_t i = 0; i < width; i++)
+		out[width - i] = (uint8_t)(argument >> 8 * i);
+	return 1 + width;
+}
+
+size_t tmt_cbor_encode_head(uint8_t out[static TMT_CBOR_HEAD_MAX], enum tmt_cbor_kind major,
+			    uint64_t argument)
+{
+	if (argument < 24) {
+		out[0] = (uint8_t)(major << 5 | argument);
+		return 1;
+	}
+	size_t width = 1;
+	while (width < 8 && argument >> 8 * width)
+		width *= 2;
+	return encode_wide(out, major, argument, width);
+}
+
+/* False unless half precision holds the value exactly. */
+static bool to_half(double value, uint16_t *bits)
+{
+	uint16_t sign = signbit(value) ? 0x8000 : 0;
+	if (!isfinite(value)) {
+		*bits = isnan(value) ? 0x7e00 : sign | 0x7c00;
+		return true;
+	}
+	double size = fabs(value);
+	int exponent = size < 0x1p-14 ? -14 : ilogb(size);
+	double steps = ldexp(size, 10 - exponent);
+	if (exponent > 15 || steps != floor(steps))
+		return false;
+	*bits = (uint16_t)(sign | (((exponent + 14) << 10) + (int)steps));
+	return true;
+}
+
+size_t tmt_cbor_encode_float(uint8_t out[static TMT_CBOR_HEAD_MAX], double value)
+{
+	uint16_t half;
+	if (to_half(value, &half))
+		return encode_wide(out, TMT_CBOR_SIMPLE, half, sizeof(half));
+	if (fabs(value) <= FLT_MAX && (double)(float)value == value) {
+		float single = (float)value;
+		uint32_t bits;
+		memcpy(&bits, &single, sizeof(bits));
+		return encode_wide(out, TMT_CBOR_SIMPLE, bits, sizeof(bits));
+	}
+	uint64_t bits;
+	memcpy(&bits, &value, sizeof(bits));
+	return encode_wide(out, TMT_CBOR_SIMPLE, bits, sizeof(bits));
+}
+
+void tmt_cbor_add_head(struct tmt_buffer *out, enum tmt_cbor_kind major, uint64_t argument)
+{
+	uint8_t head[TMT_CBOR_HEAD_MAX];
+	tmt_buffer_add(out, head, tmt_cbor_encode_head(head, major, argument));
+}
+
+void tmt_cbor_add_uint(struct tmt_buffer *out, uint64_t value)
+{
+	tmt_cbor_add_head(out, TMT_CBOR_UINT, value);
+}
+
+void tmt_cbor_add_float(struct tmt_buffer *out, double value)
+{
+	uint8_t item[TMT_CBOR_HEAD_MAX];
+	tmt_buffer_add(out, item, tmt_cbor_encode_float(item, value));
+}
+
+void tmt_cbor_add_text(struct tmt_buffer *out, struct tmt_span text)
+{
+	tmt_cbor_add_head(out, TMT_CBOR_TEXT, text.len);
+	tmt_buffer_add_span(out, text);
+}
+
+void tmt_cbor_map_free(struct tmt_cbor_map *map)
+{
+	tmt_buffer_free(&map->pairs);
+	map->count = 0;
+}
+
+struct tmt_buffer *tmt_cbor_map_key(struct tmt_cbor_map *map, struct tmt_span text)
+{
+	map->count++;
+	tmt_cbor_add_text(&map->pairs, text);
+	return &map->pairs;
+}
+
+void tmt_cbor_map_copy_others(struct tmt_cbor_map *map, struct tmt_span from,
+			      const char *const *keys)
+{
+	struct tmt_cbor_cursor cursor = tmt_cbor_enter(from);
+	for (struct tmt_span key, value; tmt_cbor_next_pair(&cursor, &key, &value);) {
+		size_t i = 0;
+		while (keys[i] && !tmt_cbor_text_is(key, keys[i]))
+			i++;
+		if (keys[i])
+			continue;
+		tmt_buffer_add(&map->pairs, key.bytes, key.len + value.len);
+		map->count++;
+	}
+}
+
+struct pair {
+	struct tmt_span key;
+	size_t len; /* of key and value together */
+};
+
+static int compare_pairs(const void *left, const void *right)
+{
+	const struct pair *a = left, *b = right;
+	int order = tmt_span_compare(a->key, b->key);
+	return order ? order : tmt_order((uintptr_t)a->key.bytes, (uintptr_t)b->key.bytes);
+}
+
+void tmt_cbor_map_finish(const struct tmt_cbor_map *map, struct tmt_buffer *out)
+{
+	TMT_AUTOFREE struct pair *pairs = calloc(map->count + 1, sizeof(*pairs));
+	if (!pairs || map->pairs.failed) {
+		out->failed = true;
+		return;
+	}
+	const char *at = map->pairs.bytes;
+	for (size_t i = 0; i < map->count; i++) {
+		pairs[i].key = tmt_cbor_item(at);
+		pairs[i].len = pairs[i].key.len + tmt_cbor_item(at + pairs[i].key.len).len;
+		at += pairs[i].len;
+	}
+	qsort(pairs, map->count, sizeof(*pairs), compare_pairs);
+
+	size_t kept = 0;
+	for (size_t i = 0; i < map->count; i++)
+		if (!tmt_span_equal(pairs[i].key, pairs[i + 1].key))
+			pairs[kept++] = pairs[i];
+	tmt_cbor_add_head(out, TMT_CBOR_MAP, kept);
+	for (size_t i = 0; i < kept; i++)
+		tmt_buffer_add(out, pairs[i].key.bytes, pairs[i].len);
+}
+
+static void join_chunks(struct tmt_buffer *out, struct tmt_span item, enum tmt_cbor_kind kind)
+{
+	TMT_BUFFER(joined);
+	struct tmt_cbor_cursor chunks = { .next = item.bytes + 1, .indefinite = true };
+	for (struct tmt_span chunk; tmt_cbor_next(&chunks, &chunk);)
+		tmt_buffer_add_span(&joined, tmt_span_after(chunk, tmt_cbor_head(chunk.bytes).len));
+	tmt_cbor_add_head(out, kind, joined.len);
+	tmt_buffer_add_span(out, tmt_buffer_span(&joined));
+	out->failed |= joined.failed;
+}
+
+static void normalize_members(struct tmt_buffer *out, struct tmt_span item, bool sort)
+{
+	struct tmt_cbor_cursor cursor = tmt_cbor_enter(item);
+	for (struct tmt_span member; tmt_cbor_next(&cursor, &member);)
+		tmt_cbor_normalize(out, member, sort);
+}
+
+void tmt_cbor_normalize(struct tmt_buffer *out, struct tmt_span item, bool sort)
+{
+	struct tmt_cbor_head head = tmt_cbor_head(item.bytes);
+	if (head.kind == TMT_CBOR_MAP && sort) {
+		TMT_CBOR_MAP(map);
+		map.count = tmt_cbor_count(item);
+		normalize_members(&map.pairs, item, sort);
+		tmt_cbor_map_finish(&map, out);
+	} else if (head.kind == TMT_CBOR_MAP || head.kind == TMT_CBOR_ARRAY) {
+		tmt_cbor_add_head(out, head.kind, tmt_cbor_count(item));
+		normalize_members(out, item, sort);
+	} else if (head.indefinite) {
+		join_chunks(out, item, head.kind);
+	} else if (head.kind == TMT_CBOR_TAG) {
+		tmt_cbor_add_head(out, head.kind, head.argument);
+		tmt_cbor_normalize(out, tmt_span_after(item, head.len), sort);
+	} else if (head.kind <= TMT_CBOR_TEXT) {
+		tmt_cbor_add_head(out, head.kind, head.argument);
+		tmt_buffer_add_span(out, tmt_span_after(item, head.len));
+	} else {
+		tmt_buffer_add_span(out, item);
+	}
+}

@@ -1,0 +1,109 @@
+#include "base/digest.h"
+
+#include "base/crc32c.h"
+
+#include <nettle/sha2.h>
+#include <nettle/version.h>
+#include <stdio.h>
+#include <strings.h>
+
+#define XXH_STATIC_LINKING_ONLY
+#include <xxhash.h>
+#ifdef HAVE_XXH_DISPATCH
+#include <xxh_x86dispatch.h>
+#endif
+
+struct tmt_digest {
+	union {
+		XXH3_state_t xxh3;
+		struct sha256_ctx sha256;
+		uint32_t crc32c;
+	};
+	enum tmt_digest_kind kind;
+};
+
+uint64_t tmt_hash(const void *bytes, size_t len, uint64_t seed)
+{
+	return XXH3_64bits_withSeed(bytes, len, seed);
+}
+
+enum tmt_digest_kind tmt_digest_kind_of(struct tmt_span recorded)
+{
+	if (tmt_span_starts(recorded, "xxh3:"))
+		return TMT_DIGEST_XXH3;
+	if (tmt_span_starts(recorded, "sha256:"))
+		return TMT_DIGEST_SHA256;
+	if (tmt_span_starts(recorded, "crc32c:0x") || tmt_span_starts(recorded, "crc32c:0X"))
+		return TMT_DIGEST_CRC32C;
+	return TMT_DIGEST_UNKNOWN;
+}
+
+struct tmt_digest *tmt_digest_new(enum tmt_digest_kind kind)
+{
+	assert(kind != TMT_DIGEST_UNKNOWN);
+	struct tmt_digest *digest = aligned_alloc(_Alignof(struct tmt_digest), sizeof(*digest));
+	if (digest) {
+		*digest = (struct tmt_digest){ .kind = kind };
+		tmt_digest_reset(digest);
+	}
+	return digest;
+}
+
+void tmt_digest_reset(struct tmt_digest *digest)
+{
+	if (digest->kind == TMT_DIGEST_XXH3)
+		XXH3_64bits_reset(&digest->xxh3);
+	else if (digest->kind == TMT_DIGEST_SHA256)
+		sha256_init(&digest->sha256);
+	else
+		digest->crc32c = 0;
+}
+
+void tmt_digest_add(struct tmt_digest *digest, const void *bytes, size_t len)
+{
+	if (digest->kind == TMT_DIGEST_XXH3)
+		XXH3_64bits_update(&digest->xxh3, bytes, len);
+	else if (digest->kind == TMT_DIGEST_SHA256)
+		sha256_update(&digest->sha256, len, bytes);
+	else
+		digest->crc32c = tmt_crc32c(digest->crc32c, bytes, len);
+}
+
+static void sha256_text(struct sha256_ctx state, char out[static TMT_DIGEST_TEXT_MAX])
+{
+	uint8_t sum[SHA256_DIGEST_SIZE];
+#if NETTLE_VERSION_MAJOR >= 4
+	sha256_digest(&state, sum);
+#else
+	sha256_digest(&state, sizeof(sum), sum);
+#endif
+	out = stpcpy(out, "sha256:");
+	for (size_t i = 0; i < sizeof(sum); i++)
+		snprintf(out + 2 * i, 3, "%02x", sum[i]);
+}
+
+void tmt_digest_text(const struct tmt_digest *digest, char out[static TMT_DIGEST_TEXT_MAX])
+{
+	if (digest->kind == TMT_DIGEST_XXH3)
+		snprintf(out, TMT_DIGEST_TEXT_MAX, "xxh3:%016" PRIx64,
+			 (uint64_t)XXH3_64bits_digest(&digest->xxh3));
+	else if (digest->kind == TMT_DIGEST_SHA256)
+		sha256_text(digest->sha256, out);
+	else
+		snprintf(out, TMT_DIGEST_TEXT_MAX, "crc32c:0x%08" PRIX32, digest->crc32c);
+}
+
+bool tmt_digest_matches(const struct tmt_digest *digest, struct tmt_span recorded)
+{
+	char text[TMT_DIGEST_TEXT_MAX] = "";
+	if (recorded.len >= sizeof(text))
+		return false;
+	if (digest->kind == TMT_DIGEST_CRC32C) {
+		/* This one is a number, and may lack its leading zeros. */
+		char *end;
+		memcpy(text, recorded.bytes, recorded.len);
+		return strtoull(text + strlen("crc32c:"), &end, 16) == digest->crc32c && !*end;
+	}
+	tmt_digest_text(digest, text);
+	return strlen(text) == recorded.len && strncasecmp(text, recorded.bytes, recorded.len) == 0;
+}

@@ -1,0 +1,115 @@
+#include "base/disk.h"
+
+#include "base/path.h"
+
+#include <fcntl.h>
+#include <sys/uio.h>
+
+int tmt_disk_read(int fd, void *out, size_t len, uint64_t offset, struct tmt_error *err)
+{
+	for (size_t done = 0; done < len;) {
+		ssize_t got = pread(fd, (char *)out + done, len - done, (off_t)(offset + done));
+		if (got == 0)
+			return tmt_fail(err, EIO, "the file now ends before byte %" PRIu64,
+					offset + len);
+		if (got < 0 && errno != EINTR)
+			return tmt_fail_errno(err, "cannot read");
+		done += got > 0 ? (size_t)got : 0;
+	}
+	return 0;
+}
+
+static int write_pieces(int fd, struct iovec pieces[static 2], uint64_t offset, int flags,
+			struct tmt_error *err)
+{
+	while (pieces[0].iov_len + pieces[1].iov_len > 0) {
+		ssize_t wrote = pwritev2(fd, pieces, 2, (off_t)offset, flags);
+		if (wrote < 0 && errno != EINTR)
+			return tmt_fail_errno(err, "cannot write");
+		size_t left = wrote > 0 ? (size_t)wrote : 0;
+		offset += left;
+		for (size_t i = 0; i < 2 && left > 0; i++) {
+			size_t used = tmt_min(left, pieces[i].iov_len);
+			pieces[i].iov_base = (char *)pieces[i].iov_base + used;
+			pieces[i].iov_len -= used;
+			left -= used;
+		}
+	}
+	return 0;
+}
+
+int tmt_disk_write(int fd, const void *bytes, size_t len, uint64_t offset, struct tmt_error *err)
+{
+	struct iovec pieces[2] = { { (void *)bytes, len } };
+	return write_pieces(fd, pieces, offset, 0, err);
+}
+
+int tmt_disk_write_durably(int fd, const void *first, size_t first_len, const void *second,
+			   size_t second_len, uint64_t offset, struct tmt_error *err)
+{
+	struct iovec pieces[2] = { { (void *)first, first_len }, { (void *)second, second_len } };
+	return write_pieces(fd, pieces, offset, RWF_DSYNC, err);
+}
+
+int tmt_disk_sync(int fd, struct tmt_error *err)
+{
+	return fdatasync(fd) < 0 ? tmt_fail_errno(err, "cannot sync") : 0;
+}
+
+int tmt_disk_truncate(int fd, uint64_t size, struct tmt_error *err)
+{
+	return ftruncate(fd, (off_t)size) < 0 ? tmt_fail_errno(err, "cannot set the size") : 0;
+}
+
+int tmt_disk_allocate(int fd, uint64_t offset, uint64_t len, struct tmt_error *err)
+{
+	if (len == 0 ||
+	    TEMP_FAILURE_RETRY(fallocate(fd, FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)len)) == 0)
+		return 0;
+	return errno == EOPNOTSUPP ? 0 : tmt_fail_errno(err, "cannot make room");
+}
+
+bool tmt_disk_punch(int fd, uint64_t offset, uint64_t len)
+{
+	return len == 0 || fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset,
+				     (off_t)len) == 0;
+}
+
+int tmt_disk_zero(int fd, uint64_t offset, uint64_t len, struct tmt_error *err)
+{
+	static char zeros[64 * TMT_KIB];
+	if (tmt_disk_punch(fd, offset, len))
+		return 0;
+	for (uint64_t done = 0; done < len; done += sizeof(zeros))
+		TMT_TRY(tmt_disk_write(fd, zeros, tmt_min(len - done, sizeof(zeros)), offset + done,
+				       err));
+	return 0;
+}
+
+int tmt_disk_copy(int from, uint64_t from_offset, int to, uint64_t to_offset, uint64_t len,
+		  struct tmt_error *err)
+{
+	size_t step = tmt_min(len, 256 * TMT_KIB);
+	TMT_AUTOFREE char *chunk = malloc(step + 1);
+	if (!chunk)
+		return tmt_fail_memory(err);
+	for (uint64_t done = 0; done < len; done += step) {
+		size_t part = tmt_min(len - done, step);
+		TMT_TRY(tmt_disk_read(from, chunk, part, from_offset + done, err));
+		if (!tmt_all_zero(chunk, part))
+			TMT_TRY(tmt_disk_write(to, chunk, part, to_offset + done, err));
+	}
+	return 0;
+}
+
+int tmt_disk_sync_name(const char *path, struct tmt_error *err)
+{
+	TMT_BUFFER(directory);
+	tmt_path_beside(&directory, path, ".");
+	TMT_TRY(tmt_buffer_check(&directory, err));
+	TMT_AUTOCLOSE int fd = open(tmt_buffer_string(&directory), O_RDONLY | O_CLOEXEC);
+	/* Some filesystems cannot sync a directory, and a directory need not be readable. */
+	if (fd >= 0 && fsync(fd) < 0 && errno != EINVAL)
+		return tmt_fail_errno(err, "cannot sync its directory");
+	return 0;
+}

@@ -1,0 +1,34 @@
+/* Whole reads and writes on a descriptor. Every change that core makes to a file goes through
+ * here. All return zero or a negative errno. */
+#pragma once
+
+#include "base/error.h"
+
+/* -EIO if the file ends before `len` bytes. */
+int tmt_disk_read(int fd, void *out, size_t len, uint64_t offset, struct tmt_error *err);
+
+int tmt_disk_write(int fd, const void *bytes, size_t len, uint64_t offset, struct tmt_error *err);
+
+/* Writes `first` and `second` back to back, and returns once they and the file's size would
+ * survive power loss. Other data that is waiting to be written is not waited for. */
+int tmt_disk_write_durably(int fd, const void *first, size_t first_len, const void *second,
+			   size_t second_len, uint64_t offset, struct tmt_error *err);
+
+int tmt_disk_sync(int fd, struct tmt_error *err);
+int tmt_disk_truncate(int fd, uint64_t size, struct tmt_error *err);
+
+/* Claims disk space for a range without changing the file's size, where the filesystem can. */
+int tmt_disk_allocate(int fd, uint64_t offset, uint64_t len, struct tmt_error *err);
+
+/* Gives the disk space of a range back. False if the filesystem cannot; then nothing changed. */
+bool tmt_disk_punch(int fd, uint64_t offset, uint64_t len);
+
+/* Makes a range inside the file read as zeros. */
+int tmt_disk_zero(int fd, uint64_t offset, uint64_t len, struct tmt_error *err);
+
+/* Copies a range into a file that holds only zeros there, leaving runs of zeros unwritten. */
+int tmt_disk_copy(int from, uint64_t from_offset, int to, uint64_t to_offset, uint64_t len,
+		  struct tmt_error *err);
+
+/* Makes the name `path` survive power loss. */
+int tmt_disk_sync_name(const char *path, struct tmt_error *err);

@@ -1,0 +1,127 @@
+/* YAJL does the parsing: it streams, and unlike the tree-building libraries it passes on NUL in
+ * keys, repeated keys and the digits of large integers. */
+#include "base/json.h"
+
+#include "base/cbor_write.h"
+
+#include <yajl/yajl_parse.h>
+
+struct parser {
+	struct tmt_buffer *out;
+	unsigned depth;
+	const char *refusal;
+};
+
+static int refuse(struct parser *parser, const char *why)
+{
+	parser->refusal = why;
+	return false;
+}
+
+static int add_byte(struct parser *parser, unsigned byte)
+{
+	tmt_buffer_add_byte(parser->out, byte);
+	return !parser->out->failed;
+}
+
+static int on_null(void *parser)
+{
+	return add_byte(parser, TMT_CBOR_NULL);
+}
+
+static int on_bool(void *parser, int value)
+{
+	return add_byte(parser, value ? TMT_CBOR_TRUE : TMT_CBOR_FALSE);
+}
+
+static int on_number(void *context, const char *digits, size_t len)
+{
+	struct parser *parser = context;
+	bool negative = digits[0] == '-';
+	uint64_t size;
+	if (tmt_span_to_u64(tmt_span_after((struct tmt_span){ digits, len }, negative), &size)) {
+		negative &= size > 0;
+		tmt_cbor_add_head(parser->out, negative ? TMT_CBOR_NEGATIVE : TMT_CBOR_UINT,
+				  size - negative);
+		return true;
+	}
+	TMT_BUFFER(text);
+	tmt_buffer_add(&text, digits, len);
+	tmt_cbor_add_float(parser->out, strtod(tmt_buffer_string(&text), NULL));
+	parser->out->failed |= text.failed;
+	return true;
+}
+
+static int on_string(void *context, const unsigned char *bytes, size_t len)
+{
+	struct parser *parser = context;
+	struct tmt_span text = { (const char *)bytes, len };
+	if (!tmt_utf8_valid(text))
+		return refuse(parser, "a string that is not UTF-8");
+	tmt_cbor_add_text(parser->out, text);
+	return true;
+}
+
+static int enter(struct parser *parser, enum tmt_cbor_kind kind)
+{
+	if (++parser->depth > TMT_MAX_NESTING)
+		return refuse(parser, "nested deeper than the limit of 256");
+	return add_byte(parser, kind << 5 | TMT_CBOR_INDEFINITE);
+}
+
+static int on_map(void *parser)
+{
+	return enter(parser, TMT_CBOR_MAP);
+}
+
+static int on_array(void *parser)
+{
+	return enter(parser, TMT_CBOR_ARRAY);
+}
+
+static int on_end(void *context)
+{
+	struct parser *parser = context;
+	parser->depth--;
+	return add_byte(parser, TMT_CBOR_BREAK);
+}
+
+static const yajl_callbacks callbacks = {
+	.yajl_null = on_null,
+	.yajl_boolean = on_bool,
+	.yajl_number = on_number,
+	.yajl_string = on_string,
+	.yajl_start_map = on_map,
+	.yajl_map_key = on_string,
+	.yajl_end_map = on_end,
+	.yajl_start_array = on_array,
+	.yajl_end_array = on_end,
+};
+
+static int explain(yajl_handle handle, size_t position, const char *refusal, struct tmt_error *err)
+{
+	unsigned char *words = yajl_get_error(handle, false, NULL, 0);
+	const char *why = refusal ? refusal : words ? (const char *)words : "";
+	tmt_error_set(err, "invalid JSON near byte %zu: %s", position,
+		      TMT_SHOW(tmt_span_trim(tmt_span_of(why))));
+	yajl_free_error(handle, words);
+	return -EBADMSG;
+}
+
+int tmt_json_parse(struct tmt_span json, struct tmt_buffer *out, struct tmt_error *err)
+{
+	struct parser parser = { .out = out };
+	yajl_handle handle = yajl_alloc(&callbacks, NULL, &parser);
+	if (!handle)
+		return tmt_fail_memory(err);
+
+	yajl_status status = yajl_parse(handle, (const unsigned char *)json.bytes, json.len);
+	size_t position = yajl_get_bytes_consumed(handle);
+	if (status == yajl_status_ok)
+		status = yajl_complete_parse(handle);
+	int rc = tmt_buffer_check(out, err);
+	if (rc == 0 && status != yajl_status_ok)
+		rc = explain(handle, position, parser.refusal, err);
+	yajl_free(handle);
+	return rc;
+}

@@ -1,0 +1,142 @@
+#include "base/span.h"
+
+#include <ctype.h>
+#include <stdio.h>
+
+bool tmt_span_starts(struct tmt_span span, const char *prefix)
+{
+	size_t len = strlen(prefix);
+	return span.len >= len && tmt_span_is((struct tmt_span){ span.bytes, len }, prefix);
+}
+
+bool tmt_span_ends(struct tmt_span span, const char *suffix)
+{
+	size_t len = strlen(suffix);
+	return span.len >= len && tmt_span_is(tmt_span_after(span, span.len - len), suffix);
+}
+
+struct tmt_span tmt_span_trim(struct tmt_span span)
+{
+	while (span.len > 0 && isspace((unsigned char)span.bytes[0]))
+		span = tmt_span_after(span, 1);
+	while (span.len > 0 && isspace((unsigned char)span.bytes[span.len - 1]))
+		span.len--;
+	return span;
+}
+
+int tmt_span_compare(struct tmt_span a, struct tmt_span b)
+{
+	size_t shared = tmt_min(a.len, b.len);
+	int order = shared ? memcmp(a.bytes, b.bytes, shared) : 0;
+	return order ? order : tmt_order(a.len, b.len);
+}
+
+static bool is_digit(char c)
+{
+	return c >= '0' && c <= '9';
+}
+
+/* Takes the digits off the front of `span` and returns them without leading zeros. */
+static struct tmt_span take_number(struct tmt_span *span)
+{
+	while (span->len > 0 && span->bytes[0] == '0')
+		*span = tmt_span_after(*span, 1);
+	struct tmt_span number = { span->bytes, 0 };
+	while (number.len < span->len && is_digit(span->bytes[number.len]))
+		number.len++;
+	*span = tmt_span_after(*span, number.len);
+	return number;
+}
+
+int tmt_span_compare_natural(struct tmt_span a, struct tmt_span b)
+{
+	struct tmt_span left = a, right = b;
+	while (left.len > 0 && right.len > 0) {
+		int order;
+		if (is_digit(left.bytes[0]) && is_digit(right.bytes[0])) {
+			struct tmt_span x = take_number(&left), y = take_number(&right);
+			order = x.len != y.len ? tmt_order(x.len, y.len) : tmt_span_compare(x, y);
+		} else {
+			order = tmt_order((uint8_t)left.bytes[0], (uint8_t)right.bytes[0]);
+			left = tmt_span_after(left, 1);
+			right = tmt_span_after(right, 1);
+		}
+		if (order)
+			return order;
+	}
+	return left.len != right.len ? tmt_order(left.len, right.len) : tmt_span_compare(a, b);
+}
+
+bool tmt_span_to_u64(struct tmt_span span, uint64_t *out)
+{
+	uint64_t value = 0;
+	for (size_t i = 0; i < span.len; i++)
+		if (!is_digit(span.bytes[i]) || __builtin_mul_overflow(value, 10, &value) ||
+		    __builtin_add_overflow(value, span.bytes[i] - '0', &value))
+			return false;
+	*out = value;
+	return span.len > 0;
+}
+
+size_t tmt_utf8_char_len(struct tmt_span span)
+{
+	static const uint32_t smallest[] = { [2] = 0x80, [3] = 0x800, [4] = 0x10000 };
+	const uint8_t *bytes = (const uint8_t *)span.bytes;
+	if (bytes[0] < 0x80)
+		return 1;
+	if (bytes[0] < 0xc0 || bytes[0] >= 0xf8)
+		return 0;
+	size_t len = bytes[0] >= 0xf0 ? 4 : bytes[0] >= 0xe0 ? 3 : 2;
+	if (len > span.len)
+		return 0;
+	uint32_t code = bytes[0] & (0x7fU >> len);
+	for (size_t i = 1; i < len; i++) {
+		if ((bytes[i] & 0xc0) != 0x80)
+			return 0;
+		code = code << 6 | (bytes[i] & 0x3f);
+	}
+	bool surrogate = code >= 0xd800 && code <= 0xdfff;
+	return code < smallest[len] || code > 0x10ffff || surrogate ? 0 : len;
+}
+
+bool tmt_utf8_valid(struct tmt_span span)
+{
+	while (span.len > 0) {
+		size_t len = tmt_utf8_char_len(span);
+		if (len == 0)
+			return false;
+		span = tmt_span_after(span, len);
+	}
+	return true;
+}
+
+size_t tmt_utf8_printable_len(struct tmt_span span)
+{
+	const uint8_t *bytes = (const uint8_t *)span.bytes;
+	size_t len = tmt_utf8_char_len(span);
+	bool c0 = len == 1 && (bytes[0] < 0x20 || bytes[0] == 0x7f);
+	bool c1 = len == 2 && bytes[0] == 0xc2 && bytes[1] < 0xa0;
+	return c0 || c1 ? 0 : len;
+}
+
+const char *tmt_span_show(struct tmt_span span, char out[static TMT_SHOW_MAX])
+{
+	size_t used = 0;
+	while (span.len > 0 && used + sizeof("\\xff...") <= TMT_SHOW_MAX) {
+		size_t len = tmt_utf8_printable_len(span);
+		if (len > 0)
+			memcpy(out + used, span.bytes, len);
+		else
+			snprintf(out + used, sizeof("\\xff"), "\\x%02x", (uint8_t)span.bytes[0]);
+		used += len ? len : strlen("\\xff");
+		span = tmt_span_after(span, len ? len : 1);
+	}
+	snprintf(out + used, TMT_SHOW_MAX - used, "%s", span.len > 0 ? "..." : "");
+	return out;
+}
+
+struct tmt_span tmt_span_trim_text(struct tmt_span text)
+{
+	bool has_mark = tmt_span_starts(text, TMT_UTF8_BOM);
+	return tmt_span_trim(tmt_span_after(text, has_mark ? strlen(TMT_UTF8_BOM) : 0));
+}

@@ -1,0 +1,242 @@
+#include "source/file.h"
+
+#include "base/digest.h"
+#include "base/disk.h"
+#include "base/path.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+enum { LOCK_WAIT_MS = 3000, LOCK_POLL_MS = 10, ANCHOR_BYTES = 4096 };
+
+struct file {
+	struct tmt_source source;
+	bool is_locked;
+
+	pthread_mutex_t lock; /* for the rest */
+	uint64_t seen_size;
+	struct timespec seen_mtime;
+	bool seen_writer;
+	bool has_changed;
+	uint64_t anchor; /* 0 if appends are not allowed */
+	uint64_t anchor_hash;
+
+	char path[];
+};
+
+static const struct tmt_source_ops file_ops;
+
+static struct file *as_file(struct tmt_source *source)
+{
+	return source->ops == &file_ops ? (struct file *)source : NULL;
+}
+
+static bool stat_matches(const struct stat *status, uint64_t size, struct timespec mtime)
+{
+	return (uint64_t)status->st_size == size && status->st_mtim.tv_sec == mtime.tv_sec &&
+	       status->st_mtim.tv_nsec == mtime.tv_nsec;
+}
+
+bool tmt_file_was_touched(struct tmt_source *source)
+{
+	struct stat status;
+	return as_file(source) && fstat(source->fd, &status) == 0 &&
+	       !stat_matches(&status, source->size, source->mtime);
+}
+
+bool tmt_file_has_other_writer(struct tmt_source *source)
+{
+	struct file *file = as_file(source);
+	if (!file || file->is_locked)
+		return false;
+	if (flock(source->fd, LOCK_SH | LOCK_NB) < 0)
+		return errno == EWOULDBLOCK;
+	flock(source->fd, LOCK_UN);
+	return false;
+}
+
+static int hash_anchor(const struct file *file, uint64_t *hash, struct tmt_error *err)
+{
+	char bytes[ANCHOR_BYTES];
+	size_t len = tmt_min(file->anchor, sizeof(bytes));
+	TMT_TRY(tmt_disk_read(file->source.fd, bytes, len, file->anchor - len, err));
+	*hash = tmt_hash(bytes, len, 0);
+	return 0;
+}
+
+int tmt_file_allow_appends(struct tmt_source *source, uint64_t anchor, struct tmt_error *err)
+{
+	struct file *file = as_file(source);
+	if (!file)
+		return 0;
+	file->anchor = anchor;
+	file->seen_writer = tmt_file_has_other_writer(source);
+	return hash_anchor(file, &file->anchor_hash, err);
+}
+
+/* An append leaves the anchor alone. It also changes the size, unless it goes into room that a
+ * writer with the lock has reserved. */
+static bool is_append(struct file *file, const struct stat *status)
+{
+	struct tmt_error ignored;
+	uint64_t hash;
+	if (!file->anchor || hash_anchor(file, &hash, &ignored) < 0 || hash != file->anchor_hash)
+		return false;
+	bool had_writer = file->seen_writer;
+	file->seen_writer = file->is_locked || tmt_file_has_other_writer(&file->source);
+	return had_writer || file->seen_writer || (uint64_t)status->st_size != file->seen_size;
+}
+
+static int file_check(struct tmt_source *source, struct tmt_error *err)
+{
+	struct file *file = (struct file *)source;
+	struct stat status;
+	TMT_LOCKED(&file->lock);
+	if (fstat(source->fd, &status) < 0)
+		return tmt_fail_errno(err, "cannot examine the file");
+	if (!file->has_changed && !stat_matches(&status, file->seen_size, file->seen_mtime)) {
+		file->has_changed = !is_append(file, &status);
+		file->seen_size = (uint64_t)status.st_size;
+		file->seen_mtime = status.st_mtim;
+	}
+	if (file->has_changed)
+		return tmt_fail(err, EIO, "%s has changed since it was opened; mount it again",
+				source->name);
+	return 0;
+}
+
+static int file_read(struct tmt_source *source, void *out, size_t len, uint64_t offset,
+		     struct tmt_error *err)
+{
+	return tmt_disk_read(source->fd, out, len, offset, err);
+}
+
+/* Looks beside the path as it was given: in the Hugging Face cache it is a link into a folder of
+ * nameless blobs. */
+static int file_open_sibling(struct tmt_source *source, const char *relative,
+			     struct tmt_source **out, struct tmt_error *err)
+{
+	TMT_BUFFER(path);
+	tmt_path_beside(&path, source->name, relative);
+	TMT_TRY(tmt_buffer_check(&path, err));
+	return tmt_file_open(tmt_buffer_string(&path), out, err);
+}
+
+static void file_destroy(struct tmt_source *source)
+{
+	close(source->fd);
+	free(source);
+}
+
+static const struct tmt_source_ops file_ops = {
+	.read = file_read,
+	.check = file_check,
+	.open_sibling = file_open_sibling,
+	.destroy = file_destroy,
+};
+
+static int open_regular(const char *path, int access, struct tmt_error *err)
+{
+	/* Look first: opening a pipe would block, and opening a device may have effects. */
+	struct stat status;
+	if (stat(path, &status) < 0)
+		return tmt_fail_errno(err, "cannot open");
+	if (S_ISDIR(status.st_mode))
+		return tmt_fail(err, EISDIR,
+				"is a directory; name a tensor file or shard index in it");
+	if (!S_ISREG(status.st_mode))
+		return tmt_fail(err, ESPIPE, "is not a regular file; save it as one first");
+	int fd = open(path, access | O_CLOEXEC);
+	return fd < 0 ? tmt_fail_errno(err, "cannot open%s",
+				       access == O_RDWR ? " for writing" : "") :
+			fd;
+}
+
+/* Takes `*fd` if it succeeds. */
+static int wrap(const char *path, int *fd, bool is_locked, struct tmt_source **out,
+		struct tmt_error *err)
+{
+	struct stat status;
+	if (fstat(*fd, &status) < 0)
+		return tmt_fail_errno(err, "cannot examine the file");
+	size_t path_size = strlen(path) + 1;
+	struct file *file = calloc(1, sizeof(*file) + path_size);
+	if (!file)
+		return tmt_fail_memory(err);
+	memcpy(file->path, path, path_size);
+	pthread_mutex_init(&file->lock, NULL);
+	file->is_locked = is_locked;
+	file->source.ops = &file_ops;
+	file->source.name = file->path;
+	file->source.size = file->seen_size = (uint64_t)status.st_size;
+	file->source.mtime = file->seen_mtime = status.st_mtim;
+	file->source.fd = tmt_take_fd(fd);
+	file->source.references = 1;
+	*out = &file->source;
+	return 0;
+}
+
+int tmt_file_open(const char *path, struct tmt_source **out, struct tmt_error *err)
+{
+	TMT_AUTOCLOSE int fd = open_regular(path, O_RDONLY, err);
+	return fd < 0 ? fd : wrap(path, &fd, false, out, err);
+}
+
+int tmt_file_from_descriptor(int fd, const char *name, struct tmt_source **out,
+			     struct tmt_error *err)
+{
+	TMT_AUTOCLOSE int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+	return copy < 0 ? tmt_fail_errno(err, "cannot open") : wrap(name, &copy, false, out, err);
+}
+
+/* A record lock on the first byte, which is independent of flock(), says "closing". */
+static const struct flock closing_mark = { .l_type = F_WRLCK, .l_whence = SEEK_SET, .l_len = 1 };
+
+void tmt_file_announce_closing(struct tmt_source *source)
+{
+	fcntl(source->fd, F_OFD_SETLK, &closing_mark);
+}
+
+static bool holder_is_closing(int fd)
+{
+	struct flock found = closing_mark;
+	return fcntl(fd, F_OFD_GETLK, &found) == 0 && found.l_type == F_WRLCK &&
+	       found.l_len == closing_mark.l_len;
+}
+
+static int take_lock(int fd, struct tmt_error *err)
+{
+	uint64_t deadline = tmt_now_ms() + LOCK_WAIT_MS;
+	while (flock(fd, LOCK_EX | LOCK_NB) < 0) {
+		if (errno != EWOULDBLOCK)
+			return tmt_fail_errno(err, "cannot lock");
+		if (holder_is_closing(fd))
+			deadline = tmt_now_ms() + LOCK_WAIT_MS;
+		if (tmt_now_ms() > deadline)
+			return tmt_fail(err, EBUSY,
+					"another process is writing it; unmount that one first");
+		tmt_sleep_ms(LOCK_POLL_MS);
+	}
+	return 0;
+}
+
+static bool path_names_file(const char *path, int fd)
+{
+	struct stat named, opened;
+	return stat(path, &named) == 0 && fstat(fd, &opened) == 0 &&
+	       named.st_dev == opened.st_dev && named.st_ino == opened.st_ino;
+}
+
+int tmt_file_open_locked(const char *path, struct tmt_source **out, struct tmt_error *err)
+{
+	/* The writer that we wait for may rename a new file over this one, as compact does. */
+	for (int attempt = 0; attempt < 8; attempt++) {
+		TMT_AUTOCLOSE int fd = open_regular(path, O_RDWR, err);
+		TMT_TRY(fd);
+		TMT_TRY(take_lock(fd, err));
+		if (path_names_file(path, fd))
+			return wrap(path, &fd, true, out, err);
+	}
+	return tmt_fail(err, EBUSY, "another process keeps replacing it");
+}

@@ -1,0 +1,29 @@
+/* The transport for local files, and the lock that their writers take. */
+#pragma once
+
+#include "source/source.h"
+
+int tmt_file_open(const char *path, struct tmt_source **out, struct tmt_error *err);
+
+/* Reads through a duplicate of `fd`. */
+int tmt_file_from_descriptor(int fd, const char *name, struct tmt_source **out,
+			     struct tmt_error *err);
+
+/* Opens for writing and takes the writer's lock, which lasts as long as the source. Waits briefly
+ * for another writer, and for as long as it takes if that one is closing; then -EBUSY. */
+int tmt_file_open_locked(const char *path, struct tmt_source **out, struct tmt_error *err);
+
+/* Tells those who wait for the lock that it will be free soon. */
+void tmt_file_announce_closing(struct tmt_source *source);
+
+/* The rest take any source, and do nothing for one that is not a local file. */
+
+/* Whether another process holds the writer's lock. */
+bool tmt_file_has_other_writer(struct tmt_source *source);
+
+/* Whether the size or time differs from when the file was opened. */
+bool tmt_file_was_touched(struct tmt_source *source);
+
+/* Lets tmt_source_check() pass when the file has only been appended to, which it tells by the
+ * bytes just before `anchor` staying as they are. Call it before the source is shared. */
+int tmt_file_allow_appends(struct tmt_source *source, uint64_t anchor, struct tmt_error *err);

@@ -1,0 +1,37 @@
+#include "source/source.h"
+
+#include "base/span.h"
+
+struct tmt_source *tmt_source_ref(struct tmt_source *source)
+{
+	source->references++;
+	return source;
+}
+
+void tmt_source_unref(struct tmt_source *source)
+{
+	if (source && --source->references == 0)
+		source->ops->destroy(source);
+}
+
+int tmt_source_read(struct tmt_source *source, void *out, size_t len, uint64_t offset,
+		    struct tmt_error *err)
+{
+	return source->ops->read(source, out, len, offset, err);
+}
+
+int tmt_source_check(struct tmt_source *source, struct tmt_error *err)
+{
+	return source->ops->check(source, err);
+}
+
+int tmt_source_open_sibling(struct tmt_source *source, const char *relative,
+			    struct tmt_source **out, struct tmt_error *err)
+{
+	struct tmt_span name = tmt_span_of(relative);
+	if (name.len == 0 || relative[0] == '/' || tmt_span_is(name, "..") ||
+	    tmt_span_starts(name, "../") || tmt_span_ends(name, "/..") || strstr(relative, "/../"))
+		return tmt_fail(err, EPERM,
+				"it does not lie beside or below the file that names it");
+	return source->ops->open_sibling(source, relative, out, err);
+}

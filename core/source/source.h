@@ -1,0 +1,48 @@
+/* A source is a file that ranges can be read from. Each transport implements the operations. */
+#pragma once
+
+#include "base/error.h"
+
+#include <stdatomic.h>
+
+struct tmt_source;
+
+struct tmt_source_ops {
+	int (*read)(struct tmt_source *source, void *out, size_t len, uint64_t offset,
+		    struct tmt_error *err);
+	int (*check)(struct tmt_source *source, struct tmt_error *err);
+	/* Opens the file `relative` to this one's directory. */
+	int (*open_sibling)(struct tmt_source *source, const char *relative,
+			    struct tmt_source **out, struct tmt_error *err);
+	void (*destroy)(struct tmt_source *source);
+};
+
+struct tmt_source {
+	const struct tmt_source_ops *ops;
+	const char *name;      /* for messages: the path or URL as it was given */
+	uint64_t size;	       /* when it was opened */
+	struct timespec mtime; /* likewise */
+	int fd;		       /* holds the same bytes at the same offsets; -1 if there is none */
+	atomic_uint references;
+};
+
+struct tmt_source *tmt_source_ref(struct tmt_source *source);
+void tmt_source_unref(struct tmt_source *source); /* takes NULL too */
+
+static inline void tmt_source_unref_at(struct tmt_source **source)
+{
+	tmt_source_unref(*source);
+}
+#define TMT_AUTOSOURCE TMT_CLEANUP(tmt_source_unref_at)
+
+/* Reads exactly `len` bytes, or fails. Thread-safe. */
+int tmt_source_read(struct tmt_source *source, void *out, size_t len, uint64_t offset,
+		    struct tmt_error *err);
+
+/* Fails with -EIO, from then on, once the content may differ from what was opened. Call it after
+ * reading: bytes that were read before a check that passes are the old ones. Thread-safe. */
+int tmt_source_check(struct tmt_source *source, struct tmt_error *err);
+
+/* Opens a file that this one names. Refuses a name that does not lie beside or below it. */
+int tmt_source_open_sibling(struct tmt_source *source, const char *relative,
+			    struct tmt_source **out, struct tmt_error *err);

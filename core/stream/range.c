@@ -1,0 +1,59 @@
+#include "stream/stream.h"
+
+struct range {
+	struct tmt_stream stream;
+	struct tmt_source *source;
+	uint64_t start;
+};
+
+static int range_read(struct tmt_stream *stream, void *out, size_t len, uint64_t offset,
+		      struct tmt_error *err)
+{
+	struct range *range = (struct range *)stream;
+	int rc = tmt_source_read(range->source, out, len, range->start + offset, err);
+	/* A change explains a failed read better than the failure does. */
+	TMT_TRY(tmt_source_check(range->source, err));
+	if (rc == 0)
+		stream->runtime->counters.bytes_fetched += len;
+	return rc;
+}
+
+static int range_borrow(struct tmt_stream *stream, size_t len, uint64_t offset,
+			struct tmt_slice *out, struct tmt_error *err)
+{
+	struct range *range = (struct range *)stream;
+	if (range->source->fd < 0)
+		return -ENOTSUP;
+	*out = (struct tmt_slice){
+		.len = len,
+		.source = range->source,
+		.source_offset = range->start + offset,
+	};
+	stream->runtime->counters.bytes_fetched += len;
+	return 0;
+}
+
+static void range_destroy(struct tmt_stream *stream)
+{
+	tmt_source_unref(((struct range *)stream)->source);
+	free(stream);
+}
+
+static const struct tmt_stream_ops range_ops = {
+	.read = range_read,
+	.borrow = range_borrow,
+	.destroy = range_destroy,
+};
+
+int tmt_range_open(struct tmt_runtime *runtime, struct tmt_source *source, uint64_t offset,
+		   uint64_t size, struct tmt_stream **out, struct tmt_error *err)
+{
+	struct range *range = malloc(sizeof(*range));
+	if (!range)
+		return tmt_fail_memory(err);
+	tmt_stream_init(&range->stream, &range_ops, runtime, size);
+	range->source = tmt_source_ref(source);
+	range->start = offset;
+	*out = &range->stream;
+	return 0;
+}

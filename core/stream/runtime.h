@@ -1,0 +1,27 @@
+/* What all the streams of a process share. */
+#pragma once
+
+#include "base/workers.h"
+#include "stream/cache.h"
+
+#include <stdatomic.h>
+
+struct tmt_counters {
+	_Atomic uint64_t bytes_served;	/* to readers of the tree */
+	_Atomic uint64_t bytes_decoded; /* by decompressors */
+	_Atomic uint64_t bytes_fetched; /* of tensor data, from sources */
+	_Atomic uint64_t cache_hits;
+	_Atomic uint64_t cache_misses;
+};
+
+struct tmt_runtime {
+	struct tmt_cache *cache;
+	struct tmt_workers *workers;
+	struct tmt_counters counters;
+};
+
+/* NULL without memory. */
+struct tmt_runtime *tmt_runtime_new(uint64_t cache_size);
+
+/* Waits for work in the background. Every stream must have been released. Takes NULL too. */
+void tmt_runtime_free(struct tmt_runtime *runtime);

@@ -1,0 +1,80 @@
+#include "stream/stream.h"
+
+void tmt_stream_init(struct tmt_stream *stream, const struct tmt_stream_ops *ops,
+		     struct tmt_runtime *runtime, uint64_t size)
+{
+	stream->ops = ops;
+	stream->runtime = runtime;
+	stream->size = size;
+	atomic_init(&stream->references, 1);
+}
+
+struct tmt_stream *tmt_stream_ref(struct tmt_stream *stream)
+{
+	stream->references++;
+	return stream;
+}
+
+void tmt_stream_unref(struct tmt_stream *stream)
+{
+	if (stream && --stream->references == 0)
+		stream->ops->destroy(stream);
+}
+
+int tmt_stream_read(struct tmt_stream *stream, void *out, size_t len, uint64_t offset,
+		    struct tmt_error *err)
+{
+	assert(tmt_within(offset, len, stream->size));
+	return len ? stream->ops->read(stream, out, len, offset, err) : 0;
+}
+
+int tmt_stream_borrow(struct tmt_stream *stream, size_t len, uint64_t offset, struct tmt_slice *out,
+		      struct tmt_error *err)
+{
+	assert(len > 0 && tmt_within(offset, len, stream->size));
+	return stream->ops->borrow ? stream->ops->borrow(stream, len, offset, out, err) : -ENOTSUP;
+}
+
+void tmt_slice_release(struct tmt_slice *slice)
+{
+	if (slice->block)
+		tmt_cache_unpin(slice->block, slice->spends_block);
+	*slice = (struct tmt_slice){ 0 };
+}
+
+int tmt_stream_scan(struct tmt_stream *stream, uint64_t len, tmt_stream_visitor *visit,
+		    void *context, struct tmt_error *err)
+{
+	size_t step = tmt_min(len, 256 * TMT_KIB);
+	TMT_AUTOFREE char *chunk = malloc(step + 1);
+	if (!chunk)
+		return tmt_fail_memory(err);
+	for (uint64_t offset = 0; offset < len; offset += step) {
+		size_t part = tmt_min(step, len - offset);
+		TMT_TRY(tmt_stream_read(stream, chunk, part, offset, err));
+		TMT_TRY(visit(context, chunk, part, offset, err));
+	}
+	return 0;
+}
+
+static int add_to_digest(void *digest, const void *bytes, size_t len, uint64_t offset,
+			 struct tmt_error *err)
+{
+	tmt_digest_add(digest, bytes, len);
+	return 0;
+}
+
+int tmt_stream_check_digest(struct tmt_stream *stream, struct tmt_span recorded,
+			    struct tmt_error *err)
+{
+	TMT_AUTOFREE struct tmt_digest *digest = tmt_digest_new(tmt_digest_kind_of(recorded));
+	if (!digest)
+		return tmt_fail_memory(err);
+	TMT_TRY(tmt_stream_scan(stream, stream->size, add_to_digest, digest, err));
+	if (tmt_digest_matches(digest, recorded))
+		return 0;
+	char found[TMT_DIGEST_TEXT_MAX];
+	tmt_digest_text(digest, found);
+	return tmt_malformed(err, "its digest is %s, but the container records %s", found,
+			     TMT_SHOW(recorded));
+}

@@ -1,0 +1,79 @@
+/* A stream is a tensor's decoded bytes, readable at any offset by any number of threads.
+ * Streams stack: each but the lowest reads from another, and holds its own reference to it. */
+#pragma once
+
+#include "base/digest.h"
+#include "source/source.h"
+#include "stream/runtime.h"
+
+struct tmt_stream;
+
+/* Bytes that a stream lends without copying them: in a local file, or in a cached block. */
+struct tmt_slice {
+	size_t len;
+	/* In source->fd. After taking the bytes from there, call tmt_source_check(). */
+	struct tmt_source *source;
+	uint64_t source_offset;
+	/* Or, if `source` is NULL, in memory. */
+	const void *bytes;
+	struct tmt_block *block;
+	bool spends_block;
+};
+
+struct tmt_stream_ops {
+	int (*read)(struct tmt_stream *stream, void *out, size_t len, uint64_t offset,
+		    struct tmt_error *err);
+	/* Optional. */
+	int (*borrow)(struct tmt_stream *stream, size_t len, uint64_t offset, struct tmt_slice *out,
+		      struct tmt_error *err);
+	void (*destroy)(struct tmt_stream *stream);
+};
+
+struct tmt_stream {
+	const struct tmt_stream_ops *ops;
+	struct tmt_runtime *runtime;
+	uint64_t size;
+	atomic_uint references;
+};
+
+/* For implementations: starts a stream with one reference. */
+void tmt_stream_init(struct tmt_stream *stream, const struct tmt_stream_ops *ops,
+		     struct tmt_runtime *runtime, uint64_t size);
+
+struct tmt_stream *tmt_stream_ref(struct tmt_stream *stream);
+void tmt_stream_unref(struct tmt_stream *stream); /* takes NULL too */
+
+static inline void tmt_stream_unref_at(struct tmt_stream **stream)
+{
+	tmt_stream_unref(*stream);
+}
+#define TMT_AUTOSTREAM TMT_CLEANUP(tmt_stream_unref_at)
+
+/* Reads exactly `len` bytes, which must lie within the stream. -EBADMSG for damaged data. */
+int tmt_stream_read(struct tmt_stream *stream, void *out, size_t len, uint64_t offset,
+		    struct tmt_error *err);
+
+/* Lends the first bytes of a non-empty range, at least one, until tmt_slice_release().
+ * -ENOTSUP if the stream can only be read. */
+int tmt_stream_borrow(struct tmt_stream *stream, size_t len, uint64_t offset, struct tmt_slice *out,
+		      struct tmt_error *err);
+void tmt_slice_release(struct tmt_slice *slice);
+
+/* Passes the first `len` bytes to `visit` in order, in pieces that are multiples of 16 bytes but
+ * for the last. Stops at its first failure. */
+typedef int tmt_stream_visitor(void *context, const void *bytes, size_t len, uint64_t offset,
+			       struct tmt_error *err);
+int tmt_stream_scan(struct tmt_stream *stream, uint64_t len, tmt_stream_visitor *visit,
+		    void *context, struct tmt_error *err);
+
+/* -EBADMSG unless the stream has the recorded digest, whose algorithm must be a known one. */
+int tmt_stream_check_digest(struct tmt_stream *stream, struct tmt_span recorded,
+			    struct tmt_error *err);
+
+/* A range of a source. Its reads fail once the source has changed. */
+int tmt_range_open(struct tmt_runtime *runtime, struct tmt_source *source, uint64_t offset,
+		   uint64_t size, struct tmt_stream **out, struct tmt_error *err);
+
+/* `inner` with the bytes of each `width`-byte word reversed. Its size is a multiple of that. */
+int tmt_swap_open(struct tmt_stream *inner, unsigned width, struct tmt_stream **out,
+		  struct tmt_error *err);

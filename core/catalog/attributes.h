@@ -1,0 +1,23 @@
+/* Attributes of a container or a tensor: a CBOR map with text keys, or an absent span for none. */
+#pragma once
+
+#include "base/cbor.h"
+
+/* Steps through the attributes, with a cursor from tmt_cbor_enter(). */
+bool tmt_attributes_next(struct tmt_cbor_cursor *cursor, struct tmt_span *key,
+			 struct tmt_span *value);
+
+/* The value's item (the last, if the key is repeated), or an absent span. */
+struct tmt_span tmt_attributes_get(struct tmt_span attributes, struct tmt_span key);
+
+/* Adds to `out` the attributes with `key` set to the item `value`, or removed if that is absent. */
+void tmt_attributes_with(struct tmt_buffer *out, struct tmt_span attributes, struct tmt_span key,
+			 struct tmt_span value);
+
+/* Adds a value as users see it: text as it is, anything else as JSON. */
+void tmt_attribute_show(struct tmt_buffer *out, struct tmt_span value);
+
+/* The reverse: adds the item that `text` stands for, of the same type as the item `previous`, or
+ * as text if that is absent. -EINVAL if it is no value of that type. */
+int tmt_attribute_parse(struct tmt_buffer *out, struct tmt_span text, struct tmt_span previous,
+			struct tmt_error *err);

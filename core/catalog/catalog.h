@@ -1,0 +1,81 @@
+/* All that a container holds, as its headers describe it. */
+#pragma once
+
+#include "base/arena.h"
+#include "catalog/tensor.h"
+
+enum { TMT_MAX_TENSORS = 10 * 1000 * 1000 };
+#define TMT_MAX_HEADER TMT_GIB
+
+/* An entry of the container that is not served. */
+struct tmt_skipped {
+	struct tmt_span name;
+	const char *why;
+};
+
+struct tmt_catalog {
+	const char *format; /* as user.tensor.format shows it */
+	struct tmt_span attributes;
+	struct tmt_span prefix; /* what subdir= has taken off the names */
+	/* For zTensor files, what is needed to append to them. */
+	const struct tmt_zt_file *zt;
+
+	struct tmt_buffer tensors; /* struct tmt_tensor */
+	struct tmt_buffer skipped; /* struct tmt_skipped */
+	struct tmt_buffer sources; /* struct tmt_source *, each a reference */
+	struct tmt_arena arena;	   /* all that the rest points to */
+};
+
+/* NULL without memory. */
+struct tmt_catalog *tmt_catalog_new(void);
+void tmt_catalog_free(struct tmt_catalog *catalog); /* takes NULL too */
+
+static inline void tmt_catalog_free_at(struct tmt_catalog **catalog)
+{
+	tmt_catalog_free(*catalog);
+}
+#define TMT_AUTOCATALOG TMT_CLEANUP(tmt_catalog_free_at)
+
+static inline size_t tmt_catalog_count(const struct tmt_catalog *catalog)
+{
+	return TMT_ITEM_COUNT(&catalog->tensors, struct tmt_tensor);
+}
+
+/* Valid until the next tensor is added. */
+static inline struct tmt_tensor *tmt_catalog_at(const struct tmt_catalog *catalog, size_t index)
+{
+	return TMT_ITEMS(&catalog->tensors, struct tmt_tensor) + index;
+}
+
+/* Refuses a declared number of tensors that is over the limit. */
+int tmt_catalog_check_count(uint64_t count, struct tmt_error *err);
+
+/* Gives `tensor` its zeroed parts, or its shape from a CBOR array, out of the catalog's arena. */
+int tmt_catalog_make_parts(struct tmt_catalog *catalog, struct tmt_tensor *tensor, uint64_t count,
+			   struct tmt_error *err);
+int tmt_catalog_make_shape(struct tmt_catalog *catalog, struct tmt_tensor *tensor,
+			   struct tmt_span array, struct tmt_error *err);
+
+/* Adds a tensor, to be served under its key. What it points to must last as long as the catalog.
+ * Sizes that no file can have become faults. */
+int tmt_catalog_add(struct tmt_catalog *catalog, const struct tmt_tensor *tensor,
+		    struct tmt_error *err);
+
+/* These copy `why`. */
+int tmt_catalog_skip(struct tmt_catalog *catalog, struct tmt_span name, const char *why,
+		     struct tmt_error *err);
+int tmt_catalog_set_fault(struct tmt_catalog *catalog, struct tmt_part *part, const char *why,
+			  struct tmt_error *err);
+
+/* Keeps a reference to a source that parts point to. */
+int tmt_catalog_hold(struct tmt_catalog *catalog, struct tmt_source *source, struct tmt_error *err);
+
+/* Takes over the memory, sources and skipped entries of `other`, so that its tensors can be added
+ * to this catalog. */
+int tmt_catalog_absorb(struct tmt_catalog *catalog, struct tmt_catalog *other,
+		       struct tmt_error *err);
+
+/* Keeps only the tensors under the directory `path`, and takes it off their names. The others are
+ * added to `hidden`, a buffer of tmt_tensor. */
+int tmt_catalog_restrict(struct tmt_catalog *catalog, const char *path, bool split_dots,
+			 struct tmt_buffer *hidden, struct tmt_error *err);

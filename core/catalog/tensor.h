@@ -1,0 +1,91 @@
+/* A tensor's description, the same for every format. It owns nothing that it points to. */
+#pragma once
+
+#include "base/buffer.h"
+#include "catalog/dtype.h"
+#include "stream/encoding.h"
+
+enum { TMT_MAX_RANK = 64 };
+
+/* Another file that a zTensor container keeps parts in. */
+struct tmt_shard {
+	struct tmt_span name;
+	uint64_t size;
+	struct tmt_span digest;
+	atomic_bool verified;
+};
+
+struct tmt_part {
+	struct tmt_span name;
+	const struct tmt_dtype *dtype;
+	/* If present, the name of a type that we do not know; `dtype` is what it is stored as. */
+	struct tmt_span foreign_type;
+	uint64_t size; /* decoded */
+
+	struct tmt_source *source;
+	struct tmt_shard *shard; /* NULL if `source` is the container itself */
+	uint64_t offset, stored_size;
+	const struct tmt_encoding *encoding; /* NULL for one that we do not know */
+	struct tmt_span foreign_encoding;    /* and then its name */
+	uint8_t swap_width;		     /* of the words whose bytes to reverse, or 0 */
+
+	bool digest_is_of_stored; /* rather than of the decoded bytes */
+	struct tmt_span digest;
+
+	struct tmt_span fault; /* if present, why reading fails */
+	/* Written by this mount and referred to by nothing else, so it may grow where it is. */
+	bool can_grow;
+	/* The manifest's own map for this part, if it has keys that we do not know. */
+	struct tmt_span native;
+};
+
+struct tmt_tensor {
+	struct tmt_span key;	       /* the name in the container */
+	struct tmt_span name;	       /* as served: `key`, or its end under subdir= */
+	struct tmt_span layout;	       /* as user.tensor.layout shows it */
+	struct tmt_span native_layout; /* as the container spells it, if it was read from one */
+	const uint64_t *shape;
+	size_t rank;
+	struct tmt_part *parts;
+	size_t part_count;
+	struct tmt_span attributes; /* see attributes.h */
+	struct tmt_span native;	    /* as in tmt_part */
+};
+
+#define TMT_DENSE TMT_SPAN("dense")
+#define TMT_DATA TMT_SPAN("data")
+
+/* A copy in one allocation that holds all it points to, but for sources and shards. Release it
+ * with free(). NULL without memory. */
+struct tmt_tensor *tmt_tensor_clone(const struct tmt_tensor *tensor);
+
+/* Whether its only part is "data", so that it is served as a regular file. */
+bool tmt_tensor_is_file(const struct tmt_tensor *tensor);
+
+/* NULL if there is no such part. */
+const struct tmt_part *tmt_tensor_part(const struct tmt_tensor *tensor, const char *name);
+
+/* False if the product overflows at any step. */
+bool tmt_tensor_count(const struct tmt_tensor *tensor, uint64_t *elements);
+
+/* The first fault among its parts, or an absent span. */
+struct tmt_span tmt_tensor_fault(const struct tmt_tensor *tensor);
+
+/* Sums over the parts. */
+uint64_t tmt_tensor_size(const struct tmt_tensor *tensor);
+uint64_t tmt_tensor_stored_size(const struct tmt_tensor *tensor);
+
+/* Adds the shape as JSON. */
+void tmt_tensor_add_shape(struct tmt_buffer *out, const struct tmt_tensor *tensor);
+
+struct tmt_span tmt_part_type_name(const struct tmt_part *part);
+struct tmt_span tmt_part_encoding_name(const struct tmt_part *part);
+
+/* The part's length as a flat array; in bytes if its elements cannot be counted. */
+uint64_t tmt_part_count(const struct tmt_part *part);
+
+/* The part's bytes as they lie in the container, and as they are served. */
+int tmt_part_open_stored(struct tmt_runtime *runtime, const struct tmt_part *part,
+			 struct tmt_stream **out, struct tmt_error *err);
+int tmt_part_open(struct tmt_runtime *runtime, const struct tmt_part *part, struct tmt_stream **out,
+		  struct tmt_error *err);

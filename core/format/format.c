@@ -1,0 +1,86 @@
+#include "format/format.h"
+
+#include "base/json.h"
+#include "base/units.h"
+#include "format/impostor.h"
+
+/* In the order in which they are probed. */
+static const struct tmt_format *const formats[] = {
+	&tmt_format_zt2,
+	&tmt_format_zt1,
+	&tmt_format_safetensors,
+};
+
+int tmt_format_detect(struct tmt_source *source, const struct tmt_format **out,
+		      struct tmt_error *err)
+{
+	char bytes[TMT_PROBE_BYTES];
+	struct tmt_span head = { bytes, tmt_min(source->size, sizeof(bytes)) };
+	TMT_TRY(tmt_source_read(source, bytes, head.len, 0, err));
+	for (size_t i = 0; i < TMT_COUNT(formats); i++)
+		if (formats[i]->probe(head, source->size)) {
+			*out = formats[i];
+			return 0;
+		}
+	return tmt_fail(err, ENOEXEC, "%s", tmt_impostor_describe(head));
+}
+
+int tmt_format_read(const struct tmt_format *format, struct tmt_runtime *runtime,
+		    struct tmt_source *source, uint64_t size, struct tmt_catalog **out,
+		    struct tmt_error *err)
+{
+	TMT_AUTOCATALOG struct tmt_catalog *catalog = tmt_catalog_new();
+	if (!catalog)
+		return tmt_fail_memory(err);
+	catalog->format = format->name;
+	TMT_TRY(tmt_catalog_hold(catalog, source, err));
+	TMT_TRY(format->read(&(struct tmt_format_input){ runtime, source, size, catalog }, err));
+	*out = TMT_TAKE(catalog);
+	return 0;
+}
+
+static int check_header(const struct tmt_format_input *input, uint64_t offset, uint64_t len,
+			struct tmt_error *err)
+{
+	if (len > TMT_MAX_HEADER)
+		return tmt_fail(err, EFBIG, "its header of %s is over the limit of 1 GiB",
+				TMT_SHOW_SIZE(len));
+	if (!tmt_within(offset, len, input->size))
+		return tmt_malformed(err, "it is cut short: it ends after %s, within its header",
+				     TMT_SHOW_SIZE(input->size));
+	return 0;
+}
+
+int tmt_format_load(const struct tmt_format_input *input, uint64_t offset, uint64_t len,
+		    struct tmt_span *out, struct tmt_error *err)
+{
+	TMT_TRY(check_header(input, offset, len, err));
+	char *bytes = tmt_arena_alloc(&input->catalog->arena, len, 1);
+	if (!bytes)
+		return tmt_fail_memory(err);
+	*out = (struct tmt_span){ bytes, len };
+	return tmt_source_read(input->source, bytes, len, offset, err);
+}
+
+int tmt_format_load_json(const struct tmt_format_input *input, uint64_t offset, uint64_t len,
+			 struct tmt_span *out, struct tmt_error *err)
+{
+	TMT_TRY(check_header(input, offset, len, err));
+	TMT_AUTOFREE char *bytes = malloc(len + 1);
+	if (!bytes)
+		return tmt_fail_memory(err);
+	TMT_TRY(tmt_source_read(input->source, bytes, len, offset, err));
+
+	TMT_BUFFER(item);
+	TMT_TRY(tmt_json_parse(tmt_span_trim_text((struct tmt_span){ bytes, len }), &item, err));
+	*out = tmt_arena_copy(&input->catalog->arena, tmt_buffer_span(&item));
+	return out->bytes ? 0 : tmt_fail_memory(err);
+}
+
+int tmt_format_cut_short(uint64_t size, uint64_t expected, struct tmt_error *err)
+{
+	return tmt_malformed(err,
+			     "it is cut short: has %s of %s (%" PRIu64
+			     " bytes are missing); download it again",
+			     TMT_SHOW_SIZE(size), TMT_SHOW_SIZE(expected), expected - size);
+}

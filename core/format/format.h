@@ -1,0 +1,47 @@
+/* Container formats. To add one, write a file that defines its tmt_format and give that a row in
+ * format.c. */
+#pragma once
+
+#include "catalog/catalog.h"
+
+enum { TMT_PROBE_BYTES = 1024 };
+
+struct tmt_format_input {
+	struct tmt_runtime *runtime;
+	struct tmt_source *source;
+	uint64_t size; /* of the container: the source's, unless repair is trying a shorter one */
+	struct tmt_catalog *catalog;
+};
+
+struct tmt_format {
+	const char *name; /* as user.tensor.format shows it */
+	/* Whether a file that starts with `head`, at most TMT_PROBE_BYTES, is meant to be one. */
+	bool (*probe)(struct tmt_span head, uint64_t size);
+	/* Fills the catalog from the headers. A problem with one tensor makes it skipped or gives
+	 * it a fault; a failure refuses the whole file. -EUCLEAN says that the end of a zTensor
+	 * file is torn, so that an earlier state may lie before it. */
+	int (*read)(const struct tmt_format_input *input, struct tmt_error *err);
+};
+
+extern const struct tmt_format tmt_format_zt2, tmt_format_zt1, tmt_format_safetensors;
+
+/* Recognises a file by its content. Returns -ENOEXEC, and says what the file seems to be instead,
+ * if it is of no format that we read. */
+int tmt_format_detect(struct tmt_source *source, const struct tmt_format **out,
+		      struct tmt_error *err);
+
+/* Reads the first `size` bytes of a source as a container. */
+int tmt_format_read(const struct tmt_format *format, struct tmt_runtime *runtime,
+		    struct tmt_source *source, uint64_t size, struct tmt_catalog **out,
+		    struct tmt_error *err);
+
+/* For formats: reads a header into the catalog's arena, if it is within the limit. */
+int tmt_format_load(const struct tmt_format_input *input, uint64_t offset, uint64_t len,
+		    struct tmt_span *out, struct tmt_error *err);
+
+/* For formats: reads JSON as a CBOR item in the catalog's arena. */
+int tmt_format_load_json(const struct tmt_format_input *input, uint64_t offset, uint64_t len,
+			 struct tmt_span *out, struct tmt_error *err);
+
+/* For formats: the failure for a file of `size` bytes that should have `expected`. */
+int tmt_format_cut_short(uint64_t size, uint64_t expected, struct tmt_error *err);

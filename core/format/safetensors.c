@@ -1,0 +1,175 @@
+/* safetensors: the length of a JSON header, the header, then the tensors back to back. */
+#include "base/cbor.h"
+#include "catalog/attributes.h"
+#include "catalog/layout.h"
+#include "format/format.h"
+
+enum { LENGTH_BYTES = 8 };
+
+static const char *const dtype_names[][2] = {
+	{ "F32", "f32" },
+	{ "BF16", "bf16" },
+	{ "F16", "f16" },
+	{ "F64", "f64" },
+	{ "I64", "i64" },
+	{ "I32", "i32" },
+	{ "I16", "i16" },
+	{ "I8", "i8" },
+	{ "U64", "u64" },
+	{ "U32", "u32" },
+	{ "U16", "u16" },
+	{ "U8", "u8" },
+	{ "BOOL", "bool" },
+	{ "C64", "complex64" },
+	{ "F8_E4M3", "f8_e4m3fn" },
+	{ "F8_E5M2", "f8_e5m2" },
+	{ "F8_E4M3FNUZ", "f8_e4m3fnuz" },
+	{ "F8_E5M2FNUZ", "f8_e5m2fnuz" },
+	{ "F8_E8M0", "f8_e8m0" },
+	{ "F6_E2M3", "f6_e2m3" },
+	{ "F6_E3M2", "f6_e3m2" },
+	{ "F4", "f4_e2m1" },
+};
+
+struct range {
+	uint64_t begin, end;
+};
+
+struct reader {
+	const struct tmt_format_input *input;
+	uint64_t data_start;
+	struct tmt_buffer ranges; /* of every entry that has one, relative to data_start */
+};
+
+static bool safetensors_probe(struct tmt_span head, uint64_t size)
+{
+	/* The length is not compared with the size here, so that a short download can be named. */
+	if (head.len <= LENGTH_BYTES || tmt_load_le64(head.bytes) >> 40)
+		return false;
+	return tmt_span_starts(tmt_span_trim(tmt_span_after(head, LENGTH_BYTES)), "{");
+}
+
+static void set_dtype(struct tmt_part *part, struct tmt_span name)
+{
+	for (size_t i = 0; i < TMT_COUNT(dtype_names); i++)
+		if (tmt_span_is(name, dtype_names[i][0])) {
+			part->dtype = tmt_dtype_named(tmt_span_of(dtype_names[i][1]));
+			return;
+		}
+	part->dtype = tmt_u8;
+	part->foreign_type = name;
+}
+
+static bool read_range(struct tmt_span array, struct range *range)
+{
+	struct tmt_cbor_cursor cursor = tmt_cbor_enter(array);
+	struct tmt_span begin, end, surplus;
+	return tmt_cbor_kind(array) == TMT_CBOR_ARRAY &&
+	       tmt_cbor_next_pair(&cursor, &begin, &end) && !tmt_cbor_next(&cursor, &surplus) &&
+	       tmt_cbor_uint(begin, &range->begin) && tmt_cbor_uint(end, &range->end) &&
+	       range->begin <= range->end && range->end <= INT64_MAX;
+}
+
+static int read_tensor(struct reader *reader, struct tmt_span name, struct tmt_span entry,
+		       struct tmt_error *err)
+{
+	enum { DTYPE, SHAPE, OFFSETS, FIELDS };
+	static const char *const keys[] = { "dtype", "shape", "data_offsets", NULL };
+	struct tmt_catalog *catalog = reader->input->catalog;
+	struct tmt_span fields[FIELDS], dtype;
+	struct range range;
+	tmt_cbor_fields(entry, keys, fields);
+	if (!read_range(fields[OFFSETS], &range))
+		return tmt_malformed(err, "its 'data_offsets' are missing or not a range");
+	tmt_buffer_add(&reader->ranges, &range, sizeof(range));
+	if (!tmt_cbor_text(fields[DTYPE], &dtype))
+		return tmt_malformed(err, "its 'dtype' is missing or not a string");
+
+	struct tmt_tensor tensor = { .key = name, .layout = TMT_DENSE };
+	TMT_TRY(tmt_catalog_make_shape(catalog, &tensor, fields[SHAPE], err));
+	TMT_TRY(tmt_catalog_make_parts(catalog, &tensor, 1, err));
+	tensor.parts[0] = (struct tmt_part){
+		.name = TMT_DATA,
+		.size = range.end - range.begin,
+		.source = reader->input->source,
+		.offset = reader->data_start + range.begin,
+		.stored_size = range.end - range.begin,
+		.encoding = &tmt_encoding_raw,
+	};
+	set_dtype(&tensor.parts[0], dtype);
+	TMT_TRY(tmt_layout_check(&tensor, err));
+	return tmt_catalog_add(catalog, &tensor, err);
+}
+
+static int compare_ranges(const void *left, const void *right)
+{
+	const struct range *a = left, *b = right;
+	return a->begin != b->begin ? tmt_order(a->begin, b->begin) : tmt_order(a->end, b->end);
+}
+
+/* The tensors must tile the data. If they do not, the header is not the one for these bytes. */
+static int check_tiling(struct reader *reader, struct tmt_error *err)
+{
+	TMT_TRY(tmt_buffer_check(&reader->ranges, err));
+	tmt_buffer_sort(&reader->ranges, sizeof(struct range), compare_ranges);
+	const struct range *ranges = TMT_ITEMS(&reader->ranges, struct range);
+	/* An entry that was skipped may be what a gap belongs to. */
+	bool gaps_explained = reader->input->catalog->skipped.len > 0;
+	uint64_t end = 0;
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&reader->ranges, struct range); i++) {
+		bool repeats = i > 0 && compare_ranges(&ranges[i - 1], &ranges[i]) == 0;
+		if ((ranges[i].begin < end && !repeats) ||
+		    (ranges[i].begin > end && !gaps_explained))
+			return tmt_malformed(err, "its tensors %s at data byte %" PRIu64,
+					     ranges[i].begin < end ? "overlap" : "leave a gap",
+					     tmt_min(ranges[i].begin, end));
+		end = ranges[i].end;
+	}
+	uint64_t size = reader->input->size, expected = reader->data_start + end;
+	if (size < expected)
+		return tmt_format_cut_short(size, expected, err);
+	if (size > expected && !gaps_explained)
+		return tmt_malformed(err,
+				     "it has %" PRIu64 " bytes more than its header accounts for; "
+				     "download it again",
+				     size - expected);
+	return 0;
+}
+
+static int read_entries(struct reader *reader, struct tmt_span header, struct tmt_error *err)
+{
+	struct tmt_catalog *catalog = reader->input->catalog;
+	struct tmt_cbor_cursor cursor = tmt_cbor_enter(header);
+	for (struct tmt_span name, entry; tmt_attributes_next(&cursor, &name, &entry);) {
+		if (tmt_span_is(name, "__metadata__") &&
+		    (tmt_cbor_kind(entry) == TMT_CBOR_MAP || tmt_cbor_is_null(entry))) {
+			catalog->attributes = tmt_cbor_is_null(entry) ? TMT_NO_SPAN : entry;
+			continue;
+		}
+		int rc = read_tensor(reader, name, entry, err);
+		if (rc == -EBADMSG)
+			rc = tmt_catalog_skip(catalog, name, err->text, err);
+		if (rc < 0)
+			return tmt_fail_in(err, rc, "tensor '%s'", TMT_SHOW(name));
+	}
+	return check_tiling(reader, err);
+}
+
+static int safetensors_read(const struct tmt_format_input *input, struct tmt_error *err)
+{
+	uint8_t length[LENGTH_BYTES];
+	struct tmt_span header;
+	TMT_TRY(tmt_source_read(input->source, length, sizeof(length), 0, err));
+	TMT_TRY(tmt_format_load_json(input, sizeof(length), tmt_load_le64(length), &header, err));
+
+	struct reader reader = { input, sizeof(length) + tmt_load_le64(length), { 0 } };
+	int rc = read_entries(&reader, header, err);
+	tmt_buffer_free(&reader.ranges);
+	return rc;
+}
+
+const struct tmt_format tmt_format_safetensors = {
+	.name = "safetensors",
+	.probe = safetensors_probe,
+	.read = safetensors_read,
+};

@@ -1,0 +1,190 @@
+#include "open/container.h"
+
+#include "base/log.h"
+#include "open/shard_index.h"
+#include "open/zt_shards.h"
+#include "source/file.h"
+#include "store/blob_list.h"
+#include "store/new_file.h"
+#include "store/recover.h"
+
+enum { RETRY_FOR_MS = 3000, RETRY_PAUSE_MS = 5, MAX_WARNINGS = 20 };
+
+/* The cache keeps each file once, under its hash, in models--OWNER--NAME/blobs. */
+static bool is_in_hugging_face_cache(const char *path)
+{
+	TMT_AUTOFREE char *real = realpath(path, NULL);
+	char *slash = real ? strrchr(real, '/') : NULL;
+	if (!slash)
+		return false;
+	struct tmt_span directory = { real, (size_t)(slash - real) };
+	return tmt_span_ends(directory, "/blobs") &&
+	       (strstr(real, "/models--") || strstr(real, "/datasets--") ||
+		strstr(real, "/spaces--"));
+}
+
+int tmt_container_lock(const char *path, struct tmt_source **out, struct tmt_error *err)
+{
+	if (is_in_hugging_face_cache(path))
+		return tmt_fail(
+			err, EROFS,
+			"it is in the Hugging Face cache, whose files must not change; edit a "
+			"copy, or keep the changes in an overlay (-o overlay=FILE.zt)");
+	return tmt_file_open_locked(path, out, err);
+}
+
+static int read_catalog(struct tmt_container *container, struct tmt_error *err)
+{
+	struct tmt_source *source = container->source;
+	const struct tmt_format *format;
+	int rc = tmt_format_detect(source, &format, err);
+	if (rc == -ENOEXEC && tmt_shard_index_probe(source))
+		return tmt_shard_index_read(container->runtime, source, &container->catalog, err);
+	TMT_TRY(rc);
+	TMT_TRY(tmt_format_read(format, container->runtime, source, source->size,
+				&container->catalog, err));
+
+	const struct tmt_zt_file *zt = container->catalog->zt;
+	if (!zt)
+		return 0;
+	/* A manifest with a journal is a writer's scratch, and will move; blobs never do. */
+	TMT_TRY(tmt_file_allow_appends(source, zt->has_journal ? zt->blobs_end : zt->size, err));
+	if (zt->has_journal && !tmt_file_has_other_writer(source))
+		return tmt_recover_check(container->runtime, container->catalog, err);
+	return 0;
+}
+
+static void forget_source(struct tmt_container *container)
+{
+	tmt_catalog_free(TMT_TAKE(container->catalog));
+	tmt_source_unref(TMT_TAKE(container->source));
+}
+
+/* A writer may move or reuse the manifest while we copy it. */
+static int open_for_reading(struct tmt_container *container, const char *path,
+			    struct tmt_error *err)
+{
+	for (uint64_t deadline = tmt_now_ms() + RETRY_FOR_MS;; tmt_sleep_ms(RETRY_PAUSE_MS)) {
+		forget_source(container);
+		TMT_TRY(tmt_file_open(path, &container->source, err));
+		bool had_writer = tmt_file_has_other_writer(container->source);
+		int rc = read_catalog(container, err);
+		bool may_pass = (rc == -EUCLEAN || rc == -EIO) &&
+				(had_writer || tmt_file_was_touched(container->source));
+		if (!may_pass || tmt_now_ms() > deadline)
+			return rc;
+	}
+}
+
+static int open_for_writing(struct tmt_container *container, const char *path,
+			    struct tmt_error *err)
+{
+	if (container->options.create)
+		TMT_TRY(tmt_create_container(path, container->options.new_version, err));
+	TMT_TRY(tmt_container_lock(path, &container->source, err));
+	TMT_TRY(read_catalog(container, err));
+	const struct tmt_zt_file *zt = container->catalog->zt;
+	if (!zt || zt->why_read_only)
+		return tmt_fail(err, EROFS, "%s",
+				zt ? zt->why_read_only : "only zTensor files are written in place");
+	return tmt_store_open(container->source, zt, &container->store, err);
+}
+
+static int open_as_asked(struct tmt_container *container, const char *path, struct tmt_error *err)
+{
+	if (container->options.access == TMT_READ_ONLY)
+		return open_for_reading(container, path, err);
+	int rc = open_for_writing(container, path, err);
+	if (rc != -EROFS && rc != -EACCES && rc != -EPERM)
+		return rc;
+	if (container->options.access == TMT_WRITE_OR_FAIL || access(path, F_OK) < 0)
+		return tmt_fail_in(err, rc, "cannot be written");
+	struct tmt_error why = *err;
+	TMT_TRY(open_for_reading(container, path, err));
+	tmt_log(TMT_WARNING, "%s: mounted read-only: %s", path, why.text);
+	return 0;
+}
+
+static int restrict_to_subdir(struct tmt_container *container, struct tmt_error *err)
+{
+	struct tmt_catalog *catalog = container->catalog;
+	const struct tmt_options *options = &container->options;
+	TMT_BUFFER(hidden);
+	TMT_TRY(tmt_catalog_restrict(catalog, options->subdir, options->tree, &hidden, err));
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&hidden, struct tmt_tensor); i++)
+		tmt_blob_list_add(&container->hidden_blobs,
+				  &TMT_ITEMS(&hidden, struct tmt_tensor)[i]);
+	if (catalog->prefix.bytes && tmt_catalog_count(catalog) == 0 && !container->store)
+		return tmt_fail(err, ENOENT, "it has no directory '%s'%s",
+				TMT_SHOW(tmt_span_of(options->subdir)),
+				options->tree ? "" : " (dots make directories only with -o tree)");
+	return tmt_buffer_check(&container->hidden_blobs, err);
+}
+
+static void warn_of_problems(const struct tmt_catalog *catalog, const char *path)
+{
+	size_t problems = 0;
+	const struct tmt_skipped *skipped = TMT_ITEMS(&catalog->skipped, struct tmt_skipped);
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&catalog->skipped, struct tmt_skipped); i++)
+		if (++problems <= MAX_WARNINGS)
+			tmt_log(TMT_WARNING, "%s: '%s' is skipped: %s", path,
+				TMT_SHOW(skipped[i].name), skipped[i].why);
+	for (size_t i = 0; i < tmt_catalog_count(catalog); i++) {
+		const struct tmt_tensor *tensor = tmt_catalog_at(catalog, i);
+		struct tmt_span fault = tmt_tensor_fault(tensor);
+		if (fault.bytes && ++problems <= MAX_WARNINGS)
+			tmt_log(TMT_WARNING, "%s: tensor '%s' cannot be read: %.*s", path,
+				TMT_SHOW(tensor->key), (int)fault.len, fault.bytes);
+	}
+	if (problems > MAX_WARNINGS)
+		tmt_log(TMT_WARNING,
+			"%s: %zu more are skipped or cannot be read; 'tensormount ls --json' names all",
+			path, problems - MAX_WARNINGS);
+}
+
+static int open_container(struct tmt_container *container, const char *path, struct tmt_error *err)
+{
+	container->runtime = tmt_runtime_new(container->options.cache_size);
+	if (!container->runtime)
+		return tmt_fail_memory(err);
+	TMT_TRY(open_as_asked(container, path, err));
+	TMT_TRY(tmt_zt_shards_resolve(container->runtime, container->source, container->catalog,
+				      err));
+	if (container->options.subdir)
+		TMT_TRY(restrict_to_subdir(container, err));
+	warn_of_problems(container->catalog, path);
+	return 0;
+}
+
+int tmt_container_open(const char *path, const struct tmt_options *options,
+		       struct tmt_container **out, struct tmt_error *err)
+{
+	TMT_AUTOCONTAINER struct tmt_container *container = calloc(1, sizeof(*container));
+	if (!container)
+		return tmt_fail_memory(err);
+	container->options = *options;
+	int rc = open_container(container, path, err);
+	if (rc == -EUCLEAN) {
+		struct tmt_error cause = *err;
+		tmt_error_set(err,
+			      "%s: its download was cut short, or a write was; for the latter, "
+			      "'tensormount repair' goes back to its last whole state",
+			      cause.text);
+	}
+	if (rc < 0)
+		return tmt_fail_in(err, rc, "%s", path);
+	*out = TMT_TAKE(container);
+	return 0;
+}
+
+void tmt_container_free(struct tmt_container *container)
+{
+	if (!container)
+		return;
+	tmt_store_free(container->store);
+	/* Work in the background may still hold a source, and with it the writer's lock. */
+	tmt_runtime_free(container->runtime);
+	forget_source(container);
+	tmt_buffer_free(&container->hidden_blobs);
+	free(container);
+}

@@ -1,0 +1,31 @@
+/* From a SOURCE and its options to a catalog, and to a store if it is to be written. */
+#pragma once
+
+#include "open/options.h"
+#include "store/store.h"
+
+struct tmt_container {
+	struct tmt_options options;
+	struct tmt_runtime *runtime;
+	struct tmt_source *source;
+	struct tmt_catalog *catalog;
+	struct tmt_store *store; /* NULL if it is read-only */
+	/* The blobs of the tensors that subdir= hides, as in blob_list.h. */
+	struct tmt_buffer hidden_blobs;
+};
+
+/* Warns of each tensor that is skipped or cannot be read. A failure names the file. */
+int tmt_container_open(const char *path, const struct tmt_options *options,
+		       struct tmt_container **out, struct tmt_error *err);
+
+/* Does not finish the store. Takes NULL too. */
+void tmt_container_free(struct tmt_container *container);
+
+static inline void tmt_container_free_at(struct tmt_container **container)
+{
+	tmt_container_free(*container);
+}
+#define TMT_AUTOCONTAINER TMT_CLEANUP(tmt_container_free_at)
+
+/* Takes the writer's lock on a file, unless it is one that must not be written in place. */
+int tmt_container_lock(const char *path, struct tmt_source **out, struct tmt_error *err);

@@ -1,0 +1,131 @@
+#include "open/options.h"
+
+#include "base/units.h"
+
+#include <zstd.h>
+
+struct tmt_options tmt_options_default(void)
+{
+	return (struct tmt_options){
+		.new_version = &tmt_zt2,
+		.compress_level = ZSTD_CLEVEL_DEFAULT,
+		.cache_size = 256 * TMT_MIB,
+		.uid = getuid(),
+		.gid = getgid(),
+		.umask = 022,
+	};
+}
+
+static bool set_compress(struct tmt_options *options, const char *value)
+{
+	options->compress = true;
+	if (!value)
+		return true;
+	char *end;
+	long level = strtol(value, &end, 10);
+	options->compress_level = (int)level;
+	return !*end && level != 0 && level >= ZSTD_minCLevel() && level <= ZSTD_maxCLevel();
+}
+
+static bool set_version(struct tmt_options *options, const char *value)
+{
+	options->new_version = value && strcmp(value, tmt_zt12.name) == 0 ? &tmt_zt12 : &tmt_zt2;
+	return value && strcmp(value, options->new_version->name) == 0;
+}
+
+static bool set_subdir(struct tmt_options *options, const char *value)
+{
+	options->subdir = value;
+	return value;
+}
+
+static bool set_cache(struct tmt_options *options, const char *value)
+{
+	return value && tmt_size_parse(value, &options->cache_size);
+}
+
+static bool set_io(struct tmt_options *options, const char *value)
+{
+	static const char *const modes[] = {
+		[TMT_IO_AUTO] = "auto",
+		[TMT_IO_DIRECT] = "direct",
+		[TMT_IO_CACHED] = "cached",
+	};
+	for (size_t i = 0; value && i < TMT_COUNT(modes); i++)
+		if (strcmp(value, modes[i]) == 0) {
+			options->io = (enum tmt_io_mode)i;
+			return true;
+		}
+	return false;
+}
+
+static bool parse_number(const char *value, int base, unsigned long most, unsigned *out)
+{
+	char *end = NULL;
+	unsigned long number = value && *value ? strtoul(value, &end, base) : 0;
+	*out = (unsigned)number;
+	return end && !*end && number <= most;
+}
+
+static bool set_uid(struct tmt_options *options, const char *value)
+{
+	return parse_number(value, 10, UINT32_MAX - 1, &options->uid);
+}
+
+static bool set_gid(struct tmt_options *options, const char *value)
+{
+	return parse_number(value, 10, UINT32_MAX - 1, &options->gid);
+}
+
+static bool set_umask(struct tmt_options *options, const char *value)
+{
+	return parse_number(value, 8, 0777, &options->umask);
+}
+
+static const struct {
+	const char *name;
+	bool (*set)(struct tmt_options *options, const char *value);
+	const char *takes;
+} valued[] = {
+	{ "compress", set_compress, "a zstd level from 1 to 22, or a negative one for speed" },
+	{ "zt", set_version, "2 or 1.2" },
+	{ "subdir", set_subdir, "a path" },
+	{ "cache", set_cache, "a size, such as 256M" },
+	{ "io", set_io, "auto, direct or cached" },
+	{ "uid", set_uid, "a number" },
+	{ "gid", set_gid, "a number" },
+	{ "umask", set_umask, "an octal number, such as 027" },
+};
+
+static bool set_flag(struct tmt_options *options, const char *name)
+{
+	bool is_create = strcmp(name, "create") == 0;
+	if (is_create || strcmp(name, "rw") == 0) {
+		options->create |= is_create;
+		if (options->access == TMT_READ_ONLY)
+			options->access = TMT_WRITE_IF_POSSIBLE;
+	} else if (strcmp(name, "ro") == 0) {
+		options->access = TMT_READ_ONLY;
+	} else if (strcmp(name, "tree") == 0) {
+		options->tree = true;
+	} else if (strcmp(name, "verify") == 0) {
+		options->verify = true;
+	} else {
+		return false;
+	}
+	return true;
+}
+
+int tmt_options_set(struct tmt_options *options, const char *name, const char *value,
+		    struct tmt_error *err)
+{
+	for (size_t i = 0; i < TMT_COUNT(valued); i++)
+		if (strcmp(name, valued[i].name) == 0)
+			return valued[i].set(options, value) ?
+				       0 :
+				       tmt_fail(err, EINVAL, "option '%s' takes %s", name,
+						valued[i].takes);
+	if (!set_flag(options, name))
+		return tmt_fail(err, ENOENT, "unknown option '%s'", TMT_SHOW(tmt_span_of(name)));
+	return value ? tmt_fail(err, EINVAL, "option '%s' takes no value", name) : 0;
+}

@@ -1,0 +1,36 @@
+/* The -o options that say how a source is read and written. */
+#pragma once
+
+#include "format/zt.h"
+
+enum tmt_access {
+	TMT_READ_ONLY,
+	TMT_WRITE_IF_POSSIBLE, /* -o rw */
+	TMT_WRITE_OR_FAIL,     /* -w */
+};
+
+enum tmt_io_mode { TMT_IO_AUTO, TMT_IO_DIRECT, TMT_IO_CACHED };
+
+struct tmt_options {
+	enum tmt_access access;
+	bool create;
+	const struct tmt_zt_version *new_version;
+	bool compress;
+	int compress_level;
+	bool tree;
+	const char *subdir; /* NULL for the root */
+	bool verify;
+	uint64_t cache_size;
+	enum tmt_io_mode io;
+	/* Of the files that are there at first. */
+	uid_t uid;
+	gid_t gid;
+	mode_t umask;
+};
+
+struct tmt_options tmt_options_default(void);
+
+/* Takes one option; `value` is NULL if it had no "=", and must outlive the options. Returns
+ * -ENOENT for a name that is not one of these, -EINVAL for a bad value. */
+int tmt_options_set(struct tmt_options *options, const char *name, const char *value,
+		    struct tmt_error *err);

@@ -1,0 +1,172 @@
+#include "open/shard_index.h"
+
+#include "base/cbor_write.h"
+#include "catalog/attributes.h"
+
+struct mapping {
+	struct tmt_span tensor, file;
+	bool found;
+};
+
+struct index {
+	const struct tmt_format_input *input;
+	struct tmt_buffer mappings; /* by tensor */
+	struct tmt_buffer files;    /* tmt_span, in natural order, with repeats */
+	struct tmt_cbor_map attributes;
+};
+
+bool tmt_shard_index_probe(struct tmt_source *source)
+{
+	char bytes[TMT_PROBE_BYTES];
+	struct tmt_span head = { bytes, tmt_min(source->size, sizeof(bytes)) };
+	struct tmt_error ignored;
+	return tmt_source_read(source, bytes, head.len, 0, &ignored) == 0 &&
+	       tmt_span_starts(tmt_span_trim_text(head), "{");
+}
+
+static int compare_mappings(const void *left, const void *right)
+{
+	return tmt_span_compare(((const struct mapping *)left)->tensor,
+				((const struct mapping *)right)->tensor);
+}
+
+static int compare_files(const void *left, const void *right)
+{
+	return tmt_span_compare_natural(*(const struct tmt_span *)left,
+					*(const struct tmt_span *)right);
+}
+
+static int read_map(struct index *index, struct tmt_span map, struct tmt_error *err)
+{
+	if (tmt_cbor_kind(map) != TMT_CBOR_MAP)
+		return tmt_malformed(err,
+				     "it is JSON, but not a shard index: it has no 'weight_map'");
+	struct tmt_cbor_cursor cursor = tmt_cbor_enter(map);
+	struct mapping mapping = { 0 };
+	for (struct tmt_span value; tmt_attributes_next(&cursor, &mapping.tensor, &value);) {
+		if (!tmt_cbor_text(value, &mapping.file) || tmt_span_has(mapping.file, '\0'))
+			return tmt_malformed(err, "tensor '%s' is not mapped to a file name",
+					     TMT_SHOW(mapping.tensor));
+		tmt_buffer_add(&index->mappings, &mapping, sizeof(mapping));
+		tmt_buffer_add(&index->files, &mapping.file, sizeof(mapping.file));
+		TMT_TRY(tmt_catalog_check_count(TMT_ITEM_COUNT(&index->mappings, struct mapping),
+						err));
+	}
+	TMT_TRY(tmt_buffer_check(&index->mappings, err));
+	TMT_TRY(tmt_buffer_check(&index->files, err));
+	tmt_buffer_sort(&index->mappings, sizeof(struct mapping), compare_mappings);
+	tmt_buffer_sort(&index->files, sizeof(struct tmt_span), compare_files);
+
+	struct mapping *all = TMT_ITEMS(&index->mappings, struct mapping);
+	size_t kept = 0;
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&index->mappings, struct mapping); i++) {
+		if (kept == 0 || compare_mappings(&all[kept - 1], &all[i]))
+			all[kept++] = all[i];
+		else if (!tmt_span_equal(all[kept - 1].file, all[i].file))
+			return tmt_malformed(err, "tensor '%s' is mapped to two files",
+					     TMT_SHOW(all[i].tensor));
+	}
+	index->mappings.len = kept * sizeof(*all);
+	return 0;
+}
+
+static void add_attributes(struct index *index, struct tmt_span map)
+{
+	if (tmt_cbor_kind(map) == TMT_CBOR_MAP)
+		tmt_cbor_map_copy_others(&index->attributes, map, (const char *const[]){ NULL });
+}
+
+static int take_tensor(struct index *index, struct tmt_span file, const struct tmt_tensor *tensor,
+		       struct tmt_error *err)
+{
+	struct tmt_catalog *catalog = index->input->catalog;
+	struct mapping *mapping =
+		bsearch(&(struct mapping){ .tensor = tensor->key }, index->mappings.bytes,
+			TMT_ITEM_COUNT(&index->mappings, struct mapping), sizeof(*mapping),
+			compare_mappings);
+	if (mapping && !tmt_span_equal(mapping->file, file)) {
+		tmt_error_set(err, "it is a second copy, in %s; the index has it in %s",
+			      TMT_SHOW(file), TMT_SHOW(mapping->file));
+		return tmt_catalog_skip(catalog, tensor->key, err->text, err);
+	}
+	if (mapping)
+		mapping->found = true;
+	return tensor->parts ? tmt_catalog_add(catalog, tensor, err) : 0;
+}
+
+static int read_shard(struct index *index, struct tmt_span file, struct tmt_error *err)
+{
+	struct tmt_catalog *catalog = index->input->catalog;
+	struct tmt_span path = tmt_arena_copy(&catalog->arena, file);
+	if (!path.bytes)
+		return tmt_fail_memory(err);
+	TMT_AUTOSOURCE struct tmt_source *source = NULL;
+	TMT_AUTOCATALOG struct tmt_catalog *shard = NULL;
+	const struct tmt_format *format;
+	TMT_TRY(tmt_source_open_sibling(index->input->source, path.bytes, &source, err));
+	TMT_TRY(tmt_format_detect(source, &format, err));
+	TMT_TRY(tmt_format_read(format, index->input->runtime, source, source->size, &shard, err));
+	if (shard->zt)
+		return tmt_malformed(err, "it is a zTensor file, and those list their own shards");
+
+	catalog->format = shard->format;
+	TMT_TRY(tmt_catalog_absorb(catalog, shard, err));
+	add_attributes(index, shard->attributes);
+	for (size_t i = 0; i < tmt_catalog_count(shard); i++)
+		TMT_TRY(take_tensor(index, file, tmt_catalog_at(shard, i), err));
+	/* What the shard has but cannot serve is accounted for, and costs only itself. */
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&shard->skipped, struct tmt_skipped); i++) {
+		struct tmt_tensor absent = {
+			.key = TMT_ITEMS(&shard->skipped, struct tmt_skipped)[i].name
+		};
+		TMT_TRY(take_tensor(index, file, &absent, err));
+	}
+	return 0;
+}
+
+static int read_shards(struct index *index, struct tmt_span root, struct tmt_error *err)
+{
+	TMT_TRY(read_map(index, tmt_cbor_get(root, "weight_map"), err));
+	const struct tmt_span *files = TMT_ITEMS(&index->files, struct tmt_span);
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&index->files, struct tmt_span); i++) {
+		int rc = i > 0 && tmt_span_equal(files[i - 1], files[i]) ?
+				 0 :
+				 read_shard(index, files[i], err);
+		if (rc < 0)
+			return tmt_fail_in(err, rc == -EUCLEAN ? -EBADMSG : rc, "shard %s",
+					   TMT_SHOW(files[i]));
+	}
+	const struct mapping *mappings = TMT_ITEMS(&index->mappings, struct mapping);
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&index->mappings, struct mapping); i++)
+		if (!mappings[i].found)
+			return tmt_malformed(
+				err, "shard %s lacks the tensor '%s' that the index puts there",
+				TMT_SHOW(mappings[i].file), TMT_SHOW(mappings[i].tensor));
+
+	TMT_BUFFER(merged);
+	struct tmt_catalog *catalog = index->input->catalog;
+	add_attributes(index, tmt_cbor_get(root, "metadata"));
+	tmt_cbor_map_finish(&index->attributes, &merged);
+	catalog->attributes = tmt_arena_copy(&catalog->arena, tmt_buffer_span(&merged));
+	return merged.failed || !catalog->attributes.bytes ? tmt_fail_memory(err) : 0;
+}
+
+static int index_read(const struct tmt_format_input *input, struct tmt_error *err)
+{
+	struct tmt_span root;
+	TMT_TRY(tmt_format_load_json(input, 0, input->size, &root, err));
+	struct index index = { .input = input };
+	int rc = read_shards(&index, root, err);
+	tmt_buffer_free(&index.mappings);
+	tmt_buffer_free(&index.files);
+	tmt_cbor_map_free(&index.attributes);
+	return rc;
+}
+
+int tmt_shard_index_read(struct tmt_runtime *runtime, struct tmt_source *source,
+			 struct tmt_catalog **out, struct tmt_error *err)
+{
+	/* The name stands only if the index lists no file. */
+	static const struct tmt_format index = { .name = "safetensors", .read = index_read };
+	return tmt_format_read(&index, runtime, source, source->size, out, err);
+}

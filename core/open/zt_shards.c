@@ -1,0 +1,134 @@
+#include "open/zt_shards.h"
+
+#include "base/log.h"
+#include "base/path.h"
+
+#include <dirent.h>
+
+struct finder {
+	struct tmt_runtime *runtime;
+	struct tmt_source *root;
+	struct tmt_shard *shard;
+	struct tmt_source *found;
+};
+
+static int try_file(struct finder *finder, const char *name, bool check_digest,
+		    struct tmt_error *err)
+{
+	TMT_AUTOSOURCE struct tmt_source *source = NULL;
+	TMT_AUTOCATALOG struct tmt_catalog *catalog = NULL;
+	TMT_AUTOSTREAM struct tmt_stream *whole = NULL;
+	const struct tmt_format *format;
+	TMT_TRY(tmt_source_open_sibling(finder->root, name, &source, err));
+	if (source->size != finder->shard->size)
+		return tmt_malformed(err, "it has %" PRIu64 " bytes instead of %" PRIu64,
+				     source->size, finder->shard->size);
+	TMT_TRY(tmt_format_detect(source, &format, err));
+	if (format != &tmt_format_zt2)
+		return tmt_malformed(err, "it is not a zTensor 2 file");
+	TMT_TRY(tmt_format_read(format, finder->runtime, source, source->size, &catalog, err));
+	if (check_digest) {
+		TMT_TRY(tmt_range_open(finder->runtime, source, 0, source->size, &whole, err));
+		TMT_TRY(tmt_stream_check_digest(whole, finder->shard->digest, err));
+		finder->shard->verified = true;
+	}
+	finder->found = TMT_TAKE(source);
+	return 0;
+}
+
+static void try_by_digest(struct finder *finder)
+{
+	TMT_BUFFER(path);
+	struct tmt_error ignored;
+	tmt_buffer_add_string(&path, "blobs/");
+	tmt_buffer_add_span(&path, finder->shard->digest);
+	if (path.failed)
+		return;
+	*(char *)memchr(path.bytes, ':', path.len) = '/';
+	try_file(finder, tmt_buffer_string(&path), false, &ignored);
+}
+
+/* For a root that was renamed. Only a file of the right size is hashed. */
+static void try_every_neighbour(struct finder *finder)
+{
+	TMT_BUFFER(path);
+	struct tmt_error ignored;
+	if (finder->root->fd < 0 || tmt_digest_kind_of(finder->shard->digest) == TMT_DIGEST_UNKNOWN)
+		return;
+	DIR *directory = opendir(tmt_path_beside(&path, finder->root->name, "."));
+	if (!directory)
+		return;
+	for (struct dirent *entry; !finder->found && (entry = readdir(directory));)
+		if (tmt_span_ends(tmt_span_of(entry->d_name), ".zt"))
+			try_file(finder, entry->d_name, true, &ignored);
+	closedir(directory);
+}
+
+/* On failure, explains why the file of the usual name would not do. */
+static int find_shard(struct finder *finder, bool may_search, struct tmt_error *err)
+{
+	TMT_BUFFER(name);
+	const char *root_name = tmt_path_file_name(finder->root->name);
+	const char *extension = strrchr(root_name, '.');
+	bool has_extension = extension && extension != root_name;
+	tmt_buffer_add(&name, root_name,
+		       has_extension ? (size_t)(extension - root_name) : strlen(root_name));
+	tmt_buffer_printf(&name, "-%s.zt", TMT_SHOW(finder->shard->name));
+	TMT_TRY(tmt_buffer_check(&name, err));
+
+	int rc = try_file(finder, tmt_buffer_string(&name), false, err);
+	if (rc == 0 || rc == -ENOMEM)
+		return rc;
+	try_by_digest(finder);
+	if (!finder->found && may_search)
+		try_every_neighbour(finder);
+	return finder->found ? 0 : tmt_fail_in(err, rc, "shard %s", tmt_buffer_string(&name));
+}
+
+/* What the parts in one shard get. */
+struct outcome {
+	struct tmt_source *source;
+	struct tmt_span fault;
+};
+
+int tmt_zt_shards_resolve(struct tmt_runtime *runtime, struct tmt_source *root,
+			  struct tmt_catalog *catalog, struct tmt_error *err)
+{
+	/* A manifest may list any number of shards, and each search reads the directory. */
+	enum { MAX_FAILED_SEARCHES = 8 };
+	const struct tmt_zt_file *zt = catalog->zt;
+	if (!zt || zt->shard_count == 0)
+		return 0;
+	TMT_AUTOFREE struct outcome *outcomes = calloc(zt->shard_count, sizeof(*outcomes));
+	if (!outcomes)
+		return tmt_fail_memory(err);
+
+	for (size_t i = 0, missing = 0; i < zt->shard_count; i++) {
+		struct finder finder = { runtime, root, &zt->shards[i], NULL };
+		int rc = find_shard(&finder, missing < MAX_FAILED_SEARCHES, err);
+		TMT_AUTOSOURCE struct tmt_source *found = finder.found;
+		if (found) {
+			TMT_TRY(tmt_catalog_hold(catalog, found, err));
+			outcomes[i].source = found;
+			continue;
+		}
+		outcomes[i].fault = tmt_arena_copy(&catalog->arena, tmt_span_of(err->text));
+		if (rc == -ENOMEM || !outcomes[i].fault.bytes)
+			return tmt_fail_memory(err);
+		if (missing++ < MAX_FAILED_SEARCHES)
+			tmt_log(TMT_WARNING, "%s: %s", root->name, err->text);
+	}
+
+	for (size_t i = 0; i < tmt_catalog_count(catalog); i++) {
+		const struct tmt_tensor *tensor = tmt_catalog_at(catalog, i);
+		for (struct tmt_part *part = tensor->parts;
+		     part < tensor->parts + tensor->part_count; part++) {
+			if (!part->shard)
+				continue;
+			part->source = outcomes[part->shard - zt->shards].source;
+			if (!part->source)
+				part->fault = outcomes[part->shard - zt->shards].fault;
+		}
+	}
+	return 0;
+}

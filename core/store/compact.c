@@ -1,0 +1,151 @@
+#include "store/compact.h"
+
+#include "base/disk.h"
+#include "base/log.h"
+#include "source/file.h"
+#include "store/blob_list.h"
+#include "store/manifest.h"
+#include "store/new_file.h"
+
+#include <linux/limits.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
+
+struct layout_plan {
+	struct tmt_buffer blobs;   /* tmt_blob, in the old file */
+	struct tmt_buffer targets; /* uint64_t: where each goes */
+	uint64_t alignment, data_end;
+};
+
+static void plan_free(struct layout_plan *plan)
+{
+	tmt_buffer_free(&plan->blobs);
+	tmt_buffer_free(&plan->targets);
+}
+
+static int plan_layout(const struct tmt_catalog *catalog, struct layout_plan *plan,
+		       struct tmt_error *err)
+{
+	for (size_t i = 0; i < tmt_catalog_count(catalog); i++)
+		tmt_blob_list_add(&plan->blobs, tmt_catalog_at(catalog, i));
+	tmt_blob_list_merge(&plan->blobs);
+	plan->alignment = tmt_blob_list_alignment(&plan->blobs, catalog->zt->version->alignment);
+	plan->data_end = TMT_ZT_MAGIC_SIZE;
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&plan->blobs, struct tmt_blob); i++) {
+		const struct tmt_blob *blob = &TMT_ITEMS(&plan->blobs, struct tmt_blob)[i];
+		/* A blob that a 1.2 file has misaligned must not become readable by moving. */
+		uint64_t target = tmt_round_up(plan->data_end, plan->alignment) +
+				  blob->offset % plan->alignment;
+		tmt_buffer_add(&plan->targets, &target, sizeof(target));
+		plan->data_end = target + blob->length;
+	}
+	TMT_TRY(tmt_buffer_check(&plan->blobs, err));
+	return tmt_buffer_check(&plan->targets, err);
+}
+
+static int compare_to_blob(const void *key, const void *item)
+{
+	uint64_t offset = *(const uint64_t *)key;
+	const struct tmt_blob *blob = item;
+	return offset < blob->offset ? -1 : offset - blob->offset >= blob->length;
+}
+
+static uint64_t new_offset(const struct layout_plan *plan, const struct tmt_part *part)
+{
+	const struct tmt_blob *blobs = TMT_ITEMS(&plan->blobs, struct tmt_blob);
+	if (part->stored_size == 0 || !blobs)
+		return plan->alignment;
+	const struct tmt_blob *blob =
+		bsearch(&part->offset, blobs, TMT_ITEM_COUNT(&plan->blobs, struct tmt_blob),
+			sizeof(*blobs), compare_to_blob);
+	return TMT_ITEMS(&plan->targets, uint64_t)[blob - blobs] + (part->offset - blob->offset);
+}
+
+static int move_tensors(struct tmt_catalog *catalog, const struct layout_plan *plan,
+			struct tmt_manifest *manifest, struct tmt_error *err)
+{
+	for (size_t i = 0; i < tmt_catalog_count(catalog); i++) {
+		struct tmt_tensor *tensor = tmt_catalog_at(catalog, i);
+		for (size_t j = 0; j < tensor->part_count; j++)
+			if (!tensor->parts[j].shard)
+				tensor->parts[j].offset = new_offset(plan, &tensor->parts[j]);
+		TMT_TRY(tmt_manifest_remove(manifest, tensor->key, err));
+		TMT_TRY(tmt_manifest_add(manifest, tensor, err));
+	}
+	return 0;
+}
+
+static int render_manifest(struct tmt_catalog *catalog, const struct layout_plan *plan,
+			   struct tmt_buffer *out, struct tmt_error *err)
+{
+	struct tmt_manifest *manifest;
+	TMT_TRY(tmt_manifest_new(catalog->zt, &manifest, err));
+	int rc = move_tensors(catalog, plan, manifest, err);
+	if (rc == 0)
+		tmt_manifest_render(manifest, NULL, out);
+	tmt_manifest_free(manifest);
+	return rc < 0 ? rc : tmt_buffer_check(out, err);
+}
+
+/* As far as we are allowed to. */
+static void copy_identity(const struct tmt_source *source, int to)
+{
+	static char names[XATTR_LIST_MAX], value[XATTR_SIZE_MAX];
+	struct stat status;
+	if (fstat(source->fd, &status) < 0)
+		return;
+	if (status.st_nlink > 1)
+		tmt_log(TMT_WARNING, "%s: its other hard links keep the old file", source->name);
+	if (fchown(to, status.st_uid, status.st_gid) < 0)
+		tmt_log(TMT_WARNING, "%s: its owner and group cannot be kept", source->name);
+	fchmod(to, status.st_mode & 07777);
+	ssize_t len = flistxattr(source->fd, names, sizeof(names));
+	for (char *name = names; name < names + len; name += strlen(name) + 1) {
+		ssize_t size = fgetxattr(source->fd, name, value, sizeof(value));
+		if (size >= 0)
+			fsetxattr(to, name, value, (size_t)size, 0);
+	}
+}
+
+/* The old file is about to go, so the new one is first read as any other would be. */
+static int check_result(struct tmt_runtime *runtime, const struct tmt_catalog *expected, int fd,
+			uint64_t *size, struct tmt_error *err)
+{
+	TMT_AUTOSOURCE struct tmt_source *result = NULL;
+	TMT_AUTOCATALOG struct tmt_catalog *catalog = NULL;
+	TMT_TRY(tmt_file_from_descriptor(fd, "the compacted file", &result, err));
+	TMT_TRY(tmt_format_read(expected->zt->version->format, runtime, result, result->size,
+				&catalog, err));
+	if (tmt_catalog_count(catalog) != tmt_catalog_count(expected))
+		return tmt_fail(err, EIO, "the compacted file would lack tensors");
+	*size = result->size;
+	return 0;
+}
+
+int tmt_compact(struct tmt_runtime *runtime, struct tmt_source *source, struct tmt_catalog *catalog,
+		uint64_t *new_size, struct tmt_error *err)
+{
+	/* If it is a link, the link stays and the file that it leads to is replaced. */
+	TMT_AUTOFREE char *path = realpath(source->name, NULL);
+	if (!path)
+		return tmt_fail_errno(err, "cannot resolve the path");
+	TMT_CLEANUP(plan_free) struct layout_plan plan = { 0 };
+	TMT_BUFFER(manifest);
+	TMT_TRY(plan_layout(catalog, &plan, err));
+	TMT_TRY(render_manifest(catalog, &plan, &manifest, err));
+
+	TMT_NEW_FILE(file);
+	TMT_TRY(tmt_new_file_open(&file, path, err));
+	copy_identity(source, file.fd);
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&plan.targets, uint64_t); i++) {
+		const struct tmt_blob *blob = &TMT_ITEMS(&plan.blobs, struct tmt_blob)[i];
+		TMT_TRY(tmt_disk_copy(source->fd, blob->offset, file.fd,
+				      TMT_ITEMS(&plan.targets, uint64_t)[i], blob->length, err));
+	}
+	TMT_TRY(tmt_new_file_frame(&file, catalog->zt->version, tmt_buffer_span(&manifest),
+				   tmt_round_up(plan.data_end, plan.alignment), err));
+	TMT_TRY(check_result(runtime, catalog, file.fd, new_size, err));
+	if (tmt_file_was_touched(source))
+		return tmt_fail(err, EBUSY, "another program changed it meanwhile");
+	return tmt_new_file_publish(&file, path, true, err);
+}

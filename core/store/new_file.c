@@ -1,0 +1,100 @@
+#include "store/new_file.h"
+
+#include "base/disk.h"
+#include "base/path.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+void tmt_new_file_close(struct tmt_new_file *file)
+{
+	if (file->temporary_path)
+		unlink(file->temporary_path);
+	free(TMT_TAKE(file->temporary_path));
+	tmt_close_at(&file->fd);
+	file->fd = -1;
+}
+
+static int link_unnamed(int fd, const char *path)
+{
+	char self[sizeof("/proc/self/fd/") + 12];
+	snprintf(self, sizeof(self), "/proc/self/fd/%d", fd);
+	return linkat(AT_FDCWD, self, AT_FDCWD, path, AT_SYMLINK_FOLLOW);
+}
+
+/* Creates the file under a temporary name, or gives one to the file that is open. */
+static int name_temporarily(struct tmt_new_file *file, const char *path, struct tmt_error *err)
+{
+	for (unsigned attempt = 0;; attempt++) {
+		TMT_BUFFER(name);
+		tmt_path_beside(&name, path, ".tensormount-");
+		tmt_buffer_printf(&name, "%d-%u.tmp", (int)getpid(), attempt);
+		TMT_TRY(tmt_buffer_check(&name, err));
+		const char *candidate = tmt_buffer_string(&name);
+		int rc = file->fd >= 0 ?
+				 link_unnamed(file->fd, candidate) :
+				 open(candidate, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+		if (rc < 0 && errno == EEXIST)
+			continue;
+		if (rc < 0)
+			return tmt_fail_errno(err, "cannot create a file in its directory");
+		if (file->fd < 0)
+			file->fd = rc;
+		file->temporary_path = TMT_TAKE(name.bytes);
+		return 0;
+	}
+}
+
+int tmt_new_file_open(struct tmt_new_file *file, const char *path, struct tmt_error *err)
+{
+	/* A file without a name leaves nothing behind when we are killed. */
+	TMT_BUFFER(directory);
+	if (access("/proc/self/fd", F_OK) == 0)
+		file->fd = open(tmt_path_beside(&directory, path, "."),
+				O_TMPFILE | O_RDWR | O_CLOEXEC, 0666);
+	return file->fd >= 0 ? 0 : name_temporarily(file, path, err);
+}
+
+int tmt_new_file_publish(struct tmt_new_file *file, const char *path, bool replace,
+			 struct tmt_error *err)
+{
+	if (fsync(file->fd) < 0)
+		return tmt_fail_errno(err, "cannot sync");
+	if (!file->temporary_path)
+		TMT_TRY(name_temporarily(file, path, err));
+	const char *from = file->temporary_path;
+	int rc = renameat2(AT_FDCWD, from, AT_FDCWD, path, replace ? 0 : RENAME_NOREPLACE);
+	if (rc == 0)
+		free(TMT_TAKE(file->temporary_path));
+	else if (errno == EINVAL && !replace) /* NFS has no RENAME_NOREPLACE */
+		rc = link(from, path);
+	if (rc < 0)
+		return tmt_fail_errno(err, "cannot create");
+	return tmt_disk_sync_name(path, err);
+}
+
+int tmt_new_file_frame(struct tmt_new_file *file, const struct tmt_zt_version *version,
+		       struct tmt_span manifest, uint64_t data_end, struct tmt_error *err)
+{
+	uint64_t offset = tmt_round_up(data_end, version->manifest_alignment);
+	uint8_t footer[TMT_ZT_FOOTER_MAX];
+	version->make_footer(footer, offset + manifest.len, manifest, offset);
+	TMT_TRY(tmt_disk_write(file->fd, version->magic, TMT_ZT_MAGIC_SIZE, 0, err));
+	TMT_TRY(tmt_disk_write(file->fd, manifest.bytes, manifest.len, offset, err));
+	return tmt_disk_write(file->fd, footer, version->footer_size, offset + manifest.len, err);
+}
+
+int tmt_create_container(const char *path, const struct tmt_zt_version *version,
+			 struct tmt_error *err)
+{
+	struct stat status;
+	if (lstat(path, &status) == 0)
+		return 0;
+	TMT_NEW_FILE(file);
+	TMT_TRY(tmt_new_file_open(&file, path, err));
+	TMT_TRY(tmt_new_file_frame(&file, version, version->empty_manifest, TMT_ZT_MAGIC_SIZE,
+				   err));
+	int rc = tmt_new_file_publish(&file, path, false, err);
+	return rc == -EEXIST ? 0 : rc;
+}

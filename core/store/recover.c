@@ -1,0 +1,189 @@
+#include "store/recover.h"
+
+#include "base/disk.h"
+#include "catalog/verify.h"
+#include "store/new_file.h"
+
+#include <sys/stat.h>
+
+int tmt_recover_check(struct tmt_runtime *runtime, const struct tmt_catalog *catalog,
+		      struct tmt_error *err)
+{
+	if (!catalog->zt || !catalog->zt->has_journal)
+		return 0;
+	for (size_t i = 0; i < tmt_catalog_count(catalog); i++) {
+		const struct tmt_tensor *tensor = tmt_catalog_at(catalog, i);
+		for (size_t j = 0; j < tensor->part_count; j++) {
+			const struct tmt_part *part = &tensor->parts[j];
+			if (part->shard || part->offset < catalog->zt->journal.unsynced_from)
+				continue;
+			int rc = tmt_verify_digest(runtime, part, err);
+			if (rc == -EBADMSG)
+				return tmt_fail(err, EUCLEAN,
+						"tensor '%s' did not reach the disk whole",
+						TMT_SHOW(tensor->key));
+			if (rc != -ENOTSUP)
+				TMT_TRY(rc);
+		}
+	}
+	return 0;
+}
+
+struct search {
+	struct tmt_runtime *runtime;
+	struct tmt_source *source;
+	const struct tmt_zt_version *version;
+	struct tmt_catalog *best;
+};
+
+static bool is_bad_content(int rc)
+{
+	return rc == -EUCLEAN || rc == -EBADMSG || rc == -EFBIG;
+}
+
+/* A 1.2 trailer does not say where its file starts, so one that is tensor data could pass for
+ * ours. Its file's magic would lie as far before its manifest as its blobs reach. */
+static int check_not_embedded(const struct search *search, const struct tmt_zt_file *file,
+			      struct tmt_error *err)
+{
+	char magic[TMT_ZT_MAGIC_SIZE];
+	uint64_t start = file->manifest_offset - file->blobs_end;
+	if (!search->version->manifest_meets_footer || file->has_journal || start == 0 ||
+	    start % search->version->alignment)
+		return 0;
+	TMT_TRY(tmt_source_read(search->source, magic, sizeof(magic), start, err));
+	if (memcmp(magic, search->version->magic, sizeof(magic)) == 0)
+		return tmt_malformed(err, "this is a file within the file");
+	return 0;
+}
+
+static bool is_newer(const struct tmt_zt_file *file, const struct tmt_zt_file *than)
+{
+	return file->has_journal && file->journal.session == than->journal.session &&
+	       file->journal.generation > than->journal.generation;
+}
+
+/* Takes the state that ends at `size` if it is whole and the newest so far. */
+static int consider(struct search *search, uint64_t size, struct tmt_error *err)
+{
+	TMT_AUTOCATALOG struct tmt_catalog *catalog = NULL;
+	TMT_TRY(tmt_format_read(search->version->format, search->runtime, search->source, size,
+				&catalog, err));
+	if (search->best && !is_newer(catalog->zt, search->best->zt))
+		return 0;
+	if (size < search->source->size) {
+		/* Forty bytes of tensor data are enough to look like a data shard. */
+		if (!catalog->zt->manifest.bytes)
+			return tmt_malformed(err, "this footer has no manifest");
+		TMT_TRY(check_not_embedded(search, catalog->zt, err));
+	}
+	TMT_TRY(tmt_recover_check(search->runtime, catalog, err));
+	tmt_catalog_free(search->best);
+	search->best = TMT_TAKE(catalog);
+	return 0;
+}
+
+/* No newer state ends at or below this. Slots are reused in no order, so one with a journal may
+ * have a newer one anywhere between itself and its data. */
+static uint64_t search_floor(const struct search *search)
+{
+	if (!search->best)
+		return TMT_ZT_MAGIC_SIZE;
+	return search->best->zt->has_journal ? search->best->zt->journal.data_end : UINT64_MAX;
+}
+
+static int search_backwards(struct search *search, struct tmt_error *err)
+{
+	const char *magic = search->version->magic;
+	const size_t step = TMT_MIB, overlap = TMT_ZT_MAGIC_SIZE - 1;
+	TMT_AUTOFREE char *chunk = malloc(step + overlap);
+	if (!chunk)
+		return tmt_fail_memory(err);
+	for (uint64_t end = search->source->size - 1, start; end > search_floor(search);
+	     end = start) {
+		start = end - tmt_min(end, step);
+		uint64_t from = start - tmt_min(start, overlap);
+		TMT_TRY(tmt_source_read(search->source, chunk, end - from, from, err));
+		const char *found = chunk + (end - from - overlap);
+		while ((found = memrchr(chunk, magic[0], (size_t)(found - chunk)))) {
+			uint64_t size = from + (uint64_t)(found - chunk) + TMT_ZT_MAGIC_SIZE;
+			if (size <= search_floor(search) ||
+			    memcmp(found, magic, TMT_ZT_MAGIC_SIZE) != 0)
+				continue;
+			int rc = consider(search, size, err);
+			if (!is_bad_content(rc))
+				TMT_TRY(rc);
+		}
+	}
+	return 0;
+}
+
+static int find_last_whole_state(struct search *search, struct tmt_error *err)
+{
+	const struct tmt_format *format;
+	TMT_TRY(tmt_format_detect(search->source, &format, err));
+	if (format != tmt_zt2.format && format != tmt_zt12.format)
+		return tmt_fail(err, ENOTSUP, "only zTensor files can be repaired");
+	search->version = format == tmt_zt2.format ? &tmt_zt2 : &tmt_zt12;
+
+	/* A file that is refused for something other than a torn end must not lose its newest
+	 * state: that may be one that only a later tensormount understands. */
+	int rc = consider(search, search->source->size, err);
+	if (rc != -EUCLEAN)
+		return rc < 0 ?
+			       tmt_fail_in(err, rc, "its end is not torn, so it is left as it is") :
+			       0;
+	TMT_TRY(search_backwards(search, err));
+	if (!search->best)
+		return tmt_malformed(err,
+				     "it holds no earlier whole state, so it is left as it is");
+	return 0;
+}
+
+static int save_cut(struct tmt_source *source, struct tmt_repair_report *report,
+		    struct tmt_error *err)
+{
+	uint64_t len = report->size_before - report->size_after;
+	struct stat status;
+	TMT_NEW_FILE(cut);
+	TMT_TRY(tmt_new_file_open(&cut, source->name, err));
+	/* It is as private as the container. */
+	if (fstat(source->fd, &status) == 0)
+		fchmod(cut.fd, status.st_mode & 0666);
+	TMT_TRY(tmt_disk_truncate(cut.fd, len, err));
+	TMT_TRY(tmt_disk_copy(source->fd, report->size_after, cut.fd, 0, len, err));
+	for (unsigned number = 1;; number++) {
+		TMT_BUFFER(path);
+		tmt_buffer_printf(&path, "%s.cut", source->name);
+		if (number > 1)
+			tmt_buffer_printf(&path, "%u", number);
+		TMT_TRY(tmt_buffer_check(&path, err));
+		int rc = tmt_new_file_publish(&cut, tmt_buffer_string(&path), false, err);
+		if (rc == 0)
+			report->cut_path = TMT_TAKE(path.bytes);
+		if (rc != -EEXIST)
+			return rc;
+	}
+}
+
+int tmt_repair(struct tmt_runtime *runtime, struct tmt_source *source,
+	       struct tmt_repair_report *report, struct tmt_error *err)
+{
+	struct search search = { .runtime = runtime, .source = source };
+	int rc = find_last_whole_state(&search, err);
+	TMT_AUTOCATALOG struct tmt_catalog *whole = search.best;
+	*report = (struct tmt_repair_report){ .size_before = source->size };
+	if (rc < 0 || !whole)
+		return tmt_negative(rc);
+
+	report->size_after = whole->zt->size;
+	report->tensors = tmt_catalog_count(whole);
+	if (report->size_after == report->size_before)
+		return 0;
+	rc = save_cut(source, report, err);
+	if (rc < 0)
+		return tmt_fail_in(err, rc,
+				   "cannot keep what would be cut, so it is left as it is");
+	TMT_TRY(tmt_disk_truncate(source->fd, report->size_after, err));
+	return tmt_disk_sync(source->fd, err);
+}

@@ -1,0 +1,20 @@
+/* Telling a whole zTensor file from one that power loss has torn, and mending the latter. */
+#pragma once
+
+#include "format/zt.h"
+
+/* Checks the digests of the blobs that the manifest's journal calls unsynced. -EUCLEAN if one
+ * did not reach the disk. Needless while their writer is alive. */
+int tmt_recover_check(struct tmt_runtime *runtime, const struct tmt_catalog *catalog,
+		      struct tmt_error *err);
+
+struct tmt_repair_report {
+	uint64_t size_before, size_after;
+	size_t tensors;
+	char *cut_path; /* where the bytes that were cut are; NULL if the file was whole. Free it.
+			 */
+};
+
+/* Cuts a locked file back to its last whole state, after saving what it cuts beside it. */
+int tmt_repair(struct tmt_runtime *runtime, struct tmt_source *source,
+	       struct tmt_repair_report *report, struct tmt_error *err);

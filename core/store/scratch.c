@@ -1,0 +1,216 @@
+#include "store/scratch.h"
+
+#include "base/disk.h"
+
+#include <fcntl.h>
+#include <signal.h>
+
+enum { SLOTS = 3, PAGE = 4096, MIN_SLOT = 4 * PAGE, NO_SLOT = -1, READER_GRACE_MS = 100 };
+
+struct tmt_image *tmt_image_ref(struct tmt_image *image)
+{
+	image->references++;
+	return image;
+}
+
+void tmt_image_unref(struct tmt_image *image)
+{
+	if (image && --image->references == 0) {
+		tmt_buffer_free(&image->bytes);
+		free(image);
+	}
+}
+
+static void replace_image(struct tmt_image **held, struct tmt_image *image)
+{
+	struct tmt_image *previous = *held;
+	*held = tmt_image_ref(image);
+	tmt_image_unref(previous);
+}
+
+void tmt_scratch_free(struct tmt_scratch *scratch)
+{
+	tmt_image_unref(TMT_TAKE(scratch->current));
+	tmt_image_unref(TMT_TAKE(scratch->durable));
+}
+
+bool tmt_scratch_fits(const struct tmt_scratch *scratch, uint64_t len)
+{
+	return len + TMT_ZT_FOOTER_MAX <= scratch->slot_size;
+}
+
+static uint64_t slot_offset(const struct tmt_scratch *scratch, int slot)
+{
+	return scratch->start + (uint64_t)slot * scratch->slot_size;
+}
+
+static uint64_t footer_offset(const struct tmt_scratch *scratch)
+{
+	return scratch->file_size - scratch->version->footer_size;
+}
+
+static int free_slot(const struct tmt_scratch *scratch)
+{
+	int slot = 0;
+	while (slot == scratch->current_slot || slot == scratch->durable_slot)
+		slot++;
+	return slot;
+}
+
+/* The image's bytes, for a place that leaves `gap` bytes between it and its footer. */
+static struct tmt_span with_gap(const struct tmt_scratch *scratch, struct tmt_image *image,
+				uint64_t gap)
+{
+	uint64_t length = htobe64(gap);
+	if (scratch->version->manifest_meets_footer)
+		memcpy(image->bytes.bytes + image->bytes.len - sizeof(length), &length,
+		       sizeof(length));
+	return tmt_buffer_span(&image->bytes);
+}
+
+static int write_with_footer(const struct tmt_scratch *scratch, struct tmt_span manifest,
+			     uint64_t offset, uint8_t footer[static TMT_ZT_FOOTER_MAX],
+			     struct tmt_error *err)
+{
+	scratch->version->make_footer(footer, offset + manifest.len, manifest, offset);
+	return tmt_disk_write_durably(scratch->fd, manifest.bytes, manifest.len, footer,
+				      scratch->version->footer_size, offset, err);
+}
+
+static int write_durable(const struct tmt_scratch *scratch, struct tmt_image *image, int slot,
+			 struct tmt_error *err)
+{
+	uint8_t footer[TMT_ZT_FOOTER_MAX];
+	return write_with_footer(scratch, with_gap(scratch, image, 0), slot_offset(scratch, slot),
+				 footer, err);
+}
+
+static int write_bytes(const struct tmt_scratch *scratch, const void *bytes, size_t len,
+		       uint64_t offset, bool durably, struct tmt_error *err)
+{
+	return durably ? tmt_disk_write_durably(scratch->fd, bytes, len, NULL, 0, offset, err) :
+			 tmt_disk_write(scratch->fd, bytes, len, offset, err);
+}
+
+static int write_current(struct tmt_scratch *scratch, struct tmt_image *image, bool durably,
+			 struct tmt_error *err)
+{
+	int slot = free_slot(scratch);
+	uint64_t offset = slot_offset(scratch, slot), end = footer_offset(scratch);
+	size_t footer_size = scratch->version->footer_size;
+	struct tmt_span manifest = with_gap(scratch, image, end - offset - image->bytes.len);
+	uint8_t footer[TMT_ZT_FOOTER_MAX] = { 0 };
+	scratch->version->make_footer(footer, end, manifest, offset);
+
+	TMT_TRY(write_bytes(scratch, manifest.bytes, manifest.len, offset, durably, err));
+	int rc = write_bytes(scratch, footer, footer_size, end, durably, err);
+	if (rc < 0) {
+		/* The footer may have been written after all. */
+		struct tmt_error ignored;
+		scratch->is_broken |= tmt_disk_write(scratch->fd, scratch->footer, footer_size, end,
+						     &ignored) < 0;
+		return rc;
+	}
+	memcpy(scratch->footer, footer, sizeof(footer));
+	scratch->current_slot = slot;
+	return 0;
+}
+
+int tmt_scratch_publish(struct tmt_scratch *scratch, struct tmt_image *image, struct tmt_error *err)
+{
+	assert(tmt_scratch_fits(scratch, image->bytes.len));
+	TMT_TRY(write_current(scratch, image, false, err));
+	replace_image(&scratch->current, image);
+	return 0;
+}
+
+int tmt_scratch_keep(struct tmt_scratch *scratch, struct tmt_image *image, struct tmt_error *err)
+{
+	int slot = free_slot(scratch);
+	TMT_TRY(write_durable(scratch, image, slot, err));
+	scratch->durable_slot = slot;
+	replace_image(&scratch->durable, image);
+	return 0;
+}
+
+/* Fills in a scratch beyond the end of the file. The first write, which sets the new size, makes
+ * the new end a valid one. All writes are durable, because the old place is about to be reused. */
+static int establish(struct tmt_scratch *moved, const struct tmt_scratch *old,
+		     struct tmt_error *err)
+{
+	const struct tmt_zt_version *version = moved->version;
+	TMT_TRY(tmt_disk_allocate(moved->fd, moved->start, moved->file_size - moved->start, err));
+	if (version->manifest_meets_footer) {
+		/* This is the one write that a kill can tear. */
+		struct tmt_span manifest = with_gap(moved, moved->current, 0);
+		TMT_TRY(write_with_footer(moved, manifest, footer_offset(moved) - manifest.len,
+					  moved->footer, err));
+		moved->current_slot = SLOTS - 1;
+	} else {
+		TMT_TRY(tmt_disk_read(moved->fd, moved->footer, version->footer_size,
+				      footer_offset(old), err));
+		TMT_TRY(write_bytes(moved, moved->footer, version->footer_size,
+				    footer_offset(moved), true, err));
+		TMT_TRY(write_current(moved, moved->current, true, err));
+	}
+	if (!moved->durable)
+		return 0;
+	moved->durable_slot = free_slot(moved);
+	return write_durable(moved, moved->durable, moved->durable_slot, err);
+}
+
+int tmt_scratch_move(struct tmt_scratch *scratch, uint64_t start, uint64_t len,
+		     struct tmt_error *err)
+{
+	struct tmt_scratch moved = *scratch;
+	moved.start = tmt_round_up(tmt_max(start, scratch->file_size), PAGE);
+	if (!tmt_scratch_fits(scratch, len))
+		moved.slot_size = tmt_round_up(tmt_max(2 * len, MIN_SLOT), PAGE);
+	moved.file_size = moved.start + SLOTS * moved.slot_size + PAGE;
+	moved.current_slot = moved.durable_slot = NO_SLOT;
+	/* Padding counts as manifest. */
+	if (len > TMT_MAX_HEADER || (moved.version->manifest_meets_footer &&
+				     moved.file_size - moved.start > TMT_MAX_HEADER))
+		return tmt_fail(err, EFBIG, "the manifest would outgrow the format's limit");
+
+	int rc = establish(&moved, scratch, err);
+	if (rc < 0) {
+		struct tmt_error ignored;
+		scratch->is_broken |=
+			tmt_disk_truncate(scratch->fd, scratch->file_size, &ignored) < 0 ||
+			tmt_disk_sync(scratch->fd, &ignored) < 0;
+		return rc;
+	}
+	tmt_disk_punch(scratch->fd, scratch->start, scratch->file_size - scratch->start);
+	*scratch = moved;
+	return 0;
+}
+
+int tmt_scratch_cut(struct tmt_scratch *scratch, uint64_t size, struct tmt_error *err)
+{
+	/* A program that has taken the size and not yet read the footer would fail, and scripts do
+	 * open the file right after unmounting. A lease is granted only while nobody else has the
+	 * file open, and holds up those who try. Its signal is set to one that is ignored. */
+	fcntl(scratch->fd, F_SETSIG, SIGURG);
+	uint64_t deadline = tmt_now_ms() + READER_GRACE_MS;
+	while (fcntl(scratch->fd, F_SETLEASE, F_WRLCK) < 0 && errno == EAGAIN &&
+	       tmt_now_ms() < deadline)
+		tmt_sleep_ms(2);
+	int rc = tmt_disk_truncate(scratch->fd, size, err);
+	fcntl(scratch->fd, F_SETLEASE, F_UNLCK);
+	TMT_TRY(rc);
+	scratch->file_size = size;
+	return tmt_disk_sync(scratch->fd, err);
+}
+
+int tmt_scratch_finish(struct tmt_scratch *scratch, struct tmt_span manifest, uint64_t offset,
+		       struct tmt_error *err)
+{
+	uint64_t end = offset + manifest.len + scratch->version->footer_size;
+	uint8_t footer[TMT_ZT_FOOTER_MAX];
+	assert(end <= scratch->start);
+	/* On a full disk, the room for this manifest is that of the slot which is not needed. */
+	tmt_disk_punch(scratch->fd, slot_offset(scratch, free_slot(scratch)), scratch->slot_size);
+	TMT_TRY(write_with_footer(scratch, manifest, offset, footer, err));
+	return tmt_scratch_cut(scratch, end, err);
+}

@@ -1,0 +1,416 @@
+#include "store/store.h"
+
+#include "base/disk.h"
+#include "base/log.h"
+#include "store/manifest.h"
+#include "store/scratch.h"
+#include "store/timer.h"
+
+#include <sys/random.h>
+#include <sys/stat.h>
+
+/* Both leave time for the work itself within the second and the five seconds promised. */
+enum { GROUP_MS = 500, SYNC_MS = 3000 };
+#define MIN_HEADROOM (16 * TMT_MIB)
+#define NOTHING UINT64_MAX
+
+struct tmt_store {
+	struct tmt_source *source;
+	const struct tmt_zt_file *file;
+	uint64_t first_free; /* where this mount's blobs start */
+	struct tmt_timer commit_timer, sync_timer;
+	pthread_mutex_t sync_lock; /* taken before `lock` */
+
+	pthread_mutex_t lock; /* for the rest */
+	struct tmt_manifest *manifest;
+	struct tmt_space space;
+	struct tmt_scratch scratch;
+	struct tmt_zt_journal journal;
+	uint64_t unsynced_since_snapshot; /* unsynced_from, once the running sync is done */
+	bool has_changed;		  /* at all, since it was opened */
+	bool has_grouped;		  /* changes that are not in the file yet */
+	bool grouping_failed;
+	bool has_unsynced;
+};
+
+const struct tmt_zt_version *tmt_store_version(const struct tmt_store *store)
+{
+	return store->file->version;
+}
+
+struct tmt_source *tmt_store_source(const struct tmt_store *store)
+{
+	return store->source;
+}
+
+int tmt_store_check_name(const struct tmt_store *store, struct tmt_span name, struct tmt_error *err)
+{
+	if (name.len > store->file->version->max_name)
+		return tmt_fail(err, ENAMETOOLONG, "the name '%s' is longer than %zu bytes",
+				TMT_SHOW(name), store->file->version->max_name);
+	if (!tmt_utf8_valid(name))
+		return tmt_fail(err, EINVAL, "the name '%s' is not UTF-8", TMT_SHOW(name));
+	return 0;
+}
+
+bool tmt_store_has(struct tmt_store *store, struct tmt_span key)
+{
+	TMT_LOCKED(&store->lock);
+	return tmt_manifest_has(store->manifest, key);
+}
+
+uint64_t tmt_store_data_end(struct tmt_store *store)
+{
+	TMT_LOCKED(&store->lock);
+	return store->has_changed ? store->journal.data_end : store->file->manifest_offset;
+}
+
+static int check_writable(struct tmt_store *store, struct tmt_error *err)
+{
+	struct stat status;
+	if (store->scratch.is_broken)
+		return tmt_fail(err, EIO, "after an I/O error the file is no longer written to");
+	if (fstat(store->source->fd, &status) < 0)
+		return tmt_fail_errno(err, "cannot examine the file");
+	if (status.st_nlink == 0)
+		return tmt_fail(err, EIO, "the file has been deleted or replaced");
+	if ((uint64_t)status.st_size != store->scratch.file_size)
+		return tmt_fail(err, EIO, "another program has changed the file");
+	return 0;
+}
+
+int tmt_store_check(struct tmt_store *store, struct tmt_error *err)
+{
+	TMT_LOCKED(&store->lock);
+	return check_writable(store, err);
+}
+
+static int render(struct tmt_store *store, struct tmt_image **out, struct tmt_error *err)
+{
+	TMT_AUTOIMAGE struct tmt_image *image = calloc(1, sizeof(*image));
+	if (!image)
+		return tmt_fail_memory(err);
+	image->references = 1;
+	store->journal.generation++;
+	tmt_manifest_render(store->manifest, &store->journal, &image->bytes);
+	TMT_TRY(tmt_buffer_check(&image->bytes, err));
+	*out = TMT_TAKE(image);
+	return 0;
+}
+
+/* Readies the file for its first edit, while the manifest is still as it was read. */
+static int begin(struct tmt_store *store, struct tmt_error *err)
+{
+	struct tmt_scratch *scratch = &store->scratch;
+	TMT_TRY(check_writable(store, err));
+	if (scratch->slot_size == 0)
+		TMT_TRY(tmt_source_check(store->source, err));
+	if (scratch->current)
+		return 0;
+	/* What a crash left is about to be reused, its durable manifest included. */
+	if (store->file->has_journal)
+		TMT_TRY(tmt_disk_sync(scratch->fd, err));
+	TMT_TRY(render(store, &scratch->current, err));
+	if (store->file->has_journal)
+		scratch->durable = tmt_image_ref(scratch->current);
+	return 0;
+}
+
+/* Makes room for data up to `end` and for the manifest as it is now. */
+static int make_room(struct tmt_store *store, uint64_t end, struct tmt_error *err)
+{
+	struct tmt_scratch *scratch = &store->scratch;
+	uint64_t len =
+		tmt_max(tmt_manifest_size_bound(store->manifest), scratch->current->bytes.len);
+	if (end <= scratch->start && tmt_scratch_fits(scratch, len))
+		return 0;
+	/* Headroom is a hole, and keeps the number of moves logarithmic. */
+	uint64_t headroom = tmt_max(MIN_HEADROOM, (end - store->first_free) / 2);
+	int rc = tmt_scratch_move(scratch, end + headroom, len, err);
+	return rc == -EFBIG && !scratch->is_broken ? tmt_scratch_move(scratch, end, len, err) : rc;
+}
+
+static int grow(struct tmt_store *store, struct tmt_extent *extent, uint64_t size,
+		struct tmt_error *err)
+{
+	uint64_t offset = extent->capacity ? extent->offset : store->space.tail;
+	if (offset + extent->capacity != store->space.tail)
+		return -EXDEV;
+	if (size > INT64_MAX / 4 - offset)
+		return tmt_fail(err, EFBIG, "the container would be too large");
+	uint64_t capacity = tmt_round_up(size, store->file->version->alignment);
+	TMT_TRY(make_room(store, offset + capacity, err));
+	*extent = (struct tmt_extent){ offset, capacity };
+	store->space.tail = offset + capacity;
+	return 0;
+}
+
+int tmt_store_grow(struct tmt_store *store, struct tmt_extent *extent, uint64_t needed,
+		   uint64_t hoped, struct tmt_error *err)
+{
+	TMT_LOCKED(&store->lock);
+	TMT_TRY(begin(store, err));
+	if (needed <= extent->capacity)
+		return 0;
+	int rc = grow(store, extent, tmt_max(needed, hoped), err);
+	return rc == -EFBIG ? grow(store, extent, needed, err) : rc;
+}
+
+int tmt_store_reserve_exactly(struct tmt_store *store, uint64_t size, struct tmt_extent *out,
+			      struct tmt_error *err)
+{
+	TMT_LOCKED(&store->lock);
+	TMT_TRY(begin(store, err));
+	*out = (struct tmt_extent){ 0 };
+	if (tmt_space_take_hole(&store->space, tmt_round_up(size, store->file->version->alignment),
+				out))
+		return 0;
+	return grow(store, out, size, err);
+}
+
+void tmt_store_trim(struct tmt_store *store, struct tmt_extent *extent, uint64_t keep,
+		    uint64_t written)
+{
+	struct tmt_error ignored;
+	written = tmt_min(written, extent->capacity);
+	if (written > keep && tmt_store_check(store, &ignored) == 0)
+		tmt_disk_punch(store->source->fd, extent->offset + keep,
+			       tmt_round_up(written, store->file->version->alignment) - keep);
+
+	TMT_LOCKED(&store->lock);
+	uint64_t kept = tmt_round_up(keep, store->file->version->alignment);
+	assert(kept <= extent->capacity);
+	tmt_space_release(&store->space,
+			  (struct tmt_extent){ extent->offset + kept, extent->capacity - kept });
+	extent->capacity = kept;
+}
+
+static int commit(struct tmt_store *store, struct tmt_error *err)
+{
+	TMT_AUTOIMAGE struct tmt_image *image = NULL;
+	TMT_TRY(check_writable(store, err));
+	TMT_TRY(render(store, &image, err));
+	TMT_TRY(tmt_scratch_publish(&store->scratch, image, err));
+	store->has_grouped = store->grouping_failed = false;
+	return 0;
+}
+
+static int commit_grouped(struct tmt_store *store, struct tmt_error *err)
+{
+	int rc = store->has_grouped ? commit(store, err) : 0;
+	store->grouping_failed |= rc < 0;
+	return rc;
+}
+
+/* Notes the blobs of `after` that this mount wrote and that `before` did not have. */
+static void note_blobs(const struct tmt_store *store, struct tmt_change change,
+		       struct tmt_zt_journal *journal, uint64_t *lowest)
+{
+	for (size_t i = 0; change.after && i < change.after->part_count; i++) {
+		const struct tmt_part *part = &change.after->parts[i];
+		if (part->shard || part->stored_size == 0 || part->offset < store->first_free)
+			continue;
+		const struct tmt_part *old = change.before && i < change.before->part_count ?
+						     &change.before->parts[i] :
+						     NULL;
+		if (old && !old->shard && old->offset == part->offset &&
+		    old->stored_size == part->stored_size)
+			continue;
+		journal->data_end = tmt_max(journal->data_end, part->offset + part->stored_size);
+		*lowest = tmt_min(*lowest, part->offset);
+	}
+}
+
+static int edit_manifest(struct tmt_store *store, const struct tmt_change *changes, size_t count,
+			 const struct tmt_span *attributes, struct tmt_error *err)
+{
+	for (size_t i = 0; i < count; i++)
+		if (changes[i].before)
+			TMT_TRY(tmt_manifest_remove(store->manifest, changes[i].before->key, err));
+	for (size_t i = 0; i < count; i++)
+		if (changes[i].after) {
+			TMT_TRY(tmt_store_check_name(store, changes[i].after->key, err));
+			TMT_TRY(tmt_manifest_add(store->manifest, changes[i].after, err));
+		}
+	return attributes ? tmt_manifest_set_attributes(store->manifest, *attributes, err) : 0;
+}
+
+static int commit_or_group(struct tmt_store *store, struct tmt_error *err)
+{
+	/* Even for a grouped change, so that a full disk is reported to whoever made it. */
+	TMT_TRY(make_room(store, store->space.tail, err));
+	if (tmt_manifest_count(store->manifest) <= TMT_STORE_GROUP_ABOVE || store->grouping_failed)
+		return commit(store, err);
+	store->has_grouped = true;
+	tmt_timer_arm(&store->commit_timer, GROUP_MS);
+	return 0;
+}
+
+int tmt_store_apply(struct tmt_store *store, const struct tmt_change *changes, size_t count,
+		    const struct tmt_span *attributes, struct tmt_error *err)
+{
+	TMT_LOCKED(&store->lock);
+	TMT_TRY(begin(store, err));
+	struct tmt_zt_journal before = store->journal;
+	uint64_t lowest = NOTHING;
+	for (size_t i = 0; i < count; i++)
+		note_blobs(store, changes[i], &store->journal, &lowest);
+	store->journal.unsynced_from = tmt_min(before.unsynced_from, lowest);
+
+	int rc = edit_manifest(store, changes, count, attributes, err);
+	bool differs = rc == 0 && tmt_manifest_differs(store->manifest);
+	if (differs)
+		rc = commit_or_group(store, err);
+	if (rc < 0 || !differs) {
+		tmt_manifest_undo(store->manifest);
+		before.generation = store->journal.generation;
+		store->journal = before;
+		return rc;
+	}
+	tmt_manifest_keep(store->manifest);
+	store->unsynced_since_snapshot = tmt_min(store->unsynced_since_snapshot, lowest);
+	store->has_changed = store->has_unsynced = true;
+	tmt_timer_arm(&store->sync_timer, SYNC_MS);
+	return 0;
+}
+
+/* The state to make durable, or NULL if it is so already. */
+static int take_snapshot(struct tmt_store *store, struct tmt_image **out, struct tmt_error *err)
+{
+	TMT_LOCKED(&store->lock);
+	if (!store->has_unsynced)
+		return 0;
+	TMT_TRY(check_writable(store, err));
+	TMT_TRY(commit_grouped(store, err));
+	*out = tmt_image_ref(store->scratch.current);
+	store->has_unsynced = false;
+	store->unsynced_since_snapshot = NOTHING;
+	return 0;
+}
+
+int tmt_store_sync(struct tmt_store *store, struct tmt_error *err)
+{
+	TMT_LOCKED(&store->sync_lock);
+	struct tmt_image *snapshot = NULL;
+	TMT_TRY(take_snapshot(store, &snapshot, err));
+	if (!snapshot)
+		return 0;
+	/* This can take long, and writers carry on meanwhile. */
+	int rc = tmt_disk_sync(store->source->fd, err);
+
+	pthread_mutex_lock(&store->lock);
+	/* After a failed sync the kernel has dropped the data, and the next sync would succeed. */
+	store->scratch.is_broken |= rc < 0;
+	if (rc == 0)
+		rc = check_writable(store, err);
+	if (rc == 0)
+		rc = tmt_scratch_keep(&store->scratch, snapshot, err);
+	if (rc == 0)
+		store->journal.unsynced_from = store->unsynced_since_snapshot;
+	store->has_unsynced |= rc < 0;
+	tmt_image_unref(snapshot);
+	pthread_mutex_unlock(&store->lock);
+	return rc;
+}
+
+/* A timer that fails tries again, and tmt_store_finish() has the last word. */
+static bool report(const struct tmt_store *store, int rc, const struct tmt_error *err)
+{
+	if (rc < 0)
+		tmt_log(TMT_ERROR, "%s: changes are not saved yet: %s", store->source->name,
+			err->text);
+	return rc == 0;
+}
+
+static bool on_commit_timer(void *context)
+{
+	struct tmt_store *store = context;
+	struct tmt_error err;
+	TMT_LOCKED(&store->lock);
+	return report(store, commit_grouped(store, &err), &err);
+}
+
+static bool on_sync_timer(void *store)
+{
+	struct tmt_error err;
+	return report(store, tmt_store_sync(store, &err), &err);
+}
+
+static int start(struct tmt_store *store, struct tmt_error *err)
+{
+	TMT_TRY(tmt_manifest_new(store->file, &store->manifest, err));
+	if (getrandom(&store->journal.session, sizeof(store->journal.session), 0) < 0)
+		return tmt_fail_errno(err, "cannot get random bytes");
+	TMT_TRY(tmt_timer_start(&store->commit_timer, on_commit_timer, store, err));
+	return tmt_timer_start(&store->sync_timer, on_sync_timer, store, err);
+}
+
+int tmt_store_open(struct tmt_source *source, const struct tmt_zt_file *file,
+		   struct tmt_store **out, struct tmt_error *err)
+{
+	assert(file->version && !file->why_read_only);
+	struct tmt_store *store = calloc(1, sizeof(*store));
+	if (!store)
+		return tmt_fail_memory(err);
+	/* Only a journal shows that the end of the file is a crashed mount's, and free. */
+	uint64_t used =
+		file->has_journal ? tmt_max(file->journal.data_end, file->blobs_end) : file->size;
+	store->source = source;
+	store->file = file;
+	store->first_free = store->space.tail = tmt_round_up(used, file->version->alignment);
+	store->journal = (struct tmt_zt_journal){ .data_end = used, .unsynced_from = NOTHING };
+	store->unsynced_since_snapshot = NOTHING;
+	store->scratch = (struct tmt_scratch){
+		.fd = source->fd,
+		.version = file->version,
+		.file_size = file->size,
+		.start = used,
+	};
+	pthread_mutex_init(&store->lock, NULL);
+	pthread_mutex_init(&store->sync_lock, NULL);
+
+	int rc = start(store, err);
+	if (rc < 0) {
+		tmt_store_free(store);
+		return rc;
+	}
+	*out = store;
+	return 0;
+}
+
+static int drop_scratch(struct tmt_store *store, struct tmt_error *err)
+{
+	const struct tmt_zt_version *version = store->file->version;
+	TMT_TRY(check_writable(store, err));
+	if (!store->has_changed && !store->file->has_journal)
+		return tmt_scratch_cut(&store->scratch, store->file->size, err);
+
+	TMT_BUFFER(manifest);
+	tmt_manifest_render(store->manifest, NULL, &manifest);
+	TMT_TRY(tmt_buffer_check(&manifest, err));
+	uint64_t offset = tmt_round_up(store->journal.data_end, version->manifest_alignment);
+	TMT_TRY(make_room(store, offset + manifest.len + version->footer_size, err));
+	return tmt_scratch_finish(&store->scratch, tmt_buffer_span(&manifest), offset, err);
+}
+
+int tmt_store_finish(struct tmt_store *store, struct tmt_error *err)
+{
+	tmt_timer_stop(&store->commit_timer);
+	tmt_timer_stop(&store->sync_timer);
+	TMT_TRY(tmt_store_sync(store, err));
+	if (store->scratch.slot_size > 0 && drop_scratch(store, err) < 0)
+		tmt_log(TMT_WARNING, "%s: all is saved, but the file's unused end remains: %s",
+			store->source->name, err->text);
+	return 0;
+}
+
+void tmt_store_free(struct tmt_store *store)
+{
+	if (!store)
+		return;
+	tmt_timer_stop(&store->commit_timer);
+	tmt_timer_stop(&store->sync_timer);
+	tmt_scratch_free(&store->scratch);
+	tmt_manifest_free(store->manifest);
+	free(store);
+}

@@ -1,0 +1,326 @@
+#include "edit/content.h"
+
+#include "base/units.h"
+#include "catalog/verify.h"
+
+#include <sys/statvfs.h>
+
+struct tmt_content {
+	struct tmt_runtime *runtime;
+	struct tmt_editor *editor;
+	_Atomic uint64_t size;
+	atomic_bool is_growing;
+
+	pthread_rwlock_t lock;	      /* for the rest */
+	struct tmt_tensor *committed; /* of one part */
+	struct tmt_draft *draft;      /* may be kept while it is not dirty */
+	bool is_dirty, has_writes;
+	uint64_t expected;
+	struct tmt_writer *writers;
+
+	pthread_mutex_t opening; /* for these, among readers */
+	struct tmt_stream *stream;
+	struct tmt_tensor *to_verify;
+	atomic_bool *verified;
+	char *damage; /* why the stream does not open, so that it is not tried at every read */
+};
+
+struct tmt_content *tmt_content_new(const struct tmt_content_setup *setup)
+{
+	struct tmt_content *content = calloc(1, sizeof(*content));
+	if (!content)
+		return NULL;
+	content->runtime = setup->runtime;
+	content->editor = setup->editor;
+	content->size = setup->file->parts[0].size;
+	content->committed = tmt_tensor_clone(setup->file);
+	content->to_verify = setup->to_verify ? tmt_tensor_clone(setup->to_verify) : NULL;
+	content->verified = setup->verified;
+
+	/* Readers that overlap must not keep a writer waiting for ever. */
+	pthread_rwlockattr_t kind;
+	pthread_rwlockattr_init(&kind);
+	pthread_rwlockattr_setkind_np(&kind, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
+	pthread_rwlock_init(&content->lock, &kind);
+	pthread_mutex_init(&content->opening, NULL);
+	if (!content->committed || (setup->to_verify && !content->to_verify)) {
+		tmt_content_free(content);
+		return NULL;
+	}
+	return content;
+}
+
+static void forget_stream(struct tmt_content *content)
+{
+	tmt_stream_unref(TMT_TAKE(content->stream));
+	free(TMT_TAKE(content->to_verify));
+	free(TMT_TAKE(content->damage));
+}
+
+static void drop_draft(struct tmt_content *content)
+{
+	tmt_draft_free(TMT_TAKE(content->draft));
+	content->is_growing = false;
+}
+
+void tmt_content_free(struct tmt_content *content)
+{
+	if (!content)
+		return;
+	drop_draft(content);
+	forget_stream(content);
+	free(content->committed);
+	pthread_rwlock_destroy(&content->lock);
+	pthread_mutex_destroy(&content->opening);
+	free(content);
+}
+
+uint64_t tmt_content_size(const struct tmt_content *content)
+{
+	return content->size;
+}
+
+bool tmt_content_is_growing(const struct tmt_content *content)
+{
+	return content->is_growing;
+}
+
+struct tmt_content *tmt_content_lock(struct tmt_content *content)
+{
+	pthread_rwlock_wrlock(&content->lock);
+	return content;
+}
+
+void tmt_content_unlock_at(struct tmt_content **content)
+{
+	pthread_rwlock_unlock(&(*content)->lock);
+}
+
+static int open_stream(struct tmt_content *content, struct tmt_error *err)
+{
+	TMT_LOCKED(&content->opening);
+	if (content->stream)
+		return 0;
+	if (content->damage)
+		return tmt_malformed(err, "%s", content->damage);
+	int rc = 0;
+	if (content->to_verify) {
+		rc = tmt_verify_tensor(content->runtime, content->to_verify, err);
+		*content->verified = rc == 0;
+	}
+	if (rc == 0)
+		rc = tmt_part_open(content->runtime, content->committed->parts, &content->stream,
+				   err);
+	if (rc == -EBADMSG)
+		content->damage = strdup(err->text);
+	return rc;
+}
+
+static int read_locked(struct tmt_content *content, size_t len, uint64_t offset,
+		       struct tmt_reading *out, struct tmt_error *err)
+{
+	if (!content->is_dirty) {
+		TMT_TRY(open_stream(content, err));
+		return tmt_reading_from_stream(out, content->stream, len, offset, err);
+	}
+	len = tmt_clamp_read(len, offset, content->size);
+	if (len == 0)
+		return 0;
+	void *copy = tmt_reading_allocate(out, len);
+	return copy ? tmt_draft_read(content->draft, copy, len, offset, err) : tmt_fail_memory(err);
+}
+
+int tmt_content_read(struct tmt_content *content, size_t len, uint64_t offset,
+		     struct tmt_reading *out, struct tmt_error *err)
+{
+	/* What is lent is committed or cached, so it stays as it is after the lock has gone. */
+	pthread_rwlock_rdlock(&content->lock);
+	int rc = read_locked(content, len, offset, out, err);
+	pthread_rwlock_unlock(&content->lock);
+	return rc;
+}
+
+void tmt_content_add_writer(struct tmt_content *content, struct tmt_writer *writer)
+{
+	writer->next = content->writers;
+	content->writers = writer;
+}
+
+void tmt_content_remove_writer(struct tmt_content *content, struct tmt_writer *writer)
+{
+	struct tmt_writer **at = &content->writers;
+	while (*at != writer)
+		at = &(*at)->next;
+	*at = writer->next;
+	if (!content->writers && content->draft && !content->is_dirty)
+		tmt_draft_rest(content->draft);
+}
+
+bool tmt_content_is_dirty(const struct tmt_content *content)
+{
+	return content->is_dirty;
+}
+
+bool tmt_content_has_writes(const struct tmt_content *content)
+{
+	return content->has_writes;
+}
+
+static void mark_clean(struct tmt_content *content, int failure)
+{
+	for (struct tmt_writer *writer = content->writers; writer; writer = writer->next) {
+		if (writer->has_changed && failure)
+			writer->failure = failure;
+		writer->has_changed = writer->has_written = false;
+	}
+	content->is_dirty = content->has_writes = false;
+	content->expected = 0;
+	content->size = content->committed->parts[0].size;
+}
+
+void tmt_content_discard(struct tmt_content *content, int failure)
+{
+	drop_draft(content);
+	mark_clean(content, failure);
+}
+
+/* Records the outcome of a change to the draft. */
+static int changed(struct tmt_content *content, struct tmt_writer *writer, bool is_write, int rc)
+{
+	writer->has_changed = content->is_dirty = true;
+	writer->has_written |= is_write;
+	content->has_writes |= is_write;
+	if (rc < 0)
+		tmt_content_discard(content, rc);
+	else
+		content->size = tmt_draft_size(content->draft);
+	return rc;
+}
+
+/* Sees to a draft that has the first `keep` bytes. `grow_to` is as for tmt_draft_from(). */
+static int ready_draft(struct tmt_content *content, uint64_t keep, uint64_t grow_to,
+		       struct tmt_error *err)
+{
+	if (keep == 0 && content->size > 0)
+		drop_draft(content);
+	if (content->draft)
+		return 0;
+	if (keep == 0) {
+		TMT_TRY(tmt_draft_new(content->editor, &content->draft, err));
+	} else {
+		TMT_TRY(open_stream(content, err));
+		TMT_TRY(tmt_draft_from(content->editor, content->committed->parts, content->stream,
+				       keep, grow_to, &content->draft, err));
+	}
+	tmt_draft_expect(content->draft, content->expected);
+	return 0;
+}
+
+/* A hole takes no disk, but it has to be hashed, and a stray seek can make one of exabytes. */
+static int check_size(const struct tmt_content *content, uint64_t size, struct tmt_error *err)
+{
+	struct statvfs disk;
+	uint64_t added = size - tmt_min(size, content->size);
+	if (added > 64 * TMT_GIB &&
+	    (fstatvfs(tmt_store_source(content->editor->store)->fd, &disk) < 0 ||
+	     added / disk.f_frsize > disk.f_blocks))
+		return tmt_fail(err, EFBIG, "%s is more than the container's whole filesystem",
+				TMT_SHOW_SIZE(size));
+	return 0;
+}
+
+int tmt_content_write(struct tmt_content *content, struct tmt_writer *writer, struct tmt_span bytes,
+		      uint64_t offset, struct tmt_error *err)
+{
+	if (writer->failure || bytes.len == 0)
+		return writer->failure;
+	uint64_t end = offset + bytes.len;
+	TMT_TRY(check_size(content, end, err));
+	int rc = ready_draft(content, content->size, offset >= content->size ? end : 0, err);
+	if (rc == 0)
+		rc = tmt_draft_write(content->draft, bytes, offset, err);
+	return changed(content, writer, true, rc);
+}
+
+static int resize_draft(struct tmt_content *content, uint64_t size, struct tmt_error *err)
+{
+	TMT_TRY(ready_draft(content, tmt_min(size, content->size), size > content->size ? size : 0,
+			    err));
+	return tmt_draft_resize(content->draft, size, err);
+}
+
+int tmt_content_resize(struct tmt_content *content, struct tmt_writer *writer, uint64_t size,
+		       struct tmt_error *err)
+{
+	if (writer->failure || size == content->size)
+		return writer->failure;
+	TMT_TRY(check_size(content, size, err));
+	return changed(content, writer, false, resize_draft(content, size, err));
+}
+
+int tmt_content_allocate(struct tmt_content *content, struct tmt_writer *writer, uint64_t size,
+			 struct tmt_error *err)
+{
+	if (writer->failure || size <= content->size)
+		return writer->failure;
+	TMT_TRY(check_size(content, size, err));
+	int rc = resize_draft(content, size, err);
+	return changed(content, writer, true,
+		       rc < 0 ? rc : tmt_draft_allocate(content->draft, err));
+}
+
+void tmt_content_expect(struct tmt_content *content, uint64_t size)
+{
+	struct tmt_error ignored;
+	if (check_size(content, size, &ignored) < 0)
+		return;
+	content->expected = size;
+	if (content->draft)
+		tmt_draft_expect(content->draft, size);
+}
+
+int tmt_content_create(struct tmt_content *content, struct tmt_writer *writer,
+		       struct tmt_error *err)
+{
+	return changed(content, writer, false, ready_draft(content, content->size, 0, err));
+}
+
+static int seal_and_publish(struct tmt_content *content, bool final, tmt_content_publisher *publish,
+			    void *context, struct tmt_error *err)
+{
+	struct tmt_part part;
+	TMT_TRY(tmt_draft_seal(content->draft, final, &part, err));
+	TMT_AUTOFREE struct tmt_tensor *sealed =
+		tmt_tensor_clone(&(struct tmt_tensor){ .parts = &part, .part_count = 1 });
+	if (!sealed)
+		return tmt_fail_memory(err);
+	TMT_TRY(publish(context, &part, err));
+	free(content->committed);
+	content->committed = TMT_TAKE(sealed);
+	return 0;
+}
+
+int tmt_content_commit(struct tmt_content *content, bool final, tmt_content_publisher *publish,
+		       void *context, struct tmt_error *err)
+{
+	if (!content->is_dirty && !(final && content->draft && content->editor->compress))
+		return 0;
+	int rc = seal_and_publish(content, final, publish, context, err);
+	if (rc < 0) {
+		tmt_content_discard(content, rc);
+		return rc;
+	}
+	forget_stream(content);
+	content->is_growing = tmt_draft_committed(content->draft);
+	if (!content->is_growing)
+		drop_draft(content);
+	mark_clean(content, 0);
+	return 0;
+}
+
+void tmt_content_share(struct tmt_content *content)
+{
+	assert(!content->is_dirty);
+	drop_draft(content);
+	content->committed->parts[0].can_grow = false;
+}

@@ -1,0 +1,98 @@
+/* The bytes of one open file: a committed part, and the draft that is replacing it, if any. All
+ * who have the file open share one content, so each sees the others' writes at once. */
+#pragma once
+
+#include "edit/draft.h"
+#include "edit/reading.h"
+
+struct tmt_content;
+
+/* One open of the file for writing. Start it zeroed. Guarded by the content's lock. */
+struct tmt_writer {
+	struct tmt_writer *next;
+	/* Since the last commit. A change that is not a write is a bare truncation. */
+	bool has_changed, has_written;
+	/* Once changes of this writer's have been thrown away, the reason, as a negative errno. */
+	int failure;
+};
+
+enum tmt_occasion { TMT_AT_CLOSE, TMT_AT_SYNC, TMT_AT_RELEASE };
+
+/* A bare truncation is not committed by a close, because shells and dd close a duplicate of the
+ * descriptor before they write: the old bytes would be gone before the new ones had come. */
+static inline bool tmt_writer_commits_at(const struct tmt_writer *writer,
+					 enum tmt_occasion occasion)
+{
+	return !writer->failure && (occasion == TMT_AT_SYNC || writer->has_written ||
+				    (occasion == TMT_AT_RELEASE && writer->has_changed));
+}
+
+struct tmt_content_setup {
+	struct tmt_runtime *runtime;
+	struct tmt_editor *editor;     /* NULL if it is read-only */
+	const struct tmt_tensor *file; /* its only part is the content; copied */
+	/* If set, this tensor is verified before a byte is served, and `*verified` then set. */
+	const struct tmt_tensor *to_verify;
+	atomic_bool *verified;
+};
+
+/* NULL without memory. */
+struct tmt_content *tmt_content_new(const struct tmt_content_setup *setup);
+
+/* Throws away what is not committed. Takes NULL too. */
+void tmt_content_free(struct tmt_content *content);
+
+/* These are thread-safe, and called without the lock. */
+uint64_t tmt_content_size(const struct tmt_content *content);
+int tmt_content_read(struct tmt_content *content, size_t len, uint64_t offset,
+		     struct tmt_reading *out, struct tmt_error *err);
+
+/* Whether freeing it would lose the means to append cheaply, and to compress it in the end. */
+bool tmt_content_is_growing(const struct tmt_content *content);
+
+struct tmt_content *tmt_content_lock(struct tmt_content *content);
+void tmt_content_unlock_at(struct tmt_content **content);
+
+/* Holds the content's lock until the end of the enclosing block. All of the rest need it. */
+#define TMT_CONTENT_LOCKED(content)                                                                \
+	TMT_CLEANUP(tmt_content_unlock_at)                                                         \
+	__attribute__((unused)) struct tmt_content *locked_ = tmt_content_lock(content)
+
+void tmt_content_add_writer(struct tmt_content *content, struct tmt_writer *writer);
+void tmt_content_remove_writer(struct tmt_content *content, struct tmt_writer *writer);
+
+bool tmt_content_is_dirty(const struct tmt_content *content);
+bool tmt_content_has_writes(const struct tmt_content *content); /* not just a truncation */
+
+/* When one of these fails, or a commit does, the content goes back to what was last committed,
+ * and each writer that loses a change fails from then on. -EFBIG for an absurd size is the one
+ * failure that changes nothing. */
+int tmt_content_write(struct tmt_content *content, struct tmt_writer *writer, struct tmt_span bytes,
+		      uint64_t offset, struct tmt_error *err);
+int tmt_content_resize(struct tmt_content *content, struct tmt_writer *writer, uint64_t size,
+		       struct tmt_error *err);
+
+/* Extends the file to at least `size`, and claims disk space for it. */
+int tmt_content_allocate(struct tmt_content *content, struct tmt_writer *writer, uint64_t size,
+			 struct tmt_error *err);
+
+/* A hint of the size that the file will have. */
+void tmt_content_expect(struct tmt_content *content, uint64_t size);
+
+/* Makes a new file dirty, so that it is committed even if it stays empty. */
+int tmt_content_create(struct tmt_content *content, struct tmt_writer *writer,
+		       struct tmt_error *err);
+
+/* Puts the sealed bytes in a tensor of the container. `part` has neither name nor type. */
+typedef int tmt_content_publisher(void *context, const struct tmt_part *part,
+				  struct tmt_error *err);
+
+/* Commits the draft, if it is dirty; with `final`, also to compress one that has been growing. */
+int tmt_content_commit(struct tmt_content *content, bool final, tmt_content_publisher *publish,
+		       void *context, struct tmt_error *err);
+
+/* Goes back to what was last committed, as after a failure with this negative errno. */
+void tmt_content_discard(struct tmt_content *content, int failure);
+
+/* Call it, while it is not dirty, before a second tensor refers to the committed bytes. */
+void tmt_content_share(struct tmt_content *content);

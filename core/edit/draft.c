@@ -1,0 +1,530 @@
+#include "edit/draft.h"
+
+#include "base/disk.h"
+#include "edit/packer.h"
+
+#define MAX_BUFFERED (256 * TMT_KIB)
+#define MAX_BUFFERED_IN_ALL (8 * TMT_MIB)
+#define MIN_STREAMING_ROOM (2 * TMT_MIB)
+#define COPY_STEP (256 * TMT_KIB)
+
+enum form { BUFFERED, PACKED, RAW };
+
+struct tmt_draft {
+	struct tmt_editor *editor;
+	enum form form;
+	uint64_t size;
+	uint64_t filled; /* the rest, up to `size`, is zeros that are stored nowhere yet */
+	uint64_t expected;
+
+	struct tmt_buffer buffer;  /* BUFFERED */
+	struct tmt_packer *packer; /* PACKED */
+	bool packer_is_counted;
+
+	struct tmt_extent extent;
+	uint64_t used;	 /* of the extent */
+	uint64_t frozen; /* of those, committed */
+
+	struct tmt_digest *digest;
+	uint64_t hashed; /* RAW: how many of the first bytes the digest has seen */
+	char digest_text[TMT_DIGEST_TEXT_MAX];
+
+	bool is_growing; /* appended to after a commit */
+	bool has_moved;
+	bool is_incompressible;
+};
+
+static int descriptor(const struct tmt_draft *draft)
+{
+	return tmt_store_source(draft->editor->store)->fd;
+}
+
+int tmt_draft_new(struct tmt_editor *editor, struct tmt_draft **out, struct tmt_error *err)
+{
+	TMT_AUTOFREE struct tmt_draft *draft = calloc(1, sizeof(*draft));
+	if (!draft || !(draft->digest = tmt_digest_new(tmt_store_version(editor->store)->digest)))
+		return tmt_fail_memory(err);
+	draft->editor = editor;
+	*out = TMT_TAKE(draft);
+	return 0;
+}
+
+static void drop_buffer(struct tmt_draft *draft)
+{
+	draft->editor->buffered_bytes -= draft->buffer.capacity;
+	tmt_buffer_free(&draft->buffer);
+}
+
+static void drop_packer(struct tmt_draft *draft)
+{
+	tmt_packer_free(TMT_TAKE(draft->packer));
+	if (!draft->packer_is_counted)
+		return;
+	draft->packer_is_counted = false;
+	draft->editor->streaming_packers--;
+	tmt_cache_charge(draft->editor->runtime->cache, -(int64_t)TMT_PACKER_MEMORY);
+}
+
+void tmt_draft_free(struct tmt_draft *draft)
+{
+	if (!draft)
+		return;
+	drop_buffer(draft);
+	drop_packer(draft);
+	if (draft->extent.capacity > 0)
+		tmt_store_trim(draft->editor->store, &draft->extent, draft->frozen, draft->used);
+	free(draft->digest);
+	free(draft);
+}
+
+static void free_draft_at(struct tmt_draft **draft)
+{
+	tmt_draft_free(*draft);
+}
+#define AUTODRAFT TMT_CLEANUP(free_draft_at)
+
+uint64_t tmt_draft_size(const struct tmt_draft *draft)
+{
+	return draft->size;
+}
+
+void tmt_draft_expect(struct tmt_draft *draft, uint64_t size)
+{
+	draft->expected = size;
+}
+
+/* The extent. */
+
+/* Copies the first `len` bytes to a new extent. The committed ones stay behind too. */
+static int relocate(struct tmt_draft *draft, uint64_t len, uint64_t needed, uint64_t hoped,
+		    struct tmt_error *err)
+{
+	struct tmt_store *store = draft->editor->store;
+	struct tmt_extent fresh = { 0 };
+	TMT_TRY(tmt_store_grow(store, &fresh, tmt_max(len, needed), hoped, err));
+	int rc = tmt_disk_zero(descriptor(draft), fresh.offset, len, err);
+	if (rc == 0)
+		rc = tmt_disk_copy(descriptor(draft), draft->extent.offset, descriptor(draft),
+				   fresh.offset, len, err);
+	if (rc < 0) {
+		tmt_store_trim(store, &fresh, 0, len);
+		return rc;
+	}
+	tmt_store_trim(store, &draft->extent, draft->frozen, draft->used);
+	draft->extent = fresh;
+	draft->used = len;
+	draft->frozen = 0;
+	draft->has_moved = true;
+	return 0;
+}
+
+/* Readies the extent for a write that ends at `end`. */
+static int reach(struct tmt_draft *draft, uint64_t end, struct tmt_error *err)
+{
+	uint64_t known = tmt_max(draft->expected, draft->size);
+	uint64_t guess = tmt_max(end + end / 2, draft->is_growing ? 0 : MIN_STREAMING_ROOM);
+	uint64_t hoped = end <= known && !draft->is_growing ? known : guess;
+	int rc = tmt_store_grow(draft->editor->store, &draft->extent, end, hoped, err);
+	if (rc == -EXDEV)
+		rc = relocate(draft, draft->used, end, tmt_max(2 * end, hoped), err);
+	TMT_TRY(rc);
+	draft->used = tmt_max(draft->used, end);
+	return 0;
+}
+
+static int read_extent(void *context, void *out, size_t len, uint64_t offset, struct tmt_error *err)
+{
+	const struct tmt_draft *draft = context;
+	TMT_TRY(tmt_disk_read(descriptor(draft), out, len, draft->extent.offset + offset, err));
+	return tmt_store_check(draft->editor->store, err);
+}
+
+static int write_extent(struct tmt_draft *draft, struct tmt_span bytes, uint64_t offset,
+			struct tmt_error *err)
+{
+	TMT_TRY(reach(draft, offset + bytes.len, err));
+	return tmt_disk_write(descriptor(draft), bytes.bytes, bytes.len,
+			      draft->extent.offset + offset, err);
+}
+
+/* The raw form. */
+
+static void forget_hash_from(struct tmt_draft *draft, uint64_t offset)
+{
+	if (offset < draft->hashed) {
+		tmt_digest_reset(draft->digest);
+		draft->hashed = 0;
+	}
+}
+
+static int fill_raw(struct tmt_draft *draft, uint64_t end, struct tmt_error *err)
+{
+	if (end <= draft->filled)
+		return 0;
+	TMT_TRY(reach(draft, end, err));
+	TMT_TRY(tmt_disk_zero(descriptor(draft), draft->extent.offset + draft->filled,
+			      end - draft->filled, err));
+	draft->filled = end;
+	return 0;
+}
+
+/* Moves away from committed bytes that are about to change, keeping the first `len`. */
+static int thaw(struct tmt_draft *draft, uint64_t len, struct tmt_error *err)
+{
+	draft->is_growing = false;
+	return relocate(draft, len, len, len, err);
+}
+
+static int write_raw(struct tmt_draft *draft, struct tmt_span bytes, uint64_t offset,
+		     struct tmt_error *err)
+{
+	if (offset < draft->frozen)
+		TMT_TRY(thaw(draft, draft->filled, err));
+	TMT_TRY(fill_raw(draft, offset, err));
+	TMT_TRY(write_extent(draft, bytes, offset, err));
+	draft->filled = tmt_max(draft->filled, offset + bytes.len);
+	forget_hash_from(draft, offset);
+	if (offset == draft->hashed) {
+		tmt_digest_add(draft->digest, bytes.bytes, bytes.len);
+		draft->hashed += bytes.len;
+	}
+	return 0;
+}
+
+static int finish_hash(struct tmt_draft *draft, struct tmt_error *err)
+{
+	size_t step = tmt_min(draft->size - draft->hashed, COPY_STEP);
+	TMT_AUTOFREE char *chunk = malloc(step + 1);
+	if (!chunk)
+		return tmt_fail_memory(err);
+	while (draft->hashed < draft->size) {
+		size_t len = tmt_min(draft->size - draft->hashed, step);
+		TMT_TRY(read_extent(draft, chunk, len, draft->hashed, err));
+		tmt_digest_add(draft->digest, chunk, len);
+		draft->hashed += len;
+	}
+	return 0;
+}
+
+/* The packed form. */
+
+static int append_packed(void *context, struct tmt_span stored, struct tmt_span decoded,
+			 struct tmt_error *err)
+{
+	struct tmt_draft *draft = context;
+	struct tmt_span hashed =
+		tmt_store_version(draft->editor->store)->digest_is_of_stored ? stored : decoded;
+	tmt_digest_add(draft->digest, hashed.bytes, hashed.len);
+	return write_extent(draft, stored, draft->used, err);
+}
+
+static int start_packing(struct tmt_draft *draft, struct tmt_error *err)
+{
+	draft->form = PACKED;
+	draft->packer =
+		tmt_packer_new(draft->editor->runtime, draft->editor->compress_level,
+			       (struct tmt_packer_output){ append_packed, read_extent, draft });
+	return draft->packer ? 0 : tmt_fail_memory(err);
+}
+
+/* A packer lives as long as its writer pleases, so only as many stream as the cache has room for.
+ */
+static bool may_stream_packed(struct tmt_draft *draft)
+{
+	struct tmt_editor *editor = draft->editor;
+	if (!editor->compress || draft->is_growing)
+		return false;
+	if (editor->streaming_packers++ > 0 &&
+	    tmt_cache_room(editor->runtime->cache) < 4 * TMT_PACKER_MEMORY) {
+		editor->streaming_packers--;
+		return false;
+	}
+	tmt_cache_charge(editor->runtime->cache, TMT_PACKER_MEMORY);
+	draft->packer_is_counted = true;
+	return true;
+}
+
+static void notice_giving_up(struct tmt_draft *draft)
+{
+	if (!tmt_packer_gave_up(draft->packer))
+		return;
+	drop_packer(draft);
+	draft->form = RAW;
+	draft->hashed = draft->filled;
+	draft->is_incompressible = true;
+}
+
+static int write_packed(struct tmt_draft *draft, struct tmt_span bytes, struct tmt_error *err)
+{
+	TMT_TRY(tmt_packer_write(draft->packer, bytes, err));
+	draft->filled += bytes.len;
+	notice_giving_up(draft);
+	return 0;
+}
+
+/* Changing form. */
+
+int tmt_draft_read(struct tmt_draft *draft, void *out, size_t len, uint64_t offset,
+		   struct tmt_error *err)
+{
+	assert(tmt_within(offset, len, draft->size));
+	size_t stored = tmt_min(len, draft->filled - tmt_min(offset, draft->filled));
+	memset((char *)out + stored, 0, len - stored);
+	if (stored == 0)
+		return 0;
+	if (draft->form == PACKED)
+		return tmt_packer_read(draft->packer, out, stored, offset, err);
+	if (draft->form == RAW)
+		return read_extent(draft, out, stored, offset, err);
+	memcpy(out, draft->buffer.bytes + offset, stored);
+	return 0;
+}
+
+/* Fills a raw or packed draft from front to back. Runs of zeros stay holes. */
+static int copy_in(void *context, const void *bytes, size_t len, uint64_t offset,
+		   struct tmt_error *err)
+{
+	struct tmt_draft *draft = context;
+	struct tmt_span span = { bytes, len };
+	if (draft->form == PACKED)
+		return write_packed(draft, span, err);
+	return len == COPY_STEP && tmt_all_zero(bytes, len) ? 0 :
+							      write_raw(draft, span, offset, err);
+}
+
+/* A packer is tied to its draft's address, so one that changes sides can only be freed. */
+static void swap_content(struct tmt_draft *draft, struct tmt_draft *copy)
+{
+	struct tmt_draft held = *draft;
+	*draft = *copy;
+	*copy = held;
+}
+
+/* Makes a copy of the first `len` bytes in another form. If packing gives up, it stops early. */
+static int copy_as(struct tmt_draft *draft, enum form form, uint64_t len, struct tmt_draft **out,
+		   struct tmt_error *err)
+{
+	AUTODRAFT struct tmt_draft *copy = NULL;
+	TMT_AUTOFREE char *chunk = malloc(COPY_STEP);
+	if (!chunk)
+		return tmt_fail_memory(err);
+	TMT_TRY(tmt_draft_new(draft->editor, &copy, err));
+	copy->form = RAW;
+	copy->size = draft->size;
+	copy->expected = draft->expected;
+	if (form == PACKED)
+		TMT_TRY(start_packing(copy, err));
+	for (uint64_t offset = 0; offset < len && !copy->is_incompressible; offset += COPY_STEP) {
+		size_t step = tmt_min(len - offset, COPY_STEP);
+		TMT_TRY(tmt_draft_read(draft, chunk, step, offset, err));
+		TMT_TRY(copy_in(copy, chunk, step, offset, err));
+	}
+	*out = TMT_TAKE(copy);
+	return 0;
+}
+
+static int unpack(struct tmt_draft *draft, uint64_t len, struct tmt_error *err)
+{
+	AUTODRAFT struct tmt_draft *copy = NULL;
+	TMT_TRY(copy_as(draft, RAW, len, &copy, err));
+	swap_content(draft, copy);
+	return 0;
+}
+
+static int leave_memory(struct tmt_draft *draft, enum form form, struct tmt_error *err)
+{
+	draft->form = RAW;
+	draft->filled = 0;
+	if (form == PACKED)
+		TMT_TRY(start_packing(draft, err));
+	struct tmt_span bytes = tmt_buffer_span(&draft->buffer);
+	if (bytes.len > 0)
+		TMT_TRY(form == PACKED ? write_packed(draft, bytes, err) :
+					 write_raw(draft, bytes, 0, err));
+	drop_buffer(draft);
+	return 0;
+}
+
+static int resize_buffer(struct tmt_draft *draft, size_t len, struct tmt_error *err)
+{
+	size_t before = draft->buffer.capacity;
+	tmt_buffer_resize(&draft->buffer, len);
+	draft->editor->buffered_bytes += draft->buffer.capacity - before;
+	draft->filled = draft->buffer.len;
+	return tmt_buffer_check(&draft->buffer, err);
+}
+
+int tmt_draft_write(struct tmt_draft *draft, struct tmt_span bytes, uint64_t offset,
+		    struct tmt_error *err)
+{
+	uint64_t end = offset + bytes.len;
+	bool continues = offset == draft->filled;
+	if (draft->form == BUFFERED) {
+		if (end <= MAX_BUFFERED && draft->editor->buffered_bytes < MAX_BUFFERED_IN_ALL) {
+			TMT_TRY(resize_buffer(draft, tmt_max(end, draft->filled), err));
+			memcpy(draft->buffer.bytes + offset, bytes.bytes, bytes.len);
+			draft->size = tmt_max(draft->size, end);
+			return 0;
+		}
+		TMT_TRY(leave_memory(draft, continues && may_stream_packed(draft) ? PACKED : RAW,
+				     err));
+	}
+	if (draft->form == PACKED && !continues)
+		TMT_TRY(unpack(draft, draft->filled, err));
+	TMT_TRY(draft->form == PACKED ? write_packed(draft, bytes, err) :
+					write_raw(draft, bytes, offset, err));
+	draft->size = tmt_max(draft->size, end);
+	return 0;
+}
+
+int tmt_draft_resize(struct tmt_draft *draft, uint64_t size, struct tmt_error *err)
+{
+	if (size < draft->filled) {
+		if (draft->form == BUFFERED)
+			TMT_TRY(resize_buffer(draft, size, err));
+		else if (draft->form == PACKED)
+			TMT_TRY(unpack(draft, size, err));
+		else if (size < draft->frozen)
+			TMT_TRY(thaw(draft, size, err));
+		draft->filled = tmt_min(draft->filled, size);
+		forget_hash_from(draft, size);
+	}
+	draft->size = size;
+	return 0;
+}
+
+int tmt_draft_allocate(struct tmt_draft *draft, struct tmt_error *err)
+{
+	if (draft->editor->compress || draft->size <= MAX_BUFFERED)
+		return 0;
+	if (draft->form == BUFFERED)
+		TMT_TRY(leave_memory(draft, RAW, err));
+	TMT_TRY(fill_raw(draft, draft->size, err));
+	return tmt_disk_allocate(descriptor(draft), draft->extent.offset, draft->size, err);
+}
+
+static bool adopt(struct tmt_draft *draft, const struct tmt_part *part, uint64_t grow_to)
+{
+	struct tmt_store *store = draft->editor->store;
+	struct tmt_extent extent = {
+		part->offset, tmt_round_up(part->size, tmt_store_version(store)->alignment)
+	};
+	struct tmt_error ignored;
+	if (!part->can_grow || tmt_store_grow(store, &extent, grow_to, grow_to, &ignored) < 0)
+		return false;
+	draft->extent = extent;
+	draft->filled = draft->used = draft->frozen = part->size;
+	return true;
+}
+
+int tmt_draft_from(struct tmt_editor *editor, const struct tmt_part *part,
+		   struct tmt_stream *stream, uint64_t len, uint64_t grow_to,
+		   struct tmt_draft **out, struct tmt_error *err)
+{
+	AUTODRAFT struct tmt_draft *draft = NULL;
+	TMT_TRY(tmt_draft_new(editor, &draft, err));
+	draft->size = len;
+	draft->is_growing = grow_to > 0;
+	if (len <= MAX_BUFFERED && !draft->is_growing) {
+		TMT_TRY(resize_buffer(draft, len, err));
+		TMT_TRY(tmt_stream_read(stream, draft->buffer.bytes, len, 0, err));
+	} else {
+		draft->form = RAW;
+		if (!draft->is_growing || !adopt(draft, part, grow_to)) {
+			TMT_TRY(tmt_store_grow(editor->store, &draft->extent, tmt_max(len, grow_to),
+					       0, err));
+			TMT_TRY(tmt_stream_scan(stream, len, copy_in, draft, err));
+		}
+	}
+	*out = TMT_TAKE(draft);
+	return 0;
+}
+
+/* Sealing. */
+
+static int finish_packing(struct tmt_draft *draft, struct tmt_error *err)
+{
+	static char zeros[COPY_STEP];
+	while (draft->form == PACKED && draft->filled < draft->size)
+		TMT_TRY(write_packed(
+			draft,
+			(struct tmt_span){ zeros, tmt_min(draft->size - draft->filled, COPY_STEP) },
+			err));
+	if (draft->form != PACKED)
+		return 0;
+	TMT_TRY(tmt_packer_finish(draft->packer, err));
+	notice_giving_up(draft);
+	drop_packer(draft);
+	return 0;
+}
+
+/* The draft stays as it is if compressing does not pay, or if the disk has no room for both. */
+static int pack_late(struct tmt_draft *draft, struct tmt_error *err)
+{
+	TMT_LOCKED(&draft->editor->late_packing);
+	AUTODRAFT struct tmt_draft *copy = NULL;
+	int rc = copy_as(draft, PACKED, draft->size, &copy, err);
+	if (rc == 0)
+		rc = finish_packing(copy, err);
+	if (rc == 0 && copy->form == PACKED)
+		swap_content(draft, copy);
+	else
+		draft->is_incompressible = true;
+	return rc == -ENOSPC || rc == -EDQUOT ? 0 : rc;
+}
+
+static int place_buffer(struct tmt_draft *draft, struct tmt_error *err)
+{
+	if (draft->editor->compress && draft->size > 0)
+		return leave_memory(draft, PACKED, err);
+	if (draft->size > 0)
+		TMT_TRY(tmt_store_reserve_exactly(draft->editor->store, draft->size, &draft->extent,
+						  err));
+	return leave_memory(draft, RAW, err);
+}
+
+int tmt_draft_seal(struct tmt_draft *draft, bool final, struct tmt_part *part,
+		   struct tmt_error *err)
+{
+	const struct tmt_zt_version *version = tmt_store_version(draft->editor->store);
+	if (draft->form == BUFFERED)
+		TMT_TRY(place_buffer(draft, err));
+	if (draft->form == PACKED)
+		TMT_TRY(finish_packing(draft, err));
+	else if (draft->editor->compress && draft->size > 0 && !draft->is_incompressible &&
+		 (final || !draft->is_growing))
+		TMT_TRY(pack_late(draft, err));
+	if (draft->form == RAW) {
+		TMT_TRY(fill_raw(draft, draft->size, err));
+		TMT_TRY(finish_hash(draft, err));
+	}
+	tmt_digest_text(draft->digest, draft->digest_text);
+
+	*part = (struct tmt_part){
+		.size = draft->size,
+		.source = tmt_store_source(draft->editor->store),
+		/* Any aligned offset within the file will do for no bytes. */
+		.offset = draft->size ? draft->extent.offset : version->alignment,
+		.stored_size = draft->form == RAW ? draft->size : draft->used,
+		.encoding = draft->form == RAW ? &tmt_encoding_raw : version->compressed,
+		.digest_is_of_stored = version->digest_is_of_stored,
+		.digest = tmt_span_of(draft->digest_text),
+		.can_grow = draft->form == RAW && draft->size > 0,
+	};
+	return 0;
+}
+
+bool tmt_draft_committed(struct tmt_draft *draft)
+{
+	draft->frozen = draft->form == RAW ? draft->size : draft->used;
+	return draft->is_growing && draft->form == RAW;
+}
+
+void tmt_draft_rest(struct tmt_draft *draft)
+{
+	/* One that has moved keeps its room, or two that take turns would move at every append. */
+	if (!draft->has_moved && draft->extent.capacity > 0) {
+		tmt_store_trim(draft->editor->store, &draft->extent, draft->frozen, draft->used);
+		draft->used = draft->frozen;
+	}
+}

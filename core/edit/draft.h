@@ -1,0 +1,53 @@
+/* The bytes of a file from its first write until they are committed. Not thread-safe, except that
+ * reads may run beside each other. After a failure a draft can only be freed.
+ *
+ * A small draft waits in memory and is placed exactly. One that grows from front to back goes
+ * straight to where it will stay, through the compressor if that is on. Any other write makes it
+ * a plain range of the container, which is compressed when it is sealed. */
+#pragma once
+
+#include "catalog/tensor.h"
+#include "edit/editor.h"
+
+struct tmt_draft;
+
+/* An empty draft. */
+int tmt_draft_new(struct tmt_editor *editor, struct tmt_draft **out, struct tmt_error *err);
+
+/* A draft of the first `len` bytes of a committed part, which `stream` reads. With `grow_to` above
+ * zero it is about to be appended to, up to that size: it then uses the part where it lies if it
+ * can, and stays raw until tmt_draft_seal() is told otherwise. */
+int tmt_draft_from(struct tmt_editor *editor, const struct tmt_part *part,
+		   struct tmt_stream *stream, uint64_t len, uint64_t grow_to,
+		   struct tmt_draft **out, struct tmt_error *err);
+
+/* Gives back all the room that was not committed. Takes NULL too. */
+void tmt_draft_free(struct tmt_draft *draft);
+
+uint64_t tmt_draft_size(const struct tmt_draft *draft);
+
+/* The range must lie within the draft. */
+int tmt_draft_read(struct tmt_draft *draft, void *out, size_t len, uint64_t offset,
+		   struct tmt_error *err);
+int tmt_draft_write(struct tmt_draft *draft, struct tmt_span bytes, uint64_t offset,
+		    struct tmt_error *err);
+int tmt_draft_resize(struct tmt_draft *draft, uint64_t size, struct tmt_error *err);
+
+/* Says how large it will probably be, so that other writers leave it room. */
+void tmt_draft_expect(struct tmt_draft *draft, uint64_t size);
+
+/* Claims disk space for all of it, unless it will be compressed. */
+int tmt_draft_allocate(struct tmt_draft *draft, struct tmt_error *err);
+
+/* Puts all its bytes in the container, and sets the size, place, encoding and digest of `part`.
+ * The digest's text lasts as long as the draft. With `final`, one that has been growing is
+ * compressed too. */
+int tmt_draft_seal(struct tmt_draft *draft, bool final, struct tmt_part *part,
+		   struct tmt_error *err);
+
+/* Call it once the sealed part is committed. Returns whether the draft is growing and should be
+ * kept for further appends; if not, it can only be freed. */
+bool tmt_draft_committed(struct tmt_draft *draft);
+
+/* For a kept draft that nobody has open: gives back spare room that it has not yet needed. */
+void tmt_draft_rest(struct tmt_draft *draft);

@@ -1,0 +1,43 @@
+/* Compresses a stream of bytes into seekable zstd on the worker threads. Not thread-safe, except
+ * that reads may run beside each other.
+ *
+ * Nothing is passed on until the first 4 MiB, or the end, show whether compressing saves 2%. If it
+ * does not, the packer gives up and passes on the bytes as they came. */
+#pragma once
+
+#include "base/buffer.h"
+#include "stream/runtime.h"
+
+struct tmt_packer;
+
+/* The most memory that a packer takes. */
+#define TMT_PACKER_MEMORY (9 * TMT_MIB)
+
+struct tmt_packer_output {
+	/* Takes the next `stored` bytes, which stand for `decoded`. */
+	int (*append)(void *context, struct tmt_span stored, struct tmt_span decoded,
+		      struct tmt_error *err);
+	/* Reads back what append() took. */
+	int (*read)(void *context, void *out, size_t len, uint64_t offset, struct tmt_error *err);
+	void *context;
+};
+
+/* NULL without memory. */
+struct tmt_packer *tmt_packer_new(struct tmt_runtime *runtime, int level,
+				  struct tmt_packer_output output);
+
+/* Waits for the workers. Takes NULL too. */
+void tmt_packer_free(struct tmt_packer *packer);
+
+/* After a failure the packer can only be freed. */
+int tmt_packer_write(struct tmt_packer *packer, struct tmt_span bytes, struct tmt_error *err);
+
+/* Passes on the rest, and the seek table. */
+int tmt_packer_finish(struct tmt_packer *packer, struct tmt_error *err);
+
+/* If so, all that was written has been passed on as it is, and the packer is of no more use. */
+bool tmt_packer_gave_up(const struct tmt_packer *packer);
+
+/* Reads what has been written, from a packer that has neither given up nor finished. */
+int tmt_packer_read(struct tmt_packer *packer, void *out, size_t len, uint64_t offset,
+		    struct tmt_error *err);

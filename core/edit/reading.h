@@ -1,0 +1,36 @@
+/* The answer to one read: bytes that are lent where that is possible, and copied where not. */
+#pragma once
+
+#include "stream/stream.h"
+
+enum { TMT_READING_SLICES = 8 };
+
+struct tmt_reading {
+	/* Either one slice in a file, or any number in memory. */
+	struct tmt_slice slices[TMT_READING_SLICES];
+	size_t count;
+	size_t len; /* of all slices */
+	void *copy;
+};
+
+/* Leaves it empty. */
+void tmt_reading_release(struct tmt_reading *reading);
+#define TMT_READING(name) TMT_CLEANUP(tmt_reading_release) struct tmt_reading name = { 0 }
+
+/* Gives an empty reading `len` bytes of its own for the caller to fill. NULL without memory. */
+void *tmt_reading_allocate(struct tmt_reading *reading, size_t len);
+
+/* These fill an empty reading with as much of a range as lies within the stream or the bytes. */
+int tmt_reading_from_stream(struct tmt_reading *reading, struct tmt_stream *stream, size_t len,
+			    uint64_t offset, struct tmt_error *err);
+int tmt_reading_from_bytes(struct tmt_reading *reading, struct tmt_span bytes, size_t len,
+			   uint64_t offset, struct tmt_error *err);
+
+/* Replaces a slice in a file by a copy of its bytes. */
+int tmt_reading_to_memory(struct tmt_reading *reading, struct tmt_error *err);
+
+/* How much of a range lies within `size` bytes. */
+static inline size_t tmt_clamp_read(size_t len, uint64_t offset, uint64_t size)
+{
+	return tmt_min(len, size - tmt_min(offset, size));
+}

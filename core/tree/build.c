@@ -1,0 +1,100 @@
+/* Plain names go to directories first, then to tensors whose names needed no cleaning, then to the
+ * rest; so the tensors are placed in three passes. */
+#include "tree/build.h"
+
+#include "catalog/name.h"
+#include "tree/naming.h"
+#include "tree/tensor_file.h"
+
+struct leaf {
+	struct tmt_node *directory; /* NULL once it is placed */
+	struct tmt_span component;
+	bool is_clean;
+};
+
+static bool make_directories(struct tmt_tree *tree, struct tmt_span name, struct leaf *leaf)
+{
+	struct tmt_name_cursor cursor = { name, tree->container->options.tree, 0 };
+	*leaf = (struct leaf){ tree->root, TMT_SPAN(""), true };
+	size_t clean_len = 0, depth = 0;
+	while (tmt_name_next(&cursor, &leaf->component)) {
+		bool is_last = tmt_name_at_end(cursor);
+		if (!is_last && ++depth == TMT_MAX_DEPTH) {
+			leaf->component.len += name.len - cursor.at;
+			is_last = true;
+		}
+		leaf->is_clean &= tmt_naming_is_clean(leaf->component);
+		clean_len += leaf->component.len + !is_last;
+		if (is_last)
+			break;
+		leaf->directory = tmt_naming_enter(tree, leaf->directory, leaf->component,
+						   (struct tmt_span){ name.bytes, cursor.at });
+		if (!leaf->directory)
+			return false;
+		/* A slash is the one that keeps two tensors' names apart under every option. */
+		if (name.bytes[cursor.at] == '/')
+			leaf->directory->separator = '/';
+	}
+	leaf->is_clean &= clean_len == name.len && name.len > 0;
+	return true;
+}
+
+static bool add_part(struct tmt_tree *tree, struct tmt_node *directory, struct tmt_part part)
+{
+	struct tmt_node *node =
+		tmt_naming_add(tree, directory, &tmt_tensor_file_ops, part.name, part.name);
+	if (!node)
+		return false;
+	uint64_t count = tmt_part_count(&part);
+	part.name = TMT_DATA;
+	node->record = (struct tmt_record){
+		.tensor = tmt_tensor_clone(&(struct tmt_tensor){
+			.layout = TMT_DENSE,
+			.shape = &count,
+			.rank = 1,
+			.parts = &part,
+			.part_count = 1,
+		}),
+		.is_owned = true,
+		.role = TMT_PART,
+	};
+	return node->record.tensor;
+}
+
+static bool place(struct tmt_tree *tree, struct tmt_tensor *tensor, struct leaf *leaf)
+{
+	bool is_file = tmt_tensor_is_file(tensor);
+	struct tmt_node *node = tmt_naming_add(tree, TMT_TAKE(leaf->directory),
+					       is_file ? &tmt_tensor_file_ops : NULL,
+					       leaf->component, tensor->name);
+	if (!node)
+		return false;
+	node->record = (struct tmt_record){ .tensor = tensor, .role = TMT_TENSOR };
+	for (size_t i = 0; !is_file && i < tensor->part_count; i++)
+		if (!add_part(tree, node, tensor->parts[i]))
+			return false;
+	return true;
+}
+
+static bool has_its_plain_name_free(const struct tmt_tree *tree, const struct leaf *leaf)
+{
+	return leaf->is_clean && !tmt_node_child(tree, leaf->directory, leaf->component) &&
+	       !tmt_naming_is_reserved(tree, leaf->directory, leaf->component);
+}
+
+int tmt_build_tensors(struct tmt_tree *tree, struct tmt_error *err)
+{
+	const struct tmt_catalog *catalog = tree->container->catalog;
+	size_t count = tmt_catalog_count(catalog);
+	TMT_AUTOFREE struct leaf *leaves = calloc(count + 1, sizeof(*leaves));
+	bool ok = leaves;
+	for (size_t i = 0; ok && i < count; i++)
+		ok = make_directories(tree, tmt_catalog_at(catalog, i)->name, &leaves[i]);
+	for (size_t i = 0; ok && i < count; i++)
+		if (has_its_plain_name_free(tree, &leaves[i]))
+			ok = place(tree, tmt_catalog_at(catalog, i), &leaves[i]);
+	for (size_t i = 0; ok && i < count; i++)
+		if (leaves[i].directory)
+			ok = place(tree, tmt_catalog_at(catalog, i), &leaves[i]);
+	return ok ? 0 : tmt_fail_memory(err);
+}

@@ -1,0 +1,123 @@
+/* Syncing, and the end of a writable mount. */
+#include "base/log.h"
+#include "source/file.h"
+#include "tree/meta.h"
+#include "tree/tensor_file.h"
+
+enum { RELEASE_WAIT_MS = 500 };
+
+int tmt_tree_sync(struct tmt_tree *tree, struct tmt_error *err)
+{
+	return tmt_tree_is_writable(tree) ? tmt_store_sync(tree->editor.store, err) : 0;
+}
+
+void tmt_tree_count_loss(struct tmt_tree *tree)
+{
+	tree->losses++;
+}
+
+static void list_growing(struct tmt_tree *tree, struct tmt_buffer *nodes)
+{
+	TMT_LOCKED(&tree->lock);
+	for (struct tmt_node *node = tree->nodes; node; node = node->next)
+		if (node->file == &tmt_tensor_file_ops && node->content &&
+		    tmt_content_is_growing(node->content)) {
+			tmt_buffer_add(nodes, &node, sizeof(struct tmt_node *));
+			node->references += !nodes->failed;
+		}
+}
+
+static int compress_grown_file(struct tmt_tree *tree, struct tmt_node *node, struct tmt_error *err)
+{
+	TMT_HELD_FILE(held);
+	TMT_TRY(tmt_tensor_file_hold(tree, node, &held, err));
+	return tmt_content_is_dirty(held.content) ? 0 : tmt_tensor_file_commit(&held, true, err);
+}
+
+/* A failure loses nothing: the tensor stays raw. */
+static void compress_grown_files(struct tmt_tree *tree)
+{
+	TMT_BUFFER(nodes);
+	if (tree->editor.compress)
+		list_growing(tree, &nodes);
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&nodes, struct tmt_node *); i++) {
+		struct tmt_node *node = TMT_ITEMS(&nodes, struct tmt_node *)[i];
+		struct tmt_error err;
+		if (compress_grown_file(tree, node, &err) < 0) {
+			tmt_error_prefix(&err, "it stays uncompressed");
+			tmt_tree_report(tree, node, &err);
+		}
+		tmt_tree_forget(tree, node, 1);
+	}
+}
+
+static int check_losses(const struct tmt_tree *tree, struct tmt_error *err)
+{
+	if (tree->losses > 0)
+		return tmt_fail(err, EIO, "changes were lost that no write or close could report");
+	return 0;
+}
+
+int tmt_tree_prepare_finish(struct tmt_tree *tree, struct tmt_buffer *warnings,
+			    struct tmt_error *err)
+{
+	if (!tmt_tree_is_writable(tree))
+		return 0;
+	/* The kernel releases a file some time after its last close has returned. */
+	uint64_t deadline = tmt_now_ms() + RELEASE_WAIT_MS;
+	while (tree->open_writers > 0 && tmt_now_ms() < deadline)
+		tmt_sleep_ms(1);
+	if (tree->open_writers == 0)
+		compress_grown_files(tree);
+
+	pthread_mutex_lock(&tree->lock);
+	tmt_meta_add_misfits(warnings, tree);
+	pthread_mutex_unlock(&tree->lock);
+	if (tree->losses > 0)
+		tmt_log_recent(warnings);
+	TMT_TRY(tmt_tree_sync(tree, err));
+	return check_losses(tree, err);
+}
+
+static void drop_unclosed(struct tmt_handle *handle)
+{
+	if (!handle->is_writable || !handle->writer.has_changed)
+		return;
+	struct tmt_error err;
+	tmt_error_set(&err, "it was still being written, so it stays as it was when last closed");
+	tmt_tree_report(handle->tree, handle->node, &err);
+	tmt_tree_count_loss(handle->tree);
+	handle->node->file->discard(handle);
+}
+
+static void log_misfits(struct tmt_tree *tree)
+{
+	TMT_BUFFER(text);
+	tmt_meta_add_misfits(&text, tree);
+	for (const char *line = tmt_buffer_string(&text), *end; (end = strchr(line, '\n'));
+	     line = end + 1)
+		tmt_log(TMT_WARNING, "%.*s", (int)(end - line), line);
+}
+
+int tmt_tree_finish(struct tmt_tree *tree, bool interrupted, struct tmt_error *err)
+{
+	if (!tmt_tree_is_writable(tree))
+		return 0;
+	tmt_file_announce_closing(tree->container->source);
+	for (struct tmt_handle *handle = tree->handles, *next; handle; handle = next) {
+		next = handle->next;
+		if (interrupted)
+			drop_unclosed(handle);
+		tmt_handle_release(handle);
+	}
+	compress_grown_files(tree);
+	log_misfits(tree);
+	/* Files that were growing hold room, where the last manifest is about to go. */
+	for (struct tmt_node *node = tree->nodes; node; node = node->next)
+		if (node->file == &tmt_tensor_file_ops && node->content) {
+			TMT_CONTENT_LOCKED(node->content);
+			tmt_content_discard(node->content, 0);
+		}
+	TMT_TRY(tmt_store_finish(tree->editor.store, err));
+	return check_losses(tree, err);
+}

@@ -1,0 +1,144 @@
+/* Open files of every kind. */
+#include "tree/node.h"
+
+#include <fcntl.h>
+
+int tmt_handle_open(struct tmt_tree *tree, struct tmt_node *node, int flags, bool is_new,
+		    struct tmt_handle **out, struct tmt_error *err)
+{
+	bool is_writable = (flags & O_ACCMODE) != O_RDONLY || flags & O_TRUNC || is_new;
+	if (!node->file)
+		return -EISDIR;
+	if (is_writable && !tmt_tree_is_writable(tree))
+		return -EROFS;
+	if (is_writable && !node->file->write)
+		return -EACCES;
+	struct tmt_handle *handle = calloc(1, sizeof(*handle));
+	if (!handle)
+		return tmt_fail_memory(err);
+	*handle = (struct tmt_handle){ .tree = tree, .node = node, .is_writable = is_writable };
+	tree->open_writers += is_writable;
+
+	pthread_mutex_lock(&tree->lock);
+	node->references++;
+	handle->next = tree->handles;
+	if (handle->next)
+		handle->next->previous = handle;
+	tree->handles = handle;
+	pthread_mutex_unlock(&tree->lock);
+
+	int rc = node->file->open(handle, flags, is_new, err);
+	if (rc < 0) {
+		tmt_handle_free(handle);
+		return rc;
+	}
+	*out = handle;
+	return 0;
+}
+
+void tmt_handle_free(struct tmt_handle *handle)
+{
+	struct tmt_tree *tree = handle->tree;
+	if (handle->node->file->close)
+		handle->node->file->close(handle);
+	tmt_buffer_free(&handle->snapshot);
+	tree->open_writers -= handle->is_writable;
+
+	TMT_LOCKED(&tree->lock);
+	*(handle == tree->handles ? &tree->handles : &handle->previous->next) = handle->next;
+	if (handle->next)
+		handle->next->previous = handle->previous;
+	tmt_node_unref(tree, handle->node, 1);
+	free(handle);
+}
+
+int tmt_tree_open(struct tmt_tree *tree, struct tmt_node *node, int flags, struct tmt_handle **out,
+		  struct tmt_error *err)
+{
+	return tmt_handle_open(tree, node, flags, false, out, err);
+}
+
+struct tmt_file_traits tmt_handle_traits(const struct tmt_handle *handle)
+{
+	if (!handle->content)
+		return (struct tmt_file_traits){ .is_generated = true };
+	return (struct tmt_file_traits){
+		.size = tmt_content_size(handle->content),
+		.was_changed = handle->node->was_changed,
+		.poor_reads = handle->node->poor_reads,
+	};
+}
+
+void tmt_handle_note_poor_read(struct tmt_handle *handle)
+{
+	if (handle->content && handle->node->poor_reads < UINT16_MAX)
+		handle->node->poor_reads++;
+}
+
+int tmt_handle_read(struct tmt_handle *handle, size_t len, uint64_t offset, struct tmt_reading *out,
+		    struct tmt_error *err)
+{
+	TMT_TRY(handle->node->file->read(handle, len, offset, out, err));
+	if (handle->content)
+		handle->tree->container->runtime->counters.bytes_served += out->len;
+	return 0;
+}
+
+int tmt_handle_write(struct tmt_handle *handle, struct tmt_span bytes, uint64_t offset,
+		     struct tmt_error *err)
+{
+	return handle->is_writable ? handle->node->file->write(handle, bytes, offset, err) : -EBADF;
+}
+
+int tmt_handle_allocate(struct tmt_handle *handle, int mode, uint64_t offset, uint64_t len,
+			struct tmt_error *err)
+{
+	if (!handle->is_writable)
+		return -EBADF;
+	const struct tmt_file_ops *file = handle->node->file;
+	return file->allocate ? file->allocate(handle, mode, offset, len, err) : -EOPNOTSUPP;
+}
+
+int tmt_handle_flush(struct tmt_handle *handle, struct tmt_error *err)
+{
+	return handle->is_writable ? handle->node->file->commit(handle, TMT_AT_CLOSE, err) : 0;
+}
+
+int tmt_handle_sync(struct tmt_handle *handle, struct tmt_error *err)
+{
+	if (handle->node->file->commit)
+		TMT_TRY(handle->node->file->commit(handle, TMT_AT_SYNC, err));
+	return tmt_tree_sync(handle->tree, err);
+}
+
+int tmt_handle_release(struct tmt_handle *handle)
+{
+	struct tmt_error err = { "" };
+	int rc = handle->is_writable ? handle->node->file->commit(handle, TMT_AT_RELEASE, &err) : 0;
+	if (rc < 0) {
+		tmt_tree_report(handle->tree, handle->node, &err);
+		tmt_tree_count_loss(handle->tree);
+	}
+	tmt_handle_free(handle);
+	return rc;
+}
+
+void tmt_handle_abandon(struct tmt_handle *handle)
+{
+	if (handle->is_writable)
+		handle->node->file->discard(handle);
+	tmt_handle_free(handle);
+}
+
+int tmt_tree_truncate(struct tmt_tree *tree, struct tmt_node *node, struct tmt_handle *handle,
+		      uint64_t size, struct tmt_error *err)
+{
+	if (handle)
+		return handle->is_writable ? node->file->resize(handle, size, err) : -EBADF;
+	TMT_TRY(tmt_handle_open(tree, node, O_WRONLY, false, &handle, err));
+	int rc = node->file->resize(handle, size, err);
+	if (rc == 0)
+		rc = node->file->commit(handle, TMT_AT_RELEASE, err);
+	tmt_handle_free(handle);
+	return rc;
+}

@@ -1,0 +1,175 @@
+#include "tree/meta.h"
+
+#include "base/log.h"
+#include "store/blob_list.h"
+#include "tree/attribute_file.h"
+#include "tree/index.h"
+
+/* What takes a walk over all tensors is kept until the tree changes. */
+struct remembered {
+	bool is_known;
+	uint64_t generation;
+	uint64_t value;
+};
+
+enum { INDEX_JSON, INDEX_TSV, DEAD_BYTES, TENSORS, TOTAL_SIZE, REMEMBERED };
+
+struct tmt_report_cache {
+	struct remembered values[REMEMBERED];
+};
+
+static struct remembered *recall(struct tmt_tree *tree, int which)
+{
+	struct remembered *remembered = &tree->report_cache->values[which];
+	remembered->is_known &= remembered->generation == tree->generation;
+	remembered->generation = tree->generation;
+	return remembered;
+}
+
+struct tmt_totals tmt_meta_totals(struct tmt_tree *tree)
+{
+	struct remembered *tensors = recall(tree, TENSORS), *size = recall(tree, TOTAL_SIZE);
+	if (!tensors->is_known) {
+		tensors->value = size->value = 0;
+		for (const struct tmt_node *node = tree->nodes; node; node = node->next)
+			if (node->record.role == TMT_TENSOR) {
+				tensors->value++;
+				size->value += tmt_tensor_size(node->record.tensor);
+			}
+		tensors->is_known = true;
+	}
+	return (struct tmt_totals){ tensors->value, size->value };
+}
+
+static uint64_t dead_bytes(struct tmt_tree *tree)
+{
+	const struct tmt_container *container = tree->container;
+	const struct tmt_zt_file *zt = container->catalog->zt;
+	struct remembered *dead = recall(tree, DEAD_BYTES);
+	if (dead->is_known || !zt || !zt->version)
+		return dead->value;
+
+	TMT_BUFFER(blobs);
+	tmt_buffer_add_span(&blobs, tmt_buffer_span(&container->hidden_blobs));
+	for (const struct tmt_node *node = tree->nodes; node; node = node->next)
+		if (node->record.role == TMT_TENSOR)
+			tmt_blob_list_add(&blobs, node->record.tensor);
+	tmt_blob_list_merge(&blobs);
+	uint64_t end =
+		container->store ? tmt_store_data_end(container->store) : zt->manifest_offset;
+	dead->value = tmt_blob_list_dead_bytes(
+		&blobs, end, tmt_blob_list_alignment(&blobs, zt->version->alignment));
+	dead->is_known = !blobs.failed;
+	return dead->value;
+}
+
+static void add_counters(struct tmt_buffer *out, struct tmt_tree *tree)
+{
+	const struct tmt_counters *counters = &tree->container->runtime->counters;
+	tmt_buffer_printf(out,
+			  "{\"bytes_served\": %" PRIu64 ", \"bytes_decoded\": %" PRIu64
+			  ", \"bytes_fetched\": %" PRIu64 ", \"cache_hits\": %" PRIu64
+			  ", \"cache_misses\": %" PRIu64 ", \"dead_bytes\": %" PRIu64 "}\n",
+			  (uint64_t)counters->bytes_served, (uint64_t)counters->bytes_decoded,
+			  (uint64_t)counters->bytes_fetched, (uint64_t)counters->cache_hits,
+			  (uint64_t)counters->cache_misses, dead_bytes(tree));
+}
+
+void tmt_meta_add_misfits(struct tmt_buffer *out, struct tmt_tree *tree)
+{
+	for (const struct tmt_node *node = tree->nodes; node; node = node->next) {
+		if (!node->record.misfit || !node->parent)
+			continue;
+		TMT_BUFFER(path);
+		tmt_node_add_path(&path, node);
+		tmt_buffer_printf(
+			out, "%s: %s: %s: %s\n",
+			TMT_SHOW(tmt_span_of(tree->container->source->name)),
+			TMT_SHOW(tmt_buffer_span(&path)),
+			node->file ? "stored as a flat array, since its dtype, shape and "
+				     "layout do not fit its bytes" :
+				     "its layout, shape and attributes are not stored, and its "
+				     "files are separate tensors",
+			node->record.misfit);
+	}
+}
+
+static void add_errors(struct tmt_buffer *out, struct tmt_tree *tree)
+{
+	tmt_log_recent(out);
+	tmt_meta_add_misfits(out, tree);
+}
+
+struct tmt_report {
+	const char *name;
+	void (*add)(struct tmt_buffer *out, struct tmt_tree *tree);
+	int remembered_size; /* REMEMBERED if it changes even while the tree does not */
+};
+
+static const struct tmt_report reports[] = {
+	{ "index.json", tmt_index_add_json, INDEX_JSON },
+	{ "index.tsv", tmt_index_add_tsv, INDEX_TSV },
+	{ "counters.json", add_counters, REMEMBERED },
+	{ "errors", add_errors, REMEMBERED },
+};
+
+static uint64_t report_size(struct tmt_tree *tree, struct tmt_node *node)
+{
+	struct remembered unknown = { 0 }, *size = &unknown;
+	if (node->report->remembered_size != REMEMBERED)
+		size = recall(tree, node->report->remembered_size);
+	if (!size->is_known) {
+		TMT_BUFFER(text);
+		node->report->add(&text, tree);
+		size->value = text.len;
+		size->is_known = !text.failed;
+	}
+	return size->value;
+}
+
+static int report_open(struct tmt_handle *handle, int flags, bool is_new, struct tmt_error *err)
+{
+	TMT_LOCKED(&handle->tree->lock);
+	handle->node->report->add(&handle->snapshot, handle->tree);
+	return tmt_buffer_check(&handle->snapshot, err);
+}
+
+static int report_read(struct tmt_handle *handle, size_t len, uint64_t offset,
+		       struct tmt_reading *out, struct tmt_error *err)
+{
+	return tmt_reading_from_bytes(out, tmt_buffer_span(&handle->snapshot), len, offset, err);
+}
+
+static const struct tmt_file_ops report_ops = {
+	.size = report_size,
+	.open = report_open,
+	.read = report_read,
+};
+
+int tmt_meta_build(struct tmt_tree *tree, struct tmt_error *err)
+{
+	tree->report_cache = calloc(1, sizeof(*tree->report_cache));
+	struct tmt_node *meta = tmt_node_new(tree, TMT_AREA_META, NULL);
+	if (!tree->report_cache || !meta || !(meta->name = strdup(".meta")))
+		return tmt_fail_memory(err);
+	meta->identity.mode &= 0555;
+	tmt_node_attach(tree, tree->root, meta, 0);
+
+	for (size_t i = 0; i < TMT_COUNT(reports); i++) {
+		struct tmt_node *node = tmt_node_add(tree, meta, &report_ops,
+						     tmt_span_of(reports[i].name), TMT_NO_SPAN);
+		if (!node)
+			return tmt_fail_memory(err);
+		node->report = &reports[i];
+	}
+	tree->attributes_directory = tmt_node_add(tree, meta, NULL, TMT_SPAN("attrs"), TMT_NO_SPAN);
+	if (!tree->attributes_directory)
+		return tmt_fail_memory(err);
+	tree->attributes_directory->area = TMT_AREA_ATTRIBUTES;
+	return tmt_attribute_files_build(tree, err);
+}
+
+void tmt_meta_free(struct tmt_tree *tree)
+{
+	free(tree->report_cache);
+}

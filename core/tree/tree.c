@@ -1,0 +1,188 @@
+/* The tree's life, and looking around in it. */
+#include "base/log.h"
+#include "catalog/name.h"
+#include "tree/build.h"
+#include "tree/meta.h"
+
+static int populate(struct tmt_tree *tree, struct tmt_error *err)
+{
+	if (!tmt_table_init(&tree->names) ||
+	    !(tree->root = tmt_node_new(tree, TMT_AREA_TENSORS, NULL)))
+		return tmt_fail_memory(err);
+	TMT_TRY(tmt_meta_build(tree, err));
+	return tmt_build_tensors(tree, err);
+}
+
+int tmt_tree_new(struct tmt_container *container, struct tmt_tree **out, struct tmt_error *err)
+{
+	TMT_AUTOTREE struct tmt_tree *tree = calloc(1, sizeof(*tree));
+	if (!tree)
+		return tmt_fail_memory(err);
+	tree->container = container;
+	tree->editor.store = container->store;
+	tree->editor.runtime = container->runtime;
+	tree->editor.compress = container->options.compress;
+	tree->editor.compress_level = container->options.compress_level;
+	tree->attributes = container->catalog->attributes;
+	pthread_mutex_init(&tree->editor.late_packing, NULL);
+	pthread_mutex_init(&tree->lock, NULL);
+	TMT_TRY(populate(tree, err));
+	*out = TMT_TAKE(tree);
+	return 0;
+}
+
+void tmt_tree_free(struct tmt_tree *tree)
+{
+	if (!tree)
+		return;
+	/* The kernel does not release what was open when the mount went. */
+	for (struct tmt_handle *handle = tree->handles, *next; handle; handle = next) {
+		next = handle->next;
+		tmt_handle_free(handle);
+	}
+	tmt_node_free_all(tree);
+	tmt_meta_free(tree);
+	tmt_table_free(&tree->names);
+	tmt_buffer_free(&tree->attribute_bytes);
+	free(tree);
+}
+
+bool tmt_tree_is_writable(const struct tmt_tree *tree)
+{
+	return tree->editor.store;
+}
+
+struct tmt_node *tmt_tree_root(const struct tmt_tree *tree)
+{
+	return tree->root;
+}
+
+void tmt_tree_report(struct tmt_tree *tree, const struct tmt_node *node,
+		     const struct tmt_error *err)
+{
+	TMT_BUFFER(path);
+	if (node && node != tree->root) {
+		TMT_LOCKED(&tree->lock);
+		tmt_node_add_path(&path, node);
+		tmt_buffer_add_string(&path, ": ");
+	}
+	tmt_log(TMT_ERROR, "%s: %.400s%s", tree->container->source->name, tmt_buffer_string(&path),
+		err->text);
+}
+
+static int look_up(struct tmt_tree *tree, struct tmt_node *directory, struct tmt_span name,
+		   struct tmt_node **out)
+{
+	if (directory->file)
+		return -ENOTDIR;
+	if (name.len > NAME_MAX)
+		return -ENAMETOOLONG;
+	if (tmt_span_is(name, "."))
+		*out = directory;
+	else if (tmt_span_is(name, ".."))
+		*out = directory->parent ? directory->parent : directory;
+	else
+		*out = tmt_node_child(tree, directory, name);
+	return *out ? 0 : -ENOENT;
+}
+
+int tmt_tree_lookup(struct tmt_tree *tree, struct tmt_node *directory, const char *name,
+		    struct tmt_entry *out)
+{
+	struct tmt_node *node;
+	TMT_LOCKED(&tree->lock);
+	*out = (struct tmt_entry){ .is_volatile = directory->area == TMT_AREA_ATTRIBUTES };
+	TMT_TRY(look_up(tree, directory, tmt_span_of(name), &node));
+	node->references++;
+	tmt_node_describe(tree, node, out);
+	return 0;
+}
+
+int tmt_tree_resolve(struct tmt_tree *tree, const char *path, struct tmt_entry *out)
+{
+	struct tmt_name_cursor cursor = { tmt_span_of(path), false, 0 };
+	struct tmt_node *node = tree->root;
+	TMT_LOCKED(&tree->lock);
+	for (struct tmt_span component; tmt_name_next(&cursor, &component);)
+		TMT_TRY(look_up(tree, node, component, &node));
+	node->references++;
+	tmt_node_describe(tree, node, out);
+	return 0;
+}
+
+void tmt_tree_forget(struct tmt_tree *tree, struct tmt_node *node, uint64_t references)
+{
+	TMT_LOCKED(&tree->lock);
+	/* The kernel also forgets the root, which it never looked up. */
+	if (node != tree->root)
+		tmt_node_unref(tree, node, references);
+}
+
+void tmt_tree_stat(struct tmt_tree *tree, struct tmt_node *node, struct tmt_entry *out)
+{
+	TMT_LOCKED(&tree->lock);
+	tmt_node_describe(tree, node, out);
+}
+
+void tmt_tree_list(struct tmt_tree *tree, struct tmt_node *directory, uint64_t cookie,
+		   bool reference, tmt_tree_lister *accept, void *context)
+{
+	struct tmt_entry entry;
+	TMT_LOCKED(&tree->lock);
+	for (; cookie < 2; cookie++) {
+		tmt_node_describe(tree, cookie && directory->parent ? directory->parent : directory,
+				  &entry);
+		entry.node = NULL;
+		if (!accept(context, cookie ? ".." : ".", &entry, cookie + 1))
+			return;
+	}
+	for (struct tmt_node *child; (child = tmt_node_child_after(directory, cookie));) {
+		tmt_node_describe(tree, child, &entry);
+		cookie = child->cookie;
+		if (!accept(context, child->name, &entry, cookie))
+			return;
+		child->references += reference;
+	}
+}
+
+void tmt_tree_set_status(struct tmt_tree *tree, struct tmt_node *node,
+			 const struct tmt_status_change *change)
+{
+	TMT_LOCKED(&tree->lock);
+	if (change->mode)
+		node->identity.mode = *change->mode & 07777;
+	if (change->uid)
+		node->identity.uid = *change->uid;
+	if (change->gid)
+		node->identity.gid = *change->gid;
+	if (change->atime)
+		node->atime = *change->atime;
+	if (change->mtime)
+		node->mtime = *change->mtime;
+	tmt_node_touch(node, false);
+}
+
+int tmt_tree_statfs(struct tmt_tree *tree, struct statvfs *out)
+{
+	const uint64_t block = 4096;
+	struct statvfs disk = { 0 };
+	if (tmt_tree_is_writable(tree) && fstatvfs(tree->container->source->fd, &disk) < 0)
+		return -errno;
+
+	TMT_LOCKED(&tree->lock);
+	struct tmt_totals totals = tmt_meta_totals(tree);
+	uint64_t free_blocks = disk.f_bavail * disk.f_frsize / block;
+	uint64_t free_files = tmt_tree_is_writable(tree) ? TMT_MAX_TENSORS - totals.tensors : 0;
+	*out = (struct statvfs){
+		.f_bsize = block,
+		.f_frsize = block,
+		.f_blocks = totals.size / block + (totals.size % block != 0) + free_blocks,
+		.f_bfree = free_blocks,
+		.f_bavail = free_blocks,
+		.f_files = totals.tensors + free_files,
+		.f_ffree = free_files,
+		.f_favail = free_files,
+		.f_namemax = NAME_MAX,
+	};
+	return 0;
+}

@@ -1,0 +1,345 @@
+/* Extended attributes: user.tensor.* describe a tensor, and user.KEY is the container's own KEY. */
+#include "catalog/attributes.h"
+#include "tree/attribute_file.h"
+#include "tree/plan.h"
+#include "tree/tensor_file.h"
+
+#include <linux/limits.h>
+#include <sys/xattr.h>
+
+#define USER "user."
+#define OURS "user.tensor."
+
+/* ext4 keeps all of a file's xattrs in one block, and cp -a fails if they do not fit. */
+enum { LIST_BUDGET = 3 * 1024, LIST_COST_EACH = 24 };
+
+/* What a node is, as far as its xattrs go. What it is not is NULL. */
+struct subject {
+	const struct tmt_catalog *container;
+	const struct tmt_tensor *tensor;
+	const struct tmt_part *part; /* a part, or a tensor's only one */
+	/* A directory that is no tensor yet shows what it has been given. */
+	const struct tmt_typing *pending;
+	struct tmt_span attributes;
+	struct tmt_node *node;
+	struct tmt_tree *tree;
+};
+
+static struct subject subject_of(struct tmt_tree *tree, struct tmt_node *node)
+{
+	const struct tmt_record *record = &node->record;
+	struct subject subject = { .node = node, .tree = tree };
+	if (node == tree->root) {
+		subject.container = tree->container->catalog;
+		subject.attributes = tree->attributes;
+	} else if (record->tensor) {
+		subject.part = node->file ? record->tensor->parts : NULL;
+		subject.attributes = record->tensor->attributes;
+		if (!node->file && record->role == TMT_UNSAVED)
+			subject.pending = record->wanted;
+		else if (record->role != TMT_PART)
+			subject.tensor = record->tensor;
+	}
+	return subject;
+}
+
+static bool add_if_present(struct tmt_buffer *out, struct tmt_span text)
+{
+	tmt_buffer_add_span(out, text);
+	return text.bytes;
+}
+
+static bool get_name(const struct subject *subject, struct tmt_buffer *out)
+{
+	if (!subject->tensor || subject->tensor->key.bytes)
+		return subject->tensor && add_if_present(out, subject->tensor->name);
+	/* A new file gets its key when it is first committed. */
+	TMT_BUFFER(key);
+	if (subject->node->parent)
+		tmt_node_add_key(&key, subject->tree, subject->node->parent,
+				 tmt_node_component(subject->node));
+	size_t prefix = subject->tree->container->catalog->prefix.len;
+	return key.len > prefix &&
+	       add_if_present(out, tmt_span_after(tmt_buffer_span(&key), prefix));
+}
+
+static bool get_dtype(const struct subject *subject, struct tmt_buffer *out)
+{
+	return subject->part && add_if_present(out, tmt_part_type_name(subject->part));
+}
+
+static bool get_shape(const struct subject *subject, struct tmt_buffer *out)
+{
+	const struct tmt_typing *pending = subject->pending;
+	uint64_t count = subject->part ? tmt_part_count(subject->part) : 0;
+	struct tmt_tensor shaped = { .shape = &count, .rank = 1 };
+	if (subject->tensor)
+		shaped = *subject->tensor;
+	else if (pending && pending->has_shape && !tmt_typing_infers(pending))
+		shaped = (struct tmt_tensor){ .shape = pending->shape, .rank = pending->rank };
+	else if (!subject->part)
+		return false;
+	tmt_tensor_add_shape(out, &shaped);
+	return true;
+}
+
+static bool get_layout(const struct subject *subject, struct tmt_buffer *out)
+{
+	if (subject->pending)
+		return add_if_present(out, subject->pending->layout);
+	return subject->tensor && add_if_present(out, subject->tensor->layout);
+}
+
+static bool get_numpy(const struct subject *subject, struct tmt_buffer *out)
+{
+	const struct tmt_part *part = subject->part;
+	return part && !part->foreign_type.bytes && part->dtype->numpy &&
+	       add_if_present(out, tmt_span_of(part->dtype->numpy));
+}
+
+static bool get_encoding(const struct subject *subject, struct tmt_buffer *out)
+{
+	return subject->part && add_if_present(out, tmt_part_encoding_name(subject->part));
+}
+
+static bool get_stored_size(const struct subject *subject, struct tmt_buffer *out)
+{
+	if (subject->part)
+		tmt_buffer_add_u64(out, subject->part->stored_size);
+	return subject->part;
+}
+
+static bool get_digest(const struct subject *subject, struct tmt_buffer *out)
+{
+	const struct tmt_part *part = subject->part;
+	if (!part)
+		return false;
+	bool stored_as_served = part->encoding == &tmt_encoding_raw && part->swap_width <= 1;
+	return (!part->digest_is_of_stored || stored_as_served) &&
+	       add_if_present(out, part->digest);
+}
+
+static bool get_format(const struct subject *subject, struct tmt_buffer *out)
+{
+	return subject->container && add_if_present(out, tmt_span_of(subject->container->format));
+}
+
+static void unset_dtype(struct tmt_typing *typing, bool is_file)
+{
+	typing->dtype = tmt_u8;
+	typing->foreign_type = TMT_NO_SPAN;
+}
+
+static void unset_shape(struct tmt_typing *typing, bool is_file)
+{
+	typing->has_shape = false;
+}
+
+static void unset_layout(struct tmt_typing *typing, bool is_file)
+{
+	typing->layout = is_file ? TMT_DENSE : TMT_NO_SPAN;
+	typing->native_layout = TMT_NO_SPAN;
+}
+
+static const struct property {
+	const char *name;
+	bool (*get)(const struct subject *subject, struct tmt_buffer *out);
+	/* NULL for those that only describe. */
+	int (*set)(struct tmt_typing *typing, struct tmt_span text, struct tmt_error *err);
+	void (*unset)(struct tmt_typing *typing, bool is_file);
+} properties[] = {
+	{ OURS "name", get_name, NULL, NULL },
+	{ OURS "dtype", get_dtype, tmt_typing_set_dtype, unset_dtype },
+	{ OURS "shape", get_shape, tmt_typing_set_shape, unset_shape },
+	{ OURS "layout", get_layout, tmt_typing_set_layout, unset_layout },
+	{ OURS "numpy", get_numpy, NULL, NULL },
+	{ OURS "encoding", get_encoding, NULL, NULL },
+	{ OURS "stored_size", get_stored_size, NULL, NULL },
+	{ OURS "digest", get_digest, NULL, NULL },
+	{ OURS "format", get_format, NULL, NULL },
+};
+
+static const struct property *find_property(const char *name)
+{
+	for (size_t i = 0; i < TMT_COUNT(properties); i++)
+		if (strcmp(name, properties[i].name) == 0)
+			return &properties[i];
+	return NULL;
+}
+
+static bool has_prefix(const char *name, const char *prefix)
+{
+	return tmt_span_starts(tmt_span_of(name), prefix);
+}
+
+static struct tmt_span key_of(const char *name)
+{
+	return tmt_span_of(name + strlen(USER));
+}
+
+int tmt_xattr_get(struct tmt_tree *tree, struct tmt_node *node, const char *name,
+		  struct tmt_buffer *out)
+{
+	/* With ENODATA instead, ls -l would ask for ACLs and labels again for every file. */
+	if (!has_prefix(name, USER))
+		return -EOPNOTSUPP;
+	TMT_LOCKED(&tree->lock);
+	struct subject subject = subject_of(tree, node);
+	if (has_prefix(name, OURS)) {
+		const struct property *property = find_property(name);
+		if (!property || !property->get(&subject, out))
+			return -ENODATA;
+	} else {
+		struct tmt_span value = tmt_attributes_get(subject.attributes, key_of(name));
+		if (!value.bytes)
+			return -ENODATA;
+		tmt_attribute_show(out, value);
+	}
+	return out->failed ? -ENOMEM : out->len > XATTR_SIZE_MAX ? -E2BIG : 0;
+}
+
+static bool is_listed(const struct tmt_buffer *list, struct tmt_span key)
+{
+	for (size_t at = 0; at < list->len; at += strlen(list->bytes + at) + 1)
+		if (tmt_span_equal(key_of(list->bytes + at), key))
+			return true;
+	return false;
+}
+
+static void list_attributes(struct tmt_span attributes, size_t spent, struct tmt_buffer *out)
+{
+	TMT_BUFFER(text);
+	struct tmt_cbor_cursor cursor = tmt_cbor_enter(attributes);
+	for (struct tmt_span key, value;
+	     !out->failed && tmt_attributes_next(&cursor, &key, &value);) {
+		size_t name_len = strlen(USER) + key.len;
+		/* No value is shown in less than a third of its encoded size. */
+		if (key.len == 0 || name_len > XATTR_NAME_MAX || tmt_span_has(key, '\0') ||
+		    tmt_span_starts(key, key_of(OURS).bytes) ||
+		    spent + name_len + LIST_COST_EACH + value.len / 3 > LIST_BUDGET ||
+		    is_listed(out, key))
+			continue;
+		text.len = 0;
+		tmt_attribute_show(&text, value);
+		size_t cost = name_len + text.len + LIST_COST_EACH;
+		if (spent + cost > LIST_BUDGET)
+			continue;
+		spent += cost;
+		tmt_buffer_add_string(out, USER);
+		tmt_buffer_add_span(out, key);
+		tmt_buffer_add_byte(out, '\0');
+	}
+	out->failed |= text.failed;
+}
+
+int tmt_xattr_list(struct tmt_tree *tree, struct tmt_node *node, struct tmt_buffer *out)
+{
+	TMT_BUFFER(text);
+	TMT_LOCKED(&tree->lock);
+	struct subject subject = subject_of(tree, node);
+	size_t spent = 0;
+	for (size_t i = 0; i < TMT_COUNT(properties); i++) {
+		text.len = 0;
+		if (!properties[i].get(&subject, &text) || text.len > XATTR_SIZE_MAX)
+			continue;
+		tmt_buffer_add(out, properties[i].name, strlen(properties[i].name) + 1);
+		spent += strlen(properties[i].name) + text.len + LIST_COST_EACH;
+	}
+	list_attributes(subject.attributes, spent, out);
+	return out->failed || text.failed ? -ENOMEM : 0;
+}
+
+static int plan_property(struct tmt_tree *tree, struct tmt_node *node,
+			 const struct property *property, struct tmt_span value,
+			 struct tmt_revision revision, struct tmt_error *err)
+{
+	struct tmt_typing typing;
+	tmt_plan_typing(node, &typing);
+	if (value.bytes)
+		TMT_TRY(property->set(&typing, value, err));
+	else
+		property->unset(&typing, node->file != NULL);
+	typing.is_requested |= value.bytes != NULL;
+	revision.typing = &typing;
+	return tmt_plan_revise(tree, node, &revision, err);
+}
+
+static int check_flags(bool exists, struct tmt_span value, int flags)
+{
+	if (!exists && (!value.bytes || flags & XATTR_REPLACE))
+		return -ENODATA;
+	return exists && flags & XATTR_CREATE ? -EEXIST : 0;
+}
+
+static int plan_attribute(struct tmt_tree *tree, struct tmt_node *node, struct tmt_span key,
+			  struct tmt_span text, struct tmt_revision revision, struct tmt_error *err)
+{
+	TMT_BUFFER(value);
+	TMT_BUFFER(updated);
+	struct tmt_span attributes = subject_of(tree, node).attributes;
+	if (node->record.role == TMT_PART)
+		return tmt_fail(err, EOPNOTSUPP, "a part has no attributes; its directory has");
+	TMT_TRY(tmt_store_check_name(tree->editor.store, key, err));
+	if (text.bytes)
+		TMT_TRY(tmt_attribute_parse(&value, text, tmt_attributes_get(attributes, key),
+					    err));
+	tmt_attributes_with(&updated, attributes, key,
+			    text.bytes ? tmt_buffer_span(&value) : TMT_NO_SPAN);
+	TMT_TRY(tmt_buffer_check(&updated, err));
+	attributes = tmt_buffer_span(&updated);
+	revision.attributes = &attributes;
+	return tmt_plan_revise(tree, node, &revision, err);
+}
+
+static int set_locked(struct tmt_tree *tree, struct tmt_node *node, const char *name,
+		      struct tmt_span value, int flags, struct tmt_revision revision,
+		      struct tmt_error *err)
+{
+	const struct property *property = find_property(name);
+	if (property) {
+		TMT_TRY(tmt_plan_finish(
+			tree, plan_property(tree, node, property, value, revision, err), err));
+		if (node->file)
+			node->is_typed = value.bytes;
+		return 0;
+	}
+	struct tmt_span key = key_of(name);
+	if (key.len == 0)
+		return -EINVAL;
+	TMT_TRY(check_flags(tmt_attributes_get(subject_of(tree, node).attributes, key).bytes, value,
+			    flags));
+	if (node == tree->root)
+		return tmt_container_attribute_set(tree, key, value, err);
+	return tmt_plan_finish(tree, plan_attribute(tree, node, key, value, revision, err), err);
+}
+
+int tmt_xattr_set(struct tmt_tree *tree, struct tmt_node *node, const char *name,
+		  struct tmt_span value, int flags, struct tmt_error *err)
+{
+	if (!has_prefix(name, USER) || node->area != TMT_AREA_TENSORS)
+		return -EOPNOTSUPP;
+	if (!tmt_tree_is_writable(tree))
+		return -EROFS;
+	/* cp -a and rsync -X copy all of ours, also those that only describe. */
+	const struct property *property = find_property(name);
+	if (has_prefix(name, OURS) && (!property || !property->set || node == tree->root))
+		return 0;
+
+	/* The attribute is meant for the bytes that have been written, so they go in with it. */
+	TMT_HELD_FILE(held);
+	TMT_TRY(tmt_tensor_file_hold(tree, node, &held, err));
+	if (held.content && tmt_content_has_writes(held.content))
+		TMT_TRY(tmt_tensor_file_commit(&held, false, err));
+	struct tmt_revision revision = { .typing_waits = held.content &&
+							 tmt_content_is_dirty(held.content) };
+
+	TMT_LOCKED(&tree->lock);
+	if (!node->file && !tmt_node_is_attached(tree, node))
+		return -ENOENT;
+	int rc = set_locked(tree, node, name, value, flags, revision, err);
+	if (rc == 0)
+		tmt_node_touch(node, false);
+	else if (err->text[0])
+		tmt_error_prefix(err, "%s", TMT_SHOW(tmt_span_of(name)));
+	return rc;
+}

@@ -1,0 +1,24 @@
+/* How "tensormount unmount" asks the daemon to save everything: an ioctl on the mount's root.
+ * The two may be of different releases, so the structure never changes; add another request. */
+#pragma once
+
+#include <stdint.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+
+struct control_farewell {
+	uint64_t pid_namespace; /* within which `pid` means the daemon */
+	int32_t pid;
+	int32_t failed;
+	char failure[1024];
+	char warnings[15000]; /* lines */
+};
+
+#define CONTROL_PREPARE_UNMOUNT _IOR('Z', 0xa1, struct control_farewell)
+
+/* 0 if it is not known. */
+static inline uint64_t control_pid_namespace(void)
+{
+	struct stat status;
+	return stat("/proc/self/ns/pid", &status) == 0 ? status.st_ino : 0;
+}

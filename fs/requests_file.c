@@ -1,0 +1,132 @@
+/* Requests about open files. */
+#include "reply_reading.h"
+#include "requests.h"
+
+#include <fcntl.h>
+
+/* Direct I/O is twice as fast on a first read and keeps the model out of memory a second time. But
+ * each small read then costs a request, and each new mapping reads everything again. So io=auto
+ * reads large files directly until a reader has been seen to do either. */
+#define DIRECT_FROM TMT_MIB
+#define SMALL_READ (32 * TMT_KIB)
+enum { POOR_READS_THAT_TELL = 8 };
+
+struct tmt_handle *handle_of(const struct fuse_file_info *info)
+{
+	return (struct tmt_handle *)(uintptr_t)info->fh; /* NOLINT(performance-no-int-to-ptr) */
+}
+
+static void choose_caching(const struct filesystem *filesystem,
+			   const struct tmt_file_traits *traits, struct fuse_file_info *info)
+{
+	bool writes = (info->flags & O_ACCMODE) != O_RDONLY;
+	bool suits_direct = writes || (traits->size >= DIRECT_FROM &&
+				       traits->poor_reads < POOR_READS_THAT_TELL);
+	info->direct_io = traits->is_generated || filesystem->io == TMT_IO_DIRECT ||
+			  (filesystem->io == TMT_IO_AUTO && suits_direct);
+	/* After a failed write the file goes back to bytes that the kernel has not been told of. */
+	info->keep_cache = !traits->is_generated && !traits->was_changed;
+#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 11)
+	info->noflush = !writes && !(info->flags & (O_TRUNC | O_CREAT));
+#endif
+}
+
+void request_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
+{
+	struct tmt_error err = { "" };
+	struct tmt_handle *handle;
+	int rc = tmt_tree_open(tree_of(req), node_of(req, ino), info->flags, &handle, &err);
+	if (rc < 0) {
+		reply_result(req, ino, rc, &err);
+		return;
+	}
+	struct tmt_file_traits traits = tmt_handle_traits(handle);
+	choose_caching(filesystem_of(req), &traits, info);
+	info->fh = (uintptr_t)handle;
+	if (fuse_reply_open(req, info) != 0)
+		tmt_handle_abandon(handle);
+}
+
+void request_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode,
+		    struct fuse_file_info *info)
+{
+	struct tmt_tree *tree = tree_of(req);
+	struct tmt_error err = { "" };
+	struct tmt_entry entry;
+	struct tmt_handle *handle;
+	int rc = tmt_tree_create(tree, node_of(req, parent), name, identity_of(req, mode),
+				 info->flags, &entry, &handle, &err);
+	if (rc < 0) {
+		reply_result(req, parent, rc, &err);
+		return;
+	}
+	struct tmt_file_traits traits = tmt_handle_traits(handle);
+	choose_caching(filesystem_of(req), &traits, info);
+	info->fh = (uintptr_t)handle;
+	struct fuse_entry_param param = entry_param_of(&entry);
+	if (fuse_reply_create(req, &param, info) != 0) {
+		tmt_handle_abandon(handle);
+		tmt_tree_forget(tree, entry.node, 1);
+	}
+}
+
+void request_read(fuse_req_t req, fuse_ino_t ino, size_t size, off_t offset,
+		  struct fuse_file_info *info)
+{
+	struct tmt_error err;
+	err.text[0] = '\0';
+	/* Only reads that fill the page cache come without an owner. */
+	if (size < SMALL_READ || info->lock_owner == 0)
+		tmt_handle_note_poor_read(handle_of(info));
+	TMT_READING(reading);
+	int rc = tmt_handle_read(handle_of(info), size, (uint64_t)offset, &reading, &err);
+	if (rc == 0)
+		rc = reply_reading(req, &reading, filesystem_of(req)->can_splice, &err);
+	if (rc < 0)
+		reply_result(req, ino, rc, &err);
+}
+
+void request_write(fuse_req_t req, fuse_ino_t ino, const char *bytes, size_t size, off_t offset,
+		   struct fuse_file_info *info)
+{
+	struct tmt_error err = { "" };
+	/* The kernel's idea of the end is stale if a failed write has set the file back. */
+	bool appends = info->flags & O_APPEND && !info->writepage;
+	int rc = tmt_handle_write(handle_of(info), (struct tmt_span){ bytes, size },
+				  appends ? TMT_APPEND : (uint64_t)offset, &err);
+	if (rc == 0) {
+		fuse_reply_write(req, size);
+		return;
+	}
+	/* The pages of a mapping are often written when nobody is left to hear of a failure. */
+	if (info->writepage)
+		tmt_tree_count_loss(tree_of(req));
+	reply_change(req, ino, rc, &err);
+}
+
+void request_fallocate(fuse_req_t req, fuse_ino_t ino, int mode, off_t offset, off_t length,
+		       struct fuse_file_info *info)
+{
+	struct tmt_error err = { "" };
+	int rc = tmt_handle_allocate(handle_of(info), mode, (uint64_t)offset, (uint64_t)length,
+				     &err);
+	reply_change(req, ino, rc, &err);
+}
+
+void request_flush(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
+{
+	struct tmt_error err = { "" };
+	reply_change(req, ino, tmt_handle_flush(handle_of(info), &err), &err);
+}
+
+void request_fsync(fuse_req_t req, fuse_ino_t ino, int data_only, struct fuse_file_info *info)
+{
+	struct tmt_error err = { "" };
+	reply_change(req, ino, tmt_handle_sync(handle_of(info), &err), &err);
+}
+
+void request_release(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
+{
+	int rc = tmt_handle_release(handle_of(info));
+	reply_change(req, ino, rc, &(struct tmt_error){ "" });
+}

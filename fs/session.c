@@ -1,0 +1,82 @@
+#include "session.h"
+
+#include "base/log.h"
+#include "direct_mmap.h"
+#include "requests.h"
+
+#include <signal.h>
+#include <stdio.h>
+
+/* A read that waits for a digest or the disk holds its thread, and must not hold up ls. */
+enum { MAX_THREADS = 32 };
+
+static void log_for_libfuse(enum fuse_log_level level, const char *format, va_list args)
+	TMT_PRINTF(2, 0);
+
+static void log_for_libfuse(enum fuse_log_level level, const char *format, va_list args)
+{
+	char line[1024];
+	vsnprintf(line, sizeof(line), format, args);
+	if (level > FUSE_LOG_WARNING)
+		fputs(line, stderr);
+	else
+		tmt_log(TMT_ERROR, "%.*s", (int)strcspn(line, "\n"), line);
+}
+
+static int loop(struct fuse_session *session)
+{
+#if FUSE_USE_VERSION >= FUSE_MAKE_VERSION(3, 12)
+	struct fuse_loop_config *config = fuse_loop_cfg_create();
+	if (!config)
+		return -ENOMEM;
+	fuse_loop_cfg_set_max_threads(config, MAX_THREADS);
+	int rc = fuse_session_loop_mt(session, config);
+	fuse_loop_cfg_destroy(config);
+	return rc;
+#else
+	return fuse_session_loop_mt(session,
+				    &(struct fuse_loop_config){ .max_idle_threads = MAX_THREADS });
+#endif
+}
+
+static int mount_and_loop(struct filesystem *filesystem, const char *mountpoint, bool *interrupted,
+			  struct tmt_error *err)
+{
+	if (fuse_session_mount(filesystem->session, mountpoint) != 0)
+		return tmt_fail(err, EIO, "%s: cannot mount there", mountpoint);
+	direct_mmap_prepare(filesystem->session);
+	int rc = loop(filesystem->session);
+	fuse_session_unmount(filesystem->session);
+	*interrupted = rc != 0; /* a signal gives its number */
+	return rc < 0 ? tmt_fail(err, EIO, "%s: the connection failed: %s", mountpoint,
+				 strerror(-rc)) :
+			0;
+}
+
+int session_run(struct tmt_tree *tree, enum tmt_io_mode io, const char *mountpoint,
+		const char *fuse_options, bool *interrupted, struct tmt_error *err)
+{
+	char *arguments[] = { (char[]){ "tensormount" }, (char[]){ "-o" }, (char *)fuse_options,
+			      NULL };
+	struct fuse_args args = FUSE_ARGS_INIT(TMT_COUNT(arguments) - 1, arguments);
+	struct filesystem filesystem = { .tree = tree, .io = io };
+	fuse_set_log_func(log_for_libfuse);
+	filesystem.session = fuse_session_new(&args, &requests, sizeof(requests), &filesystem);
+	fuse_opt_free_args(&args);
+	if (!filesystem.session)
+		return tmt_fail(err, EINVAL, "libfuse does not accept the options");
+
+	int rc = fuse_set_signal_handlers(filesystem.session) != 0 ?
+			 tmt_fail(err, EIO, "cannot handle signals") :
+			 mount_and_loop(&filesystem, mountpoint, interrupted, err);
+	/* What is left is to save the container, and a second signal should not cut that short. */
+	sigset_t stopping;
+	sigemptyset(&stopping);
+	sigaddset(&stopping, SIGHUP);
+	sigaddset(&stopping, SIGINT);
+	sigaddset(&stopping, SIGTERM);
+	pthread_sigmask(SIG_BLOCK, &stopping, NULL);
+	fuse_remove_signal_handlers(filesystem.session);
+	fuse_session_destroy(filesystem.session);
+	return rc;
+}

@@ -1,0 +1,40 @@
+project(
+    'tensormount',
+    'c',
+    version: '0.1.0',
+    license: 'MIT',
+    meson_version: '>=0.61',
+    default_options: ['c_std=gnu11', 'buildtype=debugoptimized', 'warning_level=2'],
+)
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+    '-D_GNU_SOURCE',
+    cc.get_supported_arguments(
+        '-Wformat=2',
+        '-Wmissing-prototypes',
+        '-Wshadow',
+        '-Wstrict-prototypes',
+        '-Wundef',
+        '-Wvla',
+        '-Wwrite-strings',
+        # Callbacks have the parameters that their tables give them.
+        '-Wno-unused-parameter',
+    ),
+    language: 'c',
+)
+
+subdir('core')
+subdir('fs')
+
+# Defined here so that it lands at the top of the build directory.
+tensormount = executable(
+    'tensormount',
+    fs_sources,
+    c_args: fs_arguments,
+    dependencies: [core, fuse],
+    install: true,
+)
+
+subdir('man')
+subdir('tests')

@@ -37,4 +37,6 @@ tensormount = executable(
 )
 
 subdir('man')
-subdir('tests')
+if get_option('tests')
+    subdir('tests')
+endif

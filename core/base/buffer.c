@@ -67,10 +67,15 @@ void tmt_buffer_add_u64(struct tmt_buffer *buffer, uint64_t number)
 
 void tmt_buffer_printf(struct tmt_buffer *buffer, const char *format, ...)
 {
+	char brief[128];
 	va_list args;
 	va_start(args, format);
-	size_t len = (size_t)vsnprintf(NULL, 0, format, args);
+	size_t len = (size_t)vsnprintf(brief, sizeof(brief), format, args);
 	va_end(args);
+	if (len < sizeof(brief)) {
+		tmt_buffer_add(buffer, brief, len);
+		return;
+	}
 
 	char *room = tmt_buffer_extend(buffer, len);
 	if (!room)

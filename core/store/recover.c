@@ -41,19 +41,40 @@ static bool is_bad_content(int rc)
 	return rc == -EUCLEAN || rc == -EBADMSG || rc == -EFBIG;
 }
 
-/* A 1.2 trailer does not say where its file starts, so one that is tensor data could pass for
- * ours. Its file's magic would lie as far before its manifest as its blobs reach. */
-static int check_not_embedded(const struct search *search, const struct tmt_zt_file *file,
+/* A 1.2 trailer does not say where its file starts. If that is within a tensor, its magic lies as
+ * far before its manifest as its blobs reach, or else its last blob has other bytes here. */
+static int check_start_of_1_2(const struct search *search, const struct tmt_catalog *catalog,
 			      struct tmt_error *err)
 {
+	const struct tmt_zt_file *file = catalog->zt;
 	char magic[TMT_ZT_MAGIC_SIZE];
 	uint64_t start = file->manifest_offset - file->blobs_end;
-	if (!search->version->manifest_meets_footer || file->has_journal || start == 0 ||
-	    start % search->version->alignment)
-		return 0;
 	TMT_TRY(tmt_source_read(search->source, magic, sizeof(magic), start, err));
-	if (memcmp(magic, search->version->magic, sizeof(magic)) == 0)
+	if (!file->has_journal && start > 0 && memcmp(magic, search->version->magic, sizeof(magic)) == 0)
 		return tmt_malformed(err, "this is a file within the file");
+
+	for (size_t i = 0; i < tmt_catalog_count(catalog); i++) {
+		const struct tmt_tensor *tensor = tmt_catalog_at(catalog, i);
+		for (const struct tmt_part *part = tensor->parts; part < tensor->parts + tensor->part_count; part++)
+			if (part->offset + part->stored_size == file->blobs_end) {
+				int rc = tmt_verify_digest(search->runtime, part, err);
+				return rc == -ENOTSUP ? 0 : rc;
+			}
+	}
+	return 0;
+}
+
+/* A tensor may hold a zTensor file, whose footers must not pass for ours. */
+static int check_not_embedded(const struct search *search, const struct tmt_catalog *catalog,
+			      struct tmt_error *err)
+{
+	const struct tmt_zt_file *file = catalog->zt;
+	if (search->version->manifest_meets_footer)
+		return check_start_of_1_2(search, catalog, err);
+	/* Files that were created empty all start with the same manifest, so its hash is no proof. */
+	uint64_t end = file->manifest_offset + file->manifest.len + search->version->footer_size;
+	if (!file->has_journal && end != file->size)
+		return tmt_malformed(err, "this footer is not behind its manifest");
 	return 0;
 }
 
@@ -71,12 +92,8 @@ static int consider(struct search *search, uint64_t size, struct tmt_error *err)
 				&catalog, err));
 	if (search->best && !is_newer(catalog->zt, search->best->zt))
 		return 0;
-	if (size < search->source->size) {
-		/* Forty bytes of tensor data are enough to look like a data shard. */
-		if (!catalog->zt->manifest.bytes)
-			return tmt_malformed(err, "this footer has no manifest");
-		TMT_TRY(check_not_embedded(search, catalog->zt, err));
-	}
+	if (size < search->source->size)
+		TMT_TRY(check_not_embedded(search, catalog, err));
 	TMT_TRY(tmt_recover_check(search->runtime, catalog, err));
 	tmt_catalog_free(search->best);
 	search->best = TMT_TAKE(catalog);

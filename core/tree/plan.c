@@ -137,6 +137,19 @@ static int gather_parts(const struct tmt_node *directory, const struct tmt_typin
 	return tmt_buffer_check(parts, err);
 }
 
+static int stage_children(struct tmt_tree *tree, struct tmt_node *directory, struct tmt_error *err)
+{
+	struct tmt_typing typing;
+	tmt_plan_typing(directory, &typing);
+	TMT_FOR_CHILDREN(child, directory) {
+		if (planned(directory)->role == TMT_TENSOR && can_be_part(child, &typing))
+			TMT_TRY(stage_role(tree, child, TMT_PART, err));
+		else if (planned(child)->role == TMT_PART)
+			TMT_TRY(stage_role(tree, child, TMT_TENSOR, err));
+	}
+	return 0;
+}
+
 static int revise_directory(struct tmt_tree *tree, struct tmt_node *directory,
 			    const struct tmt_revision *revision, struct tmt_error *err)
 {
@@ -164,24 +177,16 @@ static int revise_directory(struct tmt_tree *tree, struct tmt_node *directory,
 	if (!fits)
 		assembly.tensor.part_count = 0;
 
-	/* Parts can come and go only if the directory is or was meant to be a tensor. */
-	if (fits || record.role == TMT_TENSOR)
-		TMT_FOR_CHILDREN(child, directory) {
-			if (fits && can_be_part(child, &typing))
-				TMT_TRY(stage_role(tree, child, TMT_PART, err));
-			else if (planned(child)->role == TMT_PART)
-				TMT_TRY(stage_role(tree, child, TMT_TENSOR, err));
-		}
-
-	/* Staging the children has left the directory's own record, which these borrow from, alone.
-	 */
+	bool was_tensor = record.role == TMT_TENSOR;
 	bool has_anything = typing.layout.bytes || typing.has_shape ||
 			    tmt_cbor_count(assembly.tensor.attributes) > 0;
 	record.tensor = &assembly.tensor;
 	record.role = fits ? TMT_TENSOR : TMT_UNSAVED;
 	record.wanted = fits ? NULL : &typing;
 	record.misfit = !fits && has_anything ? why.text : NULL;
-	return stage(tree, directory, record, err);
+	/* First, because its parts borrow from the children's records. */
+	TMT_TRY(stage(tree, directory, record, err));
+	return fits || was_tensor ? stage_children(tree, directory, err) : 0;
 }
 
 int tmt_plan_regroup(struct tmt_tree *tree, struct tmt_node *directory, struct tmt_error *err)

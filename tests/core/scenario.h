@@ -1,0 +1,38 @@
+/* A fixed series of edits, through the tree, that visits every way of writing. Each step is at
+ * most one commit, so the container must always be as it was after some step. */
+#pragma once
+
+#include "tree/tree.h"
+
+struct mounted {
+	struct tmt_container *container;
+	struct tmt_tree *tree;
+};
+
+/* Variants 0 to 3: both versions, each raw and compressed. */
+enum { SCENARIO_VARIANTS = 4 };
+
+/* Makes a container with two tensors, as an earlier mount would have left it. */
+void scenario_prepare(const char *path, int variant);
+
+/* On failure leaves nothing to free. */
+int scenario_mount(const char *path, int variant, struct mounted *out);
+
+/* As a kill would, unless the tree has been finished. */
+void scenario_free(struct mounted *mounted);
+
+size_t scenario_steps(void);
+int scenario_run_step(struct tmt_tree *tree, size_t step);
+bool scenario_step_syncs(size_t step);
+
+/* Creates a small tensor that no step touches. */
+int scenario_add_one_more(struct tmt_tree *tree);
+
+/* A hash of the names, types, attributes and bytes that a tree shows. */
+uint64_t scenario_tree_state(struct tmt_tree *tree);
+
+/* The same of a file, whose digests are checked too. Fails if it does not open. */
+int scenario_file_state(const char *path, uint64_t *state);
+
+/* Runs repair, and deletes the bytes that it cut. */
+int scenario_repair(const char *path);

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <check.h>
+
+/* Each adds the tests of one file. */
+void add_base_tests(TCase *tests);
+void add_stream_tests(TCase *tests);
+void add_typing_tests(TCase *tests);
+void add_space_tests(TCase *tests);
+void add_failure_tests(TCase *tests);
+void add_power_loss_tests(TCase *tests);

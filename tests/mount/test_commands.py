@@ -1,0 +1,152 @@
+"""The command line, and a mount's beginning and end."""
+
+import errno
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import samples
+import upstream
+from harness import BUILDS, MIB, PROGRAM, TOP, detach, fails_with, is_mounted, refusal, run, sh, sha256
+
+
+@pytest.fixture
+def mountpoint(mount, tmp_path):
+    path = tmp_path / "m"
+    path.mkdir()
+    yield "m"
+    detach(path)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        [],
+        ["model"],
+        ["ls"],
+        ["ls", "a", "b"],
+        ["cat", "a"],
+        ["a", "b", "--nope"],
+        ["a", "b", "-o"],
+        ["a", "b", "-o", "nope"],
+        ["a", "b", "-o", "cache=lots"],
+        ["a", "b", "-o", "compress=99"],
+        ["a", "b", "-o", "zt=3"],
+        ["a", "b", "-o", "tree=yes"],
+        ["a", "b", "--json"],
+        ["ls", "a", "-o", "create"],
+    ],
+    ids=" ".join,
+)
+def test_wrong_usage_gives_status_2(mount, arguments):
+    result = run(*arguments, status=2)
+    assert result.stdout == "" and "--help" in result.stderr
+    assert os.listdir() == []
+
+
+def test_a_background_mount_serves_at_once(mountpoint):
+    data = samples.weights(MIB)
+    samples.write_one_frame("m.zt", data)
+    run("mount", "-o", "ro,nofail,_netdev,noatime,dev,suid,relatime", "m.zt", mountpoint)
+    assert Path("m/w").read_bytes() == data
+    flags = sh("findmnt -no SOURCE,FSTYPE,OPTIONS m").stdout.split()
+    assert flags[:2] == [os.path.abspath("m.zt"), "fuse.tensormount"]
+    assert {"ro", "nodev", "nosuid"} <= set(flags[2].split(","))
+
+    run("unmount", mountpoint)
+
+
+def test_a_background_mount_logs_to_its_file(mountpoint):
+    samples.with_names("model", ["w"])
+    run("model", mountpoint, "-olog=log")
+    os.truncate("model", 0)
+    with fails_with(errno.EIO):
+        Path("m/w").read_bytes()
+    assert "model: w: model has changed" in Path("log").read_text()
+
+
+def test_owner_and_umask(mount):
+    status = (mount(samples.with_names("m", ["w"]), "uid=12,gid=34,umask=002") / "w").stat()
+    assert (status.st_uid, status.st_gid, status.st_mode & 0o777) == (12, 34, 0o664)
+
+
+def test_the_log_never_goes_into_the_container(mountpoint):
+    before = sha256(samples.with_names("model", ["w"]))
+    assert "log" in refusal("model", mountpoint, "-o", "log=./model")
+    assert sha256("model") == before
+
+
+def test_cat_names_what_it_cannot_print(mount):
+    samples.with_names("m", ["d/w"])
+    assert refusal("cat", "m", "nope") == "tensormount: m: nope: No such file or directory"
+    assert refusal("cat", "m", "d") == "tensormount: m: d: Is a directory"
+    assert "No space" in sh(f"{PROGRAM} cat m d/w >/dev/full", status=1).stderr
+
+
+def test_unmount_refuses_what_is_busy_or_not_ours(mount):
+    mounted = mount(samples.with_names("m", ["w"]))
+    assert "no tensormount" in refusal("unmount", ".")
+    with open(mounted / "w"):
+        assert "in use" in refusal("unmount", mounted)
+    assert mounted.unmount() == ""
+    assert not is_mounted(mounted.path)
+
+
+def test_a_dead_mount_is_explained_and_removed(mount):
+    mounted = mount("m.zt", "create")
+    mounted.process.kill()
+    mounted.wait_for_exit(-signal.SIGKILL)
+    assert "dead mount" in refusal("m.zt", mounted)
+    assert "daemon had died" in refusal("unmount", mounted)
+    assert not is_mounted(mounted.path)
+
+
+def test_rw_falls_back_and_w_does_not(mount, mountpoint):
+    samples.with_names("model", ["w"])
+    assert "only zTensor" in refusal("-w", "model", mountpoint)
+    mounted = mount("model", "rw")
+    assert "mounted read-only" in mounted.log.read_text()
+    with fails_with(errno.EROFS):
+        (mounted / "new").touch()
+
+
+def test_the_hugging_face_cache_is_never_written(mountpoint):
+    repository = Path("hub/models--owner--name")
+    (repository / "blobs").mkdir(parents=True)
+    (repository / "snapshots/0a1b").mkdir(parents=True)
+    link = repository / "snapshots/0a1b/model.zt"
+    link.symlink_to("../../blobs/5e6f")
+    before = sha256(samples.write_zt2(repository / "blobs/5e6f", {"objects": {}}))
+    for command in (["-w", link, mountpoint], ["compact", link], ["repair", link]):
+        line = refusal(*command)
+        assert "Hugging Face cache" in line and "overlay" in line
+    assert sha256(link) == before
+
+
+def test_sigterm_saves_what_was_closed_and_drops_what_was_not(mount):
+    mounted = mount("m.zt", "create")
+    (mounted / "closed").write_bytes(b"whole")
+    fd = os.open(mounted / "closed", os.O_WRONLY | os.O_TRUNC)
+    os.write(fd, b"half")
+    mounted.process.terminate()
+    mounted.wait_for_exit(1)
+    with pytest.raises(OSError):
+        os.close(fd)
+    assert not is_mounted(mounted.path)
+    assert "still being written" in mounted.log.read_text()
+    assert upstream.contents("m.zt") == {"closed": b"whole"}
+
+
+@pytest.mark.parametrize("own_file", [False, True])
+def test_the_demo(mount, own_file):
+    arguments = [samples.with_names("it's a model", ["d/some weight"])] if own_file else []
+    environment = os.environ | {"PATH": f"{BUILDS['release'].parent}:{os.environ['PATH']}"}
+    output = subprocess.run(
+        [TOP / "tests/demo.sh", *arguments],
+        env=environment, capture_output=True, text=True, check=True, timeout=60,
+    ).stdout
+    assert ('user.tensor.shape="[1]"' if own_file else 'user.tensor.shape="[2,3]"') in output
+    assert "[32,32]" in output and "2 tensors" in output

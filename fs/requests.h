@@ -34,7 +34,7 @@ static inline struct tmt_tree *tree_of(fuse_req_t req)
 /* The kernel knows a node by its address. */
 static inline struct tmt_node *node_of(fuse_req_t req, fuse_ino_t ino)
 {
-	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+
 	return ino == FUSE_ROOT_ID ? tmt_tree_root(tree_of(req)) :
 				     (struct tmt_node *)(uintptr_t)ino;
 }

@@ -13,7 +13,7 @@ enum { POOR_READS_THAT_TELL = 8 };
 
 struct tmt_handle *handle_of(const struct fuse_file_info *info)
 {
-	return (struct tmt_handle *)(uintptr_t)info->fh; /* NOLINT(performance-no-int-to-ptr) */
+	return (struct tmt_handle *)(uintptr_t)info->fh;
 }
 
 static void choose_caching(const struct filesystem *filesystem,

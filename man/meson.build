@@ -1,0 +1,23 @@
+scdoc = find_program('scdoc', required: false)
+
+pages = [
+    'tensormount.1',
+    'tensormount.5',
+    'tensormount-store.5',
+    'tensormount-performance.7',
+]
+
+if scdoc.found()
+    foreach page : pages
+        custom_target(
+            page,
+            input: page + '.scd',
+            output: page,
+            command: scdoc,
+            feed: true,
+            capture: true,
+            install: true,
+            install_dir: get_option('mandir') / 'man' + page.split('.')[-1],
+        )
+    endforeach
+endif

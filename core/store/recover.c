@@ -50,12 +50,14 @@ static int check_start_of_1_2(const struct search *search, const struct tmt_cata
 	char magic[TMT_ZT_MAGIC_SIZE];
 	uint64_t start = file->manifest_offset - file->blobs_end;
 	TMT_TRY(tmt_source_read(search->source, magic, sizeof(magic), start, err));
-	if (!file->has_journal && start > 0 && memcmp(magic, search->version->magic, sizeof(magic)) == 0)
+	if (!file->has_journal && start > 0 &&
+	    memcmp(magic, search->version->magic, sizeof(magic)) == 0)
 		return tmt_malformed(err, "this is a file within the file");
 
 	for (size_t i = 0; i < tmt_catalog_count(catalog); i++) {
 		const struct tmt_tensor *tensor = tmt_catalog_at(catalog, i);
-		for (const struct tmt_part *part = tensor->parts; part < tensor->parts + tensor->part_count; part++)
+		for (const struct tmt_part *part = tensor->parts;
+		     part < tensor->parts + tensor->part_count; part++)
 			if (part->offset + part->stored_size == file->blobs_end) {
 				int rc = tmt_verify_digest(search->runtime, part, err);
 				return rc == -ENOTSUP ? 0 : rc;
@@ -71,7 +73,8 @@ static int check_not_embedded(const struct search *search, const struct tmt_cata
 	const struct tmt_zt_file *file = catalog->zt;
 	if (search->version->manifest_meets_footer)
 		return check_start_of_1_2(search, catalog, err);
-	/* Files that were created empty all start with the same manifest, so its hash is no proof. */
+	/* Files that were created empty all start with the same manifest, so its hash is no proof.
+	 */
 	uint64_t end = file->manifest_offset + file->manifest.len + search->version->footer_size;
 	if (!file->has_journal && end != file->size)
 		return tmt_malformed(err, "this footer is not behind its manifest");

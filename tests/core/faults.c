@@ -92,8 +92,8 @@ WRAP(ssize_t, pwritev64v2, (int fd, const struct iovec *pieces, int count, off_t
 		return -1;
 	}
 	ssize_t wrote = __real_pwritev64v2(fd, pieces, count, offset, 0);
-	record((struct disk_event){ is_durable ? EVENT_DURABLE_WRITE : EVENT_WRITE, (uint64_t)offset,
-				    (uint64_t)wrote, NULL },
+	record((struct disk_event){ is_durable ? EVENT_DURABLE_WRITE : EVENT_WRITE,
+				    (uint64_t)offset, (uint64_t)wrote, NULL },
 	       pieces, count);
 	return is_durable && fails(FAULT_SYNC) ? -1 : wrote;
 }
@@ -103,7 +103,8 @@ WRAP(int, fallocate64, (int fd, int mode, off_t offset, off_t len))
 	if (fails(FAULT_WRITE))
 		return -1;
 	if (mode & FALLOC_FL_PUNCH_HOLE)
-		record((struct disk_event){ EVENT_PUNCH, (uint64_t)offset, (uint64_t)len, NULL }, NULL, 0);
+		record((struct disk_event){ EVENT_PUNCH, (uint64_t)offset, (uint64_t)len, NULL },
+		       NULL, 0);
 	return __real_fallocate64(fd, mode, offset, len);
 }
 

@@ -11,7 +11,8 @@ static char directory[PATH_MAX], previous[PATH_MAX];
 void fixture_enter_directory(void)
 {
 	snprintf(directory, sizeof(directory), "%s/test-core-XXXXXX", getenv("TMPDIR") ?: "/tmp");
-	ck_assert(getcwd(previous, sizeof(previous)) && mkdtemp(directory) && chdir(directory) == 0);
+	ck_assert(getcwd(previous, sizeof(previous)) && mkdtemp(directory) &&
+		  chdir(directory) == 0);
 }
 
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *where)
@@ -21,7 +22,8 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
 
 void fixture_leave_directory(void)
 {
-	ck_assert(chdir(previous) == 0 && nftw(directory, remove_entry, 8, FTW_DEPTH | FTW_PHYS) == 0);
+	ck_assert(chdir(previous) == 0 &&
+		  nftw(directory, remove_entry, 8, FTW_DEPTH | FTW_PHYS) == 0);
 }
 
 uint64_t fixture_random(uint64_t *state)
@@ -36,7 +38,8 @@ void fixture_add_data(struct tmt_buffer *out, size_t len, uint64_t seed)
 	char *bytes = tmt_buffer_extend(out, len);
 	ck_assert(bytes);
 	for (size_t at = 0; at < len; at += RUN) {
-		size_t run = tmt_min(RUN, len - at), back = RUN + fixture_random(&seed) % (900 * TMT_KIB);
+		size_t run = tmt_min(RUN, len - at),
+		       back = RUN + fixture_random(&seed) % (900 * TMT_KIB);
 		if (back <= at && fixture_random(&seed) % 4 == 0)
 			memcpy(bytes + at, bytes + at - back, run);
 		else
@@ -48,7 +51,8 @@ void fixture_add_data(struct tmt_buffer *out, size_t len, uint64_t seed)
 void fixture_write_file(const char *path, struct tmt_span bytes)
 {
 	FILE *file = fopen(path, "we");
-	ck_assert(file && fwrite(bytes.bytes, 1, bytes.len, file) == bytes.len && fclose(file) == 0);
+	ck_assert(file && fwrite(bytes.bytes, 1, bytes.len, file) == bytes.len &&
+		  fclose(file) == 0);
 }
 
 void fixture_read_file(const char *path, struct tmt_buffer *out)

@@ -5,8 +5,8 @@ static const struct {
 	const char *name;
 	void (*add)(TCase *tests);
 } groups[] = {
-	{ "base", add_base_tests },	  { "streams", add_stream_tests },
-	{ "typing", add_typing_tests },	  { "space", add_space_tests },
+	{ "base", add_base_tests },	   { "streams", add_stream_tests },
+	{ "typing", add_typing_tests },	   { "space", add_space_tests },
 	{ "failures", add_failure_tests }, { "power loss", add_power_loss_tests },
 };
 
@@ -16,7 +16,8 @@ int main(void)
 	for (size_t i = 0; i < TMT_COUNT(groups); i++) {
 		TCase *tests = tcase_create(groups[i].name);
 		tcase_set_timeout(tests, 300);
-		tcase_add_unchecked_fixture(tests, fixture_enter_directory, fixture_leave_directory);
+		tcase_add_unchecked_fixture(tests, fixture_enter_directory,
+					    fixture_leave_directory);
 		groups[i].add(tests);
 		suite_add_tcase(suite, tests);
 	}

@@ -84,16 +84,18 @@ static int write_file(struct tmt_tree *tree, const struct step *step, struct tmt
 	struct tmt_handle *handle;
 	struct tmt_entry entry;
 	int flags = O_WRONLY | step->flags, rc = 0;
-	TMT_TRY(flags & O_CREAT ? tmt_tree_create(tree, place.directory, place.name,
-						  (struct tmt_identity){ .mode = 0644 }, flags, &entry,
-						  &handle, &err) :
-				  tmt_tree_open(tree, node_at(tree, step->path), flags, &handle, &err));
+	TMT_TRY(flags & O_CREAT ?
+			tmt_tree_create(tree, place.directory, place.name,
+					(struct tmt_identity){ .mode = 0644 }, flags, &entry,
+					&handle, &err) :
+			tmt_tree_open(tree, node_at(tree, step->path), flags, &handle, &err));
 	/* As a shell does. */
 	MUST(tmt_handle_flush(handle, &err));
 	for (size_t done = 0, len; rc == 0 && done < bytes.len; done += len) {
 		len = tmt_min(bytes.len - done, 200 * TMT_KIB);
 		rc = tmt_handle_write(handle, (struct tmt_span){ bytes.bytes + done, len },
-				      step->offset == TMT_APPEND ? TMT_APPEND : step->offset + done, &err);
+				      step->offset == TMT_APPEND ? TMT_APPEND : step->offset + done,
+				      &err);
 	}
 	int closed = tmt_handle_flush(handle, &err);
 	ENSURE(rc == 0 || closed < 0, "a close succeeded after a write had failed");
@@ -121,10 +123,11 @@ static int run(struct tmt_tree *tree, const struct step *step, uint64_t seed)
 	case SET:
 		return tmt_xattr_set(tree, node_at(tree, step->path), step->other, bytes, 0, &err);
 	case RENAME:
-		return tmt_tree_rename(tree, place_of(tree, step->path), place_of(tree, step->other), 0,
-				       &err);
+		return tmt_tree_rename(tree, place_of(tree, step->path),
+				       place_of(tree, step->other), 0, &err);
 	case LINK:
-		return tmt_tree_link(tree, node_at(tree, step->path), root, step->other, &entry, &err);
+		return tmt_tree_link(tree, node_at(tree, step->path), root, step->other, &entry,
+				     &err);
 	case REMOVE:
 		return tmt_tree_remove(tree, place_of(tree, step->path).directory,
 				       place_of(tree, step->path).name, false, &err);

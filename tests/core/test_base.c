@@ -58,7 +58,8 @@ START_TEST(cbor_forms)
 	if (items[_i].form == INVALID)
 		return;
 	for (size_t len = 0; len < item.len; len++)
-		ck_assert_int_lt(tmt_cbor_check((struct tmt_span){ item.bytes, len }, loose, &err), 0);
+		ck_assert_int_lt(tmt_cbor_check((struct tmt_span){ item.bytes, len }, loose, &err),
+				 0);
 	tmt_cbor_normalize(&joined, item, false);
 	tmt_json_add_cbor(&json, tmt_buffer_span(&joined));
 	ck_assert_str_eq(tmt_buffer_string(&json), items[_i].json);
@@ -82,7 +83,8 @@ START_TEST(every_half_precision_float_is_written_as_one)
 
 START_TEST(json_keeps_nul_repeats_and_large_integers)
 {
-	const char *text = "{\"a\\u0000b\":18446744073709551615,\"k\":-1,\"k\":[1.5,\"\xf0\x9f\x98\x80\"]}";
+	const char *text =
+		"{\"a\\u0000b\":18446744073709551615,\"k\":-1,\"k\":[1.5,\"\xf0\x9f\x98\x80\"]}";
 	TMT_BUFFER(item);
 	TMT_BUFFER(json);
 	MUST(tmt_json_parse(tmt_span_of(text), &item, &err));
@@ -97,7 +99,8 @@ START_TEST(json_nests_no_deeper_than_the_limit)
 	memset(text + sizeof(text) / 2, ']', sizeof(text) / 2);
 	TMT_BUFFER(item);
 	MUST(tmt_json_parse((struct tmt_span){ text + 1, sizeof(text) - 2 }, &item, &err));
-	ck_assert_int_eq(tmt_json_parse((struct tmt_span){ text, sizeof(text) }, &item, &err), -EBADMSG);
+	ck_assert_int_eq(tmt_json_parse((struct tmt_span){ text, sizeof(text) }, &item, &err),
+			 -EBADMSG);
 }
 
 static const char *const digests[][2] = {
@@ -121,10 +124,13 @@ START_TEST(published_digests)
 
 START_TEST(natural_order)
 {
-	static const char *const sorted[] = { "", "a", "a.02", "a.2", "a.2.b", "a.10", "a.10000000000000000000000", "b" };
+	static const char *const sorted[] = {
+		"", "a", "a.02", "a.2", "a.2.b", "a.10", "a.10000000000000000000000", "b"
+	};
 	for (size_t i = 0; i < TMT_COUNT(sorted); i++)
 		for (size_t j = 0; j < TMT_COUNT(sorted); j++) {
-			int order = tmt_span_compare_natural(tmt_span_of(sorted[i]), tmt_span_of(sorted[j]));
+			int order = tmt_span_compare_natural(tmt_span_of(sorted[i]),
+							     tmt_span_of(sorted[j]));
 			ck_assert_int_eq((order > 0) - (order < 0), tmt_order(i, j));
 		}
 }

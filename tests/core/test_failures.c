@@ -60,7 +60,8 @@ static bool try_failure(const struct reference *reference, int variant, enum fau
 		return true;
 	}
 	size_t done = 0;
-	while (done < scenario_steps() && !faults_fired() && scenario_run_step(mounted.tree, done) == 0)
+	while (done < scenario_steps() && !faults_fired() &&
+	       scenario_run_step(mounted.tree, done) == 0)
 		done++;
 	ENSURE(done == scenario_steps() || faults_fired(), "step %zu: %s", done, err.text);
 	uint64_t state = reference->states[done];
@@ -117,7 +118,8 @@ static int compact(int variant)
 	uint64_t size;
 	TMT_TRY(scenario_mount(PATH, variant, &mounted));
 	struct tmt_container *container = mounted.container;
-	int rc = tmt_compact(container->runtime, container->source, container->catalog, &size, &err);
+	int rc =
+		tmt_compact(container->runtime, container->source, container->catalog, &size, &err);
 	scenario_free(&mounted);
 	return rc;
 }
@@ -155,7 +157,8 @@ START_TEST(compact_and_repair_finish_or_change_nothing)
 			faults_disarm();
 			fired = faults_fired();
 			fixture_read_file(PATH, &after);
-			if (rc < 0 && fired && tmt_span_equal(tmt_buffer_span(&after), tmt_buffer_span(&before)))
+			if (rc < 0 && fired &&
+			    tmt_span_equal(tmt_buffer_span(&after), tmt_buffer_span(&before)))
 				continue;
 			ck_assert_uint_lt(after.len, before.len);
 			MUST(scenario_file_state(PATH, &found));

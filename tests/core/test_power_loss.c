@@ -91,7 +91,8 @@ static void rebuild(const struct history *history, size_t point, uint64_t *seed)
 	TMT_AUTOCLOSE int fd = open(CRASHED, O_RDWR | O_CLOEXEC);
 	for (const struct disk_event *event = events; event < events + point; event++) {
 		bool has_returned = event + 1 < events + point;
-		bool is_safe = event < events + synced || (event->kind == EVENT_DURABLE_WRITE && has_returned);
+		bool is_safe = event < events + synced ||
+			       (event->kind == EVENT_DURABLE_WRITE && has_returned);
 		bool is_whole = is_safe || fixture_random(seed) % odds > 0;
 		if (event->kind == EVENT_SYNC || (!is_whole && fixture_random(seed) % 2))
 			continue;
@@ -109,7 +110,8 @@ static bool is_allowed(const struct history *history, size_t point, uint64_t sta
 {
 	size_t earliest = 0;
 	for (size_t i = 0; i < history->count; i++)
-		if (history->states[i].events < point && (history->states[i].is_synced || !power_loss))
+		if (history->states[i].events < point &&
+		    (history->states[i].is_synced || !power_loss))
 			earliest = i;
 	for (size_t i = earliest; i < history->count; i++) {
 		if (history->states[i].state == state)
@@ -140,7 +142,8 @@ START_TEST(a_kill_after_any_call_keeps_all_that_was_acknowledged)
 		uint64_t state;
 		rebuild(&history, point, NULL);
 		MUST(scenario_file_state(CRASHED, &state));
-		ck_assert_msg(is_allowed(&history, point + 1, state, false), "after call %zu", point);
+		ck_assert_msg(is_allowed(&history, point + 1, state, false), "after call %zu",
+			      point);
 	}
 }
 
@@ -161,7 +164,8 @@ START_TEST(power_loss_keeps_all_that_was_synced)
 {
 	TMT_CLEANUP(free_history) struct history history = { 0 };
 	record_history(_i, &history);
-	size_t repairs = 0, outcomes = OUTCOMES_PER_POINT * (getenv("TENSORMOUNT_LONG_TESTS") ? 10 : 1);
+	size_t repairs = 0,
+	       outcomes = OUTCOMES_PER_POINT * (getenv("TENSORMOUNT_LONG_TESTS") ? 10 : 1);
 	for (size_t point = 1; point <= event_count(&history); point++)
 		for (size_t outcome = 0; outcome < outcomes; outcome++) {
 			uint64_t seed = point * 1000 + outcome, state;
@@ -174,7 +178,8 @@ START_TEST(power_loss_keeps_all_that_was_synced)
 				repairs++;
 			}
 			ck_assert_msg(rc == 0 && is_allowed(&history, point, state, true),
-				      "point %zu, outcome %zu: %s", point, outcome, rc ? err.text : "lost");
+				      "point %zu, outcome %zu: %s", point, outcome,
+				      rc ? err.text : "lost");
 			if (outcome == 0)
 				assert_can_be_edited(_i);
 		}

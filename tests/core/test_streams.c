@@ -57,8 +57,8 @@ static void store(struct subject *subject, enum storage storage, size_t size)
 			add_frame(stored, plain + at, tmt_min(frame, size - at), 17, true);
 			tmt_buffer_add(&ends, &(uint64_t){ stored->len }, sizeof(uint64_t));
 		}
-		tmt_seekable_add_table(stored, TMT_ITEMS(&ends, uint64_t), TMT_ITEM_COUNT(&ends, uint64_t),
-				       frame, size);
+		tmt_seekable_add_table(stored, TMT_ITEMS(&ends, uint64_t),
+				       TMT_ITEM_COUNT(&ends, uint64_t), frame, size);
 	}
 }
 
@@ -73,7 +73,8 @@ static int open_subject(struct subject *subject, enum storage storage, uint64_t 
 	MUST(tmt_range_open(subject->runtime, source, 0, source->size, &range, &err));
 	if (storage == SWAPPED)
 		return tmt_swap_open(range, 8, &subject->stream, &err);
-	const struct tmt_encoding *encoding = storage == RAW ? &tmt_encoding_raw : &tmt_encoding_zstd;
+	const struct tmt_encoding *encoding =
+		storage == RAW ? &tmt_encoding_raw : &tmt_encoding_zstd;
 	return encoding->open(range, size, &subject->stream, &err);
 }
 
@@ -95,7 +96,8 @@ static void *read_at_random(void *context)
 	for (int round = 0; round < 40; round++) {
 		uint64_t offset = fixture_random(&seed) % subject->plain.len;
 		/* A few in a row, so that decoding ahead comes into play. */
-		for (uint64_t reads = 1 + fixture_random(&seed) % 4, len; reads-- > 0; offset += len) {
+		for (uint64_t reads = 1 + fixture_random(&seed) % 4, len; reads-- > 0;
+		     offset += len) {
 			len = tmt_min(fixture_random(&seed) % (round % 2 ? 20 : 300000),
 				      subject->plain.len - offset);
 			MUST(compare_range(subject, offset, len));
@@ -136,7 +138,8 @@ START_TEST(one_frame_is_decoded_once_forwards)
 
 START_TEST(one_frame_takes_linear_work_backwards)
 {
-	double small = passes_to_read(16 * TMT_MIB, true), large = passes_to_read(64 * TMT_MIB, true);
+	double small = passes_to_read(16 * TMT_MIB, true),
+	       large = passes_to_read(64 * TMT_MIB, true);
 	ck_assert_double_lt(large, 1.25 * small);
 	ck_assert_double_lt(large, 4);
 }

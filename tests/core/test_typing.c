@@ -3,13 +3,26 @@
 #include "suites.h"
 
 static const char *const dtypes[][2] = {
-	{ "f32", "f32" },	{ "float32", "f32" },	      { "<f4", "f32" },
-	{ "F16", "f16" },	{ "torch.bfloat16", "bf16" }, { "i8", "i8" },
-	{ "<i8", "i64" },	{ "|b1", "bool" },	      { "u4", "u4" },
-	{ "<u4", "u32" },	{ "<c8", "complex64" },	      { "np.uint8\n", "u8" },
-	{ "x.new/1", "x.new/1" }, { "f8_e3m4", "f8_e3m4" },   { "torch.float8_e4m3fn", "f8_e4m3fn" },
-	{ ">f4", NULL },	{ "<f16", NULL },	      { "float", NULL },
-	{ "flaot32", NULL },	{ "", NULL },
+	{ "f32", "f32" },
+	{ "float32", "f32" },
+	{ "<f4", "f32" },
+	{ "F16", "f16" },
+	{ "torch.bfloat16", "bf16" },
+	{ "i8", "i8" },
+	{ "<i8", "i64" },
+	{ "|b1", "bool" },
+	{ "u4", "u4" },
+	{ "<u4", "u32" },
+	{ "<c8", "complex64" },
+	{ "np.uint8\n", "u8" },
+	{ "x.new/1", "x.new/1" },
+	{ "f8_e3m4", "f8_e3m4" },
+	{ "torch.float8_e4m3fn", "f8_e4m3fn" },
+	{ ">f4", NULL },
+	{ "<f16", NULL },
+	{ "float", NULL },
+	{ "flaot32", NULL },
+	{ "", NULL },
 };
 
 START_TEST(dtype_spellings)
@@ -24,19 +37,34 @@ START_TEST(dtype_spellings)
 
 /* A spelling, and what it makes of 24 bytes of f32; "flat" if it does not fit. */
 static const char *const shapes[][2] = {
-	{ "[2,3]", "[2,3]" },	  { "2,3", "[2,3]" },	  { "2x3", "[2,3]" },
-	{ "2 3", "[2,3]" },	  { "(2, 3)", "[2,3]" },  { "(6,)", "[6]" },
-	{ "-1,2", "[3,2]" },	  { "1x-1x3", "[1,2,3]" }, { "torch.Size([3, 2])", "[3,2]" },
-	{ "[]", "flat" },	  { "2,4", "flat" },	  { "-1,4", "flat" },
-	{ "0,-1", "flat" },	  { "4294967296,4294967296", "flat" },
-	{ "-1,-1", NULL },	  { "2,,3", NULL },	  { "2.0,3", NULL },
-	{ "-2,3", NULL },	  { "2x", NULL },	  { "[2,3", NULL },
-	{ "", NULL },		  { "18446744073709551616", NULL },
+	{ "[2,3]", "[2,3]" },
+	{ "2,3", "[2,3]" },
+	{ "2x3", "[2,3]" },
+	{ "2 3", "[2,3]" },
+	{ "(2, 3)", "[2,3]" },
+	{ "(6,)", "[6]" },
+	{ "-1,2", "[3,2]" },
+	{ "1x-1x3", "[1,2,3]" },
+	{ "torch.Size([3, 2])", "[3,2]" },
+	{ "[]", "flat" },
+	{ "2,4", "flat" },
+	{ "-1,4", "flat" },
+	{ "0,-1", "flat" },
+	{ "4294967296,4294967296", "flat" },
+	{ "-1,-1", NULL },
+	{ "2,,3", NULL },
+	{ "2.0,3", NULL },
+	{ "-2,3", NULL },
+	{ "2x", NULL },
+	{ "[2,3", NULL },
+	{ "", NULL },
+	{ "18446744073709551616", NULL },
 };
 
 START_TEST(shape_spellings)
 {
-	struct tmt_typing typing = { .dtype = tmt_dtype_named(TMT_SPAN("f32")), .layout = TMT_DENSE };
+	struct tmt_typing typing = { .dtype = tmt_dtype_named(TMT_SPAN("f32")),
+				     .layout = TMT_DENSE };
 	int rc = tmt_typing_set_shape(&typing, tmt_span_of(shapes[_i][0]), &err);
 	ck_assert_int_eq(rc, shapes[_i][1] ? 0 : -EINVAL);
 	if (!shapes[_i][1])

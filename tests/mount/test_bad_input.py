@@ -30,7 +30,10 @@ def entry(begin, end, shape=None):
 
 
 REFUSED = {
-    "lfs": (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "Git LFS pointer"),
+    "lfs": (
+        b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n",
+        "Git LFS pointer",
+    ),
     "html": (b"\n<!DOCTYPE html><html>Sign in</html>", "HTML page"),
     "text": (b"Entry not found", "text file"),
     "json": (b'{"error":"Repository not found"}', "no 'weight_map'"),
@@ -41,7 +44,10 @@ REFUSED = {
     "half a header": (library_file()[:30], "cut short"),
     "longer": (library_file() + b"again", "5 bytes more"),
     "broken json": (header_only('{"w":'), "invalid JSON"),
-    "overlap": (header_only(json.dumps({"a": entry(0, 4), "b": entry(2, 6)})) + bytes(6), "overlap"),
+    "overlap": (
+        header_only(json.dumps({"a": entry(0, 4), "b": entry(2, 6)})) + bytes(6),
+        "overlap",
+    ),
     "gap": (header_only(json.dumps({"a": entry(0, 2), "b": entry(4, 6)})) + bytes(6), "gap"),
     "rank": (header_only(json.dumps({"a": entry(0, 1, [1] * 65)})) + bytes(1), "limit of 64"),
     "nesting": (header_only('{"a":' + "[" * 300 + "]" * 300 + "}"), "limit of 256"),
@@ -73,7 +79,9 @@ def test_sources_that_are_not_files(mount):
 
 def test_too_many_tensors(mount):
     count = 10_000_001
-    manifest = b"\xa2\x67version\x651.2.0\x67objects\xba" + struct.pack(">I", count) + b"\x60\xa0" * count
+    manifest = (
+        b"\xa2\x67version\x651.2.0\x67objects\xba" + struct.pack(">I", count) + b"\x60\xa0" * count
+    )
     assert "limit of 10 million" in refusal("ls", samples.write_zt12("m.zt", manifest, b""))
 
 
@@ -166,7 +174,11 @@ def shard_digest(mount):
     shard = Path(samples.write_zt2("m-base.zt", {"objects": {}}, [b"shard"])).read_bytes()
     digest = "xxh3:" + xxhash.xxh3_64_hexdigest(shard)
     objects = {
-        name: {"shape": [5], "layout": "dense", "parts": {"data": {"blob": [4096, 5], "dtype": "u8"} | where}}
+        name: {
+            "shape": [5],
+            "layout": "dense",
+            "parts": {"data": {"blob": [4096, 5], "dtype": "u8"} | where},
+        }
         for name, where in {"here": {}, "there": {"shard": "base"}}.items()
     }
     shards = {"base": {"size": len(shard), "digest": digest}}

@@ -10,7 +10,19 @@ import pytest
 
 import samples
 import upstream
-from harness import BUILDS, MIB, PROGRAM, TOP, detach, fails_with, is_mounted, refusal, run, sh, sha256
+from harness import (
+    BUILDS,
+    MIB,
+    PROGRAM,
+    TOP,
+    detach,
+    fails_with,
+    is_mounted,
+    refusal,
+    run,
+    sh,
+    sha256,
+)
 
 
 @pytest.fixture
@@ -146,7 +158,11 @@ def test_the_demo(mount, own_file):
     environment = os.environ | {"PATH": f"{BUILDS['release'].parent}:{os.environ['PATH']}"}
     output = subprocess.run(
         [TOP / "tests/demo.sh", *arguments],
-        env=environment, capture_output=True, text=True, check=True, timeout=60,
+        env=environment,
+        capture_output=True,
+        text=True,
+        check=True,
+        timeout=60,
     ).stdout
     assert ('user.tensor.shape="[1]"' if own_file else 'user.tensor.shape="[2,3]"') in output
     assert "[32,32]" in output and "2 tensors" in output

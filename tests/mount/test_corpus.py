@@ -14,7 +14,9 @@ FORMATS = ("zt2", "zt1", "safetensors")
 
 
 def is_readable(entry):
-    parts = [part for tensor in entry.get("tensors", {}).values() for part in tensor["parts"].values()]
+    parts = [
+        part for tensor in entry.get("tensors", {}).values() for part in tensor["parts"].values()
+    ]
     return parts and all("sha256" in part for part in parts)
 
 
@@ -50,7 +52,9 @@ def read_everything(mounted):
 
 
 @pytest.mark.parametrize("options", ["", "tree,verify"])
-@pytest.mark.parametrize(("path", "entry"), corpus_entries(*FORMATS, where=lambda e: "tensors" in e))
+@pytest.mark.parametrize(
+    ("path", "entry"), corpus_entries(*FORMATS, where=lambda e: "tensors" in e)
+)
 def test_every_tensor_is_as_expected(mount, path, entry, options):
     if "a verify fails" in entry.get("note", ""):
         options = options.removesuffix(",verify")

@@ -6,6 +6,7 @@ import itertools
 import os
 import random
 import resource
+import shutil
 import subprocess
 import sys
 import threading
@@ -20,7 +21,19 @@ import ztensor
 import samples
 import upstream
 from harness import (
-    GIB, KIB, MIB, PROGRAM, detach, fails_with, refusal, run, set_type, sh, sha256, wait_until, xattr,
+    GIB,
+    KIB,
+    MIB,
+    PROGRAM,
+    detach,
+    fails_with,
+    refusal,
+    run,
+    set_type,
+    sh,
+    sha256,
+    wait_until,
+    xattr,
 )
 
 DATA = samples.weights(3 * MIB)
@@ -44,7 +57,8 @@ def test_w1_no_edit_changes_nothing_and_an_edit_only_appends(mount, create):
     assert (Path("m.zt").read_bytes(), os.stat("m.zt").st_mtime_ns) == (before, times)
 
     m = mount("m.zt", create)
-    sh(f"cd {m}; printf more >>old; printf x | dd of=old conv=notrunc status=none; rm old; echo >new")
+    sh(f"cd {m}; printf more >>old; printf x | dd of=old conv=notrunc status=none")
+    sh(f"cd {m}; rm old; echo >new")
     m.unmount()
     assert Path("m.zt").read_bytes().startswith(before)
     assert samples.manifest_of("m.zt")["attributes"] == {"note": "kept"}
@@ -120,7 +134,7 @@ def test_w3_a_change_is_in_the_file_when_its_call_returns(mount, create):
     with open(m / "w", "wb", buffering=0) as file:
         os.close(os.dup(file.fileno()))
         file.write(DATA)
-        assert run("cat", "m.zt", "w").stdout == "1234"
+        assert samples.manifest_of("m.zt")["objects"]["w"]["shape"] == [2]
     sh(f"printf 12 | dd of={m}/x conv=fsync status=none; rm {m}/w")
     m.kill()
     assert upstream.contents("m.zt") == {"x": b"12"}
@@ -165,7 +179,12 @@ def test_w5_a_full_disk(mount, small_disk, create):
     before = sha256(container)
     Path("large").write_bytes(samples.weights(20 * MIB))
     m = mount(container, create)
-    for command in ("cat large > {}/new", "cp large {}/new", "cp large {}/old", "cat large >> {}/old"):
+    for command in (
+        "cat large > {}/new",
+        "cp large {}/new",
+        "cp large {}/old",
+        "cat large >> {}/old",
+    ):
         assert "No space left" in sh(command.format(m), status=1).stderr
         assert os.listdir(m) == ["old"] and not (m / "new").exists()
         assert (m / "old").stat().st_size == len(DATA) and (m / "old").read_bytes() == DATA
@@ -207,7 +226,8 @@ def test_w5_unmount_fails_for_a_loss_that_nobody_heard_of(mount, small_disk):
     )
     subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
     assert "No space left" in m.unmount(status=1)
-    assert upstream.contents(m.source) == {"w": bytes(40 * MIB)}
+    # Upstream maps the file, and on tmpfs a hole that is mapped takes room.
+    assert upstream.contents(shutil.copy(m.source, "copy.zt")) == {"w": bytes(40 * MIB)}
 
 
 def test_w5_a_limit_on_file_size(mount):
@@ -236,7 +256,8 @@ def waste(path, alignment):
     """The share of a file that is neither its tensors, their alignment, nor its manifest."""
     manifest = samples.manifest_of(path)
     parts = [
-        tensor.get("parts", tensor.get("components"))["data"] for tensor in manifest["objects"].values()
+        tensor.get("parts", tensor.get("components"))["data"]
+        for tensor in manifest["objects"].values()
     ]
     sizes = [part["blob"][1] if "blob" in part else part["length"] for part in parts]
     needed = sum(-(-size // alignment) * alignment for size in sizes) + len(cbor2.dumps(manifest))

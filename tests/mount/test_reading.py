@@ -116,16 +116,22 @@ def read_in_order(path, size, order):
     with open(path, "rb", buffering=0) as file, mmap.mmap(file.fileno(), 0, prot=1) as mapped:
         for at in reversed(pieces) if "backwards" in order else pieces:
             piece = slice(at, at + 256 * KIB)
-            found[piece] = mapped[piece] if "map" in order else os.pread(file.fileno(), 256 * KIB, at)
+            found[piece] = (
+                mapped[piece] if "map" in order else os.pread(file.fileno(), 256 * KIB, at)
+            )
     return found
 
 
-@pytest.mark.parametrize("order", ["forwards", "backwards", "mapped", "mapped backwards", "reopening"])
+@pytest.mark.parametrize(
+    "order", ["forwards", "backwards", "mapped", "mapped backwards", "reopening"]
+)
 def test_one_large_frame_takes_linear_work_and_bounded_memory(mount, order):
     work = {}
     for size in (64 * MIB, 256 * MIB):
         data = np.arange(size // 4, dtype="<u4").tobytes()
-        mounted = mount(samples.write_one_frame(f"{size}.zt", data, window_log=21), "cache=32M", "release")
+        mounted = mount(
+            samples.write_one_frame(f"{size}.zt", data, window_log=21), "cache=32M", "release"
+        )
         assert (mounted / "w").stat().st_size == size
         assert read_in_order(mounted / "w", size, order) == data
         work[size] = mounted.meta("counters.json")["bytes_decoded"] / size

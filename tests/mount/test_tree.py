@@ -95,7 +95,9 @@ def test_ordinary_tools_see_each_tensor_once_and_whole(mount):
     before = (mounted / "w").stat()
     assert sh(f"cd {mounted}; find . | sort").stdout.split() == [".", "./d", "./d/zeros", "./w"]
     assert sh(f"du -k {mounted}/d/zeros").stdout.split()[0] == "98"
-    assert sh(f"mkdir out; tar -C {mounted} -Sc . | tar -C out -x; diff -r {mounted} out").stderr == ""
+    assert (
+        sh(f"mkdir out; tar -C {mounted} -Sc . | tar -C out -x; diff -r {mounted} out").stderr == ""
+    )
     assert (mounted / "w").stat() == before
     assert before.st_mtime_ns == os.stat("m").st_mtime_ns
     assert os.statvfs(mounted).f_files == 2
@@ -127,7 +129,11 @@ ATTRIBUTES = {
 
 
 def with_attributes(path):
-    part = {"blob": [4096, 8], "dtype": "f32", "digest": "xxh3:" + xxhash.xxh3_64_hexdigest(bytes(8))}
+    part = {
+        "blob": [4096, 8],
+        "dtype": "f32",
+        "digest": "xxh3:" + xxhash.xxh3_64_hexdigest(bytes(8)),
+    }
     tensor = {"shape": [2], "layout": "dense", "parts": {"data": part}}
     tensor["attributes"] = {f"key{i:03}": "v" * 50 for i in range(100)}
     return samples.write_zt2(path, {"objects": {"w": tensor}, "attributes": ATTRIBUTES}, [bytes(8)])
@@ -172,7 +178,13 @@ def test_meta(mount):
     mounted = mount(with_attributes("m.zt"))
     meta = mounted / ".meta"
     assert os.listdir(mounted) == ["w"]
-    assert sorted(os.listdir(meta)) == ["attrs", "counters.json", "errors", "index.json", "index.tsv"]
+    assert sorted(os.listdir(meta)) == [
+        "attrs",
+        "counters.json",
+        "errors",
+        "index.json",
+        "index.tsv",
+    ]
     assert json.loads((meta / "attrs/vocabulary").read_text()) == ATTRIBUTES["vocabulary"]
     assert (meta / "attrs/a%2Fb").read_text() == "slash"
     assert (meta / "attrs/tensor.dtype").read_text() == "not ours"
@@ -204,7 +216,17 @@ def test_meta(mount):
     ("flags", "rows"),
     [
         ([], ["l.2.w u32 [1] 4 B raw", "l.10.w u32 [1] 4 B raw", "x%1B[2J u32 [1] 4 B raw"]),
-        (["--tree"], ["l/", " 2/", " w u32 [1] 4 B raw", " 10/", " w u32 [1] 4 B raw", "x%1B[2J u32 [1] 4 B raw"]),
+        (
+            ["--tree"],
+            [
+                "l/",
+                " 2/",
+                " w u32 [1] 4 B raw",
+                " 10/",
+                " w u32 [1] 4 B raw",
+                "x%1B[2J u32 [1] 4 B raw",
+            ],
+        ),
     ],
 )
 def test_ls_is_in_natural_order_and_escaped(mount, flags, rows):

@@ -167,7 +167,9 @@ def test_editing_the_parts_of_a_tensor(mount):
     m = mount("m.zt", "-w")
     (m / "s/values").write_bytes(struct.pack("<f", 5))
     assert sorted(upstream.read("m.zt")) == ["s/indices", "s/indptr", "s/values"]
-    sh(f"cd {m}/s; truncate -s 8 indices; (head -c 16 indptr; tail -c 16 indptr | head -c 8) >t; mv t indptr")
+    sh(f"cd {m}/s; truncate -s 8 indices")
+    (m / "s/temporary").write_bytes(struct.pack("<3Q", 0, 1, 1))
+    (m / "s/temporary").rename(m / "s/indptr")
     assert xattr(m / "s", "note") == "kept"
     with fails_with(errno.EOPNOTSUPP):
         os.setxattr(m / "s/values", "user.note", b"nowhere to go")
@@ -221,7 +223,13 @@ def with_unknown_keys(version):
 def test_an_attribute_keeps_its_type(mount, version, target):
     m = mount(with_unknown_keys(version), "-w")
     path = m / target
-    for key, value in {"count": "-7", "ratio": "2", "raw": '"ff"', "list": '[{"b":1,"a":2}]', "new": "5"}.items():
+    for key, value in {
+        "count": "-7",
+        "ratio": "2",
+        "raw": '"ff"',
+        "list": '[{"b":1,"a":2}]',
+        "new": "5",
+    }.items():
         os.setxattr(path, "user." + key, value.encode())
     os.removexattr(path, "user.gone")
     for code, attempt in [
@@ -238,7 +246,13 @@ def test_an_attribute_keeps_its_type(mount, version, target):
     assert upstream.contents("m.zt") == {"w": b"1234"}
     manifest = samples.manifest_of("m.zt")
     found = (manifest["objects"]["w"] if target == "w" else manifest)["attributes"]
-    assert found == {"count": -7, "ratio": 2.0, "raw": b"\xff", "list": [{"a": 2, "b": 1}], "new": "5"}
+    assert found == {
+        "count": -7,
+        "ratio": 2.0,
+        "raw": b"\xff",
+        "list": [{"a": 2, "b": 1}],
+        "new": "5",
+    }
     assert isinstance(found["ratio"], float)
 
 

@@ -56,7 +56,11 @@ def test_repair_leaves_alone_what_it_cannot_help(mount):
     Path("half.zt").write_bytes(samples.MAGIC_2 + DATA)
     samples.write_zt2("odd.zt", {"objects": {"w": {}}})
     samples.with_names("other", ["w"])
-    for name, words in {"half.zt": "no earlier", "odd.zt": "not torn", "other": "only zTensor"}.items():
+    for name, words in {
+        "half.zt": "no earlier",
+        "odd.zt": "not torn",
+        "other": "only zTensor",
+    }.items():
         before = sha256(name)
         assert words in refusal("repair", name)
         assert sha256(name) == before

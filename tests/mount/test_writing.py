@@ -113,7 +113,10 @@ def test_memmap(mount, create, io):
 
 def test_sizing_first_and_writing_in_any_order(mount, create):
     m = mount("m.zt", create)
-    for name, prepare in {"t": os.ftruncate, "f": lambda fd, n: os.posix_fallocate(fd, 0, n)}.items():
+    for name, prepare in {
+        "t": os.ftruncate,
+        "f": lambda fd, n: os.posix_fallocate(fd, 0, n),
+    }.items():
         with open(m / name, "wb", buffering=0) as file:
             prepare(file.fileno(), len(DATA) + 100)
             assert os.fstat(file.fileno()).st_size == len(DATA) + 100

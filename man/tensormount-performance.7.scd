@@ -1,0 +1,5 @@
+tensormount-performance(7)
+
+# NAME
+
+x

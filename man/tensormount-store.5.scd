@@ -1,0 +1,153 @@
+tensormount-store(5)
+
+# NAME
+
+tensormount-store - what tensormount promises about writes, and how it appends to a file
+
+# PROMISES
+
+zTensor 2 and 1.2 files are written in place, each in its own version.
+
+*W1. Nothing is overwritten.*
+	Bytes that were in the file when it was mounted never change, apart from the
+	unused end that a crash left. A mount with no edit leaves the file identical.
+
+*W2. The file is always whole.*
+	Stop or kill the daemon at any moment, and the file opens in the upstream
+	*ztensor* library, with a whole earlier or later state. A 1.2 file may need
+	*tensormount repair* first.
+
+*W3. What returned is in the file.*
+	When *close*, *rename*, *link*, *unlink* or *setxattr* returns 0, the change
+	survives *kill -9*, and any program that opens the container sees it. Above
+	4,096 tensors, changes are grouped for at most a second; *fsync* and
+	*tensormount unmount* wait for them. A truncation with no write after it, and
+	writes to a mapping after *close*, are committed at *fsync* or *msync*, or when
+	the last descriptor and mapping are gone.
+
+*W4. Power loss costs at most the last seconds.*
+	A change survives power loss after *fsync*. Without one, a sync starts three
+	seconds after it, so it survives after five unless the disk needs longer for
+	the data. Power loss before that gives an earlier whole state, at worst after
+	*tensormount repair*.
+
+*W5. Failures are reported.*
+	A full disk or an I/O error reaches *write* or *close*. Nothing more from that
+	open is committed, every *close* of it fails, and the last committed content
+	returns; a new file disappears. The same goes for others who had uncommitted
+	writes to that file. After a failed sync, or once another program has resized,
+	replaced or deleted the container, every change is refused.
+
+*W6. Cost is linear.*
+	Writing N tensors takes time and space linear in N and their bytes. One
+	sequential writer's data is written once. Memory does not grow with a tensor's
+	size, beyond 8 bytes for each 128 KiB that is compressed. Overwriting committed
+	bytes may copy the tensor.
+
+*W7. One writer.*
+	The writer holds an *flock*(2). A second waits three seconds, or for as long as
+	the first takes to finish unmounting, and is then refused. *repair* and
+	*compact* take the same lock. Readers keep the state that they opened.
+
+While a daemon writes, another program's attempt to open the container can fail
+and need repeating; *tensormount* repeats its own. Upstream's writer takes no lock,
+so do not run it on a file that is mounted writable.
+
+# THE FILE DURING A MOUNT
+
+From the first edit on, the file looks like this:
+
+```
+| as mounted | new blobs | free | slot | slot | slot | page ending in the footer |
+```
+
+The free room is a hole, so the file appears larger than the disk space it takes.
+Committed blobs are never written again, and never reused.
+
+The slots hold manifests. One has the current manifest, to which the footer points.
+One has the durable manifest, with a footer of its own right behind it. The third
+is free. Their disk space is claimed before any data is accepted, so a full disk
+still takes renames, removals and the unmount.
+
+*A commit*
+	writes the manifest into the free slot, then overwrites the footer. That is
+	one write within one sector, which neither a kill nor power loss splits.
+
+*A sync*
+	notes the current manifest, syncs the file, and then writes that manifest and a
+	footer into the free slot, durably. The previous durable one is kept until then.
+
+*A move*
+	happens when the data or the manifest needs more room. It first extends the file
+	with a valid footer, then copies both manifests, all durably, and only then
+	frees the old slots.
+
+*Unmounting*
+	syncs, writes a last manifest and footer behind the blobs, and cuts the rest
+	off. So a mount leaves one dead manifest, the one it started from, however many
+	commits it made. The cut is made under a lease (see *fcntl*(2)) where that can be
+	had, so that a program which opens the file right after *fusermount3 -u* does not
+	see it shrink.
+
+After a kill the slots remain. The file is valid, and the next edit reuses its free
+room.
+
+# THE JOURNAL
+
+A manifest in a slot has the root key *tensormount.journal*, which other readers
+skip. Its value is a byte string of five little-endian 64-bit numbers:
+
+[[ *session*
+:[ random, and the same throughout a mount
+|  *generation*
+:  rises with each commit of a session
+|  *data_end*
+:  no commit has used a byte from here on
+|  *unsynced_from*
+:  blobs from here on may not have reached the disk; 2^64-1 for none
+|  *checksum*
+:  XXH3-64 of the manifest's bytes after this field, seeded with that of the bytes before it
+
+An unsynced manifest can reach the disk before its blobs. So when a file has a
+journal and nobody holds its lock, opening it checks the digests of the blobs from
+*unsynced_from* on. A file that fails this, or whose end is torn, is refused with a
+pointer to *repair*.
+
+*repair* searches backwards for footers, and takes a state only if the file cut there
+passes every check of an opening. Slots are used in no fixed order, so from a state
+with a journal it searches on down to *data_end* for a higher generation of the same
+session. Footers of zTensor files that are stored as tensor data are told apart and
+passed over.
+
+# VERSION 1.2
+
+Its manifest must end where its trailer starts. So a manifest in a slot ends with the
+key *tensormount.padding*, whose value is a byte string, with an 8-byte length, that
+spans all up to the trailer. The journal's checksum stops before that value. A commit
+is then one write of the trailer, as in version 2.
+
+A move has to write a manifest and its trailer in one piece. That is the one write
+that a kill can tear, and the reason for the exception in W2.
+
+New blobs get a CRC-32C of their stored bytes, which upstream 1.2 checks. In version
+2 they get an XXH3 of their decoded bytes.
+
+A 1.2 file is not written if two of its tensors have one name, or if one lies beyond
+the end of its data.
+
+# WHERE BYTES GO
+
+A file of up to 256 KiB waits in memory until it is committed, and is placed exactly.
+A larger one that is written from front to back goes straight to the end of the data.
+Under *compress* it passes through the worker threads in frames of 128 KiB, each with
+zstd's checksum.
+
+A file that is written in any other order is kept raw, and compressed when it is
+committed. One that grows after a commit is kept raw, extended in place or moved with
+room to double, and compressed at unmount. Writers that run at once may have to move
+too. The room that this leaves is a hole or dead, and *tensormount compact* reclaims
+it.
+
+# SEE ALSO
+
+*tensormount*(1), *tensormount*(5)

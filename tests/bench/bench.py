@@ -22,6 +22,7 @@ import numpy as np
 MIB = 1 << 20
 SIZE = 1024 * MIB
 PAIRS = 7
+FIRST_BLOB = 8192  # Behind the magic and the empty manifest of a new container.
 
 
 def run(*command: str | Path) -> None:
@@ -84,10 +85,17 @@ class Bench:
 
     def raw_read(self) -> tuple[float, float]:
         container = self.container("raw.zt", "create")
-        # The only blob follows the first, empty manifest.
-        baseline = dd(container, "skip=8192", f"count={SIZE}", "iflag=skip_bytes,count_bytes")
+        baseline = dd(
+            container, f"skip={FIRST_BLOB}", f"count={SIZE}", "iflag=skip_bytes,count_bytes"
+        )
         with self.mounted(container) as mount:
             return baseline, dd(mount / "w")
+
+    def raw_fromfile(self) -> tuple[float, float]:
+        container = self.container("raw.zt", "create")
+        baseline = timed(lambda: np.fromfile(container, np.uint8, SIZE, offset=FIRST_BLOB))
+        with self.mounted(container) as mount:
+            return baseline, timed(lambda: np.fromfile(mount / "w", np.uint8))
 
     def zstd_read(self) -> tuple[float, float]:
         container, compressed = self.container("zstd.zt", "create,compress"), self.zstd_file
@@ -123,6 +131,7 @@ class Bench:
 
 ROWS: dict[str, tuple[str, Callable[[Bench], tuple[float, float]]]] = {
     "raw-read": ("dd of the container", Bench.raw_read),
+    "raw-fromfile": ("np.fromfile of it", Bench.raw_fromfile),
     "zstd-read": ("zstd -dc", Bench.zstd_read),
     "write": ("dd to a plain file", Bench.stream_write),
     "create-5000": ("plain files", lambda bench: bench.create_small(5000)),

@@ -2,46 +2,30 @@
 
 #include <getopt.h>
 
+/* Each list has a space before and after every name. */
+
 /* mount(8) passes these on from fstab. We are always nodev and nosuid, and keep no access times. */
-static const char *const ignored_options[] = {
-	"defaults",
-	"auto",
-	"noauto",
-	"nofail",
-	"_netdev",
-	"user",
-	"nouser",
-	"users",
-	"owner",
-	"group",
-	"dev",
-	"nodev",
-	"suid",
-	"nosuid",
-	"relatime",
-	"norelatime",
-	"strictatime",
-	"lazytime",
-	"nolazytime",
-	"diratime",
-	"nodiratime",
-	"comment",
-	"default_permissions",
-	"nonempty",
-	NULL,
-};
+static const char fstab_options[] =
+	" defaults auto noauto nofail _netdev comment user nouser users owner group"
+	" dev nodev suid nosuid relatime norelatime strictatime lazytime nolazytime"
+	" diratime nodiratime ";
 
-static const char *const fuse_options[] = {
-	"allow_other", "allow_root", "auto_unmount", "fsname",	    "debug", "exec",
-	"noexec",      "sync",	     "async",	     "dirsync",	    "atime", "noatime",
-	"context",     "fscontext",  "defcontext",   "rootcontext", NULL,
-};
+/* Habits from other FUSE filesystems, for things that we settle ourselves. */
+static const char settled_options[] =
+	" default_permissions nonempty subtype use_ino kernel_cache auto_cache big_writes"
+	" max_read max_write max_threads max_idle_threads clone_fd ";
 
-static bool is_among(const char *name, const char *const *names)
+static const char fuse_options[] =
+	" allow_other allow_root auto_unmount fsname debug exec noexec sync async dirsync"
+	" atime noatime context fscontext defcontext rootcontext ";
+
+static bool is_among(const char *name, const char *list)
 {
-	while (*names && strcmp(name, *names) != 0)
-		names++;
-	return *names;
+	size_t len = strlen(name);
+	for (const char *at = list; len > 0 && (at = strstr(at, name)); at++)
+		if (at > list && at[-1] == ' ' && at[len] == ' ')
+			return true;
+	return false;
 }
 
 static void note_use(struct invocation *invocation, unsigned kind, const char *example)
@@ -78,7 +62,8 @@ static int take_option(struct invocation *invocation, char *name, struct tmt_err
 	} else if (is_among(name, fuse_options)) {
 		invocation->foreground |= strcmp(name, "debug") == 0;
 		invocation_add_fuse_option(invocation, name, value);
-	} else if (!is_among(name, ignored_options) && strncmp(name, "x-", 2) != 0) {
+	} else if (!is_among(name, fstab_options) && !is_among(name, settled_options) &&
+		   strncmp(name, "x-", 2) != 0) {
 		if (tmt_options_set(&invocation->options, name, value, err) < 0)
 			return -EINVAL;
 		is_for_mount = strcmp(name, "rw") == 0 || strcmp(name, "create") == 0;
@@ -115,6 +100,8 @@ static int take_flag(struct invocation *invocation, int flag, const char *word,
 	switch (flag) {
 	case 'o':
 		return take_option_list(invocation, optarg, err);
+	case 'd':
+		return take_option_list(invocation, "debug", err);
 	case 'f':
 		invocation->foreground = true;
 		note_use(invocation, TAKES_MOUNT_OPTIONS, "-f");
@@ -156,7 +143,7 @@ int invocation_parse(struct invocation *invocation, int argc, char **argv, struc
 		{ 0 },
 	};
 	*invocation = (struct invocation){ .options = tmt_options_default() };
-	for (int flag; (flag = getopt_long(argc, argv, ":o:fwhV", long_flags, NULL)) != -1;)
+	for (int flag; (flag = getopt_long(argc, argv, ":o:dfwhV", long_flags, NULL)) != -1;)
 		TMT_TRY(take_flag(invocation, flag, argv[optind - 1], err));
 	invocation->operands = argv + optind;
 	invocation->operand_count = (size_t)(argc - optind);

@@ -90,6 +90,8 @@ void request_write(fuse_req_t req, fuse_ino_t ino, const char *bytes, size_t siz
 		   struct fuse_file_info *info)
 {
 	struct tmt_error err = { "" };
+	if (info->writepage)
+		tmt_handle_note_mapped(handle_of(info));
 	/* The kernel's idea of the end is stale if a failed write has set the file back. */
 	bool appends = info->flags & O_APPEND && !info->writepage;
 	int rc = tmt_handle_write(handle_of(info), (struct tmt_span){ bytes, size },

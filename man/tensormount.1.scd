@@ -69,6 +69,9 @@ Options may come before or after operands. Only *mount* and *unmount* need FUSE.
 *-f*
 	Stay in the foreground, and log to stderr.
 
+*-d*
+	The same, and print each request.
+
 *-w*
 	Mount writable, or fail.
 
@@ -129,7 +132,8 @@ Options may come before or after operands. Only *mount* and *unmount* need FUSE.
 
 *allow_other*, *allow_root*, *auto_unmount*, *fsname*=, *debug*, *noexec*, *sync*, *noatime*, *context*=
 	These and their relatives go to libfuse; see *mount.fuse3*(8). The options
-	that only *fstab*(5) needs are accepted and ignored. A mount is always
+	that only *fstab*(5) needs, and libfuse's for threads, caching and the size
+	of requests, are accepted and ignored. A mount is always
 	*nodev*, *nosuid* and *default_permissions*.
 
 # SOURCES
@@ -139,7 +143,9 @@ A source is recognised by its content, not by its name.
 *zTensor 2*
 	Raw and seekable zstd parts, digests, every layout, and shards. Shard _S_ of
 	_model.zt_ is looked for as _model-S.zt_, then as _blobs/ALGORITHM/HEX_, and
-	then among the other _.zt_ files beside it by size and digest.
+	then among the other _.zt_ files beside it by size and digest. A shard that
+	is found by name is checked by its size and structure; only *verify* tells it
+	from another of the same size.
 
 *zTensor 0.1, 1.0, 1.1 and 1.2*
 	Raw, big-endian and zstd data, with or without a seek table. A compressed

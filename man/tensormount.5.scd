@@ -79,6 +79,7 @@ A listing leaves out the *user.*_key_ entries that would take it over 3 KiB
 answer by name, up to the kernel's 64 KiB, and all are under _.meta_.
 
 While a file is being written, its attributes describe what was last committed.
+Setting one commits what has been written so far.
 
 # THE .meta DIRECTORY
 

@@ -68,27 +68,40 @@ static struct tmt_span with_gap(const struct tmt_scratch *scratch, struct tmt_im
 	return tmt_buffer_span(&image->bytes);
 }
 
-static int write_with_footer(const struct tmt_scratch *scratch, struct tmt_span manifest,
-			     uint64_t offset, uint8_t footer[static TMT_ZT_FOOTER_MAX],
-			     struct tmt_error *err)
+/* The kernel reports a failure to write data back once, to whichever call syncs next. If that was
+ * this one, the next sync would succeed and vouch for blobs that never reached the disk. */
+static int write_durably(struct tmt_scratch *scratch, struct tmt_span first, struct tmt_span second,
+			 uint64_t offset, struct tmt_error *err)
 {
-	scratch->version->make_footer(footer, offset + manifest.len, manifest, offset);
-	return tmt_disk_write_durably(scratch->fd, manifest.bytes, manifest.len, footer,
-				      scratch->version->footer_size, offset, err);
+	int rc = tmt_disk_write_durably(scratch->fd, first.bytes, first.len, second.bytes,
+					second.len, offset, err);
+	scratch->is_broken |= rc < 0 && rc != -EFBIG;
+	return rc;
 }
 
-static int write_durable(const struct tmt_scratch *scratch, struct tmt_image *image, int slot,
-			 struct tmt_error *err)
+static int write_with_footer(struct tmt_scratch *scratch, struct tmt_span manifest, uint64_t offset,
+			     uint8_t footer[static TMT_ZT_FOOTER_MAX], struct tmt_error *err)
+{
+	scratch->version->make_footer(footer, offset + manifest.len, manifest, offset);
+	return write_durably(
+		scratch, manifest,
+		(struct tmt_span){ (const char *)footer, scratch->version->footer_size }, offset,
+		err);
+}
+
+static int write_kept(struct tmt_scratch *scratch, struct tmt_image *image, int slot,
+		      struct tmt_error *err)
 {
 	uint8_t footer[TMT_ZT_FOOTER_MAX];
 	return write_with_footer(scratch, with_gap(scratch, image, 0), slot_offset(scratch, slot),
 				 footer, err);
 }
 
-static int write_bytes(const struct tmt_scratch *scratch, const void *bytes, size_t len,
-		       uint64_t offset, bool durably, struct tmt_error *err)
+static int write_bytes(struct tmt_scratch *scratch, const void *bytes, size_t len, uint64_t offset,
+		       bool durably, struct tmt_error *err)
 {
-	return durably ? tmt_disk_write_durably(scratch->fd, bytes, len, NULL, 0, offset, err) :
+	return durably ? write_durably(scratch, (struct tmt_span){ bytes, len }, TMT_NO_SPAN,
+				       offset, err) :
 			 tmt_disk_write(scratch->fd, bytes, len, offset, err);
 }
 
@@ -127,7 +140,7 @@ int tmt_scratch_publish(struct tmt_scratch *scratch, struct tmt_image *image, st
 int tmt_scratch_keep(struct tmt_scratch *scratch, struct tmt_image *image, struct tmt_error *err)
 {
 	int slot = free_slot(scratch);
-	TMT_TRY(write_durable(scratch, image, slot, err));
+	TMT_TRY(write_kept(scratch, image, slot, err));
 	scratch->durable_slot = slot;
 	replace_image(&scratch->durable, image);
 	return 0;
@@ -156,7 +169,7 @@ static int establish(struct tmt_scratch *moved, const struct tmt_scratch *old,
 	if (!moved->durable)
 		return 0;
 	moved->durable_slot = free_slot(moved);
-	return write_durable(moved, moved->durable, moved->durable_slot, err);
+	return write_kept(moved, moved->durable, moved->durable_slot, err);
 }
 
 int tmt_scratch_move(struct tmt_scratch *scratch, uint64_t start, uint64_t len,
@@ -178,7 +191,7 @@ int tmt_scratch_move(struct tmt_scratch *scratch, uint64_t start, uint64_t len,
 		struct tmt_error ignored;
 		scratch->is_broken |=
 			tmt_disk_truncate(scratch->fd, scratch->file_size, &ignored) < 0 ||
-			tmt_disk_sync(scratch->fd, &ignored) < 0;
+			tmt_disk_sync(scratch->fd, &ignored) < 0 || moved.is_broken;
 		return rc;
 	}
 	tmt_disk_punch(scratch->fd, scratch->start, scratch->file_size - scratch->start);

@@ -8,7 +8,8 @@
  * the next of either, so neither is ever overwritten, and a commit is one write of a footer within
  * a sector. tensormount-store(5) explains why that survives a crash.
  *
- * Not thread-safe. When a call fails the file is as it was, or else `is_broken` is set. */
+ * Not thread-safe. When a call fails the file is as it was, or else `is_broken` is set; it is also
+ * set if a sync has failed. */
 #pragma once
 
 #include "format/zt.h"

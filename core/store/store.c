@@ -382,8 +382,13 @@ static int drop_scratch(struct tmt_store *store, struct tmt_error *err)
 {
 	const struct tmt_zt_version *version = store->file->version;
 	TMT_TRY(check_writable(store, err));
-	if (!store->has_changed && !store->file->has_journal)
-		return tmt_scratch_cut(&store->scratch, store->file->size, err);
+	if (!store->has_changed && !store->file->has_journal) {
+		TMT_TRY(tmt_scratch_cut(&store->scratch, store->file->size, err));
+		/* With its old size and a new time, readers would take it for overwritten. */
+		futimens(store->source->fd,
+			 (struct timespec[]){ { .tv_nsec = UTIME_OMIT }, store->source->mtime });
+		return 0;
+	}
 
 	TMT_BUFFER(manifest);
 	tmt_manifest_render(store->manifest, NULL, &manifest);

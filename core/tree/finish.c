@@ -106,7 +106,7 @@ int tmt_tree_finish(struct tmt_tree *tree, bool interrupted, struct tmt_error *e
 	tmt_file_announce_closing(tree->container->source);
 	for (struct tmt_handle *handle = tree->handles, *next; handle; handle = next) {
 		next = handle->next;
-		if (interrupted)
+		if (interrupted || (handle->writer.has_written && !handle->is_mapped))
 			drop_unclosed(handle);
 		tmt_handle_release(handle);
 	}

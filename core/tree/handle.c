@@ -90,6 +90,11 @@ int tmt_handle_write(struct tmt_handle *handle, struct tmt_span bytes, uint64_t 
 	return handle->is_writable ? handle->node->file->write(handle, bytes, offset, err) : -EBADF;
 }
 
+void tmt_handle_note_mapped(struct tmt_handle *handle)
+{
+	handle->is_mapped = true;
+}
+
 int tmt_handle_allocate(struct tmt_handle *handle, int mode, uint64_t offset, uint64_t len,
 			struct tmt_error *err)
 {

@@ -127,6 +127,7 @@ struct tmt_handle {
 	struct tmt_node *node;
 	struct tmt_handle *previous, *next;
 	bool is_writable;
+	atomic_bool is_mapped;
 	struct tmt_writer writer;
 	struct tmt_content *content; /* of a tensor's file */
 	struct tmt_buffer snapshot;  /* of a generated one */

@@ -93,6 +93,9 @@ void tmt_handle_note_poor_read(struct tmt_handle *handle);
 int tmt_handle_write(struct tmt_handle *handle, struct tmt_span bytes, uint64_t offset,
 		     struct tmt_error *err);
 
+/* Notes that writes come from a mapping, and so may have no close after them. */
+void tmt_handle_note_mapped(struct tmt_handle *handle);
+
 /* As fallocate(2). */
 int tmt_handle_allocate(struct tmt_handle *handle, int mode, uint64_t offset, uint64_t len,
 			struct tmt_error *err);
@@ -182,6 +185,6 @@ int tmt_tree_prepare_finish(struct tmt_tree *tree, struct tmt_buffer *warnings,
 			    struct tmt_error *err);
 
 /* Leaves the container complete. No other call may be running, and only tmt_tree_free() may
- * follow. With `interrupted`, programs may still be writing, so what they have not closed is
- * dropped rather than passed off as whole. */
+ * follow. What a program has written and not closed is dropped rather than passed off as whole.
+ * With `interrupted`, files may still be open, so that also goes for truncations and mappings. */
 int tmt_tree_finish(struct tmt_tree *tree, bool interrupted, struct tmt_error *err);

@@ -6,7 +6,7 @@
 
 static atomic_int armed_kind = -1;
 static atomic_uint calls, failing_call;
-static atomic_bool fails_onwards, is_paused;
+static atomic_bool fails_onwards, is_paused, hit_a_sync;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct tmt_buffer *recording;
@@ -14,6 +14,7 @@ static struct tmt_buffer *recording;
 void faults_arm(enum fault_kind kind, unsigned nth, bool onwards)
 {
 	calls = 0;
+	hit_a_sync = false;
 	failing_call = nth;
 	fails_onwards = onwards;
 	armed_kind = (int)kind;
@@ -29,6 +30,11 @@ bool faults_fired(void)
 	return calls >= failing_call;
 }
 
+bool faults_hit_a_sync(void)
+{
+	return hit_a_sync;
+}
+
 void faults_pause(bool paused)
 {
 	is_paused = paused;
@@ -41,6 +47,7 @@ static bool fails(enum fault_kind kind)
 	unsigned call = ++calls;
 	if (call != failing_call && !(fails_onwards && call > failing_call))
 		return false;
+	hit_a_sync |= kind == FAULT_SYNC;
 	errno = kind == FAULT_ALLOCATION ? ENOMEM : call % 2 ? EIO : ENOSPC;
 	return true;
 }
@@ -86,6 +93,7 @@ WRAP(ssize_t, pwritev64v2, (int fd, const struct iovec *pieces, int count, off_t
 	bool is_durable = flags & RWF_DSYNC;
 	if (fails(FAULT_WRITE)) {
 		int code = errno;
+		hit_a_sync |= is_durable;
 		struct iovec half = { pieces[0].iov_base, pieces[0].iov_len / 1024 * 512 };
 		__real_pwritev64v2(fd, &half, 1, offset, 0);
 		errno = code;

@@ -10,6 +10,7 @@ enum fault_kind { FAULT_WRITE, FAULT_SYNC, FAULT_ALLOCATION, FAULT_KINDS };
 void faults_arm(enum fault_kind kind, unsigned nth, bool onwards);
 void faults_disarm(void);
 bool faults_fired(void);
+bool faults_hit_a_sync(void); /* or a write that includes one */
 
 /* While paused, calls are neither counted, failed nor recorded. */
 void faults_pause(bool paused);

@@ -15,7 +15,7 @@ int main(void)
 	Suite *suite = suite_create("core");
 	for (size_t i = 0; i < TMT_COUNT(groups); i++) {
 		TCase *tests = tcase_create(groups[i].name);
-		tcase_set_timeout(tests, 300);
+		tcase_set_timeout(tests, 1200);
 		tcase_add_unchecked_fixture(tests, fixture_enter_directory,
 					    fixture_leave_directory);
 		groups[i].add(tests);

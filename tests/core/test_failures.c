@@ -67,12 +67,14 @@ static bool try_failure(const struct reference *reference, int variant, enum fau
 	uint64_t state = reference->states[done];
 	ENSURE(scenario_tree_state(mounted.tree) == state, "call %u, step %zu", nth, done);
 
-	/* The mount goes on, or else goes on refusing. */
-	bool was_hit = faults_fired();
-	if (was_hit && scenario_add_one_more(mounted.tree) == 0)
-		state = scenario_tree_state(mounted.tree);
-	else if (was_hit && !onwards)
-		ENSURE(kind == FAULT_SYNC, "after call %u: %s", nth, err.text);
+	/* The mount goes on, unless a sync has failed: data may then be lost without a trace. */
+	if (faults_fired()) {
+		int rc = scenario_add_one_more(mounted.tree);
+		ENSURE(onwards || (rc < 0) == faults_hit_a_sync(), "after call %u: %s", nth,
+		       err.text);
+		if (rc == 0)
+			state = scenario_tree_state(mounted.tree);
+	}
 	tmt_tree_finish(mounted.tree, false, &err);
 	faults_disarm();
 	scenario_free(&mounted);

@@ -1,5 +1,6 @@
 """The command line, and a mount's beginning and end."""
 
+import ctypes
 import errno
 import os
 import signal
@@ -23,6 +24,9 @@ from harness import (
     sh,
     sha256,
 )
+
+
+MNT_FORCE, MNT_DETACH = 1, 2
 
 
 @pytest.fixture
@@ -138,12 +142,19 @@ def test_the_hugging_face_cache_is_never_written(mountpoint):
     assert sha256(link) == before
 
 
-def test_sigterm_saves_what_was_closed_and_drops_what_was_not(mount):
+@pytest.mark.parametrize("how", ["SIGTERM", "umount -f"])
+def test_stopping_saves_what_was_closed_and_drops_what_was_not(mount, how):
+    if how == "umount -f" and os.geteuid() != 0:
+        pytest.skip("only root can force an unmount")
     mounted = mount("m.zt", "create")
     (mounted / "closed").write_bytes(b"whole")
     fd = os.open(mounted / "closed", os.O_WRONLY | os.O_TRUNC)
     os.write(fd, b"half")
-    mounted.process.terminate()
+    if how == "SIGTERM":
+        mounted.process.terminate()
+    else:
+        # Not through a child process, which would close its copy of the descriptor.
+        assert ctypes.CDLL(None).umount2(os.fsencode(mounted), MNT_FORCE | MNT_DETACH) == 0
     mounted.wait_for_exit(1)
     with pytest.raises(OSError):
         os.close(fd)

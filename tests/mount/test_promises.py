@@ -178,6 +178,7 @@ def test_w5_a_full_disk(mount, small_disk, create):
     container = make_container(mount, create, small_disk / "m.zt")
     before = sha256(container)
     Path("large").write_bytes(samples.weights(20 * MIB))
+    reader = mount(container)
     m = mount(container, create)
     for command in (
         "cat large > {}/new",
@@ -192,6 +193,7 @@ def test_w5_a_full_disk(mount, small_disk, create):
     assert "No space left" in m.errors()
     m.unmount()
     assert sha256(container) == before
+    assert (reader / "old").read_bytes() == DATA
 
     m = mount(container, create)
     fd = os.open(m / "old", os.O_WRONLY | os.O_TRUNC)

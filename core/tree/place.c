@@ -1,0 +1,209 @@
+/* Making and removing files and directories. Each first changes the tree, then plans and commits
+ * what follows for the container, and puts the tree back if that fails. */
+#include "tree/place.h"
+
+#include "tree/attribute_file.h"
+#include "tree/naming.h"
+#include "tree/plan.h"
+#include "tree/tensor_file.h"
+
+int tmt_place_check_editable(const struct tmt_tree *tree, const struct tmt_node *directory)
+{
+	if (!tmt_tree_is_writable(tree))
+		return -EROFS;
+	if (directory->file)
+		return -ENOTDIR;
+	if (directory->area == TMT_AREA_META)
+		return -EPERM;
+	return tmt_node_is_attached(tree, directory) ? 0 : -ENOENT;
+}
+
+int tmt_place_check(const struct tmt_tree *tree, struct tmt_place place, bool free_too,
+		    struct tmt_error *err)
+{
+	struct tmt_span name = tmt_span_of(place.name);
+	TMT_TRY(tmt_place_check_editable(tree, place.directory));
+	if (name.len > NAME_MAX || tmt_node_depth(place.directory) >= TMT_MAX_DEPTH)
+		return -ENAMETOOLONG;
+	if (tmt_naming_is_reserved(tree, place.directory, name))
+		return tmt_fail(err, EPERM, "the name '%s' is reserved", place.name);
+	if (place.directory->area == TMT_AREA_ATTRIBUTES)
+		return tmt_store_check_name(tree->editor.store, name, err);
+
+	TMT_BUFFER(key);
+	tmt_node_add_key(&key, tree, place.directory, name);
+	TMT_TRY(tmt_buffer_check(&key, err));
+	TMT_TRY(tmt_store_check_name(tree->editor.store, tmt_buffer_span(&key), err));
+	if (free_too && tmt_store_has(tree->editor.store, tmt_buffer_span(&key)))
+		return tmt_fail(err, EEXIST, "the name '%s' belongs to a tensor under another path",
+				TMT_SHOW(tmt_buffer_span(&key)));
+	return 0;
+}
+
+struct tmt_node *tmt_place_find(const struct tmt_tree *tree, struct tmt_place place)
+{
+	return place.directory->file ?
+		       NULL :
+		       tmt_node_child(tree, place.directory, tmt_span_of(place.name));
+}
+
+static int add_node(struct tmt_tree *tree, struct tmt_place place, const struct tmt_file_ops *file,
+		    struct tmt_identity identity, struct tmt_node **out, struct tmt_error *err)
+{
+	if (tmt_place_find(tree, place))
+		return -EEXIST;
+	TMT_TRY(tmt_place_check(tree, place, file != NULL, err));
+	struct tmt_node *node =
+		tmt_node_add(tree, place.directory, file, tmt_span_of(place.name), TMT_NO_SPAN);
+	if (!node)
+		return tmt_fail_memory(err);
+	node->identity = identity;
+	node->identity.mode &= 07777;
+	tmt_node_touch(node, true);
+	node->atime = node->mtime;
+	tmt_node_touch(place.directory, true);
+	*out = node;
+	return 0;
+}
+
+static int give_record(struct tmt_tree *tree, struct tmt_node *node, struct tmt_tensor tensor,
+		       struct tmt_error *err)
+{
+	tensor.key = tensor.name = TMT_NO_SPAN;
+	node->record = (struct tmt_record){ .tensor = tmt_tensor_clone(&tensor), .is_owned = true };
+	if (node->record.tensor)
+		return 0;
+	tmt_node_remove(tree, node);
+	return tmt_fail_memory(err);
+}
+
+static int add_empty_file(struct tmt_tree *tree, struct tmt_place place,
+			  struct tmt_identity identity, struct tmt_node **out,
+			  struct tmt_error *err)
+{
+	TMT_LOCKED(&tree->lock);
+	bool is_attribute = place.directory->area == TMT_AREA_ATTRIBUTES;
+	TMT_TRY(add_node(tree, place, is_attribute ? &tmt_attribute_file_ops : &tmt_tensor_file_ops,
+			 identity, out, err));
+	struct tmt_part part = {
+		.name = TMT_DATA,
+		.dtype = tmt_u8,
+		.source = tree->container->source,
+		.encoding = &tmt_encoding_raw,
+	};
+	struct tmt_tensor empty = {
+		.layout = TMT_DENSE,
+		.shape = &part.size,
+		.rank = 1,
+		.parts = &part,
+		.part_count = 1,
+	};
+	if (!is_attribute)
+		TMT_TRY(give_record(tree, *out, empty, err));
+	(*out)->references++;
+	return 0;
+}
+
+int tmt_tree_create(struct tmt_tree *tree, struct tmt_node *directory, const char *name,
+		    struct tmt_identity identity, int flags, struct tmt_entry *out,
+		    struct tmt_handle **handle, struct tmt_error *err)
+{
+	struct tmt_node *node;
+	TMT_TRY(add_empty_file(tree, (struct tmt_place){ directory, name }, identity, &node, err));
+	int rc = tmt_handle_open(tree, node, flags, true, handle, err);
+
+	TMT_LOCKED(&tree->lock);
+	if (rc == 0) {
+		tmt_node_describe(tree, node, out);
+		return 0;
+	}
+	bool is_listed = node->parent && node->record.role == TMT_UNSAVED;
+	if (is_listed)
+		tmt_node_detach(tree, node);
+	tmt_node_unref(tree, node, 1 + is_listed);
+	return rc;
+}
+
+int tmt_tree_mkdir(struct tmt_tree *tree, struct tmt_node *directory, const char *name,
+		   struct tmt_identity identity, struct tmt_entry *out, struct tmt_error *err)
+{
+	struct tmt_node *node;
+	TMT_LOCKED(&tree->lock);
+	if (directory->area != TMT_AREA_TENSORS)
+		return -EPERM;
+	TMT_TRY(add_node(tree, (struct tmt_place){ directory, name }, NULL, identity, &node, err));
+	node->references++;
+	tmt_node_describe(tree, node, out);
+	return 0;
+}
+
+int tmt_tree_link(struct tmt_tree *tree, struct tmt_node *node, struct tmt_node *directory,
+		  const char *name, struct tmt_entry *out, struct tmt_error *err)
+{
+	if (!tmt_tree_is_writable(tree))
+		return -EROFS;
+	if (node->file != &tmt_tensor_file_ops || directory->area != TMT_AREA_TENSORS)
+		return -EPERM;
+	TMT_HELD_FILE(held);
+	TMT_TRY(tmt_tensor_file_hold(tree, node, &held, err));
+	TMT_TRY(tmt_tensor_file_commit(&held, false, err));
+
+	TMT_LOCKED(&tree->lock);
+	if (node->record.role == TMT_UNSAVED)
+		return -ENOENT;
+	/* Two tensors may have the same range, but not ranges that overlap. */
+	tmt_content_share(held.content);
+	node->record.tensor->parts[0].can_grow = false;
+
+	struct tmt_node *copy;
+	TMT_TRY(add_node(tree, (struct tmt_place){ directory, name }, node->file, node->identity,
+			 &copy, err));
+	TMT_TRY(give_record(tree, copy, *node->record.tensor, err));
+	copy->mtime = node->mtime;
+	copy->is_typed = node->is_typed;
+	int rc = tmt_plan_finish(tree, tmt_plan_copy(tree, copy, node, err), err);
+	if (rc < 0) {
+		tmt_node_remove(tree, copy);
+		return rc;
+	}
+	copy->references++;
+	tmt_node_describe(tree, copy, out);
+	return 0;
+}
+
+int tmt_place_check_removable(const struct tmt_node *node, bool as_directory)
+{
+	if (node->cookie == 0)
+		return -EPERM;
+	if (node->file)
+		return as_directory ? -ENOTDIR : 0;
+	return !as_directory ? -EISDIR : node->child_count > 0 ? -ENOTEMPTY : 0;
+}
+
+static int drop_tensor(struct tmt_tree *tree, struct tmt_node *node, struct tmt_error *err)
+{
+	struct tmt_node *directory = node->parent;
+	tmt_node_detach(tree, node);
+	int rc = tmt_plan_drop(tree, node, err);
+	if (rc == 0)
+		rc = tmt_plan_regroup(tree, directory, err);
+	rc = tmt_plan_finish(tree, rc, err);
+	tmt_node_attach(tree, directory, node, node->cookie);
+	return rc;
+}
+
+int tmt_tree_remove(struct tmt_tree *tree, struct tmt_node *directory, const char *name,
+		    bool is_directory, struct tmt_error *err)
+{
+	TMT_LOCKED(&tree->lock);
+	TMT_TRY(tmt_place_check_editable(tree, directory));
+	struct tmt_node *node = tmt_place_find(tree, (struct tmt_place){ directory, name });
+	if (!node)
+		return -ENOENT;
+	TMT_TRY(tmt_place_check_removable(node, is_directory));
+	TMT_TRY(node->area == TMT_AREA_ATTRIBUTES ? tmt_attribute_file_drop(tree, node, err) :
+						    drop_tensor(tree, node, err));
+	tmt_node_touch(directory, true);
+	tmt_node_remove(tree, node);
+	return 0;
+}

@@ -25,7 +25,6 @@ from harness import (
     sha256,
 )
 
-
 MNT_FORCE, MNT_DETACH = 1, 2
 
 

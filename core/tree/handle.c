@@ -38,6 +38,9 @@ int tmt_handle_open(struct tmt_tree *tree, struct tmt_node *node, int flags, boo
 
 void tmt_handle_free(struct tmt_handle *handle)
 {
+	/* This also shows ThreadSanitizer the order that the kernel keeps: it does not see a reply
+	 * that is spliced. */
+	assert(handle->reads_running == 0);
 	struct tmt_tree *tree = handle->tree;
 	if (handle->node->file->close)
 		handle->node->file->close(handle);
@@ -78,10 +81,12 @@ void tmt_handle_note_poor_read(struct tmt_handle *handle)
 int tmt_handle_read(struct tmt_handle *handle, size_t len, uint64_t offset, struct tmt_reading *out,
 		    struct tmt_error *err)
 {
-	TMT_TRY(handle->node->file->read(handle, len, offset, out, err));
-	if (handle->content)
+	handle->reads_running++;
+	int rc = handle->node->file->read(handle, len, offset, out, err);
+	if (rc == 0 && handle->content)
 		handle->tree->container->runtime->counters.bytes_served += out->len;
-	return 0;
+	handle->reads_running--;
+	return rc;
 }
 
 int tmt_handle_write(struct tmt_handle *handle, struct tmt_span bytes, uint64_t offset,

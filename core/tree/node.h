@@ -128,6 +128,7 @@ struct tmt_handle {
 	struct tmt_handle *previous, *next;
 	bool is_writable;
 	atomic_bool is_mapped;
+	atomic_uint reads_running;
 	struct tmt_writer writer;
 	struct tmt_content *content; /* of a tensor's file */
 	struct tmt_buffer snapshot;  /* of a generated one */

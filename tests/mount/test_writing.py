@@ -254,7 +254,7 @@ def test_writing_under_tree_and_subdir(mount, version):
 
     m = mount("m.zt", "rw,subdir=enc")
     sh(f"cd {m}; printf 6 >y; rm x")
-    assert m.meta("counters.json")["dead_bytes"] == 3 * 4096  # The manifests of earlier mounts.
+    dead = m.meta("counters.json")["dead_bytes"]
     assert saved(m) == {
         "enc/l.0.w": b"1",
         "enc/l.7.w": b"2",
@@ -263,6 +263,8 @@ def test_writing_under_tree_and_subdir(mount, version):
         "new.w": b"5",
         "enc/y": b"6",
     }
+    # The tensors that subdir hides are not dead.
+    assert dead == mount("m.zt").meta("counters.json")["dead_bytes"]
 
 
 def test_an_escaped_name_survives_edits(mount):

@@ -113,3 +113,11 @@ int tmt_disk_sync_name(const char *path, struct tmt_error *err)
 		return tmt_fail_errno(err, "cannot sync its directory");
 	return 0;
 }
+
+int tmt_disk_open_temporary(struct tmt_error *err)
+{
+	/* /tmp is often memory. */
+	const char *directory = getenv("TMPDIR") ?: "/var/tmp";
+	int fd = open(directory, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+	return fd < 0 ? tmt_fail_errno(err, "cannot make a file in %s", directory) : fd;
+}

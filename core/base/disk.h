@@ -32,3 +32,6 @@ int tmt_disk_copy(int from, uint64_t from_offset, int to, uint64_t to_offset, ui
 
 /* Makes the name `path` survive power loss. */
 int tmt_disk_sync_name(const char *path, struct tmt_error *err);
+
+/* A descriptor of a new file without a name, in $TMPDIR or else /var/tmp. */
+int tmt_disk_open_temporary(struct tmt_error *err);

@@ -5,9 +5,11 @@
 
 struct tmt_block_type {
 	const char *layout;
+	unsigned number; /* in a GGUF file */
 	unsigned elements;
 	unsigned bytes;
 };
 
-/* NULL if we do not know the layout. */
+/* NULL for a type that we do not know. */
+const struct tmt_block_type *tmt_block_type_numbered(uint64_t number);
 const struct tmt_block_type *tmt_block_type_of(struct tmt_span layout);

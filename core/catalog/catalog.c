@@ -78,8 +78,9 @@ int tmt_catalog_add(struct tmt_catalog *catalog, const struct tmt_tensor *tensor
 int tmt_catalog_skip(struct tmt_catalog *catalog, struct tmt_span name, const char *why,
 		     struct tmt_error *err)
 {
-	struct tmt_skipped skipped = { name, tmt_arena_printf(&catalog->arena, "%s", why) };
-	if (!skipped.why)
+	struct tmt_skipped skipped = { tmt_arena_copy(&catalog->arena, name),
+				       tmt_arena_printf(&catalog->arena, "%s", why) };
+	if (!skipped.name.bytes || !skipped.why)
 		return tmt_fail_memory(err);
 	tmt_buffer_add(&catalog->skipped, &skipped, sizeof(skipped));
 	return tmt_buffer_check(&catalog->skipped, err);

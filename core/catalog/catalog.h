@@ -18,7 +18,7 @@ struct tmt_catalog {
 	struct tmt_span attributes;
 	struct tmt_span prefix; /* what subdir= has taken off the names */
 	/* For zTensor files, what is needed to append to them. */
-	const struct tmt_zt_file *zt;
+	struct tmt_zt_file *zt;
 
 	struct tmt_buffer tensors; /* struct tmt_tensor */
 	struct tmt_buffer skipped; /* struct tmt_skipped */
@@ -61,7 +61,7 @@ int tmt_catalog_make_shape(struct tmt_catalog *catalog, struct tmt_tensor *tenso
 int tmt_catalog_add(struct tmt_catalog *catalog, const struct tmt_tensor *tensor,
 		    struct tmt_error *err);
 
-/* These copy `why`. */
+/* These copy `name` and `why`. */
 int tmt_catalog_skip(struct tmt_catalog *catalog, struct tmt_span name, const char *why,
 		     struct tmt_error *err);
 int tmt_catalog_set_fault(struct tmt_catalog *catalog, struct tmt_part *part, const char *why,

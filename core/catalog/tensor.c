@@ -124,6 +124,8 @@ struct tmt_span tmt_part_type_name(const struct tmt_part *part)
 
 struct tmt_span tmt_part_encoding_name(const struct tmt_part *part)
 {
+	if (part->encoding == &tmt_encoding_raw && part->source && part->source->wrapper)
+		return tmt_span_of(part->source->wrapper);
 	return part->encoding ? tmt_span_of(part->encoding->name) : part->foreign_encoding;
 }
 
@@ -143,15 +145,32 @@ int tmt_part_open_stored(struct tmt_runtime *runtime, const struct tmt_part *par
 	return tmt_range_open(runtime, part->source, part->offset, part->stored_size, out, err);
 }
 
+static int open_view(const struct tmt_part *part, struct tmt_stream *whole, struct tmt_stream **out,
+		     struct tmt_error *err)
+{
+	const struct tmt_view *view = part->view;
+	if (view->strides.rank == 0)
+		return tmt_window_open(whole, view->start, view->span, out, err);
+	TMT_AUTOSTREAM struct tmt_stream *window = NULL;
+	TMT_TRY(tmt_window_open(whole, view->start, view->span, &window, err));
+	bool is_costly = part->encoding != &tmt_encoding_raw || part->source->wrapper;
+	return tmt_gather_open(window, is_costly, &view->strides, out, err);
+}
+
 int tmt_part_open(struct tmt_runtime *runtime, const struct tmt_part *part, struct tmt_stream **out,
 		  struct tmt_error *err)
 {
 	TMT_AUTOSTREAM struct tmt_stream *stored = NULL;
-	TMT_AUTOSTREAM struct tmt_stream *decoded = NULL;
+	TMT_AUTOSTREAM struct tmt_stream *whole = NULL;
+	TMT_AUTOSTREAM struct tmt_stream *viewed = NULL;
 	TMT_TRY(tmt_part_open_stored(runtime, part, &stored, err));
-	TMT_TRY(part->encoding->open(stored, part->size, &decoded, err));
-	if (part->swap_width > 1)
-		return tmt_swap_open(decoded, part->swap_width, out, err);
-	*out = TMT_TAKE(decoded);
+	TMT_TRY(tmt_encoding_open(part->encoding, part->encoding_parameter, stored,
+				  part->view ? part->view->whole_size : part->size, &whole, err));
+	if (part->view)
+		TMT_TRY(open_view(part, whole, &viewed, err));
+	struct tmt_stream *ordered = viewed ? viewed : whole;
+	if (tmt_changes_words(part->words))
+		return tmt_swap_open(ordered, part->words, out, err);
+	*out = tmt_stream_ref(ordered);
 	return 0;
 }

@@ -4,8 +4,7 @@
 #include "base/buffer.h"
 #include "catalog/dtype.h"
 #include "stream/encoding.h"
-
-enum { TMT_MAX_RANK = 64 };
+#include "stream/gather.h"
 
 /* Another file that a zTensor container keeps parts in. */
 struct tmt_shard {
@@ -13,6 +12,13 @@ struct tmt_shard {
 	uint64_t size;
 	struct tmt_span digest;
 	atomic_bool verified;
+};
+
+/* Where a part's elements lie, if they are not simply all that its stored bytes decode to. */
+struct tmt_view {
+	uint64_t whole_size;	    /* what those decode to */
+	uint64_t start, span;	    /* the range of it that is used */
+	struct tmt_strides strides; /* within that range; of rank 0 if there are no gaps */
 };
 
 struct tmt_part {
@@ -27,7 +33,9 @@ struct tmt_part {
 	uint64_t offset, stored_size;
 	const struct tmt_encoding *encoding; /* NULL for one that we do not know */
 	struct tmt_span foreign_encoding;    /* and then its name */
-	uint8_t swap_width;		     /* of the words whose bytes to reverse, or 0 */
+	uint64_t encoding_parameter;
+	const struct tmt_view *view; /* may be NULL; lives as long as the catalog */
+	struct tmt_word_change words;
 
 	bool digest_is_of_stored; /* rather than of the decoded bytes */
 	struct tmt_span digest;
@@ -55,8 +63,8 @@ struct tmt_tensor {
 #define TMT_DENSE TMT_SPAN("dense")
 #define TMT_DATA TMT_SPAN("data")
 
-/* A copy in one allocation that holds all it points to, but for sources and shards. Release it
- * with free(). NULL without memory. */
+/* A copy in one allocation that holds all it points to, but for sources, shards and views. Release
+ * it with free(). NULL without memory. */
 struct tmt_tensor *tmt_tensor_clone(const struct tmt_tensor *tensor);
 
 /* Whether its only part is "data", so that it is served as a regular file. */

@@ -4,11 +4,12 @@
 #include "base/units.h"
 #include "format/impostor.h"
 
-/* In the order in which they are probed. */
+/* In the order in which they are probed: safetensors starts with a length, which can imitate the
+ * shorter magics, and ONNX has none at all. */
 static const struct tmt_format *const formats[] = {
-	&tmt_format_zt2,
-	&tmt_format_zt1,
-	&tmt_format_safetensors,
+	&tmt_format_zt2,   &tmt_format_zt1,	    &tmt_format_gguf,
+	&tmt_format_npy,   &tmt_format_safetensors, &tmt_format_zip,
+	&tmt_format_torch, &tmt_format_idx,	    &tmt_format_onnx,
 };
 
 int tmt_format_detect(struct tmt_source *source, const struct tmt_format **out,
@@ -75,6 +76,13 @@ int tmt_format_load_json(const struct tmt_format_input *input, uint64_t offset, 
 	TMT_TRY(tmt_json_parse(tmt_span_trim_text((struct tmt_span){ bytes, len }), &item, err));
 	*out = tmt_arena_copy(&input->catalog->arena, tmt_buffer_span(&item));
 	return out->bytes ? 0 : tmt_fail_memory(err);
+}
+
+int tmt_format_set_attributes(const struct tmt_format_input *input, const struct tmt_buffer *map,
+			      struct tmt_error *err)
+{
+	input->catalog->attributes = tmt_arena_copy(&input->catalog->arena, tmt_buffer_span(map));
+	return map->failed || !input->catalog->attributes.bytes ? tmt_fail_memory(err) : 0;
 }
 
 int tmt_format_cut_short(uint64_t size, uint64_t expected, struct tmt_error *err)

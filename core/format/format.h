@@ -23,7 +23,9 @@ struct tmt_format {
 	int (*read)(const struct tmt_format_input *input, struct tmt_error *err);
 };
 
-extern const struct tmt_format tmt_format_zt2, tmt_format_zt1, tmt_format_safetensors;
+extern const struct tmt_format tmt_format_zt2, tmt_format_zt1, tmt_format_safetensors,
+	tmt_format_gguf, tmt_format_npy, tmt_format_zip, tmt_format_torch, tmt_format_idx,
+	tmt_format_onnx;
 
 /* Recognises a file by its content. Returns -ENOEXEC, and says what the file seems to be instead,
  * if it is of no format that we read. */
@@ -42,6 +44,10 @@ int tmt_format_load(const struct tmt_format_input *input, uint64_t offset, uint6
 /* For formats: reads JSON as a CBOR item in the catalog's arena. */
 int tmt_format_load_json(const struct tmt_format_input *input, uint64_t offset, uint64_t len,
 			 struct tmt_span *out, struct tmt_error *err);
+
+/* For formats: gives the catalog a copy of a CBOR map as its attributes. */
+int tmt_format_set_attributes(const struct tmt_format_input *input, const struct tmt_buffer *map,
+			      struct tmt_error *err);
 
 /* For formats: the failure for a file of `size` bytes that should have `expected`. */
 int tmt_format_cut_short(uint64_t size, uint64_t expected, struct tmt_error *err);

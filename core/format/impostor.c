@@ -4,19 +4,23 @@
 
 #define NOT_READ ", which this version of tensormount does not read"
 
+#define BARE_PICKLE "it is a pickle, but not one that torch.save wrote"
+
 struct impostor {
 	const char *start;
 	const char *description;
 };
 
 static const struct impostor binaries[] = {
-	{ "GGUF", "it is a GGUF file" NOT_READ },
-	{ "\x93NUMPY", "it is a NumPy file" NOT_READ },
 	{ "\x89HDF", "it is an HDF5 file" NOT_READ },
-	{ "PK\x03\x04", "it is a zip archive (PyTorch, NumPy or Keras)" NOT_READ },
-	{ "\x80\x02", "it is a pickle" NOT_READ },
-	{ "\x1f\x8b", "it is compressed with gzip; decompress it first" },
-	{ "\x28\xb5\x2f\xfd", "it is compressed with zstd; decompress it first" },
+	{ "\x80\x02", BARE_PICKLE },
+	{ "\x80\x03", BARE_PICKLE },
+	{ "\x80\x04", BARE_PICKLE },
+	{ "\x80\x05", BARE_PICKLE },
+	{ "\x1f\x8b", "it is compressed twice; decompress it first" },
+	{ "\x28\xb5\x2f\xfd", "it is compressed twice; decompress it first" },
+	{ "BZh", "it is compressed with bzip2; decompress it first" },
+	{ "\xfd\x37zXZ", "it is compressed with xz; decompress it first" },
 	{ "\x89ZT2",
 	  "it is a zTensor file whose first bytes are damaged, as by a copy in text mode" },
 	{ "\xff\xfe", "it is UTF-16 text; a shard index must be saved as UTF-8" },
@@ -54,7 +58,9 @@ const char *tmt_impostor_describe(struct tmt_span head)
 				    match(tmt_span_trim_text(head), texts, TMT_COUNT(texts));
 	if (known)
 		return known;
+	if (head.len > 262 && memcmp(head.bytes + 257, "ustar", 5) == 0)
+		return "it is a tar archive, or PyTorch's oldest format; unpack it, or save it again";
 	if (!tmt_span_has(head, '\0') && tmt_utf8_valid(head))
 		return "it is a text file, not a model; if it was downloaded, read it for an error";
-	return "it is not a zTensor or safetensors file, nor a shard index";
+	return "it is not a tensor file of any format that tensormount reads";
 }

@@ -2,7 +2,6 @@
  * manifest's length. A broken schema refuses the file; a bad blob costs only its tensor. */
 #include "catalog/layout.h"
 #include "format/zt.h"
-#include "stream/zstd_reader.h"
 
 #define MAGIC_0 "ZTEN0001"
 #define MAGIC_1 "ZTEN1000"
@@ -121,7 +120,9 @@ static int find_size(struct reader *reader, const struct tmt_tensor *tensor, str
 	TMT_AUTOSTREAM struct tmt_stream *stored = NULL;
 	part->size = part->stored_size; /* if it stays unknown, a read must still reach the fault */
 	TMT_TRY(tmt_part_open_stored(reader->input->runtime, part, &stored, err));
-	return tmt_zstd_measure(stored, &part->size, err);
+	return tmt_decoder_measure(
+		(struct tmt_decoder){ .stored = stored, .codec = &tmt_codec_zstd }, &part->size,
+		err);
 }
 
 static int add_tensor(struct reader *reader, struct tmt_tensor *tensor, struct tmt_error *err)
@@ -258,7 +259,10 @@ static int read_entry_0_1(struct reader *reader, struct tmt_span entry, struct t
 	if (!tmt_span_equal(tensor->native_layout, TMT_DENSE))
 		part->dtype = tmt_u8; /* one blob of indices and values together */
 	else if (tmt_cbor_text_is(fields[ORDER], "big") && part->encoding == &tmt_encoding_raw)
-		part->swap_width = (uint8_t)(tmt_dtype_storage(part->dtype)->bits / 8);
+		part->words = (struct tmt_word_change){
+			.width = (uint8_t)(tmt_dtype_storage(part->dtype)->bits / 8),
+			.reverses = part->dtype->bits > 8
+		};
 	return add_tensor(reader, tensor, err);
 }
 

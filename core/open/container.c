@@ -7,6 +7,7 @@
 #include "store/blob_list.h"
 #include "store/new_file.h"
 #include "store/recover.h"
+#include "stream/wrapped.h"
 
 enum { RETRY_FOR_MS = 3000, RETRY_PAUSE_MS = 5, MAX_WARNINGS = 20 };
 
@@ -35,8 +36,9 @@ int tmt_container_lock(const char *path, struct tmt_source **out, struct tmt_err
 
 static int read_catalog(struct tmt_container *container, struct tmt_error *err)
 {
-	struct tmt_source *source = container->source;
+	TMT_AUTOSOURCE struct tmt_source *source = NULL;
 	const struct tmt_format *format;
+	TMT_TRY(tmt_source_unwrap(container->runtime, container->source, &source, err));
 	int rc = tmt_format_detect(source, &format, err);
 	if (rc == -ENOEXEC && tmt_shard_index_probe(source))
 		return tmt_shard_index_read(container->runtime, source, &container->catalog, err);
@@ -44,9 +46,12 @@ static int read_catalog(struct tmt_container *container, struct tmt_error *err)
 	TMT_TRY(tmt_format_read(format, container->runtime, source, source->size,
 				&container->catalog, err));
 
-	const struct tmt_zt_file *zt = container->catalog->zt;
+	struct tmt_zt_file *zt = container->catalog->zt;
 	if (!zt)
+
 		return 0;
+	if (source->wrapper)
+		zt->why_read_only = "it is inside gzip or zstd";
 	/* A manifest with a journal is a writer's scratch, and will move; blobs never do. */
 	TMT_TRY(tmt_file_allow_appends(source, zt->has_journal ? zt->blobs_end : zt->size, err));
 	if (zt->has_journal && !tmt_file_has_other_writer(source))
@@ -182,9 +187,8 @@ void tmt_container_free(struct tmt_container *container)
 	if (!container)
 		return;
 	tmt_store_free(container->store);
-	/* Work in the background may still hold a source, and with it the writer's lock. */
-	tmt_runtime_free(container->runtime);
 	forget_source(container);
+	tmt_runtime_free(container->runtime);
 	tmt_buffer_free(&container->hidden_blobs);
 	free(container);
 }

@@ -2,6 +2,7 @@
 
 #include "base/cbor_write.h"
 #include "catalog/attributes.h"
+#include "stream/wrapped.h"
 
 struct mapping {
 	struct tmt_span tensor, file;
@@ -100,10 +101,12 @@ static int read_shard(struct index *index, struct tmt_span file, struct tmt_erro
 	struct tmt_span path = tmt_arena_copy(&catalog->arena, file);
 	if (!path.bytes)
 		return tmt_fail_memory(err);
+	TMT_AUTOSOURCE struct tmt_source *outer = NULL;
 	TMT_AUTOSOURCE struct tmt_source *source = NULL;
 	TMT_AUTOCATALOG struct tmt_catalog *shard = NULL;
 	const struct tmt_format *format;
-	TMT_TRY(tmt_source_open_sibling(index->input->source, path.bytes, &source, err));
+	TMT_TRY(tmt_source_open_sibling(index->input->source, path.bytes, &outer, err));
+	TMT_TRY(tmt_source_unwrap(index->input->runtime, outer, &source, err));
 	TMT_TRY(tmt_format_detect(source, &format, err));
 	TMT_TRY(tmt_format_read(format, index->input->runtime, source, source->size, &shard, err));
 	if (shard->zt)
@@ -144,11 +147,9 @@ static int read_shards(struct index *index, struct tmt_span root, struct tmt_err
 				TMT_SHOW(mappings[i].file), TMT_SHOW(mappings[i].tensor));
 
 	TMT_BUFFER(merged);
-	struct tmt_catalog *catalog = index->input->catalog;
 	add_attributes(index, tmt_cbor_get(root, "metadata"));
 	tmt_cbor_map_finish(&index->attributes, &merged);
-	catalog->attributes = tmt_arena_copy(&catalog->arena, tmt_buffer_span(&merged));
-	return merged.failed || !catalog->attributes.bytes ? tmt_fail_memory(err) : 0;
+	return tmt_format_set_attributes(index->input, &merged, err);
 }
 
 static int index_read(const struct tmt_format_input *input, struct tmt_error *err)

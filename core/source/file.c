@@ -167,12 +167,11 @@ static int wrap(const char *path, int *fd, bool is_locked, struct tmt_source **o
 	memcpy(file->path, path, path_size);
 	pthread_mutex_init(&file->lock, NULL);
 	file->is_locked = is_locked;
-	file->source.ops = &file_ops;
-	file->source.name = file->path;
-	file->source.size = file->seen_size = (uint64_t)status.st_size;
+	file->seen_size = (uint64_t)status.st_size;
+	tmt_source_init(&file->source, &file_ops, file->path, file->seen_size);
 	file->source.mtime = file->seen_mtime = status.st_mtim;
 	file->source.fd = tmt_take_fd(fd);
-	file->source.references = 1;
+
 	*out = &file->source;
 	return 0;
 }

@@ -2,6 +2,14 @@
 
 #include "base/span.h"
 
+void tmt_source_init(struct tmt_source *source, const struct tmt_source_ops *ops, const char *name,
+		     uint64_t size)
+{
+	*source = (struct tmt_source){
+		.ops = ops, .name = name, .size = size, .fd = -1, .references = 1
+	};
+}
+
 struct tmt_source *tmt_source_ref(struct tmt_source *source)
 {
 	source->references++;

@@ -23,8 +23,13 @@ struct tmt_source {
 	uint64_t size;	       /* when it was opened */
 	struct timespec mtime; /* likewise */
 	int fd;		       /* holds the same bytes at the same offsets; -1 if there is none */
+	const char *wrapper;   /* "gzip" or "zstd" if these bytes are decompressed; else NULL */
 	atomic_uint references;
 };
+
+/* For transports: starts a source with one reference and no descriptor. */
+void tmt_source_init(struct tmt_source *source, const struct tmt_source_ops *ops, const char *name,
+		     uint64_t size);
 
 struct tmt_source *tmt_source_ref(struct tmt_source *source);
 void tmt_source_unref(struct tmt_source *source); /* takes NULL too */

@@ -74,6 +74,26 @@ int tmt_stream_check_digest(struct tmt_stream *stream, struct tmt_span recorded,
 int tmt_range_open(struct tmt_runtime *runtime, struct tmt_source *source, uint64_t offset,
 		   uint64_t size, struct tmt_stream **out, struct tmt_error *err);
 
-/* `inner` with the bytes of each `width`-byte word reversed. Its size is a multiple of that. */
-int tmt_swap_open(struct tmt_stream *inner, unsigned width, struct tmt_stream **out,
+/* A range of another stream. */
+int tmt_window_open(struct tmt_stream *inner, uint64_t start, uint64_t size,
+		    struct tmt_stream **out, struct tmt_error *err);
+
+/* What to do to each word of a stream. */
+struct tmt_word_change {
+	uint8_t width;
+	bool reverses;	 /* its bytes */
+	bool negates[2]; /* then flips the top bit of the even words, and of the odd ones */
+};
+
+static inline bool tmt_changes_words(struct tmt_word_change change)
+{
+	return change.reverses || change.negates[0] || change.negates[1];
+}
+
+/* `inner` with its words changed. Its size is a multiple of their width. */
+int tmt_swap_open(struct tmt_stream *inner, struct tmt_word_change change, struct tmt_stream **out,
 		  struct tmt_error *err);
+
+/* Copies a stream into a temporary file, and gives a descriptor of that, or a stream of it. */
+int tmt_stream_to_temporary(struct tmt_stream *stream, struct tmt_error *err);
+int tmt_stream_spill(struct tmt_stream *stream, struct tmt_stream **out, struct tmt_error *err);

@@ -5,19 +5,23 @@ enum { MAX_WIDTH = 8 };
 struct swap {
 	struct tmt_stream stream;
 	struct tmt_stream *inner;
-	unsigned width;
+	struct tmt_word_change change;
 };
 
 static int read_words(const struct swap *swap, uint8_t *out, size_t len, uint64_t offset,
 		      struct tmt_error *err)
 {
 	TMT_TRY(tmt_stream_read(swap->inner, out, len, offset, err));
-	for (uint8_t *word = out; word < out + len; word += swap->width)
-		for (size_t low = 0, high = swap->width - 1; low < high; low++, high--) {
-			uint8_t byte = word[low];
-			word[low] = word[high];
-			word[high] = byte;
+	size_t width = swap->change.width;
+	for (uint64_t index = offset / width; len > 0; index++, out += width, len -= width) {
+		for (size_t low = 0, high = width - 1; swap->change.reverses && low < high;
+		     low++, high--) {
+			uint8_t byte = out[low];
+			out[low] = out[high];
+			out[high] = byte;
 		}
+		out[width - 1] ^= swap->change.negates[index % 2] ? 0x80 : 0;
+	}
 	return 0;
 }
 
@@ -27,15 +31,15 @@ static int swap_read(struct tmt_stream *stream, void *out, size_t len, uint64_t 
 	const struct swap *swap = (struct swap *)stream;
 	for (size_t done = 0, step; done < len; done += step) {
 		uint8_t *to = (uint8_t *)out + done;
-		size_t into_word = (offset + done) % swap->width;
-		step = (len - done) / swap->width * swap->width;
+		size_t into_word = (offset + done) % swap->change.width;
+		step = (len - done) / swap->change.width * swap->change.width;
 		if (into_word == 0 && step > 0) {
 			TMT_TRY(read_words(swap, to, step, offset + done, err));
 			continue;
 		}
 		uint8_t word[MAX_WIDTH];
-		TMT_TRY(read_words(swap, word, swap->width, offset + done - into_word, err));
-		step = tmt_min(swap->width - into_word, len - done);
+		TMT_TRY(read_words(swap, word, swap->change.width, offset + done - into_word, err));
+		step = tmt_min(swap->change.width - into_word, len - done);
 		memcpy(to, word + into_word, step);
 	}
 	return 0;
@@ -49,16 +53,16 @@ static void swap_destroy(struct tmt_stream *stream)
 
 static const struct tmt_stream_ops swap_ops = { .read = swap_read, .destroy = swap_destroy };
 
-int tmt_swap_open(struct tmt_stream *inner, unsigned width, struct tmt_stream **out,
+int tmt_swap_open(struct tmt_stream *inner, struct tmt_word_change change, struct tmt_stream **out,
 		  struct tmt_error *err)
 {
-	assert(width > 1 && width <= MAX_WIDTH && inner->size % width == 0);
+	assert(change.width > 0 && change.width <= MAX_WIDTH && inner->size % change.width == 0);
 	struct swap *swap = malloc(sizeof(*swap));
 	if (!swap)
 		return tmt_fail_memory(err);
 	tmt_stream_init(&swap->stream, &swap_ops, inner->runtime, inner->size);
 	swap->inner = tmt_stream_ref(inner);
-	swap->width = width;
+	swap->change = change;
 	*out = &swap->stream;
 	return 0;
 }

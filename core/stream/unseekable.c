@@ -8,72 +8,68 @@
 #include "base/disk.h"
 #include "base/log.h"
 #include "stream/blocks.h"
-#include "stream/zstd_reader.h"
-
-#include <fcntl.h>
 
 #define BLOCK_SIZE (256 * TMT_KIB)
 /* Saved states take at most a quarter of the decoded size, and at most this. */
 #define MAX_SAVED TMT_GIB
 enum { INTERVAL_PER_STATE = 4 };
+#define MIN_INTERVAL TMT_MIB
 
 struct unseekable {
 	struct tmt_blocks blocks;
 
 	pthread_mutex_t lock; /* for the rest */
-	struct tmt_zstd_reader reader;
+	struct tmt_decoder decoder;
 	bool went_back;
 	int states_fd;
 	bool cannot_save;
 	size_t state_size;
 	uint64_t interval;	  /* in blocks */
-	struct tmt_buffer states; /* tmt_zstd_position; the one at [i] is i + 1 intervals in */
+	struct tmt_buffer states; /* tmt_decoder_position; the one at [i] is i + 1 intervals in */
 	uint64_t damaged_from;	  /* the first block known not to decode */
 	struct tmt_error damage;
 };
 
 static uint64_t next_index(const struct unseekable *self)
 {
-	return self->reader.at.produced / BLOCK_SIZE;
+	return self->decoder.at.produced / BLOCK_SIZE;
 }
 
 static uint64_t state_count(const struct unseekable *self)
 {
-	bool usable = self->state_size == self->reader.workspace_size;
-	return usable ? TMT_ITEM_COUNT(&self->states, struct tmt_zstd_position) : 0;
+	bool usable = self->state_size == self->decoder.workspace_size;
+	return usable ? TMT_ITEM_COUNT(&self->states, struct tmt_decoder_position) : 0;
 }
 
 static int write_state(struct unseekable *self, struct tmt_error *err)
 {
-	if (self->states_fd < 0) {
-		/* /tmp is often memory. */
-		const char *directory = getenv("TMPDIR") ?: "/var/tmp";
-		self->states_fd = open(directory, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
-		if (self->states_fd < 0)
-			return tmt_fail_errno(err, "cannot make a file in %s", directory);
-	}
-	TMT_TRY(tmt_disk_write(self->states_fd, self->reader.workspace, self->state_size,
+	if (self->states_fd < 0)
+		self->states_fd = tmt_disk_open_temporary(err);
+	TMT_TRY(self->states_fd);
+	TMT_TRY(tmt_disk_write(self->states_fd, self->decoder.workspace, self->state_size,
 			       state_count(self) * self->state_size, err));
-	tmt_buffer_add(&self->states, &self->reader.at, sizeof(self->reader.at));
+	tmt_buffer_add(&self->states, &self->decoder.at, sizeof(self->decoder.at));
 	return tmt_buffer_check(&self->states, err);
 }
 
 static void save_state_if_due(struct unseekable *self)
 {
-	if (!self->went_back || self->cannot_save || self->reader.workspace_size == 0)
+	if (!self->went_back || self->cannot_save || self->decoder.workspace_size == 0)
 		return;
-	if (self->state_size != self->reader.workspace_size) {
-		self->state_size = self->reader.workspace_size;
+	if (self->state_size != self->decoder.workspace_size) {
+		self->state_size = self->decoder.workspace_size;
 		self->states.len = 0;
 		uint64_t most = MAX_SAVED / self->state_size;
-		self->interval = 1 + tmt_max(INTERVAL_PER_STATE * self->state_size / BLOCK_SIZE,
-					     self->blocks.count / most);
+		self->interval =
+			1 + tmt_max(tmt_max(INTERVAL_PER_STATE * self->state_size, MIN_INTERVAL) /
+					    BLOCK_SIZE,
+				    self->blocks.count / most);
 	}
 	struct tmt_error err;
 	if (next_index(self) == (state_count(self) + 1) * self->interval &&
 	    write_state(self, &err) < 0) {
 		self->cannot_save = true;
-		tmt_log(TMT_WARNING, "reading a large zstd frame out of order will be slow: %s",
+		tmt_log(TMT_WARNING, "reading compressed data out of order will be slow: %s",
 			err.text);
 	}
 }
@@ -86,34 +82,34 @@ static void seek_towards(struct unseekable *self, uint64_t index)
 	if (next_index(self) <= index && next_index(self) >= states * self->interval)
 		return;
 	struct tmt_error ignored;
-	if (states > 0 && tmt_disk_read(self->states_fd, self->reader.workspace, self->state_size,
+	if (states > 0 && tmt_disk_read(self->states_fd, self->decoder.workspace, self->state_size,
 					(states - 1) * self->state_size, &ignored) == 0)
-		tmt_zstd_reader_resume(
-			&self->reader,
-			TMT_ITEMS(&self->states, struct tmt_zstd_position)[states - 1]);
+		tmt_decoder_resume(
+			&self->decoder,
+			TMT_ITEMS(&self->states, struct tmt_decoder_position)[states - 1]);
 	else
-		tmt_zstd_reader_rewind(&self->reader);
+		tmt_decoder_rewind(&self->decoder);
 }
 
 static int wrong_size(uint64_t size, struct tmt_error *err)
 {
 	return tmt_malformed(
-		err, "its zstd data does not hold the %" PRIu64 " bytes that it should", size);
+		err, "its data does not decode to the %" PRIu64 " bytes that it should", size);
 }
 
 static int decode_next(struct unseekable *self, void *out, struct tmt_error *err)
 {
 	save_state_if_due(self);
 	size_t len = tmt_blocks_size_of(&self->blocks, next_index(self)), got;
-	TMT_TRY(tmt_zstd_reader_read(&self->reader, out, len, &got, err));
+	TMT_TRY(tmt_decoder_read(&self->decoder, out, len, &got, err));
 	if (got < len)
 		return wrong_size(self->blocks.stream.size, err);
-	if (self->reader.at.produced < self->blocks.stream.size)
+	if (self->decoder.at.produced < self->blocks.stream.size)
 		return 0;
 
 	char surplus;
-	TMT_TRY(tmt_zstd_reader_read(&self->reader, &surplus, 1, &got, err));
-	tmt_zstd_reader_rewind(&self->reader);
+	TMT_TRY(tmt_decoder_read(&self->decoder, &surplus, 1, &got, err));
+	tmt_decoder_rewind(&self->decoder);
 	return got ? wrong_size(self->blocks.stream.size, err) : 0;
 }
 
@@ -133,7 +129,7 @@ static int step(struct unseekable *self, bool keep, void *scratch, struct tmt_bl
 		self->damage = *err;
 	}
 	if (rc < 0)
-		tmt_zstd_reader_rewind(&self->reader);
+		tmt_decoder_rewind(&self->decoder);
 	*kept = rc == 0 ? block : NULL;
 	return rc;
 }
@@ -173,8 +169,8 @@ static int unseekable_decode(struct tmt_blocks *blocks, uint64_t index, bool ahe
 static void unseekable_destroy(struct tmt_blocks *blocks)
 {
 	struct unseekable *self = (struct unseekable *)blocks;
-	tmt_zstd_reader_free(&self->reader);
-	tmt_stream_unref(self->reader.stored);
+	tmt_decoder_free(&self->decoder);
+	tmt_stream_unref(self->decoder.stored);
 	tmt_buffer_free(&self->states);
 	tmt_close_at(&self->states_fd);
 	free(self);
@@ -186,35 +182,42 @@ static const struct tmt_blocks_ops unseekable_ops = {
 	.one_at_a_time = true,
 };
 
-static int check_up_front(struct tmt_stream *stored, uint64_t size, struct tmt_error *err)
+static int open_sized(struct tmt_decoder decoder, uint64_t size, struct tmt_stream **out,
+		      struct tmt_error *err)
 {
-	TMT_CLEANUP(tmt_zstd_reader_free) struct tmt_zstd_reader probe = { .stored = stored };
-	char first;
-	size_t got;
-	/* A single block is decoded to its end before any of it is served. */
-	if (size <= BLOCK_SIZE)
-		return 0;
-	TMT_TRY(tmt_zstd_reader_read(&probe, &first, 1, &got, err));
-	if (!probe.saw_checksum)
-		return 0;
-	uint64_t found;
-	TMT_TRY(tmt_zstd_measure(stored, &found, err));
-	return found == size ? 0 : wrong_size(size, err);
-}
-
-int tmt_unseekable_open(struct tmt_stream *stored, uint64_t size, struct tmt_stream **out,
-			struct tmt_error *err)
-{
-	TMT_TRY(check_up_front(stored, size, err));
 	struct unseekable *self = calloc(1, sizeof(*self));
 	if (!self)
 		return tmt_fail_memory(err);
-	tmt_blocks_init(&self->blocks, &unseekable_ops, stored->runtime, size, BLOCK_SIZE,
+	tmt_blocks_init(&self->blocks, &unseekable_ops, decoder.stored->runtime, size, BLOCK_SIZE,
 			size / BLOCK_SIZE + (size % BLOCK_SIZE != 0));
 	pthread_mutex_init(&self->lock, NULL);
-	self->reader.stored = tmt_stream_ref(stored);
+	self->decoder = decoder;
+	tmt_stream_ref(decoder.stored);
 	self->states_fd = -1;
 	self->damaged_from = UINT64_MAX;
 	*out = &self->blocks.stream;
 	return 0;
+}
+
+int tmt_unseekable_open(struct tmt_decoder decoder, uint64_t size, struct tmt_stream **out,
+			struct tmt_error *err)
+{
+	TMT_CLEANUP(tmt_decoder_free) struct tmt_decoder probe = decoder;
+	uint64_t found = size;
+	char first;
+	size_t got;
+	/* A single block is decoded to its end before any of it is served. */
+	if (size > BLOCK_SIZE)
+		TMT_TRY(tmt_decoder_read(&probe, &first, 1, &got, err));
+	if (probe.saw_checksum)
+		TMT_TRY(tmt_decoder_measure(decoder, &found, err));
+	return found == size ? open_sized(decoder, size, out, err) : wrong_size(size, err);
+}
+
+int tmt_unseekable_open_unsized(struct tmt_decoder decoder, struct tmt_stream **out,
+				struct tmt_error *err)
+{
+	uint64_t size;
+	TMT_TRY(tmt_decoder_measure(decoder, &size, err));
+	return open_sized(decoder, size, out, err);
 }

@@ -43,7 +43,8 @@ static void stop_reading(struct tmt_tree *tree, struct tmt_node *node)
 {
 	TMT_LOCKED(&tree->lock);
 	if (node->content_users == 1 && node->parent &&
-	    node->record.tensor->parts[0].encoding != &tmt_encoding_raw) {
+	    (node->record.tensor->parts[0].encoding != &tmt_encoding_raw ||
+	     node->record.tensor->parts[0].view)) {
 		struct tmt_node **place = &tree->recent[tree->next_recent++ % TMT_RECENT_CONTENTS];
 		struct tmt_node *oldest = *place;
 		*place = node;

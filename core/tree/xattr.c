@@ -114,7 +114,8 @@ static bool get_digest(const struct subject *subject, struct tmt_buffer *out)
 	const struct tmt_part *part = subject->part;
 	if (!part)
 		return false;
-	bool stored_as_served = part->encoding == &tmt_encoding_raw && part->swap_width <= 1;
+	bool stored_as_served =
+		part->encoding == &tmt_encoding_raw && !tmt_changes_words(part->words);
 	return (!part->digest_is_of_stored || stored_as_served) &&
 	       add_if_present(out, part->digest);
 }

@@ -72,10 +72,12 @@ static int open_subject(struct subject *subject, enum storage storage, uint64_t 
 	MUST(tmt_file_open("stored", &source, &err));
 	MUST(tmt_range_open(subject->runtime, source, 0, source->size, &range, &err));
 	if (storage == SWAPPED)
-		return tmt_swap_open(range, 8, &subject->stream, &err);
+		return tmt_swap_open(range,
+				     (struct tmt_word_change){ .width = 8, .reverses = true },
+				     &subject->stream, &err);
 	const struct tmt_encoding *encoding =
 		storage == RAW ? &tmt_encoding_raw : &tmt_encoding_zstd;
-	return encoding->open(range, size, &subject->stream, &err);
+	return tmt_encoding_open(encoding, 0, range, size, &subject->stream, &err);
 }
 
 static int compare_range(struct subject *subject, uint64_t offset, size_t len)

@@ -180,6 +180,19 @@ def sha256(path):
     return digest.hexdigest()
 
 
+def tensors_of(mounted):
+    """{name: (dtype, shape, bytes)}, with a part under NAME/PART."""
+    files = {}
+    for name, path in mounted.paths().items():
+        parts = {f"{name}/{part.name}": part for part in path.iterdir()} if path.is_dir() else None
+        files |= parts or {name: path}
+    return {name: (*type_of(path), path.read_bytes()) for name, path in files.items()}
+
+
+def skipped_by(mounted):
+    return {entry["name"]: entry["why"] for entry in mounted.meta("index.json")["skipped"]}
+
+
 def fails_with(code):
     return pytest.raises(OSError, check=lambda error: error.errno == code)
 

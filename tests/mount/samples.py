@@ -24,6 +24,13 @@ def noise(size, seed=0):
     return np.random.default_rng(seed).bytes(size)
 
 
+def described(array):
+    """(dtype, shape, bytes) of a plain NumPy array, as a mount should show it."""
+    kind, bits = array.dtype.kind, 8 * array.itemsize
+    dtype = {"b": "bool", "c": f"complex{bits}"}.get(kind, f"{kind}{bits}")
+    return dtype, list(array.shape), array.astype(array.dtype.newbyteorder("<")).tobytes("C")
+
+
 def write_safetensors(path, entries, header=None):
     """`entries` are (name, dtype, shape, bytes); names may repeat."""
     pairs, offset = [], 0

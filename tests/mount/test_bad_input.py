@@ -39,7 +39,7 @@ REFUSED = {
     "json": (b'{"error":"Repository not found"}', "no 'weight_map'"),
     "empty": (b"", "empty"),
     "zeros": (bytes(5000), "zeros"),
-    "noise": (samples.noise(5000), "not a zTensor"),
+    "noise": (samples.noise(5000), "not a tensor file"),
     "half": (library_file()[:1_200_000], "has 1.2 MB of 4.9 MB"),
     "half a header": (library_file()[:30], "cut short"),
     "longer": (library_file() + b"again", "5 bytes more"),

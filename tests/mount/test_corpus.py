@@ -10,7 +10,7 @@ import pytest
 import upstream
 from harness import corpus_entries, fails_with, refusal, run, sh, sha256, xattr
 
-FORMATS = ("zt2", "zt1", "safetensors")
+FORMATS = ("zt2", "zt1", "safetensors", "gguf", "torch", "numpy", "onnx", "idx")
 
 
 def is_readable(entry):
@@ -61,7 +61,10 @@ def test_every_tensor_is_as_expected(mount, path, entry, options):
     mounted = mount(path, options)
     paths = mounted.paths()
     assert sorted(paths) == sorted(entry["tensors"])
-    assert mounted.meta("index.json")["skipped"] == []
+    index = mounted.meta("index.json")
+    skipped = {skipped["name"] for skipped in index["skipped"]}
+    # Plain values in a pickle are attributes.
+    assert skipped == set(entry.get("skipped", [])) - set(index["attributes"])
     for name, tensor in entry["tensors"].items():
         assert xattr(paths[name], "tensor.name") == name
         check_tensor(paths[name], tensor)

@@ -1,0 +1,340 @@
+/* GGUF 2 and 3: typed metadata, a table of tensors, then their aligned data. A large model may be
+ * split into files that are each a GGUF of their own. */
+#include "base/cbor_write.h"
+#include "base/log.h"
+#include "base/path.h"
+#include "catalog/array.h"
+#include "catalog/block_type.h"
+#include "format/cursor.h"
+#include "stream/wrapped.h"
+
+#include <stdio.h>
+
+enum value_type {
+	U8,
+	I8,
+	U16,
+	I16,
+	U32,
+	I32,
+	F32,
+	BOOL,
+	STRING,
+	ARRAY,
+	U64,
+	I64,
+	F64,
+	VALUE_TYPES
+};
+
+static const uint8_t value_widths[VALUE_TYPES] = { 1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8 };
+
+static const char *const plain_types[] = {
+	[0] = "f32",  [1] = "f16",  [24] = "i8",  [25] = "i16",
+	[26] = "i32", [27] = "i64", [28] = "f64", [30] = "bf16",
+};
+
+struct table_entry {
+	struct tmt_tensor tensor;
+	uint64_t type, offset;
+};
+
+/* One file. */
+struct gguf {
+	const struct tmt_format_input *input;
+	struct tmt_cursor cursor;
+	struct tmt_buffer metadata; /* a CBOR map */
+	struct tmt_buffer entries;
+	uint64_t data_start;
+};
+
+static void gguf_free(struct gguf *gguf)
+{
+	tmt_cursor_close(&gguf->cursor);
+	tmt_buffer_free(&gguf->metadata);
+	tmt_buffer_free(&gguf->entries);
+}
+
+static bool gguf_probe(struct tmt_span head, uint64_t size)
+{
+	return tmt_span_starts(head, "GGUF");
+}
+
+static int check_progress(struct gguf *gguf, uint64_t more, struct tmt_error *err)
+{
+	if (tmt_cursor_need(&gguf->cursor, more) && gguf->cursor.at + more > TMT_MAX_HEADER)
+		return tmt_fail(err, EFBIG, "its header is over the limit of 1 GiB");
+	return gguf->cursor.rc;
+}
+
+static int read_string(struct gguf *gguf, struct tmt_error *err)
+{
+	uint64_t len = tmt_cursor_number(&gguf->cursor, 8);
+	TMT_TRY(check_progress(gguf, len, err));
+	tmt_cbor_add_head(&gguf->metadata, TMT_CBOR_TEXT, len);
+	char *text = tmt_buffer_extend(&gguf->metadata, len);
+	if (!text)
+		return tmt_fail_memory(err);
+	tmt_cursor_read(&gguf->cursor, text, len);
+	return gguf->cursor.rc;
+}
+
+static void add_number(struct tmt_buffer *out, enum value_type type, uint64_t bits)
+{
+	unsigned spare = 64 - 8 * value_widths[type];
+	bool is_signed = type == I8 || type == I16 || type == I32 || type == I64;
+	if (type == BOOL) {
+		tmt_buffer_add_byte(out, bits ? TMT_CBOR_TRUE : TMT_CBOR_FALSE);
+	} else if (type == F32 || type == F64) {
+		/* CBOR's floats are big-endian IEEE, under a head that gives their width. */
+		uint64_t big = htobe64(bits << spare);
+		tmt_buffer_add_byte(out, type == F32 ? 0xfa : 0xfb);
+		tmt_buffer_add(out, &big, value_widths[type]);
+	} else if (is_signed && bits << spare >> 63) {
+		tmt_cbor_add_head(out, TMT_CBOR_NEGATIVE, ~bits << spare >> spare);
+	} else {
+		tmt_cbor_add_uint(out, bits);
+	}
+}
+
+static int read_value(struct gguf *gguf, uint64_t type, unsigned depth, struct tmt_error *err)
+{
+	TMT_TRY(gguf->cursor.rc);
+	if (type >= VALUE_TYPES)
+		return tmt_malformed(err, "its metadata has a value of the unknown type %" PRIu64,
+				     type);
+	if (type == STRING)
+		return read_string(gguf, err);
+	if (type != ARRAY) {
+		add_number(&gguf->metadata, type,
+			   tmt_cursor_number(&gguf->cursor, value_widths[type]));
+		return check_progress(gguf, 0, err);
+	}
+	if (depth == TMT_MAX_NESTING)
+		return tmt_fail(err, EFBIG, "its metadata is nested deeper than the limit of 256");
+	uint64_t element_type = tmt_cursor_number(&gguf->cursor, 4);
+	uint64_t count = tmt_cursor_number(&gguf->cursor, 8);
+	TMT_TRY(check_progress(gguf, count, err));
+	tmt_cbor_add_head(&gguf->metadata, TMT_CBOR_ARRAY, count);
+	for (uint64_t i = 0; i < count; i++)
+		TMT_TRY(read_value(gguf, element_type, depth + 1, err));
+	return 0;
+}
+
+static int read_table_entry(struct gguf *gguf, struct tmt_error *err)
+{
+	struct tmt_cursor *cursor = &gguf->cursor;
+	struct tmt_arena *arena = &gguf->input->catalog->arena;
+	struct table_entry entry = { .tensor.key = tmt_cursor_copy(
+					     cursor, tmt_cursor_number(cursor, 8), arena) };
+	size_t rank = entry.tensor.rank = tmt_cursor_number(cursor, 4);
+	TMT_TRY(check_progress(gguf, 0, err));
+	if (rank > TMT_MAX_RANK)
+		return tmt_fail(err, EFBIG, "tensor '%s': its rank is over the limit of 64",
+				TMT_SHOW(entry.tensor.key));
+	uint64_t *shape = tmt_arena_alloc(arena, rank, sizeof(*shape));
+	if (!shape)
+		return tmt_fail_memory(err);
+	/* The file lists the fastest dimension first. */
+	for (size_t i = rank; i-- > 0;)
+		shape[i] = tmt_cursor_number(cursor, 8);
+	entry.tensor.shape = shape;
+	entry.type = tmt_cursor_number(cursor, 4);
+	entry.offset = tmt_cursor_number(cursor, 8);
+	TMT_TRY(cursor->rc);
+	tmt_buffer_add(&gguf->entries, &entry, sizeof(entry));
+	return tmt_buffer_check(&gguf->entries, err);
+}
+
+static uint64_t number_or(const struct gguf *gguf, const char *key, uint64_t fallback)
+{
+	tmt_cbor_uint(tmt_cbor_get(tmt_buffer_span(&gguf->metadata), key), &fallback);
+	return fallback;
+}
+
+static int read_header(struct gguf *gguf, struct tmt_error *err)
+{
+	struct tmt_cursor *cursor = &gguf->cursor;
+	TMT_TRY(tmt_cursor_open(cursor, gguf->input, err));
+	if (tmt_cursor_number(cursor, 4) != tmt_load_le32("GGUF"))
+		return tmt_malformed(err, "it is not a GGUF file");
+	uint32_t version = (uint32_t)tmt_cursor_number(cursor, 4);
+	cursor->is_big_endian = (version & 0xffff) == 0;
+	version = cursor->is_big_endian ? __builtin_bswap32(version) : version;
+	uint64_t tensors = tmt_cursor_number(cursor, 8), keys = tmt_cursor_number(cursor, 8);
+	TMT_TRY(cursor->rc);
+	if (version != 2 && version != 3)
+		return tmt_malformed(err, "GGUF version %" PRIu32 " is not supported; 2 and 3 are",
+				     version);
+	TMT_TRY(tmt_catalog_check_count(tensors, err));
+
+	tmt_cbor_add_head(&gguf->metadata, TMT_CBOR_MAP, keys);
+	for (uint64_t i = 0; i < keys; i++) {
+		TMT_TRY(read_string(gguf, err));
+		TMT_TRY(read_value(gguf, tmt_cursor_number(cursor, 4), 1, err));
+	}
+	TMT_TRY(tmt_buffer_check(&gguf->metadata, err));
+	for (uint64_t i = 0; i < tensors; i++)
+		TMT_TRY(read_table_entry(gguf, err));
+	uint64_t alignment = number_or(gguf, "general.alignment", 32);
+	if (alignment == 0 || alignment > UINT32_MAX)
+		return tmt_malformed(err, "its alignment of %" PRIu64 " is impossible", alignment);
+	gguf->data_start = tmt_round_up(cursor->at, alignment);
+	return 0;
+}
+
+static int describe_blocks(const struct gguf *gguf, const struct tmt_block_type *blocks,
+			   struct tmt_tensor *tensor, uint64_t elements,
+			   struct tmt_buffer *attributes, struct tmt_error *err)
+{
+	if (tensor->rank == 0 || tensor->shape[tensor->rank - 1] % blocks->elements ||
+	    __builtin_mul_overflow(elements / blocks->elements, blocks->bytes,
+				   &tensor->parts->size))
+		return tmt_malformed(err, "its rows are not whole blocks of %u", blocks->elements);
+	TMT_CBOR_MAP(map);
+	tmt_cbor_add_uint(tmt_cbor_map_key(&map, TMT_SPAN("elems_per_block")), blocks->elements);
+	tmt_cbor_add_uint(tmt_cbor_map_key(&map, TMT_SPAN("block_bytes")), blocks->bytes);
+	/* Writers disagree on whether to swap the scales within blocks, so those stay as they are.
+	 */
+	if (gguf->cursor.is_big_endian)
+		tmt_cbor_add_text(tmt_cbor_map_key(&map, TMT_SPAN("byte_order")), TMT_SPAN("big"));
+	tmt_cbor_map_finish(&map, attributes);
+	tensor->layout = tmt_span_of(blocks->layout);
+	tensor->attributes = tmt_buffer_span(attributes);
+	return tmt_buffer_check(attributes, err);
+}
+
+/* Sets the type and size of a tensor's part. `room` is what lies before the next tensor. */
+static int describe(const struct gguf *gguf, uint64_t type, struct tmt_tensor *tensor,
+		    uint64_t room, struct tmt_buffer *attributes, struct tmt_error *err)
+{
+	struct tmt_part *part = tensor->parts;
+	uint64_t elements;
+	if (!tmt_tensor_count(tensor, &elements))
+		return tmt_malformed(err, "its number of elements overflows 64 bits");
+	const struct tmt_block_type *blocks = tmt_block_type_numbered(type);
+	if (blocks)
+		return describe_blocks(gguf, blocks, tensor, elements, attributes, err);
+	if (type >= TMT_COUNT(plain_types) || !plain_types[type]) {
+		const char *name =
+			tmt_arena_printf(&gguf->input->catalog->arena, "ggml.%" PRIu64 "/1", type);
+		part->foreign_type = name ? tmt_span_of(name) : TMT_NO_SPAN;
+		part->size = room;
+		return name ? 0 : tmt_fail_memory(err);
+	}
+	part->dtype = tmt_dtype_named(tmt_span_of(plain_types[type]));
+	part->words.width = (uint8_t)(part->dtype->bits / 8);
+	part->words.reverses = gguf->cursor.is_big_endian && part->words.width > 1;
+	return tmt_dtype_size(part->dtype, elements, &part->size) ?
+		       0 :
+		       tmt_malformed(err, "its size overflows 64 bits");
+}
+
+static int compare_offsets(const void *left, const void *right)
+{
+	const struct table_entry *a = left, *b = right;
+	return a->offset != b->offset ? tmt_order(a->offset, b->offset) :
+					tmt_span_compare(a->tensor.key, b->tensor.key);
+}
+
+static int add_tensors(struct gguf *gguf, struct tmt_error *err)
+{
+	const struct tmt_format_input *input = gguf->input;
+	tmt_buffer_sort(&gguf->entries, sizeof(struct table_entry), compare_offsets);
+	const struct table_entry *entries = TMT_ITEMS(&gguf->entries, struct table_entry);
+	size_t count = TMT_ITEM_COUNT(&gguf->entries, struct table_entry);
+	uint64_t data_size = input->size - tmt_min(gguf->data_start, input->size), end = 0;
+	for (size_t i = 0, next = 0; i < count; i++) {
+		while (next < count && entries[next].offset <= entries[i].offset)
+			next++;
+		uint64_t offset = entries[i].offset,
+			 limit = next < count ? entries[next].offset : data_size;
+		struct tmt_part part =
+			tmt_part_of_range(input->source, gguf->data_start + offset, 0);
+		struct tmt_tensor tensor = entries[i].tensor;
+		TMT_BUFFER(attributes);
+		part.name = TMT_DATA;
+		tensor.layout = TMT_DENSE;
+		tensor.parts = &part;
+		tensor.part_count = 1;
+		int rc = describe(gguf, entries[i].type, &tensor, limit - tmt_min(offset, limit),
+				  &attributes, err);
+		if (rc == 0 && !tmt_within(offset, part.size, INT64_MAX / 2))
+			rc = tmt_malformed(err, "it lies beyond the end of any file");
+		part.stored_size = part.size;
+		if (rc == 0 && part.size > 0)
+			end = tmt_max(end, offset + part.size);
+		if (rc == 0)
+			rc = tmt_catalog_add_copy(input->catalog, &tensor, err);
+		TMT_TRY(rc == -EBADMSG ?
+				tmt_catalog_skip(input->catalog, tensor.key, err->text, err) :
+				rc);
+	}
+	return end > data_size ? tmt_format_cut_short(input->size, gguf->data_start + end, err) : 0;
+}
+
+static int read_split(const struct tmt_format_input *first, const char *name, uint64_t number,
+		      uint64_t *tensors, struct tmt_error *err)
+{
+	TMT_AUTOSOURCE struct tmt_source *source = NULL;
+	TMT_TRY(tmt_source_open_sibling(first->source, name, &source, err));
+	TMT_AUTOSOURCE struct tmt_source *inner = NULL;
+	TMT_TRY(tmt_source_unwrap(first->runtime, source, &inner, err));
+	TMT_TRY(tmt_catalog_hold(first->catalog, inner, err));
+
+	struct tmt_format_input input = { first->runtime, inner, inner->size, first->catalog };
+	TMT_CLEANUP(gguf_free) struct gguf gguf = { .input = &input };
+	TMT_TRY(read_header(&gguf, err));
+	if (number_or(&gguf, "split.no", number) != number)
+		return tmt_malformed(err, "it says that it is another part");
+	*tensors += TMT_ITEM_COUNT(&gguf.entries, struct table_entry);
+	return add_tensors(&gguf, err);
+}
+
+static int read_other_splits(const struct gguf *first, uint64_t count, struct tmt_error *err)
+{
+	const char *name = tmt_path_file_name(first->input->source->name);
+	char mark[64];
+	snprintf(mark, sizeof(mark), "-00001-of-%05" PRIu64, count);
+	const char *place = strstr(name, mark);
+	if (number_or(first, "split.no", 0) != 0 || !place)
+		return tmt_malformed(err,
+				     "it is one of %" PRIu64 " parts; name the first, *%s.gguf",
+				     count, mark);
+
+	uint64_t tensors = TMT_ITEM_COUNT(&first->entries, struct table_entry);
+	for (uint64_t number = 1; number < count; number++) {
+		TMT_BUFFER(other);
+		tmt_buffer_printf(&other, "%.*s-%05" PRIu64 "%s", (int)(place - name), name,
+				  number + 1, place + strlen("-00001"));
+		TMT_TRY(tmt_buffer_check(&other, err));
+		int rc = read_split(first->input, tmt_buffer_string(&other), number, &tensors, err);
+		if (rc < 0)
+			return tmt_fail_in(err, rc, "part %s", tmt_buffer_string(&other));
+	}
+	uint64_t expected = number_or(first, "split.tensors.count", tensors);
+	if (tensors != expected)
+		return tmt_malformed(err, "its parts have %" PRIu64 " tensors instead of %" PRIu64,
+				     tensors, expected);
+	return 0;
+}
+
+static int gguf_read(const struct tmt_format_input *input, struct tmt_error *err)
+{
+	TMT_CLEANUP(gguf_free) struct gguf gguf = { .input = input };
+	TMT_TRY(read_header(&gguf, err));
+	TMT_TRY(add_tensors(&gguf, err));
+	uint64_t parts = number_or(&gguf, "split.count", 1);
+	if (parts > 1)
+		TMT_TRY(read_other_splits(&gguf, parts, err));
+	for (size_t i = 0; gguf.cursor.is_big_endian && i < tmt_catalog_count(input->catalog); i++)
+		if (tmt_catalog_at(input->catalog, i)->attributes.bytes)
+			tmt_log(TMT_WARNING,
+				"%s: it is big-endian, and its quantized blocks are served as stored",
+				input->source->name);
+	return tmt_format_set_attributes(input, &gguf.metadata, err);
+}
+
+const struct tmt_format tmt_format_gguf = { .name = "gguf",
+					    .probe = gguf_probe,
+					    .read = gguf_read };

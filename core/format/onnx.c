@@ -1,0 +1,439 @@
+/* ONNX: one protobuf message, whose graphs hold tensors as initializers and as Constant nodes. */
+#include "base/cbor_write.h"
+#include "base/protobuf.h"
+#include "catalog/array.h"
+#include "format/cursor.h"
+
+/* The numbers of the fields that are used, by message. */
+enum { MODEL_GRAPH = 7, MODEL_METADATA = 14, MODEL_TRAINING = 20, MODEL_FUNCTION = 25 };
+enum { GRAPH_NODE = 1, GRAPH_INITIALIZER = 5, GRAPH_SPARSE = 15, FUNCTION_NODE = 7 };
+enum { NODE_OUTPUT = 2, NODE_NAME = 3, NODE_OPERATOR = 4, NODE_ATTRIBUTE = 5, NODE_DOMAIN = 7 };
+enum { ATTRIBUTE_NAME = 1, ATTRIBUTE_TENSOR = 5, ATTRIBUTE_GRAPH = 6, ATTRIBUTE_GRAPHS = 11 };
+enum { DIMS = 1, DATA_TYPE = 2, SEGMENT = 3, NAME = 8, RAW_DATA = 9, EXTERNAL = 13, LOCATION = 14 };
+enum { FLOATS = 4, INT32S = 5, INT64S = 7, DOUBLES = 10, UINT64S = 11 };
+enum { KEY = 1, VALUE = 2 };
+
+static const struct element_type {
+	const char *dtype;
+	unsigned field; /* where its values are if they are not raw */
+} element_types[] = {
+	[1] = { "f32", FLOATS },	  [2] = { "u8", INT32S },
+	[3] = { "i8", INT32S },		  [4] = { "u16", INT32S },
+	[5] = { "i16", INT32S },	  [6] = { "i32", INT32S },
+	[7] = { "i64", INT64S },	  [9] = { "bool", INT32S },
+	[10] = { "f16", INT32S },	  [11] = { "f64", DOUBLES },
+	[12] = { "u32", UINT64S },	  [13] = { "u64", UINT64S },
+	[14] = { "complex64", FLOATS },	  [15] = { "complex128", DOUBLES },
+	[16] = { "bf16", INT32S },	  [17] = { "f8_e4m3fn", INT32S },
+	[18] = { "f8_e4m3fnuz", INT32S }, [19] = { "f8_e5m2", INT32S },
+	[20] = { "f8_e5m2fnuz", INT32S }, [21] = { "u4", INT32S },
+	[22] = { "i4", INT32S },	  [23] = { "f4_e2m1", INT32S },
+	[24] = { "f8_e8m0", INT32S },	  [25] = { "u2", INT32S },
+	[26] = { "i2", INT32S },
+};
+
+struct onnx {
+	const struct tmt_format_input *input;
+	struct tmt_cursor cursor;
+	struct tmt_buffer attributes;
+	/* Most models keep all their external data in one file. */
+	struct tmt_span last_location;
+	struct tmt_source *last_external;
+};
+
+/* A range of the file. Walking a message uses its range up. */
+struct message {
+	uint64_t start, end;
+};
+
+struct field {
+	struct tmt_protobuf_field head;
+	struct message body; /* empty unless it is bytes */
+};
+
+static bool onnx_probe(struct tmt_span head, uint64_t size)
+{
+	/* There is no magic, but writers put the fields in order, and the graph is not far in. */
+	struct tmt_protobuf_field field;
+	for (uint64_t previous = 0; tmt_protobuf_take_field(&head, &field);
+	     previous = field.number) {
+		bool is_number = field.number == 1 || field.number == 5;
+		if (field.wire_type != (is_number ? TMT_WIRE_VARINT : TMT_WIRE_BYTES) ||
+		    field.number > MODEL_FUNCTION)
+			return false;
+		if (field.number == MODEL_GRAPH || (!is_number && field.value > head.len))
+			return previous > 0 || field.number == MODEL_GRAPH;
+		head = tmt_span_after(head, is_number ? 0 : field.value);
+	}
+	return false;
+}
+
+/* False at the end of the message, and after a failure. */
+static bool next_field(struct onnx *onnx, struct message *message, struct field *field)
+{
+	struct tmt_cursor *cursor = &onnx->cursor;
+	if (message->start >= message->end || cursor->rc < 0)
+		return false;
+	cursor->at = message->start;
+	struct tmt_span window = tmt_cursor_peek(
+		cursor, tmt_min(TMT_PROTOBUF_HEAD_MAX, message->end - message->start));
+	struct tmt_span rest = window;
+	bool valid = tmt_protobuf_take_field(&rest, &field->head);
+	uint64_t start = message->start + (window.len - rest.len);
+	uint64_t len = valid && field->head.wire_type == TMT_WIRE_BYTES ? field->head.value : 0;
+	if (valid && len <= message->end - start) {
+		field->body = (struct message){ start, start + len };
+		message->start = start + len;
+		return true;
+	}
+	if (valid && message->end == onnx->input->size && len < INT64_MAX)
+		tmt_cursor_fail(cursor,
+				tmt_format_cut_short(message->end, start + len, cursor->err));
+	tmt_cursor_fail(cursor,
+			tmt_malformed(cursor->err, "its ONNX data is damaged at byte %" PRIu64,
+				      message->start));
+	return false;
+}
+
+#define FOR_FIELDS(each, onnx, message)                                                            \
+	for (struct field each = { .body = (message) }, walk = each;                               \
+	     next_field((onnx), &walk.body, &(each));)
+
+static struct tmt_span text_of(struct onnx *onnx, struct message body, struct tmt_arena *arena)
+{
+	onnx->cursor.at = body.start;
+	return tmt_cursor_copy(&onnx->cursor, body.end - body.start, arena);
+}
+
+/* The body of the first such field; empty if there is none. */
+static struct message find(struct onnx *onnx, struct message message, unsigned number)
+{
+	FOR_FIELDS(field, onnx, message)
+		if (field.head.number == number)
+			return field.body;
+	return (struct message){ 0 };
+}
+
+/* A tensor as the file describes it. */
+struct value {
+	struct tmt_span name;
+	struct message message;
+	uint64_t shape[TMT_MAX_RANK];
+	size_t rank;
+	struct element_type type;
+	struct message raw;
+	bool has_raw, is_external;
+	const char *obstacle;
+};
+
+static void add_dimension(struct onnx *onnx, struct value *value, uint64_t dimension)
+{
+	if (value->rank == TMT_MAX_RANK)
+		tmt_cursor_fail(&onnx->cursor, tmt_fail(onnx->cursor.err, EFBIG,
+							"a rank is over the limit of 64"));
+	else
+		value->shape[value->rank++] = dimension;
+}
+
+static void read_dimensions(struct onnx *onnx, const struct field *field, struct value *value)
+{
+	if (field->head.wire_type != TMT_WIRE_BYTES) {
+		add_dimension(onnx, value, field->head.value);
+		return;
+	}
+	TMT_ARENA(arena);
+	struct tmt_span packed = text_of(onnx, field->body, &arena);
+	for (uint64_t dimension; tmt_protobuf_take_value(&packed, TMT_WIRE_VARINT, &dimension);)
+		add_dimension(onnx, value, dimension);
+	if (packed.len > 0)
+		value->obstacle = "its shape is damaged";
+}
+
+static int open_external(struct onnx *onnx, struct tmt_span location, struct tmt_error *err)
+{
+	if (onnx->last_external && tmt_span_equal(location, onnx->last_location))
+		return 0;
+	TMT_AUTOSOURCE struct tmt_source *source = NULL;
+	onnx->last_location = tmt_arena_copy(&onnx->input->catalog->arena, location);
+	if (!onnx->last_location.bytes)
+		return tmt_fail_memory(err);
+	TMT_TRY(tmt_source_open_sibling(onnx->input->source, onnx->last_location.bytes, &source,
+					err));
+	onnx->last_external = source;
+	return tmt_catalog_hold(onnx->input->catalog, source, err);
+}
+
+/* A failure here refuses the model, as a missing shard does. */
+static int place_external(struct onnx *onnx, const struct value *value, uint64_t size,
+			  struct tmt_part *part, struct tmt_error *err)
+{
+	TMT_ARENA(arena);
+	struct tmt_span location = TMT_SPAN("");
+	uint64_t offset = 0, length = size;
+	bool valid = true;
+	FOR_FIELDS(field, onnx, value->message) {
+		if (field.head.number != EXTERNAL)
+			continue;
+		struct tmt_span key = text_of(onnx, find(onnx, field.body, KEY), &arena);
+		struct tmt_span text = text_of(onnx, find(onnx, field.body, VALUE), &arena);
+		if (tmt_span_is(key, "location"))
+			location = text;
+		else if (tmt_span_is(key, "offset") || tmt_span_is(key, "length"))
+			valid &= tmt_span_to_u64(text, key.bytes[0] == 'o' ? &offset : &length);
+	}
+	TMT_TRY(onnx->cursor.rc);
+	int rc = valid && !tmt_span_has(location, '\0') && tmt_within(offset, length, INT64_MAX) ?
+			 open_external(onnx, location, err) :
+			 tmt_malformed(err, "its place is not valid");
+	if (rc == 0 && offset + length > onnx->last_external->size)
+		rc = tmt_format_cut_short(onnx->last_external->size, offset + length, err);
+	if (rc < 0)
+		return tmt_fail_in(err, rc, "external data '%s'", TMT_SHOW(location));
+	*part = tmt_part_of_range(onnx->last_external, offset, length);
+	return 0;
+}
+
+static struct tmt_part part_of(const struct onnx *onnx, struct message body)
+{
+	return tmt_part_of_range(onnx->input->source, body.start, body.end - body.start);
+}
+
+/* Values in a typed field. One packed run of floats is a plain range. */
+static struct tmt_part place_numbers(struct onnx *onnx, const struct value *value,
+				     const struct tmt_dtype *dtype, uint64_t size)
+{
+	const struct tmt_dtype *word = tmt_dtype_storage(dtype);
+	bool is_fixed = tmt_dtype_is(word, "f32") || tmt_dtype_is(word, "f64");
+	struct message first = find(onnx, value->message, value->type.field);
+	if (size == 0 || (is_fixed && first.end - first.start == size))
+		return part_of(onnx, first);
+
+	enum tmt_wire_type wire_type = !is_fixed	? TMT_WIRE_VARINT :
+				       word->bits == 32 ? TMT_WIRE_FIXED32 :
+							  TMT_WIRE_FIXED64;
+	struct tmt_part part = part_of(onnx, value->message);
+	part.encoding = &tmt_encoding_protobuf;
+	part.encoding_parameter =
+		TMT_PROTOBUF_PARAMETER(value->type.field, wire_type, word->bits / 8);
+	part.size = size;
+	return part;
+}
+
+static int add_value(struct onnx *onnx, struct value *value, struct tmt_error *err)
+{
+	struct tmt_catalog *catalog = onnx->input->catalog;
+	const struct tmt_dtype *dtype =
+		value->type.dtype ? tmt_dtype_named(tmt_span_of(value->type.dtype)) : NULL;
+	uint64_t count, size = 0;
+	TMT_TRY(onnx->cursor.rc);
+	if (!value->obstacle && !dtype)
+		value->obstacle = "it holds strings, or a type that is unknown";
+	if (!value->obstacle &&
+	    !(tmt_tensor_count(&(struct tmt_tensor){ .shape = value->shape, .rank = value->rank },
+			       &count) &&
+	      tmt_dtype_size(dtype, count, &size) && size < INT64_MAX))
+		value->obstacle = "its shape is impossible";
+	if (value->obstacle)
+		return tmt_catalog_skip(catalog, value->name, value->obstacle, err);
+
+	struct tmt_part part = part_of(onnx, value->raw);
+	if (value->is_external)
+		TMT_TRY(place_external(onnx, value, size, &part, err));
+	else if (!value->has_raw)
+		part = place_numbers(onnx, value, dtype, size);
+	TMT_TRY(onnx->cursor.rc);
+	if (part.size != size)
+		return tmt_catalog_skip(catalog, value->name,
+					"its data does not have the size of its shape", err);
+	part.dtype = dtype;
+	return tmt_catalog_add_file(catalog, value->name, value->shape, value->rank, part, err);
+}
+
+/* `name` is absent if the tensor's own is to be used. */
+static int read_tensor(struct onnx *onnx, struct message message, struct tmt_span name,
+		       struct tmt_error *err)
+{
+	TMT_ARENA(arena);
+	struct value value = { .name = name.bytes ? name : TMT_SPAN(""), .message = message };
+	FOR_FIELDS(field, onnx, message) {
+		uint64_t number = field.head.number;
+		if (number == DIMS)
+			read_dimensions(onnx, &field, &value);
+		else if (number == DATA_TYPE && field.head.value < TMT_COUNT(element_types))
+			value.type = element_types[field.head.value];
+		else if (number == SEGMENT)
+			value.obstacle = "it is one segment of a larger tensor";
+		else if (number == NAME && !name.bytes)
+			value.name = text_of(onnx, field.body, &arena);
+		else if (number == LOCATION)
+			value.is_external = field.head.value == 1;
+		else if (number == RAW_DATA)
+			value.raw = field.body;
+		value.has_raw |= number == RAW_DATA;
+	}
+	return add_value(onnx, &value, err);
+}
+
+/* A Constant node may hold its numbers in an attribute's own fields. */
+static int read_constant(struct onnx *onnx, struct message attribute, struct tmt_span name,
+			 struct tmt_error *err)
+{
+	static const struct {
+		const char *attribute;
+		struct element_type type;
+		size_t rank;
+	} kinds[] = {
+		{ "value_float", { "f32", 2 }, 0 },
+		{ "value_int", { "i64", 3 }, 0 },
+		{ "value_floats", { "f32", 7 }, 1 },
+		{ "value_ints", { "i64", 8 }, 1 },
+	};
+	TMT_ARENA(arena);
+	struct tmt_span kind = text_of(onnx, find(onnx, attribute, ATTRIBUTE_NAME), &arena);
+	if (tmt_span_is(kind, "value"))
+		return read_tensor(onnx, find(onnx, attribute, ATTRIBUTE_TENSOR), name, err);
+
+	struct value value = { .name = name,
+			       .message = attribute,
+			       .obstacle = "it is sparse, or holds strings" };
+	for (size_t i = 0; i < TMT_COUNT(kinds); i++)
+		if (tmt_span_is(kind, kinds[i].attribute))
+			value = (struct value){ name, attribute, .rank = kinds[i].rank,
+						.type = kinds[i].type };
+	if (value.rank == 0 || onnx->cursor.rc < 0)
+		return add_value(onnx, &value, err);
+
+	/* A list does not say how long it is. */
+	const struct tmt_dtype *dtype = tmt_dtype_named(tmt_span_of(value.type.dtype));
+	struct tmt_part probe = place_numbers(onnx, &value, dtype, INT64_MAX);
+	TMT_AUTOSTREAM struct tmt_stream *stored = NULL;
+	TMT_TRY(tmt_part_open_stored(onnx->input->runtime, &probe, &stored, err));
+	struct tmt_decoder decoder = { .stored = stored,
+				       .codec = &tmt_codec_protobuf,
+				       .parameter = probe.encoding_parameter };
+	TMT_TRY(tmt_decoder_measure(decoder, &value.shape[0], err));
+	value.shape[0] /= dtype->bits / 8;
+	return add_value(onnx, &value, err);
+}
+
+static int read_graph(struct onnx *onnx, struct message graph, unsigned depth,
+		      struct tmt_error *err);
+
+static int read_node(struct onnx *onnx, struct message node, unsigned depth, struct tmt_error *err)
+{
+	TMT_ARENA(arena);
+	struct tmt_span domain = text_of(onnx, find(onnx, node, NODE_DOMAIN), &arena);
+	bool is_constant =
+		tmt_span_is(text_of(onnx, find(onnx, node, NODE_OPERATOR), &arena), "Constant") &&
+		(domain.len == 0 || tmt_span_is(domain, "ai.onnx"));
+	struct tmt_span name = text_of(onnx, find(onnx, node, NODE_OUTPUT), &arena);
+	if (name.len == 0)
+		name = text_of(onnx, find(onnx, node, NODE_NAME), &arena);
+	FOR_FIELDS(attribute, onnx, node) {
+		if (attribute.head.number != NODE_ATTRIBUTE)
+			continue;
+		if (is_constant)
+			TMT_TRY(read_constant(onnx, attribute.body, name, err));
+		struct message fields = attribute.body;
+		for (struct field field; next_field(onnx, &fields, &field);)
+			if (field.head.number == ATTRIBUTE_GRAPH ||
+			    field.head.number == ATTRIBUTE_GRAPHS)
+				TMT_TRY(read_graph(onnx, field.body, depth + 1, err));
+	}
+	return onnx->cursor.rc;
+}
+
+static int skip_sparse(struct onnx *onnx, struct message sparse, struct tmt_error *err)
+{
+	enum { SPARSE_VALUES = 1 };
+	TMT_ARENA(arena);
+	struct tmt_span name =
+		text_of(onnx, find(onnx, find(onnx, sparse, SPARSE_VALUES), NAME), &arena);
+	TMT_TRY(onnx->cursor.rc);
+	return tmt_catalog_skip(onnx->input->catalog, name, "it is a sparse initializer", err);
+}
+
+static int read_graph(struct onnx *onnx, struct message graph, unsigned depth,
+		      struct tmt_error *err)
+{
+	if (depth > TMT_MAX_NESTING)
+		return tmt_fail(err, EFBIG, "its graphs are nested deeper than the limit of 256");
+	FOR_FIELDS(field, onnx, graph) {
+		if (field.head.number == GRAPH_NODE)
+			TMT_TRY(read_node(onnx, field.body, depth, err));
+		else if (field.head.number == GRAPH_INITIALIZER)
+			TMT_TRY(read_tensor(onnx, field.body, TMT_NO_SPAN, err));
+		else if (field.head.number == GRAPH_SPARSE)
+			TMT_TRY(skip_sparse(onnx, field.body, err));
+	}
+	return onnx->cursor.rc;
+}
+
+static void add_attribute(struct onnx *onnx, const struct field *field)
+{
+	static const char *const keys[] = {
+		[1] = "ir_version", [2] = "producer_name", [3] = "producer_version",
+		[4] = "domain",	    [5] = "model_version", [6] = "doc_string",
+	};
+	TMT_ARENA(arena);
+	struct tmt_buffer *out = &onnx->attributes;
+	if (field->head.number == MODEL_METADATA) {
+		tmt_cbor_add_text(out, text_of(onnx, find(onnx, field->body, KEY), &arena));
+		tmt_cbor_add_text(out, text_of(onnx, find(onnx, field->body, VALUE), &arena));
+	} else if (field->head.number < TMT_COUNT(keys)) {
+		tmt_cbor_add_text(out, tmt_span_of(keys[field->head.number]));
+		if (field->head.wire_type == TMT_WIRE_BYTES)
+			tmt_cbor_add_text(out, text_of(onnx, field->body, &arena));
+		else
+			tmt_cbor_add_uint(out, field->head.value);
+	}
+}
+
+/* Training information has graphs in its first two fields, and a function has nodes. */
+static int read_appendix(struct onnx *onnx, const struct field *appendix, struct tmt_error *err)
+{
+	FOR_FIELDS(field, onnx, appendix->body) {
+		if (appendix->head.number == MODEL_TRAINING && field.head.number <= 2)
+			TMT_TRY(read_graph(onnx, field.body, 1, err));
+		else if (appendix->head.number == MODEL_FUNCTION &&
+			 field.head.number == FUNCTION_NODE)
+			TMT_TRY(read_node(onnx, field.body, 1, err));
+	}
+	return onnx->cursor.rc;
+}
+
+static int read_model(struct onnx *onnx, struct tmt_error *err)
+{
+	bool has_graph = false;
+	struct message model = { 0, onnx->input->size };
+	TMT_TRY(tmt_cursor_open(&onnx->cursor, onnx->input, err));
+	tmt_buffer_add_byte(&onnx->attributes, TMT_CBOR_MAP << 5 | TMT_CBOR_INDEFINITE);
+	FOR_FIELDS(field, onnx, model) {
+		has_graph |= field.head.number == MODEL_GRAPH;
+		if (field.head.number == MODEL_GRAPH)
+			TMT_TRY(read_graph(onnx, field.body, 1, err));
+		else if (field.head.number == MODEL_TRAINING || field.head.number == MODEL_FUNCTION)
+			TMT_TRY(read_appendix(onnx, &field, err));
+		else
+			add_attribute(onnx, &field);
+	}
+	TMT_TRY(onnx->cursor.rc);
+	if (!has_graph)
+		return tmt_fail(err, ENOEXEC,
+				"it is protobuf, but not an ONNX model: it has no graph");
+	tmt_buffer_add_byte(&onnx->attributes, TMT_CBOR_BREAK);
+	return tmt_format_set_attributes(onnx->input, &onnx->attributes, err);
+}
+
+static int onnx_read(const struct tmt_format_input *input, struct tmt_error *err)
+{
+	struct onnx onnx = { .input = input };
+	int rc = read_model(&onnx, err);
+	tmt_cursor_close(&onnx.cursor);
+	tmt_buffer_free(&onnx.attributes);
+	return rc;
+}
+
+const struct tmt_format tmt_format_onnx = { .name = "onnx",
+					    .probe = onnx_probe,
+					    .read = onnx_read };

@@ -1,0 +1,58 @@
+/* Python's pickle, as an inert graph. A global is only its name, and calling one makes an object
+ * that keeps its arguments. Nothing is imported or run. */
+#pragma once
+
+#include "format/cursor.h"
+
+enum tmt_pickled_kind {
+	TMT_PICKLED_NONE,
+	TMT_PICKLED_BOOL,
+	TMT_PICKLED_INTEGER,
+	TMT_PICKLED_HUGE_INTEGER, /* over 64 bits; its value is not kept */
+	TMT_PICKLED_FLOAT,
+	TMT_PICKLED_TEXT,
+	TMT_PICKLED_BYTES,
+	TMT_PICKLED_GLOBAL,   /* `text` is "module.name" */
+	TMT_PICKLED_SEQUENCE, /* a tuple, list or set, in `items` */
+	TMT_PICKLED_DICT,     /* in `pairs` */
+	TMT_PICKLED_OBJECT, /* `callable` was called with `arguments`; may have both of those too */
+	TMT_PICKLED_PERSISTENT, /* `arguments` is its id */
+};
+
+struct tmt_pickled_list {
+	struct tmt_pickled **at;
+	size_t count, capacity;
+};
+
+struct tmt_pickled {
+	enum tmt_pickled_kind kind;
+	bool is_entered; /* for the caller, to find cycles */
+	union {
+		int64_t integer; /* also of a bool */
+		double number;
+		struct tmt_span text;
+		struct tmt_pickled *callable;
+	};
+	struct tmt_pickled *arguments, *state;
+	struct tmt_pickled_list items, pairs; /* the latter: key, value, key, ... */
+};
+
+struct tmt_pickle {
+	struct tmt_arena arena; /* holds every value */
+	size_t value_count;
+	struct tmt_pickled_list persistent; /* every id met, even in values that were discarded */
+};
+
+/* Reads one pickle, and leaves the cursor behind it. Start `pickle` zeroed; it may be reused. */
+int tmt_pickle_read(struct tmt_pickle *pickle, struct tmt_cursor *cursor, struct tmt_pickled **out);
+
+/* These take NULL for a value that is missing, and then give NULL, false or an absent span. */
+struct tmt_pickled *tmt_pickled_item(const struct tmt_pickled *sequence, size_t index);
+struct tmt_pickled *tmt_pickled_argument(const struct tmt_pickled *object, size_t index);
+struct tmt_pickled *tmt_pickled_get(const struct tmt_pickled *dict, const char *key);
+bool tmt_pickled_is(const struct tmt_pickled *value, enum tmt_pickled_kind kind);
+bool tmt_pickled_size(const struct tmt_pickled *value,
+		      uint64_t *out); /* an integer, not negative */
+
+/* Of text, bytes or a global; for an object, the name of its callable. */
+struct tmt_span tmt_pickled_name(const struct tmt_pickled *value);

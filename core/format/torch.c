@@ -1,0 +1,201 @@
+/* PyTorch: a pickle whose tensors refer to storages, which are members of a zip archive or, before
+ * version 1.6, follow the pickle. */
+#include "format/torch.h"
+
+#include "base/cbor.h"
+#include "format/zip.h"
+
+static void free_pickle(struct tmt_pickle *pickle)
+{
+	tmt_arena_free(&pickle->arena);
+}
+#define PICKLE(name) TMT_CLEANUP(free_pickle) struct tmt_pickle name = { 0 }
+
+static int finish(struct tmt_torch *torch, int rc, struct tmt_error *err)
+{
+	TMT_BUFFER(map);
+	tmt_buffer_add_byte(&map, TMT_CBOR_MAP << 5 | TMT_CBOR_INDEFINITE);
+	tmt_buffer_add_span(&map, tmt_buffer_span(&torch->attributes));
+	tmt_buffer_add_byte(&map, TMT_CBOR_BREAK);
+	map.failed |= torch->attributes.failed;
+	tmt_buffer_free(&torch->attributes);
+	return rc < 0 ? rc : tmt_format_set_attributes(torch->input, &map, err);
+}
+
+struct archive {
+	const struct tmt_zip *zip;
+	struct tmt_span folder; /* with its slash */
+	const char *pickle; /* "data" or "constants", which is also the folder of its storages */
+};
+
+/* -ENOENT if there is no such member. */
+static int find_member(const struct archive *archive, const char *before, struct tmt_span name,
+		       struct tmt_part *out, struct tmt_error *err)
+{
+	TMT_BUFFER(path);
+	tmt_buffer_add_span(&path, archive->folder);
+	tmt_buffer_add_string(&path, before);
+	tmt_buffer_add_span(&path, name);
+	TMT_TRY(tmt_buffer_check(&path, err));
+	const struct tmt_zip_member *member = tmt_zip_find(archive->zip, tmt_buffer_span(&path));
+	if (!member)
+		return tmt_fail(err, ENOENT, "the archive lacks '%s'",
+				TMT_SHOW(tmt_buffer_span(&path)));
+	/* PyTorch can be told to leave the CRCs out, and then writes zeros. */
+	return tmt_zip_part(archive->zip, member, member->crc != 0, out, err);
+}
+
+static int find_zip_storage(const struct tmt_torch *torch, struct tmt_span key,
+			    struct tmt_part *out, struct tmt_error *err)
+{
+	const struct archive *archive = torch->storages;
+	int rc = find_member(archive, strcmp(archive->pickle, "data") == 0 ? "data/" : "constants/",
+			     key, out, err);
+	return rc == -ENOENT ? -EBADMSG : rc;
+}
+
+static int read_byte_order(struct tmt_torch *torch, const struct archive *archive,
+			   struct tmt_error *err)
+{
+	TMT_CURSOR(cursor);
+	struct tmt_part part;
+	int rc = find_member(archive, "byteorder", TMT_NO_SPAN, &part, err);
+	if (rc < 0)
+		return rc == -ENOENT ? 0 : rc;
+	TMT_TRY(tmt_cursor_open_part(&cursor, torch->input->runtime, &part, err));
+	torch->is_big_endian = tmt_span_is(tmt_cursor_peek(&cursor, 3), "big");
+	return cursor.rc;
+}
+
+static int walk_member(struct tmt_torch *torch, struct archive *archive, const char *name,
+		       const char *prefix, struct tmt_error *err)
+{
+	PICKLE(pickle);
+	TMT_CURSOR(cursor);
+	struct tmt_part part;
+	struct tmt_pickled *root;
+	archive->pickle = name;
+	int rc = find_member(archive, name, TMT_SPAN(".pkl"), &part, err);
+	if (rc < 0)
+		return rc == -ENOENT ? 0 : rc;
+	TMT_TRY(tmt_cursor_open_part(&cursor, torch->input->runtime, &part, err));
+	TMT_TRY(tmt_pickle_read(&pickle, &cursor, &root));
+	return tmt_torch_walk(torch, &pickle, root, prefix, err);
+}
+
+int tmt_torch_read_zip(const struct tmt_zip *zip, const struct tmt_zip_member *pickle,
+		       struct tmt_error *err)
+{
+	struct archive archive = { zip,
+				   { pickle->name.bytes, pickle->name.len - strlen("data.pkl") },
+				   NULL };
+	struct tmt_torch torch = { .input = zip->input,
+				   .find_storage = find_zip_storage,
+				   .storages = &archive };
+	zip->input->catalog->format = tmt_format_torch.name;
+	int rc = read_byte_order(&torch, &archive, err);
+	if (rc == 0)
+		rc = walk_member(&torch, &archive, "data", "", err);
+	/* TorchScript keeps here the tensors that tracing has folded into its code. */
+	if (rc == 0)
+		rc = walk_member(&torch, &archive, "constants", "constants", err);
+	return finish(&torch, rc, err);
+}
+
+struct legacy_storage {
+	struct tmt_span key;
+	unsigned width;
+	bool is_placed;
+	uint64_t offset, size;
+};
+
+static bool legacy_probe(struct tmt_span head, uint64_t size)
+{
+	static const char magic[] = "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
+	return tmt_span_starts(head, "L119547037146038801333356L") ||
+	       (head.len > 11 && (uint8_t)head.bytes[0] == 0x80 &&
+		tmt_span_starts(tmt_span_after(head, head.bytes[1] >= 4 ? 11 : 2), magic));
+}
+
+static int compare_storages(const void *left, const void *right)
+{
+	return tmt_span_compare(((const struct legacy_storage *)left)->key,
+				((const struct legacy_storage *)right)->key);
+}
+
+static struct legacy_storage *storage_of(const struct tmt_buffer *storages, struct tmt_span key)
+{
+	return storages->len == 0 ? NULL :
+				    bsearch(&(struct legacy_storage){ .key = key }, storages->bytes,
+					    TMT_ITEM_COUNT(storages, struct legacy_storage),
+					    sizeof(struct legacy_storage), compare_storages);
+}
+
+static int find_legacy_storage(const struct tmt_torch *torch, struct tmt_span key,
+			       struct tmt_part *out, struct tmt_error *err)
+{
+	const struct legacy_storage *storage = storage_of(torch->storages, key);
+	if (!storage || !storage->is_placed)
+		return tmt_malformed(err, "the file lacks its storage '%s'", TMT_SHOW(key));
+	*out = tmt_part_of_range(torch->input->source, storage->offset, storage->size);
+	return 0;
+}
+
+/* Each storage is a count of elements, then those. Only its id tells how wide they are. */
+static int place_storages(const struct tmt_pickle *pickle, const struct tmt_pickled *keys,
+			  struct tmt_cursor *cursor, struct tmt_buffer *storages,
+			  struct tmt_error *err)
+{
+	for (size_t i = 0; i < pickle->persistent.count; i++) {
+		struct tmt_torch_storage id;
+		if (tmt_torch_read_storage(pickle->persistent.at[i], &id, err) == 0)
+			tmt_buffer_add(storages,
+				       &(struct legacy_storage){ .key = id.key,
+								 .width = id.dtype->bits / 8 },
+				       sizeof(struct legacy_storage));
+	}
+	TMT_TRY(tmt_buffer_check(storages, err));
+	tmt_buffer_sort(storages, sizeof(struct legacy_storage), compare_storages);
+
+	for (size_t i = 0; i < keys->items.count; i++) {
+		struct tmt_span key = tmt_pickled_name(keys->items.at[i]);
+		struct legacy_storage *storage = storage_of(storages, key);
+		if (!storage)
+			return tmt_malformed(
+				err, "storage '%s' is of an unknown type, which hides all after it",
+				TMT_SHOW(key));
+		uint64_t count = tmt_cursor_number(cursor, 8);
+		TMT_TRY(cursor->rc);
+		if (count > INT64_MAX / 32)
+			return tmt_malformed(err, "storage '%s' has an impossible size",
+					     TMT_SHOW(key));
+		*storage = (struct legacy_storage){ key, storage->width, true, cursor->at,
+						    count * storage->width };
+		if (storage->size > tmt_cursor_left(cursor))
+			return tmt_format_cut_short(cursor->stream->size,
+						    cursor->at + storage->size, err);
+		cursor->at += storage->size;
+	}
+	return 0;
+}
+
+static int legacy_read(const struct tmt_format_input *input, struct tmt_error *err)
+{
+	enum { MAGIC, VERSION, HOST, OBJECT, KEYS, PICKLES };
+	struct tmt_pickled *roots[PICKLES];
+	PICKLE(pickle);
+	TMT_CURSOR(cursor);
+	TMT_BUFFER(storages);
+	TMT_TRY(tmt_cursor_open(&cursor, input, err));
+	for (size_t i = 0; i < PICKLES; i++)
+		TMT_TRY(tmt_pickle_read(&pickle, &cursor, &roots[i]));
+	TMT_TRY(place_storages(&pickle, roots[KEYS], &cursor, &storages, err));
+	struct tmt_torch torch = { .input = input,
+				   .find_storage = find_legacy_storage,
+				   .storages = &storages };
+	return finish(&torch, tmt_torch_walk(&torch, &pickle, roots[OBJECT], "", err), err);
+}
+
+const struct tmt_format tmt_format_torch = { .name = "torch",
+					     .probe = legacy_probe,
+					     .read = legacy_read };

@@ -1,0 +1,84 @@
+/* Decodes data that can only be read from front to back, in any number of frames. Not thread-safe.
+ *
+ * All of a codec's state lives in one workspace of ours, so a copy of that workspace is a point
+ * from which decoding can be resumed. */
+#pragma once
+
+#include "base/span.h"
+#include "stream/stream.h"
+
+struct tmt_decoder;
+
+/* One call's input and output. The codec advances both. */
+struct tmt_codec_io {
+	struct tmt_span input; /* at least TMT_CODEC_LOOKAHEAD bytes, or all that are left */
+	bool is_last_input;
+	char *output;
+	size_t room;
+};
+
+enum { TMT_CODEC_LOOKAHEAD = 32 };
+
+struct tmt_codec {
+	const char *name;
+	/* Calls tmt_decoder_claim(), and readies the workspace for the frame that `input` starts.
+	 */
+	int (*start_frame)(struct tmt_decoder *decoder, struct tmt_span input,
+			   struct tmt_error *err);
+	/* Returns 1 at the end of the frame, else 0. */
+	int (*step)(struct tmt_decoder *decoder, struct tmt_codec_io *io, struct tmt_error *err);
+};
+
+extern const struct tmt_codec tmt_codec_zstd, tmt_codec_gzip;
+
+/* Raw deflate. Its parameter is 0, or a CRC-32 of the output with TMT_DEFLATE_HAS_CRC. */
+extern const struct tmt_codec tmt_codec_deflate;
+#define TMT_DEFLATE_HAS_CRC ((uint64_t)1 << 32)
+
+/* The numbers of one repeated field of a protobuf message, each cut to so many bytes. */
+extern const struct tmt_codec tmt_codec_protobuf;
+#define TMT_PROTOBUF_PARAMETER(field, wire_type, width)                                            \
+	((uint64_t)(field) << 16 | (uint64_t)(wire_type) << 8 | (width))
+
+/* What a copy of the workspace must be kept with. */
+struct tmt_decoder_position {
+	uint64_t consumed, produced;
+	bool in_frame;
+};
+
+/* Set the first three, and zero the rest. */
+struct tmt_decoder {
+	struct tmt_stream *stored; /* borrowed */
+	const struct tmt_codec *codec;
+	uint64_t parameter;
+
+	struct tmt_decoder_position at;
+	bool saw_checksum; /* one that vouches for a frame at its end */
+
+	/* Mapped when a frame needs it. Copies are void once `workspace_size` has changed. */
+	void *workspace;
+	size_t workspace_size;
+
+	bool is_charged;
+	char *input;
+	uint64_t input_start;
+	size_t input_len;
+};
+
+void tmt_decoder_free(struct tmt_decoder *decoder);
+
+/* For codecs: sees to a workspace of at least `size` bytes. */
+int tmt_decoder_claim(struct tmt_decoder *decoder, size_t size, struct tmt_error *err);
+
+/* Decodes up to `len` bytes; fewer only at the end of the data. After a failure, rewind. */
+int tmt_decoder_read(struct tmt_decoder *decoder, void *out, size_t len, size_t *got,
+		     struct tmt_error *err);
+
+/* Goes back to the start, and gives up the workspace's memory until it is next used. */
+void tmt_decoder_rewind(struct tmt_decoder *decoder);
+
+/* Continues from `position`, once the caller has put back the workspace that went with it. */
+void tmt_decoder_resume(struct tmt_decoder *decoder, struct tmt_decoder_position position);
+
+/* The decoded size, found by decoding everything with a new decoder like `unused`. */
+int tmt_decoder_measure(struct tmt_decoder unused, uint64_t *size, struct tmt_error *err);

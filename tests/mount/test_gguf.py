@@ -1,0 +1,107 @@
+"""GGUF files that the gguf package writes."""
+
+import json
+import os
+import shutil
+import struct
+from pathlib import Path
+
+import gguf
+import numpy as np
+import pytest
+
+import samples
+from harness import refusal, sh, tensors_of, xattr
+from samples import described
+
+ARRAYS = {code: np.arange(1, 7).astype(code).reshape(2, 3) for code in "f2 f4 f8 i1 i2 i4 i8".split()}
+
+
+def write(path, arrays, fill=lambda writer: None, **options):
+    writer = gguf.GGUFWriter(Path(path), "test", **options)
+    fill(writer)
+    for name, array in arrays.items():
+        writer.add_tensor(name, array.copy())
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
+@pytest.mark.parametrize("order", gguf.GGUFEndian)
+def test_plain_types_and_metadata_in_both_byte_orders(mount, order):
+    def fill(writer):
+        writer.add_custom_alignment(256)
+        writer.add_int8("i8", -128)
+        writer.add_int64("i64", -(2**63))
+        writer.add_uint64("u64", 2**64 - 1)
+        writer.add_float32("f32", 0.5)
+        writer.add_float64("f64", 0.1)
+        writer.add_bool("yes", True)
+        writer.add_array("nested", [[1, -2], [3]])
+
+    mounted = mount(write("m.gguf", ARRAYS, fill, endianess=order))
+    assert tensors_of(mounted) == {name: described(array) for name, array in ARRAYS.items()}
+    assert mounted.meta("index.json")["attributes"] == {
+        "general.architecture": "test",
+        "general.alignment": 256,
+        "i8": -128,
+        "i64": -(2**63),
+        "u64": 2**64 - 1,
+        "f32": 0.5,
+        "f64": 0.1,
+        "yes": True,
+        "nested": [[1, -2], [3]],
+    }
+
+
+def test_every_quantized_type(mount):
+    # The package's size for Q8_1 is not that of ggml.
+    kinds = {k: size for k, size in gguf.GGML_QUANT_SIZES.items() if size[0] > 1 and k.name != "Q8_1"}
+    blocks = {k: samples.noise(6 * size, k) for k, (_, size) in kinds.items()}
+
+    def fill(writer):
+        for kind, data in blocks.items():
+            writer.add_tensor(kind.name, np.frombuffer(data, "u1").reshape(3, -1), raw_dtype=kind)
+
+    mounted = mount(write("m.gguf", {}, fill))
+    assert tensors_of(mounted) == {k.name: ("u8", [3, 2 * kinds[k][0]], blocks[k]) for k in kinds}
+    for kind in kinds:
+        assert xattr(mounted / kind.name, "tensor.layout") == "gguf." + kind.name.lower()
+
+
+def test_an_unknown_type_costs_only_its_tensor(mount):
+    arrays = {"odd": np.ones(8, "i4"), "plain": ARRAYS["f4"]}
+    content = Path(write("m.gguf", arrays)).read_bytes()
+    entry = b"odd" + struct.pack("<IQ", 1, 8)
+    Path("m.gguf").write_bytes(content.replace(entry + b"\x1a", entry + b"\xc8"))
+    assert tensors_of(mount("m.gguf")) == {
+        "odd": ("ggml.200/1", [8], arrays["odd"].tobytes()),
+        "plain": described(arrays["plain"]),
+    }
+
+
+def test_a_large_vocabulary_and_template(mount):
+    tokens = [f"token {i}" for i in range(150_000)]
+
+    def fill(writer):
+        writer.add_token_list(tokens)
+        writer.add_string("tokenizer.chat_template", "t" * 10_000)
+
+    mounted = mount(write("m.gguf", ARRAYS, fill))
+    assert json.loads((mounted / ".meta/attrs/tokenizer.ggml.tokens").read_text()) == tokens
+    assert sh(f"getfattr --absolute-names -d {mounted}; cp -a {mounted} a").stderr == ""
+    shutil.copytree(mounted, "b")
+    assert xattr("b", "general.architecture") == "test"
+
+
+def test_a_split_model_is_one(mount):
+    write("m.gguf", ARRAYS, split_max_tensors=3)
+    first, second, third = (f"m-0000{number}-of-00003.gguf" for number in (1, 2, 3))
+    assert tensors_of(mount(first)) == {name: described(array) for name, array in ARRAYS.items()}
+    assert "name the first" in refusal("ls", second)
+    os.truncate(third, os.path.getsize(third) - 30)
+    assert f"part {third}: it is cut short" in refusal("ls", first)
+    os.unlink(second)
+    assert f"part {second}: cannot open" in refusal("ls", first)

@@ -36,6 +36,16 @@ tensormount = executable(
     install: true,
 )
 
+hdf5 = dependency('hdf5', language: 'c', required: get_option('hdf5'))
+if hdf5.found()
+    executable(
+        'tensormount-hdf5',
+        hdf5_helper_sources,
+        dependencies: [core, hdf5, dependency('liblzf')],
+        install: true,
+    )
+endif
+
 subdir('man')
 if get_option('tests')
     subdir('tests')

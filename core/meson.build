@@ -19,6 +19,7 @@ core_sources = files(
     'base/workers.c',
     'source/file.c',
     'source/memory.c',
+    'source/outside.c',
     'source/source.c',
     'stream/blocks.c',
     'stream/cache.c',
@@ -50,6 +51,8 @@ core_sources = files(
     'format/cursor.c',
     'format/format.c',
     'format/gguf.c',
+    'format/hdf5.c',
+    'format/hdf5_client.c',
     'format/idx.c',
     'format/impostor.c',
     'format/numpy.c',
@@ -73,6 +76,7 @@ core_sources = files(
     'store/store.c',
     'store/timer.c',
     'open/container.c',
+    'open/directory.c',
     'open/options.c',
     'open/shard_index.c',
     'open/zt_shards.c',
@@ -88,6 +92,7 @@ core_sources = files(
     'tree/handle.c',
     'tree/index.c',
     'tree/meta.c',
+    'tree/mirror.c',
     'tree/naming.c',
     'tree/node.c',
     'tree/place.c',
@@ -96,6 +101,12 @@ core_sources = files(
     'tree/tensor_file.c',
     'tree/tree.c',
     'tree/xattr.c',
+)
+
+hdf5_helper_sources = files(
+    'format/hdf5_helper/list.c',
+    'format/hdf5_helper/main.c',
+    'format/hdf5_helper/types.c',
 )
 
 xxhash = dependency('libxxhash', version: '>=0.8')

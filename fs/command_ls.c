@@ -1,3 +1,4 @@
+#include "base/json.h"
 #include "base/units.h"
 #include "command.h"
 #include "messages.h"
@@ -152,22 +153,62 @@ static int print_table(struct tmt_tree *tree, const struct tmt_catalog *catalog,
 	return messages_output(tmt_buffer_span(&text), err);
 }
 
+static int print_json(struct tmt_tree *tree, struct tmt_error *err)
+{
+	TMT_BUFFER(json);
+	tmt_index_add_json(&json, tree);
+	TMT_TRY(tmt_buffer_check(&json, err));
+	return messages_output(tmt_buffer_span(&json), err);
+}
+
+struct printer {
+	const struct invocation *invocation;
+	size_t printed;
+};
+
+/* `path` is absent unless the container is one of a directory's. */
+static bool print_container(void *context, struct tmt_tree *tree,
+			    const struct tmt_container *container, struct tmt_span path)
+{
+	struct printer *printer = context;
+	bool as_json = printer->invocation->as_json;
+	struct tmt_error err;
+	TMT_BUFFER(heading);
+	if (path.bytes) {
+		tmt_buffer_add_string(&heading, printer->printed++ == 0 ? "" :
+						as_json			? "," :
+									  "\n");
+		(as_json ? tmt_json_add_string : tmt_buffer_add_escaped)(&heading, path);
+		tmt_buffer_add_string(&heading, ":\n");
+	}
+	int rc = messages_output(tmt_buffer_span(&heading), &err);
+	if (rc == 0)
+		rc = as_json ? print_json(tree, &err) :
+			       print_table(tree, container->catalog, printer->invocation->as_tree,
+					   &err);
+	if (rc < 0)
+		messages_fail(&err);
+	return rc == 0;
+}
+
 int command_ls(struct invocation *invocation)
 {
-	if (invocation->as_json) {
-		struct invocation cat = *invocation;
-		cat.operands =
-			(char *[]){ invocation->operands[0], (char[]){ ".meta/index.json" } };
-		cat.operand_count = 2;
-		return command_cat(&cat);
-	}
 	struct tmt_error err;
+	struct printer printer = { invocation, 0 };
 	TMT_AUTOCONTAINER struct tmt_container *container = NULL;
 	TMT_AUTOTREE struct tmt_tree *tree = NULL;
 	if (tmt_container_open(invocation->operands[0], &invocation->options, &container, &err) <
 		    0 ||
-	    tmt_tree_new(container, &tree, &err) < 0 ||
-	    print_table(tree, container->catalog, invocation->as_tree, &err) < 0)
+	    tmt_tree_new(container, &tree, &err) < 0)
 		return messages_fail(&err);
-	return EXIT_SUCCESS;
+	if (!container->directory)
+		return print_container(&printer, tree, container, TMT_NO_SPAN) ? EXIT_SUCCESS :
+										 EXIT_FAILURE;
+
+	if (invocation->as_json && messages_output(TMT_SPAN("{"), &err) < 0)
+		return messages_fail(&err);
+	bool all_went_well = tmt_index_visit_containers(tree, print_container, &printer);
+	if (invocation->as_json && messages_output(TMT_SPAN("}\n"), &err) < 0)
+		return messages_fail(&err);
+	return all_went_well ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -2,6 +2,7 @@
 #include "command.h"
 #include "messages.h"
 #include "session.h"
+#include "source/file.h"
 
 #include <malloc.h>
 
@@ -50,6 +51,24 @@ static int add_own_options(struct invocation *invocation, bool is_writable, stru
 	return tmt_buffer_check(&invocation->fuse_options, err);
 }
 
+static bool is_within(const char *path, const char *directory)
+{
+	size_t len = strcmp(directory, "/") == 0 ? 0 : strlen(directory);
+	return strncmp(path, directory, len) == 0 && (path[len] == '\0' || path[len] == '/');
+}
+
+/* A directory's files are opened while it is mounted, so neither may hide or hold the other. */
+static int keep_apart(const char *directory, const char *mountpoint, struct tmt_error *err)
+{
+	if (is_within(mountpoint, directory) || is_within(directory, mountpoint))
+		return tmt_fail(
+			err, EINVAL,
+			"%s: the mount point must lie outside the directory %s, and not above it",
+			mountpoint, directory);
+	tmt_file_keep_outside(mountpoint);
+	return 0;
+}
+
 static int mount_and_serve(struct invocation *invocation, struct tmt_error *err)
 {
 	const char *source = invocation->operands[0], *log_path = invocation->log_path;
@@ -64,6 +83,8 @@ static int mount_and_serve(struct invocation *invocation, struct tmt_error *err)
 	TMT_AUTOCONTAINER struct tmt_container *container = NULL;
 	TMT_AUTOTREE struct tmt_tree *tree = NULL;
 	TMT_TRY(tmt_container_open(source, &invocation->options, &container, err));
+	if (container->directory)
+		TMT_TRY(keep_apart(container->directory, mountpoint, err));
 	TMT_TRY(tmt_tree_new(container, &tree, err));
 	TMT_TRY(add_own_options(invocation, tmt_tree_is_writable(tree), err));
 

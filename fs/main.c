@@ -42,7 +42,7 @@ static const char option_help[] =
 	"  -o cache=SIZE        memory for decoded data (256M)\n"
 	"  -o log=FILE          log there instead of to syslog\n"
 	"  -h, --help, -V, --version\n"
-	"\nSOURCE is a zTensor or safetensors file, or a shard index. See tensormount(1).\n";
+	"\nSOURCE is a tensor file, a shard index or a directory. See tensormount(1).\n";
 
 static void print_help(FILE *out)
 {

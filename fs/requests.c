@@ -226,9 +226,12 @@ static void reply_listing(fuse_req_t req, fuse_ino_t ino, size_t size, off_t coo
 		fuse_reply_err(req, ENOMEM);
 		return;
 	}
-	tmt_tree_list(tree_of(req), node_of(req, ino), (uint64_t)cookie, with_status,
-		      add_to_listing, &listing);
-	fuse_reply_buf(req, bytes, listing.used);
+	int rc = tmt_tree_list(tree_of(req), node_of(req, ino), (uint64_t)cookie, with_status,
+			       add_to_listing, &listing);
+	if (rc < 0)
+		fuse_reply_err(req, -rc);
+	else
+		fuse_reply_buf(req, bytes, listing.used);
 }
 
 static void request_readdir(fuse_req_t req, fuse_ino_t ino, size_t size, off_t cookie,

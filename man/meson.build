@@ -4,6 +4,7 @@ pages = [
     'tensormount.1',
     'tensormount.5',
     'tensormount-store.5',
+    'tensormount-formats.7',
     'tensormount-performance.7',
 ]
 

@@ -102,17 +102,28 @@ readers come back to.
 A random read of seekable zstd decodes one frame: 128 KiB as tensormount writes it, 1 MiB
 as upstream does.
 
-# ONE LARGE ZSTD FRAME
+# DATA WITHOUT A SEEK TABLE
 
-zTensor 1 stores a compressed tensor as a single frame, which can only be decoded from its
-start. Reading it forwards is one pass. Once a reader goes back past the cache, or far
+zTensor 1's single zstd frames, deflate, gzip and ONNX's lists of numbers can only be decoded
+from their start. Reading them forwards is one pass. Once a reader goes back past the cache, or far
 ahead, the decoder saves its state at even intervals in an unlinked file in *TMPDIR*, so
 that any order of reads takes linear time. That file holds at most a quarter of the
 tensor's size and at most 1 GiB. Without it the bytes are still right, but going back is
 slow.
 
-If the first frame has a checksum, the whole tensor is decoded once before any of it is
-served, since a checksum vouches for a frame only at its end.
+Data with a checksum, such as a deflated member of a zip, is decoded once before any of it is
+served, since a checksum vouches for it only at its end. A file inside gzip or zstd is decoded
+once when it is mounted, to find its size. Any other mount reads headers only.
+
+# TRANSPOSES AND HDF5
+
+A strided or Fortran-ordered tensor is put in order a block of up to 16 MiB at a time. If it is
+also compressed, and larger than a quarter of *cache*, it is first decoded into a file in
+*TMPDIR*, which lasts while the tensor is open or among the last eight that were.
+
+Contiguous HDF5 data is read like any raw tensor. The rest is decoded by one helper process, a
+dataset at a time, with a cache of up to 256 MiB of its own. An HDF5 file that is compressed as a
+whole is copied into *TMPDIR* for the life of the mount.
 
 # SEE ALSO
 

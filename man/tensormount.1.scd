@@ -19,6 +19,8 @@ tensormount - mount a model checkpoint as a directory
 with its dtype and shape as extended attributes. Compressed data is decoded as
 it is read. A zTensor container can also be edited like a directory.
 
+A _source_ is a tensor file, a shard index, the first part of a split, or a
+directory; *tensormount-formats*(7) lists what is read.
 *tensormount*(5) describes the tree, and what each file operation does.
 *tensormount-store*(5) says what is promised about writes.
 
@@ -46,7 +48,8 @@ Options may come before or after operands. Only *mount* and *unmount* need FUSE.
 	Lists path, dtype, shape, size and encoding in natural order (layer 2
 	before layer 10), with totals. A tensor that is not dense shows its layout
 	as its dtype. *--json* prints _.meta/index.json_ instead, and is the form
-	for scripts. *--tree* implies *-o tree* and indents the paths.
+	for scripts. *--tree* implies *-o tree* and indents the paths. For a directory,
+	each tensor file is listed under its path; the JSON is then an object of those.
 
 *cat* _source_ _path_...
 	Prints files that a mount would have, and stops at the first that fails.
@@ -136,32 +139,11 @@ Options may come before or after operands. Only *mount* and *unmount* need FUSE.
 	of requests, are accepted and ignored. A mount is always
 	*nodev*, *nosuid* and *default_permissions*.
 
-# SOURCES
-
-A source is recognised by its content, not by its name.
-
-*zTensor 2*
-	Raw and seekable zstd parts, digests, every layout, and shards. Shard _S_ of
-	_model.zt_ is looked for as _model-S.zt_, then as _blobs/ALGORITHM/HEX_, and
-	then among the other _.zt_ files beside it by size and digest. A shard that
-	is found by name is checked by its size and structure; only *verify* tells it
-	from another of the same size.
-
-*zTensor 0.1, 1.0, 1.1 and 1.2*
-	Raw, big-endian and zstd data, with or without a seek table. A compressed
-	part whose size the manifest does not give is decoded once at opening.
-
-*safetensors*
-	One file, or an index such as _model.safetensors.index.json_, which stands
-	for all the files in its *weight_map*. A tensor that the map does not list
-	is served too; a second copy of one that it lists is skipped. The
-	attributes are those of the shards and the index's *metadata*.
-
 # BAD INPUT
 
 A file that cannot be mounted is refused at once, in one line that says what it
 is: a Git LFS pointer, an HTML page, a download that was cut short, an index
-with a missing shard, a zTensor file that breaks the rules of its format.
+with a missing shard, a model without its external data, a zTensor file that breaks the rules of its format.
 
 Otherwise a problem with one tensor costs only that tensor. One of an unknown
 type is served as bytes. One that cannot be served is warned of, and is either
@@ -191,8 +173,8 @@ zTensor 2), and a zstd window of 128 MiB.
 # ENVIRONMENT
 
 *TMPDIR*
-	Where the states of a decoder are kept while one large zstd frame is read
-	out of order. The default is _/var/tmp_.
+	Where unlinked temporary files go; *tensormount-performance*(7) says when
+	there are any. The default is _/var/tmp_.
 
 # EXAMPLES
 
@@ -224,5 +206,6 @@ $ tensormount cat new.zt bias | od -A n -t f4
 
 # SEE ALSO
 
-*tensormount*(5), *tensormount-store*(5), *tensormount-performance*(7),
+*tensormount*(5), *tensormount-store*(5), *tensormount-formats*(7),
+*tensormount-performance*(7),
 *getfattr*(1), *fusermount3*(1)

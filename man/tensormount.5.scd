@@ -11,7 +11,7 @@ decoded, little-endian and in C order, and nothing else. Block-quantized GGUF
 tensors are files of their blocks.
 
 Any other tensor, such as a sparse or group-quantized one, is a directory with a
-file for each part.
+file for each part. A lone array without a name is called *data*.
 
 Inode numbers are stable for the life of a mount. *st_blocks* follows the
 decoded size, so no tool takes a tensor for a sparse file. Times are at first
@@ -61,14 +61,16 @@ Values are UTF-8 text, with no NUL or newline added.
 	NumPy's code for the dtype, such as <f4. Absent if NumPy has no such type.
 
 *user.tensor.encoding*, *user.tensor.stored_size* (tensor file, part)
-	raw, zstd or an unknown encoding's name; and the bytes in the container.
+	raw, zstd, gzip, deflate, lzf, szip, protobuf, hdf5 (for its other chunked or
+	compact data) or an unknown encoding's name; and the bytes in the container,
+	or within a file that is compressed as a whole.
 
 *user.tensor.digest* (tensor file, part)
 	The container's digest of the file's bytes, such as xxh3:2d06800538d394c2.
 	Absent if it has none, or only one of the compressed bytes.
 
 *user.tensor.format* (root)
-	zt2, zt1 or safetensors.
+	zt2, zt1, safetensors, gguf, torch, npy, npz, onnx, hdf5 or idx.
 
 *user.*_key_ (root, tensor)
 	The container's or tensor's own attribute: text as it is, anything else as

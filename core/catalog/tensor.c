@@ -163,6 +163,8 @@ int tmt_part_open(struct tmt_runtime *runtime, const struct tmt_part *part, stru
 	TMT_AUTOSTREAM struct tmt_stream *stored = NULL;
 	TMT_AUTOSTREAM struct tmt_stream *whole = NULL;
 	TMT_AUTOSTREAM struct tmt_stream *viewed = NULL;
+	if (part->view && part->view->open && !part->fault.bytes)
+		return part->view->open(runtime, part, out, err);
 	TMT_TRY(tmt_part_open_stored(runtime, part, &stored, err));
 	TMT_TRY(tmt_encoding_open(part->encoding, part->encoding_parameter, stored,
 				  part->view ? part->view->whole_size : part->size, &whole, err));

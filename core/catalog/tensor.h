@@ -6,6 +6,8 @@
 #include "stream/encoding.h"
 #include "stream/gather.h"
 
+struct tmt_part;
+
 /* Another file that a zTensor container keeps parts in. */
 struct tmt_shard {
 	struct tmt_span name;
@@ -15,7 +17,11 @@ struct tmt_shard {
 };
 
 /* Where a part's elements lie, if they are not simply all that its stored bytes decode to. */
+
 struct tmt_view {
+	/* If set, the format decodes the part itself, and the rest is not used. */
+	int (*open)(struct tmt_runtime *runtime, const struct tmt_part *part,
+		    struct tmt_stream **out, struct tmt_error *err);
 	uint64_t whole_size;	    /* what those decode to */
 	uint64_t start, span;	    /* the range of it that is used */
 	struct tmt_strides strides; /* within that range; of rank 0 if there are no gaps */

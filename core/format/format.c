@@ -2,14 +2,15 @@
 
 #include "base/json.h"
 #include "base/units.h"
+#include "format/hdf5.h"
 #include "format/impostor.h"
 
 /* In the order in which they are probed: safetensors starts with a length, which can imitate the
  * shorter magics, and ONNX has none at all. */
 static const struct tmt_format *const formats[] = {
-	&tmt_format_zt2,   &tmt_format_zt1,	    &tmt_format_gguf,
-	&tmt_format_npy,   &tmt_format_safetensors, &tmt_format_zip,
-	&tmt_format_torch, &tmt_format_idx,	    &tmt_format_onnx,
+	&tmt_format_zt2,  &tmt_format_zt1,	   &tmt_format_gguf, &tmt_format_npy,
+	&tmt_format_hdf5, &tmt_format_safetensors, &tmt_format_zip,  &tmt_format_torch,
+	&tmt_format_idx,  &tmt_format_onnx,
 };
 
 int tmt_format_detect(struct tmt_source *source, const struct tmt_format **out,
@@ -17,13 +18,20 @@ int tmt_format_detect(struct tmt_source *source, const struct tmt_format **out,
 {
 	char bytes[TMT_PROBE_BYTES];
 	struct tmt_span head = { bytes, tmt_min(source->size, sizeof(bytes)) };
+	/* These hold other formats' files back to back, and so start like one. */
+	if (tmt_span_ends(tmt_span_of(source->name), ".distcp"))
+		return tmt_fail(err, ENOEXEC, "%s", tmt_impostor_of_name(source->name));
 	TMT_TRY(tmt_source_read(source, bytes, head.len, 0, err));
 	for (size_t i = 0; i < TMT_COUNT(formats); i++)
 		if (formats[i]->probe(head, source->size)) {
 			*out = formats[i];
 			return 0;
 		}
-	return tmt_fail(err, ENOEXEC, "%s", tmt_impostor_describe(head));
+	*out = &tmt_format_hdf5;
+	if (tmt_hdf5_follows_user_block(source))
+		return 0;
+	return tmt_fail(err, ENOEXEC, "%s",
+			tmt_impostor_of_name(source->name) ?: tmt_impostor_describe(head));
 }
 
 int tmt_format_read(const struct tmt_format *format, struct tmt_runtime *runtime,

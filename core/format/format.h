@@ -24,8 +24,8 @@ struct tmt_format {
 };
 
 extern const struct tmt_format tmt_format_zt2, tmt_format_zt1, tmt_format_safetensors,
-	tmt_format_gguf, tmt_format_npy, tmt_format_zip, tmt_format_torch, tmt_format_idx,
-	tmt_format_onnx;
+	tmt_format_gguf, tmt_format_npy, tmt_format_hdf5, tmt_format_zip, tmt_format_torch,
+	tmt_format_idx, tmt_format_onnx;
 
 /* Recognises a file by its content. Returns -ENOEXEC, and says what the file seems to be instead,
  * if it is of no format that we read. */

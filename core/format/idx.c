@@ -36,7 +36,8 @@ static bool idx_probe(struct tmt_span head, uint64_t size)
 	/* The magic is weak, so the size must be right too, or be that of a short download. */
 	struct tmt_array array;
 	uint64_t expected = read_header(head, &array);
-	return expected == size || (expected > size && array.rank > 0 && array.rank <= 4);
+	return (expected > 0 && expected == size) ||
+	       (expected > size && array.rank > 0 && array.rank <= 4);
 }
 
 static int idx_read(const struct tmt_format_input *input, struct tmt_error *err)

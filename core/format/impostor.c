@@ -1,8 +1,9 @@
 #include "format/impostor.h"
 
+#include <fnmatch.h>
 #include <strings.h>
 
-#define NOT_READ ", which this version of tensormount does not read"
+#define NOT_READ ", which tensormount does not read"
 
 #define BARE_PICKLE "it is a pickle, but not one that torch.save wrote"
 
@@ -12,7 +13,7 @@ struct impostor {
 };
 
 static const struct impostor binaries[] = {
-	{ "\x89HDF", "it is an HDF5 file" NOT_READ },
+
 	{ "\x80\x02", BARE_PICKLE },
 	{ "\x80\x03", BARE_PICKLE },
 	{ "\x80\x04", BARE_PICKLE },
@@ -63,4 +64,21 @@ const char *tmt_impostor_describe(struct tmt_span head)
 	if (!tmt_span_has(head, '\0') && tmt_utf8_valid(head))
 		return "it is a text file, not a model; if it was downloaded, read it for an error";
 	return "it is not a tensor file of any format that tensormount reads";
+}
+
+const char *tmt_impostor_of_name(const char *path)
+{
+	static const struct impostor names[] = {
+		{ "*.distcp", "it is part of a PyTorch distributed checkpoint" NOT_READ },
+		{ "*.data-[0-9]*-of-[0-9]*", "it is part of a TensorFlow checkpoint" NOT_READ },
+		{ "*.index", "it is the index of a TensorFlow checkpoint" NOT_READ },
+		{ "*saved_model.pb", "it is a TensorFlow SavedModel" NOT_READ },
+		{ "*.zarr", "it is a Zarr store" NOT_READ },
+		{ "*.zarray", "it is part of a Zarr store" NOT_READ },
+		{ "*zarr.json", "it is part of a Zarr store" NOT_READ },
+	};
+	for (size_t i = 0; i < TMT_COUNT(names); i++)
+		if (fnmatch(names[i].start, path, 0) == 0)
+			return names[i].description;
+	return NULL;
 }

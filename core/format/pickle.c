@@ -204,7 +204,7 @@ static void memoize(struct machine *machine, uint64_t index)
 		refuse(machine, "a memo index is out of range");
 	while (machine->cursor->rc == 0 && machine->memo.count <= index)
 		append(machine, &machine->memo, NULL);
-	if (machine->cursor->rc < 0)
+	if (index >= machine->memo.count)
 		return;
 	machine->memoized += !machine->memo.at[index];
 	machine->memo.at[index] = top(machine);

@@ -1,6 +1,7 @@
 #include "format/zip.h"
 
 #include "catalog/array.h"
+#include "format/hdf5.h"
 
 enum { END = 22, MAX_COMMENT = 65535, LOCATOR = 20, END64 = 56, ENTRY = 46, LOCAL_HEADER = 30 };
 enum { STORED = 0, DEFLATED = 8 };
@@ -159,9 +160,11 @@ static int read_content(const struct tmt_zip *zip, struct tmt_error *err)
 	     member++) {
 		if (is_torch_pickle(member->name))
 			return tmt_torch_read_zip(zip, member, err);
-		if (tmt_span_is(member->name, "model.weights.h5"))
-			return tmt_fail(err, ENOEXEC,
-					"it is a Keras archive, which this version does not read");
+		if (tmt_span_is(member->name, "model.weights.h5")) {
+			struct tmt_part weights;
+			TMT_TRY(tmt_zip_part(zip, member, true, &weights, err));
+			return tmt_hdf5_read_part(zip->input, &weights, err);
+		}
 		if (tmt_span_ends(member->name, ".zarray") ||
 		    tmt_span_ends(member->name, "zarr.json"))
 			return tmt_fail(err, ENOEXEC,

@@ -1,13 +1,17 @@
 #include "open/container.h"
 
 #include "base/log.h"
+#include "format/impostor.h"
 #include "open/shard_index.h"
 #include "open/zt_shards.h"
 #include "source/file.h"
+#include "source/memory.h"
 #include "store/blob_list.h"
 #include "store/new_file.h"
 #include "store/recover.h"
 #include "stream/wrapped.h"
+
+#include <sys/stat.h>
 
 enum { RETRY_FOR_MS = 3000, RETRY_PAUSE_MS = 5, MAX_WARNINGS = 20 };
 
@@ -40,7 +44,7 @@ static int read_catalog(struct tmt_container *container, struct tmt_error *err)
 	const struct tmt_format *format;
 	TMT_TRY(tmt_source_unwrap(container->runtime, container->source, &source, err));
 	int rc = tmt_format_detect(source, &format, err);
-	if (rc == -ENOEXEC && tmt_shard_index_probe(source))
+	if (rc == -ENOEXEC && !tmt_impostor_of_name(source->name) && tmt_shard_index_probe(source))
 		return tmt_shard_index_read(container->runtime, source, &container->catalog, err);
 	TMT_TRY(rc);
 	TMT_TRY(tmt_format_read(format, container->runtime, source, source->size,
@@ -147,11 +151,40 @@ static void warn_of_problems(const struct tmt_catalog *catalog, const char *path
 			path, problems - MAX_WARNINGS);
 }
 
+static int open_directory(struct tmt_container *container, const char *path, struct timespec mtime,
+			  struct tmt_error *err)
+{
+	const struct tmt_options *options = &container->options;
+	if (options->access == TMT_WRITE_OR_FAIL)
+		return tmt_fail(err, EROFS, "a directory cannot be written");
+	if (options->access != TMT_READ_ONLY)
+		tmt_log(TMT_WARNING, "%s: mounted read-only: it is a directory", path);
+	if (options->subdir)
+		return tmt_fail(err, EINVAL,
+				"subdir needs a tensor file; name the directory itself instead");
+	container->directory = realpath(path, NULL);
+	if (!container->directory)
+		return tmt_fail_errno(err, "cannot resolve the path");
+	container->catalog = tmt_catalog_new();
+	container->source = tmt_memory_source_new(TMT_SPAN(""));
+	if (!container->catalog || !container->source)
+		return tmt_fail_memory(err);
+	container->source->name = container->directory;
+	container->source->mtime = mtime;
+	return 0;
+}
+
 static int open_container(struct tmt_container *container, const char *path, struct tmt_error *err)
 {
-	container->runtime = tmt_runtime_new(container->options.cache_size);
-	if (!container->runtime)
+	if (!container->runtime &&
+	    !(container->runtime = tmt_runtime_new(container->options.cache_size)))
 		return tmt_fail_memory(err);
+	struct stat status;
+	TMT_TRY(tmt_file_check_outside(path, err));
+	if (stat(path, &status) == 0 && S_ISDIR(status.st_mode) && !container->borrows_runtime)
+		return tmt_impostor_of_name(path) ?
+			       tmt_fail(err, ENOEXEC, "%s", tmt_impostor_of_name(path)) :
+			       open_directory(container, path, status.st_mtim, err);
 	TMT_TRY(open_as_asked(container, path, err));
 	TMT_TRY(tmt_zt_shards_resolve(container->runtime, container->source, container->catalog,
 				      err));
@@ -161,13 +194,15 @@ static int open_container(struct tmt_container *container, const char *path, str
 	return 0;
 }
 
-int tmt_container_open(const char *path, const struct tmt_options *options,
-		       struct tmt_container **out, struct tmt_error *err)
+static int open_with(const char *path, const struct tmt_options *options,
+		     struct tmt_runtime *runtime, struct tmt_container **out, struct tmt_error *err)
 {
 	TMT_AUTOCONTAINER struct tmt_container *container = calloc(1, sizeof(*container));
 	if (!container)
 		return tmt_fail_memory(err);
 	container->options = *options;
+	container->runtime = runtime;
+	container->borrows_runtime = runtime;
 	int rc = open_container(container, path, err);
 	if (rc == -EUCLEAN) {
 		struct tmt_error cause = *err;
@@ -182,13 +217,29 @@ int tmt_container_open(const char *path, const struct tmt_options *options,
 	return 0;
 }
 
+int tmt_container_open(const char *path, const struct tmt_options *options,
+		       struct tmt_container **out, struct tmt_error *err)
+{
+	return open_with(path, options, NULL, out, err);
+}
+
+int tmt_container_open_within(const struct tmt_container *directory, const char *path,
+			      struct tmt_container **out, struct tmt_error *err)
+{
+	struct tmt_options options = directory->options;
+	options.access = TMT_READ_ONLY;
+	return open_with(path, &options, directory->runtime, out, err);
+}
+
 void tmt_container_free(struct tmt_container *container)
 {
 	if (!container)
 		return;
 	tmt_store_free(container->store);
 	forget_source(container);
-	tmt_runtime_free(container->runtime);
+	if (!container->borrows_runtime)
+		tmt_runtime_free(container->runtime);
+	free(container->directory);
 	tmt_buffer_free(&container->hidden_blobs);
 	free(container);
 }

@@ -7,6 +7,8 @@
 struct tmt_container {
 	struct tmt_options options;
 	struct tmt_runtime *runtime;
+	bool borrows_runtime;
+	char *directory; /* its real path, if the source is one; the catalog is then empty */
 	struct tmt_source *source;
 	struct tmt_catalog *catalog;
 	struct tmt_store *store; /* NULL if it is read-only */
@@ -17,6 +19,10 @@ struct tmt_container {
 /* Warns of each tensor that is skipped or cannot be read. A failure names the file. */
 int tmt_container_open(const char *path, const struct tmt_options *options,
 		       struct tmt_container **out, struct tmt_error *err);
+
+/* Opens a file of a directory source, with its options and its cache. */
+int tmt_container_open_within(const struct tmt_container *directory, const char *path,
+			      struct tmt_container **out, struct tmt_error *err);
 
 /* Does not finish the store. Takes NULL too. */
 void tmt_container_free(struct tmt_container *container);

@@ -6,6 +6,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 enum { LOCK_WAIT_MS = 3000, LOCK_POLL_MS = 10, ANCHOR_BYTES = 4096 };
@@ -13,6 +14,10 @@ enum { LOCK_WAIT_MS = 3000, LOCK_POLL_MS = 10, ANCHOR_BYTES = 4096 };
 struct file {
 	struct tmt_source source;
 	bool is_locked;
+	/* Set if the source has no descriptor, and opens the file anew each time. */
+	char *real_path;
+	dev_t device;
+	ino_t inode;
 
 	pthread_mutex_t lock; /* for the rest */
 	uint64_t seen_size;
@@ -32,6 +37,24 @@ static struct file *as_file(struct tmt_source *source)
 	return source->ops == &file_ops ? (struct file *)source : NULL;
 }
 
+static atomic_uint descriptors_held;
+
+/* The file's descriptor, or -1. If it had to be opened, `*opened` is it too, for closing. */
+static int descriptor_of(const struct file *file, int *opened)
+{
+	struct stat status;
+	if (!file->real_path)
+		return file->source.fd;
+	*opened = open(file->real_path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	if (*opened < 0 || fstat(*opened, &status) < 0)
+		return -1;
+	errno = ESTALE;
+	return status.st_dev == file->device && status.st_ino == file->inode ? *opened : -1;
+}
+#define DESCRIPTOR(name, file)                                                                     \
+	TMT_AUTOCLOSE int opened_ = -1;                                                            \
+	int name = descriptor_of((file), &opened_)
+
 static bool stat_matches(const struct stat *status, uint64_t size, struct timespec mtime)
 {
 	return (uint64_t)status->st_size == size && status->st_mtim.tv_sec == mtime.tv_sec &&
@@ -41,8 +64,10 @@ static bool stat_matches(const struct stat *status, uint64_t size, struct timesp
 bool tmt_file_was_touched(struct tmt_source *source)
 {
 	struct stat status;
-	return as_file(source) && fstat(source->fd, &status) == 0 &&
-	       !stat_matches(&status, source->size, source->mtime);
+	if (!as_file(source))
+		return false;
+	DESCRIPTOR(fd, as_file(source));
+	return fstat(fd, &status) == 0 && !stat_matches(&status, source->size, source->mtime);
 }
 
 bool tmt_file_has_other_writer(struct tmt_source *source)
@@ -50,17 +75,28 @@ bool tmt_file_has_other_writer(struct tmt_source *source)
 	struct file *file = as_file(source);
 	if (!file || file->is_locked)
 		return false;
-	if (flock(source->fd, LOCK_SH | LOCK_NB) < 0)
+	DESCRIPTOR(fd, file);
+	if (flock(fd, LOCK_SH | LOCK_NB) < 0)
 		return errno == EWOULDBLOCK;
-	flock(source->fd, LOCK_UN);
+	flock(fd, LOCK_UN);
 	return false;
 }
 
-static int hash_anchor(const struct file *file, uint64_t *hash, struct tmt_error *err)
+static int file_read(struct tmt_source *source, void *out, size_t len, uint64_t offset,
+		     struct tmt_error *err)
+{
+	DESCRIPTOR(fd, (struct file *)source);
+	if (fd < 0)
+		return tmt_fail(err, EIO, "%s has been moved or deleted; mount it again",
+				source->name);
+	return tmt_disk_read(fd, out, len, offset, err);
+}
+
+static int hash_anchor(struct file *file, uint64_t *hash, struct tmt_error *err)
 {
 	char bytes[ANCHOR_BYTES];
 	size_t len = tmt_min(file->anchor, sizeof(bytes));
-	TMT_TRY(tmt_disk_read(file->source.fd, bytes, len, file->anchor - len, err));
+	TMT_TRY(file_read(&file->source, bytes, len, file->anchor - len, err));
 	*hash = tmt_hash(bytes, len, 0);
 	return 0;
 }
@@ -93,8 +129,10 @@ static int file_check(struct tmt_source *source, struct tmt_error *err)
 	struct file *file = (struct file *)source;
 	struct stat status;
 	TMT_LOCKED(&file->lock);
-	if (fstat(source->fd, &status) < 0)
-		return tmt_fail_errno(err, "cannot examine the file");
+	DESCRIPTOR(fd, file);
+	if (fstat(fd, &status) < 0)
+		return tmt_fail(err, EIO, "%s has been moved or deleted; mount it again",
+				source->name);
 	if (!file->has_changed && !stat_matches(&status, file->seen_size, file->seen_mtime)) {
 		file->has_changed = !is_append(file, &status);
 		file->seen_size = (uint64_t)status.st_size;
@@ -104,12 +142,6 @@ static int file_check(struct tmt_source *source, struct tmt_error *err)
 		return tmt_fail(err, EIO, "%s has changed since it was opened; mount it again",
 				source->name);
 	return 0;
-}
-
-static int file_read(struct tmt_source *source, void *out, size_t len, uint64_t offset,
-		     struct tmt_error *err)
-{
-	return tmt_disk_read(source->fd, out, len, offset, err);
 }
 
 /* Looks beside the path as it was given: in the Hugging Face cache it is a link into a folder of
@@ -125,7 +157,9 @@ static int file_open_sibling(struct tmt_source *source, const char *relative,
 
 static void file_destroy(struct tmt_source *source)
 {
-	close(source->fd);
+	descriptors_held -= source->fd >= 0;
+	tmt_close_at(&source->fd);
+	free(((struct file *)source)->real_path);
 	free(source);
 }
 
@@ -138,13 +172,13 @@ static const struct tmt_source_ops file_ops = {
 
 static int open_regular(const char *path, int access, struct tmt_error *err)
 {
+	TMT_TRY(tmt_file_check_outside(path, err));
 	/* Look first: opening a pipe would block, and opening a device may have effects. */
 	struct stat status;
 	if (stat(path, &status) < 0)
 		return tmt_fail_errno(err, "cannot open");
 	if (S_ISDIR(status.st_mode))
-		return tmt_fail(err, EISDIR,
-				"is a directory; name a tensor file or shard index in it");
+		return tmt_fail(err, EISDIR, "is a directory");
 	if (!S_ISREG(status.st_mode))
 		return tmt_fail(err, ESPIPE, "is not a regular file; save it as one first");
 	int fd = open(path, access | O_CLOEXEC);
@@ -170,7 +204,10 @@ static int wrap(const char *path, int *fd, bool is_locked, struct tmt_source **o
 	file->seen_size = (uint64_t)status.st_size;
 	tmt_source_init(&file->source, &file_ops, file->path, file->seen_size);
 	file->source.mtime = file->seen_mtime = status.st_mtim;
+	file->device = status.st_dev;
+	file->inode = status.st_ino;
 	file->source.fd = tmt_take_fd(fd);
+	descriptors_held++;
 
 	*out = &file->source;
 	return 0;
@@ -179,7 +216,17 @@ static int wrap(const char *path, int *fd, bool is_locked, struct tmt_source **o
 int tmt_file_open(const char *path, struct tmt_source **out, struct tmt_error *err)
 {
 	TMT_AUTOCLOSE int fd = open_regular(path, O_RDONLY, err);
-	return fd < 0 ? fd : wrap(path, &fd, false, out, err);
+	TMT_TRY(fd);
+	TMT_TRY(wrap(path, &fd, false, out, err));
+	/* Half of the limit is left for pipes, temporary files and those that are opened anew. */
+	struct rlimit limit;
+	struct file *file = as_file(*out);
+	if (getrlimit(RLIMIT_NOFILE, &limit) == 0 && descriptors_held > limit.rlim_cur / 2 &&
+	    (file->real_path = realpath(path, NULL))) {
+		close(tmt_take_fd(&file->source.fd));
+		descriptors_held--;
+	}
+	return 0;
 }
 
 int tmt_file_from_descriptor(int fd, const char *name, struct tmt_source **out,

@@ -3,6 +3,12 @@
 
 #include "source/source.h"
 
+/* From now on, refuses absolute paths that lead through this one, which has no links in it. Call
+ * it before any thread is started. */
+void tmt_file_keep_outside(const char *path);
+int tmt_file_check_outside(const char *path, struct tmt_error *err);
+
+/* Once sources hold half of the descriptors allowed, further ones keep none. */
 int tmt_file_open(const char *path, struct tmt_source **out, struct tmt_error *err);
 
 /* Reads through a duplicate of `fd`. */

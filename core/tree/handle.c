@@ -58,11 +58,13 @@ void tmt_handle_free(struct tmt_handle *handle)
 int tmt_tree_open(struct tmt_tree *tree, struct tmt_node *node, int flags, struct tmt_handle **out,
 		  struct tmt_error *err)
 {
-	return tmt_handle_open(tree, node, flags, false, out, err);
+	return tmt_handle_open(node->tree, node, flags, false, out, err);
 }
 
 struct tmt_file_traits tmt_handle_traits(const struct tmt_handle *handle)
 {
+	if (handle->stream)
+		return (struct tmt_file_traits){ .size = handle->stream->size };
 	if (!handle->content)
 		return (struct tmt_file_traits){ .is_generated = true };
 	return (struct tmt_file_traits){

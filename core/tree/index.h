@@ -10,7 +10,15 @@ typedef void tmt_index_visitor(void *context, const struct tmt_tensor *tensor,
 /* Thread-safe. False without memory. */
 bool tmt_index_visit(struct tmt_tree *tree, tmt_index_visitor *visit, void *context);
 
-/* .meta/index.json and .meta/index.tsv. These need the tree's lock. */
+/* For a directory source: opens each container below it, and passes it with its path. False if one
+ * did not open or a visit was false; the others are visited all the same. */
+typedef bool tmt_index_container_visitor(void *context, struct tmt_tree *tree,
+					 const struct tmt_container *container,
+					 struct tmt_span path);
+bool tmt_index_visit_containers(struct tmt_tree *tree, tmt_index_container_visitor *visit,
+				void *context);
+
+/* .meta/index.json and .meta/index.tsv. These need the tree's lock, or its only thread. */
 void tmt_index_add_json(struct tmt_buffer *out, struct tmt_tree *tree);
 void tmt_index_add_tsv(struct tmt_buffer *out, struct tmt_tree *tree);
 

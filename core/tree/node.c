@@ -1,5 +1,6 @@
 #include "tree/node.h"
 
+#include "tree/mirror.h"
 #include "tree/tensor_file.h"
 
 /* Cookies 1 and 2 are those of "." and "..". */
@@ -11,7 +12,10 @@ struct tmt_node *tmt_node_new(struct tmt_tree *tree, enum tmt_area area,
 	struct tmt_node *node = calloc(1, sizeof(*node));
 	if (!node)
 		return NULL;
-	node->inode = ++tree->last_inode;
+	/* The trees of a directory source are in one mount. */
+	static _Atomic uint64_t last_inode;
+	node->inode = ++last_inode;
+	node->tree = tree;
 	node->references = 1;
 	node->area = area;
 	node->file = file;
@@ -49,6 +53,7 @@ static void free_node(struct tmt_tree *tree, struct tmt_node *node)
 		tmt_buffer_free(&node->listing);
 	else if (node->file == &tmt_tensor_file_ops)
 		tmt_content_free(node->content);
+	tmt_mirror_free(node->mirror);
 	tmt_record_free(&node->record);
 	free(node->name);
 	free(node);
@@ -95,7 +100,7 @@ struct tmt_node_name tmt_node_rename(struct tmt_node *node, struct tmt_node_name
 
 static uint64_t hash_name(const struct tmt_node *directory, struct tmt_span name)
 {
-	return tmt_hash(name.bytes, name.len, directory->inode);
+	return tmt_hash(name.bytes, name.len, (uintptr_t)directory);
 }
 
 struct tmt_node *tmt_node_child(const struct tmt_tree *tree, const struct tmt_node *directory,
@@ -256,7 +261,7 @@ void tmt_node_touch(struct tmt_node *node, bool content_too)
 void tmt_node_describe(struct tmt_tree *tree, struct tmt_node *node, struct tmt_entry *out)
 {
 	uint64_t size = node->file ? tmt_min(node->file->size(tree, node), INT64_MAX) : 0;
-	nlink_t links = node->file ? 1 : 2 + node->directory_count;
+	nlink_t links = node->file || node->mirror ? 1 : 2 + node->directory_count;
 	*out = (struct tmt_entry){
 		.node = node,
 		.status = {
@@ -274,7 +279,7 @@ void tmt_node_describe(struct tmt_tree *tree, struct tmt_node *node, struct tmt_
 			.st_ctim = node->ctime,
 		},
 		/* A file that has never been committed disappears if its first commit fails. */
-		.is_volatile = node->file &&
+		.is_volatile = node->file && !node->mirror &&
 			       (node->area != TMT_AREA_TENSORS || node->record.role == TMT_UNSAVED),
 	};
 }

@@ -55,7 +55,9 @@ struct tmt_file_ops {
 };
 
 struct tmt_node {
-	struct tmt_link link;		  /* in the tree's table, by parent and name */
+	struct tmt_link link; /* in the tree's table, by parent and name */
+	struct tmt_tree *tree;
+	struct tmt_mirror *mirror;	  /* if it stands for something in a directory source */
 	struct tmt_node *previous, *next; /* among all nodes */
 	struct tmt_node *parent;	  /* NULL for the root, and once it is removed */
 	char *name;
@@ -110,7 +112,7 @@ struct tmt_tree {
 	struct tmt_table names;
 	struct tmt_node *nodes;
 	struct tmt_handle *handles;
-	uint64_t last_inode;
+
 	struct tmt_span attributes;	   /* the container's */
 	struct tmt_buffer attribute_bytes; /* hold them once they have been edited */
 	uint64_t generation;		   /* rises with each change */
@@ -132,6 +134,7 @@ struct tmt_handle {
 	struct tmt_writer writer;
 	struct tmt_content *content; /* of a tensor's file */
 	struct tmt_buffer snapshot;  /* of a generated one */
+	struct tmt_stream *stream;   /* of one that is mirrored */
 	bool has_attribute_edit;
 };
 

@@ -3,12 +3,15 @@
 #include "catalog/name.h"
 #include "tree/build.h"
 #include "tree/meta.h"
+#include "tree/mirror.h"
 
 static int populate(struct tmt_tree *tree, struct tmt_error *err)
 {
 	if (!tmt_table_init(&tree->names) ||
 	    !(tree->root = tmt_node_new(tree, TMT_AREA_TENSORS, NULL)))
 		return tmt_fail_memory(err);
+	if (tree->container->directory)
+		return tmt_mirror_start(tree, err);
 	TMT_TRY(tmt_meta_build(tree, err));
 	return tmt_build_tensors(tree, err);
 }
@@ -61,6 +64,7 @@ void tmt_tree_report(struct tmt_tree *tree, const struct tmt_node *node,
 		     const struct tmt_error *err)
 {
 	TMT_BUFFER(path);
+	tree = node ? node->tree : tree;
 	if (node && node != tree->root) {
 		TMT_LOCKED(&tree->lock);
 		tmt_node_add_path(&path, node);
@@ -90,6 +94,7 @@ int tmt_tree_lookup(struct tmt_tree *tree, struct tmt_node *directory, const cha
 		    struct tmt_entry *out)
 {
 	struct tmt_node *node;
+	TMT_TRY(tmt_mirror_enter(&tree, &directory));
 	TMT_LOCKED(&tree->lock);
 	*out = (struct tmt_entry){ .is_volatile = directory->area == TMT_AREA_ATTRIBUTES };
 	TMT_TRY(look_up(tree, directory, tmt_span_of(name), &node));
@@ -102,9 +107,12 @@ int tmt_tree_resolve(struct tmt_tree *tree, const char *path, struct tmt_entry *
 {
 	struct tmt_name_cursor cursor = { tmt_span_of(path), false, 0 };
 	struct tmt_node *node = tree->root;
-	TMT_LOCKED(&tree->lock);
-	for (struct tmt_span component; tmt_name_next(&cursor, &component);)
+	for (struct tmt_span component; tmt_name_next(&cursor, &component);) {
+		TMT_TRY(tmt_mirror_enter(&tree, &node));
+		TMT_LOCKED(&tree->lock);
 		TMT_TRY(look_up(tree, node, component, &node));
+	}
+	TMT_LOCKED(&tree->lock);
 	node->references++;
 	tmt_node_describe(tree, node, out);
 	return 0;
@@ -112,6 +120,7 @@ int tmt_tree_resolve(struct tmt_tree *tree, const char *path, struct tmt_entry *
 
 void tmt_tree_forget(struct tmt_tree *tree, struct tmt_node *node, uint64_t references)
 {
+	tree = node->tree;
 	TMT_LOCKED(&tree->lock);
 	/* The kernel also forgets the root, which it never looked up. */
 	if (node != tree->root)
@@ -120,29 +129,32 @@ void tmt_tree_forget(struct tmt_tree *tree, struct tmt_node *node, uint64_t refe
 
 void tmt_tree_stat(struct tmt_tree *tree, struct tmt_node *node, struct tmt_entry *out)
 {
+	tree = node->tree;
 	TMT_LOCKED(&tree->lock);
 	tmt_node_describe(tree, node, out);
 }
 
-void tmt_tree_list(struct tmt_tree *tree, struct tmt_node *directory, uint64_t cookie,
-		   bool reference, tmt_tree_lister *accept, void *context)
+int tmt_tree_list(struct tmt_tree *tree, struct tmt_node *directory, uint64_t cookie,
+		  bool reference, tmt_tree_lister *accept, void *context)
 {
 	struct tmt_entry entry;
+	TMT_TRY(tmt_mirror_enter(&tree, &directory));
 	TMT_LOCKED(&tree->lock);
 	for (; cookie < 2; cookie++) {
 		tmt_node_describe(tree, cookie && directory->parent ? directory->parent : directory,
 				  &entry);
 		entry.node = NULL;
 		if (!accept(context, cookie ? ".." : ".", &entry, cookie + 1))
-			return;
+			return 0;
 	}
 	for (struct tmt_node *child; (child = tmt_node_child_after(directory, cookie));) {
 		tmt_node_describe(tree, child, &entry);
 		cookie = child->cookie;
 		if (!accept(context, child->name, &entry, cookie))
-			return;
+			break;
 		child->references += reference;
 	}
+	return 0;
 }
 
 void tmt_tree_set_status(struct tmt_tree *tree, struct tmt_node *node,
@@ -170,7 +182,8 @@ int tmt_tree_statfs(struct tmt_tree *tree, struct statvfs *out)
 		return -errno;
 
 	TMT_LOCKED(&tree->lock);
-	struct tmt_totals totals = tmt_meta_totals(tree);
+	struct tmt_totals totals =
+		tree->report_cache ? tmt_meta_totals(tree) : (struct tmt_totals){ 0 };
 	uint64_t free_blocks = disk.f_bavail * disk.f_frsize / block;
 	uint64_t free_files = tmt_tree_is_writable(tree) ? TMT_MAX_TENSORS - totals.tensors : 0;
 	*out = (struct statvfs){

@@ -49,6 +49,8 @@ struct tmt_entry {
  * -ENOENT, `is_volatile` says whether the name may appear by itself. */
 int tmt_tree_lookup(struct tmt_tree *tree, struct tmt_node *directory, const char *name,
 		    struct tmt_entry *out);
+
+/* For a tree that nobody is changing. */
 int tmt_tree_resolve(struct tmt_tree *tree, const char *path, struct tmt_entry *out);
 void tmt_tree_forget(struct tmt_tree *tree, struct tmt_node *node, uint64_t references);
 
@@ -61,8 +63,8 @@ typedef bool tmt_tree_lister(void *context, const char *name, const struct tmt_e
 			     uint64_t cookie);
 
 /* Lists from a cookie, 0 at first. With `reference`, each node that is accepted gets one. */
-void tmt_tree_list(struct tmt_tree *tree, struct tmt_node *directory, uint64_t cookie,
-		   bool reference, tmt_tree_lister *accept, void *context);
+int tmt_tree_list(struct tmt_tree *tree, struct tmt_node *directory, uint64_t cookie,
+		  bool reference, tmt_tree_lister *accept, void *context);
 
 int tmt_tree_statfs(struct tmt_tree *tree, struct statvfs *out);
 

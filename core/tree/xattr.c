@@ -1,6 +1,7 @@
 /* Extended attributes: user.tensor.* describe a tensor, and user.KEY is the container's own KEY. */
 #include "catalog/attributes.h"
 #include "tree/attribute_file.h"
+#include "tree/mirror.h"
 #include "tree/plan.h"
 #include "tree/tensor_file.h"
 
@@ -29,7 +30,7 @@ static struct subject subject_of(struct tmt_tree *tree, struct tmt_node *node)
 {
 	const struct tmt_record *record = &node->record;
 	struct subject subject = { .node = node, .tree = tree };
-	if (node == tree->root) {
+	if (node == tree->root && !node->mirror) {
 		subject.container = tree->container->catalog;
 		subject.attributes = tree->attributes;
 	} else if (record->tensor) {
@@ -184,6 +185,7 @@ int tmt_xattr_get(struct tmt_tree *tree, struct tmt_node *node, const char *name
 	/* With ENODATA instead, ls -l would ask for ACLs and labels again for every file. */
 	if (!has_prefix(name, USER))
 		return -EOPNOTSUPP;
+	TMT_TRY(tmt_mirror_enter(&tree, &node));
 	TMT_LOCKED(&tree->lock);
 	struct subject subject = subject_of(tree, node);
 	if (has_prefix(name, OURS)) {
@@ -236,6 +238,7 @@ static void list_attributes(struct tmt_span attributes, size_t spent, struct tmt
 int tmt_xattr_list(struct tmt_tree *tree, struct tmt_node *node, struct tmt_buffer *out)
 {
 	TMT_BUFFER(text);
+	TMT_TRY(tmt_mirror_enter(&tree, &node));
 	TMT_LOCKED(&tree->lock);
 	struct subject subject = subject_of(tree, node);
 	size_t spent = 0;

@@ -10,7 +10,7 @@ import pytest
 import upstream
 from harness import corpus_entries, fails_with, refusal, run, sh, sha256, xattr
 
-FORMATS = ("zt2", "zt1", "safetensors", "gguf", "torch", "numpy", "onnx", "idx")
+FORMATS = ("zt2", "zt1", "safetensors", "gguf", "torch", "numpy", "onnx", "idx", "hdf5")
 
 
 def is_readable(entry):

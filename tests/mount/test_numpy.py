@@ -162,7 +162,7 @@ def test_any_format_inside_gzip_or_zstd(mount, wrapper, kind):
 
 
 def test_archives_of_other_kinds_are_named(mount):
-    for member, words in {"model.weights.h5": "Keras", "w/zarr.json": "Zarr", "a.txt": "unpack"}.items():
+    for member, words in {"model.weights.h5": "HDF5", "w/zarr.json": "Zarr", "a.txt": "unpack"}.items():
         with zipfile.ZipFile("m.zip", "w") as archive:
             archive.writestr(member, "")
         assert words in refusal("ls", "m.zip")

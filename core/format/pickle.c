@@ -402,11 +402,6 @@ int tmt_pickle_read(struct tmt_pickle *pickle, struct tmt_cursor *cursor, struct
 	return cursor->rc;
 }
 
-bool tmt_pickled_is(const struct tmt_pickled *value, enum tmt_pickled_kind kind)
-{
-	return value && value->kind == kind;
-}
-
 struct tmt_pickled *tmt_pickled_item(const struct tmt_pickled *sequence, size_t index)
 {
 	return sequence && index < sequence->items.count ? sequence->items.at[index] : NULL;

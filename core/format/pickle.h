@@ -50,9 +50,14 @@ int tmt_pickle_read(struct tmt_pickle *pickle, struct tmt_cursor *cursor, struct
 struct tmt_pickled *tmt_pickled_item(const struct tmt_pickled *sequence, size_t index);
 struct tmt_pickled *tmt_pickled_argument(const struct tmt_pickled *object, size_t index);
 struct tmt_pickled *tmt_pickled_get(const struct tmt_pickled *dict, const char *key);
-bool tmt_pickled_is(const struct tmt_pickled *value, enum tmt_pickled_kind kind);
+
 bool tmt_pickled_size(const struct tmt_pickled *value,
 		      uint64_t *out); /* an integer, not negative */
 
 /* Of text, bytes or a global; for an object, the name of its callable. */
 struct tmt_span tmt_pickled_name(const struct tmt_pickled *value);
+
+static inline bool tmt_pickled_is(const struct tmt_pickled *value, enum tmt_pickled_kind kind)
+{
+	return value && value->kind == kind;
+}

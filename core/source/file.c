@@ -53,7 +53,7 @@ static int descriptor_of(const struct file *file, int *opened)
 }
 #define DESCRIPTOR(name, file)                                                                     \
 	TMT_AUTOCLOSE int opened_ = -1;                                                            \
-	int name = descriptor_of((file), &opened_)
+	int(name) = descriptor_of((file), &opened_)
 
 static bool stat_matches(const struct stat *status, uint64_t size, struct timespec mtime)
 {

@@ -19,9 +19,13 @@ def folder(mount):
     os.makedirs("models/sub")
     samples.with_names("blob", ["w"])
     os.symlink("../blob", "models/model.safetensors")
-    Path("models/model.safetensors.index.json").write_text('{"weight_map": {"w": "model.safetensors"}}')
+    Path("models/model.safetensors.index.json").write_text(
+        '{"weight_map": {"w": "model.safetensors"}}'
+    )
     np.save("models/sub/array.npy", np.uint8([1, 2]))
-    Path("models/sub/array.npy.gz").write_bytes(gzip.compress(Path("models/sub/array.npy").read_bytes()))
+    Path("models/sub/array.npy.gz").write_bytes(
+        gzip.compress(Path("models/sub/array.npy").read_bytes())
+    )
     Path("models/config.json").write_text("{}")
     Path("models/notes.bin").write_bytes(samples.noise(3_000_000))
     return Path("models")
@@ -54,7 +58,9 @@ def test_tensor_files_become_directories(mount, folder, build):
 
 def test_ls_and_cat(folder):
     listed = json.loads(run("ls", "--json", folder).stdout)
-    assert sorted(f"{p}/{t['path']}" for p, i in listed.items() for t in i["tensors"]) == [f for f in FILES if "/" in f]
+    assert sorted(f"{p}/{t['path']}" for p, i in listed.items() for t in i["tensors"]) == [
+        f for f in FILES if "/" in f
+    ]
     assert "\nsub/array.npy:\nNAME" in run("ls", folder).stdout
     assert run("cat", folder, "config.json", "sub/array.npy/data").stdout == "{}\1\2"
 
@@ -80,7 +86,12 @@ def test_nothing_leads_back_into_the_mount(mount, folder):
     mounted = mount(folder)
     assert sorted(sh(f"find {mounted} -type f -printf '%P\n'", status=1).stdout.split()) == FILES
     log = mounted.log.read_text()
-    for words in ("inward is left out: it leads into the mount", "shard inward: it leads into", "in a circle", "broken is left out"):
+    for words in (
+        "inward is left out: it leads into the mount",
+        "shard inward: it leads into",
+        "in a circle",
+        "broken is left out",
+    ):
         assert words in log
 
 
@@ -105,7 +116,12 @@ def test_five_thousand_containers_within_1024_descriptors(mount):
 
 @pytest.mark.parametrize(
     ("name", "words"),
-    [("__0_0.distcp", "distributed"), ("ckpt.data-00000-of-00001", "TensorFlow"), ("ckpt.index", "TensorFlow"), ("zarr.json", "Zarr")],
+    [
+        ("__0_0.distcp", "distributed"),
+        ("ckpt.data-00000-of-00001", "TensorFlow"),
+        ("ckpt.index", "TensorFlow"),
+        ("zarr.json", "Zarr"),
+    ],
 )
 def test_formats_that_we_lack_are_named(mount, name, words):
     Path(name).write_text("{}")

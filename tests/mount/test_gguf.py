@@ -14,7 +14,10 @@ import samples
 from harness import refusal, sh, tensors_of, xattr
 from samples import described
 
-ARRAYS = {code: np.arange(1, 7).astype(code).reshape(2, 3) for code in "f2 f4 f8 i1 i2 i4 i8".split()}
+ARRAYS = {
+    code: np.arange(1, 7).astype(code).reshape(2, 3)
+    for code in ["f2", "f4", "f8", "i1", "i2", "i4", "i8"]
+}
 
 
 def write(path, arrays, fill=lambda writer: None, **options):
@@ -58,7 +61,9 @@ def test_plain_types_and_metadata_in_both_byte_orders(mount, order):
 
 def test_every_quantized_type(mount):
     # The package's size for Q8_1 is not that of ggml.
-    kinds = {k: size for k, size in gguf.GGML_QUANT_SIZES.items() if size[0] > 1 and k.name != "Q8_1"}
+    kinds = {
+        k: size for k, size in gguf.GGML_QUANT_SIZES.items() if size[0] > 1 and k.name != "Q8_1"
+    }
     blocks = {k: samples.noise(6 * size, k) for k, (_, size) in kinds.items()}
 
     def fill(writer):
@@ -79,6 +84,23 @@ def test_an_unknown_type_costs_only_its_tensor(mount):
     assert tensors_of(mount("m.gguf")) == {
         "odd": ("ggml.200/1", [8], arrays["odd"].tobytes()),
         "plain": described(arrays["plain"]),
+    }
+
+
+@pytest.mark.parametrize(
+    ("number", "layout", "size"),
+    [(39, "mxfp4", 68), (40, "nvfp4", 72), (41, "q1_0", 18), (42, "q2_0", 36)],
+)
+def test_the_newest_types(mount, number, layout, size):
+    data = np.frombuffer(samples.noise(128), "i1")
+    content = Path(write("m.gguf", {"new": data, "plain": ARRAYS["f4"]})).read_bytes()
+    entry = b"new" + struct.pack("<IQ", 1, 128)
+    Path("m.gguf").write_bytes(content.replace(entry + b"\x18", entry + bytes([number])))
+    mounted = mount("m.gguf")
+    assert xattr(mounted / "new", "tensor.layout") == "gguf." + layout
+    assert tensors_of(mounted) == {
+        "new": ("u8", [128], data.tobytes()[:size]),
+        "plain": described(ARRAYS["f4"]),
     }
 
 

@@ -36,10 +36,17 @@ def test_every_type_in_every_storage(mount, user_block):
         file.create_dataset("never written", (5,), "i2", fillvalue=7)
         file.create_dataset("scalar", data=1.5)
         file.create_dataset("empty", (0, 2), "f4")
-        file.visititems(lambda n, d: expected.update({n: described(d[()])}) if hasattr(d, "dtype") else None)
+        file.visititems(
+            lambda n, d: expected.update({n: described(d[()])}) if hasattr(d, "dtype") else None
+        )
     mounted = mount("m.h5")
     assert tensors_of(mounted) == expected
-    assert [xattr(mounted / f"{name}/f4", "tensor.encoding") for name in STORAGE] == ["raw", "hdf5", "deflate", "lzf"]
+    assert [xattr(mounted / f"{name}/f4", "tensor.encoding") for name in STORAGE] == [
+        "raw",
+        "hdf5",
+        "deflate",
+        "lzf",
+    ]
 
 
 def test_filters_in_an_unusual_order(mount):
@@ -66,7 +73,12 @@ def test_attributes_and_what_is_skipped(mount):
     mounted = mount("m.h5")
     assert tensors_of(mounted) == {"bf": ("bf16", [1], b"\x80\x3f")}
     assert sorted(skipped_by(mounted)) == ["elsewhere", "external", "filter", "soft", "text"]
-    assert mounted.meta("index.json")["attributes"] == {"config": "{}", "sizes": [1, -2], "rate": 0.5, "layer/names": ["a", "b"]}
+    assert mounted.meta("index.json")["attributes"] == {
+        "config": "{}",
+        "sizes": [1, -2],
+        "rate": 0.5,
+        "layer/names": ["a", "b"],
+    }
 
 
 ARRAY = np.arange(3 * 701 * 503, dtype="i4").reshape(3, 701, 503)
@@ -85,7 +97,9 @@ def test_within_an_archive(mount, large, wrapper):
     if wrapper == "gzip":
         Path("m").write_bytes(gzip.compress(Path(large).read_bytes(), 1))
     else:
-        with zipfile.ZipFile("m", "w", zipfile.ZIP_DEFLATED if "deflated" in wrapper else 0) as archive:
+        with zipfile.ZipFile(
+            "m", "w", zipfile.ZIP_DEFLATED if "deflated" in wrapper else 0
+        ) as archive:
             archive.writestr("config.json", "{}")
             archive.write(large, "model.weights.h5")
     assert tensors_of(mount("m")) == dict.fromkeys(["packed", "plain"], described(ARRAY))

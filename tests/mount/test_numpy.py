@@ -40,7 +40,9 @@ def test_every_type_in_both_byte_orders_and_both_layouts(mount, save):
     mounted = mount("m.npz")
     assert tensors_of(mounted) == {name: described(array) for name, array in arrays.items()}
     assert xattr(mounted, "tensor.format") == "npz"
-    assert xattr(mounted / "scalar", "tensor.encoding") == ("raw" if save is np.savez else "deflate")
+    assert xattr(mounted / "scalar", "tensor.encoding") == (
+        "raw" if save is np.savez else "deflate"
+    )
 
 
 @pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
@@ -71,7 +73,10 @@ def test_nothing_in_an_npz_is_dropped_in_silence(mount):
         archive.writestr("bzip2.npy", npy(np.int8(4)), zipfile.ZIP_BZIP2)
     Path("m.npz").write_bytes(Path("m.npz").read_bytes().replace(b"latin?", b"latin\xe9"))
     mounted = mount("m.npz")
-    found = {path.name.split("~")[0] + "~" * ("~" in path.name): path.read_bytes() for path in mounted.path.iterdir()}
+    found = {
+        path.name.split("~")[0] + "~" * ("~" in path.name): path.read_bytes()
+        for path in mounted.path.iterdir()
+    }
     assert found == {"twice": b"\2", "twice~": b"\1", "latin%E9": b"\3"}
     assert sorted(skipped_by(mounted)) == ["bzip2", "long double", "notes.txt", "records", "text"]
     assert os.getxattr(mounted / "latin%E9", "user.tensor.name") == b"latin\xe9"
@@ -101,7 +106,9 @@ def test_deflated_arrays_take_linear_work_and_bounded_memory(mount, layout, orde
             random.Random(0).shuffle(pieces)
         with open(mounted / "w", "rb") as file, mmap.mmap(file.fileno(), 0, prot=1) as mapped:
             for at in pieces:
-                found = mapped[at : at + MIB] if "mapped" in order else os.pread(file.fileno(), MIB, at)
+                found = (
+                    mapped[at : at + MIB] if "mapped" in order else os.pread(file.fileno(), MIB, at)
+                )
                 assert found == expected[at : at + MIB]
         assert mounted.meta("counters.json")["bytes_decoded"] < 6 * size
         assert mounted.status("VmHWM") < (16 + 32) * MIB
@@ -122,7 +129,9 @@ def idx(array, code):
     return struct.pack(f">HBB{array.ndim}I", 0, code, array.ndim, *array.shape) + array.tobytes()
 
 
-@pytest.mark.parametrize(("dtype", "code"), {"u1": 8, "i1": 9, ">i2": 11, ">i4": 12, ">f4": 13, ">f8": 14}.items())
+@pytest.mark.parametrize(
+    ("dtype", "code"), {"u1": 8, "i1": 9, ">i2": 11, ">i4": 12, ">f4": 13, ">f8": 14}.items()
+)
 def test_idx(mount, dtype, code):
     array = numbers((5, 28, 28), dtype)
     Path("images").write_bytes(idx(array, code))
@@ -162,7 +171,11 @@ def test_any_format_inside_gzip_or_zstd(mount, wrapper, kind):
 
 
 def test_archives_of_other_kinds_are_named(mount):
-    for member, words in {"model.weights.h5": "HDF5", "w/zarr.json": "Zarr", "a.txt": "unpack"}.items():
+    for member, words in {
+        "model.weights.h5": "HDF5",
+        "w/zarr.json": "Zarr",
+        "a.txt": "unpack",
+    }.items():
         with zipfile.ZipFile("m.zip", "w") as archive:
             archive.writestr(member, "")
         assert words in refusal("ls", "m.zip")

@@ -25,7 +25,11 @@ def test_typed_fields_of_every_type(mount):
     for name, kind in TensorProto.DataType.items():
         if name in ("UNDEFINED", "STRING") or "FLOAT6" in name:
             continue
-        values = np.array([1, -2, 4, 1, 2]) if name[0] != "U" and "E8M0" not in name else np.array([1, 2, 1, 1, 2])
+        values = (
+            np.array([1, -2, 4, 1, 2])
+            if name[0] != "U" and "E8M0" not in name
+            else np.array([1, 2, 1, 1, 2])
+        )
         array = values.astype(helper.tensor_dtype_to_np_dtype(kind))
         tensors.append(helper.make_tensor(name, kind, [5], array.tolist()))
         expected[name] = numpy_helper.from_array(numpy_helper.to_array(tensors[-1])).raw_data
@@ -45,7 +49,9 @@ def test_a_long_list_of_varints_in_any_order(mount):
 
 def test_constants_subgraphs_and_what_is_skipped(mount):
     def branch(value):
-        return helper.make_graph([], "b", [], [], [numpy_helper.from_array(np.int32(value), "inner")])
+        return helper.make_graph(
+            [], "b", [], [], [numpy_helper.from_array(np.int32(value), "inner")]
+        )
 
     def constant(name, **attribute):
         return helper.make_node("Constant", [], [name], **attribute)
@@ -61,7 +67,9 @@ def test_constants_subgraphs_and_what_is_skipped(mount):
     ]
     short = helper.make_tensor("short", TensorProto.INT32, [2], [1, 2])
     short.dims[0] = 3
-    mounted = mount(save([short, helper.make_tensor("words", TensorProto.STRING, [1], [b"x"])], nodes))
+    mounted = mount(
+        save([short, helper.make_tensor("words", TensorProto.STRING, [1], [b"x"])], nodes)
+    )
     assert sorted(skipped_by(mounted)) == ["text", "words"]
     assert [path.read_bytes() for path in mounted.path.glob("inner*")] == [b"\7\0\0\0"] * 2
     with fails_with(errno.EIO):
@@ -116,7 +124,9 @@ def test_a_real_model_equals_the_librarys(mount, place):
     path = hf_hub_download(*place)
     graph = onnx.load(path).graph
     expected = {tensor.name: tensor for tensor in graph.initializer}
-    expected |= {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
+    expected |= {
+        node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"
+    }
     found = tensors_of(mount(path))
     assert sorted(found) == sorted(expected)
     assert [n for n, t in expected.items() if found[n] != described(numpy_helper.to_array(t))] == []

@@ -50,7 +50,13 @@ def test_every_tensor_equals_pytorchs(mount, written, name):
     assert xattr(mounted, "tensor.format") == "torch"
     if name.startswith("training"):
         attributes = mounted.meta("index.json")["attributes"]
-        assert attributes == {"epoch": 3, "loss": -0.25, "note": "héllo", "args/rate": 0.5, "model/tagged/tag": 1}
+        assert attributes == {
+            "epoch": 3,
+            "loss": -0.25,
+            "note": "héllo",
+            "args/rate": 0.5,
+            "model/tagged/tag": 1,
+        }
         assert sorted(skipped_by(mounted)) == ["args", "meta", "opt/steps/1"]
     else:
         assert skipped_by(mounted) == {}
@@ -62,13 +68,19 @@ def test_every_tensor_equals_pytorchs(mount, written, name):
             "whole": "torch.per_tensor_affine",
             "channels": "torch.per_channel_affine",
         }
-        assert (xattr(mounted / "whole", "scale"), xattr(mounted / "whole", "zero_point")) == ("0.5", "3")
+        assert (xattr(mounted / "whole", "scale"), xattr(mounted / "whole", "zero_point")) == (
+            "0.5",
+            "3",
+        )
 
 
 @pytest.mark.full
 def test_a_checkpoint_that_was_zipped_again(mount, written, monkeypatch):
     monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 100)
-    with zipfile.ZipFile(written / "views.zip.pt") as old, zipfile.ZipFile("m.pt", "w", zipfile.ZIP_DEFLATED) as new:
+    with (
+        zipfile.ZipFile(written / "views.zip.pt") as old,
+        zipfile.ZipFile("m.pt", "w", zipfile.ZIP_DEFLATED) as new,
+    ):
         for name in old.namelist():
             new.writestr(name, old.read(name))
     assert_holds(mount("m.pt", "cache=4M"), written, "views.zip.pt")

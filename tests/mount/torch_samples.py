@@ -15,7 +15,8 @@ import torch
 DTYPES = {
     "f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "f64": torch.float64,
     "i8": torch.int8, "i16": torch.int16, "i32": torch.int32, "i64": torch.int64,
-    "u8": torch.uint8, "bool": torch.bool, "complex64": torch.complex64, "complex128": torch.complex128,
+    "u8": torch.uint8, "bool": torch.bool,
+    "complex64": torch.complex64, "complex128": torch.complex128,
     "u16": torch.uint16, "u32": torch.uint32, "u64": torch.uint64,
     "f8_e4m3fn": torch.float8_e4m3fn, "f8_e5m2": torch.float8_e5m2, "f8_e8m0": torch.float8_e8m0fnu,
 }  # fmt: skip
@@ -24,7 +25,9 @@ EXPECTED = {}
 
 
 def described(tensor):
-    plain = tensor.detach().resolve_conj().resolve_neg().clone(memory_format=torch.contiguous_format)
+    plain = (
+        tensor.detach().resolve_conj().resolve_neg().clone(memory_format=torch.contiguous_format)
+    )
     data = plain.reshape(-1).view(torch.uint8).numpy().tobytes() if plain.numel() else b""
     return NAMES[tensor.dtype], list(tensor.shape), data
 
@@ -41,7 +44,9 @@ def save(name, value, tensors):
 
 
 def save_plain():
-    tensors = {name: torch.arange(1, 13).reshape(3, 4).to(dtype).T for name, dtype in DTYPES.items()}
+    tensors = {
+        name: torch.arange(1, 13).reshape(3, 4).to(dtype).T for name, dtype in DTYPES.items()
+    }
     save("dtypes", tensors, tensors)
 
     base, z = torch.randn(7, 300, 500), torch.randn(3, 4, dtype=torch.complex64)
@@ -93,9 +98,15 @@ def save_sparse_and_quantized():
         parts[f"{name}/indptr"] = tensor.crow_indices().view(torch.uint64)
         parts[f"{name}/indices"] = tensor.col_indices().view(torch.uint64)
         parts[f"{name}/values"] = tensor.values()
-    parts |= {"channels/data": channels.int_repr(), "channels/scales": scales, "channels/zeros": zeros}
+    parts |= {
+        "channels/data": channels.int_repr(),
+        "channels/scales": scales,
+        "channels/zeros": zeros,
+    }
     value = {"coo": coo, "csr": csr, "bsr": bsr, "whole": whole, "channels": channels}
-    save("special", value, {n: t.reshape(-1) for n, t in parts.items()} | {"whole": whole.int_repr()})
+    save(
+        "special", value, {n: t.reshape(-1) for n, t in parts.items()} | {"whole": whole.int_repr()}
+    )
 
 
 def save_again(path):

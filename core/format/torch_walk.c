@@ -58,12 +58,14 @@ static int visit_under(struct walk *walk, char separator, const struct tmt_pickl
 	size_t len = walk->path.len;
 	if (len > 0)
 		tmt_buffer_add_byte(&walk->path, (unsigned char)separator);
-	if (tmt_pickled_is(key, TMT_PICKLED_TEXT) || tmt_pickled_is(key, TMT_PICKLED_BYTES))
+	if (!key)
+		tmt_buffer_printf(&walk->path, "%zu", position);
+	else if (key->kind == TMT_PICKLED_TEXT || key->kind == TMT_PICKLED_BYTES)
 		tmt_buffer_add_span(&walk->path, key->text);
-	else if (tmt_pickled_is(key, TMT_PICKLED_INTEGER))
+	else if (key->kind == TMT_PICKLED_INTEGER)
 		tmt_buffer_printf(&walk->path, "%" PRId64, key->integer);
 	else
-		tmt_buffer_printf(&walk->path, key ? "#%zu" : "%zu", position);
+		tmt_buffer_printf(&walk->path, "#%zu", position);
 	TMT_TRY(tmt_buffer_check(&walk->path, walk->err));
 	TMT_TRY(visit(walk, value));
 	walk->path.len = len;

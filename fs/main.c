@@ -93,7 +93,7 @@ static int dispatch(struct invocation *invocation)
 	else if (invocation_surplus(invocation, command->takes))
 		tmt_error_set(&err, "%s does not take the option '%s'", command->name,
 			      invocation_surplus(invocation, command->takes));
-	else
+	else if (tmt_options_settle(&invocation->options, command->run == command_mount, &err) == 0)
 		return command->run(invocation);
 	return wrong_usage(&err);
 }

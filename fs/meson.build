@@ -1,18 +1,5 @@
 fs_sources = files(
-    'background.c',
-    'command_cat.c',
-    'command_ls.c',
-    'command_mount.c',
-    'command_unmount.c',
-    'command_upkeep.c',
-    'direct_mmap.c',
-    'invocation.c',
-    'main.c',
-    'messages.c',
-    'reply_reading.c',
-    'requests.c',
-    'requests_file.c',
-    'session.c',
+    run_command('find', '.', '-maxdepth', '1', '-name', '*.c', check: true).stdout().split(),
 )
 
 fuse = dependency('fuse3', version: '>=3.10')

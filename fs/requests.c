@@ -2,6 +2,7 @@
 #include "requests.h"
 
 #include "background.h"
+#include "base/interrupt.h"
 #include "control.h"
 #include "direct_mmap.h"
 
@@ -10,6 +11,22 @@
 
 /* Nothing else changes unless the kernel asks for it. */
 #define LONG_TIMEOUT (365.0 * 24 * 3600)
+
+static bool has_given_up(void *req)
+{
+	return fuse_req_interrupted(req) || fuse_session_exited(filesystem_of(req)->session);
+}
+
+void watch_request(fuse_req_t req)
+{
+	tmt_interrupt_watch(has_given_up, req);
+}
+
+int stop_watching(int rc)
+{
+	tmt_interrupt_watch(NULL, NULL);
+	return rc;
+}
 
 static double timeout_of(const struct tmt_entry *entry)
 {
@@ -33,7 +50,7 @@ struct tmt_identity identity_of(fuse_req_t req, mode_t mode)
 
 void reply_result(fuse_req_t req, fuse_ino_t ino, int rc, const struct tmt_error *err)
 {
-	if (rc < 0 && err->text[0])
+	if (rc < 0 && rc != -EINTR && err->text[0])
 		tmt_tree_report(tree_of(req), node_of(req, ino), err);
 	fuse_reply_err(req, rc == -EBADMSG || rc == -EUCLEAN ? EIO : -rc);
 }
@@ -76,7 +93,8 @@ static void request_init(void *user_data, struct fuse_conn_info *connection)
 static void request_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
 	struct tmt_entry entry;
-	int rc = tmt_tree_lookup(tree_of(req), node_of(req, parent), name, &entry);
+	int rc = INTERRUPTIBLE(req,
+			       tmt_tree_lookup(tree_of(req), node_of(req, parent), name, &entry));
 	/* An entry without a node lets the kernel remember that the name is missing. */
 	reply_entry(req, parent, rc == -ENOENT ? 0 : rc, &entry, &(struct tmt_error){ "" });
 }
@@ -226,8 +244,8 @@ static void reply_listing(fuse_req_t req, fuse_ino_t ino, size_t size, off_t coo
 		fuse_reply_err(req, ENOMEM);
 		return;
 	}
-	int rc = tmt_tree_list(tree_of(req), node_of(req, ino), (uint64_t)cookie, with_status,
-			       add_to_listing, &listing);
+	int rc = INTERRUPTIBLE(req, tmt_tree_list(tree_of(req), node_of(req, ino), (uint64_t)cookie,
+						  with_status, add_to_listing, &listing));
 	if (rc < 0)
 		fuse_reply_err(req, -rc);
 	else

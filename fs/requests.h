@@ -34,10 +34,14 @@ static inline struct tmt_tree *tree_of(fuse_req_t req)
 /* The kernel knows a node by its address. */
 static inline struct tmt_node *node_of(fuse_req_t req, fuse_ino_t ino)
 {
-
 	return ino == FUSE_ROOT_ID ? tmt_tree_root(tree_of(req)) :
 				     (struct tmt_node *)(uintptr_t)ino;
 }
+
+/* Gives the value of a call into the tree, which gives up waiting if the request is interrupted. */
+#define INTERRUPTIBLE(req, call) (watch_request(req), stop_watching(call))
+void watch_request(fuse_req_t req);
+int stop_watching(int rc);
 
 struct fuse_entry_param entry_param_of(const struct tmt_entry *entry);
 struct tmt_identity identity_of(fuse_req_t req, mode_t mode);

@@ -35,7 +35,8 @@ void request_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 {
 	struct tmt_error err = { "" };
 	struct tmt_handle *handle;
-	int rc = tmt_tree_open(tree_of(req), node_of(req, ino), info->flags, &handle, &err);
+	int rc = INTERRUPTIBLE(
+		req, tmt_tree_open(tree_of(req), node_of(req, ino), info->flags, &handle, &err));
 	if (rc < 0) {
 		reply_result(req, ino, rc, &err);
 		return;
@@ -79,7 +80,8 @@ void request_read(fuse_req_t req, fuse_ino_t ino, size_t size, off_t offset,
 	if (size < SMALL_READ || info->lock_owner == 0)
 		tmt_handle_note_poor_read(handle_of(info));
 	TMT_READING(reading);
-	int rc = tmt_handle_read(handle_of(info), size, (uint64_t)offset, &reading, &err);
+	int rc = INTERRUPTIBLE(
+		req, tmt_handle_read(handle_of(info), size, (uint64_t)offset, &reading, &err));
 	if (rc == 0)
 		rc = reply_reading(req, &reading, filesystem_of(req)->can_splice, &err);
 	if (rc < 0)

@@ -7,8 +7,9 @@
 #include <signal.h>
 #include <stdio.h>
 
-/* A read that waits for a digest or the disk holds its thread, and must not hold up ls. */
-enum { MAX_THREADS = 32 };
+/* A read that waits for a digest, the disk or a server holds its thread, and must not hold up ls.
+ */
+enum { MAX_THREADS = 256 };
 
 static void log_for_libfuse(enum fuse_log_level level, const char *format, va_list args)
 	TMT_PRINTF(2, 0);

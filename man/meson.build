@@ -1,12 +1,6 @@
 scdoc = find_program('scdoc', required: false)
 
-pages = [
-    'tensormount.1',
-    'tensormount.5',
-    'tensormount-store.5',
-    'tensormount-formats.7',
-    'tensormount-performance.7',
-]
+pages = run_command('sh', '-c', 'ls *.scd | sed s/.scd$//', check: true).stdout().split()
 
 if scdoc.found()
     foreach page : pages

@@ -16,6 +16,9 @@ struct tmt_skipped {
 struct tmt_catalog {
 	const char *format; /* as user.tensor.format shows it */
 	struct tmt_span attributes;
+	/* Absent, or a CBOR map from an attribute's key to its GGUF type, such as "u16" or "[i64]",
+	 * for those whose value would suggest another. */
+	struct tmt_span attribute_types;
 	struct tmt_span prefix; /* what subdir= has taken off the names */
 	/* For zTensor files, what is needed to append to them. */
 	struct tmt_zt_file *zt;

@@ -8,6 +8,7 @@ struct tmt_editor {
 	struct tmt_runtime *runtime;
 	bool compress;
 	int compress_level;
+	bool planes;
 
 	/* These keep memory bounded however many files are open. */
 	_Atomic uint64_t buffered_bytes;

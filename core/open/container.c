@@ -2,11 +2,11 @@
 
 #include "base/log.h"
 #include "format/impostor.h"
+#include "open/mappings.h"
 #include "open/shard_index.h"
 #include "open/zt_shards.h"
 #include "source/file.h"
 #include "source/memory.h"
-#include "store/blob_list.h"
 #include "store/new_file.h"
 #include "store/recover.h"
 #include "stream/wrapped.h"
@@ -52,7 +52,6 @@ static int read_catalog(struct tmt_container *container, struct tmt_error *err)
 
 	struct tmt_zt_file *zt = container->catalog->zt;
 	if (!zt)
-
 		return 0;
 	if (source->wrapper)
 		zt->why_read_only = "it is inside gzip or zstd";
@@ -95,13 +94,15 @@ static int open_for_writing(struct tmt_container *container, const char *path,
 	const struct tmt_zt_file *zt = container->catalog->zt;
 	if (!zt || zt->why_read_only)
 		return tmt_fail(err, EROFS, "%s",
-				zt ? zt->why_read_only : "only zTensor files are written in place");
+				zt ? zt->why_read_only :
+				     "only zTensor files are written in place; keep the changes in "
+				     "an overlay (-o overlay=FILE.zt)");
 	return tmt_store_open(container->source, zt, &container->store, err);
 }
 
 static int open_as_asked(struct tmt_container *container, const char *path, struct tmt_error *err)
 {
-	if (container->options.access == TMT_READ_ONLY)
+	if (container->options.access == TMT_READ_ONLY || container->options.overlay)
 		return open_for_reading(container, path, err);
 	int rc = open_for_writing(container, path, err);
 	if (rc != -EROFS && rc != -EACCES && rc != -EPERM)
@@ -112,22 +113,6 @@ static int open_as_asked(struct tmt_container *container, const char *path, stru
 	TMT_TRY(open_for_reading(container, path, err));
 	tmt_log(TMT_WARNING, "%s: mounted read-only: %s", path, why.text);
 	return 0;
-}
-
-static int restrict_to_subdir(struct tmt_container *container, struct tmt_error *err)
-{
-	struct tmt_catalog *catalog = container->catalog;
-	const struct tmt_options *options = &container->options;
-	TMT_BUFFER(hidden);
-	TMT_TRY(tmt_catalog_restrict(catalog, options->subdir, options->tree, &hidden, err));
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&hidden, struct tmt_tensor); i++)
-		tmt_blob_list_add(&container->hidden_blobs,
-				  &TMT_ITEMS(&hidden, struct tmt_tensor)[i]);
-	if (catalog->prefix.bytes && tmt_catalog_count(catalog) == 0 && !container->store)
-		return tmt_fail(err, ENOENT, "it has no directory '%s'%s",
-				TMT_SHOW(tmt_span_of(options->subdir)),
-				options->tree ? "" : " (dots make directories only with -o tree)");
-	return tmt_buffer_check(&container->hidden_blobs, err);
 }
 
 static void warn_of_problems(const struct tmt_catalog *catalog, const char *path)
@@ -155,6 +140,9 @@ static int open_directory(struct tmt_container *container, const char *path, str
 			  struct tmt_error *err)
 {
 	const struct tmt_options *options = &container->options;
+	if (options->overlay)
+		return tmt_fail(err, EINVAL,
+				"an overlay needs one model; name its file or its index");
 	if (options->access == TMT_WRITE_OR_FAIL)
 		return tmt_fail(err, EROFS, "a directory cannot be written");
 	if (options->access != TMT_READ_ONLY)
@@ -188,8 +176,7 @@ static int open_container(struct tmt_container *container, const char *path, str
 	TMT_TRY(open_as_asked(container, path, err));
 	TMT_TRY(tmt_zt_shards_resolve(container->runtime, container->source, container->catalog,
 				      err));
-	if (container->options.subdir)
-		TMT_TRY(restrict_to_subdir(container, err));
+	TMT_TRY(tmt_mappings_apply(container, err));
 	warn_of_problems(container->catalog, path);
 	return 0;
 }
@@ -236,10 +223,10 @@ void tmt_container_free(struct tmt_container *container)
 	if (!container)
 		return;
 	tmt_store_free(container->store);
+	tmt_mappings_free(container);
 	forget_source(container);
 	if (!container->borrows_runtime)
 		tmt_runtime_free(container->runtime);
 	free(container->directory);
-	tmt_buffer_free(&container->hidden_blobs);
 	free(container);
 }

@@ -11,7 +11,8 @@ struct tmt_container {
 	char *directory; /* its real path, if the source is one; the catalog is then empty */
 	struct tmt_source *source;
 	struct tmt_catalog *catalog;
-	struct tmt_store *store; /* NULL if it is read-only */
+	struct tmt_store *store;     /* NULL if it is read-only */
+	struct tmt_overlay *overlay; /* if set, the store is that of its file */
 	/* The blobs of the tensors that subdir= hides, as in blob_list.h. */
 	struct tmt_buffer hidden_blobs;
 };

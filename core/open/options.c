@@ -39,6 +39,32 @@ static bool set_subdir(struct tmt_options *options, const char *value)
 	return value;
 }
 
+static bool set_overlay(struct tmt_options *options, const char *value)
+{
+	options->overlay = value;
+	return value && *value;
+}
+
+static bool set_dtype(struct tmt_options *options, const char *value)
+{
+	const struct tmt_dtype *dtype = value ? tmt_dtype_parse(tmt_span_of(value)) : NULL;
+	options->dtype = dtype;
+	return dtype && (tmt_dtype_is(dtype, "f32") || tmt_dtype_is(dtype, "f16") ||
+			 tmt_dtype_is(dtype, "bf16"));
+}
+
+static bool set_cache_dir(struct tmt_options *options, const char *value)
+{
+	options->cache_dir = value;
+	return value && *value;
+}
+
+static bool set_cache_dir_size(struct tmt_options *options, const char *value)
+{
+	return value && tmt_size_parse(value, &options->cache_dir_size) &&
+	       options->cache_dir_size > 0;
+}
+
 static bool set_cache(struct tmt_options *options, const char *value)
 {
 	return value && tmt_size_parse(value, &options->cache_size);
@@ -90,6 +116,10 @@ static const struct {
 	{ "compress", set_compress, "a zstd level from 1 to 22, or a negative one for speed" },
 	{ "zt", set_version, "2 or 1.2" },
 	{ "subdir", set_subdir, "a path" },
+	{ "overlay", set_overlay, "the name of a zTensor file" },
+	{ "dtype", set_dtype, "f32, f16 or bf16" },
+	{ "cache_dir", set_cache_dir, "a directory" },
+	{ "cache_dir_size", set_cache_dir_size, "a size, such as 20G" },
 	{ "cache", set_cache, "a size, such as 256M" },
 	{ "io", set_io, "auto, direct or cached" },
 	{ "uid", set_uid, "a number" },
@@ -102,10 +132,14 @@ static bool set_flag(struct tmt_options *options, const char *name)
 	bool is_create = strcmp(name, "create") == 0;
 	if (is_create || strcmp(name, "rw") == 0) {
 		options->create |= is_create;
+		options->wants_read_only = false;
 		if (options->access == TMT_READ_ONLY)
 			options->access = TMT_WRITE_IF_POSSIBLE;
 	} else if (strcmp(name, "ro") == 0) {
 		options->access = TMT_READ_ONLY;
+		options->wants_read_only = true;
+	} else if (strcmp(name, "planes") == 0) {
+		options->planes = true;
 	} else if (strcmp(name, "tree") == 0) {
 		options->tree = true;
 	} else if (strcmp(name, "verify") == 0) {
@@ -128,4 +162,20 @@ int tmt_options_set(struct tmt_options *options, const char *name, const char *v
 	if (!set_flag(options, name))
 		return tmt_fail(err, ENOENT, "unknown option '%s'", TMT_SHOW(tmt_span_of(name)));
 	return value ? tmt_fail(err, EINVAL, "option '%s' takes no value", name) : 0;
+}
+
+int tmt_options_settle(struct tmt_options *options, bool for_mount, struct tmt_error *err)
+{
+	if (options->planes && !options->compress)
+		return tmt_fail(err, EINVAL, "option 'planes' needs 'compress'");
+	if (options->planes && options->new_version != &tmt_zt2)
+		return tmt_fail(err, EINVAL, "option 'planes' needs zTensor 2");
+	if (options->dtype && (options->access == TMT_WRITE_OR_FAIL || options->create))
+		return tmt_fail(err, EINVAL, "a mount with option 'dtype' cannot be written");
+	if (options->dtype)
+		options->access = TMT_READ_ONLY;
+	else if (for_mount && options->overlay && !options->wants_read_only &&
+		 options->access == TMT_READ_ONLY)
+		options->access = TMT_WRITE_IF_POSSIBLE;
+	return 0;
 }

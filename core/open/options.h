@@ -13,14 +13,20 @@ enum tmt_io_mode { TMT_IO_AUTO, TMT_IO_DIRECT, TMT_IO_CACHED };
 
 struct tmt_options {
 	enum tmt_access access;
+	bool wants_read_only; /* -o ro, as opposed to saying nothing */
 	bool create;
 	const struct tmt_zt_version *new_version;
 	bool compress;
 	int compress_level;
+	bool planes;
+	const char *overlay;	       /* NULL for none */
+	const struct tmt_dtype *dtype; /* NULL for the tensors' own */
 	bool tree;
 	const char *subdir; /* NULL for the root */
 	bool verify;
 	uint64_t cache_size;
+	const char *cache_dir;	 /* NULL for the usual one */
+	uint64_t cache_dir_size; /* 0 for the default */
 	enum tmt_io_mode io;
 	/* Of the files that are there at first. */
 	uid_t uid;
@@ -34,3 +40,7 @@ struct tmt_options tmt_options_default(void);
  * -ENOENT for a name that is not one of these, -EINVAL for a bad value. */
 int tmt_options_set(struct tmt_options *options, const char *name, const char *value,
 		    struct tmt_error *err);
+
+/* Refuses options that contradict each other with -EINVAL, and for a mount settles the access that
+ * an overlay implies. */
+int tmt_options_settle(struct tmt_options *options, bool for_mount, struct tmt_error *err);

@@ -26,6 +26,7 @@ int tmt_tree_new(struct tmt_container *container, struct tmt_tree **out, struct 
 	tree->editor.runtime = container->runtime;
 	tree->editor.compress = container->options.compress;
 	tree->editor.compress_level = container->options.compress_level;
+	tree->editor.planes = container->options.planes;
 	tree->attributes = container->catalog->attributes;
 	pthread_mutex_init(&tree->editor.late_packing, NULL);
 	pthread_mutex_init(&tree->lock, NULL);

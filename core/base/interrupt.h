@@ -1,10 +1,28 @@
 /* Lets a long wait learn that whoever asked for the work has stopped caring. */
 #pragma once
 
-#include "base/util.h"
+#include "base/error.h"
 
 /* Until it is called again with NULL, tmt_is_interrupted() on this thread asks `has_given_up`. */
 void tmt_interrupt_watch(bool (*has_given_up)(void *context), void *context);
 
 /* Poll it while waiting for something that may never come, and then fail with -EINTR. */
 bool tmt_is_interrupted(void);
+
+/* How often a wait should ask. */
+enum { TMT_INTERRUPT_POLL_MS = 50 };
+
+/* -EINTR if tmt_is_interrupted(), but not in the first second of a watch. Any signal that a reader
+ * catches interrupts its request, and few programs expect EINTR from a file. */
+int tmt_interrupt_check(struct tmt_error *err);
+
+/* pthread_cond_wait() that may wake early, and fails as tmt_interrupt_check() does. */
+int tmt_interruptible_wait(pthread_cond_t *condition, pthread_mutex_t *mutex,
+			   struct tmt_error *err);
+
+int tmt_interruptible_lock(pthread_mutex_t *mutex, struct tmt_error *err);
+
+/* TMT_LOCKED() for a mutex whose holder may be waiting for a server. May return -EINTR. */
+#define TMT_TRY_LOCKED(mutex, err)                                                                 \
+	TMT_TRY(tmt_interruptible_lock((mutex), (err)));                                           \
+	TMT_CLEANUP(tmt_unlock_at) __attribute__((unused)) pthread_mutex_t *held_ = (mutex)

@@ -28,6 +28,18 @@ int tmt_source_read(struct tmt_source *source, void *out, size_t len, uint64_t o
 	return source->ops->read(source, out, len, offset, err);
 }
 
+void tmt_source_expect(struct tmt_source *source, uint64_t offset, uint64_t len)
+{
+	if (source->ops->expect && offset < source->size)
+		source->ops->expect(source, offset, tmt_min(len, source->size - offset));
+}
+
+void tmt_source_follow(struct tmt_source *source, struct tmt_visit visit)
+{
+	if (source->ops->follow && visit.len > 0 && visit.end <= source->size)
+		source->ops->follow(source, visit);
+}
+
 int tmt_source_check(struct tmt_source *source, struct tmt_error *err)
 {
 	return source->ops->check(source, err);

@@ -7,6 +7,12 @@
 
 struct tmt_source;
 
+/* A read of [offset, offset + len) by someone whose interest lies within [start, end). */
+struct tmt_visit {
+	uint64_t offset, len;
+	uint64_t start, end;
+};
+
 struct tmt_source_ops {
 	int (*read)(struct tmt_source *source, void *out, size_t len, uint64_t offset,
 		    struct tmt_error *err);
@@ -15,6 +21,9 @@ struct tmt_source_ops {
 	int (*open_sibling)(struct tmt_source *source, const char *relative,
 			    struct tmt_source **out, struct tmt_error *err);
 	void (*destroy)(struct tmt_source *source);
+	/* Optional. */
+	void (*expect)(struct tmt_source *source, uint64_t offset, uint64_t len);
+	void (*follow)(struct tmt_source *source, struct tmt_visit visit);
 };
 
 struct tmt_source {
@@ -24,6 +33,7 @@ struct tmt_source {
 	struct timespec mtime; /* likewise */
 	int fd;		       /* holds the same bytes at the same offsets; -1 if there is none */
 	const char *wrapper;   /* "gzip" or "zstd" if these bytes are decompressed; else NULL */
+	bool is_remote;	       /* then -EIO and -EINTR may pass, and must not be remembered */
 	atomic_uint references;
 };
 
@@ -43,6 +53,11 @@ static inline void tmt_source_unref_at(struct tmt_source **source)
 /* Reads exactly `len` bytes, or fails. Thread-safe. */
 int tmt_source_read(struct tmt_source *source, void *out, size_t len, uint64_t offset,
 		    struct tmt_error *err);
+
+/* Hints, which never wait for a server and may be ignored. The first says that a range, which may
+ * lie anywhere, will be read soon; the second comes before a read that may be one of a series. */
+void tmt_source_expect(struct tmt_source *source, uint64_t offset, uint64_t len);
+void tmt_source_follow(struct tmt_source *source, struct tmt_visit visit);
 
 /* Fails with -EIO, from then on, once the content may differ from what was opened. Call it after
  * reading: bytes that were read before a check that passes are the old ones. Thread-safe. */

@@ -75,6 +75,7 @@ int tmt_source_unwrap(struct tmt_runtime *runtime, struct tmt_source *source,
 	wrapped->outer = tmt_source_ref(source);
 	tmt_source_init(&wrapped->source, &wrapped_ops, source->name, wrapped->decoded->size);
 	wrapped->source.mtime = source->mtime;
+	wrapped->source.is_remote = source->is_remote;
 	wrapped->source.wrapper = codec->name;
 	*out = &TMT_TAKE(wrapped)->source;
 	return 0;

@@ -1,0 +1,17 @@
+/* Telling URLs from paths, and writing them down without their secrets. */
+#pragma once
+
+#include "base/buffer.h"
+
+/* Whether a SOURCE starts with "scheme://". */
+bool tmt_is_url(const char *source);
+
+/* Adds a SOURCE as a message may show it, and returns the buffer as a string: a path as it is, a
+ * URL without its user, password and query. */
+const char *tmt_url_add_public(struct tmt_buffer *out, const char *source);
+
+/* Percent-encodes all but letters, digits, "-._~" and the characters of `also_plain`. */
+void tmt_url_add_encoded(struct tmt_buffer *out, const char *text, const char *also_plain);
+
+/* Undoes percent-encoding. What is not an escape, and %00, stay as they are. */
+void tmt_url_add_decoded(struct tmt_buffer *out, struct tmt_span text);

@@ -35,3 +35,5 @@ test_core = executable(
     link_args: wrap_arguments,
 )
 test('core', test_core, timeout: 900)
+
+subdir('fuzz')

@@ -1,0 +1,95 @@
+#include "fuzz.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <limits.h>
+
+enum { PAGE = 4096, MAX_NAME = 64 };
+
+static char directory[PATH_MAX];
+
+static void remove_directory(void)
+{
+	rmdir(directory);
+}
+
+void bundle_enter_directory(void)
+{
+	snprintf(directory, sizeof(directory), "%s/fuzz-XXXXXX", getenv("TMPDIR") ?: "/tmp");
+	PROMISE(mkdtemp(directory) && chdir(directory) == 0 && atexit(remove_directory) == 0);
+}
+
+void bundle_clear(void)
+{
+	DIR *listing = opendir(directory);
+	PROMISE(listing);
+	for (const struct dirent *entry; (entry = readdir(listing));)
+		if (entry->d_type != DT_DIR)
+			unlinkat(dirfd(listing), entry->d_name, 0);
+	closedir(listing);
+}
+
+static bool take(struct tmt_span *input, const char *word)
+{
+	bool is_there = tmt_span_starts(*input, word);
+	*input = tmt_span_after(*input, is_there ? strlen(word) : 0);
+	return is_there;
+}
+
+/* Without slashes, a name cannot lead out of the directory. */
+static void take_name(struct tmt_span *input, char name[static MAX_NAME])
+{
+	size_t len = 0;
+	for (; input->len > 0 && !take(input, ">"); *input = tmt_span_after(*input, 1))
+		if (len + 1 < MAX_NAME && input->bytes[0] != '/')
+			name[len++] = input->bytes[0];
+	name[len] = '\0';
+}
+
+static void seal(struct tmt_buffer *file, size_t start)
+{
+	const struct tmt_zt_version *versions[] = { &tmt_zt2, &tmt_zt12 };
+	struct tmt_span content = tmt_buffer_span(file);
+	for (size_t i = 0; i < TMT_COUNT(versions); i++)
+		if (tmt_span_starts(content, versions[i]->magic)) {
+			uint8_t footer[TMT_ZT_FOOTER_MAX];
+			versions[i]->make_footer(footer, content.len,
+						 tmt_span_after(content, start), start);
+			tmt_buffer_add(file, footer, versions[i]->footer_size);
+			return;
+		}
+	if (file->len >= sizeof(uint64_t))
+		tmt_store_le64(file->bytes, file->len - sizeof(uint64_t));
+}
+
+static void unpack_file(struct tmt_span *input, const char *name)
+{
+	TMT_BUFFER(file);
+	size_t padded = 0;
+	while (input->len > 0 && !tmt_span_starts(*input, "<FILE ")) {
+		if (take(input, "<PAD>")) {
+			tmt_buffer_resize(&file, padded = tmt_round_up(file.len, PAGE));
+		} else if (take(input, "<SEAL>")) {
+			seal(&file, padded);
+		} else {
+			const char *next = memchr(input->bytes + 1, '<', input->len - 1);
+			size_t len = next ? (size_t)(next - input->bytes) : input->len;
+			tmt_buffer_add(&file, input->bytes, len);
+			*input = tmt_span_after(*input, len);
+		}
+	}
+	TMT_AUTOCLOSE int fd = open(name, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+	PROMISE(fd < 0 || write(fd, tmt_buffer_span(&file).bytes, file.len) == (ssize_t)file.len);
+}
+
+const char *bundle_unpack(struct tmt_span input)
+{
+	static char first[MAX_NAME];
+	snprintf(first, sizeof(first), "m");
+	if (take(&input, "<FILE "))
+		take_name(&input, first);
+	unpack_file(&input, first);
+	for (char name[MAX_NAME]; take(&input, "<FILE "); unpack_file(&input, name))
+		take_name(&input, name);
+	return first;
+}

@@ -1,0 +1,40 @@
+/* The fuzz targets. Each takes any bytes, and aborts if core breaks a promise over them. */
+#pragma once
+
+#include "open/container.h"
+
+#include <stdio.h>
+
+#define PROMISE(condition)                                                                         \
+	do {                                                                                       \
+		if (!(condition)) {                                                                \
+			fprintf(stderr, "%s:%d: broken: %s\n", __FILE__, __LINE__, #condition);    \
+			abort();                                                                   \
+		}                                                                                  \
+	} while (0)
+
+/* libFuzzer's interface. The first takes the target's name from $FUZZ_TARGET. */
+int LLVMFuzzerInitialize(int *argc, char ***argv);
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t len);
+
+/* These return false for an input that is another target's, so that it is not kept. */
+bool fuzz_values(struct tmt_span input);
+bool fuzz_encodings(struct tmt_span input);
+
+/* Makes an empty directory the current one, until the process ends. */
+void bundle_enter_directory(void);
+
+/* Writes an input as files in the current directory, and returns the name of the first. Words in
+ * the input stand for what mutation would hardly ever get right:
+ *
+ *     <FILE name>   starts a file; what comes before any is called "m"
+ *     <PAD>         zeros up to a multiple of 4096
+ *     <SEAL>        in zTensor, the footer for a manifest that starts at the last <PAD>; anywhere
+ *                   else, sets the first 8 bytes to the length so far, as in safetensors */
+const char *bundle_unpack(struct tmt_span input);
+
+/* Removes all files from the current directory. */
+void bundle_clear(void);
+
+/* Builds the tree of a container, lists all of it, and reads some of each file and view. */
+void explore_container(struct tmt_container *container);

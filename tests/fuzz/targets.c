@@ -1,0 +1,103 @@
+/* The table of targets, and those among them that open a container. */
+#include "fuzz.h"
+#include "source/file.h"
+#include "store/recover.h"
+
+struct target {
+	const char *name;
+	bool (*run)(struct tmt_span input);
+	const struct tmt_format *formats[3];
+};
+
+static const struct target *target;
+
+/* A file of no format belongs to every target: it may be an index, or be inside gzip. */
+static bool belongs_to_target(const char *path)
+{
+	struct tmt_error err;
+	TMT_AUTOSOURCE struct tmt_source *source = NULL;
+	const struct tmt_format *format;
+	if (tmt_file_open(path, &source, &err) < 0)
+		return false;
+	bool belongs = tmt_format_detect(source, &format, &err) < 0;
+	for (size_t i = 0; !belongs && i < TMT_COUNT(target->formats); i++)
+		belongs = format == target->formats[i];
+	return belongs;
+}
+
+static int open_and_explore(const char *path, const struct tmt_options *options)
+{
+	struct tmt_error err = { "" };
+	TMT_AUTOCONTAINER struct tmt_container *container = NULL;
+	int rc = tmt_container_open(path, options, &container, &err);
+	if (rc == 0)
+		explore_container(container);
+	else
+		PROMISE(strlen(err.text) > strlen(path) + strlen(": "));
+	return rc;
+}
+
+static bool repair(const char *path)
+{
+	struct tmt_error err;
+	TMT_AUTOSOURCE struct tmt_source *source = NULL;
+	struct tmt_repair_report report = { 0 };
+	struct tmt_runtime *runtime = tmt_runtime_new(0);
+	PROMISE(runtime && tmt_file_open_locked(path, &source, &err) == 0);
+	int rc = tmt_repair(runtime, source, &report, &err);
+	free(report.cut_path);
+	tmt_runtime_free(runtime);
+	return rc == 0;
+}
+
+/* The options follow from the input's length, so that mutation tries them all. */
+static struct tmt_options options_for(struct tmt_span input)
+{
+	struct tmt_options options = tmt_options_default();
+	options.cache_size = 0;
+	options.tree = input.len % 2;
+	options.verify = input.len % 3 == 0;
+	return options;
+}
+
+static bool fuzz_container(struct tmt_span input)
+{
+	const char *path = bundle_unpack(input);
+	struct tmt_options options = options_for(input);
+	bool belongs = belongs_to_target(path);
+	if (belongs && open_and_explore(path, &options) == -EUCLEAN && repair(path))
+		PROMISE(open_and_explore(path, &options) != -EUCLEAN);
+	bundle_clear();
+	return belongs;
+}
+
+static const struct target targets[] = {
+	{ "arrays", fuzz_container, { &tmt_format_npy, &tmt_format_idx } },
+	{ "encodings", fuzz_encodings, { 0 } },
+	{ "gguf", fuzz_container, { &tmt_format_gguf } },
+	{ "onnx", fuzz_container, { &tmt_format_onnx } },
+	{ "pickle", fuzz_container, { &tmt_format_torch } },
+	{ "safetensors", fuzz_container, { &tmt_format_safetensors } },
+	{ "values", fuzz_values, { 0 } },
+	{ "zip", fuzz_container, { &tmt_format_zip } },
+	{ "zt1", fuzz_container, { &tmt_format_zt1 } },
+	{ "zt2", fuzz_container, { &tmt_format_zt2 } },
+};
+
+int LLVMFuzzerInitialize(int *argc, char ***argv)
+{
+	const char *name = getenv("FUZZ_TARGET") ?: "";
+	for (size_t i = 0; i < TMT_COUNT(targets); i++)
+		if (strcmp(name, targets[i].name) == 0) {
+			target = &targets[i];
+			bundle_enter_directory();
+			return 0;
+		}
+	fprintf(stderr, "FUZZ_TARGET='%s' names no target\n", name);
+	exit(2);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t len)
+{
+	return target->run((struct tmt_span){ (const char *)bytes, len }) ? 0 : -1;
+}

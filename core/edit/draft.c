@@ -218,13 +218,24 @@ static int append_packed(void *context, struct tmt_span stored, struct tmt_span 
 	return write_extent(draft, stored, draft->used, err);
 }
 
+static const struct tmt_encoding *packed_encoding(const struct tmt_draft *draft)
+{
+	const struct tmt_zt_version *version = tmt_store_version(draft->editor->store);
+	return draft->editor->planes && version == &tmt_zt2 ? &tmt_encoding_planes :
+							      version->compressed;
+}
+
 static int start_packing(struct tmt_draft *draft, struct tmt_error *err)
 {
 	draft->form = PACKED;
 	draft->packer =
 		tmt_packer_new(draft->editor->runtime, draft->editor->compress_level,
 			       (struct tmt_packer_output){ append_packed, read_extent, draft });
-	return draft->packer ? 0 : tmt_fail_memory(err);
+	if (!draft->packer)
+		return tmt_fail_memory(err);
+	if (packed_encoding(draft) == &tmt_encoding_planes)
+		tmt_packer_use_planes(draft->packer, 0);
+	return 0;
 }
 
 /* A packer lives as long as its writer pleases, so only as many stream as the cache has room for.
@@ -506,7 +517,7 @@ int tmt_draft_seal(struct tmt_draft *draft, bool final, struct tmt_part *part,
 		/* Any aligned offset within the file will do for no bytes. */
 		.offset = draft->size ? draft->extent.offset : version->alignment,
 		.stored_size = draft->form == RAW ? draft->size : draft->used,
-		.encoding = draft->form == RAW ? &tmt_encoding_raw : version->compressed,
+		.encoding = draft->form == RAW ? &tmt_encoding_raw : packed_encoding(draft),
 		.digest_is_of_stored = version->digest_is_of_stored,
 		.digest = tmt_span_of(draft->digest_text),
 		.can_grow = draft->form == RAW && draft->size > 0,

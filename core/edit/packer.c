@@ -1,13 +1,12 @@
 #include "edit/packer.h"
 
-#include "base/per_thread.h"
+#include "edit/frame_encoder.h"
+#include "stream/plane_order.h"
 #include "stream/seekable.h"
-
-#include <zstd.h>
 
 /* Larger frames compress no better, and make every random read decode more. */
 #define FRAME (128 * TMT_KIB)
-#define PACKED_FRAME ZSTD_COMPRESSBOUND(FRAME)
+#define PACKED_FRAME TMT_FRAME_BOUND(FRAME)
 enum { RING = 32 }; /* frames: the 4 MiB that decide */
 
 struct frame {
@@ -20,7 +19,7 @@ struct frame {
 
 struct tmt_packer {
 	struct tmt_runtime *runtime;
-	int level;
+	struct tmt_frame_settings settings;
 	struct tmt_packer_output output;
 	enum { UNDECIDED, PACKING, GAVE_UP } state;
 	uint64_t size;
@@ -32,18 +31,6 @@ struct tmt_packer {
 	struct frame ring[RING];
 };
 
-static void *make_context(void)
-{
-	return ZSTD_createCCtx();
-}
-
-static void destroy_context(void *context)
-{
-	ZSTD_freeCCtx(context);
-}
-
-static struct tmt_per_thread contexts = { .make = make_context, .destroy = destroy_context };
-
 struct tmt_packer *tmt_packer_new(struct tmt_runtime *runtime, int level,
 				  struct tmt_packer_output output)
 {
@@ -51,11 +38,26 @@ struct tmt_packer *tmt_packer_new(struct tmt_runtime *runtime, int level,
 	if (!packer)
 		return NULL;
 	packer->runtime = runtime;
-	packer->level = level;
+	packer->settings.level = level;
 	packer->output = output;
 	pthread_mutex_init(&packer->lock, NULL);
 	pthread_cond_init(&packer->done, NULL);
 	return packer;
+}
+
+void tmt_packer_use_planes(struct tmt_packer *packer, size_t element_size)
+{
+	assert(packer->size == 0);
+	/* Narrower planes may suit better, as they do complex numbers. */
+	bool is_word = element_size == 1 || element_size == 2 || element_size == 4;
+	packer->settings.widest_planes = is_word ? element_size : TMT_MAX_PLANES;
+}
+
+const struct tmt_encoding *tmt_packer_encoding(const struct tmt_packer *packer)
+{
+	if (packer->state == GAVE_UP)
+		return &tmt_encoding_raw;
+	return packer->settings.widest_planes ? &tmt_encoding_planes : &tmt_encoding_seekable_zstd;
 }
 
 /* Leaves packed_len 0 if it fails, which only a lack of memory can cause. */
@@ -63,16 +65,11 @@ static void compress_frame(struct tmt_job *job)
 {
 	struct frame *frame = (struct frame *)job;
 	struct tmt_packer *packer = frame->packer;
-	ZSTD_CCtx *context = tmt_per_thread_get(&contexts);
-	size_t len = 0;
-	if (context) {
-		ZSTD_CCtx_setParameter(context, ZSTD_c_compressionLevel, packer->level);
-		ZSTD_CCtx_setParameter(context, ZSTD_c_checksumFlag, 1);
-		len = ZSTD_compress2(context, frame->plain + FRAME, PACKED_FRAME, frame->plain,
-				     frame->plain_len);
-	}
+	size_t len = tmt_encode_frame(packer->settings,
+				      (struct tmt_span){ frame->plain, frame->plain_len },
+				      frame->plain + FRAME);
 	TMT_LOCKED(&packer->lock);
-	frame->packed_len = ZSTD_isError(len) ? 0 : len;
+	frame->packed_len = len;
 	frame->is_busy = false;
 	pthread_cond_signal(&packer->done);
 }
@@ -210,7 +207,7 @@ static int read_back(const struct tmt_packer *packer, uint64_t index, char *scra
 	struct tmt_span packed = { scratch + FRAME, output_offset(packer, index + 1) - start };
 	TMT_TRY(packer->output.read(packer->output.context, scratch + FRAME, packed.len, start,
 				    err));
-	return tmt_seekable_decode_frame(packed, scratch, FRAME, err);
+	return tmt_packer_encoding(packer)->decode_frame(packed, scratch, FRAME, err);
 }
 
 int tmt_packer_read(struct tmt_packer *packer, void *out, size_t len, uint64_t offset,

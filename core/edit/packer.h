@@ -1,12 +1,12 @@
-/* Compresses a stream of bytes into seekable zstd on the worker threads. Not thread-safe, except
- * that reads may run beside each other.
+/* Compresses a stream of bytes into seekable zstd, or planes, on the worker threads. Not
+ * thread-safe, except that reads may run beside each other.
  *
  * Nothing is passed on until the first 4 MiB, or the end, show whether compressing saves 2%. If it
  * does not, the packer gives up and passes on the bytes as they came. */
 #pragma once
 
 #include "base/buffer.h"
-#include "stream/runtime.h"
+#include "stream/encoding.h"
 
 struct tmt_packer;
 
@@ -25,6 +25,13 @@ struct tmt_packer_output {
 /* NULL without memory. */
 struct tmt_packer *tmt_packer_new(struct tmt_runtime *runtime, int level,
 				  struct tmt_packer_output output);
+
+/* Call it before the first write, and only for zTensor 2. With an `element_size` of 0, or one that
+ * no number has, it is guessed for each frame. */
+void tmt_packer_use_planes(struct tmt_packer *packer, size_t element_size);
+
+/* What the output is in: raw once the packer has given up, else planes or seekable zstd. */
+const struct tmt_encoding *tmt_packer_encoding(const struct tmt_packer *packer);
 
 /* Waits for the workers. Takes NULL too. */
 void tmt_packer_free(struct tmt_packer *packer);

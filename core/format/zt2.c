@@ -5,6 +5,7 @@
 
 #define MAGIC "\x89ZT2\r\n\x1a\n"
 #define SEEKABLE_ZSTD "zt.zstd-seekable/1"
+#define PLANES "tensormount.planes/1"
 #define LOWER_OR_DIGIT "abcdefghijklmnopqrstuvwxyz0123456789"
 
 enum { FOOTER = 40, ALIGNMENT = 4096, MAX_NAME = 1024, MAX_SHARD_NAME = 64, MAX_DEPTH = 32 };
@@ -227,10 +228,12 @@ static int read_encoding(struct reader *reader, const struct tmt_span *fields,
 	if (!name.bytes || !tmt_cbor_uint(fields[DECODED_LENGTH], &part->size))
 		return tmt_malformed(
 			err, "it must have both 'encoding' and 'decoded_length' or neither");
-	if (tmt_span_is(name, SEEKABLE_ZSTD)) {
+	if (tmt_span_is(name, SEEKABLE_ZSTD))
 		part->encoding = &tmt_encoding_seekable_zstd;
+	else if (tmt_span_is(name, PLANES))
+		part->encoding = &tmt_encoding_planes;
+	if (part->encoding)
 		return 0;
-	}
 	part->foreign_encoding = name;
 	tmt_error_set(err, "its encoding '%s' is unknown", TMT_SHOW(name));
 	return tmt_catalog_set_fault(reader->input->catalog, part, err->text, err);
@@ -367,6 +370,13 @@ static int zt2_read(const struct tmt_format_input *input, struct tmt_error *err)
 
 const struct tmt_format tmt_format_zt2 = { .name = "zt2", .probe = zt2_probe, .read = zt2_read };
 
+static struct tmt_span encoding_id(const struct tmt_part *part)
+{
+	if (!part->encoding)
+		return part->foreign_encoding;
+	return part->encoding == &tmt_encoding_planes ? TMT_SPAN(PLANES) : TMT_SPAN(SEEKABLE_ZSTD);
+}
+
 static void add_part(struct tmt_buffer *out, const struct tmt_part *part)
 {
 	TMT_CBOR_MAP(map);
@@ -380,9 +390,7 @@ static void add_part(struct tmt_buffer *out, const struct tmt_part *part)
 	if (part->digest.bytes)
 		tmt_cbor_add_text(tmt_cbor_map_key(&map, TMT_SPAN("digest")), part->digest);
 	if (part->encoding != &tmt_encoding_raw) {
-		tmt_cbor_add_text(tmt_cbor_map_key(&map, TMT_SPAN("encoding")),
-				  part->encoding ? TMT_SPAN(SEEKABLE_ZSTD) :
-						   part->foreign_encoding);
+		tmt_cbor_add_text(tmt_cbor_map_key(&map, TMT_SPAN("encoding")), encoding_id(part));
 		tmt_cbor_add_uint(tmt_cbor_map_key(&map, TMT_SPAN("decoded_length")), part->size);
 	}
 	tmt_cbor_map_copy_others(&map, part->native, part_keys);

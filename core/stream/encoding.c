@@ -1,6 +1,6 @@
 #include "stream/encoding.h"
 
-#include "stream/seekable.h"
+#include "stream/planes.h"
 #include "stream/unseekable.h"
 
 int tmt_encoding_open(const struct tmt_encoding *encoding, uint64_t parameter,
@@ -12,8 +12,8 @@ int tmt_encoding_open(const struct tmt_encoding *encoding, uint64_t parameter,
 		*out = tmt_stream_ref(stored);
 		return 0;
 	}
-	if (encoding->has_seek_table) {
-		int rc = tmt_seekable_open(stored, size, out, err);
+	if (encoding->decode_frame) {
+		int rc = tmt_seekable_open(encoding->decode_frame, stored, size, out, err);
 		if (rc != -EBADMSG || !encoding->codec)
 			return rc;
 	}
@@ -23,8 +23,10 @@ int tmt_encoding_open(const struct tmt_encoding *encoding, uint64_t parameter,
 	return tmt_unseekable_open(decoder, size, out, err);
 }
 
-const struct tmt_encoding tmt_encoding_raw = { "raw", false, NULL };
-const struct tmt_encoding tmt_encoding_seekable_zstd = { "zstd", true, NULL };
-const struct tmt_encoding tmt_encoding_zstd = { "zstd", true, &tmt_codec_zstd };
-const struct tmt_encoding tmt_encoding_deflate = { "deflate", false, &tmt_codec_deflate };
-const struct tmt_encoding tmt_encoding_protobuf = { "protobuf", false, &tmt_codec_protobuf };
+const struct tmt_encoding tmt_encoding_raw = { "raw", NULL, NULL };
+const struct tmt_encoding tmt_encoding_seekable_zstd = { "zstd", tmt_seekable_decode_frame, NULL };
+const struct tmt_encoding tmt_encoding_zstd = { "zstd", tmt_seekable_decode_frame,
+						&tmt_codec_zstd };
+const struct tmt_encoding tmt_encoding_planes = { "planes", tmt_planes_decode_frame, NULL };
+const struct tmt_encoding tmt_encoding_deflate = { "deflate", NULL, &tmt_codec_deflate };
+const struct tmt_encoding tmt_encoding_protobuf = { "protobuf", NULL, &tmt_codec_protobuf };

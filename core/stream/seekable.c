@@ -1,6 +1,6 @@
 #include "stream/seekable.h"
 
-#include "base/per_thread.h"
+#include "base/workspace.h"
 #include "stream/blocks.h"
 
 #include <zstd.h>
@@ -10,45 +10,35 @@
 #define MAX_FRAME (16 * TMT_MIB)
 /* No encoder needs more for a frame of MAX_FRAME; it bounds what one read allocates. */
 #define MAX_STORED_FRAME (2 * MAX_FRAME)
-#define INPUT_KEPT (2 * TMT_MIB)
 
 enum { TABLE_HEAD = 8, TABLE_TAIL = 9, ENTRY = 8, ENTRY_WITH_CHECKSUM = 12, HAS_CHECKSUMS = 0x80 };
 
 struct seekable {
 	struct tmt_blocks blocks;
+	tmt_frame_decoder *decode_frame;
 	struct tmt_stream *stored;
 	struct tmt_buffer ends; /* uint64_t: where each frame ends in `stored` */
 };
 
-struct decoder {
-	ZSTD_DCtx *context;
-	struct tmt_buffer input;
-};
-
-static void *decoder_make(void)
+static void *make_context(void)
 {
-	TMT_AUTOFREE struct decoder *decoder = calloc(1, sizeof(*decoder));
-	if (!decoder || !(decoder->context = ZSTD_createDCtx()))
-		return NULL;
-	return TMT_TAKE(decoder);
+	return ZSTD_createDCtx();
 }
 
-static void decoder_destroy(void *object)
+static void destroy_context(void *context)
 {
-	struct decoder *decoder = object;
-	ZSTD_freeDCtx(decoder->context);
-	tmt_buffer_free(&decoder->input);
-	free(decoder);
+	ZSTD_freeDCtx(context);
 }
 
-static struct tmt_per_thread decoders = { .make = decoder_make, .destroy = decoder_destroy };
+static struct tmt_per_thread contexts = { .make = make_context, .destroy = destroy_context };
+static struct tmt_per_thread inputs = TMT_WORKSPACES;
 
 int tmt_seekable_decode_frame(struct tmt_span frame, void *out, size_t size, struct tmt_error *err)
 {
-	struct decoder *decoder = tmt_per_thread_get(&decoders);
-	if (!decoder)
+	ZSTD_DCtx *context = tmt_per_thread_get(&contexts);
+	if (!context)
 		return tmt_fail_memory(err);
-	size_t got = ZSTD_decompressDCtx(decoder->context, out, size, frame.bytes, frame.len);
+	size_t got = ZSTD_decompressDCtx(context, out, size, frame.bytes, frame.len);
 	if (ZSTD_isError(got))
 		return tmt_malformed(err, "a zstd frame is damaged: %s", ZSTD_getErrorName(got));
 	if (got != size)
@@ -62,18 +52,13 @@ static int fill(struct seekable *seekable, struct tmt_block *block, struct tmt_e
 	uint64_t start = block->key.index ? ends[block->key.index - 1] : 0;
 	size_t len = ends[block->key.index] - start;
 
-	struct decoder *decoder = tmt_per_thread_get(&decoders);
-	if (!decoder)
-		return tmt_fail_memory(err);
-	decoder->input.len = 0;
-	char *frame = tmt_buffer_extend(&decoder->input, len);
+	char *frame = tmt_workspace_get(&inputs, len);
 	int rc = frame ? tmt_stream_read(seekable->stored, frame, len, start, err) :
 			 tmt_fail_memory(err);
 	if (rc == 0)
-		rc = tmt_seekable_decode_frame((struct tmt_span){ frame, len }, block->bytes,
-					       block->size, err);
-	if (!frame || len > INPUT_KEPT)
-		tmt_buffer_free(&decoder->input);
+		rc = seekable->decode_frame((struct tmt_span){ frame, len }, block->bytes,
+					    block->size, err);
+	tmt_workspace_done(&inputs);
 	return rc;
 }
 
@@ -166,8 +151,8 @@ static int read_table(struct tmt_stream *stored, struct table *table, struct tmt
 	return 0;
 }
 
-int tmt_seekable_open(struct tmt_stream *stored, uint64_t size, struct tmt_stream **out,
-		      struct tmt_error *err)
+int tmt_seekable_open(tmt_frame_decoder *decode_frame, struct tmt_stream *stored, uint64_t size,
+		      struct tmt_stream **out, struct tmt_error *err)
 {
 	struct table table = { 0 };
 	TMT_BUFFER(ends);
@@ -180,6 +165,7 @@ int tmt_seekable_open(struct tmt_stream *stored, uint64_t size, struct tmt_strea
 		return tmt_fail_memory(err);
 	tmt_blocks_init(&seekable->blocks, &seekable_ops, stored->runtime, size, table.frame_size,
 			table.count);
+	seekable->decode_frame = decode_frame;
 	seekable->stored = tmt_stream_ref(stored);
 	seekable->ends = ends;
 	ends = (struct tmt_buffer){ 0 };

@@ -1,15 +1,19 @@
-/* Seekable zstd: independent frames of one decoded size, then a table of their sizes. */
+/* Independent frames of one decoded size, then a table of their sizes: seekable zstd, and planes.
+ */
 #pragma once
 
 #include "base/buffer.h"
 #include "stream/stream.h"
 
-/* Reads and checks the table. -EBADMSG if there is none, or if it does not add up to `size`. */
-int tmt_seekable_open(struct tmt_stream *stored, uint64_t size, struct tmt_stream **out,
-		      struct tmt_error *err);
-
 /* Decodes one frame, which must give exactly `size` bytes. Thread-safe. */
+typedef int tmt_frame_decoder(struct tmt_span frame, void *out, size_t size, struct tmt_error *err);
+
+/* That of zstd. */
 int tmt_seekable_decode_frame(struct tmt_span frame, void *out, size_t size, struct tmt_error *err);
+
+/* Reads and checks the table. -EBADMSG if there is none, or if it does not add up to `size`. */
+int tmt_seekable_open(tmt_frame_decoder *decode_frame, struct tmt_stream *stored, uint64_t size,
+		      struct tmt_stream **out, struct tmt_error *err);
 
 /* Adds the table for `size` bytes in frames of `frame_size`, where frame i ends at ends[i]. */
 void tmt_seekable_add_table(struct tmt_buffer *out, const uint64_t *ends, size_t count,

@@ -1,0 +1,18 @@
+/* Memory that a thread keeps from one call to the next, so that it is warm and costs no faults. */
+#pragma once
+
+#include "base/per_thread.h"
+
+/* Declare each use as `static struct tmt_per_thread name = TMT_WORKSPACES`. */
+#define TMT_WORKSPACES                                                                             \
+	{                                                                                          \
+		.make = tmt_workspace_make, .destroy = tmt_workspace_destroy                       \
+	}
+void *tmt_workspace_make(void);
+void tmt_workspace_destroy(void *workspace);
+
+/* At least `size` bytes, until tmt_workspace_done(). NULL without memory. */
+void *tmt_workspace_get(struct tmt_per_thread *workspaces, size_t size);
+
+/* Lets go of the memory if it is unusually much. */
+void tmt_workspace_done(struct tmt_per_thread *workspaces);

@@ -21,3 +21,25 @@ void tmt_attribute_show(struct tmt_buffer *out, struct tmt_span value);
  * as text if that is absent. -EINVAL if it is no value of that type. */
 int tmt_attribute_parse(struct tmt_buffer *out, struct tmt_span text, struct tmt_span previous,
 			struct tmt_error *err);
+
+/* Adds the attributes `base` in their order, with the values that the map `set` has and without the
+ * keys of the map `removed`, and then the rest of `set`. Unlike tmt_attributes_with(), it sorts
+ * nothing. */
+void tmt_attributes_patch(struct tmt_buffer *out, struct tmt_span base, struct tmt_span set,
+			  struct tmt_span removed);
+
+/* For many lookups in one map, which it borrows from. */
+struct tmt_attribute_index {
+	struct tmt_buffer pairs;
+};
+
+void tmt_attribute_index_free(struct tmt_attribute_index *index);
+#define TMT_ATTRIBUTE_INDEX(name)                                                                  \
+	TMT_CLEANUP(tmt_attribute_index_free) struct tmt_attribute_index name = { 0 }
+
+int tmt_attribute_index_build(struct tmt_attribute_index *index, struct tmt_span attributes,
+			      struct tmt_error *err);
+
+/* As tmt_attributes_get(). */
+struct tmt_span tmt_attribute_index_get(const struct tmt_attribute_index *index,
+					struct tmt_span key);

@@ -1,5 +1,7 @@
 #include "catalog/block_type.h"
 
+#include "base/cbor.h"
+
 static const struct tmt_block_type types[] = {
 	{ "gguf.q4_0", 2, 32, 18 },	 { "gguf.q4_1", 3, 32, 20 },
 	{ "gguf.q5_0", 6, 32, 22 },	 { "gguf.q5_1", 7, 32, 24 },
@@ -31,4 +33,9 @@ const struct tmt_block_type *tmt_block_type_numbered(uint64_t number)
 		if (types[i].number == number)
 			return &types[i];
 	return NULL;
+}
+
+bool tmt_block_type_is_big_endian(struct tmt_span attributes)
+{
+	return tmt_cbor_text_is(tmt_cbor_get(attributes, "byte_order"), "big");
 }

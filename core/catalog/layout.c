@@ -1,5 +1,7 @@
 #include "catalog/layout.h"
 
+#include "base/cbor_write.h"
+
 enum { MAX_PARTS = 3, MAX_PARAMETERS = 5 };
 
 struct layout {
@@ -256,6 +258,18 @@ bool tmt_layout_allows_part(struct tmt_span layout, struct tmt_span part)
 const struct tmt_layout_parameter *tmt_layout_parameters(struct tmt_span layout)
 {
 	return find(layout)->parameters;
+}
+
+void tmt_layout_add_other_attributes(struct tmt_buffer *out, const struct tmt_tensor *tensor)
+{
+	static const char *const of_any_layout[] = { "bits",	    "axis",	  "group_size",
+						     "packing",	    "zero_point", "scale_form",
+						     "scale",	    "block_size", "elems_per_block",
+						     "block_bytes", "byte_order", "values_shape",
+						     NULL };
+	TMT_CBOR_MAP(others);
+	tmt_cbor_map_copy_others(&others, tensor->attributes, of_any_layout);
+	tmt_cbor_map_finish(&others, out);
 }
 
 int tmt_layout_check(const struct tmt_tensor *tensor, struct tmt_error *err)

@@ -7,9 +7,14 @@
 #define TMT_GGUF_TYPES_KEY "tensormount.gguf_types"
 
 /* `format` is tmt_format_safetensors or tmt_format_gguf. Reads no tensor data. Fails with -ENOTSUP,
- * naming the tensor and the cause, if the format cannot hold one or the catalog has skipped one.
+ * naming the tensor and the cause, if the format cannot hold one or it cannot be read.
  * With `verify`, each tensor's digests are checked before its first byte is read. The catalog must
  * outlive the stream. */
 int tmt_export_open(const struct tmt_format *format, struct tmt_runtime *runtime,
 		    const struct tmt_catalog *catalog, bool verify, struct tmt_stream **out,
 		    struct tmt_error *err);
+
+/* The same for a header of the caller's, which is copied, and one tensor of one part. */
+int tmt_export_tensor_open(struct tmt_runtime *runtime, struct tmt_span header,
+			   const struct tmt_tensor *tensor, bool verify, struct tmt_stream **out,
+			   struct tmt_error *err);

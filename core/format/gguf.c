@@ -6,33 +6,10 @@
 #include "catalog/array.h"
 #include "catalog/block_type.h"
 #include "format/cursor.h"
+#include "format/gguf_types.h"
 #include "stream/wrapped.h"
 
 #include <stdio.h>
-
-enum value_type {
-	U8,
-	I8,
-	U16,
-	I16,
-	U32,
-	I32,
-	F32,
-	BOOL,
-	STRING,
-	ARRAY,
-	U64,
-	I64,
-	F64,
-	VALUE_TYPES
-};
-
-static const uint8_t value_widths[VALUE_TYPES] = { 1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8 };
-
-static const char *const plain_types[] = {
-	[0] = "f32",  [1] = "f16",  [24] = "i8",  [25] = "i16",
-	[26] = "i32", [27] = "i64", [28] = "f64", [30] = "bf16",
-};
 
 struct table_entry {
 	struct tmt_tensor tensor;
@@ -44,6 +21,8 @@ struct gguf {
 	const struct tmt_format_input *input;
 	struct tmt_cursor cursor;
 	struct tmt_buffer metadata; /* a CBOR map */
+	struct tmt_buffer type;	    /* of the value being read */
+	struct tmt_cbor_map types;  /* as the catalog keeps them */
 	struct tmt_buffer entries;
 	uint64_t data_start;
 };
@@ -52,6 +31,8 @@ static void gguf_free(struct gguf *gguf)
 {
 	tmt_cursor_close(&gguf->cursor);
 	tmt_buffer_free(&gguf->metadata);
+	tmt_buffer_free(&gguf->type);
+	tmt_cbor_map_free(&gguf->types);
 	tmt_buffer_free(&gguf->entries);
 }
 
@@ -79,18 +60,17 @@ static int read_string(struct gguf *gguf, struct tmt_error *err)
 	return gguf->cursor.rc;
 }
 
-static void add_number(struct tmt_buffer *out, enum value_type type, uint64_t bits)
+static void add_number(struct tmt_buffer *out, enum tmt_gguf_type type, uint64_t bits)
 {
-	unsigned spare = 64 - 8 * value_widths[type];
-	bool is_signed = type == I8 || type == I16 || type == I32 || type == I64;
-	if (type == BOOL) {
+	size_t spare = 64 - 8 * tmt_gguf_width(type);
+	if (type == TMT_GGUF_BOOL) {
 		tmt_buffer_add_byte(out, bits ? TMT_CBOR_TRUE : TMT_CBOR_FALSE);
-	} else if (type == F32 || type == F64) {
+	} else if (type == TMT_GGUF_F32 || type == TMT_GGUF_F64) {
 		/* CBOR's floats are big-endian IEEE, under a head that gives their width. */
 		uint64_t big = htobe64(bits << spare);
-		tmt_buffer_add_byte(out, type == F32 ? 0xfa : 0xfb);
-		tmt_buffer_add(out, &big, value_widths[type]);
-	} else if (is_signed && bits << spare >> 63) {
+		tmt_buffer_add_byte(out, type == TMT_GGUF_F32 ? 0xfa : 0xfb);
+		tmt_buffer_add(out, &big, tmt_gguf_width(type));
+	} else if (tmt_gguf_is_signed(type) && bits << spare >> 63) {
 		tmt_cbor_add_head(out, TMT_CBOR_NEGATIVE, ~bits << spare >> spare);
 	} else {
 		tmt_cbor_add_uint(out, bits);
@@ -100,14 +80,14 @@ static void add_number(struct tmt_buffer *out, enum value_type type, uint64_t bi
 static int read_value(struct gguf *gguf, uint64_t type, unsigned depth, struct tmt_error *err)
 {
 	TMT_TRY(gguf->cursor.rc);
-	if (type >= VALUE_TYPES)
+	if (type >= TMT_GGUF_TYPES)
 		return tmt_malformed(err, "its metadata has a value of the unknown type %" PRIu64,
 				     type);
-	if (type == STRING)
+	if (type == TMT_GGUF_STRING)
 		return read_string(gguf, err);
-	if (type != ARRAY) {
+	if (type != TMT_GGUF_ARRAY) {
 		add_number(&gguf->metadata, type,
-			   tmt_cursor_number(&gguf->cursor, value_widths[type]));
+			   tmt_cursor_number(&gguf->cursor, tmt_gguf_width(type)));
 		return check_progress(gguf, 0, err);
 	}
 	if (depth == TMT_MAX_NESTING)
@@ -116,9 +96,37 @@ static int read_value(struct gguf *gguf, uint64_t type, unsigned depth, struct t
 	uint64_t count = tmt_cursor_number(&gguf->cursor, 8);
 	TMT_TRY(check_progress(gguf, count, err));
 	tmt_cbor_add_head(&gguf->metadata, TMT_CBOR_ARRAY, count);
+	if (element_type == TMT_GGUF_ARRAY)
+		tmt_cbor_add_head(&gguf->type, TMT_CBOR_ARRAY, count);
+	else
+		tmt_gguf_add_type(&gguf->type,
+				  element_type < TMT_GGUF_TYPES ? element_type : TMT_GGUF_I32,
+				  true);
 	for (uint64_t i = 0; i < count; i++)
 		TMT_TRY(read_value(gguf, element_type, depth + 1, err));
 	return 0;
+}
+
+static int read_pair(struct gguf *gguf, struct tmt_error *err)
+{
+	size_t key_at = gguf->metadata.len;
+	TMT_TRY(read_string(gguf, err));
+	size_t value_at = gguf->metadata.len;
+	uint64_t type = tmt_cursor_number(&gguf->cursor, 4);
+	gguf->type.len = 0;
+	TMT_TRY(read_value(gguf, type, 1, err));
+	if (type != TMT_GGUF_ARRAY)
+		tmt_gguf_add_type(&gguf->type, type, false);
+	TMT_TRY(tmt_buffer_check(&gguf->metadata, err));
+
+	TMT_BUFFER(suggested);
+	struct tmt_span all = tmt_buffer_span(&gguf->metadata), key;
+	tmt_gguf_add_suggested_type(&suggested, tmt_span_after(all, value_at));
+	tmt_cbor_text(tmt_cbor_item(all.bytes + key_at), &key);
+	if (!tmt_span_equal(tmt_buffer_span(&suggested), tmt_buffer_span(&gguf->type)))
+		tmt_buffer_add_span(tmt_cbor_map_key(&gguf->types, key),
+				    tmt_buffer_span(&gguf->type));
+	return tmt_buffer_check(&gguf->type, err);
 }
 
 static int read_table_entry(struct gguf *gguf, struct tmt_error *err)
@@ -169,10 +177,8 @@ static int read_header(struct gguf *gguf, struct tmt_error *err)
 	TMT_TRY(tmt_catalog_check_count(tensors, err));
 
 	tmt_cbor_add_head(&gguf->metadata, TMT_CBOR_MAP, keys);
-	for (uint64_t i = 0; i < keys; i++) {
-		TMT_TRY(read_string(gguf, err));
-		TMT_TRY(read_value(gguf, tmt_cursor_number(cursor, 4), 1, err));
-	}
+	for (uint64_t i = 0; i < keys; i++)
+		TMT_TRY(read_pair(gguf, err));
 	TMT_TRY(tmt_buffer_check(&gguf->metadata, err));
 	for (uint64_t i = 0; i < tensors; i++)
 		TMT_TRY(read_table_entry(gguf, err));
@@ -215,14 +221,14 @@ static int describe(const struct gguf *gguf, uint64_t type, struct tmt_tensor *t
 	const struct tmt_block_type *blocks = tmt_block_type_numbered(type);
 	if (blocks)
 		return describe_blocks(gguf, blocks, tensor, elements, attributes, err);
-	if (type >= TMT_COUNT(plain_types) || !plain_types[type]) {
+	if (!tmt_gguf_dtype_numbered(type)) {
 		const char *name =
 			tmt_arena_printf(&gguf->input->catalog->arena, "ggml.%" PRIu64 "/1", type);
 		part->foreign_type = name ? tmt_span_of(name) : TMT_NO_SPAN;
 		part->size = room;
 		return name ? 0 : tmt_fail_memory(err);
 	}
-	part->dtype = tmt_dtype_named(tmt_span_of(plain_types[type]));
+	part->dtype = tmt_gguf_dtype_numbered(type);
 	part->words.width = (uint8_t)(part->dtype->bits / 8);
 	part->words.reverses = gguf->cursor.is_big_endian && part->words.width > 1;
 	return tmt_dtype_size(part->dtype, elements, &part->size) ?
@@ -319,6 +325,16 @@ static int read_other_splits(const struct gguf *first, uint64_t count, struct tm
 	return 0;
 }
 
+static int keep_types(const struct gguf *gguf, struct tmt_error *err)
+{
+	struct tmt_catalog *catalog = gguf->input->catalog;
+	TMT_BUFFER(map);
+	tmt_cbor_map_finish(&gguf->types, &map);
+	TMT_TRY(tmt_buffer_check(&map, err));
+	catalog->attribute_types = tmt_arena_copy(&catalog->arena, tmt_buffer_span(&map));
+	return catalog->attribute_types.bytes ? 0 : tmt_fail_memory(err);
+}
+
 static int gguf_read(const struct tmt_format_input *input, struct tmt_error *err)
 {
 	TMT_CLEANUP(gguf_free) struct gguf gguf = { .input = input };
@@ -332,6 +348,8 @@ static int gguf_read(const struct tmt_format_input *input, struct tmt_error *err
 			tmt_log(TMT_WARNING,
 				"%s: it is big-endian, and its quantized blocks are served as stored",
 				input->source->name);
+	if (gguf.types.count > 0)
+		TMT_TRY(keep_types(&gguf, err));
 	return tmt_format_set_attributes(input, &gguf.metadata, err);
 }
 

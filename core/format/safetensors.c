@@ -1,10 +1,13 @@
 /* safetensors: the length of a JSON header, the header, then the tensors back to back. */
-#include "base/cbor.h"
+#include "base/json.h"
 #include "catalog/attributes.h"
 #include "catalog/layout.h"
-#include "format/format.h"
+#include "format/export.h"
+#include "format/export_plan.h"
 
 enum { LENGTH_BYTES = 8 };
+/* The reference library reads no longer one. */
+enum { LONGEST_HEADER = 100 * 1000 * 1000 };
 
 static const char *const dtype_names[][2] = {
 	{ "F32", "f32" },
@@ -173,3 +176,102 @@ const struct tmt_format tmt_format_safetensors = {
 	.probe = safetensors_probe,
 	.read = safetensors_read,
 };
+
+/* The library wants UTF-8, which GGUF's strings need not be. */
+static void add_text(struct tmt_buffer *out, struct tmt_span text)
+{
+	TMT_BUFFER(escaped);
+	if (!tmt_utf8_valid(text))
+		tmt_buffer_add_escaped(&escaped, text);
+	tmt_json_add_string(out, escaped.len ? tmt_buffer_span(&escaped) : text);
+	out->failed |= escaped.failed;
+}
+
+static int add_metadata(struct tmt_buffer *out, struct tmt_span attributes, struct tmt_error *err)
+{
+	TMT_ATTRIBUTE_INDEX(index);
+	TMT_BUFFER(text);
+	TMT_TRY(tmt_attribute_index_build(&index, attributes, err));
+	tmt_buffer_add_string(out, "\"__metadata__\":{");
+	/* transformers refuses a file that does not say this. */
+	if (!tmt_cbor_get(attributes, "format").bytes)
+		tmt_buffer_add_string(out, "\"format\":\"pt\"");
+	struct tmt_cbor_cursor cursor = tmt_cbor_enter(attributes);
+	for (struct tmt_span key, value; tmt_attributes_next(&cursor, &key, &value);) {
+		if (tmt_attribute_index_get(&index, key).bytes != value.bytes ||
+		    tmt_span_is(key, TMT_GGUF_TYPES_KEY))
+			continue;
+		if (!tmt_span_ends(tmt_buffer_span(out), "{"))
+			tmt_buffer_add_byte(out, ',');
+		text.len = 0;
+		tmt_attribute_show(&text, value);
+		add_text(out, key);
+		tmt_buffer_add_byte(out, ':');
+		add_text(out, tmt_buffer_span(&text));
+	}
+	tmt_buffer_add_byte(out, '}');
+	return tmt_buffer_check(&text, err);
+}
+
+/* A type that we do not know has a name here only if it came from such a file. */
+static struct tmt_span name_of_type(const struct tmt_catalog *catalog, const struct tmt_part *part)
+{
+	if (part->foreign_type.bytes)
+		return strcmp(catalog->format, tmt_format_safetensors.name) == 0 ?
+			       part->foreign_type :
+			       TMT_NO_SPAN;
+	for (size_t i = 0; i < TMT_COUNT(dtype_names); i++)
+		if (tmt_dtype_is(part->dtype, dtype_names[i][1]))
+			return tmt_span_of(dtype_names[i][0]);
+	return TMT_NO_SPAN;
+}
+
+static int add_entry(const struct tmt_catalog *catalog, const struct tmt_tensor *tensor,
+		     struct tmt_concat *plan, struct tmt_error *err)
+{
+	struct tmt_buffer *out = &plan->header;
+	struct tmt_span type = name_of_type(catalog, tensor->parts);
+	uint64_t elements;
+	tmt_tensor_count(tensor, &elements);
+	if (!type.bytes || !tmt_span_equal(tensor->layout, TMT_DENSE))
+		return tmt_plan_refuse_type("safetensors", tensor, err);
+	if (elements % 8 * tensor->parts->dtype->bits % 8)
+		return tmt_fail(err, ENOTSUP,
+				"safetensors cannot hold tensor '%s', which ends within a byte",
+				TMT_SHOW(tensor->name));
+	if (tmt_span_is(tensor->name, "__metadata__"))
+		return tmt_fail(err, ENOTSUP,
+				"safetensors cannot hold a tensor called '__metadata__'");
+	tmt_buffer_add_byte(out, ',');
+	tmt_json_add_string(out, tensor->name);
+	tmt_buffer_add_string(out, ":{\"dtype\":");
+	tmt_json_add_string(out, type);
+	tmt_buffer_add_string(out, ",\"shape\":");
+	tmt_tensor_add_shape(out, tensor);
+	tmt_buffer_printf(out, ",\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]}", plan->body_size,
+			  plan->body_size + tensor->parts->size);
+	return tmt_plan_add_tensor(plan, tensor, 1, err);
+}
+
+int tmt_safetensors_plan(const struct tmt_catalog *catalog, struct tmt_concat *plan,
+			 struct tmt_error *err)
+{
+	struct tmt_buffer *out = &plan->header;
+	tmt_buffer_resize(out, LENGTH_BYTES);
+	tmt_buffer_add_byte(out, '{');
+	TMT_TRY(add_metadata(out, catalog->attributes, err));
+	/* There may be no gaps, so the widest types come first to keep every tensor aligned. */
+	for (unsigned bits = 64; bits >= 8; bits /= 2)
+		for (size_t i = 0; i < tmt_catalog_count(catalog); i++) {
+			const struct tmt_tensor *tensor = tmt_catalog_at(catalog, i);
+			if (tmt_min(tmt_max(tensor->parts->dtype->bits, 8), 64) == bits)
+				TMT_TRY(add_entry(catalog, tensor, plan, err));
+		}
+	tmt_buffer_printf(out, "}%*s", (int)(7 - out->len % 8), "");
+	TMT_TRY(tmt_buffer_check(out, err));
+	if (out->len - LENGTH_BYTES > LONGEST_HEADER)
+		return tmt_fail(err, ENOTSUP,
+				"its header would be over safetensors' limit of 100 MB");
+	tmt_store_le64(out->bytes, out->len - LENGTH_BYTES);
+	return 0;
+}

@@ -1,5 +1,6 @@
 #include "open/mappings.h"
 
+#include "catalog/as_dtype.h"
 #include "store/blob_list.h"
 
 static int restrict_to_subdir(struct tmt_container *container, struct tmt_error *err)
@@ -18,9 +19,20 @@ static int restrict_to_subdir(struct tmt_container *container, struct tmt_error 
 	return tmt_buffer_check(&container->hidden_blobs, err);
 }
 
+static int serve_as_dtype(struct tmt_container *container, struct tmt_error *err)
+{
+	for (size_t i = 0; container->catalog->zt && i < tmt_catalog_count(container->catalog); i++)
+		tmt_blob_list_add(&container->hidden_blobs, tmt_catalog_at(container->catalog, i));
+	TMT_TRY(tmt_buffer_check(&container->hidden_blobs, err));
+	return tmt_catalog_as_dtype(container->catalog, container->options.dtype,
+				    container->options.verify, container->source->name, err);
+}
+
 int tmt_mappings_apply(struct tmt_container *container, struct tmt_error *err)
 {
-	return container->options.subdir ? restrict_to_subdir(container, err) : 0;
+	if (container->options.subdir)
+		TMT_TRY(restrict_to_subdir(container, err));
+	return container->options.dtype ? serve_as_dtype(container, err) : 0;
 }
 
 void tmt_mappings_free(struct tmt_container *container)

@@ -1,0 +1,19 @@
+/* For the formats that can be written as one stream: from a catalog to a header and its pieces. */
+#pragma once
+
+#include "catalog/catalog.h"
+#include "stream/concat.h"
+
+/* Each fails with -ENOTSUP for what its format cannot hold. */
+int tmt_safetensors_plan(const struct tmt_catalog *catalog, struct tmt_concat *plan,
+			 struct tmt_error *err);
+int tmt_gguf_plan(const struct tmt_catalog *catalog, struct tmt_concat *plan,
+		  struct tmt_error *err);
+
+/* Appends a tensor of one part to the body, with zeros up to a multiple of `alignment`. */
+int tmt_plan_add_tensor(struct tmt_concat *plan, const struct tmt_tensor *tensor,
+			uint64_t alignment, struct tmt_error *err);
+
+/* Says that `format` cannot hold the tensor, and if -o dtype would help. Returns -ENOTSUP. */
+int tmt_plan_refuse_type(const char *format, const struct tmt_tensor *tensor,
+			 struct tmt_error *err);

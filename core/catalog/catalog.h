@@ -11,6 +11,7 @@ enum { TMT_MAX_TENSORS = 10 * 1000 * 1000 };
 struct tmt_skipped {
 	struct tmt_span name;
 	const char *why;
+	bool is_damaged; /* rather than something that is no tensor */
 };
 
 struct tmt_catalog {
@@ -67,6 +68,8 @@ int tmt_catalog_add(struct tmt_catalog *catalog, const struct tmt_tensor *tensor
 /* These copy `name` and `why`. */
 int tmt_catalog_skip(struct tmt_catalog *catalog, struct tmt_span name, const char *why,
 		     struct tmt_error *err);
+int tmt_catalog_skip_damaged(struct tmt_catalog *catalog, struct tmt_span name, const char *why,
+			     struct tmt_error *err);
 int tmt_catalog_set_fault(struct tmt_catalog *catalog, struct tmt_part *part, const char *why,
 			  struct tmt_error *err);
 

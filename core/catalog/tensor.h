@@ -17,7 +17,6 @@ struct tmt_shard {
 };
 
 /* Where a part's elements lie, if they are not simply all that its stored bytes decode to. */
-
 struct tmt_view {
 	/* If set, the format decodes the part itself, and the rest is not used. */
 	int (*open)(struct tmt_runtime *runtime, const struct tmt_part *part,
@@ -35,7 +34,8 @@ struct tmt_part {
 	uint64_t size; /* decoded */
 
 	struct tmt_source *source;
-	struct tmt_shard *shard; /* NULL if `source` is the container itself */
+	struct tmt_shard *shard;	 /* NULL if `source` is the container itself */
+	const struct tmt_origin *origin; /* under an overlay, set if the bytes are the base's */
 	uint64_t offset, stored_size;
 	const struct tmt_encoding *encoding; /* NULL for one that we do not know */
 	struct tmt_span foreign_encoding;    /* and then its name */
@@ -54,9 +54,10 @@ struct tmt_part {
 };
 
 struct tmt_tensor {
-	struct tmt_span key;	       /* the name in the container */
-	struct tmt_span name;	       /* as served: `key`, or its end under subdir= */
-	struct tmt_span layout;	       /* as user.tensor.layout shows it */
+	struct tmt_span key;	/* the name in the container */
+	struct tmt_span name;	/* as served: `key`, or its end under subdir= */
+	uint64_t occurrence;	/* under an overlay, how many of the base's had this key before */
+	struct tmt_span layout; /* as user.tensor.layout shows it */
 	struct tmt_span native_layout; /* as the container spells it, if it was read from one */
 	const uint64_t *shape;
 	size_t rank;

@@ -1,5 +1,6 @@
 #include "edit/content.h"
 
+#include "base/interrupt.h"
 #include "base/units.h"
 #include "catalog/verify.h"
 
@@ -98,7 +99,7 @@ void tmt_content_unlock_at(struct tmt_content **content)
 
 static int open_stream(struct tmt_content *content, struct tmt_error *err)
 {
-	TMT_LOCKED(&content->opening);
+	TMT_TRY_LOCKED(&content->opening, err);
 	if (content->stream)
 		return 0;
 	if (content->damage)

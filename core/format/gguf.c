@@ -11,6 +11,8 @@
 
 #include <stdio.h>
 
+enum { SHORTEST_PAIR = 8 + 4 + 1 };
+
 struct table_entry {
 	struct tmt_tensor tensor;
 	uint64_t type, offset;
@@ -94,7 +96,8 @@ static int read_value(struct gguf *gguf, uint64_t type, unsigned depth, struct t
 		return tmt_fail(err, EFBIG, "its metadata is nested deeper than the limit of 256");
 	uint64_t element_type = tmt_cursor_number(&gguf->cursor, 4);
 	uint64_t count = tmt_cursor_number(&gguf->cursor, 8);
-	TMT_TRY(check_progress(gguf, count, err));
+	size_t least = element_type < TMT_GGUF_TYPES ? tmt_gguf_width(element_type) : 0;
+	TMT_TRY(check_progress(gguf, tmt_min(count, UINT64_MAX / 16) * (least ?: 8), err));
 	tmt_cbor_add_head(&gguf->metadata, TMT_CBOR_ARRAY, count);
 	if (element_type == TMT_GGUF_ARRAY)
 		tmt_cbor_add_head(&gguf->type, TMT_CBOR_ARRAY, count);
@@ -176,6 +179,7 @@ static int read_header(struct gguf *gguf, struct tmt_error *err)
 				     version);
 	TMT_TRY(tmt_catalog_check_count(tensors, err));
 
+	TMT_TRY(check_progress(gguf, tmt_min(keys, UINT64_MAX / 16) * SHORTEST_PAIR, err));
 	tmt_cbor_add_head(&gguf->metadata, TMT_CBOR_MAP, keys);
 	for (uint64_t i = 0; i < keys; i++)
 		TMT_TRY(read_pair(gguf, err));
@@ -272,9 +276,9 @@ static int add_tensors(struct gguf *gguf, struct tmt_error *err)
 			end = tmt_max(end, offset + part.size);
 		if (rc == 0)
 			rc = tmt_catalog_add_copy(input->catalog, &tensor, err);
-		TMT_TRY(rc == -EBADMSG ?
-				tmt_catalog_skip(input->catalog, tensor.key, err->text, err) :
-				rc);
+		TMT_TRY(rc == -EBADMSG ? tmt_catalog_skip_damaged(input->catalog, tensor.key,
+								  err->text, err) :
+					 rc);
 	}
 	return end > data_size ? tmt_format_cut_short(input->size, gguf->data_start + end, err) : 0;
 }

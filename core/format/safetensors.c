@@ -151,7 +151,7 @@ static int read_entries(struct reader *reader, struct tmt_span header, struct tm
 		}
 		int rc = read_tensor(reader, name, entry, err);
 		if (rc == -EBADMSG)
-			rc = tmt_catalog_skip(catalog, name, err->text, err);
+			rc = tmt_catalog_skip_damaged(catalog, name, err->text, err);
 		if (rc < 0)
 			return tmt_fail_in(err, rc, "tensor '%s'", TMT_SHOW(name));
 	}

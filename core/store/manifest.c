@@ -10,7 +10,13 @@ struct encoded {
 	char *owned;
 };
 
+struct entries {
+	void *root; /* for tsearch(), in the order of deterministic CBOR */
+	size_t count;
+};
+
 struct object_entry {
+	struct entries *among; /* NULL for the attributes */
 	struct tmt_span key;
 	struct encoded object; /* absent while the tensor is removed */
 	struct encoded before; /* while `is_edited` */
@@ -21,8 +27,8 @@ struct object_entry {
 
 struct tmt_manifest {
 	const struct tmt_zt_file *file;
-	void *entries; /* for tsearch(), in the order of deterministic CBOR */
-	size_t count;
+	struct entries objects, notes;
+	bool keeps_notes;
 	uint64_t entry_bytes;
 	struct object_entry attributes;
 	struct tmt_cbor_map other_keys;
@@ -36,20 +42,21 @@ static int compare_entries(const void *left, const void *right)
 	return a.len != b.len ? tmt_order(a.len, b.len) : tmt_span_compare(a, b);
 }
 
-static struct object_entry *find(const struct tmt_manifest *manifest, struct tmt_span key)
+static struct object_entry *find(const struct entries *entries, struct tmt_span key)
 {
 	struct object_entry wanted = { .key = key };
-	struct object_entry **found = tfind(&wanted, &manifest->entries, compare_entries);
+	struct object_entry **found = tfind(&wanted, &entries->root, compare_entries);
 	return found ? *found : NULL;
 }
 
-static struct object_entry *find_or_insert(struct tmt_manifest *manifest, struct tmt_span key)
+static struct object_entry *find_or_insert(struct entries *entries, struct tmt_span key)
 {
 	TMT_AUTOFREE struct object_entry *entry = calloc(1, sizeof(*entry) + key.len);
 	if (!entry)
 		return NULL;
 	entry->key = (struct tmt_span){ memcpy(entry->key_copy, key.bytes, key.len), key.len };
-	struct object_entry **found = tsearch(entry, &manifest->entries, compare_entries);
+	entry->among = entries;
+	struct object_entry **found = tsearch(entry, &entries->root, compare_entries);
 	if (!found)
 		return NULL;
 	return *found == entry ? TMT_TAKE(entry) : *found;
@@ -58,15 +65,27 @@ static struct object_entry *find_or_insert(struct tmt_manifest *manifest, struct
 static void set_object(struct tmt_manifest *manifest, struct object_entry *entry,
 		       struct encoded object)
 {
-	if (entry != &manifest->attributes) {
+	if (entry->among) {
 		uint64_t key_bytes = TMT_CBOR_HEAD_MAX + entry->key.len;
-		manifest->count += (object.span.bytes != NULL);
-		manifest->count -= (entry->object.span.bytes != NULL);
+		entry->among->count += (object.span.bytes != NULL);
+		entry->among->count -= (entry->object.span.bytes != NULL);
 		manifest->entry_bytes += object.span.bytes ? key_bytes : 0;
 		manifest->entry_bytes -= entry->object.span.bytes ? key_bytes : 0;
 	}
 	manifest->entry_bytes += object.span.len - entry->object.span.len;
 	entry->object = object;
+}
+
+static bool load(struct tmt_manifest *manifest, struct entries *entries, struct tmt_span map)
+{
+	struct tmt_cbor_cursor cursor = tmt_cbor_enter(map);
+	for (struct tmt_span key, object; tmt_attributes_next(&cursor, &key, &object);) {
+		struct object_entry *entry = find_or_insert(entries, key);
+		if (!entry)
+			return false;
+		set_object(manifest, entry, (struct encoded){ object, NULL });
+	}
+	return true;
 }
 
 int tmt_manifest_new(const struct tmt_zt_file *file, struct tmt_manifest **out,
@@ -83,15 +102,7 @@ int tmt_manifest_new(const struct tmt_zt_file *file, struct tmt_manifest **out,
 	tmt_cbor_map_copy_others(&manifest->other_keys, file->manifest, keys);
 	set_object(manifest, &manifest->attributes, (struct encoded){ fields[1], NULL });
 
-	bool failed = manifest->other_keys.pairs.failed;
-	struct tmt_cbor_cursor cursor = tmt_cbor_enter(fields[0]);
-	for (struct tmt_span key, object; !failed && tmt_attributes_next(&cursor, &key, &object);) {
-		struct object_entry *entry = find_or_insert(manifest, key);
-		if (entry)
-			set_object(manifest, entry, (struct encoded){ object, NULL });
-		failed = !entry;
-	}
-	if (failed) {
+	if (manifest->other_keys.pairs.failed || !load(manifest, &manifest->objects, fields[0])) {
 		tmt_manifest_free(manifest);
 		return tmt_fail_memory(err);
 	}
@@ -110,7 +121,8 @@ void tmt_manifest_free(struct tmt_manifest *manifest)
 	if (!manifest)
 		return;
 	tmt_manifest_undo(manifest);
-	tdestroy(manifest->entries, free_entry);
+	tdestroy(manifest->objects.root, free_entry);
+	tdestroy(manifest->notes.root, free_entry);
 	free(manifest->attributes.object.owned);
 	tmt_cbor_map_free(&manifest->other_keys);
 	free(manifest);
@@ -118,12 +130,12 @@ void tmt_manifest_free(struct tmt_manifest *manifest)
 
 size_t tmt_manifest_count(const struct tmt_manifest *manifest)
 {
-	return manifest->count;
+	return manifest->objects.count;
 }
 
 bool tmt_manifest_has(const struct tmt_manifest *manifest, struct tmt_span key)
 {
-	const struct object_entry *entry = find(manifest, key);
+	const struct object_entry *entry = find(&manifest->objects, key);
 	return entry && entry->object.span.bytes;
 }
 
@@ -158,7 +170,7 @@ int tmt_manifest_remove(struct tmt_manifest *manifest, struct tmt_span key, stru
 {
 	if (!tmt_manifest_has(manifest, key))
 		return tmt_fail(err, ENOENT, "the container has no tensor '%s'", TMT_SHOW(key));
-	edit(manifest, find(manifest, key), (struct encoded){ 0 });
+	edit(manifest, find(&manifest->objects, key), (struct encoded){ 0 });
 	return 0;
 }
 
@@ -168,11 +180,11 @@ int tmt_manifest_add(struct tmt_manifest *manifest, const struct tmt_tensor *ten
 	if (tmt_manifest_has(manifest, tensor->key))
 		return tmt_fail(err, EEXIST, "the container has a tensor '%s' already",
 				TMT_SHOW(tensor->key));
-	TMT_TRY(tmt_catalog_check_count(manifest->count + 1, err));
+	TMT_TRY(tmt_catalog_check_count(manifest->objects.count + 1, err));
 	TMT_BUFFER(object);
 	manifest->file->version->add_object(&object, tensor);
 	TMT_TRY(tmt_buffer_check(&object, err));
-	struct object_entry *entry = find_or_insert(manifest, tensor->key);
+	struct object_entry *entry = find_or_insert(&manifest->objects, tensor->key);
 	if (!entry)
 		return tmt_fail_memory(err);
 	edit(manifest, entry, copy_of(tmt_buffer_span(&object)));
@@ -186,6 +198,39 @@ int tmt_manifest_set_attributes(struct tmt_manifest *manifest, struct tmt_span a
 	edit(manifest, &manifest->attributes,
 	     is_empty ? (struct encoded){ 0 } : copy_of(attributes));
 	return is_empty || manifest->attributes.object.owned ? 0 : tmt_fail_memory(err);
+}
+
+static struct tmt_span notes_within(const struct tmt_manifest *manifest)
+{
+	return tmt_cbor_get(tmt_cbor_get(manifest->attributes.object.span, TMT_OVERLAY_KEY),
+			    TMT_OVERLAY_NOTES_KEY);
+}
+
+int tmt_manifest_keep_notes(struct tmt_manifest *manifest, struct tmt_error *err)
+{
+	manifest->keeps_notes = true;
+	return load(manifest, &manifest->notes, notes_within(manifest)) ? 0 : tmt_fail_memory(err);
+}
+
+size_t tmt_manifest_note_count(const struct tmt_manifest *manifest)
+{
+	return manifest->notes.count;
+}
+
+struct tmt_span tmt_manifest_note(const struct tmt_manifest *manifest, struct tmt_span key)
+{
+	const struct object_entry *entry = find(&manifest->notes, key);
+	return entry ? entry->object.span : TMT_NO_SPAN;
+}
+
+int tmt_manifest_set_note(struct tmt_manifest *manifest, struct tmt_span key, struct tmt_span note,
+			  struct tmt_error *err)
+{
+	struct object_entry *entry = find_or_insert(&manifest->notes, key);
+	if (!entry)
+		return tmt_fail_memory(err);
+	edit(manifest, entry, note.bytes ? copy_of(note) : (struct encoded){ 0 });
+	return !note.bytes || entry->object.owned ? 0 : tmt_fail_memory(err);
 }
 
 bool tmt_manifest_differs(const struct tmt_manifest *manifest)
@@ -205,8 +250,8 @@ static void settle(struct tmt_manifest *manifest, bool keep)
 		free(keep ? entry->before.owned : entry->object.owned);
 		if (!keep)
 			set_object(manifest, entry, entry->before);
-		if (!entry->object.span.bytes && entry != &manifest->attributes) {
-			tdelete(entry, &manifest->entries, compare_entries);
+		if (!entry->object.span.bytes && entry->among) {
+			tdelete(entry, &entry->among->root, compare_entries);
 			free(entry);
 		}
 	}
@@ -229,6 +274,25 @@ static void render_entry(const void *node, VISIT visit, void *out)
 		tmt_cbor_add_text(out, entry->key);
 		tmt_buffer_add_span(out, entry->object.span);
 	}
+}
+
+static void render_entries(const struct entries *entries, struct tmt_buffer *out)
+{
+	tmt_cbor_add_head(out, TMT_CBOR_MAP, entries->count);
+	twalk_r(entries->root, render_entry, out);
+}
+
+static void render_attributes(const struct tmt_manifest *manifest, struct tmt_buffer *out)
+{
+	struct tmt_span rest = manifest->attributes.object.span;
+	struct tmt_span notes = manifest->keeps_notes ? notes_within(manifest) : TMT_NO_SPAN;
+	if (notes.bytes) {
+		size_t before = (size_t)(notes.bytes - rest.bytes);
+		tmt_buffer_add(out, rest.bytes, before);
+		render_entries(&manifest->notes, out);
+		rest = tmt_span_after(rest, before + notes.len);
+	}
+	tmt_buffer_add_span(out, rest);
 }
 
 /* The root map with its keys in order, and null for the values that may be large. */
@@ -266,10 +330,9 @@ void tmt_manifest_render(const struct tmt_manifest *manifest, const struct tmt_z
 	for (struct tmt_span key, value; tmt_cbor_next_pair(&cursor, &key, &value);) {
 		tmt_buffer_add_span(out, key);
 		if (tmt_cbor_text_is(key, "objects")) {
-			tmt_cbor_add_head(out, TMT_CBOR_MAP, manifest->count);
-			twalk_r(manifest->entries, render_entry, out);
+			render_entries(&manifest->objects, out);
 		} else if (tmt_cbor_text_is(key, "attributes")) {
-			tmt_buffer_add_span(out, manifest->attributes.object.span);
+			render_attributes(manifest, out);
 		} else {
 			tmt_buffer_add_span(out, value);
 		}

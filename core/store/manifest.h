@@ -24,6 +24,19 @@ int tmt_manifest_add(struct tmt_manifest *manifest, const struct tmt_tensor *ten
 int tmt_manifest_set_attributes(struct tmt_manifest *manifest, struct tmt_span attributes,
 				struct tmt_error *err);
 
+/* An overlay's notes are the pairs of one map within the attributes. From this call on they are
+ * edited one by one, as tensors are, and take the place of that map whatever it holds. */
+#define TMT_OVERLAY_KEY "tensormount.overlay"
+#define TMT_OVERLAY_NOTES_KEY "tensors"
+int tmt_manifest_keep_notes(struct tmt_manifest *manifest, struct tmt_error *err);
+
+size_t tmt_manifest_note_count(const struct tmt_manifest *manifest);
+
+/* A note is a CBOR item; an absent span stands for none. Setting one is a tentative edit. */
+struct tmt_span tmt_manifest_note(const struct tmt_manifest *manifest, struct tmt_span key);
+int tmt_manifest_set_note(struct tmt_manifest *manifest, struct tmt_span key, struct tmt_span note,
+			  struct tmt_error *err);
+
 /* Whether the tentative edits, taken together, change anything. */
 bool tmt_manifest_differs(const struct tmt_manifest *manifest);
 void tmt_manifest_keep(struct tmt_manifest *manifest);

@@ -2,7 +2,7 @@
 
 #include "base/disk.h"
 #include "base/log.h"
-#include "store/manifest.h"
+#include "store/delta.h"
 #include "store/scratch.h"
 #include "store/timer.h"
 
@@ -17,7 +17,8 @@ enum { GROUP_MS = 500, SYNC_MS = 3000 };
 struct tmt_store {
 	struct tmt_source *source;
 	const struct tmt_zt_file *file;
-	uint64_t first_free; /* where this mount's blobs start */
+	const struct tmt_delta *delta; /* NULL unless it is an overlay */
+	uint64_t first_free;	       /* where this mount's blobs start */
 	struct tmt_timer commit_timer, sync_timer;
 	pthread_mutex_t sync_lock; /* taken before `lock` */
 
@@ -56,7 +57,8 @@ int tmt_store_check_name(const struct tmt_store *store, struct tmt_span name, st
 bool tmt_store_has(struct tmt_store *store, struct tmt_span key)
 {
 	TMT_LOCKED(&store->lock);
-	return tmt_manifest_has(store->manifest, key);
+	return store->delta ? tmt_delta_has(store->delta, store->manifest, key) :
+			      tmt_manifest_has(store->manifest, key);
 }
 
 uint64_t tmt_store_data_end(struct tmt_store *store)
@@ -208,12 +210,13 @@ static void note_blobs(const struct tmt_store *store, struct tmt_change change,
 {
 	for (size_t i = 0; change.after && i < change.after->part_count; i++) {
 		const struct tmt_part *part = &change.after->parts[i];
-		if (part->shard || part->stored_size == 0 || part->offset < store->first_free)
+		if (part->shard || part->origin || part->stored_size == 0 ||
+		    part->offset < store->first_free)
 			continue;
 		const struct tmt_part *old = change.before && i < change.before->part_count ?
 						     &change.before->parts[i] :
 						     NULL;
-		if (old && !old->shard && old->offset == part->offset &&
+		if (old && !old->shard && !old->origin && old->offset == part->offset &&
 		    old->stored_size == part->stored_size)
 			continue;
 		journal->data_end = tmt_max(journal->data_end, part->offset + part->stored_size);
@@ -221,25 +224,60 @@ static void note_blobs(const struct tmt_store *store, struct tmt_change change,
 	}
 }
 
+static int remove_tensor(struct tmt_store *store, const struct tmt_tensor *tensor,
+			 struct tmt_error *err)
+{
+	return store->delta ? tmt_delta_remove(store->delta, store->manifest, tensor, err) :
+			      tmt_manifest_remove(store->manifest, tensor->key, err);
+}
+
+static int add_tensor(struct tmt_store *store, const struct tmt_tensor *tensor,
+		      struct tmt_error *err)
+{
+	if (store->delta)
+		return tmt_delta_add(store->delta, store->manifest, tensor, err);
+	TMT_TRY(tmt_store_check_name(store, tensor->key, err));
+	return tmt_manifest_add(store->manifest, tensor, err);
+}
+
+static int set_attributes(struct tmt_store *store, struct tmt_span attributes,
+			  struct tmt_error *err)
+{
+	if (store->delta)
+		return tmt_delta_set_attributes(store->delta, store->manifest, attributes, err);
+	TMT_CBOR_MAP(map);
+	TMT_BUFFER(sorted);
+	tmt_cbor_map_copy_others(&map, attributes, (const char *const[]){ NULL });
+	tmt_cbor_map_finish(&map, &sorted);
+	TMT_TRY(tmt_buffer_check(&sorted, err));
+	return tmt_manifest_set_attributes(store->manifest, tmt_buffer_span(&sorted), err);
+}
+
 static int edit_manifest(struct tmt_store *store, const struct tmt_change *changes, size_t count,
 			 const struct tmt_span *attributes, struct tmt_error *err)
 {
 	for (size_t i = 0; i < count; i++)
 		if (changes[i].before)
-			TMT_TRY(tmt_manifest_remove(store->manifest, changes[i].before->key, err));
+			TMT_TRY(remove_tensor(store, changes[i].before, err));
 	for (size_t i = 0; i < count; i++)
-		if (changes[i].after) {
-			TMT_TRY(tmt_store_check_name(store, changes[i].after->key, err));
-			TMT_TRY(tmt_manifest_add(store->manifest, changes[i].after, err));
-		}
-	return attributes ? tmt_manifest_set_attributes(store->manifest, *attributes, err) : 0;
+		if (changes[i].after)
+			TMT_TRY(add_tensor(store, changes[i].after, err));
+	return attributes ? set_attributes(store, *attributes, err) : 0;
+}
+
+/* Whether the model is large, and so is the manifest that each commit writes. */
+static bool may_group(const struct tmt_store *store)
+{
+	size_t in_base = store->delta ? TMT_ITEM_COUNT(&store->delta->base, struct tmt_tensor) : 0;
+	return tmt_manifest_count(store->manifest) > TMT_STORE_GROUP_ABOVE ||
+	       tmt_min(in_base, tmt_manifest_note_count(store->manifest)) > TMT_STORE_GROUP_ABOVE;
 }
 
 static int commit_or_group(struct tmt_store *store, struct tmt_error *err)
 {
 	/* Even for a grouped change, so that a full disk is reported to whoever made it. */
 	TMT_TRY(make_room(store, store->space.tail, err));
-	if (tmt_manifest_count(store->manifest) <= TMT_STORE_GROUP_ABOVE || store->grouping_failed)
+	if (!may_group(store) || store->grouping_failed)
 		return commit(store, err);
 	store->has_grouped = true;
 	tmt_timer_arm(&store->commit_timer, GROUP_MS);
@@ -376,6 +414,15 @@ int tmt_store_open(struct tmt_source *source, const struct tmt_zt_file *file,
 	}
 	*out = store;
 	return 0;
+}
+
+int tmt_store_cover(struct tmt_store *store, const struct tmt_delta *delta, struct tmt_error *err)
+{
+	store->delta = delta;
+	TMT_TRY(tmt_manifest_keep_notes(store->manifest, err));
+	return delta->identity.len > 0 ?
+		       tmt_store_apply(store, NULL, 0, &delta->base_attributes, err) :
+		       0;
 }
 
 static int drop_scratch(struct tmt_store *store, struct tmt_error *err)

@@ -7,6 +7,7 @@
 #include "format/zt.h"
 #include "store/space.h"
 
+struct tmt_delta;
 struct tmt_store;
 
 /* Up to this many tensors, every change is in the file before tmt_store_apply() returns. */
@@ -16,6 +17,10 @@ enum { TMT_STORE_GROUP_ABOVE = 4096 };
  * Writes nothing until the first edit. Starts threads. */
 int tmt_store_open(struct tmt_source *source, const struct tmt_zt_file *file,
 		   struct tmt_store **out, struct tmt_error *err);
+
+/* Makes a new store an overlay's: from now on its names, changes and attributes are those of the
+ * merged model. `delta` must outlive it. A file that has no base yet is given this one. */
+int tmt_store_cover(struct tmt_store *store, const struct tmt_delta *delta, struct tmt_error *err);
 
 /* Syncs, and leaves the file without scratch. Fails only if a change may have been lost. No other
  * call may be running, and only tmt_store_free() may follow. */

@@ -1,5 +1,7 @@
 #include "stream/concat.h"
 
+#include "base/interrupt.h"
+
 enum { MOST_OPEN = 32 };
 
 /* Piece i has slot i % MOST_OPEN. Opening may take long, and holds up only that slot. */
@@ -46,7 +48,7 @@ static int open_piece(struct concat *concat, size_t index, struct tmt_stream **o
 {
 	struct slot *slot = &concat->slots[index % MOST_OPEN];
 	struct tmt_piece *piece = piece_at(concat, index);
-	TMT_LOCKED(&slot->lock);
+	TMT_TRY_LOCKED(&slot->lock, err);
 	if (slot->piece != piece) {
 		slot->piece = NULL;
 		tmt_stream_unref(TMT_TAKE(slot->stream));

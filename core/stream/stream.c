@@ -64,13 +64,19 @@ static int add_to_digest(void *digest, const void *bytes, size_t len, uint64_t o
 	return 0;
 }
 
+int tmt_stream_add_to_digest(struct tmt_stream *stream, struct tmt_digest *digest,
+			     struct tmt_error *err)
+{
+	return tmt_stream_scan(stream, stream->size, add_to_digest, digest, err);
+}
+
 int tmt_stream_check_digest(struct tmt_stream *stream, struct tmt_span recorded,
 			    struct tmt_error *err)
 {
 	TMT_AUTOFREE struct tmt_digest *digest = tmt_digest_new(tmt_digest_kind_of(recorded));
 	if (!digest)
 		return tmt_fail_memory(err);
-	TMT_TRY(tmt_stream_scan(stream, stream->size, add_to_digest, digest, err));
+	TMT_TRY(tmt_stream_add_to_digest(stream, digest, err));
 	if (tmt_digest_matches(digest, recorded))
 		return 0;
 	char found[TMT_DIGEST_TEXT_MAX];

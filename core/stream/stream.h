@@ -66,6 +66,9 @@ typedef int tmt_stream_visitor(void *context, const void *bytes, size_t len, uin
 int tmt_stream_scan(struct tmt_stream *stream, uint64_t len, tmt_stream_visitor *visit,
 		    void *context, struct tmt_error *err);
 
+int tmt_stream_add_to_digest(struct tmt_stream *stream, struct tmt_digest *digest,
+			     struct tmt_error *err);
+
 /* -EBADMSG unless the stream has the recorded digest, whose algorithm must be a known one. */
 int tmt_stream_check_digest(struct tmt_stream *stream, struct tmt_span recorded,
 			    struct tmt_error *err);

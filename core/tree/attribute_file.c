@@ -1,6 +1,7 @@
 #include "tree/attribute_file.h"
 
 #include "catalog/attributes.h"
+#include "format/gguf_types.h"
 #include "tree/naming.h"
 
 #include <fcntl.h>
@@ -53,13 +54,27 @@ int tmt_attribute_files_build(struct tmt_tree *tree, struct tmt_error *err)
 	return 0;
 }
 
+/* As tmt_attributes_with(), but the order stays, for the GGUF view. */
+static void add_with(struct tmt_buffer *out, struct tmt_span attributes, struct tmt_span key,
+		     struct tmt_span value)
+{
+	TMT_BUFFER(pair);
+	tmt_cbor_add_head(&pair, TMT_CBOR_MAP, 1);
+	tmt_cbor_add_text(&pair, key);
+	tmt_buffer_add_span(&pair, value.bytes ? value : TMT_SPAN("\xf6"));
+	struct tmt_span map = pair.failed ? TMT_NO_SPAN : tmt_buffer_span(&pair);
+	tmt_attributes_patch(out, attributes, value.bytes ? map : TMT_NO_SPAN,
+			     value.bytes ? TMT_NO_SPAN : map);
+	out->failed |= pair.failed;
+}
+
 /* Commits `attributes` with `key` set to the item `value`, or removed. */
 static int commit_with(struct tmt_tree *tree, struct tmt_span attributes, struct tmt_span key,
 		       struct tmt_span value, struct tmt_error *err)
 {
 	TMT_BUFFER(updated);
 	TMT_TRY(tmt_store_check_name(tree->editor.store, key, err));
-	tmt_attributes_with(&updated, attributes, key, value);
+	add_with(&updated, attributes, key, value);
 	TMT_TRY(tmt_buffer_check(&updated, err));
 	struct tmt_span span = tmt_buffer_span(&updated);
 	TMT_TRY(tmt_store_apply(tree->editor.store, NULL, 0, &span, err));
@@ -75,8 +90,16 @@ static int commit_text(struct tmt_tree *tree, struct tmt_span attributes, struct
 		       struct tmt_span text, struct tmt_error *err)
 {
 	TMT_BUFFER(value);
-	TMT_TRY(tmt_attribute_parse(&value, text, tmt_attributes_get(attributes, key), err));
-	return commit_with(tree, attributes, key, tmt_buffer_span(&value), err);
+	TMT_BUFFER(typed);
+	struct tmt_span previous = tmt_attributes_get(attributes, key);
+	struct tmt_span type = tmt_attributes_get(tree->container->catalog->attribute_types, key);
+	TMT_TRY(tmt_attribute_parse(&value, text, previous, err));
+	/* A key that was removed and made again is text, whatever it was. */
+	if (!type.bytes || !previous.bytes || tmt_cbor_kind(previous) == TMT_CBOR_TEXT ||
+	    tmt_span_equal(previous, tmt_buffer_span(&value)))
+		return commit_with(tree, attributes, key, tmt_buffer_span(&value), err);
+	TMT_TRY(tmt_gguf_conform(&typed, tmt_buffer_span(&value), type, err));
+	return commit_with(tree, attributes, key, tmt_buffer_span(&typed), err);
 }
 
 int tmt_attribute_file_drop(struct tmt_tree *tree, struct tmt_node *node, struct tmt_error *err)
@@ -91,7 +114,7 @@ int tmt_attribute_file_move(struct tmt_tree *tree, struct tmt_node *node, struct
 {
 	TMT_BUFFER(without);
 	TMT_BUFFER(text);
-	tmt_attributes_with(&without, tree->attributes, tmt_node_component(node), TMT_NO_SPAN);
+	add_with(&without, tree->attributes, tmt_node_component(node), TMT_NO_SPAN);
 	TMT_TRY(tmt_buffer_check(&without, err));
 	struct tmt_span value = stored_value(tree, node), rest = tmt_buffer_span(&without);
 	if (value.bytes && !is_dirty(node) && !tmt_attributes_get(rest, key).bytes)

@@ -103,7 +103,7 @@ int tmt_tree_finish(struct tmt_tree *tree, bool interrupted, struct tmt_error *e
 {
 	if (!tmt_tree_is_writable(tree))
 		return 0;
-	tmt_file_announce_closing(tree->container->source);
+	tmt_file_announce_closing(tmt_store_source(tree->editor.store));
 	for (struct tmt_handle *handle = tree->handles, *next; handle; handle = next) {
 		next = handle->next;
 		if (interrupted || (handle->writer.has_written && !handle->is_mapped))

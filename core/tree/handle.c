@@ -9,8 +9,8 @@ int tmt_handle_open(struct tmt_tree *tree, struct tmt_node *node, int flags, boo
 	bool is_writable = (flags & O_ACCMODE) != O_RDONLY || flags & O_TRUNC || is_new;
 	if (!node->file)
 		return -EISDIR;
-	if (is_writable && !tmt_tree_is_writable(tree))
-		return -EROFS;
+	if (is_writable)
+		TMT_TRY(tmt_tree_check_writable(tree, err));
 	if (is_writable && !node->file->write)
 		return -EACCES;
 	struct tmt_handle *handle = calloc(1, sizeof(*handle));

@@ -1,6 +1,7 @@
 #include "tree/meta.h"
 
 #include "base/log.h"
+#include "open/mappings.h"
 #include "store/blob_list.h"
 #include "tree/attribute_file.h"
 #include "tree/index.h"
@@ -44,7 +45,8 @@ struct tmt_totals tmt_meta_totals(struct tmt_tree *tree)
 static uint64_t dead_bytes(struct tmt_tree *tree)
 {
 	const struct tmt_container *container = tree->container;
-	const struct tmt_zt_file *zt = container->catalog->zt;
+	const struct tmt_zt_file *zt =
+		(container->overlay ? container->overlay->file : container)->catalog->zt;
 	struct remembered *dead = recall(tree, DEAD_BYTES);
 	if (dead->is_known || !zt || !zt->version)
 		return dead->value;

@@ -138,6 +138,9 @@ struct tmt_handle {
 	bool has_attribute_edit;
 };
 
+/* -EROFS, and what to do about it. Needs no lock. */
+int tmt_tree_check_writable(const struct tmt_tree *tree, struct tmt_error *err);
+
 /* A node that is in no directory, with one reference. NULL without memory. */
 struct tmt_node *tmt_node_new(struct tmt_tree *tree, enum tmt_area area,
 			      const struct tmt_file_ops *file);

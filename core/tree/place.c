@@ -7,10 +7,10 @@
 #include "tree/plan.h"
 #include "tree/tensor_file.h"
 
-int tmt_place_check_editable(const struct tmt_tree *tree, const struct tmt_node *directory)
+int tmt_place_check_editable(const struct tmt_tree *tree, const struct tmt_node *directory,
+			     struct tmt_error *err)
 {
-	if (!tmt_tree_is_writable(tree))
-		return -EROFS;
+	TMT_TRY(tmt_tree_check_writable(tree, err));
 	if (directory->file)
 		return -ENOTDIR;
 	if (directory->area == TMT_AREA_META)
@@ -22,7 +22,7 @@ int tmt_place_check(const struct tmt_tree *tree, struct tmt_place place, bool fr
 		    struct tmt_error *err)
 {
 	struct tmt_span name = tmt_span_of(place.name);
-	TMT_TRY(tmt_place_check_editable(tree, place.directory));
+	TMT_TRY(tmt_place_check_editable(tree, place.directory, err));
 	if (name.len > NAME_MAX || tmt_node_depth(place.directory) >= TMT_MAX_DEPTH)
 		return -ENAMETOOLONG;
 	if (tmt_naming_is_reserved(tree, place.directory, name))
@@ -140,8 +140,7 @@ int tmt_tree_mkdir(struct tmt_tree *tree, struct tmt_node *directory, const char
 int tmt_tree_link(struct tmt_tree *tree, struct tmt_node *node, struct tmt_node *directory,
 		  const char *name, struct tmt_entry *out, struct tmt_error *err)
 {
-	if (!tmt_tree_is_writable(tree))
-		return -EROFS;
+	TMT_TRY(tmt_tree_check_writable(tree, err));
 	if (node->file != &tmt_tensor_file_ops || directory->area != TMT_AREA_TENSORS)
 		return -EPERM;
 	TMT_HELD_FILE(held);
@@ -196,7 +195,7 @@ int tmt_tree_remove(struct tmt_tree *tree, struct tmt_node *directory, const cha
 		    bool is_directory, struct tmt_error *err)
 {
 	TMT_LOCKED(&tree->lock);
-	TMT_TRY(tmt_place_check_editable(tree, directory));
+	TMT_TRY(tmt_place_check_editable(tree, directory, err));
 	struct tmt_node *node = tmt_place_find(tree, (struct tmt_place){ directory, name });
 	if (!node)
 		return -ENOENT;

@@ -7,7 +7,8 @@
 struct tmt_node *tmt_place_find(const struct tmt_tree *tree, struct tmt_place place);
 
 /* Whether names can be added to the directory and removed from it. */
-int tmt_place_check_editable(const struct tmt_tree *tree, const struct tmt_node *directory);
+int tmt_place_check_editable(const struct tmt_tree *tree, const struct tmt_node *directory,
+			     struct tmt_error *err);
 
 /* Whether the container can hold the name, with `free_too` as that of a new tensor. */
 int tmt_place_check(const struct tmt_tree *tree, struct tmt_place place, bool free_too,

@@ -170,8 +170,7 @@ static int commit_file_at(struct tmt_tree *tree, struct tmt_place place, struct 
 int tmt_tree_rename(struct tmt_tree *tree, struct tmt_place from, struct tmt_place to,
 		    unsigned flags, struct tmt_error *err)
 {
-	if (!tmt_tree_is_writable(tree))
-		return -EROFS;
+	TMT_TRY(tmt_tree_check_writable(tree, err));
 	if (flags & ~(unsigned)(RENAME_NOREPLACE | RENAME_EXCHANGE))
 		return -EINVAL;
 	TMT_TRY(commit_file_at(tree, from, err));
@@ -179,7 +178,7 @@ int tmt_tree_rename(struct tmt_tree *tree, struct tmt_place from, struct tmt_pla
 		TMT_TRY(commit_file_at(tree, to, err));
 
 	TMT_LOCKED(&tree->lock);
-	TMT_TRY(tmt_place_check_editable(tree, from.directory));
+	TMT_TRY(tmt_place_check_editable(tree, from.directory, err));
 	struct renaming move = { tmt_place_find(tree, from), tmt_place_find(tree, to), to,
 				 flags & RENAME_EXCHANGE };
 	TMT_TRY(check_renaming(tree, &move, flags, err));

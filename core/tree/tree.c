@@ -27,6 +27,11 @@ int tmt_tree_new(struct tmt_container *container, struct tmt_tree **out, struct 
 	tree->editor.compress = container->options.compress;
 	tree->editor.compress_level = container->options.compress_level;
 	tree->editor.planes = container->options.planes;
+	if (container->options.planes && container->store &&
+	    tmt_store_version(container->store) != &tmt_zt2)
+		tmt_log(TMT_WARNING,
+			"%s: option 'planes' needs zTensor 2; new tensors are stored as plain zstd",
+			container->source->name);
 	tree->attributes = container->catalog->attributes;
 	pthread_mutex_init(&tree->editor.late_packing, NULL);
 	pthread_mutex_init(&tree->lock, NULL);
@@ -54,6 +59,15 @@ void tmt_tree_free(struct tmt_tree *tree)
 bool tmt_tree_is_writable(const struct tmt_tree *tree)
 {
 	return tree->editor.store;
+}
+
+int tmt_tree_check_writable(const struct tmt_tree *tree, struct tmt_error *err)
+{
+	if (tmt_tree_is_writable(tree))
+		return 0;
+	return tmt_fail(
+		err, EROFS,
+		"it is mounted read-only; mount a zTensor file with -w, or anything with -o overlay=FILE.zt");
 }
 
 struct tmt_node *tmt_tree_root(const struct tmt_tree *tree)
@@ -179,7 +193,8 @@ int tmt_tree_statfs(struct tmt_tree *tree, struct statvfs *out)
 {
 	const uint64_t block = 4096;
 	struct statvfs disk = { 0 };
-	if (tmt_tree_is_writable(tree) && fstatvfs(tree->container->source->fd, &disk) < 0)
+	if (tmt_tree_is_writable(tree) &&
+	    fstatvfs(tmt_store_source(tree->editor.store)->fd, &disk) < 0)
 		return -errno;
 
 	TMT_LOCKED(&tree->lock);

@@ -322,8 +322,7 @@ int tmt_xattr_set(struct tmt_tree *tree, struct tmt_node *node, const char *name
 {
 	if (!has_prefix(name, USER) || node->area != TMT_AREA_TENSORS)
 		return -EOPNOTSUPP;
-	if (!tmt_tree_is_writable(tree))
-		return -EROFS;
+	TMT_TRY(tmt_tree_check_writable(tree, err));
 	/* cp -a and rsync -X copy all of ours, also those that only describe. */
 	const struct property *property = find_property(name);
 	if (has_prefix(name, OURS) && (!property || !property->set || node == tree->root))

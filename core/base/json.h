@@ -7,6 +7,11 @@
  * repeats, keys may hold NUL, and integers keep all 64 bits. */
 int tmt_json_parse(struct tmt_span json, struct tmt_buffer *out, struct tmt_error *err);
 
+/* The same for text that comes in pieces, each valid until the next. An empty one ends it. */
+typedef int tmt_json_reader(void *context, struct tmt_span *piece, struct tmt_error *err);
+int tmt_json_parse_pieces(tmt_json_reader *next, void *context, struct tmt_buffer *out,
+			  struct tmt_error *err);
+
 /* Adds a quoted string. Invalid UTF-8 is written as lone surrogates, as Python reads it back. */
 void tmt_json_add_string(struct tmt_buffer *out, struct tmt_span text);
 

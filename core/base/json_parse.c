@@ -108,20 +108,42 @@ static int explain(yajl_handle handle, size_t position, const char *refusal, str
 	return -EBADMSG;
 }
 
-int tmt_json_parse(struct tmt_span json, struct tmt_buffer *out, struct tmt_error *err)
+static int feed(yajl_handle handle, const struct parser *parser, tmt_json_reader *next,
+		void *context, struct tmt_error *err)
+{
+	struct tmt_span piece;
+	size_t position = 0;
+	yajl_status status;
+	do {
+		TMT_TRY(next(context, &piece, err));
+		status = piece.len ? yajl_parse(handle, (const uint8_t *)piece.bytes, piece.len) :
+				     yajl_complete_parse(handle);
+		position += piece.len ? yajl_get_bytes_consumed(handle) : 0;
+	} while (status == yajl_status_ok && piece.len > 0);
+	TMT_TRY(tmt_buffer_check(parser->out, err));
+	return status == yajl_status_ok ? 0 : explain(handle, position, parser->refusal, err);
+}
+
+int tmt_json_parse_pieces(tmt_json_reader *next, void *context, struct tmt_buffer *out,
+			  struct tmt_error *err)
 {
 	struct parser parser = { .out = out };
 	yajl_handle handle = yajl_alloc(&callbacks, NULL, &parser);
 	if (!handle)
 		return tmt_fail_memory(err);
-
-	yajl_status status = yajl_parse(handle, (const unsigned char *)json.bytes, json.len);
-	size_t position = yajl_get_bytes_consumed(handle);
-	if (status == yajl_status_ok)
-		status = yajl_complete_parse(handle);
-	int rc = tmt_buffer_check(out, err);
-	if (rc == 0 && status != yajl_status_ok)
-		rc = explain(handle, position, parser.refusal, err);
+	int rc = feed(handle, &parser, next, context, err);
 	yajl_free(handle);
 	return rc;
+}
+
+static int take_all(void *text, struct tmt_span *out, struct tmt_error *err)
+{
+	*out = *(struct tmt_span *)text;
+	*(struct tmt_span *)text = TMT_NO_SPAN;
+	return 0;
+}
+
+int tmt_json_parse(struct tmt_span json, struct tmt_buffer *out, struct tmt_error *err)
+{
+	return tmt_json_parse_pieces(take_all, &json, out, err);
 }

@@ -18,7 +18,8 @@ static inline struct tmt_span tmt_span_of(const char *string)
 
 static inline struct tmt_span tmt_span_after(struct tmt_span span, size_t skip)
 {
-	return (struct tmt_span){ span.bytes + skip, span.len - skip };
+	/* Not even zero may be added to the NULL of an absent span. */
+	return (struct tmt_span){ skip ? span.bytes + skip : span.bytes, span.len - skip };
 }
 
 static inline bool tmt_span_equal(struct tmt_span a, struct tmt_span b)

@@ -49,6 +49,18 @@ bool tmt_cursor_need(struct tmt_cursor *cursor, uint64_t len)
 	return cursor->rc == 0;
 }
 
+static void fail_over_limit(struct tmt_cursor *cursor)
+{
+	cursor->rc = tmt_fail(cursor->err, EFBIG, "its header is over the limit of 1 GiB");
+}
+
+bool tmt_cursor_need_header(struct tmt_cursor *cursor, uint64_t len)
+{
+	if (tmt_cursor_need(cursor, len) && cursor->at + len > TMT_MAX_HEADER)
+		fail_over_limit(cursor);
+	return cursor->rc == 0;
+}
+
 void tmt_cursor_read(struct tmt_cursor *cursor, void *out, size_t len)
 {
 	if (tmt_cursor_need(cursor, len) && len > TMT_CURSOR_WINDOW) {
@@ -76,7 +88,7 @@ uint64_t tmt_cursor_number(struct tmt_cursor *cursor, size_t width)
 struct tmt_span tmt_cursor_copy(struct tmt_cursor *cursor, uint64_t len, struct tmt_arena *arena)
 {
 	if (tmt_cursor_need(cursor, len) && len > TMT_MAX_HEADER)
-		cursor->rc = tmt_fail(cursor->err, EFBIG, "its header is over the limit of 1 GiB");
+		fail_over_limit(cursor);
 	char *bytes = cursor->rc == 0 ? tmt_arena_alloc(arena, len + 1, 1) : NULL;
 	if (!bytes) {
 		tmt_cursor_fail(cursor, tmt_fail_memory(cursor->err));

@@ -2,8 +2,12 @@
 
 #include "base/json.h"
 #include "base/units.h"
+#include "format/census.h"
 #include "format/hdf5.h"
 #include "format/impostor.h"
+
+/* YAJL scans a string again from its start with each piece, so pieces are large. */
+#define JSON_PIECE (32 * TMT_MIB)
 
 /* In the order in which they are probed: safetensors starts with a length, which can imitate the
  * shorter magics, and ONNX has none at all. */
@@ -48,12 +52,25 @@ int tmt_format_read(const struct tmt_format *format, struct tmt_runtime *runtime
 	return 0;
 }
 
+int tmt_format_check_header_size(uint64_t size, struct tmt_error *err)
+{
+	if (size > TMT_MAX_HEADER)
+		return tmt_fail(err, EFBIG, "its header of %s is over the limit of 1 GiB",
+				TMT_SHOW_SIZE(size));
+	return 0;
+}
+
+int tmt_format_check_rank(uint64_t rank, struct tmt_error *err)
+{
+	if (rank > TMT_MAX_RANK)
+		return tmt_fail(err, EFBIG, "a rank is over the limit of 64");
+	return 0;
+}
+
 static int check_header(const struct tmt_format_input *input, uint64_t offset, uint64_t len,
 			struct tmt_error *err)
 {
-	if (len > TMT_MAX_HEADER)
-		return tmt_fail(err, EFBIG, "its header of %s is over the limit of 1 GiB",
-				TMT_SHOW_SIZE(len));
+	TMT_TRY(tmt_format_check_header_size(len, err));
 	if (!tmt_within(offset, len, input->size))
 		return tmt_malformed(err, "it is cut short: it ends after %s, within its header",
 				     TMT_SHOW_SIZE(input->size));
@@ -71,17 +88,35 @@ int tmt_format_load(const struct tmt_format_input *input, uint64_t offset, uint6
 	return tmt_source_read(input->source, bytes, len, offset, err);
 }
 
+struct json_range {
+	struct tmt_source *source;
+	uint64_t start, at, end;
+	char *piece;
+};
+
+static int read_json_piece(void *context, struct tmt_span *out, struct tmt_error *err)
+{
+	struct json_range *range = context;
+	*out = (struct tmt_span){ range->piece, tmt_min(range->end - range->at, JSON_PIECE) };
+	TMT_TRY(tmt_source_read(range->source, range->piece, out->len, range->at, err));
+	bool has_mark = range->at == range->start && tmt_span_starts(*out, TMT_UTF8_BOM);
+	range->at += out->len;
+	*out = tmt_span_after(*out, has_mark ? strlen(TMT_UTF8_BOM) : 0);
+	return 0;
+}
+
 int tmt_format_load_json(const struct tmt_format_input *input, uint64_t offset, uint64_t len,
 			 struct tmt_span *out, struct tmt_error *err)
 {
 	TMT_TRY(check_header(input, offset, len, err));
-	TMT_AUTOFREE char *bytes = malloc(len + 1);
-	if (!bytes)
+	TMT_TRY(tmt_census_json(input, offset, len, err));
+	TMT_AUTOFREE char *piece = malloc(tmt_min(len + 1, JSON_PIECE));
+	if (!piece)
 		return tmt_fail_memory(err);
-	TMT_TRY(tmt_source_read(input->source, bytes, len, offset, err));
 
 	TMT_BUFFER(item);
-	TMT_TRY(tmt_json_parse(tmt_span_trim_text((struct tmt_span){ bytes, len }), &item, err));
+	struct json_range range = { input->source, offset, offset, offset + len, piece };
+	TMT_TRY(tmt_json_parse_pieces(read_json_piece, &range, &item, err));
 	*out = tmt_arena_copy(&input->catalog->arena, tmt_buffer_span(&item));
 	return out->bytes ? 0 : tmt_fail_memory(err);
 }

@@ -37,6 +37,10 @@ int tmt_format_read(const struct tmt_format *format, struct tmt_runtime *runtime
 		    struct tmt_source *source, uint64_t size, struct tmt_catalog **out,
 		    struct tmt_error *err);
 
+/* For formats: these refuse, with -EFBIG, what is over the limit. */
+int tmt_format_check_header_size(uint64_t size, struct tmt_error *err);
+int tmt_format_check_rank(uint64_t rank, struct tmt_error *err);
+
 /* For formats: reads a header into the catalog's arena, if it is within the limit. */
 int tmt_format_load(const struct tmt_format_input *input, uint64_t offset, uint64_t len,
 		    struct tmt_span *out, struct tmt_error *err);

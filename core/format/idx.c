@@ -18,14 +18,16 @@ static uint64_t read_header(struct tmt_span head, struct tmt_array *array)
 {
 	const uint8_t *bytes = (const uint8_t *)head.bytes;
 	if (head.len < 4 || bytes[0] || bytes[1] || !(array->dtype = dtype_of(bytes[2])) ||
-	    bytes[3] > TMT_MAX_RANK || head.len < 4 + 4 * (size_t)bytes[3])
+	    head.len < 4 + 4 * (size_t)bytes[3])
 		return 0;
 	array->rank = bytes[3];
 	array->start = 4 + 4 * array->rank;
 	uint64_t size = array->dtype->bits / 8;
 	for (size_t i = 0; i < array->rank; i++) {
-		array->shape[i] = __builtin_bswap32(tmt_load_le32(bytes + 4 + 4 * i));
-		if (__builtin_mul_overflow(size, array->shape[i], &size))
+		uint32_t dimension = __builtin_bswap32(tmt_load_le32(bytes + 4 + 4 * i));
+		if (i < TMT_MAX_RANK)
+			array->shape[i] = dimension;
+		if (__builtin_mul_overflow(size, dimension, &size))
 			return 0;
 	}
 	return size < INT64_MAX ? array->start + size : 0;
@@ -48,6 +50,7 @@ static int idx_read(const struct tmt_format_input *input, struct tmt_error *err)
 	uint64_t expected = read_header(head, &array);
 	if (expected != input->size)
 		return tmt_format_cut_short(input->size, expected, err);
+	TMT_TRY(tmt_format_check_rank(array.rank, err));
 	struct tmt_part part = tmt_part_of_range(input->source, 0, input->size);
 	tmt_array_pack(&array, false);
 	TMT_TRY(tmt_array_to_part(input->catalog, &array, &part, err));

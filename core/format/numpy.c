@@ -5,6 +5,8 @@
 #include "format/zip.h"
 
 #define MAGIC "\x93NUMPY"
+/* NumPy itself stops at 10,000 bytes unless it is told otherwise. */
+#define MAX_HEADER TMT_MIB
 
 int tmt_numpy_set_dtype(struct tmt_array *array, struct tmt_span code, struct tmt_error *err)
 {
@@ -71,8 +73,8 @@ static bool take_shape(struct tmt_span *text, struct tmt_array *array)
 		struct tmt_span digits = { text->bytes, 0 };
 		while (digits.len < text->len && (unsigned)(text->bytes[digits.len] - '0') < 10)
 			digits.len++;
-		if (array->rank == TMT_MAX_RANK ||
-		    !tmt_span_to_u64(digits, &array->shape[array->rank]))
+		/* A rank over the limit is counted, so that it can be named. */
+		if (!tmt_span_to_u64(digits, &array->shape[array->rank % TMT_MAX_RANK]))
 			return false;
 		*text = tmt_span_after(*text, digits.len);
 		take(text, "L");
@@ -84,13 +86,14 @@ static bool take_shape(struct tmt_span *text, struct tmt_array *array)
 struct header {
 	struct tmt_span type; /* absent for records */
 	struct tmt_array array;
+	bool is_fortran;
 };
 
 static bool parse_header(struct tmt_span text, struct header *header)
 {
 	enum { DESCR = 1, ORDER = 2, SHAPE = 4 };
 	unsigned seen = 0;
-	bool is_fortran = false, valid = take(&text, "{");
+	bool valid = take(&text, "{");
 	for (struct tmt_span key; valid && !take(&text, "}"); take(&text, ",")) {
 		if (!take_string(&text, &key) || !take(&text, ":"))
 			return false;
@@ -100,17 +103,14 @@ static bool parse_header(struct tmt_span text, struct header *header)
 						   take_string(&text, &header->type);
 		} else if (tmt_span_is(key, "fortran_order")) {
 			seen |= ORDER;
-			is_fortran = take(&text, "True");
-			valid = is_fortran || take(&text, "False");
+			header->is_fortran = take(&text, "True");
+			valid = header->is_fortran || take(&text, "False");
 		} else {
 			seen |= SHAPE;
 			valid = tmt_span_is(key, "shape") && take_shape(&text, &header->array);
 		}
 	}
-	if (!valid || seen != (DESCR | ORDER | SHAPE))
-		return false;
-	tmt_array_pack(&header->array, is_fortran);
-	return true;
+	return valid && seen == (DESCR | ORDER | SHAPE);
 }
 
 static int read_header(struct tmt_runtime *runtime, struct tmt_part whole, struct tmt_arena *arena,
@@ -125,13 +125,20 @@ static int read_header(struct tmt_runtime *runtime, struct tmt_part whole, struc
 		return tmt_malformed(err, "it is not a NumPy array");
 	cursor.at = start.len;
 	unsigned major = tmt_cursor_number(&cursor, 2) & 0xff;
-	struct tmt_span text =
-		tmt_cursor_copy(&cursor, tmt_cursor_number(&cursor, major == 1 ? 2 : 4), arena);
+	uint64_t len = tmt_cursor_number(&cursor, major == 1 ? 2 : 4);
 	TMT_TRY(cursor.rc);
 	if (major < 1 || major > 3)
 		return tmt_malformed(err, "version %u of NumPy's format is not supported", major);
+	if (len > MAX_HEADER)
+		return tmt_malformed(err, "its NumPy header is over the limit of 1 MiB");
+	struct tmt_span text = tmt_cursor_copy(&cursor, len, arena);
+	TMT_TRY(cursor.rc);
+	if (!parse_header(text, header))
+		return tmt_malformed(err, "its NumPy header is damaged");
+	TMT_TRY(tmt_format_check_rank(header->array.rank, err));
 	header->array.start = cursor.at;
-	return parse_header(text, header) ? 0 : tmt_malformed(err, "its NumPy header is damaged");
+	tmt_array_pack(&header->array, header->is_fortran);
+	return 0;
 }
 
 /* Skips an array whose type cannot be served. */

@@ -36,6 +36,7 @@ struct onnx {
 	const struct tmt_format_input *input;
 	struct tmt_cursor cursor;
 	struct tmt_buffer attributes;
+	uint64_t text_bytes; /* of all that has been copied out of the file */
 	/* Most models keep all their external data in one file. */
 	struct tmt_span last_location;
 	struct tmt_source *last_external;
@@ -102,6 +103,9 @@ static bool next_field(struct onnx *onnx, struct message *message, struct field 
 static struct tmt_span text_of(struct onnx *onnx, struct message body, struct tmt_arena *arena)
 {
 	onnx->cursor.at = body.start;
+	onnx->text_bytes += body.end - body.start;
+	tmt_cursor_fail(&onnx->cursor,
+			tmt_format_check_header_size(onnx->text_bytes, onnx->cursor.err));
 	return tmt_cursor_copy(&onnx->cursor, body.end - body.start, arena);
 }
 
@@ -128,10 +132,8 @@ struct value {
 
 static void add_dimension(struct onnx *onnx, struct value *value, uint64_t dimension)
 {
-	if (value->rank == TMT_MAX_RANK)
-		tmt_cursor_fail(&onnx->cursor, tmt_fail(onnx->cursor.err, EFBIG,
-							"a rank is over the limit of 64"));
-	else
+	tmt_cursor_fail(&onnx->cursor, tmt_format_check_rank(value->rank + 1, onnx->cursor.err));
+	if (onnx->cursor.rc == 0)
 		value->shape[value->rank++] = dimension;
 }
 
@@ -141,8 +143,10 @@ static void read_dimensions(struct onnx *onnx, const struct field *field, struct
 		add_dimension(onnx, value, field->head.value);
 		return;
 	}
-	TMT_ARENA(arena);
-	struct tmt_span packed = text_of(onnx, field->body, &arena);
+	/* More than a window's worth is over the limit or damaged within that window. */
+	onnx->cursor.at = field->body.start;
+	struct tmt_span packed =
+		tmt_cursor_peek(&onnx->cursor, tmt_min(field->head.value, TMT_CURSOR_WINDOW));
 	for (uint64_t dimension; tmt_protobuf_take_value(&packed, TMT_WIRE_VARINT, &dimension);)
 		add_dimension(onnx, value, dimension);
 	if (packed.len > 0)
@@ -329,11 +333,16 @@ static int read_node(struct onnx *onnx, struct message node, unsigned depth, str
 	struct tmt_span name = text_of(onnx, find(onnx, node, NODE_OUTPUT), &arena);
 	if (name.len == 0)
 		name = text_of(onnx, find(onnx, node, NODE_NAME), &arena);
+	size_t values = 0;
 	FOR_FIELDS(attribute, onnx, node) {
 		if (attribute.head.number != NODE_ATTRIBUTE)
 			continue;
-		if (is_constant)
+		if (is_constant && ++values == 1)
 			TMT_TRY(read_constant(onnx, attribute.body, name, err));
+		if (values == 2)
+			TMT_TRY(tmt_catalog_skip(
+				onnx->input->catalog, name,
+				"it has further values, but a Constant can have only one", err));
 		struct message fields = attribute.body;
 		for (struct field field; next_field(onnx, &fields, &field);)
 			if (field.head.number == ATTRIBUTE_GRAPH ||
@@ -353,12 +362,30 @@ static int skip_sparse(struct onnx *onnx, struct message sparse, struct tmt_erro
 	return tmt_catalog_skip(onnx->input->catalog, name, "it is a sparse initializer", err);
 }
 
+static bool is_initializer(const struct field *field)
+{
+	return field->head.number == GRAPH_INITIALIZER || field->head.number == GRAPH_SPARSE;
+}
+
+static int check_count(struct onnx *onnx, struct message graph, struct tmt_error *err)
+{
+	uint64_t count = 0;
+	FOR_FIELDS(field, onnx, graph)
+		TMT_TRY(tmt_catalog_check_count(count += is_initializer(&field), err));
+	return onnx->cursor.rc;
+}
+
 static int read_graph(struct onnx *onnx, struct message graph, unsigned depth,
 		      struct tmt_error *err)
 {
+	/* Counting is a pass of its own, so it waits until a graph proves to have this many. */
+	enum { COUNT_AFTER = 100 * 1000 };
+	uint64_t initializers = 0;
 	if (depth > TMT_MAX_NESTING)
 		return tmt_fail(err, EFBIG, "its graphs are nested deeper than the limit of 256");
 	FOR_FIELDS(field, onnx, graph) {
+		if (is_initializer(&field) && ++initializers == COUNT_AFTER)
+			TMT_TRY(check_count(onnx, graph, err));
 		if (field.head.number == GRAPH_NODE)
 			TMT_TRY(read_node(onnx, field.body, depth, err));
 		else if (field.head.number == GRAPH_INITIALIZER)

@@ -3,6 +3,22 @@
 /* A byte of pickle can make a value of a hundred. This is room for 10 million tensors' worth. */
 #define MAX_VALUES ((size_t)200 * 1000 * 1000)
 
+enum { MAX_NAME = 2 * TMT_SHOW_MAX };
+
+uint64_t tmt_pickle_allowance(uint64_t file_size)
+{
+	return 64 * TMT_MIB + 160 * tmt_min(file_size, TMT_MAX_HEADER);
+}
+
+int tmt_pickle_spend(uint64_t *allowance, uint64_t bytes, struct tmt_error *err)
+{
+	if (bytes > *allowance)
+		return tmt_fail(err, EFBIG,
+				"its pickle expands beyond the limit for a file of this size");
+	*allowance -= bytes;
+	return 0;
+}
+
 struct machine {
 	struct tmt_pickle *pickle;
 	struct tmt_cursor *cursor;
@@ -21,9 +37,18 @@ static struct tmt_pickled *refuse(struct machine *machine, const char *why)
 	return &machine->spare;
 }
 
+static bool afford(struct machine *machine, uint64_t bytes)
+{
+	struct tmt_cursor *cursor = machine->cursor;
+	tmt_cursor_fail(cursor, tmt_pickle_spend(&machine->pickle->allowance, bytes, cursor->err));
+	return cursor->rc == 0;
+}
+
 static void *allocate(struct machine *machine, size_t count, size_t size)
 {
-	void *room = tmt_arena_alloc(&machine->pickle->arena, count, size);
+	void *room = afford(machine, count * size) ?
+			     tmt_arena_alloc(&machine->pickle->arena, count, size) :
+			     NULL;
 	if (!room)
 		tmt_cursor_fail(machine->cursor, tmt_fail_memory(machine->cursor->err));
 	return room;
@@ -120,11 +145,17 @@ static void push_integer(struct machine *machine, enum tmt_pickled_kind kind, in
 	push(machine, make(machine, kind))->integer = integer;
 }
 
+static struct tmt_span copy_text(struct machine *machine, uint64_t len)
+{
+	if (tmt_cursor_need_header(machine->cursor, len))
+		afford(machine, len);
+	return tmt_cursor_copy(machine->cursor, len, &machine->pickle->arena);
+}
+
 static void push_string(struct machine *machine, enum tmt_pickled_kind kind, size_t length_width)
 {
 	uint64_t len = tmt_cursor_number(machine->cursor, length_width);
-	push(machine, make(machine, kind))->text =
-		tmt_cursor_copy(machine->cursor, len, &machine->pickle->arena);
+	push(machine, make(machine, kind))->text = copy_text(machine, len);
 }
 
 static void push_long(struct machine *machine, size_t length_width)
@@ -148,8 +179,7 @@ static struct tmt_span read_line(struct machine *machine)
 	const char *end = memchr(ahead.bytes, '\n', ahead.len);
 	if (!end)
 		refuse(machine, "a line does not end");
-	struct tmt_span line = tmt_cursor_copy(
-		machine->cursor, end ? (size_t)(end - ahead.bytes) : 0, &machine->pickle->arena);
+	struct tmt_span line = copy_text(machine, end ? (size_t)(end - ahead.bytes) : 0);
 	machine->cursor->at += machine->cursor->rc == 0;
 	return line;
 }
@@ -179,6 +209,7 @@ static void push_global(struct machine *machine, struct tmt_span module, struct 
 					    TMT_SHOW(name));
 	if (!full)
 		tmt_cursor_fail(machine->cursor, tmt_fail_memory(machine->cursor->err));
+	afford(machine, full ? strlen(full) : 0);
 	push(machine, make(machine, TMT_PICKLED_GLOBAL))->text = tmt_span_of(full ? full : "");
 }
 
@@ -357,7 +388,8 @@ static bool run_stack_opcode(struct machine *machine, unsigned opcode)
 		tmt_cursor_number(cursor, opcode == 0x80 ? 1 : 8);
 		break;
 	case '(':
-		tmt_buffer_add(&machine->marks, &machine->stack.count, sizeof(size_t));
+		if (afford(machine, 2 * sizeof(size_t)))
+			tmt_buffer_add(&machine->marks, &machine->stack.count, sizeof(size_t));
 		tmt_cursor_fail(cursor, tmt_buffer_check(&machine->marks, cursor->err));
 		break;
 	case '0':
@@ -388,14 +420,12 @@ static bool run_stack_opcode(struct machine *machine, unsigned opcode)
 int tmt_pickle_read(struct tmt_pickle *pickle, struct tmt_cursor *cursor, struct tmt_pickled **out)
 {
 	struct machine machine = { .pickle = pickle, .cursor = cursor };
-	for (unsigned opcode; (opcode = tmt_cursor_number(cursor, 1)) != '.' && cursor->rc == 0;) {
+	/* An opcode that allocates nothing is charged for its time. */
+	for (unsigned opcode; (opcode = tmt_cursor_number(cursor, 1)) != '.' &&
+			      tmt_cursor_need_header(cursor, 0) && afford(&machine, 8);)
 		if (!run_stack_opcode(&machine, opcode) && !run_value_opcode(&machine, opcode) &&
 		    !run_container_opcode(&machine, opcode) && !run_object_opcode(&machine, opcode))
 			refuse(&machine, "an opcode is unknown");
-		if (cursor->at > TMT_MAX_HEADER)
-			tmt_cursor_fail(cursor, tmt_fail(cursor->err, EFBIG,
-							 "its pickle is over the limit of 1 GiB"));
-	}
 	struct tmt_pickled *root = pop(&machine);
 	tmt_buffer_free(&machine.marks);
 	*out = root == &machine.spare ? NULL : root;
@@ -429,11 +459,16 @@ bool tmt_pickled_size(const struct tmt_pickled *value, uint64_t *out)
 	return true;
 }
 
-struct tmt_span tmt_pickled_name(const struct tmt_pickled *value)
+struct tmt_span tmt_pickled_text(const struct tmt_pickled *value)
 {
-	if (tmt_pickled_is(value, TMT_PICKLED_OBJECT))
-		value = value->callable;
 	bool has_text =
 		value && value->kind >= TMT_PICKLED_TEXT && value->kind <= TMT_PICKLED_GLOBAL;
 	return has_text ? value->text : TMT_NO_SPAN;
+}
+
+struct tmt_span tmt_pickled_name(const struct tmt_pickled *value)
+{
+	struct tmt_span text = tmt_pickled_text(
+		tmt_pickled_is(value, TMT_PICKLED_OBJECT) ? value->callable : value);
+	return text.len <= MAX_NAME ? text : TMT_NO_SPAN;
 }

@@ -40,10 +40,18 @@ struct tmt_pickled {
 struct tmt_pickle {
 	struct tmt_arena arena; /* holds every value */
 	size_t value_count;
+	uint64_t allowance;		    /* of memory; see below */
 	struct tmt_pickled_list persistent; /* every id met, even in values that were discarded */
 };
 
-/* Reads one pickle, and leaves the cursor behind it. Start `pickle` zeroed; it may be reused. */
+/* A pickle can share its values and can be deflated, so a small file can describe any amount. This
+ * is how much memory a file of this size may cause, which is more than one without those tricks
+ * can. Spending fails with -EFBIG once it is used up. */
+uint64_t tmt_pickle_allowance(uint64_t file_size);
+int tmt_pickle_spend(uint64_t *allowance, uint64_t bytes, struct tmt_error *err);
+
+/* Reads one pickle, and leaves the cursor behind it. Start `pickle` with only its allowance set;
+ * it may be reused. */
 int tmt_pickle_read(struct tmt_pickle *pickle, struct tmt_cursor *cursor, struct tmt_pickled **out);
 
 /* These take NULL for a value that is missing, and then give NULL, false or an absent span. */
@@ -54,7 +62,11 @@ struct tmt_pickled *tmt_pickled_get(const struct tmt_pickled *dict, const char *
 bool tmt_pickled_size(const struct tmt_pickled *value,
 		      uint64_t *out); /* an integer, not negative */
 
-/* Of text, bytes or a global; for an object, the name of its callable. */
+/* Of text, bytes or a global. */
+struct tmt_span tmt_pickled_text(const struct tmt_pickled *value);
+
+/* The same, or an object's callable's, if it is short enough to name a class, a type or a storage.
+ * So what is done with a name takes little time, however often the value is met. */
 struct tmt_span tmt_pickled_name(const struct tmt_pickled *value);
 
 static inline bool tmt_pickled_is(const struct tmt_pickled *value, enum tmt_pickled_kind kind)

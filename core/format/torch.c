@@ -9,7 +9,9 @@ static void free_pickle(struct tmt_pickle *pickle)
 {
 	tmt_arena_free(&pickle->arena);
 }
-#define PICKLE(name) TMT_CLEANUP(free_pickle) struct tmt_pickle name = { 0 }
+#define PICKLE(name, input)                                                                        \
+	TMT_CLEANUP(free_pickle)                                                                   \
+	struct tmt_pickle name = { .allowance = tmt_pickle_allowance((input)->size) }
 
 static int finish(struct tmt_torch *torch, int rc, struct tmt_error *err)
 {
@@ -62,6 +64,8 @@ static int read_byte_order(struct tmt_torch *torch, const struct archive *archiv
 	int rc = find_member(archive, "byteorder", TMT_NO_SPAN, &part, err);
 	if (rc < 0)
 		return rc == -ENOENT ? 0 : rc;
+	if (part.size > TMT_CURSOR_WINDOW)
+		return tmt_malformed(err, "its byte order is not a word");
 	TMT_TRY(tmt_cursor_open_part(&cursor, torch->input->runtime, &part, err));
 	torch->is_big_endian = tmt_span_is(tmt_cursor_peek(&cursor, 3), "big");
 	return cursor.rc;
@@ -70,7 +74,7 @@ static int read_byte_order(struct tmt_torch *torch, const struct archive *archiv
 static int walk_member(struct tmt_torch *torch, struct archive *archive, const char *name,
 		       const char *prefix, struct tmt_error *err)
 {
-	PICKLE(pickle);
+	PICKLE(pickle, torch->input);
 	TMT_CURSOR(cursor);
 	struct tmt_part part;
 	struct tmt_pickled *root;
@@ -78,6 +82,9 @@ static int walk_member(struct tmt_torch *torch, struct archive *archive, const c
 	int rc = find_member(archive, name, TMT_SPAN(".pkl"), &part, err);
 	if (rc < 0)
 		return rc == -ENOENT ? 0 : rc;
+	/* Each byte costs at least one, and checking the CRC would inflate them all first. */
+	TMT_TRY(tmt_format_check_header_size(part.size, err));
+	TMT_TRY(tmt_pickle_spend(&(uint64_t){ pickle.allowance }, part.size, err));
 	TMT_TRY(tmt_cursor_open_part(&cursor, torch->input->runtime, &part, err));
 	TMT_TRY(tmt_pickle_read(&pickle, &cursor, &root));
 	return tmt_torch_walk(torch, &pickle, root, prefix, err);
@@ -183,7 +190,7 @@ static int legacy_read(const struct tmt_format_input *input, struct tmt_error *e
 {
 	enum { MAGIC, VERSION, HOST, OBJECT, KEYS, PICKLES };
 	struct tmt_pickled *roots[PICKLES];
-	PICKLE(pickle);
+	PICKLE(pickle, input);
 	TMT_CURSOR(cursor);
 	TMT_BUFFER(storages);
 	TMT_TRY(tmt_cursor_open(&cursor, input, err));

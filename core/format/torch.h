@@ -14,6 +14,7 @@ struct tmt_torch {
 	const void *storages;
 	struct tmt_buffer attributes; /* CBOR pairs */
 	uint64_t copied_bytes;	      /* of arrays that are within the pickle */
+	uint64_t allowance;	      /* for what the walk adds; see pickle.h */
 };
 
 /* A storage as a persistent id refers to it. */

@@ -120,8 +120,7 @@ static int read_sizes(const struct tmt_pickled *value, uint64_t *sizes, size_t *
 		value = tmt_pickled_argument(value, 0);
 	if (!tmt_pickled_is(value, TMT_PICKLED_SEQUENCE))
 		return tmt_malformed(err, "its shape or strides are missing");
-	if (value->items.count > TMT_MAX_RANK)
-		return tmt_fail(err, EFBIG, "a rank is over the limit of 64");
+	TMT_TRY(tmt_format_check_rank(value->items.count, err));
 	*count = value->items.count;
 	for (size_t i = 0; i < *count; i++)
 		if (!tmt_pickled_size(value->items.at[i], &sizes[i]))
@@ -161,6 +160,7 @@ static int read_strided(struct tmt_torch *torch, struct call call, struct piece 
 	uint64_t offset;
 	size_t steps;
 	TMT_TRY(tmt_torch_read_storage(argument(call, STORAGE), &storage, err));
+	TMT_TRY(tmt_pickle_spend(&torch->allowance, flags ? flags->pairs.count : 0, err));
 	TMT_TRY(torch->find_storage(torch, storage.key, &piece->part, err));
 	*array = (struct tmt_array){
 		.dtype = storage.dtype,
@@ -192,12 +192,10 @@ static int read_strided(struct tmt_torch *torch, struct call call, struct piece 
 static void add_bytes(struct tmt_buffer *out, const struct tmt_pickled *value)
 {
 	if (!tmt_span_is(call_of(value).function, "_codecs.encode")) {
-		tmt_buffer_add_span(out, tmt_pickled_is(value, TMT_PICKLED_OBJECT) ?
-						 TMT_NO_SPAN :
-						 tmt_pickled_name(value));
+		tmt_buffer_add_span(out, tmt_pickled_text(value));
 		return;
 	}
-	struct tmt_span text = tmt_pickled_name(tmt_pickled_argument(value, 0));
+	struct tmt_span text = tmt_pickled_text(tmt_pickled_argument(value, 0));
 	for (size_t i = 0; i < text.len; i++) {
 		unsigned byte = (uint8_t)text.bytes[i];
 		if (byte >= 0xc0 && i + 1 < text.len)
@@ -256,6 +254,7 @@ static int read_numpy(struct tmt_torch *torch, struct call call, struct piece *p
 
 	TMT_BUFFER(bytes);
 	add_bytes(&bytes, data);
+	TMT_TRY(tmt_pickle_spend(&torch->allowance, bytes.len, err));
 	TMT_TRY(hold_bytes(torch, &bytes, &piece->part, err));
 	return tmt_array_to_part(torch->input->catalog, array, &piece->part, err);
 }
@@ -301,6 +300,7 @@ static int add_channel_values(struct tmt_torch *torch, struct description *descr
 	struct piece piece;
 	if (!tmt_pickled_is(value, TMT_PICKLED_SEQUENCE))
 		return add_part(torch, description, value, name, &piece, err);
+	TMT_TRY(tmt_pickle_spend(&torch->allowance, 8 * value->items.count, err));
 	TMT_BUFFER(bytes);
 	enum tmt_pickled_kind kind =
 		value->items.count ? value->items.at[0]->kind : TMT_PICKLED_FLOAT;
@@ -457,6 +457,8 @@ int tmt_torch_add_tensor(struct tmt_torch *torch, struct tmt_span name, struct t
 	    !calls(call, "torch.", "_rebuild_meta_tensor_no_storage"))
 		return 0;
 
+	/* About the most that the catalog and the tree will keep of it. */
+	TMT_TRY(tmt_pickle_spend(&torch->allowance, sizeof(struct description), err));
 	TMT_AUTOFREE struct description *description = calloc(1, sizeof(*description));
 	if (!description)
 		return tmt_fail_memory(err);

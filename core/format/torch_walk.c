@@ -7,7 +7,7 @@ struct walk {
 	struct tmt_torch *torch;
 	struct tmt_buffer path;
 	/* Values may be shared, so a small pickle can describe an enormous tree. */
-	uint64_t visits_left, name_bytes_left;
+	uint64_t steps_left, name_bytes_left;
 	unsigned depth;
 	struct tmt_error *err;
 };
@@ -17,6 +17,16 @@ static int visit(struct walk *walk, struct tmt_pickled *value);
 static struct tmt_span name_of(const struct walk *walk)
 {
 	return walk->path.len ? tmt_buffer_span(&walk->path) : TMT_DATA;
+}
+
+/* Charges for so many steps, and for the present path. */
+static int take_steps(struct walk *walk, uint64_t steps)
+{
+	if (__builtin_sub_overflow(walk->steps_left, steps, &walk->steps_left) ||
+	    __builtin_sub_overflow(walk->name_bytes_left, walk->path.len, &walk->name_bytes_left))
+		return tmt_fail(walk->err, EFBIG,
+				"its pickle repeats its values too often to name them all");
+	return 0;
 }
 
 bool tmt_torch_add_number(struct tmt_buffer *out, const struct tmt_pickled *value)
@@ -37,7 +47,8 @@ bool tmt_torch_add_number(struct tmt_buffer *out, const struct tmt_pickled *valu
 static int add_attribute(struct walk *walk, const struct tmt_pickled *value)
 {
 	struct tmt_buffer *out = &walk->torch->attributes;
-	struct tmt_span text = tmt_pickled_name(value);
+	struct tmt_span text = tmt_pickled_text(value);
+	TMT_TRY(tmt_pickle_spend(&walk->torch->allowance, text.len, walk->err));
 	tmt_cbor_add_text(out, name_of(walk));
 	if (text.bytes) {
 		bool is_text = value->kind != TMT_PICKLED_BYTES && tmt_utf8_valid(text);
@@ -95,6 +106,7 @@ static int visit_dict(struct walk *walk, const struct tmt_pickled *dict, char se
 	/* Python 2 passes the pairs as an argument. A state dict's state is only its versions. */
 	const struct tmt_pickled *pairs =
 		is_ordered_dict(dict) ? tmt_pickled_argument(dict, 0) : NULL;
+	TMT_TRY(take_steps(walk, pairs ? pairs->items.count : 0));
 	for (size_t i = 0; tmt_pickled_item(pairs, i); i++) {
 		const struct tmt_pickled *pair = tmt_pickled_item(pairs, i);
 		if (tmt_pickled_item(pair, 1))
@@ -172,16 +184,12 @@ static int visit(struct walk *walk, struct tmt_pickled *value)
 {
 	/* What refers back to a value that holds it is served under that one's name. */
 	if (!value || value->is_entered)
-		return 0;
+		return take_steps(walk, 1);
+	TMT_TRY(take_steps(walk, 1 + value->items.count + value->pairs.count +
+					 (value->state ? value->state->pairs.count : 0)));
 	if (walk->depth == TMT_MAX_NESTING)
 		return tmt_fail(walk->err, EFBIG,
 				"its pickle is nested deeper than the limit of 256");
-	uint64_t cost = 1 + value->items.count + value->pairs.count +
-			(value->state ? value->state->pairs.count : 0);
-	if (__builtin_sub_overflow(walk->visits_left, cost, &walk->visits_left) ||
-	    __builtin_sub_overflow(walk->name_bytes_left, walk->path.len, &walk->name_bytes_left))
-		return tmt_fail(walk->err, EFBIG,
-				"its pickle repeats its values too often to name them all");
 	value->is_entered = true;
 	walk->depth++;
 	int rc = visit_entered(walk, value);
@@ -195,11 +203,12 @@ int tmt_torch_walk(struct tmt_torch *torch, const struct tmt_pickle *pickle,
 {
 	struct walk walk = {
 		.torch = torch,
-		.visits_left = 500000 + 16 * (uint64_t)pickle->value_count,
+		.steps_left = 500000 + 16 * (uint64_t)pickle->value_count,
 		.name_bytes_left = tmt_min(64 * TMT_MIB + 1024 * (uint64_t)pickle->value_count,
 					   TMT_MAX_HEADER),
 		.err = err,
 	};
+	torch->allowance = tmt_pickle_allowance(torch->input->size);
 	tmt_buffer_add_string(&walk.path, prefix);
 	int rc = visit(&walk, root);
 	tmt_buffer_free(&walk.path);

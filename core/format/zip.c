@@ -4,6 +4,7 @@
 #include "format/hdf5.h"
 
 enum { END = 22, MAX_COMMENT = 65535, LOCATOR = 20, END64 = 56, ENTRY = 46, LOCAL_HEADER = 30 };
+enum { LOCAL_HEADER_HINT = 512 }; /* with a name, and the header of an array behind it */
 enum { STORED = 0, DEFLATED = 8 };
 
 static unsigned load_le16(const char *bytes)
@@ -178,8 +179,22 @@ static int read_content(const struct tmt_zip *zip, struct tmt_error *err)
 	return tmt_npz_read(zip, err);
 }
 
-static int zip_read(const struct tmt_format_input *input, struct tmt_error *err)
+/* Entries that all point at the same bytes would have them inflated again and again. One entry with
+ * a wrong size costs only itself, so this leaves room for it. */
+static int check_sizes(const struct tmt_zip *zip, struct tmt_error *err)
 {
+	uint64_t total = 0;
+	for (size_t i = 0; i < zip->count; i++) {
+		total += tmt_min(zip->members[i].stored_size, zip->input->size);
+		if (total / 4 > zip->input->size)
+			return tmt_malformed(err, "the members of its zip archive overlap");
+	}
+	return 0;
+}
+
+int tmt_zip_open(const struct tmt_format_input *input, struct tmt_zip *out, struct tmt_error *err)
+{
+	struct tmt_arena *arena = &input->catalog->arena;
 	struct directory directory;
 	struct tmt_span entries;
 	TMT_TRY(find_directory(input, &directory, err));
@@ -187,20 +202,35 @@ static int zip_read(const struct tmt_format_input *input, struct tmt_error *err)
 	TMT_TRY(tmt_format_load(input, directory.offset, directory.size, &entries, err));
 
 	/* Some writers let the count wrap at 65,536, so the entries themselves are counted. */
-	TMT_BUFFER(members);
-	for (struct tmt_zip_member member; take_member(&entries, &member);)
-		tmt_buffer_add(&members, &member, sizeof(member));
-	size_t count = TMT_ITEM_COUNT(&members, struct tmt_zip_member);
-	TMT_AUTOFREE const struct tmt_zip_member **by_name = calloc(count + 1, sizeof(*by_name));
-	if (!by_name || members.failed)
-		return tmt_fail_memory(err);
-	if (entries.len > 0 || count < directory.count)
+	struct tmt_span rest = entries;
+	size_t count = 0;
+	for (struct tmt_zip_member member; take_member(&rest, &member);)
+		count++;
+	if (rest.len > 0 || count < directory.count)
 		return tmt_malformed(err, "its zip directory is damaged");
-	for (size_t i = 0; i < count; i++)
-		by_name[i] = TMT_ITEMS(&members, struct tmt_zip_member) + i;
+	TMT_TRY(tmt_catalog_check_count(count, err));
+
+	struct tmt_zip_member *members = tmt_arena_alloc(arena, count, sizeof(*members));
+	const struct tmt_zip_member **by_name = tmt_arena_alloc(arena, count, sizeof(*by_name));
+	if (!members || !by_name)
+		return tmt_fail_memory(err);
+	for (size_t i = 0; i < count; i++) {
+		take_member(&entries, &members[i]);
+		by_name[i] = &members[i];
+	}
 	qsort(by_name, count, sizeof(*by_name), compare_members);
-	struct tmt_zip zip = { input, TMT_ITEMS(&members, struct tmt_zip_member), count, by_name };
-	return count ? read_content(&zip, err) : tmt_npz_read(&zip, err);
+	*out = (struct tmt_zip){ input, members, count, by_name };
+	return check_sizes(out, err);
+}
+
+static int zip_read(const struct tmt_format_input *input, struct tmt_error *err)
+{
+	struct tmt_zip zip;
+	TMT_TRY(tmt_zip_open(input, &zip, err));
+	/* Each member's own header is read next, which from a server is best done all at once. */
+	for (size_t i = 0; i < zip.count; i++)
+		tmt_source_expect(input->source, zip.members[i].header_offset, LOCAL_HEADER_HINT);
+	return zip.count ? read_content(&zip, err) : tmt_npz_read(&zip, err);
 }
 
 const struct tmt_format tmt_format_zip = { .name = "zip", .probe = zip_probe, .read = zip_read };

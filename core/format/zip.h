@@ -19,6 +19,9 @@ struct tmt_zip {
 	const struct tmt_zip_member **by_name;
 };
 
+/* Reads the directory, into the catalog's arena. */
+int tmt_zip_open(const struct tmt_format_input *input, struct tmt_zip *out, struct tmt_error *err);
+
 /* NULL if there is no such member. Of several, the last. */
 const struct tmt_zip_member *tmt_zip_find(const struct tmt_zip *zip, struct tmt_span name);
 

@@ -1,6 +1,7 @@
 /* zTensor 0.1, 1.0, 1.1 and 1.2: a magic, aligned blobs, a CBOR manifest, and a trailer with the
  * manifest's length. A broken schema refuses the file; a bad blob costs only its tensor. */
 #include "catalog/layout.h"
+#include "format/census.h"
 #include "format/zt.h"
 
 #define MAGIC_0 "ZTEN0001"
@@ -20,6 +21,7 @@ struct reader {
 	const struct tmt_format_input *input;
 	struct tmt_zt_file *file;
 	enum { V0_1, V1_0, V1_1 } version; /* 1.2 is read as 1.1 */
+	uint64_t measured_bytes;	   /* stored ones, decoded to find their size */
 };
 
 /* Marks a compressed part whose decoded size is still to be found. */
@@ -120,6 +122,10 @@ static int find_size(struct reader *reader, const struct tmt_tensor *tensor, str
 	TMT_AUTOSTREAM struct tmt_stream *stored = NULL;
 	part->size = part->stored_size; /* if it stays unknown, a read must still reach the fault */
 	TMT_TRY(tmt_part_open_stored(reader->input->runtime, part, &stored, err));
+	/* Any number of parts may point at one blob, and each would have it decoded again. */
+	if ((reader->measured_bytes += part->stored_size) / 8 > reader->input->size)
+		return tmt_malformed(err,
+				     "it does not give its size, and too many share its bytes");
 	return tmt_decoder_measure(
 		(struct tmt_decoder){ .stored = stored, .codec = &tmt_codec_zstd }, &part->size,
 		err);
@@ -317,6 +323,7 @@ static int load_manifest(struct reader *reader, uint64_t end, uint64_t len, stru
 {
 	struct tmt_zt_file *file = reader->file;
 	file->manifest_offset = end - len;
+	TMT_TRY(tmt_census_cbor(reader->input, file->manifest_offset, len, err));
 	TMT_TRY(tmt_format_load(reader->input, file->manifest_offset, len, &file->manifest, err));
 	int has_chunks = tmt_cbor_check(file->manifest,
 					(struct tmt_cbor_rules){ false, TMT_MAX_NESTING }, err);

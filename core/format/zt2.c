@@ -1,6 +1,7 @@
 /* zTensor 2: a magic, aligned blobs, and a footer that locates a CBOR manifest among them.
  * Any broken rule refuses the whole file, as in the upstream library. */
 #include "catalog/layout.h"
+#include "format/census.h"
 #include "format/zt.h"
 
 #define MAGIC "\x89ZT2\r\n\x1a\n"
@@ -352,6 +353,7 @@ static int read_file(struct reader *reader, struct tmt_error *err)
 	if (rc < 0)
 		return tmt_fail_in(err, rc == -EBADMSG ? -EUCLEAN : rc, "its manifest");
 	file->manifest_offset = manifest.offset;
+	TMT_TRY(tmt_census_cbor(input, manifest.offset, manifest.length, err));
 	TMT_TRY(tmt_format_load(input, manifest.offset, manifest.length, &file->manifest, err));
 	if (tmt_hash(file->manifest.bytes, file->manifest.len, 0) != hash)
 		return tmt_fail(err, EUCLEAN, "its manifest does not match the hash in its footer");

@@ -7,10 +7,8 @@
 enum { HEAD = 13, MAX_READ = 2 << 20, PIECE = 1000 };
 
 static const struct tmt_encoding *const encodings[] = {
-	&tmt_encoding_seekable_zstd,
-	&tmt_encoding_zstd,
-	&tmt_encoding_deflate,
-	&tmt_encoding_protobuf,
+	&tmt_encoding_seekable_zstd, &tmt_encoding_zstd,   &tmt_encoding_deflate,
+	&tmt_encoding_protobuf,	     &tmt_encoding_planes,
 };
 
 /* Only parameters that a format can give. */

@@ -47,14 +47,16 @@ def files(*names: str) -> bytes:
     return b"".join(f"<FILE {name}>".encode() + Path(name).read_bytes() for name in names)
 
 
+def with_seek_table(frames: list[bytes], sizes: list[int]) -> bytes:
+    table = b"".join(struct.pack("<II", len(f), n) for f, n in zip(frames, sizes, strict=True))
+    table += struct.pack("<IBI", len(frames), 0, 0x8F92EAB1)
+    return b"".join(frames) + struct.pack("<II", 0x184D2A5E, len(table)) + table
+
+
 def seekable(data: bytes, frame: int) -> bytes:
     pieces = [data[at : at + frame] for at in range(0, len(data), frame)]
     frames = [zstandard.ZstdCompressor(write_checksum=True).compress(piece) for piece in pieces]
-    table = b"".join(
-        struct.pack("<II", len(f), len(p)) for f, p in zip(frames, pieces, strict=True)
-    )
-    table += struct.pack("<IBI", len(frames), 0, 0x8F92EAB1)
-    return b"".join(frames) + struct.pack("<II", 0x184D2A5E, len(table)) + table
+    return with_seek_table(frames, [len(piece) for piece in pieces])
 
 
 def arrays() -> Seeds:
@@ -75,6 +77,15 @@ def encodings() -> Seeds:
         yield seed(0, len(data), seekable(data, len(data) // 3 + 1))
         yield seed(1, len(data), zstandard.compress(data[:40]) + zstandard.compress(data[40:]))
         yield seed(2, len(data), zlib.compress(data)[2:-4], 1 << 32 | zlib.crc32(data))
+    for width in (1, 2, 4, 8):
+        data = b"\1\2\3\4\5\6\7\0" * 70 + b"end"
+        planes = [data[: len(data) // width * width][at::width] for at in range(width)]
+        planes[-1] = zstandard.compress(planes[-1])
+        frame = struct.pack(
+            f"<BBQ{width}I", width, 0, xxhash.xxh3_64_intdigest(data), *map(len, planes)
+        )
+        frame += b"".join(planes) + data[len(data) // width * width :]
+        yield seed(4, len(data), with_seek_table([frame], [len(data)]))
     packed = helper.make_tensor("w", TensorProto.INT64, [3], [1, -2, 300]).SerializeToString()
     yield seed(3, 24, packed, 3 << 8 | 7)
     yield seed(3, 8, b"\x25abcd\x25efgh", 4 << 8 | 4)

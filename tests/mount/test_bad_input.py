@@ -13,7 +13,7 @@ import safetensors.numpy
 import xxhash
 
 import samples
-from harness import GIB, fails_with, refusal, run, type_of, xattr
+from harness import fails_with, refusal, run, type_of, xattr
 
 
 def library_file():
@@ -49,9 +49,6 @@ REFUSED = {
         "overlap",
     ),
     "gap": (header_only(json.dumps({"a": entry(0, 2), "b": entry(4, 6)})) + bytes(6), "gap"),
-    "rank": (header_only(json.dumps({"a": entry(0, 1, [1] * 65)})) + bytes(1), "limit of 64"),
-    "nesting": (header_only('{"a":' + "[" * 300 + "]" * 300 + "}"), "limit of 256"),
-    "huge header": (struct.pack("<Q", GIB + 1) + b"{", "limit of 1 GiB"),
     "half a zt": (samples.MAGIC_2 + bytes(9000), "cut short"),
     "half a zt 1.2": (samples.MAGIC_1 + samples.noise(9000), "cut short"),
 }
@@ -75,14 +72,6 @@ def test_sources_that_are_not_files(mount):
     assert "not a regular file" in refusal("pipe", "m")
     assert "cannot mount there" in refusal("-o", "create", "new.zt", "nowhere")
     assert sorted(os.listdir()) == ["m", "pipe"]
-
-
-def test_too_many_tensors(mount):
-    count = 10_000_001
-    manifest = (
-        b"\xa2\x67version\x651.2.0\x67objects\xba" + struct.pack(">I", count) + b"\x60\xa0" * count
-    )
-    assert "limit of 10 million" in refusal("ls", samples.write_zt12("m.zt", manifest, b""))
 
 
 def test_one_bad_safetensors_entry_costs_only_itself(mount):

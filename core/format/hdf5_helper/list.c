@@ -28,6 +28,8 @@ struct walk {
 	struct tmt_buffer attributes; /* pairs: the root's, and each group's under its path */
 	identity_t ancestors[TMT_MAX_NESTING];
 	size_t depth, links;
+	/* Links can share groups, so a small file can have any number of paths. */
+	uint64_t max_links;
 	const char *limit; /* that was passed */
 };
 
@@ -145,9 +147,9 @@ static herr_t visit_group(struct walk *walk, hid_t group)
 static herr_t visit_link(hid_t group, const char *name, const H5L_info_t *link, void *context)
 {
 	struct walk *walk = context;
-	if (++walk->links > TMT_MAX_TENSORS ||
+	if (++walk->links > walk->max_links ||
 	    walk->out->len + walk->attributes.len > TMT_MAX_HEADER / 2) {
-		walk->limit = "it has more paths than the limit";
+		walk->limit = "it has more paths than the limit for a file of its size";
 		return -1;
 	}
 	size_t len = walk->path.len;
@@ -167,7 +169,9 @@ static herr_t visit_link(hid_t group, const char *name, const H5L_info_t *link, 
 
 int helper_list(hid_t file, struct tmt_buffer *out, struct tmt_error *err)
 {
-	struct walk walk = { .out = out };
+	hsize_t size = 0;
+	H5Fget_filesize(file, &size);
+	struct walk walk = { .out = out, .max_links = tmt_min(4096 + size / 16, TMT_MAX_TENSORS) };
 	AUTOID root = H5Gopen2(file, "/", H5P_DEFAULT);
 	tmt_buffer_add_byte(out, TMT_CBOR_ARRAY << 5 | TMT_CBOR_INDEFINITE);
 	int rc = 0;

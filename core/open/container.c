@@ -7,6 +7,7 @@
 #include "open/zt_shards.h"
 #include "source/file.h"
 #include "source/memory.h"
+#include "source/url.h"
 #include "store/new_file.h"
 #include "store/recover.h"
 #include "stream/wrapped.h"
@@ -30,6 +31,8 @@ static bool is_in_hugging_face_cache(const char *path)
 
 int tmt_container_lock(const char *path, struct tmt_source **out, struct tmt_error *err)
 {
+	if (tmt_is_url(path))
+		return tmt_fail(err, EROFS, "only a local file can be changed in place");
 	if (is_in_hugging_face_cache(path))
 		return tmt_fail(
 			err, EROFS,
@@ -136,7 +139,8 @@ static void warn_of_problems(const struct tmt_catalog *catalog, const char *path
 			path, problems - MAX_WARNINGS);
 }
 
-static int open_directory(struct tmt_container *container, const char *path, struct timespec mtime,
+/* `name` is its real path, or the remote's name. */
+static int open_directory(struct tmt_container *container, const char *name, struct timespec mtime,
 			  struct tmt_error *err)
 {
 	const struct tmt_options *options = &container->options;
@@ -146,20 +150,65 @@ static int open_directory(struct tmt_container *container, const char *path, str
 	if (options->access == TMT_WRITE_OR_FAIL)
 		return tmt_fail(err, EROFS, "a directory cannot be written");
 	if (options->access != TMT_READ_ONLY)
-		tmt_log(TMT_WARNING, "%s: mounted read-only: it is a directory", path);
+		tmt_log(TMT_WARNING, "%s: mounted read-only: it is a directory", name);
 	if (options->subdir)
 		return tmt_fail(err, EINVAL,
 				"subdir needs a tensor file; name the directory itself instead");
-	container->directory = realpath(path, NULL);
-	if (!container->directory)
-		return tmt_fail_errno(err, "cannot resolve the path");
+	container->directory = strdup(name);
 	container->catalog = tmt_catalog_new();
 	container->source = tmt_memory_source_new(TMT_SPAN(""));
-	if (!container->catalog || !container->source)
+	if (!container->directory || !container->catalog || !container->source)
 		return tmt_fail_memory(err);
 	container->source->name = container->directory;
 	container->source->mtime = mtime;
 	return 0;
+}
+
+static int open_path(struct tmt_container *container, const char *path, struct tmt_error *err)
+{
+	struct stat status;
+	TMT_TRY(tmt_file_check_outside(path, err));
+	if (stat(path, &status) < 0 || !S_ISDIR(status.st_mode) || container->borrows_runtime)
+		return open_as_asked(container, path, err);
+	if (tmt_impostor_of_name(path))
+		return tmt_fail(err, ENOEXEC, "%s", tmt_impostor_of_name(path));
+	TMT_AUTOFREE char *real = realpath(path, NULL);
+	return real ? open_directory(container, real, status.st_mtim, err) :
+		      tmt_fail_errno(err, "cannot resolve the path");
+}
+
+static int open_url(struct tmt_container *container, const char *url, struct tmt_error *err)
+{
+	static const char why_read_only[] =
+		"it is remote; keep the changes in an overlay (-o overlay=FILE.zt)";
+	const struct tmt_options *options = &container->options;
+	bool would_write = options->access != TMT_READ_ONLY && !options->overlay;
+	if (would_write && options->access == TMT_WRITE_OR_FAIL)
+		return tmt_fail(err, EROFS, "cannot be written: %s", why_read_only);
+	struct tmt_remote_setup setup = {
+		.cache_dir = options->cache_dir,
+		.cache_dir_size = options->cache_dir_size,
+		.memory = tmt_remote_memory(options->cache_size),
+		.bytes_fetched = &container->runtime->counters.bytes_fetched,
+	};
+	tmt_cache_charge(container->runtime->cache, (int64_t)setup.memory);
+	TMT_TRY(tmt_remote_new(url, &setup, &container->remote, &container->source, err));
+	const char *name = tmt_remote_name(container->remote);
+	if (!container->source)
+		return open_directory(container, name, tmt_remote_mtime(container->remote), err);
+	TMT_TRY(read_catalog(container, err));
+	if (would_write)
+		tmt_log(TMT_WARNING, "%s: mounted read-only: %s", name, why_read_only);
+	return 0;
+}
+
+static int open_source(struct tmt_container *container, const char *path, struct tmt_error *err)
+{
+	if (!container->remote)
+		return tmt_is_url(path) ? open_url(container, path, err) :
+					  open_path(container, path, err);
+	TMT_TRY(tmt_remote_open(container->remote, path, &container->source, err));
+	return read_catalog(container, err);
 }
 
 static int open_container(struct tmt_container *container, const char *path, struct tmt_error *err)
@@ -167,29 +216,30 @@ static int open_container(struct tmt_container *container, const char *path, str
 	if (!container->runtime &&
 	    !(container->runtime = tmt_runtime_new(container->options.cache_size)))
 		return tmt_fail_memory(err);
-	struct stat status;
-	TMT_TRY(tmt_file_check_outside(path, err));
-	if (stat(path, &status) == 0 && S_ISDIR(status.st_mode) && !container->borrows_runtime)
-		return tmt_impostor_of_name(path) ?
-			       tmt_fail(err, ENOEXEC, "%s", tmt_impostor_of_name(path)) :
-			       open_directory(container, path, status.st_mtim, err);
-	TMT_TRY(open_as_asked(container, path, err));
+	TMT_TRY(open_source(container, path, err));
+	if (container->directory)
+		return 0;
 	TMT_TRY(tmt_zt_shards_resolve(container->runtime, container->source, container->catalog,
 				      err));
 	TMT_TRY(tmt_mappings_apply(container, err));
-	warn_of_problems(container->catalog, path);
+	warn_of_problems(container->catalog, container->source->name);
 	return 0;
 }
 
 static int open_with(const char *path, const struct tmt_options *options,
-		     struct tmt_runtime *runtime, struct tmt_container **out, struct tmt_error *err)
+		     const struct tmt_container *directory, struct tmt_container **out,
+		     struct tmt_error *err)
 {
+	TMT_BUFFER(name);
 	TMT_AUTOCONTAINER struct tmt_container *container = calloc(1, sizeof(*container));
 	if (!container)
 		return tmt_fail_memory(err);
 	container->options = *options;
-	container->runtime = runtime;
-	container->borrows_runtime = runtime;
+	if (directory) {
+		container->runtime = directory->runtime;
+		container->remote = directory->remote;
+		container->borrows_runtime = true;
+	}
 	int rc = open_container(container, path, err);
 	if (rc == -EUCLEAN) {
 		struct tmt_error cause = *err;
@@ -199,7 +249,7 @@ static int open_with(const char *path, const struct tmt_options *options,
 			      cause.text);
 	}
 	if (rc < 0)
-		return tmt_fail_in(err, rc, "%s", path);
+		return tmt_fail_in(err, rc, "%s", tmt_url_add_public(&name, path));
 	*out = TMT_TAKE(container);
 	return 0;
 }
@@ -215,18 +265,23 @@ int tmt_container_open_within(const struct tmt_container *directory, const char 
 {
 	struct tmt_options options = directory->options;
 	options.access = TMT_READ_ONLY;
-	return open_with(path, &options, directory->runtime, out, err);
+	return open_with(path, &options, directory, out, err);
 }
 
 void tmt_container_free(struct tmt_container *container)
 {
 	if (!container)
 		return;
+	/* The runtime waits for its workers, and they may be waiting for a server. */
+	if (!container->borrows_runtime)
+		tmt_remote_stop(container->remote);
 	tmt_store_free(container->store);
 	tmt_mappings_free(container);
 	forget_source(container);
-	if (!container->borrows_runtime)
+	if (!container->borrows_runtime) {
 		tmt_runtime_free(container->runtime);
+		tmt_remote_free(container->remote);
+	}
 	free(container->directory);
 	free(container);
 }

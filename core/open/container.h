@@ -2,13 +2,15 @@
 #pragma once
 
 #include "open/options.h"
+#include "source/remote.h"
 #include "store/store.h"
 
 struct tmt_container {
 	struct tmt_options options;
 	struct tmt_runtime *runtime;
-	bool borrows_runtime;
-	char *directory; /* its real path, if the source is one; the catalog is then empty */
+	struct tmt_remote *remote; /* NULL unless the source is a URL */
+	bool borrows_runtime;	   /* and the remote */
+	char *directory; /* its real path or URL, if the source is one; the catalog is then empty */
 	struct tmt_source *source;
 	struct tmt_catalog *catalog;
 	struct tmt_store *store;     /* NULL if it is read-only */
@@ -17,7 +19,8 @@ struct tmt_container {
 	struct tmt_buffer hidden_blobs;
 };
 
-/* Warns of each tensor that is skipped or cannot be read. A failure names the file. */
+/* `path` may be a URL. Warns of each tensor that is skipped or cannot be read. A failure names the
+ * file. */
 int tmt_container_open(const char *path, const struct tmt_options *options,
 		       struct tmt_container **out, struct tmt_error *err);
 

@@ -22,6 +22,7 @@ static bool has_usual_name(const char *name)
 	return false;
 }
 
+/* `path` is NULL if the file is not to be looked into. */
 static bool holds_tensors(const char *name, const char *path)
 {
 	struct tmt_span span = tmt_span_of(name);
@@ -36,6 +37,8 @@ static bool holds_tensors(const char *name, const char *path)
 		TMT_AUTOFREE char *inner = strndup(name, (size_t)(strrchr(name, '.') - name));
 		return inner && has_usual_name(inner);
 	}
+	if (!path)
+		return has_usual_name(name);
 	TMT_AUTOSOURCE struct tmt_source *source = NULL;
 	const struct tmt_format *format;
 	struct tmt_error ignored;
@@ -90,9 +93,36 @@ static int visit_name(const char *directory, const char *name, tmt_directory_vis
 	return 0;
 }
 
-int tmt_directory_read(const char *path, tmt_directory_visitor *visit, void *context,
-		       struct tmt_error *err)
+struct relay {
+	const char *directory;
+	tmt_directory_visitor *visit;
+	void *context;
+};
+
+static int visit_remote(void *context, const struct tmt_remote_entry *found, struct tmt_error *err)
 {
+	const struct relay *relay = context;
+	TMT_BUFFER(path);
+	tmt_buffer_printf(&path, "%s/%s", relay->directory, found->name);
+	TMT_TRY(tmt_buffer_check(&path, err));
+	struct tmt_directory_entry entry = {
+		.kind = found->is_directory		 ? TMT_ENTRY_DIRECTORY :
+			holds_tensors(found->name, NULL) ? TMT_ENTRY_CONTAINER :
+							   TMT_ENTRY_PLAIN,
+		.name = found->name,
+		.path = tmt_buffer_string(&path),
+		.size = found->size,
+		.mtime = found->mtime,
+	};
+	return relay->visit(relay->context, &entry, err);
+}
+
+int tmt_directory_read(struct tmt_remote *remote, const char *path, tmt_directory_visitor *visit,
+		       void *context, struct tmt_error *err)
+{
+	if (remote)
+		return tmt_remote_list(remote, path, visit_remote,
+				       &(struct relay){ path, visit, context }, err);
 	TMT_AUTOFREE struct dirent **entries = NULL;
 	int count = scandir(path, &entries, NULL, versionsort), rc = 0;
 	if (count < 0)

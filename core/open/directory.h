@@ -1,7 +1,7 @@
 /* Reading a directory that is a source, and telling which of its files hold tensors. */
 #pragma once
 
-#include "base/error.h"
+#include "source/remote.h"
 
 enum tmt_entry_kind { TMT_ENTRY_PLAIN, TMT_ENTRY_DIRECTORY, TMT_ENTRY_CONTAINER };
 
@@ -17,6 +17,7 @@ typedef int tmt_directory_visitor(void *context, const struct tmt_directory_entr
 				  struct tmt_error *err);
 
 /* Visits the entries in natural order, following links. Warns of those that it leaves out: special
- * files, broken links, and links that lead in a circle or into the mount. */
-int tmt_directory_read(const char *path, tmt_directory_visitor *visit, void *context,
-		       struct tmt_error *err);
+ * files, broken links, and links that lead in a circle or into the mount. `remote` is NULL for a
+ * local directory; the files of a remote one are told by their names alone. */
+int tmt_directory_read(struct tmt_remote *remote, const char *path, tmt_directory_visitor *visit,
+		       void *context, struct tmt_error *err);

@@ -13,6 +13,7 @@ struct index {
 	const struct tmt_format_input *input;
 	struct tmt_buffer mappings; /* by tensor */
 	struct tmt_buffer files;    /* tmt_span, in natural order, with repeats */
+	struct tmt_buffer shards;   /* tmt_sibling, one for each file */
 	struct tmt_cbor_map attributes;
 };
 
@@ -95,18 +96,14 @@ static int take_tensor(struct index *index, struct tmt_span file, const struct t
 	return tensor->parts ? tmt_catalog_add(catalog, tensor, err) : 0;
 }
 
-static int read_shard(struct index *index, struct tmt_span file, struct tmt_error *err)
+static int read_shard(struct index *index, const struct tmt_sibling *outer, struct tmt_error *err)
 {
 	struct tmt_catalog *catalog = index->input->catalog;
-	struct tmt_span path = tmt_arena_copy(&catalog->arena, file);
-	if (!path.bytes)
-		return tmt_fail_memory(err);
-	TMT_AUTOSOURCE struct tmt_source *outer = NULL;
+	struct tmt_span file = tmt_span_of(outer->relative);
 	TMT_AUTOSOURCE struct tmt_source *source = NULL;
 	TMT_AUTOCATALOG struct tmt_catalog *shard = NULL;
 	const struct tmt_format *format;
-	TMT_TRY(tmt_source_open_sibling(index->input->source, path.bytes, &outer, err));
-	TMT_TRY(tmt_source_unwrap(index->input->runtime, outer, &source, err));
+	TMT_TRY(tmt_source_unwrap(index->input->runtime, outer->source, &source, err));
 	TMT_TRY(tmt_format_detect(source, &format, err));
 	TMT_TRY(tmt_format_read(format, index->input->runtime, source, source->size, &shard, err));
 	if (shard->zt)
@@ -127,18 +124,34 @@ static int read_shard(struct index *index, struct tmt_span file, struct tmt_erro
 	return 0;
 }
 
+static int list_shards(struct index *index, struct tmt_error *err)
+{
+	const struct tmt_span *files = TMT_ITEMS(&index->files, struct tmt_span);
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&index->files, struct tmt_span); i++) {
+		if (i > 0 && tmt_span_equal(files[i - 1], files[i]))
+			continue;
+		struct tmt_sibling shard = {
+			.relative = tmt_arena_copy(&index->input->catalog->arena, files[i]).bytes
+		};
+		if (!shard.relative)
+			return tmt_fail_memory(err);
+		tmt_buffer_add(&index->shards, &shard, sizeof(shard));
+	}
+	return tmt_buffer_check(&index->shards, err);
+}
+
 static int read_shards(struct index *index, struct tmt_span root, struct tmt_error *err)
 {
 	TMT_TRY(read_map(index, tmt_cbor_get(root, "weight_map"), err));
-	const struct tmt_span *files = TMT_ITEMS(&index->files, struct tmt_span);
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&index->files, struct tmt_span); i++) {
-		int rc = i > 0 && tmt_span_equal(files[i - 1], files[i]) ?
-				 0 :
-				 read_shard(index, files[i], err);
-		if (rc < 0)
-			return tmt_fail_in(err, rc == -EUCLEAN ? -EBADMSG : rc, "shard %s",
-					   TMT_SHOW(files[i]));
-	}
+	TMT_TRY(list_shards(index, err));
+	struct tmt_sibling *shards = TMT_ITEMS(&index->shards, struct tmt_sibling);
+	size_t count = TMT_ITEM_COUNT(&index->shards, struct tmt_sibling), at;
+	int rc = tmt_source_open_siblings(index->input->source, shards, count, &at, err);
+	for (size_t i = 0; rc == 0 && i < count; i++)
+		rc = read_shard(index, &shards[at = i], err);
+	if (rc < 0)
+		return tmt_fail_in(err, rc == -EUCLEAN ? -EBADMSG : rc, "shard %s",
+				   TMT_SHOW(tmt_span_of(shards[at].relative)));
 	const struct mapping *mappings = TMT_ITEMS(&index->mappings, struct mapping);
 	for (size_t i = 0; i < TMT_ITEM_COUNT(&index->mappings, struct mapping); i++)
 		if (!mappings[i].found)
@@ -160,6 +173,9 @@ static int index_read(const struct tmt_format_input *input, struct tmt_error *er
 	int rc = read_shards(&index, root, err);
 	tmt_buffer_free(&index.mappings);
 	tmt_buffer_free(&index.files);
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&index.shards, struct tmt_sibling); i++)
+		tmt_source_unref(TMT_ITEMS(&index.shards, struct tmt_sibling)[i].source);
+	tmt_buffer_free(&index.shards);
 	tmt_cbor_map_free(&index.attributes);
 	return rc;
 }

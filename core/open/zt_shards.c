@@ -36,16 +36,22 @@ static int try_file(struct finder *finder, const char *name, bool check_digest,
 	return 0;
 }
 
-static void try_by_digest(struct finder *finder)
+/* Such a failure says nothing about the shard, and must not become a fault of its tensors. */
+static bool may_pass(const struct finder *finder, int rc)
+{
+	return rc == -ENOMEM || rc == -EINTR || (rc == -EIO && finder->root->is_remote);
+}
+
+static int try_by_digest(struct finder *finder, struct tmt_error *err)
 {
 	TMT_BUFFER(path);
-	struct tmt_error ignored;
+	struct tmt_error why;
 	tmt_buffer_add_string(&path, "blobs/");
 	tmt_buffer_add_span(&path, finder->shard->digest);
-	if (path.failed)
-		return;
+	TMT_TRY(tmt_buffer_check(&path, err));
 	*(char *)memchr(path.bytes, ':', path.len) = '/';
-	try_file(finder, tmt_buffer_string(&path), false, &ignored);
+	int rc = try_file(finder, tmt_buffer_string(&path), false, &why);
+	return may_pass(finder, rc) ? tmt_fail(err, -rc, "%s", why.text) : 0;
 }
 
 /* For a root that was renamed. Only a file of the right size is hashed. */
@@ -53,7 +59,8 @@ static void try_every_neighbour(struct finder *finder)
 {
 	TMT_BUFFER(path);
 	struct tmt_error ignored;
-	if (finder->root->fd < 0 || tmt_digest_kind_of(finder->shard->digest) == TMT_DIGEST_UNKNOWN)
+	if (finder->root->fd < 0 || finder->root->is_remote ||
+	    tmt_digest_kind_of(finder->shard->digest) == TMT_DIGEST_UNKNOWN)
 		return;
 	DIR *directory = opendir(tmt_path_beside(&path, finder->root->name, "."));
 	if (!directory)
@@ -77,10 +84,9 @@ static int find_shard(struct finder *finder, bool may_search, struct tmt_error *
 	TMT_TRY(tmt_buffer_check(&name, err));
 
 	int rc = try_file(finder, tmt_buffer_string(&name), false, err);
-	if (rc == 0 || rc == -ENOMEM)
-		return rc;
-	try_by_digest(finder);
-	if (!finder->found && may_search)
+	if (rc < 0 && !may_pass(finder, rc))
+		rc = try_by_digest(finder, err) ?: rc;
+	if (!finder->found && !may_pass(finder, rc) && may_search)
 		try_every_neighbour(finder);
 	return finder->found ? 0 : tmt_fail_in(err, rc, "shard %s", tmt_buffer_string(&name));
 }
@@ -112,8 +118,10 @@ int tmt_zt_shards_resolve(struct tmt_runtime *runtime, struct tmt_source *root,
 			outcomes[i].source = found;
 			continue;
 		}
+		if (may_pass(&finder, rc))
+			return rc;
 		outcomes[i].fault = tmt_arena_copy(&catalog->arena, tmt_span_of(err->text));
-		if (rc == -ENOMEM || !outcomes[i].fault.bytes)
+		if (!outcomes[i].fault.bytes)
 			return tmt_fail_memory(err);
 		if (missing++ < MAX_FAILED_SEARCHES)
 			tmt_log(TMT_WARNING, "%s: %s", root->name, err->text);

@@ -4,6 +4,7 @@
 #include "format/zt.h"
 
 /* Gives each part in a shard its source. A shard that is missing or wrong is warned of, and its
- * parts get a fault. Does nothing for a catalog without shards. */
+ * parts get a fault; a server that cannot be reached is a failure. Does nothing for a catalog
+ * without shards. */
 int tmt_zt_shards_resolve(struct tmt_runtime *runtime, struct tmt_source *root,
 			  struct tmt_catalog *catalog, struct tmt_error *err);

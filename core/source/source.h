@@ -66,3 +66,13 @@ int tmt_source_check(struct tmt_source *source, struct tmt_error *err);
 /* Opens a file that this one names. Refuses a name that does not lie beside or below it. */
 int tmt_source_open_sibling(struct tmt_source *source, const char *relative,
 			    struct tmt_source **out, struct tmt_error *err);
+
+struct tmt_sibling {
+	const char *relative;
+	struct tmt_source *source; /* NULL at first */
+};
+
+/* Opens several, side by side if they are remote. After a failure `*failed` is the one to blame,
+ * and some of the others are open. */
+int tmt_source_open_siblings(struct tmt_source *source, struct tmt_sibling *siblings, size_t count,
+			     size_t *failed, struct tmt_error *err);

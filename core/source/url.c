@@ -17,8 +17,9 @@ bool tmt_is_url(const char *source)
 	return after_scheme(source);
 }
 
-static const char *after_user(const char *authority)
+const char *tmt_url_host(const char *url)
 {
+	const char *authority = strstr(url, "://") + 3;
 	size_t len = strcspn(authority, "/?#");
 	const char *at = memrchr(authority, '@', len), *colon = memchr(authority, ':', len);
 	/* A password may have been typed with a slash in it. Then no port follows the colon. */
@@ -39,7 +40,7 @@ const char *tmt_url_add_public(struct tmt_buffer *out, const char *source)
 		return tmt_buffer_string(out);
 	}
 	tmt_buffer_add(out, source, (size_t)(rest - source));
-	rest = after_user(rest);
+	rest = tmt_url_host(source);
 	/* S3 has no queries, and a key may hold any character. */
 	tmt_buffer_add(out, rest, strcspn(rest, strncasecmp(source, "s3:", 3) == 0 ? "" : "?#"));
 	return tmt_buffer_string(out);

@@ -6,6 +6,9 @@
 /* Whether a SOURCE starts with "scheme://". */
 bool tmt_is_url(const char *source);
 
+/* Where the host starts in a URL: behind its scheme, user and password. */
+const char *tmt_url_host(const char *url);
+
 /* Adds a SOURCE as a message may show it, and returns the buffer as a string: a path as it is, a
  * URL without its user, password and query. */
 const char *tmt_url_add_public(struct tmt_buffer *out, const char *source);

@@ -6,6 +6,13 @@ struct range {
 	uint64_t start;
 };
 
+/* A remote source counts what it takes from the network instead. */
+static void count_fetched(const struct range *range, size_t len)
+{
+	if (!range->source->is_remote)
+		range->stream.runtime->counters.bytes_fetched += len;
+}
+
 static int range_read(struct tmt_stream *stream, void *out, size_t len, uint64_t offset,
 		      struct tmt_error *err)
 {
@@ -16,9 +23,8 @@ static int range_read(struct tmt_stream *stream, void *out, size_t len, uint64_t
 	int rc = tmt_source_read(range->source, out, len, range->start + offset, err);
 	/* A change explains a failed read better than the failure does. */
 	TMT_TRY(tmt_source_check(range->source, err));
-	/* A remote source counts what it takes from the network instead. */
-	if (rc == 0 && !range->source->is_remote)
-		stream->runtime->counters.bytes_fetched += len;
+	if (rc == 0)
+		count_fetched(range, len);
 	return rc;
 }
 
@@ -33,7 +39,7 @@ static int range_borrow(struct tmt_stream *stream, size_t len, uint64_t offset,
 		.source = range->source,
 		.source_offset = range->start + offset,
 	};
-	stream->runtime->counters.bytes_fetched += len;
+	count_fetched(range, len);
 	return 0;
 }
 

@@ -9,7 +9,7 @@
 struct tmt_counters {
 	_Atomic uint64_t bytes_served;	/* to readers of the tree */
 	_Atomic uint64_t bytes_decoded; /* by decompressors */
-	_Atomic uint64_t bytes_fetched; /* of tensor data, from sources */
+	_Atomic uint64_t bytes_fetched; /* of tensor data from files, of anything from servers */
 	_Atomic uint64_t cache_hits;
 	_Atomic uint64_t cache_misses;
 };

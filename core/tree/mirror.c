@@ -1,5 +1,6 @@
 #include "tree/mirror.h"
 
+#include "base/interrupt.h"
 #include "base/log.h"
 #include "open/directory.h"
 #include "source/file.h"
@@ -13,6 +14,7 @@ struct tmt_mirror {
 	bool is_loaded, has_failed;
 	struct tmt_container *container;
 	struct tmt_tree *tree;
+	struct tmt_source *remote_file; /* kept, so that every open gets the same version */
 	char path[];
 };
 
@@ -22,6 +24,7 @@ void tmt_mirror_free(struct tmt_mirror *mirror)
 		return;
 	tmt_tree_free(mirror->tree);
 	tmt_container_free(mirror->container);
+	tmt_source_unref(mirror->remote_file);
 	free(mirror);
 }
 
@@ -53,13 +56,31 @@ static uint64_t plain_size(struct tmt_tree *tree, struct tmt_node *node)
 	return node->mirror->size;
 }
 
+static int open_plain_source(struct tmt_node *node, struct tmt_source **out, struct tmt_error *err)
+{
+	struct tmt_mirror *mirror = node->mirror;
+	struct tmt_remote *remote = node->tree->container->remote;
+	if (!remote)
+		return tmt_file_open(mirror->path, out, err);
+	TMT_TRY_LOCKED(&mirror->lock, err);
+	int rc = mirror->remote_file ?
+			 0 :
+			 tmt_remote_open(remote, mirror->path, &mirror->remote_file, err);
+	if (rc < 0)
+		return rc == -EINTR ? rc : -EIO;
+	*out = tmt_source_ref(mirror->remote_file);
+	return 0;
+}
+
 static int plain_open(struct tmt_handle *handle, int flags, bool is_new, struct tmt_error *err)
 {
 	const struct tmt_mirror *mirror = handle->node->mirror;
 	TMT_AUTOSOURCE struct tmt_source *source = NULL;
-	TMT_TRY(tmt_file_open(mirror->path, &source, err));
+	TMT_TRY(open_plain_source(handle->node, &source, err));
+	/* A server's listing and its headers need not agree on times. */
 	if (source->size != mirror->size ||
-	    memcmp(&source->mtime, &handle->node->mtime, sizeof(source->mtime)) != 0)
+	    (!source->is_remote &&
+	     memcmp(&source->mtime, &handle->node->mtime, sizeof(source->mtime)) != 0))
 		return tmt_fail(err, EIO, "it has changed since it was listed; mount it again");
 	return tmt_range_open(handle->tree->container->runtime, source, 0, source->size,
 			      &handle->stream, err);
@@ -100,7 +121,8 @@ static int load(struct tmt_node *node, struct tmt_error *err)
 {
 	struct tmt_mirror *mirror = node->mirror;
 	if (mirror->kind == TMT_ENTRY_DIRECTORY)
-		return tmt_directory_read(mirror->path, add_child, node, err);
+		return tmt_directory_read(node->tree->container->remote, mirror->path, add_child,
+					  node, err);
 	TMT_TRY(tmt_container_open_within(node->tree->container, mirror->path, &mirror->container,
 					  err));
 	TMT_TRY(tmt_tree_new(mirror->container, &mirror->tree, err));
@@ -115,10 +137,16 @@ int tmt_mirror_enter(struct tmt_tree **tree, struct tmt_node **node)
 	if (!mirror || mirror->kind == TMT_ENTRY_PLAIN)
 		return 0;
 	struct tmt_error err;
-	TMT_LOCKED(&mirror->lock);
-	if (!mirror->is_loaded && load(*node, &err) < 0) {
-		mirror->has_failed = true;
+	TMT_TRY_LOCKED(&mirror->lock, &err);
+	int rc = mirror->is_loaded ? 0 : load(*node, &err);
+	if (rc == -EINTR && !mirror->container)
+		return rc;
+	if (rc < 0) {
 		tmt_log(TMT_ERROR, "%s", err.text);
+		/* A server may come back. Unless memory ran out, nothing has been built yet. */
+		if ((*tree)->container->remote && rc != -ENOMEM && !mirror->container)
+			return -EIO;
+		mirror->has_failed = true;
 	}
 	mirror->is_loaded = true;
 	if (mirror->has_failed)

@@ -1,0 +1,247 @@
+#include "source/remote/object.h"
+
+#include "base/disk.h"
+#include "base/path.h"
+#include "source/remote/pin.h"
+
+/* Formats that end in a footer have their index just before it. */
+#define TAIL (192 * TMT_KIB)
+/* How much of an answer is read in vain, at most, to get to the range that was asked for. */
+#define MAX_SKIP (16 * TMT_MIB)
+
+struct object {
+	struct tmt_source source;
+	struct tmt_fetched_file file;
+	struct tmt_remote *remote;
+	const char *path;     /* the end of the name */
+	pthread_mutex_t lock; /* for the pin's address, which is empty once it has failed */
+	struct tmt_pin pin;
+	char name[];
+};
+
+struct fetch {
+	struct object *object;
+	struct tmt_delivery *delivery;
+	uint64_t skip, left; /* of the answer's body */
+};
+
+static int begin(void *context, const struct tmt_reply *reply, struct tmt_error *err)
+{
+	struct fetch *fetch = context;
+	const struct tmt_version *pinned = &fetch->object->pin.version;
+	uint64_t offset = fetch->delivery->offset + fetch->delivery->filled;
+	struct tmt_answer answer;
+	TMT_TRY(tmt_answer_read(reply, offset, &answer, err));
+	/* The hub's servers each have ETags of their own. */
+	if (fetch->object->remote->service->is_immutable ?
+		    answer.version.size != pinned->size :
+		    !tmt_version_equal(pinned, &answer.version))
+		return tmt_fail(err, EIO, "it has changed since it was opened; mount it again");
+	fetch->skip = offset - answer.offset;
+	if (fetch->skip > MAX_SKIP)
+		return tmt_fail(err, EAGAIN, "the server has stopped heeding ranges");
+	fetch->left =
+		tmt_min(answer.len - fetch->skip, fetch->delivery->len - fetch->delivery->filled);
+	return 0;
+}
+
+static int take(void *context, struct tmt_span bytes, struct tmt_error *err)
+{
+	struct fetch *fetch = context;
+	*fetch->object->remote->bytes_fetched += bytes.len;
+	size_t skipped = tmt_min(fetch->skip, bytes.len),
+	       len = tmt_min(bytes.len - skipped, fetch->left);
+	fetch->skip -= skipped;
+	fetch->left -= len;
+	tmt_delivery_add(fetch->delivery, (struct tmt_span){ bytes.bytes + skipped, len });
+	return skipped + len < bytes.len ? TMT_HTTP_ENOUGH : 0;
+}
+
+/* Adds the address that worked last, or else the file's own. Returns whether those differ. */
+static bool add_address(struct object *object, struct tmt_buffer *out)
+{
+	const struct tmt_service *service = object->remote->service;
+	service->type->add_url(service, object->path, out);
+	TMT_LOCKED(&object->lock);
+	struct tmt_span known = tmt_buffer_span(&object->pin.address);
+	if (known.len == 0 || object->pin.address.failed ||
+	    tmt_span_equal(known, tmt_buffer_span(out)))
+		return false;
+	out->len = 0;
+	tmt_buffer_add_span(out, known);
+	return true;
+}
+
+static void set_address(struct object *object, struct tmt_span address)
+{
+	TMT_LOCKED(&object->lock);
+	object->pin.address.len = 0;
+	tmt_buffer_add_span(&object->pin.address, address);
+}
+
+static int fetch_range(struct object *object, struct tmt_delivery *delivery, struct tmt_error *err)
+{
+	struct tmt_service *service = object->remote->service;
+	struct fetch fetch = { .object = object, .delivery = delivery };
+	bool may_go_direct = true;
+	for (unsigned failures = 0; delivery->filled < delivery->len;) {
+		TMT_BUFFER(url);
+		TMT_REPLY(reply);
+		bool is_direct = may_go_direct && add_address(object, &url);
+		if (!may_go_direct)
+			service->type->add_url(service, object->path, &url);
+		TMT_TRY(tmt_buffer_check(&url, err));
+		size_t before = delivery->filled;
+		struct tmt_request request = {
+			.url = tmt_buffer_string(&url),
+			.offset = delivery->offset + before,
+			.len = delivery->len - before,
+			.cancelled = &delivery->cancelled,
+			.begin = begin,
+			.take = take,
+			.context = &fetch,
+		};
+		int rc = tmt_service_get(service, &request, &reply, err);
+		if (rc == 0 && fetch.left > 0)
+			rc = tmt_fail(err, EAGAIN, "the server's answer is cut short");
+		if (rc == 0 || delivery->filled == delivery->len) {
+			set_address(object, tmt_buffer_span(&reply.url));
+			continue;
+		}
+		if (rc == -EINTR)
+			return rc;
+		may_go_direct = false;
+		set_address(object, TMT_SPAN(""));
+		/* Signed addresses expire in the normal course of things. */
+		if (is_direct && (rc != -EAGAIN || reply.status == 401 || reply.status == 403))
+			continue;
+		if (rc != -EAGAIN)
+			return rc;
+		if (delivery->filled - before >= TMT_REMOTE_BLOCK)
+			failures = 0;
+		TMT_TRY(tmt_http_back_off(service->http, &failures, &request, &reply, err));
+	}
+	return 0;
+}
+
+static int object_fetch(struct tmt_fetched_file *file, struct tmt_delivery *delivery,
+			struct tmt_error *err)
+{
+	struct object *object = (void *)((char *)file - offsetof(struct object, file));
+	int rc = fetch_range(object, delivery, err);
+	/* Whoever reports the failure names the source, but not its shards. */
+	if (rc < 0 && strcmp(object->name, object->remote->name) != 0)
+		tmt_error_prefix(err, "%s", tmt_path_file_name(object->name));
+	return rc;
+}
+
+static int object_read(struct tmt_source *source, void *out, size_t len, uint64_t offset,
+		       struct tmt_error *err)
+{
+	struct object *object = (struct object *)source;
+	struct tmt_remote *remote = object->remote;
+	if (!tmt_within(offset, len, source->size))
+		return tmt_malformed(err, "it ends before byte %" PRIu64, offset + len);
+	if (source->fd >= 0)
+		return tmt_disk_read(source->fd, out, len, offset, err);
+	if (len > 0 && len < TAIL && offset + len == source->size)
+		tmt_fetcher_prefetch(remote->fetcher, &object->file,
+				     source->size - tmt_min(source->size, TAIL), source->size);
+	int rc = tmt_fetcher_read(remote->fetcher, &object->file, out, len, offset, err);
+	/* What was planned for its readers has failed too, or may well. */
+	if (rc == -EIO)
+		tmt_readahead_forget(&remote->readahead, &object->file);
+	return rc;
+}
+
+static void object_expect(struct tmt_source *source, uint64_t offset, uint64_t len)
+{
+	struct object *object = (struct object *)source;
+	if (source->fd < 0)
+		tmt_fetcher_prefetch(object->remote->fetcher, &object->file, offset,
+				     offset + tmt_min(len, object->remote->readahead.memory / 4));
+}
+
+static void object_follow(struct tmt_source *source, struct tmt_visit visit)
+{
+	struct object *object = (struct object *)source;
+	if (source->fd < 0)
+		tmt_readahead_follow(&object->remote->readahead, &object->file, visit);
+}
+
+static int object_check(struct tmt_source *source, struct tmt_error *err)
+{
+	return 0;
+}
+
+static int object_open_sibling(struct tmt_source *source, const char *relative,
+			       struct tmt_source **out, struct tmt_error *err)
+{
+	struct object *object = (struct object *)source;
+	TMT_BUFFER(path);
+	tmt_path_beside(&path, object->path, "");
+	/* A server may take "./a" and "a//b" for other names. */
+	for (size_t len; *(relative += strspn(relative, "/")); relative += len) {
+		len = strcspn(relative, "/");
+		if (len != 1 || *relative != '.')
+			tmt_buffer_add(&path, relative, len + (relative[len] == '/'));
+	}
+	TMT_TRY(tmt_buffer_check(&path, err));
+	return tmt_object_open(object->remote, tmt_buffer_string(&path), out, err);
+}
+
+static void object_destroy(struct tmt_source *source)
+{
+	struct object *object = (struct object *)source;
+	struct tmt_remote *remote = object->remote;
+	tmt_readahead_forget(&remote->readahead, &object->file);
+	tmt_fetcher_forget(remote->fetcher, &object->file);
+	if (!object->pin.is_shared)
+		tmt_disk_cache_drop(remote->cache, &object->file.cached);
+	tmt_pin_free(&object->pin);
+	free(object);
+}
+
+static const struct tmt_source_ops object_ops = {
+	.read = object_read,
+	.check = object_check,
+	.open_sibling = object_open_sibling,
+	.destroy = object_destroy,
+	.expect = object_expect,
+	.follow = object_follow,
+};
+
+int tmt_object_open(struct tmt_remote *remote, const char *path, struct tmt_source **out,
+		    struct tmt_error *err)
+{
+	const struct tmt_service *service = remote->service;
+	TMT_AUTOFREE struct object *object =
+		calloc(1, sizeof(*object) + strlen(service->prefix) + strlen(path) + 1);
+	if (!object)
+		return tmt_fail_memory(err);
+	char *path_in_name = stpcpy(object->name, service->prefix);
+	stpcpy(path_in_name, path);
+	struct tmt_pin *pin = &object->pin;
+	int rc = tmt_pin_file(remote, path, object->name, pin, err);
+	if (rc < 0) {
+		tmt_pin_free(pin);
+		return rc;
+	}
+
+	object->remote = remote;
+	object->path = path_in_name;
+	object->file = (struct tmt_fetched_file){ pin->cached, object_fetch };
+	pthread_mutex_init(&object->lock, NULL);
+	tmt_source_init(&object->source, &object_ops, object->name, pin->version.size);
+	object->source.is_remote = true;
+	object->source.fd = pin->whole_fd;
+	object->source.mtime = pin->version.modified && !service->is_immutable ?
+				       (struct timespec){ .tv_sec = pin->version.modified } :
+				       service->mtime;
+	if (pin->start.len > 0)
+		tmt_fetcher_give_start(remote->fetcher, &object->file,
+				       tmt_buffer_span(&pin->start));
+	tmt_buffer_free(&pin->start);
+	*out = &TMT_TAKE(object)->source;
+	return 0;
+}

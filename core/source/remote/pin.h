@@ -1,0 +1,22 @@
+/* The first request for a file, which settles the version that all later ones must agree with.
+ *
+ * It asks for the first block. The disk cache remembers the outcome, so that the next mount can
+ * ask whether that still holds, and for an immutable file need not ask at all. */
+#pragma once
+
+#include "source/remote/session.h"
+#include "source/remote/version.h"
+
+struct tmt_pin {
+	struct tmt_version version;
+	struct tmt_cached_file cached;
+	bool is_shared; /* whether other mounts can tell this version, and use its blocks */
+	int whole_fd;	/* the file, if the server would only send all of it; else -1 */
+	struct tmt_buffer start;   /* the first block, if that came */
+	struct tmt_buffer address; /* where the redirects led, if it was asked */
+};
+
+/* Whatever the outcome, the pin must be freed. `name` is for warnings. */
+int tmt_pin_file(struct tmt_remote *remote, const char *path, const char *name, struct tmt_pin *pin,
+		 struct tmt_error *err);
+void tmt_pin_free(struct tmt_pin *pin);

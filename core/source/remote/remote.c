@@ -1,0 +1,147 @@
+#include "base/log.h"
+#include "source/remote/object.h"
+
+#include <limits.h>
+
+static int compare_entries(const void *left, const void *right)
+{
+	const struct tmt_remote_entry *a = left, *b = right;
+	return strverscmp(a->name, b->name) ?: b->is_directory - a->is_directory;
+}
+
+static int list(struct tmt_remote *remote, const char *path, struct tmt_listing *out,
+		struct tmt_error *err)
+{
+	TMT_TRY(remote->service->type->list(remote->service, path, out, err));
+	tmt_buffer_sort(&out->entries, sizeof(struct tmt_remote_entry), compare_entries);
+	return 0;
+}
+
+/* Only the server knows which of the two a path is. */
+static int open_file_or_directory(struct tmt_remote *remote, struct tmt_source **file,
+				  struct tmt_error *err)
+{
+	const struct tmt_service *service = remote->service;
+	if (service->names_directory)
+		return list(remote, service->path, &remote->top, err);
+	TMT_AUTOSOURCE struct tmt_source *source = NULL;
+	int rc = tmt_object_open(remote, service->path, &source, err);
+	/* Some stores answer for a directory as for an empty file. */
+	if (service->type->list && (source ? source->size == 0 : rc == -ENOENT)) {
+		struct tmt_error why;
+		int listed = list(remote, service->path, &remote->top, &why);
+		if (listed == 0)
+			return 0;
+		if (listed == -EIO || listed == -EINTR)
+			return tmt_fail(err, -listed, "%s", why.text);
+	}
+	*file = TMT_TAKE(source);
+	return rc;
+}
+
+static int start(struct tmt_remote *remote, const char *url, const struct tmt_remote_setup *setup,
+		 struct tmt_source **file, struct tmt_error *err)
+{
+	TMT_TRY(tmt_service_new(url, &remote->service, err));
+	TMT_TRY(tmt_disk_cache_new(setup->cache_dir, setup->cache_dir_size, &remote->cache, err));
+	struct tmt_service *service = remote->service;
+	int prefix_len =
+		(int)strlen(service->prefix) - (*service->path == '\0' && service->type->list);
+	remote->name = tmt_arena_printf(&service->arena, "%.*s%s", prefix_len, service->prefix,
+					service->path);
+	remote->fetcher = tmt_fetcher_new(remote->cache, setup->memory);
+	if (!remote->name || !remote->fetcher)
+		return tmt_fail_memory(err);
+	remote->bytes_fetched = setup->bytes_fetched;
+	tmt_readahead_init(&remote->readahead, remote->fetcher, setup->memory);
+	TMT_TRY(open_file_or_directory(remote, file, err));
+	service->is_settled = true;
+	return 0;
+}
+
+int tmt_remote_new(const char *url, const struct tmt_remote_setup *setup, struct tmt_remote **out,
+		   struct tmt_source **file, struct tmt_error *err)
+{
+	struct tmt_remote *remote = calloc(1, sizeof(*remote));
+	if (!remote)
+		return tmt_fail_memory(err);
+	int rc = start(remote, url, setup, file, err);
+	if (rc < 0)
+		tmt_remote_free(remote);
+	else
+		*out = remote;
+	return rc;
+}
+
+const char *tmt_remote_name(const struct tmt_remote *remote)
+{
+	return remote->name;
+}
+
+struct timespec tmt_remote_mtime(const struct tmt_remote *remote)
+{
+	return remote->service->mtime;
+}
+
+const char *tmt_remote_cache_directory(const struct tmt_remote *remote)
+{
+	return tmt_disk_cache_path(remote->cache);
+}
+
+static const char *path_of(const struct tmt_remote *remote, const char *name)
+{
+	assert(tmt_span_starts(tmt_span_of(name), remote->service->prefix));
+	return name + strlen(remote->service->prefix);
+}
+
+static const char *why_not_a_file(const char *name, const struct tmt_remote_entry *before)
+{
+	if (!*name || strcmp(name, ".") == 0 || strcmp(name, "..") == 0 || strchr(name, '/') ||
+	    strlen(name) > NAME_MAX)
+		return "no file can have that name";
+	return before && strcmp(name, before->name) == 0 ? "a directory has the same name" : NULL;
+}
+
+int tmt_remote_list(struct tmt_remote *remote, const char *name, tmt_remote_visitor *visit,
+		    void *context, struct tmt_error *err)
+{
+	TMT_CLEANUP(tmt_listing_free) struct tmt_listing below = { 0 };
+	const struct tmt_listing *listing = strcmp(name, remote->name) == 0 ? &remote->top : &below;
+	int rc = listing == &below ? list(remote, path_of(remote, name), &below, err) : 0;
+	if (rc < 0)
+		return tmt_fail_in(err, rc, "%s", name);
+	const struct tmt_remote_entry *entries =
+		TMT_ITEMS(&listing->entries, struct tmt_remote_entry);
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&listing->entries, struct tmt_remote_entry); i++) {
+		const char *why = why_not_a_file(entries[i].name, i > 0 ? &entries[i - 1] : NULL);
+		if (why)
+			tmt_log(TMT_WARNING, "%s: '%s' is left out: %s", name,
+				TMT_SHOW(tmt_span_of(entries[i].name)), why);
+		else
+			TMT_TRY(visit(context, &entries[i], err));
+	}
+	return 0;
+}
+
+int tmt_remote_open(struct tmt_remote *remote, const char *name, struct tmt_source **out,
+		    struct tmt_error *err)
+{
+	return tmt_object_open(remote, path_of(remote, name), out, err);
+}
+
+void tmt_remote_stop(struct tmt_remote *remote)
+{
+	if (remote)
+		tmt_fetcher_stop(remote->fetcher);
+}
+
+void tmt_remote_free(struct tmt_remote *remote)
+{
+	if (!remote)
+		return;
+	tmt_fetcher_free(remote->fetcher);
+	tmt_disk_cache_free(remote->cache);
+	tmt_service_free(remote->service);
+	tmt_listing_free(&remote->top);
+	free(remote);
+}

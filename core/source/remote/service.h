@@ -1,0 +1,96 @@
+/* A service turns the paths of its files into requests. To add one, write a file that defines its
+ * tmt_service_type and give that a row in service.c. */
+#pragma once
+
+#include "base/arena.h"
+#include "source/remote.h"
+#include "source/remote/http.h"
+
+struct tmt_service;
+
+/* A directory's entries as a service reports them. */
+struct tmt_listing {
+	struct tmt_buffer entries; /* struct tmt_remote_entry; a name may be anything */
+	struct tmt_arena arena;
+};
+
+struct tmt_service_type {
+	const char *scheme;
+	size_t size; /* of its struct, which starts with a tmt_service */
+	/* Fills in the service, and makes its `http`. */
+	int (*start)(struct tmt_service *service, const char *url, struct tmt_error *err);
+	void (*add_url)(const struct tmt_service *service, const char *path,
+			struct tmt_buffer *out);
+	/* NULL if it has no directories. -ENOENT if there is none at `path`, which is "" at the
+	 * top.
+	 */
+	int (*list)(struct tmt_service *service, const char *path, struct tmt_listing *out,
+		    struct tmt_error *err);
+	/* May put a refusal in better words, and returns what it counts as. */
+	int (*explain)(struct tmt_service *service, const struct tmt_reply *reply, int rc,
+		       struct tmt_error *err);
+};
+
+extern const struct tmt_service_type tmt_service_http, tmt_service_https, tmt_service_s3,
+	tmt_service_hub;
+
+struct tmt_service {
+	const struct tmt_service_type *type;
+	struct tmt_http *http;
+	struct tmt_credentials credentials;
+	const char *prefix;    /* with a path behind it, names a file in messages */
+	const char *path;      /* of what the URL names, with no slash at its end */
+	bool names_directory;  /* for certain; otherwise a file is tried first */
+	bool is_immutable;     /* whether a file's URL alone stands for its content */
+	struct timespec mtime; /* of what has none of its own */
+	/* Set once the URL has been opened. Until then one thread uses the service, and may change
+	 * it.
+	 */
+	bool is_settled;
+	struct tmt_arena arena;
+};
+
+int tmt_service_new(const char *url, struct tmt_service **out, struct tmt_error *err);
+void tmt_service_free(struct tmt_service *service); /* takes NULL too */
+
+/* tmt_http_get() with the service's credentials, and its words for a refusal. */
+int tmt_service_get(struct tmt_service *service, const struct tmt_request *request,
+		    struct tmt_reply *reply, struct tmt_error *err);
+
+/* The rest is for the services themselves. */
+
+/* A copy of a buffer's text that lasts as long as the service. */
+int tmt_service_keep(struct tmt_service *service, const struct tmt_buffer *text, const char **out,
+		     struct tmt_error *err);
+
+/* Checks the address of an endpoint, and keeps it without a slash at its end. */
+int tmt_service_keep_endpoint(struct tmt_service *service, const char *given, const char **out,
+			      struct tmt_error *err);
+
+/* Makes `http`, and binds the credentials to the origin of `url`. */
+int tmt_service_connect(struct tmt_service *service, const char *url, const char *authorities,
+			struct tmt_error *err);
+
+/* Sets `path` to what follows the prefix, and `names_directory` if it is empty or ends in a slash.
+ */
+int tmt_service_set_path(struct tmt_service *service, const char *path, struct tmt_error *err);
+
+/* Makes "`start``secret`" the credentials' header. */
+int tmt_service_set_header(struct tmt_service *service, const char *start, struct tmt_span secret,
+			   struct tmt_error *err);
+
+/* Gets a whole document of bounded size, with retries. `add_url` is asked before each attempt. */
+typedef void tmt_url_maker(const void *context, struct tmt_buffer *out);
+int tmt_service_get_document(struct tmt_service *service, tmt_url_maker *add_url,
+			     const void *context, struct tmt_buffer *body, struct tmt_reply *reply,
+			     struct tmt_error *err);
+
+/* Reads "2024-02-19T11:09:53", whatever follows. Zero if it is not such a time. */
+struct timespec tmt_service_parse_time(struct tmt_span text);
+
+/* Adds an entry under a copy of `name`. Refuses a listing of more than a million. */
+int tmt_listing_add(struct tmt_listing *listing, struct tmt_span name,
+		    struct tmt_remote_entry entry, struct tmt_error *err);
+void tmt_listing_free(struct tmt_listing *listing);
+
+enum { TMT_MAX_LISTING_PAGES = 10000 };

@@ -1,0 +1,100 @@
+#include "source/remote/version.h"
+
+#include "base/digest.h"
+
+#include <stdio.h>
+
+static bool take_number(struct tmt_span *text, char end, uint64_t *out)
+{
+	const char *found = end ? memchr(text->bytes, end, text->len) : text->bytes + text->len;
+	if (!found)
+		return false;
+	struct tmt_span digits = { text->bytes, (size_t)(found - text->bytes) };
+	*text = tmt_span_after(*text, digits.len + (end != 0));
+	return tmt_span_to_u64(digits, out) && *out <= INT64_MAX;
+}
+
+static int read_range(const struct tmt_reply *reply, struct tmt_answer *out, struct tmt_error *err)
+{
+	struct tmt_span header = tmt_reply_header(reply, "Content-Range");
+	uint64_t last, announced = out->len;
+	if (!tmt_span_starts(header, "bytes "))
+		return tmt_fail(err, EIO, "the server sends a part without saying which");
+	struct tmt_span text = tmt_span_after(header, strlen("bytes "));
+	if (!take_number(&text, '-', &out->offset) || !take_number(&text, '/', &last) ||
+	    !take_number(&text, 0, &out->version.size) || last < out->offset ||
+	    last >= out->version.size)
+		return tmt_fail(err, EIO, "the server sends an unusable range, '%s'",
+				TMT_SHOW(header));
+	out->len = last - out->offset + 1;
+	if (announced != TMT_UNKNOWN_SIZE && announced != out->len)
+		return tmt_fail(err, EAGAIN, "the server sends %" PRIu64 " bytes as '%s'",
+				announced, TMT_SHOW(header));
+	return 0;
+}
+
+static void read_validators(const struct tmt_reply *reply, struct tmt_version *out)
+{
+	struct tmt_span etag = tmt_reply_header(reply, "ETag");
+	out->modified = tmt_reply_time(reply, "Last-Modified");
+	if (etag.len >= sizeof(out->etag) || tmt_span_has(etag, '\0') || tmt_span_has(etag, '\r'))
+		snprintf(out->etag, sizeof(out->etag), "W/\"%" PRIx64 "\"",
+			 tmt_hash(etag.bytes, etag.len, 0));
+	else if (etag.len > 0)
+		memcpy(out->etag, etag.bytes, etag.len);
+}
+
+int tmt_answer_read(const struct tmt_reply *reply, uint64_t offset, struct tmt_answer *out,
+		    struct tmt_error *err)
+{
+	*out = (struct tmt_answer){ .is_whole = reply->status == 200 };
+	read_validators(reply, &out->version);
+	/* No range of an empty file can be had. Of any other, this says that it has shrunk. */
+	if (reply->status == 416)
+		return 0;
+	if (!tmt_span_to_u64(tmt_reply_header(reply, "Content-Length"), &out->len) ||
+	    out->len > INT64_MAX)
+		out->len = TMT_UNKNOWN_SIZE;
+	out->version.size = out->len;
+	if (out->is_whole)
+		return 0;
+	if (reply->status != 206)
+		return tmt_fail(err, EIO, "the server answers HTTP %ld", reply->status);
+	TMT_TRY(read_range(reply, out, err));
+	if (out->offset > offset || out->offset + out->len <= offset)
+		return tmt_fail(err, EAGAIN, "the server sends a range that was not asked for");
+	return 0;
+}
+
+static bool has_strong_etag(const struct tmt_version *version)
+{
+	return *version->etag && strncmp(version->etag, "W/", 2) != 0;
+}
+
+/* nginx makes its ETag of the time, in whole seconds, and the size. */
+static bool rests_on_time(const struct tmt_version *version)
+{
+	char start[32];
+	snprintf(start, sizeof(start), "\"%" PRIx64 "-", (uint64_t)version->modified);
+	return !has_strong_etag(version) || tmt_span_starts(tmt_span_of(version->etag), start);
+}
+
+bool tmt_version_is_unsettled(const struct tmt_version *version, const struct tmt_reply *reply)
+{
+	return version->modified && rests_on_time(version) &&
+	       tmt_reply_time(reply, "Date") == version->modified;
+}
+
+bool tmt_version_is_unique(const struct tmt_version *version, const struct tmt_reply *reply)
+{
+	if (has_strong_etag(version))
+		return !tmt_version_is_unsettled(version, reply);
+	return version->modified && tmt_reply_time(reply, "Date") > version->modified;
+}
+
+bool tmt_version_equal(const struct tmt_version *a, const struct tmt_version *b)
+{
+	/* The copies behind one address may differ in their times. */
+	return a->size == b->size && strcmp(a->etag, b->etag) == 0 &&
+	       (has_strong_etag(a) || a->modified == b->modified);
+}

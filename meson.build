@@ -10,6 +10,8 @@ project(
 cc = meson.get_compiler('c')
 add_project_arguments(
     '-D_GNU_SOURCE',
+    # From the program's own directory, so that an installation can be moved.
+    '-DTMT_HELPER_DIRECTORY="@0@"'.format('..' / get_option('libexecdir')),
     cc.get_supported_arguments(
         '-Wformat=2',
         '-Wmissing-prototypes',
@@ -43,9 +45,11 @@ if hdf5.found()
         hdf5_helper_sources,
         dependencies: [core, hdf5, dependency('liblzf')],
         install: true,
+        install_dir: get_option('libexecdir'),
     )
 endif
 
+subdir('fs/completions')
 subdir('man')
 if get_option('tests')
     subdir('tests')

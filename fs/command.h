@@ -4,13 +4,18 @@
 #include "base/arena.h"
 #include "open/options.h"
 
-enum { EXIT_USAGE = 2 }; /* beside EXIT_SUCCESS and EXIT_FAILURE */
-
 /* What a command accepts beyond its operands. */
 enum {
 	TAKES_SOURCE_OPTIONS = 1 << 0,
-	TAKES_MOUNT_OPTIONS = 1 << 1,
-	TAKES_LIST_FLAGS = 1 << 2,
+	TAKES_WRITE_OPTIONS = 1 << 1, /* only for --help: the others accept and ignore them */
+	TAKES_MOUNT_OPTIONS = 1 << 2,
+	TAKES_JSON = 1 << 3,
+	TAKES_TREE = 1 << 4,
+	TAKES_NPY = 1 << 5,
+	TAKES_ALIGN = 1 << 6,
+	TAKES_FORCE = 1 << 7,
+	TAKES_ATOL = 1 << 8,
+	TAKES_KINDS = 9,
 };
 
 struct invocation {
@@ -19,14 +24,17 @@ struct invocation {
 	struct tmt_options options;
 
 	bool foreground;
+	bool is_for_others; /* allow_other or allow_root */
 	const char *log_path;
 	struct tmt_buffer fuse_options; /* for libfuse: each escaped, and followed by a comma */
 
-	bool as_json, as_tree;
+	bool as_json;
+	uint64_t alignment; /* 0 if none was given */
+	double tolerance;
 	bool wants_help, wants_version;
 
-	unsigned used;		/* TAKES_*: the kinds of options that were given */
-	const char *example[3]; /* one of each kind, for messages */
+	unsigned given;			  /* TAKES_* */
+	const char *example[TAKES_KINDS]; /* one of each kind, for messages */
 	struct tmt_arena arena;
 };
 
@@ -40,10 +48,27 @@ const char *invocation_surplus(const struct invocation *invocation, unsigned tak
 /* Adds NAME or NAME=VALUE to the options for libfuse. */
 void invocation_add_fuse_option(struct invocation *invocation, const char *name, const char *value);
 
-/* Each returns an exit status. */
+struct command {
+	const char *name;
+	const char *operands;
+	size_t least, most; /* operands */
+	unsigned takes;
+	int (*run)(struct invocation *invocation); /* returns an exit status */
+	const char *summary;
+	const char *description; /* lines */
+};
+
+/* The first is mount. The last has no name. */
+extern const struct command commands[];
+
 int command_mount(struct invocation *invocation);
 int command_unmount(struct invocation *invocation);
 int command_ls(struct invocation *invocation);
 int command_cat(struct invocation *invocation);
+int command_extract(struct invocation *invocation);
+int command_convert(struct invocation *invocation);
+int command_verify(struct invocation *invocation);
+int command_stats(struct invocation *invocation);
+int command_diff(struct invocation *invocation);
 int command_compact(struct invocation *invocation);
 int command_repair(struct invocation *invocation);

@@ -2,53 +2,30 @@
 #include "base/units.h"
 #include "command.h"
 #include "messages.h"
+#include "report.h"
 #include "tree/index.h"
 
-enum column { NAME, DTYPE, SHAPE, SIZE, ENCODING, COLUMNS };
+struct type_total {
+	struct tmt_span type;
+	uint64_t parameters;
+};
 
-/* One very long name should not push every other row's columns off the screen. */
-enum { MAX_PADDED_WIDTH = 80 };
+/* A file can make up any number of types. */
+enum { MAX_TYPES = 12 };
 
 struct listing {
 	bool as_tree;
-	struct tmt_buffer cells; /* row after row, each with a NUL behind it */
-	size_t widths[COLUMNS];
+	struct table table;
 	struct tmt_buffer previous_path;
 	uint64_t tensors, parameters, size, stored_size;
+	struct type_total types[MAX_TYPES];
+	size_t type_count;
 };
-
-/* In characters, which is what a terminal shows of nearly all names. */
-static size_t width_of(struct tmt_span text)
-{
-	size_t width = 0;
-	for (size_t i = 0; i < text.len; i++)
-		width += (text.bytes[i] & 0xc0) != 0x80;
-	return width;
-}
-
-/* Ends the cell that was begun at `start`, and returns where the next begins. */
-static size_t end_cell(struct listing *listing, enum column column, size_t start)
-{
-	size_t width = width_of(tmt_span_after(tmt_buffer_span(&listing->cells), start));
-	if (width <= MAX_PADDED_WIDTH)
-		listing->widths[column] = tmt_max(listing->widths[column], width);
-	tmt_buffer_add_byte(&listing->cells, '\0');
-	return listing->cells.len;
-}
-
-static void add_cell(struct listing *listing, enum column column, struct tmt_span text)
-{
-	size_t start = listing->cells.len;
-	tmt_buffer_add_escaped(&listing->cells, text);
-	end_cell(listing, column, start);
-}
 
 static void add_indented_name(struct listing *listing, size_t depth, struct tmt_span name)
 {
-	size_t start = listing->cells.len;
-	tmt_buffer_printf(&listing->cells, "%*s", (int)(2 * depth), "");
-	tmt_buffer_add_span(&listing->cells, name);
-	end_cell(listing, NAME, start);
+	tmt_buffer_printf(&listing->table.cells, "%*s", (int)(2 * depth), "");
+	table_add(&listing->table, name);
 }
 
 /* Adds a row for each directory that the previous tensor was not in, then the tensor's name. */
@@ -62,8 +39,7 @@ static void add_branch(struct listing *listing, struct tmt_span path)
 		if (previous.len < end || memcmp(previous.bytes, path.bytes, end) != 0) {
 			add_indented_name(listing, depth,
 					  (struct tmt_span){ path.bytes + start, end - start });
-			for (enum column column = NAME + 1; column < COLUMNS; column++)
-				add_cell(listing, column, TMT_SPAN(""));
+			table_end_row(&listing->table, STYLE_PLAIN);
 		}
 		depth++;
 		start = end;
@@ -73,60 +49,64 @@ static void add_branch(struct listing *listing, struct tmt_span path)
 	tmt_buffer_add_span(&listing->previous_path, path);
 }
 
+static void count_parameters(struct listing *listing, const struct tmt_tensor *tensor)
+{
+	uint64_t elements;
+	if (!tmt_tensor_count(tensor, &elements))
+		return;
+	listing->parameters += elements;
+	struct tmt_span type = report_type_of(tensor);
+	size_t i = 0;
+	while (i < listing->type_count && !tmt_span_equal(listing->types[i].type, type))
+		i++;
+	if (i == MAX_TYPES) {
+		type = TMT_SPAN("other");
+		i--;
+	}
+	listing->type_count = tmt_max(listing->type_count, i + 1);
+	listing->types[i].type = type;
+	listing->types[i].parameters += elements;
+}
+
 static void add_row(void *context, const struct tmt_tensor *tensor, struct tmt_span path)
 {
 	struct listing *listing = context;
+	struct table *table = &listing->table;
 	if (listing->as_tree)
 		add_branch(listing, path);
 	else
-		add_cell(listing, NAME, path);
-	bool is_dense = tmt_span_equal(tensor->layout, TMT_DENSE);
-	add_cell(listing, DTYPE, is_dense ? tmt_index_type_of(tensor) : tensor->layout);
-	size_t start = listing->cells.len;
-	tmt_tensor_add_shape(&listing->cells, tensor);
-	end_cell(listing, SHAPE, start);
-	add_cell(listing, SIZE, tmt_span_of(TMT_SHOW_SIZE(tmt_tensor_size(tensor))));
-	add_cell(listing, ENCODING, tmt_index_encoding_of(tensor));
+		table_add(table, path);
+	table_add(table, report_type_of(tensor));
+	tmt_tensor_add_shape(&table->cells, tensor);
+	table_end_cell(table);
+	table_add(table, tmt_span_of(TMT_SHOW_SIZE(tmt_tensor_size(tensor))));
+	table_add(table, tmt_index_encoding_of(tensor));
+	table_end_row(table, tmt_tensor_fault(tensor).bytes ? STYLE_RED : STYLE_PLAIN);
 
-	uint64_t elements;
 	listing->tensors++;
-	listing->parameters += tmt_tensor_count(tensor, &elements) ? elements : 0;
 	listing->size += tmt_tensor_size(tensor);
 	listing->stored_size += tmt_tensor_stored_size(tensor);
+	count_parameters(listing, tensor);
 }
 
-static void add_spaces(struct tmt_buffer *out, size_t count)
+static int compare_totals(const void *left, const void *right)
 {
-	char *room = tmt_buffer_extend(out, count);
-	if (room)
-		memset(room, ' ', count);
+	const struct type_total *a = left, *b = right;
+	return tmt_order(b->parameters, a->parameters) ?: tmt_span_compare(a->type, b->type);
 }
 
-static void lay_out(const struct listing *listing, struct tmt_buffer *out)
+static void add_totals(struct listing *listing, size_t skipped, struct tmt_buffer *out)
 {
-	size_t owed = 0; /* spaces, which are written only if something follows them */
-	for (size_t at = 0, index = 0; at < listing->cells.len; index++) {
-		enum column column = index % COLUMNS;
-		struct tmt_span cell = tmt_span_of(listing->cells.bytes + at);
-		size_t padding =
-			listing->widths[column] - tmt_min(width_of(cell), listing->widths[column]);
-		at += cell.len + 1;
-		if (cell.len > 0)
-			add_spaces(out, owed + (column == SIZE ? padding : 0));
-		tmt_buffer_add_span(out, cell);
-		owed = 2 + (column == SIZE ? 0 : padding);
-		if (column == COLUMNS - 1) {
-			tmt_buffer_add_byte(out, '\n');
-			owed = 0;
-		}
-	}
-}
-
-static void add_totals(const struct listing *listing, size_t skipped, struct tmt_buffer *out)
-{
-	tmt_buffer_printf(out, "%" PRIu64 " tensor%s, %" PRIu64 " elements, %s", listing->tensors,
-			  listing->tensors == 1 ? "" : "s", listing->parameters,
-			  TMT_SHOW_SIZE(listing->size));
+	report_add_counted(out, listing->tensors, "tensor");
+	tmt_buffer_printf(out, ", %s parameter%s", TMT_SHOW_COUNT(listing->parameters),
+			  listing->parameters == 1 ? "" : "s");
+	qsort(listing->types, listing->type_count, sizeof(*listing->types), compare_totals);
+	for (size_t i = 0; listing->type_count > 1 && i < listing->type_count; i++)
+		tmt_buffer_printf(out, "%s%s %s%s", i ? ", " : " (",
+				  TMT_SHOW_COUNT(listing->types[i].parameters),
+				  TMT_SHOW(listing->types[i].type),
+				  i + 1 == listing->type_count ? ")" : "");
+	tmt_buffer_printf(out, ", %s", TMT_SHOW_SIZE(listing->size));
 	if (listing->stored_size != listing->size)
 		tmt_buffer_printf(out, " (%s stored)", TMT_SHOW_SIZE(listing->stored_size));
 	if (skipped > 0)
@@ -137,28 +117,25 @@ static void add_totals(const struct listing *listing, size_t skipped, struct tmt
 static int print_table(struct tmt_tree *tree, const struct tmt_catalog *catalog, bool as_tree,
 		       struct tmt_error *err)
 {
-	static const char *const headings[COLUMNS] = { "NAME", "DTYPE", "SHAPE", "SIZE",
-						       "ENCODING" };
+	static const char *const headings[] = {
+		"NAME", "DTYPE", "SHAPE", ">SIZE", "ENCODING", NULL
+	};
 	struct listing listing = { .as_tree = as_tree };
 	TMT_BUFFER(text);
-	for (enum column column = NAME; column < COLUMNS; column++)
-		add_cell(&listing, column, tmt_span_of(headings[column]));
-	text.failed = !tmt_index_visit(tree, add_row, &listing) || listing.cells.failed;
-	if (!text.failed)
-		lay_out(&listing, &text);
+	table_start(&listing.table, headings);
+	text.failed = !tmt_index_visit(tree, add_row, &listing);
+	table_render(&listing.table, &text);
 	add_totals(&listing, TMT_ITEM_COUNT(&catalog->skipped, struct tmt_skipped), &text);
-	tmt_buffer_free(&listing.cells);
+	table_free(&listing.table);
 	tmt_buffer_free(&listing.previous_path);
-	TMT_TRY(tmt_buffer_check(&text, err));
-	return messages_output(tmt_buffer_span(&text), err);
+	return messages_output_buffer(&text, err);
 }
 
 static int print_json(struct tmt_tree *tree, struct tmt_error *err)
 {
 	TMT_BUFFER(json);
 	tmt_index_add_json(&json, tree);
-	TMT_TRY(tmt_buffer_check(&json, err));
-	return messages_output(tmt_buffer_span(&json), err);
+	return messages_output_buffer(&json, err);
 }
 
 struct printer {
@@ -184,8 +161,8 @@ static bool print_container(void *context, struct tmt_tree *tree,
 	int rc = messages_output(tmt_buffer_span(&heading), &err);
 	if (rc == 0)
 		rc = as_json ? print_json(tree, &err) :
-			       print_table(tree, container->catalog, printer->invocation->as_tree,
-					   &err);
+			       print_table(tree, container->catalog,
+					   printer->invocation->given & TAKES_TREE, &err);
 	if (rc < 0)
 		messages_fail(&err);
 	return rc == 0;

@@ -1,49 +1,28 @@
 #include "background.h"
 #include "command.h"
 #include "messages.h"
+#include "preflight.h"
 #include "session.h"
 #include "source/file.h"
-
-#include <malloc.h>
+#include "source/url.h"
 
 static bool is_same_file(const char *a, const char *b)
 {
 	struct stat first, second;
+	if (!b || strcmp(a, b) == 0)
+		return b;
 	return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
 	       first.st_ino == second.st_ino;
 }
 
-/* Before the source is opened, so that a mount that cannot work creates no container. */
-static int check_mountpoint(const char *given, char **resolved, struct tmt_error *err)
-{
-	struct stat status;
-	*resolved = realpath(given, NULL);
-	if (!*resolved || stat(*resolved, &status) < 0) {
-		if (errno == ENOTCONN)
-			return tmt_fail(
-				err, ENOTCONN,
-				"%s: a dead mount is in the way; run 'tensormount unmount' on it",
-				given);
-		return tmt_fail_errno(err, "%s: cannot mount there", given);
-	}
-	if (!S_ISDIR(status.st_mode))
-		return tmt_fail(err, ENOTDIR, "%s: cannot mount there: it is not a directory",
-				given);
-	if (access("/dev/fuse", F_OK) < 0)
-		return tmt_fail(
-			err, ENODEV,
-			"cannot mount without /dev/fuse; load the fuse module, or give Docker "
-			"'--device /dev/fuse --cap-add SYS_ADMIN'. ls and cat work without it");
-	return 0;
-}
-
 /* Ours come first, so that the user's fsname= wins. */
-static int add_own_options(struct invocation *invocation, bool is_writable, struct tmt_error *err)
+static int add_own_options(struct invocation *invocation, const char *name, bool is_writable,
+			   struct tmt_error *err)
 {
 	TMT_CLEANUP(tmt_buffer_free) struct tmt_buffer given = invocation->fuse_options;
-	TMT_AUTOFREE char *source = realpath(invocation->operands[0], NULL);
+	TMT_AUTOFREE char *source = tmt_is_url(name) ? NULL : realpath(name, NULL);
 	invocation->fuse_options = (struct tmt_buffer){ .failed = given.failed };
-	invocation_add_fuse_option(invocation, "fsname", source ? source : invocation->operands[0]);
+	invocation_add_fuse_option(invocation, "fsname", source ? source : name);
 	tmt_buffer_add_span(&invocation->fuse_options, tmt_buffer_span(&given));
 	tmt_buffer_printf(&invocation->fuse_options,
 			  "subtype=tensormount,default_permissions,nodev,nosuid,%s",
@@ -73,8 +52,11 @@ static int mount_and_serve(struct invocation *invocation, struct tmt_error *err)
 {
 	const char *source = invocation->operands[0], *log_path = invocation->log_path;
 	TMT_AUTOFREE char *mountpoint = NULL;
-	TMT_TRY(check_mountpoint(invocation->operands[1], &mountpoint, err));
-	if (log_path && (strcmp(log_path, source) == 0 || is_same_file(log_path, source)))
+	/* Before the source is opened, so that a mount that cannot work creates no container. */
+	TMT_TRY(preflight_check(invocation->operands[1], invocation->is_for_others, &mountpoint,
+				err));
+	if (log_path &&
+	    (is_same_file(log_path, source) || is_same_file(log_path, invocation->options.overlay)))
 		return tmt_fail(err, EINVAL, "%s: the log cannot go into the source", log_path);
 	if (!invocation->foreground)
 		TMT_TRY(background_start(err));
@@ -83,24 +65,23 @@ static int mount_and_serve(struct invocation *invocation, struct tmt_error *err)
 	TMT_AUTOCONTAINER struct tmt_container *container = NULL;
 	TMT_AUTOTREE struct tmt_tree *tree = NULL;
 	TMT_TRY(tmt_container_open(source, &invocation->options, &container, err));
-	if (container->directory)
+	const char *name = container->source->name;
+	if (container->directory && !tmt_is_url(source))
 		TMT_TRY(keep_apart(container->directory, mountpoint, err));
 	TMT_TRY(tmt_tree_new(container, &tree, err));
-	TMT_TRY(add_own_options(invocation, tmt_tree_is_writable(tree), err));
+	TMT_TRY(add_own_options(invocation, name, tmt_tree_is_writable(tree), err));
 
 	bool interrupted = true;
 	struct tmt_error unsaved = { "" };
 	int rc = session_run(tree, invocation->options.io, mountpoint,
 			     tmt_buffer_string(&invocation->fuse_options), &interrupted, err);
 	if (tmt_tree_finish(tree, interrupted, &unsaved) < 0)
-		return tmt_fail(err, EIO, "%s: not all is saved: %s", source, unsaved.text);
+		return tmt_fail(err, EIO, "%s: not all is saved: %s", name, unsaved.text);
 	return rc;
 }
 
 int command_mount(struct invocation *invocation)
 {
-	/* With an arena for each thread, memory that the cache frees would not be reused. */
-	mallopt(M_ARENA_MAX, 2);
 	struct tmt_error err;
 	return mount_and_serve(invocation, &err) < 0 ? messages_fail(&err) : EXIT_SUCCESS;
 }

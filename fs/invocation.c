@@ -1,42 +1,82 @@
 #include "command.h"
 
-#include <getopt.h>
+#include "base/spelling.h"
+#include "base/units.h"
 
-/* Each list has a space before and after every name. */
+#include <getopt.h>
+#include <math.h>
 
 /* mount(8) passes these on from fstab. We are always nodev and nosuid, and keep no access times. */
-static const char fstab_options[] =
-	" defaults auto noauto nofail _netdev comment user nouser users owner group"
-	" dev nodev suid nosuid relatime norelatime strictatime lazytime nolazytime"
-	" diratime nodiratime ";
+static const char *const fstab_options[] = {
+	"defaults", "auto",	  "noauto",   "nofail",	    "_netdev",	  "comment",
+	"user",	    "nouser",	  "users",    "owner",	    "group",	  "dev",
+	"nodev",    "suid",	  "nosuid",   "relatime",   "norelatime", "strictatime",
+	"lazytime", "nolazytime", "diratime", "nodiratime", NULL,
+};
 
 /* Habits from other FUSE filesystems, for things that we settle ourselves. */
-static const char settled_options[] =
-	" default_permissions nonempty subtype use_ino kernel_cache auto_cache big_writes"
-	" max_read max_write max_threads max_idle_threads clone_fd ";
+static const char *const settled_options[] = {
+	"default_permissions", "nonempty",   "subtype",	 "use_ino",   "kernel_cache",
+	"auto_cache",	       "big_writes", "max_read", "max_write", "max_threads",
+	"max_idle_threads",    "clone_fd",   NULL,
+};
 
-static const char fuse_options[] =
-	" allow_other allow_root auto_unmount fsname debug exec noexec sync async dirsync"
-	" atime noatime context fscontext defcontext rootcontext ";
+static const char *const fuse_options[] = {
+	"allow_other", "allow_root", "auto_unmount", "fsname",	    "debug", "exec",
+	"noexec",      "sync",	     "async",	     "dirsync",	    "atime", "noatime",
+	"context",     "fscontext",  "defcontext",   "rootcontext", NULL,
+};
 
-static bool is_among(const char *name, const char *list)
+enum { FLAG_JSON = 256, FLAG_TREE, FLAG_NPY, FLAG_ALIGN, FLAG_FORCE, FLAG_ATOL };
+
+static const struct option long_flags[] = {
+	{ "json", no_argument, NULL, FLAG_JSON },
+	{ "tree", no_argument, NULL, FLAG_TREE },
+	{ "npy", no_argument, NULL, FLAG_NPY },
+	{ "align", required_argument, NULL, FLAG_ALIGN },
+	{ "force", no_argument, NULL, FLAG_FORCE },
+	{ "atol", required_argument, NULL, FLAG_ATOL },
+	{ "help", no_argument, NULL, 'h' },
+	{ "version", no_argument, NULL, 'V' },
+	{ 0 },
+};
+
+static bool is_among(const char *name, const char *const *list)
 {
-	size_t len = strlen(name);
-	for (const char *at = list; len > 0 && (at = strstr(at, name)); at++)
-		if (at > list && at[-1] == ' ' && at[len] == ' ')
-			return true;
-	return false;
+	while (*list && strcmp(name, *list) != 0)
+		list++;
+	return *list;
+}
+
+/* `name` may go on with "=VALUE". A flag is often meant for an option of -o, and the reverse. */
+static int unknown_option(const char *dashes, const char *name, struct tmt_error *err)
+{
+	struct tmt_span typed = { name, strcspn(name, "=") };
+	struct tmt_guess flag = { .typed = typed }, listed = { .typed = typed };
+	for (const struct option *known = long_flags; known->name; known++)
+		tmt_guess_consider(&flag, known->name);
+	tmt_options_guess(&listed);
+	tmt_guess_consider(&listed, "log");
+	for (const char *const *known = fuse_options; *known; known++)
+		tmt_guess_consider(&listed, *known);
+
+	if (!flag.best && !listed.best)
+		return tmt_fail(err, EINVAL, "unknown option '%s%s'", dashes, TMT_SHOW(typed));
+	bool is_flag =
+		flag.best && (!listed.best || flag.distance < listed.distance + (*dashes != 0));
+	return tmt_fail(err, EINVAL, "unknown option '%s%s'; did you mean '%s%s'?", dashes,
+			TMT_SHOW(typed), is_flag ? "--" : "-o ", is_flag ? flag.best : listed.best);
 }
 
 static void note_use(struct invocation *invocation, unsigned kind, const char *example)
 {
-	invocation->used |= kind;
+	invocation->given |= kind;
 	invocation->example[__builtin_ctz(kind)] = example;
 }
 
 const char *invocation_surplus(const struct invocation *invocation, unsigned takes)
 {
-	unsigned surplus = invocation->used & ~takes;
+	unsigned surplus = invocation->given & ~takes;
 	return surplus ? invocation->example[__builtin_ctz(surplus)] : NULL;
 }
 
@@ -61,11 +101,13 @@ static int take_option(struct invocation *invocation, char *name, struct tmt_err
 			return tmt_fail(err, EINVAL, "option 'log' takes a file name");
 	} else if (is_among(name, fuse_options)) {
 		invocation->foreground |= strcmp(name, "debug") == 0;
+		invocation->is_for_others |= strncmp(name, "allow_", strlen("allow_")) == 0;
 		invocation_add_fuse_option(invocation, name, value);
 	} else if (!is_among(name, fstab_options) && !is_among(name, settled_options) &&
 		   strncmp(name, "x-", 2) != 0) {
-		if (tmt_options_set(&invocation->options, name, value, err) < 0)
-			return -EINVAL;
+		int rc = tmt_options_set(&invocation->options, name, value, err);
+		if (rc < 0)
+			return rc == -ENOENT ? unknown_option("", name, err) : rc;
 		is_for_mount = strcmp(name, "rw") == 0 || strcmp(name, "create") == 0;
 	}
 	note_use(invocation, is_for_mount ? TAKES_MOUNT_OPTIONS : TAKES_SOURCE_OPTIONS, name);
@@ -92,7 +134,35 @@ static int take_option_list(struct invocation *invocation, const char *list, str
 	return 0;
 }
 
-enum { FLAG_JSON = 256, FLAG_TREE };
+static int take_alignment(struct invocation *invocation, const char *text, struct tmt_error *err)
+{
+	note_use(invocation, TAKES_ALIGN, "--align");
+	if (!tmt_size_parse(text, &invocation->alignment) || invocation->alignment == 0)
+		return tmt_fail(err, EINVAL, "--align takes a size, such as 4096");
+	return 0;
+}
+
+static int take_tolerance(struct invocation *invocation, const char *text, struct tmt_error *err)
+{
+	char *end;
+	note_use(invocation, TAKES_ATOL, "--atol");
+	invocation->tolerance = strtod(text, &end);
+	if (end == text || *end || !isfinite(invocation->tolerance) || invocation->tolerance < 0)
+		return tmt_fail(err, EINVAL,
+				"--atol takes a number that is not negative, such as 1e-3");
+	return 0;
+}
+
+static int refuse_flag(const char *word, struct tmt_error *err)
+{
+	bool is_long = strncmp(word, "--", 2) == 0;
+	if (optopt == 0 && is_long)
+		return unknown_option("--", word + 2, err);
+	if (optopt >= FLAG_JSON || optopt == 'h' || optopt == 'V')
+		return tmt_fail(err, EINVAL, "option '%.*s' takes no value",
+				(int)strcspn(word, "="), word);
+	return tmt_fail(err, EINVAL, "unknown option '-%c'", optopt);
+}
 
 static int take_flag(struct invocation *invocation, int flag, const char *word,
 		     struct tmt_error *err)
@@ -112,12 +182,22 @@ static int take_flag(struct invocation *invocation, int flag, const char *word,
 		return 0;
 	case FLAG_JSON:
 		invocation->as_json = true;
-		note_use(invocation, TAKES_LIST_FLAGS, "--json");
+		note_use(invocation, TAKES_JSON, "--json");
 		return 0;
 	case FLAG_TREE:
-		invocation->as_tree = invocation->options.tree = true;
-		note_use(invocation, TAKES_LIST_FLAGS, "--tree");
+		invocation->options.tree = true;
+		note_use(invocation, TAKES_TREE, "--tree");
 		return 0;
+	case FLAG_NPY:
+		note_use(invocation, TAKES_NPY, "--npy");
+		return 0;
+	case FLAG_FORCE:
+		note_use(invocation, TAKES_FORCE, "--force");
+		return 0;
+	case FLAG_ALIGN:
+		return take_alignment(invocation, optarg, err);
+	case FLAG_ATOL:
+		return take_tolerance(invocation, optarg, err);
 	case 'h':
 		invocation->wants_help = true;
 		return 0;
@@ -125,23 +205,15 @@ static int take_flag(struct invocation *invocation, int flag, const char *word,
 		invocation->wants_version = true;
 		return 0;
 	case ':':
-		return tmt_fail(err, EINVAL, "-o needs a list of options");
+		return optopt == 'o' ? tmt_fail(err, EINVAL, "-o needs a list of options") :
+				       tmt_fail(err, EINVAL, "%s needs a value", word);
 	default:
-		if (optopt > 0 && optopt < FLAG_JSON)
-			return tmt_fail(err, EINVAL, "unknown option '-%c'", optopt);
-		return tmt_fail(err, EINVAL, "unknown option '%s'", word);
+		return refuse_flag(word, err);
 	}
 }
 
 int invocation_parse(struct invocation *invocation, int argc, char **argv, struct tmt_error *err)
 {
-	static const struct option long_flags[] = {
-		{ "json", no_argument, NULL, FLAG_JSON },
-		{ "tree", no_argument, NULL, FLAG_TREE },
-		{ "help", no_argument, NULL, 'h' },
-		{ "version", no_argument, NULL, 'V' },
-		{ 0 },
-	};
 	*invocation = (struct invocation){ .options = tmt_options_default() };
 	for (int flag; (flag = getopt_long(argc, argv, ":o:dfwhV", long_flags, NULL)) != -1;)
 		TMT_TRY(take_flag(invocation, flag, argv[optind - 1], err));

@@ -1,101 +1,111 @@
-#include "command.h"
+#include "base/spelling.h"
+#include "help.h"
 #include "messages.h"
+#include "source/url.h"
+#include "terminal.h"
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <signal.h>
-#include <stdio.h>
 #include <sys/resource.h>
 
-struct command {
-	const char *name;
-	const char *operands;
-	size_t least, most; /* operands */
-	unsigned takes;
-	int (*run)(struct invocation *invocation);
-	const char *summary;
-};
-
-static const struct command commands[] = {
-	{ "mount", "SOURCE MOUNTPOINT", 2, 2, TAKES_SOURCE_OPTIONS | TAKES_MOUNT_OPTIONS,
-	  command_mount, "show SOURCE as a directory ('mount' may be left out)" },
-	{ "unmount", "MOUNTPOINT", 1, 1, 0, command_unmount, "unmount once everything is saved" },
-	{ "ls", "SOURCE", 1, 1, TAKES_SOURCE_OPTIONS | TAKES_LIST_FLAGS, command_ls,
-	  "list the tensors; --json, --tree" },
-	{ "cat", "SOURCE PATH...", 2, SIZE_MAX, TAKES_SOURCE_OPTIONS, command_cat,
-	  "print files that a mount would have" },
-	{ "compact", "FILE", 1, 1, 0, command_compact,
-	  "rewrite a zTensor file without dead bytes" },
-	{ "repair", "FILE", 1, 1, 0, command_repair,
-	  "cut a torn file back to its last whole state" },
-};
-
-static const char option_help[] =
-	"\nOptions:\n"
-	"  -w                   mount writable, or fail\n"
-	"  -f                   stay in the foreground\n"
-	"  -o create            make SOURCE if it is missing, and mount it writable\n"
-	"  -o compress[=LEVEL]  store new tensors as seekable zstd\n"
-	"  -o zt=2|1.2          the zTensor version of a new file\n"
-	"  -o tree              let dots in names make directories\n"
-	"  -o subdir=PATH       serve only that directory\n"
-	"  -o verify            check a tensor's digest before serving it\n"
-	"  -o cache=SIZE        memory for decoded data (256M)\n"
-	"  -o log=FILE          log there instead of to syslog\n"
-	"  -h, --help, -V, --version\n"
-	"\nSOURCE is a tensor file, a shard index or a directory. See tensormount(1).\n";
-
-static void print_help(FILE *out)
+static const struct command *command_named(const char *name)
 {
-	fprintf(out, "Usage: tensormount COMMAND [OPTION...] OPERAND...\n\nCommands:\n");
-	for (size_t i = 0; i < TMT_COUNT(commands); i++)
-		fprintf(out, "  %-7s %-18s %s\n", commands[i].name, commands[i].operands,
-			commands[i].summary);
-	fputs(option_help, out);
+	for (const struct command *command = commands; command->name; command++)
+		if (strcmp(name, command->name) == 0)
+			return command;
+	return NULL;
 }
 
-static int wrong_usage(const struct tmt_error *err)
+/* The command that a word seems meant to be, unless it is a source. */
+static const char *guess_command(const char *word)
 {
-	tmt_log(TMT_ERROR, "%s; see 'tensormount --help'", err->text);
+	static const char *const synonyms[][2] = {
+		{ "umount", "unmount" }, { "list", "ls" },	{ "info", "ls" },
+		{ "check", "verify" },	 { "compare", "diff" }, { "merge", "convert" },
+	};
+	if (strchr(word, '/') || access(word, F_OK) == 0)
+		return NULL;
+	for (size_t i = 0; i < TMT_COUNT(synonyms); i++)
+		if (strcmp(word, synonyms[i][0]) == 0)
+			return synonyms[i][1];
+	struct tmt_guess guess = { .typed = tmt_span_of(word) };
+	for (const struct command *command = commands; command->name; command++)
+		tmt_guess_consider(&guess, command->name);
+	return guess.best;
+}
+
+static int no_such_command(const char *word, const char *guess)
+{
+	struct tmt_error err;
+	TMT_BUFFER(shown);
+	tmt_url_add_public(&shown, word);
+	if (guess)
+		tmt_error_set(&err, "'%s' is not a command; did you mean '%s'?", word, guess);
+	else
+		tmt_error_set(&err, "'%s' is not a command, and mounting takes SOURCE MOUNTPOINT",
+			      tmt_buffer_string(&shown));
+	return messages_wrong_usage(NULL, &err);
+}
+
+static int print_help(const struct command *command, bool is_asked_for)
+{
+	struct tmt_error err;
+	TMT_BUFFER(text);
+	help_add(&text, command);
+	if (is_asked_for)
+		return messages_output_buffer(&text, &err) < 0 ? messages_fail(&err) : EXIT_SUCCESS;
+	terminal_print("%s", tmt_buffer_string(&text));
 	return EXIT_USAGE;
 }
 
-/* Takes the command's name off the operands. Without one, it is mount. */
-static const struct command *take_command(struct invocation *invocation)
+static int run_command(const struct command *command, struct invocation *invocation)
 {
-	for (size_t i = 0; i < TMT_COUNT(commands); i++)
-		if (strcmp(invocation->operands[0], commands[i].name) == 0) {
-			invocation->operands++;
-			invocation->operand_count--;
-			return &commands[i];
-		}
-	return invocation->operand_count == commands[0].least ? &commands[0] : NULL;
+	struct tmt_error err;
+	unsigned takes = command->takes;
+	const char *surplus = invocation_surplus(invocation, takes);
+	if (invocation->operand_count < command->least || invocation->operand_count > command->most)
+		tmt_error_set(&err, "%s takes %s", command->name, command->operands);
+	else if (surplus)
+		tmt_error_set(&err, "%s does not take the option '%s'%s", command->name, surplus,
+			      takes & TAKES_FORCE && strcmp(surplus, "-f") == 0 ?
+				      "; did you mean '--force'?" :
+				      "");
+	else if (tmt_options_settle(&invocation->options, command == commands, &err) == 0)
+		return command->run(invocation);
+	return messages_wrong_usage(command->name, &err);
+}
+
+static void take_operand(struct invocation *invocation)
+{
+	invocation->operand_count--;
+	invocation->operands++;
 }
 
 static int dispatch(struct invocation *invocation)
 {
-	if (invocation->wants_version) {
-		puts("tensormount " TMT_VERSION);
-		return EXIT_SUCCESS;
-	}
-	if (invocation->wants_help || invocation->operand_count == 0) {
-		print_help(invocation->wants_help ? stdout : stderr);
-		return invocation->wants_help ? EXIT_SUCCESS : EXIT_USAGE;
-	}
-
 	struct tmt_error err;
-	const struct command *command = take_command(invocation);
-	if (!command)
-		tmt_error_set(&err, "'%s' is not a command, and mounting takes SOURCE MOUNTPOINT",
-			      invocation->operands[0]);
-	else if (invocation->operand_count < command->least ||
-		 invocation->operand_count > command->most)
-		tmt_error_set(&err, "%s takes %s", command->name, command->operands);
-	else if (invocation_surplus(invocation, command->takes))
-		tmt_error_set(&err, "%s does not take the option '%s'", command->name,
-			      invocation_surplus(invocation, command->takes));
-	else if (tmt_options_settle(&invocation->options, command->run == command_mount, &err) == 0)
-		return command->run(invocation);
-	return wrong_usage(&err);
+	if (invocation->wants_version)
+		return messages_output(TMT_SPAN("tensormount " TMT_VERSION "\n"), &err) < 0 ?
+			       messages_fail(&err) :
+			       EXIT_SUCCESS;
+	if (invocation->operand_count > 0 && strcmp(invocation->operands[0], "help") == 0) {
+		invocation->wants_help = true;
+		take_operand(invocation);
+	}
+	if (invocation->operand_count == 0)
+		return print_help(NULL, invocation->wants_help);
+
+	const char *word = invocation->operands[0];
+	const struct command *command = command_named(word);
+	if (command)
+		take_operand(invocation);
+	const char *guess = command || invocation->options.create ? NULL : guess_command(word);
+	if (invocation->wants_help && !guess)
+		return print_help(command, true);
+	if (!command && (guess || invocation->operand_count != commands->least))
+		return no_such_command(word, guess);
+	return run_command(command ?: commands, invocation);
 }
 
 /* Each shard of a model stays open. */
@@ -123,10 +133,13 @@ int main(int argc, char **argv)
 	fill_standard_descriptors();
 	messages_to_stderr();
 	allow_many_files();
+	/* With an arena for each thread, memory that the cache frees would not be reused. */
+	mallopt(M_ARENA_MAX, 2);
 	signal(SIGXFSZ, SIG_IGN); /* a write then fails with EFBIG, which can be reported */
 
 	struct tmt_error err;
 	TMT_CLEANUP(invocation_free) struct invocation invocation = { 0 };
-	return invocation_parse(&invocation, argc, argv, &err) < 0 ? wrong_usage(&err) :
-								     dispatch(&invocation);
+	return invocation_parse(&invocation, argc, argv, &err) < 0 ?
+		       messages_wrong_usage(NULL, &err) :
+		       dispatch(&invocation);
 }

@@ -1,5 +1,8 @@
 #include "messages.h"
 
+#include "terminal.h"
+
+#include <signal.h>
 #include <stdio.h>
 #include <syslog.h>
 
@@ -9,7 +12,10 @@ static bool uses_syslog;
 static void write_line(enum tmt_severity severity, const char *line)
 {
 	const char *label = severity == TMT_WARNING ? "warning: " : "";
-	fprintf(stderr, "tensormount: %s%s\n", label, line);
+	terminal_print(
+		"%stensormount:%s %s%s\n",
+		terminal_style(STDERR_FILENO, severity == TMT_WARNING ? STYLE_YELLOW : STYLE_RED),
+		terminal_style(STDERR_FILENO, STYLE_PLAIN), label, line);
 	if (uses_syslog)
 		syslog(severity == TMT_WARNING ? LOG_WARNING : LOG_ERR, "%s", line);
 	if (!log_file)
@@ -43,10 +49,35 @@ int messages_fail(const struct tmt_error *err)
 	return EXIT_FAILURE;
 }
 
+int messages_wrong_usage(const char *command, const struct tmt_error *err)
+{
+	bool is_question = tmt_span_ends(tmt_span_of(err->text), "?");
+	tmt_log(TMT_ERROR, "%s%s 'tensormount %s%s--help'", err->text,
+		is_question ? " See" : "; see", command ?: "", command ? " " : "");
+	return EXIT_USAGE;
+}
+
+void messages_tensor_failed(const struct tmt_selected *selected, const char *failure)
+{
+	struct tmt_error err;
+	tmt_error_set(&err, "%s", failure);
+	tmt_fail_in_tensor(&err, 0, selected->model->container, selected->tensor);
+	messages_fail(&err);
+}
+
+int messages_output_buffer(const struct tmt_buffer *buffer, struct tmt_error *err)
+{
+	TMT_TRY(tmt_buffer_check(buffer, err));
+	return messages_output(tmt_buffer_span(buffer), err);
+}
+
 int messages_output(struct tmt_span bytes, struct tmt_error *err)
 {
 	while (bytes.len > 0) {
 		ssize_t wrote = TEMP_FAILURE_RETRY(write(STDOUT_FILENO, bytes.bytes, bytes.len));
+		/* Whoever started us may have left the signal ignored. */
+		if (wrote < 0 && errno == EPIPE && signal(SIGPIPE, SIG_DFL) != SIG_ERR)
+			raise(SIGPIPE);
 		if (wrote < 0)
 			return tmt_fail_errno(err, "cannot write the output");
 		bytes = tmt_span_after(bytes, (size_t)wrote);

@@ -2,6 +2,9 @@
 #pragma once
 
 #include "base/log.h"
+#include "batch/models.h"
+
+enum { EXIT_USAGE = 2 }; /* beside EXIT_SUCCESS and EXIT_FAILURE */
 
 void messages_to_stderr(void);
 
@@ -11,5 +14,12 @@ int messages_open_log(const char *path, bool foreground, struct tmt_error *err);
 /* Logs a failure, and returns the exit status for it. */
 int messages_fail(const struct tmt_error *err);
 
-/* Writes a command's result to stdout. */
+/* The same for wrong usage of a command, or with NULL of the program. */
+int messages_wrong_usage(const char *command, const struct tmt_error *err);
+
+void messages_tensor_failed(const struct tmt_selected *selected, const char *failure);
+
+/* These write a command's result to stdout. If that is a closed pipe, the process ends in silence.
+ */
 int messages_output(struct tmt_span bytes, struct tmt_error *err);
+int messages_output_buffer(const struct tmt_buffer *buffer, struct tmt_error *err);

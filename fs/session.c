@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "direct_mmap.h"
+#include "preflight.h"
 #include "requests.h"
 
 #include <signal.h>
@@ -44,7 +45,8 @@ static int mount_and_loop(struct filesystem *filesystem, const char *mountpoint,
 			  struct tmt_error *err)
 {
 	if (fuse_session_mount(filesystem->session, mountpoint) != 0)
-		return tmt_fail(err, EIO, "%s: cannot mount there", mountpoint);
+		return tmt_fail(err, EIO, "%s: cannot mount there; %s", mountpoint,
+				preflight_advice());
 	direct_mmap_prepare(filesystem->session);
 	int rc = loop(filesystem->session);
 	fuse_session_unmount(filesystem->session);

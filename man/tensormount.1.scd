@@ -10,6 +10,11 @@ tensormount - mount a model checkpoint as a directory
 *tensormount unmount* _mountpoint_++
 *tensormount ls* [*--json*] [*--tree*] [*-o* _options_] _source_++
 *tensormount cat* [*-o* _options_] _source_ _path_...++
+*tensormount extract* [*--npy*] [*--force*] [*-o* _options_] _source_ _dir_ [_glob_...]++
+*tensormount convert* [*--align* _size_] [*--force*] [*-o* _options_] _source_... _dest_++
+*tensormount verify* [*--json*] [*-o* _options_] _source_++
+*tensormount stats* [*--json*] [*-o* _options_] _source_ [_glob_...]++
+*tensormount diff* [*--json*] [*--atol* _x_] [*-o* _options_] _a_ _b_++
 *tensormount compact* _file_++
 *tensormount repair* _file_
 
@@ -19,12 +24,20 @@ tensormount - mount a model checkpoint as a directory
 with its dtype and shape as extended attributes. Compressed data is decoded as
 it is read. A zTensor container can also be edited like a directory.
 
-A _source_ is a tensor file, a shard index, the first part of a split, or a
-directory; *tensormount-formats*(7) lists what is read.
+A _source_ is a tensor file, a shard index, the first part of a split, a
+directory or a URL. *tensormount-formats*(7) lists what is read, and
+*tensormount-remote*(7) covers URLs.
 *tensormount*(5) describes the tree, and what each file operation does.
 *tensormount-store*(5) says what is promised about writes.
 
 Options may come before or after operands. Only *mount* and *unmount* need FUSE.
+
+In a directory, *extract*, *verify* and *stats* take every tensor file that is
+not a shard of another. *convert* and *diff* need it to hold just one model.
+
+A _glob_ is a shell pattern in which \* also matches a slash. It selects the
+tensors whose name or path it matches, or that lie in a directory it matches. One
+that selects nothing is an error.
 
 # COMMANDS
 
@@ -46,13 +59,81 @@ Options may come before or after operands. Only *mount* and *unmount* need FUSE.
 
 *ls* _source_
 	Lists path, dtype, shape, size and encoding in natural order (layer 2
-	before layer 10), with totals. A tensor that is not dense shows its layout
+	before layer 10), then the parameters of each type and the bytes in all. A tensor that is not dense shows its layout
 	as its dtype. *--json* prints _.meta/index.json_ instead, and is the form
 	for scripts. *--tree* implies *-o tree* and indents the paths. For a directory,
 	each tensor file is listed under its path; the JSON is then an object of those.
 
 *cat* _source_ _path_...
 	Prints files that a mount would have, and stops at the first that fails.
+
+*extract* _source_ _dir_ [_glob_...]
+	Copies tensors into _dir_, which is made if it is missing, as the files that a
+	mount would show. With *--npy* they are NumPy files, as under _.as/npy_; see
+	*tensormount-views*(7). Their xattrs come too, or one warning if the
+	filesystem has none.
+
+	Nothing is written outside _dir_: names are escaped as in a mount, and no
+	symbolic link below _dir_ is followed. A file gets its name only when it is
+	complete, and one that exists stops the work unless *--force* is given. A
+	tensor that cannot be read is named, and the others are still copied.
+
+*convert* _source_... _dest_
+	Copies a model, with its attributes, into a new file whose name ends in .zt,
+	.safetensors or .gguf. Memory does not grow with the tensors' sizes. _dest_
+	appears when it is complete and synced, or not at all. It must not exist,
+	unless *--force* is given and no mount is writing it.
+
+	What the format cannot hold is refused before anything is written;
+	*tensormount-views*(7) says what safetensors and GGUF hold. So is a damaged
+	tensor, but entries that are no tensors are left out with warnings. Digests that a source has are
+	checked on the way, so that damaged bytes never get a new one.
+
+	Several sources are merged. A name in two of them is an error. Where an
+	attribute differs the first one stays, with a warning.
+
+	A zTensor 2 file is canonical: byte for byte what upstream's writer makes of the
+	same tensors. They are aligned to 64 KiB, and those with equal bytes are stored
+	once. *--align* sets another power of two, 4096 or more, which suits many
+	small tensors. With *compress* the default is 4096, and in 1.2, 64. Names are
+	never changed, so one that is not in Unicode's NFC stays so, though upstream
+	would refuse it. GGUF's attribute types are kept in the attribute
+	*tensormount.gguf_types*, for the way back; their order is not. Keys of a
+	source's manifest that zTensor does not define are dropped.
+
+*verify* _source_
+	Reads all that is stored, on all processors, and names each bad tensor. It
+	checks the format's structure, digests of tensors and of zTensor shards,
+	zstd's checksums, the CRCs of a zip archive (PyTorch, NumPy, Keras), that a
+	layout's parts fit together, and the content rules of *-o verify*. An entry
+	that is skipped because it is damaged fails too. Nothing is dequantized or
+	expanded, and *dtype* is ignored.
+
+	safetensors, GGUF, ONNX and several others record no checksum, so a changed
+	byte in them cannot be found. The last line counts such tensors.
+
+*stats* _source_ [_glob_...]
+	Prints each tensor's minimum, maximum, mean and standard deviation over its
+	finite values, and counts its zeros, NaNs and infinities. The last line names
+	the first tensors that have either of those two, which is not a failure; a
+	tensor that cannot be measured is one.
+
+	The work is done in f64 on all processors, and the result does not depend on
+	their number. Quantized and sparse tensors count as the dense ones that they
+	stand for, and a complex number as two values. The deviation is the
+	population's, as in NumPy.
+
+*diff* _a_ _b_
+	Lists the tensors that _b_ adds, removes or changes, or prints nothing if there
+	are none. The two may be of any formats. Tensors are paired by name, and differ
+	if their dtype, shape, layout or values do. Attributes are not compared, but
+	for those of a tensor that is not dense. NaN equals NaN, and -0 equals 0.
+	Tensors of an unknown type, and sparse ones of 64-bit integers, are compared
+	as bytes.
+
+	With *--atol* _x_, tensors of one shape are equal if no two values are further
+	apart than _x_, whatever their dtypes and layouts. An *overlay* applies to _b_
+	alone, so that naming its base twice shows what it changes.
 
 *compact* _file_
 	Rewrites a zTensor 2 or 1.2 file without its dead bytes, and renames the
@@ -79,12 +160,21 @@ Options may come before or after operands. Only *mount* and *unmount* need FUSE.
 	Mount writable, or fail.
 
 *-h*, *--help*, *-V*, *--version*
-	Print the usage or the version.
+	Print the usage, of one command if that is named, or the version.
 
 *-o* _option_[,_option_...]
 	Any of those below. A backslash protects a comma.
 
-## For mount, ls and cat
+## For every command that reads a source
+
+*overlay*=_file_
+	Show the source with the changes that the zTensor _file_ holds. A mount is then
+	writable, unless *ro* or *dtype* is given, and saves its changes there; the
+	source is never written. See *tensormount-overlay*(5).
+
+*dtype*=*f32*|*f16*|*bf16*
+	Serve float, quantized and sparse tensors as dense ones of that type. A mount is
+	then read-only. See *tensormount-views*(7), which also covers _.as_.
 
 *tree*
 	Dots in names make directories too: _model/layers/0/mlp/weight_.
@@ -103,6 +193,26 @@ Options may come before or after operands. Only *mount* and *unmount* need FUSE.
 	The most decoded data to keep in memory, such as 64M or 2G. The default is
 	256M, and at least 4M is used.
 
+*cache_dir*=_directory_, *cache_dir_size*=_size_
+	Where remote data is kept on the disk, and how much of it; the default is 10G.
+	See *tensormount-remote*(7).
+
+## For mount and convert
+
+*zt*=*2*|*1.2*
+	The version of a file that *create* or *convert* makes. The default is 2, which upstream
+	1.2 cannot read. An existing file keeps its version.
+
+*compress*[=_level_]
+	Store new tensors as seekable zstd, or raw where that saves under 2% of
+	their first 4 MiB. The level is 1 to 22, or negative for speed; the default
+	is 3.
+
+*planes*
+	With *compress*, split elements into byte planes first. That is smaller and
+	faster, but only tensormount can read such tensors. zTensor 2 only; see
+	*tensormount-planes*(5).
+
 ## For mount
 
 *ro*, *rw*
@@ -112,15 +222,6 @@ Options may come before or after operands. Only *mount* and *unmount* need FUSE.
 
 *create*
 	If _source_ is missing, make an empty zTensor file. Implies *rw*.
-
-*zt*=*2*|*1.2*
-	The version of a file that *create* makes. The default is 2, which upstream
-	1.2 cannot read. An existing file keeps its version.
-
-*compress*[=_level_]
-	Store new tensors as seekable zstd, or raw where that saves under 2% of
-	their first 4 MiB. The level is 1 to 22, or negative for speed; the default
-	is 3.
 
 *io*=*auto*|*direct*|*cached*
 	How reads meet the kernel's page cache; see *tensormount-performance*(7).
@@ -138,6 +239,75 @@ Options may come before or after operands. Only *mount* and *unmount* need FUSE.
 	that only *fstab*(5) needs, and libfuse's for threads, caching and the size
 	of requests, are accepted and ignored. A mount is always
 	*nodev*, *nosuid* and *default_permissions*.
+
+# JSON
+
+With *--json*, *verify*, *stats* and *diff* print one object, and messages still
+go to stderr. Every field below is always there, and is null where it does not
+apply. Later releases may add fields, but change none. *name*, *dtype*, *shape* and
+*layout* are as in _.meta/index.json_, and the order is that of *ls*. *file* is
+the path within a directory source, and null for any other. A result too large for
+f64 is the string "Infinity".
+
+```
+verify: {"ok", "tensors": [{"file", "name", "ok", "has_checksum", "error"}],
+         "skipped": [{"file", "name", "why"}], "errors": [TEXT]}
+```
+
+*errors* has what is wrong with a file rather than a tensor, such as that it
+does not open.
+
+```
+stats: {"tensors": [{"file", "name", "dtype", "shape", "layout", "count",
+                     "min", "max", "mean", "std",
+                     "zeros", "nans", "infinities", "error"}],
+        "skipped": [{"file", "name", "why"}]}
+```
+
+*min* to *std* are null if no value is finite. With an *error*, so are the counts.
+
+```
+diff: {"equal", "tensors": [{"name", "status", "changes", "a", "b",
+                             "values", "error"}],
+       "skipped": [{"side", "name", "why"}]}
+```
+
+Every name is listed. *status* is "equal", "added", "removed", "changed" or
+"unreadable". *changes* lists which of "dtype", "shape", "layout", "values" and
+"bytes" differ. *a* and *b* are {"dtype", "shape", "layout"}, and *side* is "a" or
+"b". Where values were compared, *values* is {"count", "differing", "nonfinite",
+"max", "rms"}. *differing* counts the pairs that are not within the tolerance, and
+*nonfinite* those of them that have NaN or an infinity. *max* and *rms* are over
+all pairs but the latter.
+
+# MOUNTING
+
+A user who is not root needs *fusermount3*(1), access to _/dev/fuse_, and a mount
+point that they may write to. Nobody else can enter the mount, not even root,
+unless *allow_other* is given; a user may give that only if _/etc/fuse.conf_ has
+the line *user_allow_other*.
+
+A Docker container needs these flags to mount, and the last only under AppArmor:
+
+```
+--device /dev/fuse --cap-add SYS_ADMIN --security-opt apparmor=unconfined
+```
+
+Without them every other command still works. A container can also be given a mount
+that the host has made with *allow_other*, by *-v* _mountpoint_:/model:ro.
+
+In *fstab*(5) the type is *fuse.tensormount*, and the program must be in
+_/usr/bin_ or _/usr/local/bin_. Say *ro* for a source that cannot be written, since
+*mount*(8) passes *rw* otherwise:
+
+```
+/srv/llama.gguf  /mnt/llama  fuse.tensormount  ro,allow_other,nofail  0  0
+```
+
+*df* and *findmnt* show the source. If a daemon is killed its mount stays, and
+answers "Transport endpoint is not connected" until *tensormount unmount* removes
+it. The kernel refuses writes to a read-only mount by itself, so those leave no
+line in _.meta/errors_.
 
 # BAD INPUT
 
@@ -170,7 +340,15 @@ zTensor 2), and a zstd window of 128 MiB.
 *2*
 	Wrong usage.
 
+*diff* exits with 1 if the models differ, and with 2 for any trouble. If stdout is a
+pipe that has been closed, the program ends by SIGPIPE, without a message.
+
 # ENVIRONMENT
+
+*NO_COLOR*, *TERM*
+	On a terminal, tables and messages have colour, and long work shows a progress bar
+	on stderr. A *NO_COLOR* that is not empty turns the colour off, and *TERM*=dumb
+	both.
 
 *TMPDIR*
 	Where unlinked temporary files go; *tensormount-performance*(7) says when
@@ -187,7 +365,7 @@ $ getfattr --only-values -n user.tensor.shape mnt/wte.weight
 $ python -c 'import numpy; print(numpy.fromfile("mnt/wte.weight", "<f4")[:3])'
 ```
 
-Copy a model into a compressed container, and add a tensor:
+Copy tensors into a compressed container, and add one:
 
 ```
 $ tensormount -o create,compress new.zt out
@@ -202,10 +380,15 @@ Without FUSE:
 
 ```
 $ tensormount cat new.zt bias | od -A n -t f4
+$ tensormount extract --npy model.safetensors out 'h.0.*'
+$ tensormount convert model.safetensors half.zt -o dtype=f16,compress
+$ tensormount diff model.safetensors half.zt --atol 0.01
+$ tensormount stats half.zt --json | jq -r '.tensors[] | select(.nans > 0).name'
 ```
 
 # SEE ALSO
 
 *tensormount*(5), *tensormount-store*(5), *tensormount-formats*(7),
-*tensormount-performance*(7),
+*tensormount-views*(7), *tensormount-overlay*(5), *tensormount-planes*(5),
+*tensormount-remote*(7), *tensormount-performance*(7),
 *getfattr*(1), *fusermount3*(1)

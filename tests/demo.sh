@@ -71,3 +71,5 @@ fi
 show "tensormount unmount out"
 show "tensormount unmount mnt"
 show "tensormount ls new.zt"
+show "tensormount stats new.zt" || true # a type may be unknown
+show "tensormount verify new.zt"

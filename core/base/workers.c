@@ -3,7 +3,7 @@
 #include <sched.h>
 #include <signal.h>
 
-enum { MAX_THREADS = 8 };
+enum { USUAL_THREADS = 8, MAX_THREADS = 32 };
 
 struct tmt_workers {
 	pthread_mutex_t lock;
@@ -24,18 +24,28 @@ int tmt_thread_start(pthread_t *thread, void *(*run)(void *), void *argument)
 	return -rc;
 }
 
-struct tmt_workers *tmt_workers_new(void)
+static struct tmt_workers *new_pool(unsigned most)
 {
 	struct tmt_workers *workers = calloc(1, sizeof(*workers));
 	if (!workers)
 		return NULL;
 	cpu_set_t allowed;
 	bool known = sched_getaffinity(0, sizeof(allowed), &allowed) == 0;
-	workers->limit = known ? tmt_min(CPU_COUNT(&allowed), MAX_THREADS) : MAX_THREADS;
+	workers->limit = known ? tmt_min(CPU_COUNT(&allowed), most) : most;
 	workers->last = &workers->first;
 	pthread_mutex_init(&workers->lock, NULL);
 	pthread_cond_init(&workers->wake, NULL);
 	return workers;
+}
+
+struct tmt_workers *tmt_workers_new(void)
+{
+	return new_pool(USUAL_THREADS);
+}
+
+struct tmt_workers *tmt_workers_new_wide(void)
+{
+	return new_pool(MAX_THREADS);
 }
 
 unsigned tmt_workers_count(const struct tmt_workers *workers)

@@ -15,6 +15,9 @@ struct tmt_job {
 /* One thread for each processor that the process may use, up to 8. NULL without memory. */
 struct tmt_workers *tmt_workers_new(void);
 
+/* The same up to 32, for work that has the machine to itself. */
+struct tmt_workers *tmt_workers_new_wide(void);
+
 /* Runs the jobs still queued, then frees the pool. */
 void tmt_workers_free(struct tmt_workers *workers);
 

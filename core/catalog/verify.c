@@ -11,8 +11,8 @@ static int check_known(struct tmt_span digest, struct tmt_error *err)
 	return 0;
 }
 
-static int verify_shard(struct tmt_runtime *runtime, const struct tmt_part *part,
-			struct tmt_error *err)
+int tmt_verify_shard(struct tmt_runtime *runtime, const struct tmt_part *part,
+		     struct tmt_error *err)
 {
 	TMT_AUTOSTREAM struct tmt_stream *whole = NULL;
 	if (!part->shard || !part->source || part->shard->verified)
@@ -29,11 +29,40 @@ int tmt_verify_digest(struct tmt_runtime *runtime, const struct tmt_part *part,
 {
 	TMT_AUTOSTREAM struct tmt_stream *stream = NULL;
 	if (!part->digest.bytes)
-		return verify_shard(runtime, part, err);
+		return tmt_verify_shard(runtime, part, err);
 	TMT_TRY(check_known(part->digest, err));
 	TMT_TRY(part->digest_is_of_stored ? tmt_part_open_stored(runtime, part, &stream, err) :
 					    tmt_part_open(runtime, part, &stream, err));
 	return tmt_stream_check_digest(stream, part->digest, err);
+}
+
+/* The part without its strides, which may repeat a few stored elements billions of times. */
+static int open_unexpanded(struct tmt_runtime *runtime, const struct tmt_part *part,
+			   struct tmt_stream **out, struct tmt_error *err)
+{
+	struct tmt_part plain = *part;
+	struct tmt_view view;
+	if (part->view && !part->view->open && part->size > part->view->span) {
+		view = *part->view;
+		view.strides.rank = 0;
+		plain.view = &view;
+		plain.size = view.span;
+	}
+	return tmt_part_open(runtime, &plain, out, err);
+}
+
+static int ignore_bytes(void *unused, const void *bytes, size_t len, uint64_t offset,
+			struct tmt_error *err)
+{
+	return 0;
+}
+
+int tmt_verify_readable(struct tmt_runtime *runtime, const struct tmt_part *part,
+			struct tmt_error *err)
+{
+	TMT_AUTOSTREAM struct tmt_stream *stream = NULL;
+	TMT_TRY(open_unexpanded(runtime, part, &stream, err));
+	return tmt_stream_scan(stream, stream->size, ignore_bytes, NULL, err);
 }
 
 static int check_bools(void *unused, const void *bytes, size_t len, uint64_t offset,
@@ -57,7 +86,7 @@ static int verify_elements(struct tmt_runtime *runtime, const struct tmt_tensor 
 		return 0;
 
 	TMT_AUTOSTREAM struct tmt_stream *stream = NULL;
-	TMT_TRY(tmt_part_open(runtime, part, &stream, err));
+	TMT_TRY(open_unexpanded(runtime, part, &stream, err));
 	if (!has_spare_nibble)
 		return tmt_stream_scan(stream, stream->size, check_bools, NULL, err);
 	uint8_t last;
@@ -145,6 +174,17 @@ static int verify_coo(struct tmt_runtime *runtime, const struct tmt_tensor *tens
 	return 0;
 }
 
+int tmt_verify_indices(struct tmt_runtime *runtime, const struct tmt_tensor *tensor,
+		       struct tmt_error *err)
+{
+	/* Files whose sparse parts do not fit together are valid, and served as bytes. */
+	if (tmt_layout_check(tensor, err) < 0)
+		return 0;
+	if (tmt_span_is(tensor->layout, "sparse_csr"))
+		return verify_csr(runtime, tensor, err);
+	return tmt_span_is(tensor->layout, "sparse_coo") ? verify_coo(runtime, tensor, err) : 0;
+}
+
 int tmt_verify_tensor(struct tmt_runtime *runtime, const struct tmt_tensor *tensor,
 		      struct tmt_error *err)
 {
@@ -157,10 +197,5 @@ int tmt_verify_tensor(struct tmt_runtime *runtime, const struct tmt_tensor *tens
 			TMT_TRY(rc);
 		TMT_TRY(verify_elements(runtime, tensor, &tensor->parts[i], err));
 	}
-	/* Files whose sparse parts do not fit together are valid, and served as bytes. */
-	if (tmt_layout_check(tensor, err) < 0)
-		return 0;
-	if (tmt_span_is(tensor->layout, "sparse_csr"))
-		return verify_csr(runtime, tensor, err);
-	return tmt_span_is(tensor->layout, "sparse_coo") ? verify_coo(runtime, tensor, err) : 0;
+	return tmt_verify_indices(runtime, tensor, err);
 }

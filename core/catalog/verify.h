@@ -1,4 +1,4 @@
-/* Checks that need a tensor's bytes. Both return -EBADMSG for a tensor that fails. */
+/* Checks that need a tensor's bytes. All return -EBADMSG for a tensor that fails. */
 #pragma once
 
 #include "catalog/tensor.h"
@@ -8,8 +8,19 @@
 int tmt_verify_digest(struct tmt_runtime *runtime, const struct tmt_part *part,
 		      struct tmt_error *err);
 
-/* Checks every digest of a tensor, and the rules that its types and layout set for its content:
- * bools are 0 or 1, a spare nibble is 0, sparse indices are in range and, in zTensor 2's CSR, in
- * order. Warns of a digest that cannot be checked. */
+/* Checks the digest of the shard that the part lies in, if any, unless it has passed before. */
+int tmt_verify_shard(struct tmt_runtime *runtime, const struct tmt_part *part,
+		     struct tmt_error *err);
+
+/* Reads and decodes the part, at a cost that follows what is stored even if strides repeat it. */
+int tmt_verify_readable(struct tmt_runtime *runtime, const struct tmt_part *part,
+			struct tmt_error *err);
+
+/* Checks that sparse indices are in range and, in zTensor 2's CSR, in order. */
+int tmt_verify_indices(struct tmt_runtime *runtime, const struct tmt_tensor *tensor,
+		       struct tmt_error *err);
+
+/* Checks every digest of a tensor, its indices, and the rules that its types set for its content:
+ * bools are 0 or 1, and a spare nibble is 0. Warns of a digest that cannot be checked. */
 int tmt_verify_tensor(struct tmt_runtime *runtime, const struct tmt_tensor *tensor,
 		      struct tmt_error *err);

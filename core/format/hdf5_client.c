@@ -28,13 +28,24 @@ static void stop_helper(void)
 	helper.file_id = 0;
 }
 
+/* Beside the program in a build directory, and elsewhere once installed. */
+static int find_helper(struct tmt_buffer *path, struct tmt_error *err)
+{
+	TMT_AUTOFREE char *self = realpath("/proc/self/exe", NULL);
+	const char *beside = tmt_path_beside(path, self ?: "/", "tensormount-hdf5");
+	if (access(beside, X_OK) < 0) {
+		path->len = 0;
+		tmt_path_beside(path, self && TMT_HELPER_DIRECTORY[0] != '/' ? self : "",
+				TMT_HELPER_DIRECTORY "/tensormount-hdf5");
+	}
+	return tmt_buffer_check(path, err);
+}
+
 static int spawn(const struct tmt_hdf5_file *file, int socket, struct tmt_error *err)
 {
 	TMT_BUFFER(program);
-	TMT_AUTOFREE char *self = realpath("/proc/self/exe", NULL);
 	char offset[24], size[24];
-	tmt_path_beside(&program, self ? self : "/", "tensormount-hdf5");
-	TMT_TRY(tmt_buffer_check(&program, err));
+	TMT_TRY(find_helper(&program, err));
 	snprintf(offset, sizeof(offset), "%" PRIu64, file->offset);
 	snprintf(size, sizeof(size), "%" PRIu64, file->size);
 

@@ -108,11 +108,56 @@ static bool set_umask(struct tmt_options *options, const char *value)
 	return parse_number(value, 8, 0777, &options->umask);
 }
 
+static bool set_read_only(struct tmt_options *options, const char *value)
+{
+	options->access = TMT_READ_ONLY;
+	options->wants_read_only = true;
+	return !value;
+}
+
+static bool set_writable(struct tmt_options *options, const char *value)
+{
+	options->wants_read_only = false;
+	if (options->access == TMT_READ_ONLY)
+		options->access = TMT_WRITE_IF_POSSIBLE;
+	return !value;
+}
+
+static bool set_create(struct tmt_options *options, const char *value)
+{
+	options->create = true;
+	return set_writable(options, value);
+}
+
+static bool set_planes(struct tmt_options *options, const char *value)
+{
+	options->planes = true;
+	return !value;
+}
+
+static bool set_tree(struct tmt_options *options, const char *value)
+{
+	options->tree = true;
+	return !value;
+}
+
+static bool set_verify(struct tmt_options *options, const char *value)
+{
+	options->verify = true;
+	return !value;
+}
+
 static const struct {
 	const char *name;
 	bool (*set)(struct tmt_options *options, const char *value);
 	const char *takes;
-} valued[] = {
+} known[] = {
+	{ "ro", set_read_only, "no value" },
+	{ "rw", set_writable, "no value" },
+	{ "create", set_create, "no value" },
+	{ "planes", set_planes, "no value" },
+	{ "tree", set_tree, "no value" },
+	{ "verify", set_verify, "no value" },
 	{ "compress", set_compress, "a zstd level from 1 to 22, or a negative one for speed" },
 	{ "zt", set_version, "2 or 1.2" },
 	{ "subdir", set_subdir, "a path" },
@@ -127,41 +172,22 @@ static const struct {
 	{ "umask", set_umask, "an octal number, such as 027" },
 };
 
-static bool set_flag(struct tmt_options *options, const char *name)
-{
-	bool is_create = strcmp(name, "create") == 0;
-	if (is_create || strcmp(name, "rw") == 0) {
-		options->create |= is_create;
-		options->wants_read_only = false;
-		if (options->access == TMT_READ_ONLY)
-			options->access = TMT_WRITE_IF_POSSIBLE;
-	} else if (strcmp(name, "ro") == 0) {
-		options->access = TMT_READ_ONLY;
-		options->wants_read_only = true;
-	} else if (strcmp(name, "planes") == 0) {
-		options->planes = true;
-	} else if (strcmp(name, "tree") == 0) {
-		options->tree = true;
-	} else if (strcmp(name, "verify") == 0) {
-		options->verify = true;
-	} else {
-		return false;
-	}
-	return true;
-}
-
 int tmt_options_set(struct tmt_options *options, const char *name, const char *value,
 		    struct tmt_error *err)
 {
-	for (size_t i = 0; i < TMT_COUNT(valued); i++)
-		if (strcmp(name, valued[i].name) == 0)
-			return valued[i].set(options, value) ?
+	for (size_t i = 0; i < TMT_COUNT(known); i++)
+		if (strcmp(name, known[i].name) == 0)
+			return known[i].set(options, value) ?
 				       0 :
 				       tmt_fail(err, EINVAL, "option '%s' takes %s", name,
-						valued[i].takes);
-	if (!set_flag(options, name))
-		return tmt_fail(err, ENOENT, "unknown option '%s'", TMT_SHOW(tmt_span_of(name)));
-	return value ? tmt_fail(err, EINVAL, "option '%s' takes no value", name) : 0;
+						known[i].takes);
+	return tmt_fail(err, ENOENT, "unknown option '%s'", TMT_SHOW(tmt_span_of(name)));
+}
+
+void tmt_options_guess(struct tmt_guess *guess)
+{
+	for (size_t i = 0; i < TMT_COUNT(known); i++)
+		tmt_guess_consider(guess, known[i].name);
 }
 
 int tmt_options_settle(struct tmt_options *options, bool for_mount, struct tmt_error *err)

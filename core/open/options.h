@@ -1,6 +1,7 @@
 /* The -o options that say how a source is read and written. */
 #pragma once
 
+#include "base/spelling.h"
 #include "format/zt.h"
 
 enum tmt_access {
@@ -40,6 +41,9 @@ struct tmt_options tmt_options_default(void);
  * -ENOENT for a name that is not one of these, -EINVAL for a bad value. */
 int tmt_options_set(struct tmt_options *options, const char *name, const char *value,
 		    struct tmt_error *err);
+
+/* Offers the name of each option to a guess. */
+void tmt_options_guess(struct tmt_guess *guess);
 
 /* Refuses options that contradict each other with -EINVAL, and for a mount settles the access that
  * an overlay implies. */

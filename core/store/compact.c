@@ -107,21 +107,6 @@ static void copy_identity(const struct tmt_source *source, int to)
 	}
 }
 
-/* The old file is about to go, so the new one is first read as any other would be. */
-static int check_result(struct tmt_runtime *runtime, const struct tmt_catalog *expected, int fd,
-			uint64_t *size, struct tmt_error *err)
-{
-	TMT_AUTOSOURCE struct tmt_source *result = NULL;
-	TMT_AUTOCATALOG struct tmt_catalog *catalog = NULL;
-	TMT_TRY(tmt_file_from_descriptor(fd, "the compacted file", &result, err));
-	TMT_TRY(tmt_format_read(expected->zt->version->format, runtime, result, result->size,
-				&catalog, err));
-	if (tmt_catalog_count(catalog) != tmt_catalog_count(expected))
-		return tmt_fail(err, EIO, "the compacted file would lack tensors");
-	*size = result->size;
-	return 0;
-}
-
 int tmt_compact(struct tmt_runtime *runtime, struct tmt_source *source, struct tmt_catalog *catalog,
 		uint64_t *new_size, struct tmt_error *err)
 {
@@ -144,7 +129,8 @@ int tmt_compact(struct tmt_runtime *runtime, struct tmt_source *source, struct t
 	}
 	TMT_TRY(tmt_new_file_frame(&file, catalog->zt->version, tmt_buffer_span(&manifest),
 				   tmt_round_up(plan.data_end, plan.alignment), err));
-	TMT_TRY(check_result(runtime, catalog, file.fd, new_size, err));
+	TMT_TRY(tmt_new_file_read_back(&file, catalog->zt->version->format, runtime,
+				       tmt_catalog_count(catalog), new_size, err));
 	if (tmt_file_was_touched(source))
 		return tmt_fail(err, EBUSY, "another program changed it meanwhile");
 	return tmt_new_file_publish(&file, path, true, err);

@@ -2,25 +2,40 @@
 
 #include "base/disk.h"
 #include "base/path.h"
+#include "source/file.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>
+
+static _Thread_local const struct tmt_new_file *volatile temporarily_named;
+
+void tmt_new_file_abandon(void)
+{
+	const struct tmt_new_file *file = temporarily_named;
+	if (file)
+		unlinkat(file->directory, file->temporary_path, 0);
+}
+
+static void forget_temporary_name(struct tmt_new_file *file)
+{
+	temporarily_named = NULL;
+	free(TMT_TAKE(file->temporary_path));
+}
 
 void tmt_new_file_close(struct tmt_new_file *file)
 {
 	if (file->temporary_path)
-		unlink(file->temporary_path);
-	free(TMT_TAKE(file->temporary_path));
+		unlinkat(file->directory, file->temporary_path, 0);
+	forget_temporary_name(file);
 	tmt_close_at(&file->fd);
 	file->fd = -1;
 }
 
-static int link_unnamed(int fd, const char *path)
+static int link_unnamed(const struct tmt_new_file *file, const char *path)
 {
 	char self[sizeof("/proc/self/fd/") + 12];
-	snprintf(self, sizeof(self), "/proc/self/fd/%d", fd);
-	return linkat(AT_FDCWD, self, AT_FDCWD, path, AT_SYMLINK_FOLLOW);
+	snprintf(self, sizeof(self), "/proc/self/fd/%d", file->fd);
+	return linkat(AT_FDCWD, self, file->directory, path, AT_SYMLINK_FOLLOW);
 }
 
 /* Creates the file under a temporary name, or gives one to the file that is open. */
@@ -32,9 +47,9 @@ static int name_temporarily(struct tmt_new_file *file, const char *path, struct 
 		tmt_buffer_printf(&name, "%d-%u.tmp", (int)getpid(), attempt);
 		TMT_TRY(tmt_buffer_check(&name, err));
 		const char *candidate = tmt_buffer_string(&name);
-		int rc = file->fd >= 0 ?
-				 link_unnamed(file->fd, candidate) :
-				 open(candidate, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+		int rc = file->fd >= 0 ? link_unnamed(file, candidate) :
+					 openat(file->directory, candidate,
+						O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
 		if (rc < 0 && errno == EEXIST)
 			continue;
 		if (rc < 0)
@@ -42,6 +57,7 @@ static int name_temporarily(struct tmt_new_file *file, const char *path, struct 
 		if (file->fd < 0)
 			file->fd = rc;
 		file->temporary_path = TMT_TAKE(name.bytes);
+		temporarily_named = file;
 		return 0;
 	}
 }
@@ -51,27 +67,52 @@ int tmt_new_file_open(struct tmt_new_file *file, const char *path, struct tmt_er
 	/* A file without a name leaves nothing behind when we are killed. */
 	TMT_BUFFER(directory);
 	if (access("/proc/self/fd", F_OK) == 0)
-		file->fd = open(tmt_path_beside(&directory, path, "."),
-				O_TMPFILE | O_RDWR | O_CLOEXEC, 0666);
+		file->fd = openat(file->directory, tmt_path_beside(&directory, path, "."),
+				  O_TMPFILE | O_RDWR | O_CLOEXEC, 0666);
 	return file->fd >= 0 ? 0 : name_temporarily(file, path, err);
+}
+
+int tmt_new_file_name(struct tmt_new_file *file, const char *path, bool replace,
+		      struct tmt_error *err)
+{
+	if (!file->temporary_path && link_unnamed(file, path) == 0)
+		return 0;
+	if (!file->temporary_path)
+		TMT_TRY(name_temporarily(file, path, err));
+	const char *from = file->temporary_path;
+	int at = file->directory;
+	int rc = renameat2(at, from, at, path, replace ? 0 : RENAME_NOREPLACE);
+	if (rc == 0)
+		forget_temporary_name(file);
+	else if (errno == EINVAL && !replace) /* NFS has no RENAME_NOREPLACE */
+		rc = linkat(at, from, at, path, 0);
+	return rc < 0 ? tmt_fail_errno(err, "cannot create") : 0;
 }
 
 int tmt_new_file_publish(struct tmt_new_file *file, const char *path, bool replace,
 			 struct tmt_error *err)
 {
+	assert(file->directory == AT_FDCWD);
 	if (fsync(file->fd) < 0)
 		return tmt_fail_errno(err, "cannot sync");
-	if (!file->temporary_path)
-		TMT_TRY(name_temporarily(file, path, err));
-	const char *from = file->temporary_path;
-	int rc = renameat2(AT_FDCWD, from, AT_FDCWD, path, replace ? 0 : RENAME_NOREPLACE);
-	if (rc == 0)
-		free(TMT_TAKE(file->temporary_path));
-	else if (errno == EINVAL && !replace) /* NFS has no RENAME_NOREPLACE */
-		rc = link(from, path);
-	if (rc < 0)
-		return tmt_fail_errno(err, "cannot create");
+	TMT_TRY(tmt_new_file_name(file, path, replace, err));
 	return tmt_disk_sync_name(path, err);
+}
+
+int tmt_new_file_read_back(const struct tmt_new_file *file, const struct tmt_format *format,
+			   struct tmt_runtime *runtime, size_t tensors, uint64_t *size,
+			   struct tmt_error *err)
+{
+	TMT_AUTOSOURCE struct tmt_source *source = NULL;
+	TMT_AUTOCATALOG struct tmt_catalog *catalog = NULL;
+	TMT_TRY(tmt_file_from_descriptor(file->fd, "the new file", &source, err));
+	int rc = tmt_format_read(format, runtime, source, source->size, &catalog, err);
+	if (rc < 0)
+		return tmt_fail_in(err, rc, "the new file would not open");
+	if (tmt_catalog_count(catalog) != tensors)
+		return tmt_fail(err, EIO, "the new file would lack tensors");
+	*size = source->size;
+	return 0;
 }
 
 int tmt_new_file_frame(struct tmt_new_file *file, const struct tmt_zt_version *version,

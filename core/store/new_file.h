@@ -1,23 +1,42 @@
-/* A file that gets its name only when it is complete and on the disk. */
+/* A file that gets its name only when it is complete. */
 #pragma once
 
 #include "format/zt.h"
 
+#include <fcntl.h>
+
 struct tmt_new_file {
+	int directory; /* what relative paths start from; borrowed */
 	int fd;
 	char *temporary_path; /* NULL while it has no name at all */
 };
 
 /* Removes the file unless it was published. */
 void tmt_new_file_close(struct tmt_new_file *file);
-#define TMT_NEW_FILE(name) TMT_CLEANUP(tmt_new_file_close) struct tmt_new_file name = { -1, NULL }
+#define TMT_NEW_FILE(name) TMT_NEW_FILE_AT(name, AT_FDCWD)
+#define TMT_NEW_FILE_AT(name, directory)                                                           \
+	TMT_CLEANUP(tmt_new_file_close) struct tmt_new_file name = { (directory), -1, NULL }
+
+/* For the handler of a fatal signal, on the thread that makes the file: removes the latest one if
+ * it has a temporary name. */
+void tmt_new_file_abandon(void);
 
 /* Makes an empty file in the directory of `path`. */
 int tmt_new_file_open(struct tmt_new_file *file, const char *path, struct tmt_error *err);
 
-/* Syncs the file and names it `path`. Without `replace`, -EEXIST if that name is taken. */
+/* Names the file `path`. Without `replace`, -EEXIST if that name is taken. */
+int tmt_new_file_name(struct tmt_new_file *file, const char *path, bool replace,
+		      struct tmt_error *err);
+
+/* The same, but syncs the file before and the name after. Not for TMT_NEW_FILE_AT. */
 int tmt_new_file_publish(struct tmt_new_file *file, const char *path, bool replace,
 			 struct tmt_error *err);
+
+/* Opens the complete file as any reader would, fails unless it has so many tensors, and gives its
+ * size. */
+int tmt_new_file_read_back(const struct tmt_new_file *file, const struct tmt_format *format,
+			   struct tmt_runtime *runtime, size_t tensors, uint64_t *size,
+			   struct tmt_error *err);
 
 /* Completes a zTensor file whose blobs end at `data_end`: magic, manifest and footer. */
 int tmt_new_file_frame(struct tmt_new_file *file, const struct tmt_zt_version *version,

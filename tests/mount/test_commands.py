@@ -53,6 +53,18 @@ def mountpoint(mount, tmp_path):
         ["a", "b", "-o", "tree=yes"],
         ["a", "b", "--json"],
         ["ls", "a", "-o", "create"],
+        ["ls", "a", "--json=yes"],
+        ["ls", "a", "--force"],
+        ["extract", "a"],
+        ["convert", "a"],
+        ["convert", "a", "b.npz"],
+        ["convert", "a", "b.zt", "--align"],
+        ["convert", "a", "b.zt", "--align=5000"],
+        ["convert", "a", "b.zt", "--align=2048"],
+        ["convert", "a", "b.gguf", "-ocompress"],
+        ["convert", "a", "b", "c.zt", "-ooverlay=o.zt"],
+        ["diff", "a", "b", "--atol=-1"],
+        ["diff", "a", "b", "--atol=nan"],
     ],
     ids=" ".join,
 )
@@ -110,8 +122,30 @@ def test_unmount_refuses_what_is_busy_or_not_ours(mount):
     assert not is_mounted(mounted.path)
 
 
+def test_a_mount_point_that_is_taken_is_refused(mount):
+    mounted = mount(samples.with_names("m", ["w"]))
+    assert f"{os.path.abspath('m')} is mounted there" in refusal("-ocreate", "new.zt", mounted)
+    assert not os.path.exists("new.zt")
+
+
+def test_ls_totals_the_parameters_of_each_type(mount):
+    entries = [("w.10", "BF16", [1500, 2], bytes(6000)), ("w.9", "F32", [], bytes(4))]
+    assert run("ls", samples.write_safetensors("m", entries)).stdout.splitlines() == [
+        "NAME  DTYPE  SHAPE       SIZE  ENCODING",
+        "w.9   f32    []           4 B  raw",
+        "w.10  bf16   [1500,2]  6.0 kB  raw",
+        "2 tensors, 3.0K parameters (3.0K bf16, 1 f32), 6.0 kB",
+    ]
+
+
+def test_messages_do_not_show_the_secrets_of_a_url(mount):
+    stderr = run("https://user:secret@localhost/m?key=secret", status=2).stderr
+    assert "https://localhost/m" in stderr and "secret" not in stderr
+
+
 def test_a_dead_mount_is_explained_and_removed(mount):
     mounted = mount("m.zt", "create")
+    mounted.path.stat()
     mounted.process.kill()
     mounted.wait_for_exit(-signal.SIGKILL)
     assert "dead mount" in refusal("m.zt", mounted)

@@ -1,0 +1,13 @@
+/* Guessing which word was meant. */
+#pragma once
+
+#include "base/span.h"
+
+struct tmt_guess {
+	struct tmt_span typed;
+	const char *best; /* NULL until a candidate is close enough */
+	size_t distance;
+};
+
+/* Keeps `candidate`, which is borrowed, if it is the closest so far. */
+void tmt_guess_consider(struct tmt_guess *guess, const char *candidate);

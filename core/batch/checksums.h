@@ -1,0 +1,32 @@
+/* Checksums that cover more or less than one tensor: a zTensor shard's digest, and the CRC of a
+ * member of a zip archive. */
+#pragma once
+
+#include "batch/models.h"
+#include "batch/progress.h"
+
+struct tmt_checksum {
+	const struct tmt_container *container;
+	struct tmt_part range; /* the bytes that it covers; `name` is a member's */
+	uint32_t crc;	       /* of a member */
+	const char *failure;   /* NULL if they match it */
+};
+
+struct tmt_checksums {
+	struct tmt_buffer list; /* tmt_checksum, by source and offset */
+	struct tmt_arena arena;
+};
+
+void tmt_checksums_free(struct tmt_checksums *checksums);
+
+/* Lists those of the models, whose tensors are all selected, and adds up the work. */
+int tmt_checksums_find(struct tmt_checksums *checksums, const struct tmt_models *models,
+		       struct tmt_progress *progress, struct tmt_error *err);
+
+/* Checks them on all processors. A mismatch is no failure of this call. */
+int tmt_checksums_check(struct tmt_checksums *checksums, struct tmt_progress *progress,
+			struct tmt_error *err);
+
+/* The one that covers all of a part's stored bytes, or NULL. */
+const struct tmt_checksum *tmt_checksum_of(const struct tmt_checksums *checksums,
+					   const struct tmt_part *part);

@@ -1,0 +1,189 @@
+#include "batch/convert.h"
+
+#include "base/log.h"
+#include "batch/merge.h"
+#include "batch/models.h"
+#include "batch/zt_plan.h"
+#include "batch/zt_writer.h"
+#include "format/export.h"
+
+#include <sys/file.h>
+
+#define MAX_ALIGNMENT TMT_GIB
+
+struct sources {
+	struct tmt_models *models;
+	const struct tmt_container **containers;
+	size_t count;
+};
+
+static const struct tmt_format *format_of(const struct tmt_conversion *conversion)
+{
+	struct tmt_span path = tmt_span_of(conversion->destination);
+	if (tmt_span_ends(path, ".zt"))
+		return conversion->options->new_version->format;
+	if (tmt_span_ends(path, ".safetensors"))
+		return &tmt_format_safetensors;
+	return tmt_span_ends(path, ".gguf") ? &tmt_format_gguf : NULL;
+}
+
+static bool writes_zt(const struct tmt_conversion *conversion)
+{
+	return format_of(conversion) == conversion->options->new_version->format;
+}
+
+int tmt_conversion_check(const struct tmt_conversion *conversion, struct tmt_error *err)
+{
+	const struct tmt_options *options = conversion->options;
+	uint64_t alignment = conversion->alignment, least = options->new_version->alignment;
+	if (strstr(conversion->destination, "://"))
+		return tmt_fail(err, EINVAL, "the new file must be a local one");
+	if (!format_of(conversion))
+		return tmt_fail(
+			err, EINVAL,
+			"%s: the name of the new file must end in .zt, .safetensors or .gguf",
+			conversion->destination);
+	if (!writes_zt(conversion) &&
+	    (alignment || options->compress || options->new_version != &tmt_zt2))
+		return tmt_fail(err, EINVAL,
+				"--align, 'compress' and 'zt' are only for a .zt file");
+	if (alignment &&
+	    (alignment < least || alignment > MAX_ALIGNMENT || alignment & (alignment - 1)))
+		return tmt_fail(err, EINVAL, "--align takes a power of two from %" PRIu64 " to 1G",
+				least);
+	if (options->overlay && conversion->source_count > 1)
+		return tmt_fail(err, EINVAL, "an overlay belongs to one source");
+	return 0;
+}
+
+static void sources_free(struct sources *sources)
+{
+	for (size_t i = 0; i < sources->count; i++)
+		tmt_models_free(&sources->models[i]);
+	free(sources->models);
+	free(sources->containers);
+}
+
+/* What is no tensor can be left behind with a warning, but not what was meant to be one. */
+static int check_undamaged(const struct tmt_container *container, struct tmt_error *err)
+{
+	const struct tmt_buffer *list = &container->catalog->skipped;
+	const struct tmt_skipped *skipped = TMT_ITEMS(list, struct tmt_skipped);
+	for (size_t i = 0; i < TMT_ITEM_COUNT(list, struct tmt_skipped); i++)
+		if (skipped[i].is_damaged)
+			return tmt_malformed(
+				err, "%s: '%s' is damaged; 'tensormount extract' copies the rest",
+				container->source->name, TMT_SHOW(skipped[i].name));
+	return 0;
+}
+
+static int open_sources(const struct tmt_conversion *conversion, struct sources *sources,
+			struct tmt_error *err)
+{
+	sources->models = calloc(conversion->source_count, sizeof(*sources->models));
+	sources->containers = calloc(conversion->source_count, sizeof(*sources->containers));
+	if (!sources->models || !sources->containers)
+		return tmt_fail_memory(err);
+	sources->count = conversion->source_count;
+	/* Each source has a cache of its own. */
+	struct tmt_options options = *conversion->options;
+	options.cache_size /= sources->count;
+	for (size_t i = 0; i < sources->count; i++) {
+		TMT_TRY(tmt_models_open(&sources->models[i], conversion->sources[i], &options,
+					err));
+		TMT_TRY(tmt_models_only(&sources->models[i], &sources->containers[i], err));
+		TMT_TRY(check_undamaged(sources->containers[i], err));
+	}
+	return 0;
+}
+
+static int check_destination(const struct tmt_conversion *conversion, struct tmt_error *err)
+{
+	struct stat status;
+	const char *path = conversion->destination;
+	if (lstat(path, &status) < 0)
+		return errno == ENOENT ? 0 : tmt_fail_errno(err, "%s: cannot create", path);
+	if (S_ISDIR(status.st_mode))
+		return tmt_fail(err, EISDIR, "%s: it is a directory", path);
+	if (!conversion->replace)
+		return tmt_fail(err, EEXIST, "%s: it exists; --force replaces it", path);
+	return 0;
+}
+
+/* A mount that is writing the old file would go on saving changes into one without a name. */
+static int hold_destination(const char *path, int *held, struct tmt_error *err)
+{
+	*held = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+	if (*held >= 0 && flock(*held, LOCK_SH | LOCK_NB) < 0 && errno == EWOULDBLOCK)
+		return tmt_fail(err, EBUSY, "%s: a mount is writing it; unmount that first", path);
+	return 0;
+}
+
+static int copy_to_output(void *context, const void *bytes, size_t len, uint64_t offset,
+			  struct tmt_error *err)
+{
+	struct tmt_output *output = context;
+	output->progress->done += len;
+	return tmt_output_write(output, (struct tmt_span){ bytes, len }, err);
+}
+
+static int write_file(const struct tmt_conversion *conversion, struct tmt_runtime *runtime,
+		      struct tmt_catalog *catalog, struct tmt_output *output, struct tmt_error *err)
+{
+	const struct tmt_format *format = format_of(conversion);
+	TMT_AUTOSTREAM struct tmt_stream *exported = NULL;
+	TMT_TRY(writes_zt(conversion) ?
+			tmt_zt_plan(runtime, catalog, conversion->options->new_version, err) :
+			tmt_export_open(format, runtime, catalog, true, &exported, err));
+
+	TMT_NEW_FILE(file);
+	output->has_failed = true;
+	TMT_TRY(tmt_new_file_open(&file, conversion->destination, err));
+	*output = (struct tmt_output){ .fd = file.fd, .progress = conversion->progress };
+	if (exported) {
+		conversion->progress->total = exported->size;
+		TMT_TRY(tmt_stream_scan(exported, exported->size, copy_to_output, output, err));
+	} else {
+		TMT_TRY(tmt_zt_write(runtime, catalog, conversion->options, conversion->alignment,
+				     &file, output, err));
+	}
+
+	uint64_t size;
+	output->has_failed = true;
+	TMT_TRY(tmt_new_file_read_back(&file, format, runtime, tmt_catalog_count(catalog), &size,
+				       err));
+	return tmt_new_file_publish(&file, conversion->destination, conversion->replace, err);
+}
+
+static void warn_of_skipped(const struct sources *sources, const char *destination)
+{
+	for (size_t i = 0; i < sources->count; i++) {
+		const struct tmt_container *container = sources->containers[i];
+		size_t count = TMT_ITEM_COUNT(&container->catalog->skipped, struct tmt_skipped);
+		if (count > 0)
+			tmt_log(TMT_WARNING, "%s lacks the %zu skipped %s of %s", destination,
+				count, count == 1 ? "entry" : "entries", container->source->name);
+	}
+}
+
+int tmt_convert(const struct tmt_conversion *conversion, struct tmt_error *err)
+{
+	TMT_CLEANUP(sources_free) struct sources sources = { 0 };
+	TMT_AUTOCATALOG struct tmt_catalog *catalog = NULL;
+	TMT_AUTOCLOSE int held = -1;
+	TMT_TRY(check_destination(conversion, err));
+	TMT_TRY(hold_destination(conversion->destination, &held, err));
+	TMT_TRY(open_sources(conversion, &sources, err));
+	TMT_TRY(tmt_merge(sources.containers, sources.count, &catalog, err));
+
+	struct tmt_output output = { 0 };
+	int rc = write_file(conversion, sources.containers[0]->runtime, catalog, &output, err);
+	if (rc < 0 && output.has_failed)
+		return tmt_fail_in(err, rc, "%s", conversion->destination);
+	if (rc < 0)
+		return tmt_fail_in(
+			err, rc, "cannot convert %s%s to %s", sources.containers[0]->source->name,
+			sources.count > 1 ? " and the rest" : "", conversion->destination);
+	warn_of_skipped(&sources, conversion->destination);
+	return 0;
+}

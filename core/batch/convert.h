@@ -1,0 +1,23 @@
+/* Copying one or several models into a new file, in constant memory. */
+#pragma once
+
+#include "batch/progress.h"
+#include "open/options.h"
+
+struct tmt_conversion {
+	char *const *sources;
+	size_t source_count;
+	const char *destination;
+	const struct tmt_options *options;
+	uint64_t alignment; /* of a zTensor file's blobs; 0 for the usual one */
+	bool replace;
+	struct tmt_progress *progress;
+};
+
+/* Fails with -EINVAL if the destination's extension is not of a format that is written, or if
+ * the options do not suit that format. Touches no file. */
+int tmt_conversion_check(const struct tmt_conversion *conversion, struct tmt_error *err);
+
+/* The destination appears once it is complete and on the disk, or not at all. What its format
+ * cannot hold is refused before anything is written. */
+int tmt_convert(const struct tmt_conversion *conversion, struct tmt_error *err);

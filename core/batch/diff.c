@@ -1,0 +1,345 @@
+#include "batch/diff.h"
+
+#include "base/cbor.h"
+#include "batch/canonical.h"
+#include "batch/models.h"
+#include "batch/pipeline.h"
+#include "batch/reals.h"
+#include "catalog/verify.h"
+
+#include <math.h>
+
+#define BYTES_STEP (128 * TMT_KIB)
+
+enum { A, B, SIDES };
+
+struct piece {
+	const struct tmt_tensor *tensors[SIDES];
+	unsigned changes;
+	bool has_values; /* both, and as many */
+	bool is_split;
+	struct tmt_reals_share share;
+	struct tmt_distance distance;
+	int rc;
+	struct tmt_error err;
+};
+
+struct side {
+	const struct tmt_container *container;
+	struct tmt_buffer sorted; /* struct tmt_tensor * */
+	size_t next;
+};
+
+struct run {
+	const struct tmt_comparison *comparison;
+	struct side sides[SIDES];
+	uint64_t next_value;
+	struct piece sum; /* of the current pair's pieces so far */
+};
+
+double tmt_distance_rms(const struct tmt_distance *distance)
+{
+	return sqrt(distance->squares / (double)tmt_max(distance->count - distance->nonfinite, 1));
+}
+
+static bool is_dense(const struct tmt_tensor *tensor)
+{
+	return tmt_span_equal(tensor->layout, TMT_DENSE);
+}
+
+static const struct tmt_part *counterpart(const struct tmt_tensor *other,
+					  const struct tmt_tensor *tensor, size_t index)
+{
+	for (size_t i = 0; i < other->part_count; i++) {
+		const struct tmt_part *part = &other->parts[(index + i) % other->part_count];
+		if (tmt_span_equal(part->name, tensor->parts[index].name))
+			return part;
+	}
+	return NULL;
+}
+
+static bool have_same_attributes(const struct tmt_tensor *a, const struct tmt_tensor *b)
+{
+	TMT_BUFFER(first);
+	TMT_BUFFER(second);
+	if (tmt_cbor_count(a->attributes) == 0 && tmt_cbor_count(b->attributes) == 0)
+		return true;
+	tmt_canonical_add(&first, a->attributes);
+	tmt_canonical_add(&second, b->attributes);
+	return !first.failed && !second.failed &&
+	       tmt_span_equal(tmt_buffer_span(&first), tmt_buffer_span(&second));
+}
+
+static unsigned compare_forms(const struct tmt_tensor *a, const struct tmt_tensor *b)
+{
+	unsigned changes = 0;
+	if (a->rank != b->rank ||
+	    (a->rank > 0 && memcmp(a->shape, b->shape, a->rank * sizeof(*a->shape)) != 0))
+		changes |= TMT_CHANGED_SHAPE;
+	if (!tmt_span_equal(a->layout, b->layout) || a->part_count != b->part_count)
+		return changes | TMT_CHANGED_LAYOUT;
+	if (!is_dense(a) && !have_same_attributes(a, b))
+		changes |= TMT_CHANGED_LAYOUT;
+	for (size_t i = 0; i < a->part_count; i++) {
+		const struct tmt_part *other = counterpart(b, a, i);
+		if (!other)
+			changes |= TMT_CHANGED_LAYOUT;
+		else if (!tmt_span_equal(tmt_part_type_name(&a->parts[i]),
+					 tmt_part_type_name(other)))
+			changes |= TMT_CHANGED_DTYPE;
+	}
+	return changes;
+}
+
+/* A sparse tensor's 64-bit integers come rounded, which would hide a small change. */
+static bool count_exact_values(const struct tmt_tensor *tensor, uint64_t *count)
+{
+	struct tmt_error ignored;
+	const struct tmt_part *values = tmt_tensor_part(tensor, "values");
+	if (values && (tmt_dtype_is(values->dtype, "i64") || tmt_dtype_is(values->dtype, "u64")))
+		return false;
+	return tmt_reals_count(tensor, count, &ignored) == 0;
+}
+
+static int blame(const struct run *run, const struct piece *piece, int side, int rc,
+		 struct tmt_error *err)
+{
+	return rc < 0 ? tmt_fail_in_tensor(err, rc, run->sides[side].container,
+					   piece->tensors[side]) :
+			0;
+}
+
+static struct tmt_runtime *runtime_of(const struct run *run, int side)
+{
+	return run->sides[side].container->runtime;
+}
+
+/* The bytes of a part of A that the piece covers. */
+static void byte_range(const struct piece *piece, const struct tmt_part *part, uint64_t *start,
+		       uint64_t *end)
+{
+	*start = 0;
+	*end = part->size;
+	if (!piece->is_split)
+		return;
+	uint64_t bits = tmt_span_starts(tmt_part_type_name(part), "complex") ?
+				part->dtype->bits / 2 :
+				part->dtype->bits;
+	*start = piece->share.first / 8 * bits;
+	if (!piece->share.is_last)
+		*end = *start + piece->share.count / 8 * bits;
+}
+
+static int compare_part(const struct run *run, const struct piece *piece, size_t index,
+			bool *are_equal, struct tmt_error *err)
+{
+	const struct tmt_part *a = &piece->tensors[A]->parts[index];
+	const struct tmt_part *b = counterpart(piece->tensors[B], piece->tensors[A], index);
+	TMT_AUTOSTREAM struct tmt_stream *first = NULL;
+	TMT_AUTOSTREAM struct tmt_stream *second = NULL;
+	TMT_TRY(blame(run, piece, A, tmt_part_open(runtime_of(run, A), a, &first, err), err));
+	TMT_TRY(blame(run, piece, B, tmt_part_open(runtime_of(run, B), b, &second, err), err));
+	size_t step = tmt_min(a->size, BYTES_STEP);
+	TMT_AUTOFREE char *bytes = malloc(2 * step + 1);
+	if (!bytes)
+		return tmt_fail_memory(err);
+	uint64_t at, end;
+	byte_range(piece, a, &at, &end);
+	for (*are_equal = a->size == b->size; *are_equal && at < end; at += step) {
+		size_t len = tmt_min(step, end - at);
+		TMT_TRY(blame(run, piece, A, tmt_stream_read(first, bytes, len, at, err), err));
+		TMT_TRY(blame(run, piece, B, tmt_stream_read(second, bytes + step, len, at, err),
+			      err));
+		*are_equal = memcmp(bytes, bytes + step, len) == 0;
+	}
+	return 0;
+}
+
+static void compare_block(const struct tmt_reals *a, const struct tmt_reals *b, size_t count,
+			  double tolerance, struct tmt_distance *distance)
+{
+	struct tmt_distance sum = *distance;
+	for (size_t i = 0; i < count; i++) {
+		double x = a->block[i], y = b->block[i];
+		double gap = fabs((x - y) +
+				  ((a->rests ? a->rests[i] : 0) - (b->rests ? b->rests[i] : 0)));
+		if (isfinite(x) && isfinite(y)) {
+			sum.differing += gap > tolerance;
+			sum.largest = sum.largest > gap ? sum.largest : gap;
+			sum.squares += gap * gap;
+		} else if (x != y && !(isnan(x) && isnan(y))) {
+			sum.differing++;
+			sum.nonfinite++;
+		}
+	}
+	*distance = sum;
+}
+
+static int compare_values(const struct run *run, struct piece *piece, struct tmt_error *err)
+{
+	TMT_REALS(a);
+	TMT_REALS(b);
+	struct tmt_reals *values[SIDES] = { &a, &b };
+	for (int side = A; side < SIDES; side++)
+		TMT_TRY(blame(run, piece, side,
+			      tmt_reals_open(values[side], runtime_of(run, side),
+					     piece->tensors[side], err),
+			      err));
+	for (uint64_t done = 0; done < piece->share.count; done += TMT_REALS_BLOCK) {
+		size_t count = tmt_min(piece->share.count - done, TMT_REALS_BLOCK);
+		for (int side = A; side < SIDES; side++)
+			TMT_TRY(blame(
+				run, piece, side,
+				tmt_reals_read(values[side], piece->share.first + done, count, err),
+				err));
+		compare_block(&a, &b, count, run->comparison->tolerance, &piece->distance);
+	}
+	return 0;
+}
+
+static int compare(const struct run *run, struct piece *piece, struct tmt_error *err)
+{
+	for (int side = A; side < SIDES && piece->share.first == 0; side++)
+		if (run->sides[side].container->options.verify)
+			TMT_TRY(blame(
+				run, piece, side,
+				tmt_verify_tensor(runtime_of(run, side), piece->tensors[side], err),
+				err));
+	/* Equal bytes are much the quickest to find, and the usual case. */
+	bool are_equal = piece->changes == 0;
+	for (size_t i = 0; are_equal && i < piece->tensors[A]->part_count; i++)
+		TMT_TRY(compare_part(run, piece, i, &are_equal, err));
+	if (are_equal)
+		return 0;
+	if (piece->has_values)
+		return compare_values(run, piece, err);
+	piece->changes = piece->changes ?: TMT_CHANGED_BYTES;
+	return 0;
+}
+
+static void work_on(void *context, void *item)
+{
+	const struct run *run = context;
+	struct piece *piece = item;
+	if (piece->tensors[A] && piece->tensors[B])
+		piece->rc = compare(run, piece, &piece->err);
+	for (size_t i = 0; piece->tensors[A] && i < piece->tensors[A]->part_count; i++) {
+		uint64_t start, end;
+		byte_range(piece, &piece->tensors[A]->parts[i], &start, &end);
+		run->comparison->progress->done += end - start;
+	}
+}
+
+static int compare_names(const struct tmt_tensor *a, const struct tmt_tensor *b)
+{
+	return tmt_span_compare_natural(a->name, b->name) ?: tmt_span_compare(a->name, b->name);
+}
+
+static const struct tmt_tensor *peek(const struct side *side)
+{
+	return side->next < TMT_ITEM_COUNT(&side->sorted, struct tmt_tensor *) ?
+		       TMT_ITEMS(&side->sorted, struct tmt_tensor *)[side->next] :
+		       NULL;
+}
+
+static void plan_pair(struct run *run, struct piece *piece)
+{
+	const struct tmt_tensor *a = piece->tensors[A], *b = piece->tensors[B];
+	uint64_t count = 0, other_count = 0;
+	piece->changes = compare_forms(a, b);
+	piece->has_values = !(piece->changes & TMT_CHANGED_SHAPE) &&
+			    count_exact_values(a, &count) && count_exact_values(b, &other_count) &&
+			    count == other_count;
+	piece->is_split = piece->has_values && is_dense(a) && tmt_reals_can_split(a) &&
+			  tmt_reals_can_split(b);
+	piece->share = tmt_reals_take_share(&run->next_value, count, piece->is_split);
+	piece->distance.count = piece->share.count;
+}
+
+static bool next_piece(void *context, void *out)
+{
+	struct run *run = context;
+	struct piece *piece = out;
+	const struct tmt_tensor *a = peek(&run->sides[A]), *b = peek(&run->sides[B]);
+	if (!a && !b)
+		return false;
+	int order = !a ? 1 : !b ? -1 : compare_names(a, b);
+	piece->tensors[A] = order <= 0 ? a : NULL;
+	piece->tensors[B] = order >= 0 ? b : NULL;
+	piece->share.is_last = true;
+	if (order == 0)
+		plan_pair(run, piece);
+	for (int side = A; side < SIDES; side++)
+		run->sides[side].next += piece->share.is_last && piece->tensors[side];
+	return true;
+}
+
+static void report(const struct tmt_comparison *comparison, const struct piece *sum)
+{
+	struct tmt_difference difference = { sum->tensors[A], sum->tensors[B], sum->changes, NULL,
+					     sum->rc < 0 ? sum->err.text : NULL };
+	if (sum->rc == 0 && sum->has_values) {
+		difference.distance = &sum->distance;
+		if (sum->distance.differing > 0)
+			difference.changes |= TMT_CHANGED_VALUES;
+		else if (comparison->has_tolerance)
+			difference.changes = 0;
+	}
+	comparison->visit(comparison->context, &difference);
+}
+
+static void finish(void *context, void *item)
+{
+	struct run *run = context;
+	struct piece *piece = item, *sum = &run->sum;
+	if (piece->share.first == 0 || (piece->rc < 0 && sum->rc == 0)) {
+		*sum = *piece;
+	} else {
+		sum->distance.count += piece->distance.count;
+		sum->distance.differing += piece->distance.differing;
+		sum->distance.nonfinite += piece->distance.nonfinite;
+		sum->distance.largest = fmax(sum->distance.largest, piece->distance.largest);
+		sum->distance.squares += piece->distance.squares;
+	}
+	if (piece->share.is_last)
+		report(run->comparison, sum);
+}
+
+/* Tensors of one name stay in their order, and so pair up first with first. */
+static int compare_tensors(const void *left, const void *right)
+{
+	const struct tmt_tensor *a = *(struct tmt_tensor *const *)left;
+	const struct tmt_tensor *b = *(struct tmt_tensor *const *)right;
+	return compare_names(a, b) ?: tmt_order((uintptr_t)a, (uintptr_t)b);
+}
+
+static int sort_side(struct side *side, struct tmt_error *err)
+{
+	for (size_t i = 0; i < tmt_catalog_count(side->container->catalog); i++) {
+		const struct tmt_tensor *tensor = tmt_catalog_at(side->container->catalog, i);
+		tmt_buffer_add(&side->sorted, &tensor, sizeof(struct tmt_tensor *));
+	}
+	tmt_buffer_sort(&side->sorted, sizeof(struct tmt_tensor *), compare_tensors);
+	return tmt_buffer_check(&side->sorted, err);
+}
+
+static void run_free(struct run *run)
+{
+	for (int side = A; side < SIDES; side++)
+		tmt_buffer_free(&run->sides[side].sorted);
+}
+
+int tmt_diff_run(const struct tmt_comparison *comparison, struct tmt_error *err)
+{
+	static const struct tmt_pipeline pipeline = { sizeof(struct piece), next_piece, work_on,
+						      finish };
+	TMT_CLEANUP(run_free) struct run run = { .comparison = comparison };
+	run.sides[A].container = comparison->a;
+	run.sides[B].container = comparison->b;
+	for (int side = A; side < SIDES; side++)
+		TMT_TRY(sort_side(&run.sides[side], err));
+	for (size_t i = 0; i < tmt_catalog_count(comparison->a->catalog); i++)
+		comparison->progress->total +=
+			tmt_tensor_size(tmt_catalog_at(comparison->a->catalog, i));
+	return tmt_pipeline_run(&pipeline, &run, err);
+}

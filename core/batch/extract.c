@@ -1,0 +1,239 @@
+#include "batch/extract.h"
+
+#include "base/log.h"
+#include "base/path.h"
+#include "batch/output.h"
+#include "batch/tree_file.h"
+#include "catalog/name.h"
+#include "store/new_file.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <sys/xattr.h>
+
+struct extractor {
+	const struct tmt_extraction *extraction;
+	int top;
+	struct tmt_tree *tree; /* of the tensor at hand */
+	bool cannot_write;     /* as opposed to read */
+	bool has_warned;
+};
+
+static int write_failure(struct extractor *extractor, int rc)
+{
+	extractor->cannot_write = rc < 0;
+	return rc;
+}
+
+/* Replaces `*directory` by its child, which is made if it is missing. */
+static int enter(int *directory, const char *name, int flags, struct tmt_error *err)
+{
+	struct stat status;
+	int made = mkdirat(*directory, name, 0777) == 0 ? 0 : errno;
+	int child = openat(*directory, name, O_DIRECTORY | O_CLOEXEC | flags);
+	if (child >= 0) {
+		tmt_close_at(directory);
+		*directory = child;
+		return 0;
+	}
+	if (errno == ENOENT && made)
+		errno = made;
+	int rc = tmt_fail_errno(err, "cannot make the directory '%s'", name);
+	if (flags & O_NOFOLLOW && fstatat(*directory, name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+	    S_ISLNK(status.st_mode))
+		return tmt_fail(err, ELOOP, "'%s' is a symbolic link, and is not followed", name);
+	return rc;
+}
+
+static int enter_all(int *directory, struct tmt_span path, int flags, struct tmt_error *err)
+{
+	struct tmt_name_cursor cursor = { path, false, 0 };
+	for (struct tmt_span component; tmt_name_next(&cursor, &component);) {
+		TMT_AUTOFREE char *name = strndup(component.bytes, component.len);
+		if (!name)
+			return tmt_fail_memory(err);
+		/* The tree has no such names, whatever the container calls its tensors. */
+		assert(!(flags & O_NOFOLLOW) || strcmp(name, "..") != 0);
+		TMT_TRY(enter(directory, name, flags, err));
+	}
+	return 0;
+}
+
+static void copy_xattrs(struct extractor *extractor, struct tmt_node *node, int fd)
+{
+	TMT_BUFFER(names);
+	int rc = tmt_xattr_list(extractor->tree, node, &names);
+	for (size_t at = 0; rc == 0 && at < names.len; at += strlen(names.bytes + at) + 1) {
+		TMT_BUFFER(value);
+		rc = tmt_xattr_get(extractor->tree, node, names.bytes + at, &value);
+		if (rc == 0 && fsetxattr(fd, names.bytes + at, value.bytes, value.len, 0) < 0)
+			rc = -errno;
+	}
+	if (rc == 0 || extractor->has_warned)
+		return;
+	extractor->has_warned = true;
+	tmt_log(TMT_WARNING, "%s: extended attributes are lost (%s)%s",
+		extractor->extraction->directory, strerror(-rc),
+		extractor->extraction->as_npy ? "" :
+						"; --npy keeps each dtype and shape in its file");
+}
+
+static int write_bytes(void *output, struct tmt_span bytes, struct tmt_error *err)
+{
+	((struct tmt_output *)output)->progress->done += bytes.len;
+	return tmt_output_write(output, bytes, err);
+}
+
+static int copy_file(struct extractor *extractor, struct tmt_node *node, int directory,
+		     const char *name, struct tmt_error *err)
+{
+	struct stat status;
+	bool replace = extractor->extraction->replace;
+	if (!replace && fstatat(directory, name, &status, AT_SYMLINK_NOFOLLOW) == 0)
+		return write_failure(extractor,
+				     tmt_fail(err, EEXIST, "it exists; --force replaces it"));
+	TMT_NEW_FILE_AT(file, directory);
+	TMT_TRY(write_failure(extractor, tmt_new_file_open(&file, name, err)));
+	struct tmt_output output = { .fd = file.fd, .progress = extractor->extraction->progress };
+	int rc = tmt_tree_file_scan(extractor->tree, node, write_bytes, &output, err);
+	if (rc < 0)
+		return output.has_failed ? write_failure(extractor, rc) : rc;
+	copy_xattrs(extractor, node, file.fd);
+	return write_failure(extractor, tmt_new_file_name(&file, name, replace, err));
+}
+
+struct child {
+	struct tmt_node *node;
+	char name[NAME_MAX + 1];
+	uint64_t cookie;
+};
+
+static bool take_child(void *context, const char *name, const struct tmt_entry *entry,
+		       uint64_t cookie)
+{
+	struct child *child = context;
+	if (child->node)
+		return false;
+	child->node = entry->node;
+	child->cookie = cookie;
+	snprintf(child->name, sizeof(child->name), "%s", name);
+	return true;
+}
+
+static int copy_node(struct extractor *extractor, struct tmt_node *node, int directory,
+		     const char *name, struct tmt_error *err);
+
+/* A tensor of several parts. */
+static int copy_directory(struct extractor *extractor, struct tmt_node *node, int parent,
+			  const char *name, struct tmt_error *err)
+{
+	TMT_AUTOCLOSE int directory = fcntl(parent, F_DUPFD_CLOEXEC, 0);
+	TMT_TRY(write_failure(extractor, enter(&directory, name, O_RDONLY | O_NOFOLLOW, err)));
+	for (struct child child = { 0 };; child.node = NULL) {
+		TMT_TRY(tmt_tree_list(extractor->tree, node, child.cookie, true, take_child,
+				      &child));
+		if (!child.node)
+			break;
+		int rc = copy_node(extractor, child.node, directory, child.name, err);
+		tmt_tree_forget(extractor->tree, child.node, 1);
+		TMT_TRY(rc);
+	}
+	copy_xattrs(extractor, node, directory);
+	return 0;
+}
+
+static int copy_node(struct extractor *extractor, struct tmt_node *node, int directory,
+		     const char *name, struct tmt_error *err)
+{
+	struct tmt_entry entry;
+	tmt_tree_stat(extractor->tree, node, &entry);
+	return S_ISDIR(entry.status.st_mode) ?
+		       copy_directory(extractor, node, directory, name, err) :
+		       copy_file(extractor, node, directory, name, err);
+}
+
+/* `path` is the one below the top. */
+static int copy_to(struct extractor *extractor, struct tmt_node *node, const char *path,
+		   struct tmt_error *err)
+{
+	const char *name = tmt_path_file_name(path);
+	struct tmt_span above = { path, (size_t)(name - path) };
+	TMT_AUTOCLOSE int directory = fcntl(extractor->top, F_DUPFD_CLOEXEC, 0);
+	TMT_TRY(write_failure(extractor, enter_all(&directory, above, O_PATH | O_NOFOLLOW, err)));
+	return copy_node(extractor, node, directory, name, err);
+}
+
+static int find_node(const struct tmt_extraction *extraction, const struct tmt_selected *selected,
+		     struct tmt_entry *out, struct tmt_error *err)
+{
+	TMT_BUFFER(path);
+	tmt_buffer_printf(&path, extraction->as_npy ? ".as/npy/%s.npy" : "%s",
+			  selected->path.bytes);
+	TMT_TRY(tmt_buffer_check(&path, err));
+	int rc = tmt_tree_resolve(selected->model->tree, tmt_buffer_string(&path), out);
+	return rc < 0 ? tmt_fail(err, -rc, "it has no file %s", TMT_SHOW(tmt_buffer_span(&path))) :
+			0;
+}
+
+static int extract_tensor(struct extractor *extractor, const struct tmt_selected *selected,
+			  struct tmt_error *err)
+{
+	const struct tmt_extraction *extraction = extractor->extraction;
+	struct tmt_span file = selected->model->file;
+	TMT_BUFFER(path);
+	tmt_buffer_printf(&path, "%s%s%s%s", file.bytes ?: "", file.bytes ? "/" : "",
+			  selected->path.bytes, extraction->as_npy ? ".npy" : "");
+	TMT_TRY(tmt_buffer_check(&path, err));
+
+	struct tmt_entry entry;
+	extractor->tree = selected->model->tree;
+	int rc = find_node(extraction, selected, &entry, err);
+	if (rc == 0) {
+		rc = copy_to(extractor, entry.node, tmt_buffer_string(&path), err);
+		tmt_tree_forget(extractor->tree, entry.node, 1);
+	}
+	if (extractor->cannot_write)
+		return tmt_fail_in(err, rc, "%s/%s", extraction->directory,
+				   tmt_buffer_string(&path));
+	return rc < 0 ? tmt_fail_in_tensor(err, rc, selected->model->container, selected->tensor) :
+			0;
+}
+
+static uint64_t size_of(const struct tmt_extraction *extraction,
+			const struct tmt_selected *selected)
+{
+	struct tmt_entry entry;
+	struct tmt_error ignored;
+	if (!extraction->as_npy || find_node(extraction, selected, &entry, &ignored) < 0)
+		return tmt_tensor_size(selected->tensor);
+	tmt_tree_forget(selected->model->tree, entry.node, 1);
+	return (uint64_t)entry.status.st_size;
+}
+
+int tmt_extract(const struct tmt_models *models, const struct tmt_extraction *extraction,
+		struct tmt_error *err)
+{
+	const char *path = extraction->directory;
+	TMT_AUTOCLOSE int top = open(path[0] == '/' ? "/" : ".", O_PATH | O_CLOEXEC);
+	int rc = path[0] ? enter_all(&top, tmt_span_of(path), O_PATH, err) :
+			   tmt_fail(err, ENOENT, "the directory's name is empty");
+	if (rc < 0)
+		return tmt_fail_in(err, rc, "%s", path);
+	for (size_t i = 0; i < tmt_selected_count(models); i++)
+		extraction->progress->total += size_of(extraction, tmt_selected_at(models, i));
+
+	struct extractor extractor = { .extraction = extraction, .top = top };
+	size_t failures = 0;
+	for (size_t i = 0; i < tmt_selected_count(models); i++) {
+		rc = extract_tensor(&extractor, tmt_selected_at(models, i), err);
+		if (extractor.cannot_write)
+			return rc;
+		if (rc < 0)
+			tmt_log(TMT_ERROR, "%s", err->text);
+		failures += rc < 0;
+	}
+	if (failures > 0)
+		return tmt_fail(err, EIO, "%s: %zu of the %zu tensors could not be extracted", path,
+				failures, tmt_selected_count(models));
+	return 0;
+}

@@ -1,0 +1,180 @@
+#include "batch/merge.h"
+
+#include "base/log.h"
+#include "batch/models.h"
+#include "catalog/attributes.h"
+#include "format/export.h"
+
+/* A tensor or an attribute of one of the containers. */
+struct entry {
+	struct tmt_span name;
+	struct tmt_span value, type; /* of an attribute; CBOR items */
+	size_t container;
+	size_t place; /* among all entries */
+};
+
+static int compare_places(const void *left, const void *right)
+{
+	return tmt_order(((const struct entry *)left)->place, ((const struct entry *)right)->place);
+}
+
+static int compare_names(const void *left, const void *right)
+{
+	return tmt_span_compare(((const struct entry *)left)->name,
+				((const struct entry *)right)->name);
+}
+
+static int compare_entries(const void *left, const void *right)
+{
+	return compare_names(left, right) ?: compare_places(left, right);
+}
+
+static void add_entry(struct tmt_buffer *entries, struct entry entry)
+{
+	entry.place = TMT_ITEM_COUNT(entries, struct entry);
+	tmt_buffer_add(entries, &entry, sizeof(entry));
+}
+
+static int check_names(const struct tmt_container *const *containers, struct tmt_buffer *names,
+		       struct tmt_error *err)
+{
+	TMT_TRY(tmt_buffer_check(names, err));
+	tmt_buffer_sort(names, sizeof(struct entry), compare_entries);
+	const struct entry *entries = TMT_ITEMS(names, struct entry);
+	for (size_t i = 1; i < TMT_ITEM_COUNT(names, struct entry); i++) {
+		const struct entry *first = &entries[i - 1], *second = &entries[i];
+		const char *file = containers[first->container]->source->name;
+		if (compare_names(first, second) != 0)
+			continue;
+		if (first->container == second->container)
+			return tmt_fail(err, EEXIST,
+					"%s: two of its tensors are called '%s'; 'tensormount "
+					"extract' copies both",
+					file, TMT_SHOW(first->name));
+		return tmt_fail(err, EEXIST, "tensor '%s' is in both %s and %s",
+				TMT_SHOW(first->name), file,
+				containers[second->container]->source->name);
+	}
+	return 0;
+}
+
+static int merge_tensors(const struct tmt_container *const *containers, size_t count,
+			 struct tmt_catalog *merged, struct tmt_error *err)
+{
+	TMT_BUFFER(names);
+	for (size_t i = 0; i < count; i++)
+		for (size_t j = 0; j < tmt_catalog_count(containers[i]->catalog); j++) {
+			struct tmt_tensor tensor = *tmt_catalog_at(containers[i]->catalog, j);
+			struct tmt_span fault = tmt_tensor_fault(&tensor);
+			if (fault.bytes) {
+				tmt_error_set(err, "%.*s", (int)fault.len, fault.bytes);
+				return tmt_fail_in_tensor(err, -EBADMSG, containers[i], &tensor);
+			}
+			tensor.key = tensor.name;
+			add_entry(&names, (struct entry){ .name = tensor.name, .container = i });
+			TMT_TRY(tmt_catalog_add(merged, &tensor, err));
+		}
+	return check_names(containers, &names, err);
+}
+
+static void list_map(struct tmt_span map, size_t container, struct tmt_buffer *entries)
+{
+	struct entry entry = { .container = container };
+	struct tmt_cbor_cursor cursor = tmt_cbor_enter(map);
+	while (tmt_attributes_next(&cursor, &entry.name, &entry.value))
+		add_entry(entries, entry);
+}
+
+static void list_attributes(const struct tmt_catalog *catalog, size_t container,
+			    struct tmt_buffer *entries)
+{
+	TMT_BUFFER(types);
+	struct tmt_span stored_types = tmt_cbor_get(catalog->attributes, TMT_GGUF_TYPES_KEY);
+	if (tmt_cbor_kind(stored_types) != TMT_CBOR_MAP)
+		stored_types = TMT_NO_SPAN;
+	list_map(catalog->attribute_types.bytes ? catalog->attribute_types : stored_types,
+		 container, &types);
+	tmt_buffer_sort(&types, sizeof(struct entry), compare_entries);
+	entries->failed |= types.failed;
+
+	struct entry entry = { .container = container };
+	struct tmt_cbor_cursor cursor = tmt_cbor_enter(catalog->attributes);
+	while (tmt_attributes_next(&cursor, &entry.name, &entry.value)) {
+		const struct entry *type =
+			bsearch(&entry, tmt_buffer_span(&types).bytes,
+				TMT_ITEM_COUNT(&types, struct entry), sizeof(entry), compare_names);
+		entry.type = type ? type->value : TMT_NO_SPAN;
+		if (entry.value.bytes != stored_types.bytes)
+			add_entry(entries, entry);
+	}
+}
+
+/* Within one container the last of a key counts, as it does in a mount. */
+static void drop_repeats(const struct tmt_container *const *containers, struct tmt_buffer *list)
+{
+	tmt_buffer_sort(list, sizeof(struct entry), compare_entries);
+	struct entry *entries = TMT_ITEMS(list, struct entry);
+	size_t kept = 0;
+	for (size_t i = 0; i < TMT_ITEM_COUNT(list, struct entry); i++) {
+		struct entry *first = kept ? &entries[kept - 1] : NULL;
+		if (!first || compare_names(first, &entries[i]) != 0)
+			entries[kept++] = entries[i];
+		else if (first->container == entries[i].container)
+			*first = entries[i];
+		else if (!tmt_span_equal(first->value, entries[i].value))
+			tmt_log(TMT_WARNING,
+				"%s: attribute '%s' differs from that of %s, which is kept",
+				containers[entries[i].container]->source->name,
+				TMT_SHOW(first->name), containers[first->container]->source->name);
+	}
+	list->len = kept * sizeof(*entries);
+	tmt_buffer_sort(list, sizeof(struct entry), compare_places);
+}
+
+/* A map of the entries' values or types, in their order; absent if there are none. */
+static int make_map(const struct tmt_buffer *list, bool of_types, struct tmt_arena *arena,
+		    struct tmt_span *out, struct tmt_error *err)
+{
+	const struct entry *entries = TMT_ITEMS(list, struct entry);
+	size_t total = TMT_ITEM_COUNT(list, struct entry), pairs = 0;
+	for (size_t i = 0; i < total; i++)
+		pairs += !of_types || entries[i].type.bytes;
+	if (pairs == 0)
+		return 0;
+	TMT_BUFFER(map);
+	tmt_cbor_add_head(&map, TMT_CBOR_MAP, pairs);
+	for (size_t i = 0; i < total; i++) {
+		struct tmt_span item = of_types ? entries[i].type : entries[i].value;
+		if (!item.bytes)
+			continue;
+		tmt_cbor_add_text(&map, entries[i].name);
+		tmt_buffer_add_span(&map, item);
+	}
+	*out = tmt_arena_copy(arena, tmt_buffer_span(&map));
+	return map.failed || !out->bytes ? tmt_fail_memory(err) : 0;
+}
+
+static int merge_attributes(const struct tmt_container *const *containers, size_t count,
+			    struct tmt_catalog *merged, struct tmt_error *err)
+{
+	TMT_BUFFER(entries);
+	for (size_t i = 0; i < count; i++)
+		list_attributes(containers[i]->catalog, i, &entries);
+	TMT_TRY(tmt_buffer_check(&entries, err));
+	drop_repeats(containers, &entries);
+	TMT_TRY(make_map(&entries, false, &merged->arena, &merged->attributes, err));
+	return make_map(&entries, true, &merged->arena, &merged->attribute_types, err);
+}
+
+int tmt_merge(const struct tmt_container *const *containers, size_t count, struct tmt_catalog **out,
+	      struct tmt_error *err)
+{
+	TMT_AUTOCATALOG struct tmt_catalog *merged = tmt_catalog_new();
+	if (!merged)
+		return tmt_fail_memory(err);
+	merged->format = containers[0]->catalog->format;
+	TMT_TRY(merge_tensors(containers, count, merged, err));
+	TMT_TRY(merge_attributes(containers, count, merged, err));
+	*out = TMT_TAKE(merged);
+	return 0;
+}

@@ -1,0 +1,66 @@
+/* The models that a SOURCE holds, and a choice of their tensors. A file or an index is one model. A
+ * directory has one for each tensor file below it that is not a shard of another. */
+#pragma once
+
+#include "tree/tree.h"
+
+struct tmt_model {
+	struct tmt_span file; /* its path within a directory source, or absent */
+	const struct tmt_container *container;
+	struct tmt_tree *tree; /* NULL until tensors are selected */
+};
+
+struct tmt_selected {
+	const struct tmt_model *model;
+	const struct tmt_tensor *tensor;
+	struct tmt_span path; /* in the model's tree; has a NUL behind it */
+};
+
+struct tmt_models {
+	struct tmt_container *container;
+	struct tmt_tree *tree;
+	struct tmt_buffer models;   /* tmt_model */
+	struct tmt_buffer selected; /* tmt_selected: model by model, in natural order */
+	bool is_incomplete;	    /* a file of the directory did not open; that was logged */
+	struct tmt_arena arena;
+};
+
+void tmt_models_free(struct tmt_models *models);
+#define TMT_MODELS(name) TMT_CLEANUP(tmt_models_free) struct tmt_models name = { 0 }
+
+int tmt_models_open(struct tmt_models *models, const char *source,
+		    const struct tmt_options *options, struct tmt_error *err);
+
+/* Fails unless there is exactly one, not counting files without tensors. */
+int tmt_models_only(const struct tmt_models *models, const struct tmt_container **out,
+		    struct tmt_error *err);
+
+/* Selects the tensors whose name or path, or a directory above it, matches one of the patterns, or
+ * all if there are none. Fails if a pattern matches nothing. */
+int tmt_models_select(struct tmt_models *models, char *const *patterns, size_t count,
+		      struct tmt_error *err);
+
+static inline size_t tmt_selected_count(const struct tmt_models *models)
+{
+	return TMT_ITEM_COUNT(&models->selected, struct tmt_selected);
+}
+
+static inline const struct tmt_selected *tmt_selected_at(const struct tmt_models *models,
+							 size_t index)
+{
+	return TMT_ITEMS(&models->selected, struct tmt_selected) + index;
+}
+
+static inline size_t tmt_models_count(const struct tmt_models *models)
+{
+	return TMT_ITEM_COUNT(&models->models, struct tmt_model);
+}
+
+static inline struct tmt_model *tmt_model_at(const struct tmt_models *models, size_t index)
+{
+	return TMT_ITEMS(&models->models, struct tmt_model) + index;
+}
+
+/* Puts the names of the file and the tensor in front of an explanation, and returns `rc`. */
+int tmt_fail_in_tensor(struct tmt_error *err, int rc, const struct tmt_container *container,
+		       const struct tmt_tensor *tensor);

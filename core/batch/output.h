@@ -1,0 +1,19 @@
+/* Writing a large new file from front to back. */
+#pragma once
+
+#include "base/span.h"
+#include "batch/progress.h"
+#include "stream/stream.h"
+
+struct tmt_output {
+	int fd;
+	uint64_t position; /* may be moved on; the gap reads as zeros */
+	uint64_t flushed;
+	bool has_failed; /* a failure is the new file's, not that of what was being read */
+	struct tmt_progress *progress;
+};
+
+int tmt_output_write(struct tmt_output *output, struct tmt_span bytes, struct tmt_error *err);
+
+/* Takes back all that was written from `position` on. */
+int tmt_output_rewind(struct tmt_output *output, uint64_t position, struct tmt_error *err);

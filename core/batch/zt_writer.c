@@ -1,0 +1,239 @@
+#include "batch/zt_writer.h"
+
+#include "base/disk.h"
+#include "base/log.h"
+#include "catalog/verify.h"
+#include "edit/packer.h"
+#include "store/manifest.h"
+
+#define CANONICAL_ALIGNMENT (64 * TMT_KIB)
+#define COMPARE_STEP (128 * TMT_KIB)
+
+/* A blob that later parts with the same bytes can share. */
+struct blob {
+	struct tmt_link link;
+	uint64_t offset, length;
+};
+
+struct writer {
+	struct tmt_runtime *runtime;
+	const struct tmt_options *options;
+	const struct tmt_zt_version *version;
+	uint64_t alignment;
+	struct tmt_output *output;
+	struct tmt_manifest *manifest;
+	struct tmt_table blobs; /* by the hash of their digests */
+	struct tmt_arena arena; /* for those */
+
+	/* Of the part that is being written. */
+	struct tmt_digest *digest;
+	struct tmt_packer *packer;
+};
+
+static void writer_free(struct writer *writer)
+{
+	tmt_packer_free(writer->packer);
+	tmt_manifest_free(writer->manifest);
+	tmt_table_free(&writer->blobs);
+	tmt_arena_free(&writer->arena);
+	free(writer->digest);
+}
+
+static int append(void *context, struct tmt_span stored, struct tmt_span decoded,
+		  struct tmt_error *err)
+{
+	struct writer *writer = context;
+	struct tmt_span digested = writer->version->digest_is_of_stored ? stored : decoded;
+	tmt_digest_add(writer->digest, digested.bytes, digested.len);
+	writer->output->progress->done += decoded.len;
+	return tmt_output_write(writer->output, stored, err);
+}
+
+static bool is_packing(const struct writer *writer)
+{
+	return writer->packer && !tmt_packer_gave_up(writer->packer);
+}
+
+static int take_bytes(void *context, const void *bytes, size_t len, uint64_t offset,
+		      struct tmt_error *err)
+{
+	struct writer *writer = context;
+	struct tmt_span span = { bytes, len };
+	return is_packing(writer) ? tmt_packer_write(writer->packer, span, err) :
+				    append(writer, span, span, err);
+}
+
+static int start_packer(struct writer *writer, const struct tmt_part *part, struct tmt_error *err)
+{
+	struct tmt_packer_output output = { .append = append, .context = writer };
+	writer->packer = tmt_packer_new(writer->runtime, writer->options->compress_level, output);
+	if (!writer->packer)
+		return tmt_fail_memory(err);
+	size_t width = tmt_dtype_storage(part->dtype)->bits / 8;
+	/* Plain bytes are often wider numbers or blocks, whose width the packer then guesses. */
+	if (writer->options->planes)
+		tmt_packer_use_planes(writer->packer, part->dtype == tmt_u8 ? 0 : width);
+	return 0;
+}
+
+static int copy_bytes(struct writer *writer, const struct tmt_part *from, struct tmt_part *to,
+		      struct tmt_error *err)
+{
+	TMT_AUTOSTREAM struct tmt_stream *stream = NULL;
+	TMT_TRY(tmt_part_open(writer->runtime, from, &stream, err));
+	tmt_digest_reset(writer->digest);
+	if (writer->options->compress && from->size > 0)
+		TMT_TRY(start_packer(writer, from, err));
+	TMT_TRY(tmt_stream_scan(stream, stream->size, take_bytes, writer, err));
+	if (is_packing(writer))
+		TMT_TRY(tmt_packer_finish(writer->packer, err));
+	to->encoding = writer->packer ? tmt_packer_encoding(writer->packer) : &tmt_encoding_raw;
+	if (to->encoding == &tmt_encoding_seekable_zstd)
+		to->encoding = writer->version->compressed;
+	to->stored_size = writer->output->position - to->offset;
+	tmt_packer_free(TMT_TAKE(writer->packer));
+	return 0;
+}
+
+/* Damaged bytes must not come out with a fresh digest that vouches for them. */
+static int check_source(const struct writer *writer, const struct tmt_part *from,
+			struct tmt_error *err)
+{
+	bool is_at_hand = !writer->version->digest_is_of_stored && !from->digest_is_of_stored &&
+			  tmt_digest_kind_of(from->digest) == writer->version->digest;
+	if (is_at_hand && tmt_digest_matches(writer->digest, from->digest))
+		return 0;
+	int rc = tmt_verify_digest(writer->runtime, from, err);
+	if (rc == -ENOTSUP)
+		tmt_log(TMT_WARNING, "%s: %s, and is not checked", from->source->name, err->text);
+	return rc == -ENOTSUP ? 0 : rc;
+}
+
+static int compare_bytes(const struct writer *writer, const struct blob *blob, uint64_t offset,
+			 bool *are_equal, struct tmt_error *err)
+{
+	size_t step = tmt_min(blob->length, COMPARE_STEP);
+	TMT_AUTOFREE char *earlier = malloc(2 * step + 1);
+	if (!earlier)
+		return tmt_fail_memory(err);
+	*are_equal = true;
+	for (uint64_t done = 0; *are_equal && done < blob->length; done += step) {
+		size_t len = tmt_min(step, blob->length - done);
+		TMT_TRY(tmt_disk_read(writer->output->fd, earlier, len, blob->offset + done, err));
+		TMT_TRY(tmt_disk_read(writer->output->fd, earlier + step, len, offset + done, err));
+		*are_equal = memcmp(earlier, earlier + step, len) == 0;
+	}
+	return 0;
+}
+
+/* If the part that was just written has the bytes of an earlier one, goes back to `previous_end`.
+ */
+static int share_blob(struct writer *writer, struct tmt_part *part, uint64_t previous_end,
+		      struct tmt_error *err)
+{
+	uint64_t hash = tmt_hash(part->digest.bytes, part->digest.len, part->stored_size);
+	for (struct tmt_link *link = NULL; (link = tmt_table_next(&writer->blobs, hash, link));) {
+		const struct blob *blob = (struct blob *)link;
+		bool are_equal = false;
+		if (blob->length == part->stored_size)
+			TMT_TRY(compare_bytes(writer, blob, part->offset, &are_equal, err));
+		if (are_equal) {
+			part->offset = blob->offset;
+			return tmt_output_rewind(writer->output, previous_end, err);
+		}
+	}
+	struct blob *blob = tmt_arena_alloc(&writer->arena, 1, sizeof(*blob));
+	if (!blob)
+		return tmt_fail_memory(err);
+	*blob = (struct blob){ .offset = part->offset, .length = part->stored_size };
+	tmt_table_add(&writer->blobs, &blob->link, hash);
+	return 0;
+}
+
+static int write_part(struct writer *writer, const struct tmt_part *from, struct tmt_part *to,
+		      char digest[static TMT_DIGEST_TEXT_MAX], struct tmt_error *err)
+{
+	uint64_t previous_end = writer->output->position;
+	*to = (struct tmt_part){
+		.name = from->name,
+		.dtype = from->dtype,
+		.foreign_type = from->foreign_type,
+		.size = from->size,
+		.offset = tmt_round_up(previous_end, writer->alignment),
+	};
+	writer->output->position = to->offset;
+	TMT_TRY(copy_bytes(writer, from, to, err));
+	TMT_TRY(check_source(writer, from, err));
+	tmt_digest_text(writer->digest, digest);
+	to->digest = tmt_span_of(digest);
+	/* Upstream 1.2 replaces a tensor in place, which would change all that share its bytes. */
+	return writer->version == &tmt_zt2 ? share_blob(writer, to, previous_end, err) : 0;
+}
+
+static int write_tensor(struct writer *writer, const struct tmt_tensor *from, struct tmt_error *err)
+{
+	TMT_AUTOFREE struct tmt_part *parts = calloc(from->part_count, sizeof(*parts));
+	TMT_AUTOFREE char *digests = calloc(from->part_count, TMT_DIGEST_TEXT_MAX);
+	if (!parts || !digests)
+		return tmt_fail_memory(err);
+	if (writer->options->verify)
+		TMT_TRY(tmt_verify_tensor(writer->runtime, from, err));
+	for (size_t i = 0; i < from->part_count; i++)
+		TMT_TRY(write_part(writer, &from->parts[i], &parts[i],
+				   digests + i * TMT_DIGEST_TEXT_MAX, err));
+	struct tmt_tensor written = *from;
+	written.parts = parts;
+	return tmt_manifest_add(writer->manifest, &written, err);
+}
+
+static int write_tensors(struct writer *writer, const struct tmt_catalog *catalog,
+			 struct tmt_error *err)
+{
+	for (size_t i = 0; i < tmt_catalog_count(catalog); i++)
+		writer->output->progress->total += tmt_tensor_size(tmt_catalog_at(catalog, i));
+	for (size_t i = 0; i < tmt_catalog_count(catalog); i++) {
+		const struct tmt_tensor *tensor = tmt_catalog_at(catalog, i);
+		int rc = write_tensor(writer, tensor, err);
+		if (rc < 0 && !writer->output->has_failed)
+			tmt_error_prefix(err, "tensor '%s'", TMT_SHOW(tensor->key));
+		TMT_TRY(rc);
+	}
+	return 0;
+}
+
+int tmt_zt_write(struct tmt_runtime *runtime, const struct tmt_catalog *catalog,
+		 const struct tmt_options *options, uint64_t alignment, struct tmt_new_file *file,
+		 struct tmt_output *output, struct tmt_error *err)
+{
+	const struct tmt_zt_version *version = options->new_version;
+	const struct tmt_zt_file empty = { .version = version,
+					   .manifest = version->empty_manifest };
+	bool is_canonical = version == &tmt_zt2 && !options->compress;
+	TMT_CLEANUP(writer_free)
+	struct writer writer = {
+		.runtime = runtime,
+		.options = options,
+		.version = version,
+		.alignment = alignment		  ?:
+				     is_canonical ? CANONICAL_ALIGNMENT :
+						    version->alignment,
+		.output = output,
+		.digest = tmt_digest_new(version->digest),
+	};
+	if (!writer.digest || !tmt_table_init(&writer.blobs))
+		return tmt_fail_memory(err);
+	TMT_TRY(tmt_manifest_new(&empty, &writer.manifest, err));
+	TMT_TRY(tmt_manifest_set_attributes(writer.manifest, catalog->attributes, err));
+	output->position = TMT_ZT_MAGIC_SIZE;
+	TMT_TRY(write_tensors(&writer, catalog, err));
+
+	TMT_BUFFER(manifest);
+	tmt_manifest_render(writer.manifest, NULL, &manifest);
+	TMT_TRY(tmt_buffer_check(&manifest, err));
+	uint64_t data_end = version->manifest_alignment > 1 ?
+				    tmt_round_up(output->position, writer.alignment) :
+				    output->position;
+	int rc = tmt_new_file_frame(file, version, tmt_buffer_span(&manifest), data_end, err);
+	output->has_failed = rc < 0;
+	return rc;
+}

@@ -1,0 +1,208 @@
+#include "batch/diff.h"
+#include "command.h"
+#include "messages.h"
+#include "progress_bar.h"
+#include "report.h"
+
+/* As diff(1). */
+enum { EXIT_DIFFERENT = 1, EXIT_TROUBLE = 2 };
+
+enum status { ADDED, REMOVED, CHANGED, UNREADABLE, EQUAL, STATUSES };
+
+static const struct {
+	const char *word;
+	enum style style;
+} statuses[STATUSES] = {
+	[ADDED] = { "added", STYLE_GREEN },	 [REMOVED] = { "removed", STYLE_RED },
+	[CHANGED] = { "changed", STYLE_YELLOW }, [UNREADABLE] = { "unreadable", STYLE_RED },
+	[EQUAL] = { "equal", STYLE_PLAIN },
+};
+
+struct results {
+	struct tmt_buffer json; /* starts with the list's bracket, if JSON is wanted */
+	struct table table;
+	size_t counts[STATUSES];
+};
+
+static void results_free(struct results *results)
+{
+	tmt_buffer_free(&results->json);
+	table_free(&results->table);
+}
+
+static enum status status_of(const struct tmt_difference *difference)
+{
+	if (!difference->a || !difference->b)
+		return difference->a ? REMOVED : ADDED;
+	return difference->failure ? UNREADABLE : difference->changes ? CHANGED : EQUAL;
+}
+
+static void add_side(struct tmt_buffer *json, const char *key, const struct tmt_tensor *tensor)
+{
+	if (!tensor) {
+		report_null(json, key);
+		return;
+	}
+	report_open(json, key, '{');
+	report_form(json, tensor);
+	report_close(json, '}');
+}
+
+static void add_distance(struct tmt_buffer *json, const struct tmt_distance *distance)
+{
+	if (!distance) {
+		report_null(json, "values");
+		return;
+	}
+	report_open(json, "values", '{');
+	report_count(json, "count", distance->count);
+	report_count(json, "differing", distance->differing);
+	report_count(json, "nonfinite", distance->nonfinite);
+	report_number(json, "max", distance->largest);
+	report_number(json, "rms", tmt_distance_rms(distance));
+	report_close(json, '}');
+}
+
+static void add_object(struct tmt_buffer *json, const struct tmt_difference *difference)
+{
+	static const char *const changes[] = { "dtype", "shape", "layout", "values", "bytes" };
+	report_open(json, NULL, '{');
+	report_span(json, "name", (difference->a ?: difference->b)->name);
+	report_string(json, "status", statuses[status_of(difference)].word);
+	report_open(json, "changes", '[');
+	for (size_t i = 0; i < TMT_COUNT(changes); i++)
+		if (difference->changes >> i & 1)
+			report_string(json, NULL, changes[i]);
+	report_close(json, ']');
+	add_side(json, "a", difference->a);
+	add_side(json, "b", difference->b);
+	add_distance(json, difference->distance);
+	report_string(json, "error", difference->failure);
+	report_close(json, '}');
+}
+
+static void add_type(struct tmt_buffer *out, const struct tmt_tensor *tensor)
+{
+	tmt_buffer_add_escaped(out, report_type_of(tensor));
+}
+
+/* One description, or both if they differ. */
+static void add_change(struct table *table, const struct tmt_difference *difference,
+		       unsigned changes,
+		       void (*describe)(struct tmt_buffer *out, const struct tmt_tensor *tensor))
+{
+	describe(&table->cells, difference->a ?: difference->b);
+	if (difference->changes & changes) {
+		tmt_buffer_add_string(&table->cells, " -> ");
+		describe(&table->cells, difference->b);
+	}
+	table_end_cell(table);
+}
+
+static void add_row(struct table *table, const struct tmt_difference *difference)
+{
+	const struct tmt_distance *distance = difference->distance;
+	table_add(table, tmt_span_of(statuses[status_of(difference)].word));
+	table_add(table, (difference->a ?: difference->b)->name);
+	add_change(table, difference, TMT_CHANGED_DTYPE | TMT_CHANGED_LAYOUT, add_type);
+	add_change(table, difference, TMT_CHANGED_SHAPE, tmt_tensor_add_shape);
+	if (distance) {
+		tmt_buffer_printf(&table->cells, "%" PRIu64 " of %" PRIu64, distance->differing,
+				  distance->count);
+		table_end_cell(table);
+		tmt_buffer_printf(&table->cells, "%.5g", distance->largest);
+		table_end_cell(table);
+		tmt_buffer_printf(&table->cells, "%.5g", tmt_distance_rms(distance));
+		table_end_cell(table);
+		if (distance->nonfinite > 0)
+			tmt_buffer_printf(&table->cells, "%" PRIu64 " with NaN or infinity",
+					  distance->nonfinite);
+	} else if (difference->changes & TMT_CHANGED_BYTES) {
+		tmt_buffer_add_string(&table->cells, "its bytes");
+	}
+	table_end_row(table, statuses[status_of(difference)].style);
+}
+
+static void take_result(void *context, const struct tmt_difference *difference)
+{
+	struct results *results = context;
+	results->counts[status_of(difference)]++;
+	if (difference->failure)
+		tmt_log(TMT_ERROR, "%s", difference->failure);
+	if (results->json.len > 0)
+		add_object(&results->json, difference);
+	else if (status_of(difference) != EQUAL)
+		add_row(&results->table, difference);
+}
+
+static int compare(const struct invocation *invocation, struct tmt_models *a, struct tmt_models *b,
+		   struct tmt_comparison *comparison, struct tmt_error *err)
+{
+	PROGRESS_BAR(bar, "comparing");
+	struct tmt_options options = invocation->options;
+	options.cache_size /= 2;
+	TMT_TRY(tmt_models_open(b, invocation->operands[1], &options, err));
+	TMT_TRY(tmt_models_only(b, &comparison->b, err));
+	options.overlay = NULL; /* so that "diff BASE BASE -o overlay=FILE" shows what it changes */
+	TMT_TRY(tmt_models_open(a, invocation->operands[0], &options, err));
+	TMT_TRY(tmt_models_only(a, &comparison->a, err));
+	comparison->progress = &bar.progress;
+	int rc = tmt_diff_run(comparison, err);
+	comparison->progress = NULL;
+	return rc;
+}
+
+static void add_json(struct tmt_buffer *out, const struct results *results,
+		     const struct tmt_comparison *comparison, bool are_equal)
+{
+	tmt_buffer_printf(out, "{\"equal\": %s, \"tensors\": ", are_equal ? "true" : "false");
+	tmt_buffer_add_span(out, tmt_buffer_span(&results->json));
+	report_close(out, ']');
+	report_open(out, "skipped", '[');
+	report_skipped(out, comparison->a->catalog, "side", TMT_SPAN("a"));
+	report_skipped(out, comparison->b->catalog, "side", TMT_SPAN("b"));
+	tmt_buffer_add_string(out, "]}\n");
+	out->failed |= results->json.failed;
+}
+
+static void add_text(struct tmt_buffer *out, const struct results *results)
+{
+	table_render(&results->table, out);
+	for (enum status status = 0; status < EQUAL; status++)
+		if (results->counts[status] > 0)
+			tmt_buffer_printf(out, "%zu %s, ", results->counts[status],
+					  statuses[status].word);
+	tmt_buffer_printf(out, "%zu equal\n", results->counts[EQUAL]);
+}
+
+int command_diff(struct invocation *invocation)
+{
+	static const char *const headings[] = { "STATUS", "NAME", "DTYPE", "SHAPE", ">DIFFERING",
+						">MAX",	  ">RMS", "",	   NULL };
+	struct tmt_error err;
+	TMT_MODELS(a);
+	TMT_MODELS(b);
+	TMT_CLEANUP(results_free) struct results results = { 0 };
+	struct tmt_comparison comparison = { .has_tolerance = invocation->given & TAKES_ATOL,
+					     .tolerance = invocation->tolerance,
+					     .visit = take_result,
+					     .context = &results };
+	if (invocation->as_json)
+		report_open(&results.json, NULL, '[');
+	table_start(&results.table, headings);
+	int rc = compare(invocation, &a, &b, &comparison, &err);
+
+	const size_t *counts = results.counts;
+	bool are_equal =
+		counts[ADDED] + counts[REMOVED] + counts[CHANGED] + counts[UNREADABLE] == 0;
+	TMT_BUFFER(text);
+	if (rc == 0 && invocation->as_json)
+		add_json(&text, &results, &comparison, are_equal);
+	else if (rc == 0 && !are_equal)
+		add_text(&text, &results);
+	if (rc < 0 || messages_output_buffer(&text, &err) < 0) {
+		messages_fail(&err);
+		return EXIT_TROUBLE;
+	}
+	return counts[UNREADABLE] ? EXIT_TROUBLE : are_equal ? EXIT_SUCCESS : EXIT_DIFFERENT;
+}

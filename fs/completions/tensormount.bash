@@ -1,0 +1,112 @@
+# Completion of tensormount for bash. It needs nothing of the bash-completion package.
+# shellcheck shell=bash
+
+_tensormount_offer() {
+	mapfile -t -O "${#COMPREPLY[@]}" COMPREPLY < <(compgen "$@")
+}
+
+# $1 is the command, $2 the list of options so far, and $3 the part of it that bash will replace.
+_tensormount_option_list() {
+	local last=${2##*,} kept='' options
+	[[ $3 != *,* ]] || kept=${3%,*},
+	case $last in
+	dtype=*) _tensormount_offer -W 'f32 f16 bf16' -- "${last#*=}" ;;
+	io=*) _tensormount_offer -W 'auto direct cached' -- "${last#*=}" ;;
+	zt=*) _tensormount_offer -W '2 1.2' -- "${last#*=}" ;;
+	overlay=* | log=* | cache_dir=*)
+		compopt -o filenames 2>/dev/null
+		_tensormount_offer -f -- "${last#*=}"
+		;;
+	*=*) ;;
+	*)
+		options='overlay= dtype= tree subdir= verify cache= cache_dir= cache_dir_size='
+		[[ $1 != mount && $1 != convert ]] || options+=' compress planes zt='
+		[[ $1 != mount ]] || options+=' ro rw create allow_other allow_root auto_unmount'
+		[[ $1 != mount ]] || options+=' io= log= uid= gid= umask= fsname='
+		_tensormount_offer -P "$kept" -W "$options" -- "$last"
+		;;
+	esac
+	compopt -o nospace 2>/dev/null
+}
+
+_tensormount_flags() {
+	local flags=--help
+	case $1 in
+	'') flags+=' --version -f -w -o' ;;
+	mount) flags+=' -f -w -o' ;;
+	ls) flags+=' --json --tree -o' ;;
+	cat) flags+=' -o' ;;
+	extract) flags+=' --npy --force -o' ;;
+	convert) flags+=' --align --force -o' ;;
+	verify | stats) flags+=' --json -o' ;;
+	diff) flags+=' --json --atol -o' ;;
+	esac
+	_tensormount_offer -W "$flags" -- "$2"
+}
+
+_tensormount_mounts() {
+	local path
+	while IFS= read -r path; do
+		[[ $1 == /* || -z $1 ]] || path=${path#"$PWD"/}
+		[[ $path != "$1"* ]] || COMPREPLY+=("$path")
+	done < <(findmnt --list --noheadings --types fuse.tensormount --output TARGET)
+	compopt -o filenames 2>/dev/null
+}
+
+# Only of a local file, so that a key never waits for a server.
+_tensormount_tensors() {
+	local source=${1/#\~\//$HOME/} path
+	[[ -f $source ]] || return
+	while IFS=$'\t' read -r path _; do
+		[[ $path != "$2"* ]] || COMPREPLY+=("$(printf %q "$path")")
+	done < <(tensormount cat -- "$source" .meta/index.tsv 2>/dev/null)
+}
+
+_tensormount() {
+	local commands='mount unmount ls cat extract convert verify stats diff compact repair'
+	local words operands=() command='' current previous i
+	COMPREPLY=()
+	# COMP_WORDS is also split at = and :, which options and URLs have in them.
+	# shellcheck disable=SC2162
+	read -a words <<<"${COMP_LINE:0:COMP_POINT}"
+	[[ ${COMP_LINE:0:COMP_POINT} != *[^\\][[:space:]] ]] || words+=('')
+	current=${words[-1]} previous=${words[-2]}
+	for ((i = 1; i < ${#words[@]} - 1; i++)); do
+		case ${words[i]} in
+		-o | --align | --atol) ((i++)) ;;
+		-*) ;;
+		*) operands+=("${words[i]}") ;;
+		esac
+	done
+	if [[ " $commands help " == *" ${operands[0]-.} "* ]]; then
+		command=${operands[0]}
+		operands=("${operands[@]:1}")
+	elif ((${#operands[@]})); then
+		command=mount
+	fi
+
+	case $previous in
+	-o) _tensormount_option_list "${command:-mount}" "$current" "$2" ;;
+	--align) _tensormount_offer -W '4096 65536' -- "$current" ;;
+	--atol) ;;
+	*)
+		case $current:$command:${#operands[@]} in
+		-*) _tensormount_flags "$command" "$current" ;;
+		*:help:*) _tensormount_offer -W "$commands" -- "$current" ;;
+		*:unmount:*) _tensormount_mounts "$current" ;;
+		*:mount:1 | *:extract:1) compopt -o dirnames 2>/dev/null ;;
+		*:cat:[1-9]* | *:stats:[1-9]* | *:extract:[1-9]*)
+			_tensormount_tensors "${operands[0]}" "$current"
+			;;
+		*::0)
+			_tensormount_offer -W "$commands" -- "$current"
+			compopt -o default 2>/dev/null
+			;;
+		*) compopt -o default 2>/dev/null ;;
+		esac
+		;;
+	esac
+	return 0
+}
+
+complete -F _tensormount tensormount

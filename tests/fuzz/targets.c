@@ -73,11 +73,22 @@ static bool fuzz_container(struct tmt_span input)
 	return belongs;
 }
 
+/* The first file lies over one called "base". */
+static bool fuzz_overlay(struct tmt_span input)
+{
+	struct tmt_options options = options_for(input);
+	options.overlay = bundle_unpack(input);
+	open_and_explore("base", &options);
+	bundle_clear();
+	return true;
+}
+
 static const struct target targets[] = {
 	{ "arrays", fuzz_container, { &tmt_format_npy, &tmt_format_idx } },
 	{ "encodings", fuzz_encodings, { 0 } },
 	{ "gguf", fuzz_container, { &tmt_format_gguf } },
 	{ "onnx", fuzz_container, { &tmt_format_onnx } },
+	{ "overlay", fuzz_overlay, { 0 } },
 	{ "pickle", fuzz_container, { &tmt_format_torch } },
 	{ "safetensors", fuzz_container, { &tmt_format_safetensors } },
 	{ "values", fuzz_values, { 0 } },

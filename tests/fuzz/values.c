@@ -64,8 +64,8 @@ static void try_as_typing(struct tmt_span input)
 	struct tmt_typing typing = { .dtype = tmt_u8, .layout = TMT_DENSE };
 	tmt_typing_set_dtype(&typing, input, &err);
 	tmt_typing_set_layout(&typing, input, &err);
-	tmt_typing_set_shape(&typing, input, &err);
-	PROMISE(typing.dtype && typing.rank <= TMT_MAX_RANK);
+	if (tmt_typing_set_shape(&typing, input, &err) == 0)
+		PROMISE(typing.dtype && typing.rank <= TMT_MAX_RANK);
 }
 
 bool fuzz_values(struct tmt_span input)

@@ -279,11 +279,31 @@ def zt2s() -> Seeds:
     yield b"<FILE m.zt>%b<FILE m-s.zt>" % root + ztensor(samples.MAGIC_2, {"objects": {}}, b"abcd")
 
 
+def overlays() -> Seeds:
+    pickled = {"a": tensor(MATRIX, (3, 2), (1, 3)), b"a": tensor(MATRIX), "k": 1}
+    base = pickles.legacy_checkpoint(pickled | {"b": tensor(MATRIX.astype("c8"))})
+    # With no ranges to hash, the base can be mutated too.
+    identity = {"size": len(base), "ranges": [], "hash": "xxh3:" + xxhash.xxh3_64_hexdigest(b"")}
+    part = {"dtype": "u8", "blob": [4096, 4]}
+    own = {"shape": [4], "layout": "dense", "parts": {"data": part}}
+    borrowed = {"tensor": "a", "part": "data", "dtype": "u8", "type": "bool"}
+    renamed = {"layout": "dense", "shape": [24], "parts": {"data": borrowed}, "attributes": VALUES}
+    mixed = {"layout": "x/1", "shape": [], "parts": {"more": borrowed | {"tensor": b"b"}}}
+    for notes, changes in [
+        ({"=a": None, "=c": renamed}, {"set": {"n": 2}, "unset": {"k": None}}),
+        ({"#1:61": None, "=w": mixed | {"attributes": cbor2.dumps({"": 1})}}, {}),
+    ]:
+        record = {"version": 1, "base": identity, "tensors": notes} | changes
+        manifest = {"objects": {"w": own}, "attributes": {"tensormount.overlay": record}}
+        yield ztensor(samples.MAGIC_2, manifest, b"abcd") + b"<FILE base>" + base
+
+
 TARGETS = {
     "arrays": arrays,
     "encodings": encodings,
     "gguf": ggufs,
     "onnx": onnxs,
+    "overlay": overlays,
     "pickle": legacy_pickles,
     "safetensors": safetensors,
     "values": values,

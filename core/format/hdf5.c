@@ -31,6 +31,8 @@ struct dataset_stream {
 static int fill(struct dataset_stream *self, struct tmt_block *block, struct tmt_error *err)
 {
 	TMT_BUFFER(bytes);
+	/* Also beforehand, so that libhdf5 is not set to work on a file that has changed. */
+	TMT_TRY(tmt_source_check(self->file.source, err));
 	int rc = tmt_hdf5_ask(&self->file, self->path, block->key.index * TMT_HDF5_BLOCK,
 			      block->size, &bytes, err);
 	TMT_TRY(tmt_source_check(self->file.source, err));

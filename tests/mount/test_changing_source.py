@@ -1,0 +1,145 @@
+"""Files that change under a mount, other than the one file that test_reading.py changes: those that
+it names, those inside another, and all of them while they are read."""
+
+import contextlib
+import errno
+import gzip
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from onnx import numpy_helper
+
+import pickles
+import samples
+import test_gguf
+import test_onnx
+from harness import KIB, MIB
+from test_numpy import npy
+
+OLD, NEW = (np.frombuffer(samples.noise(6 * MIB, seed), "i1").reshape(2048, -1) for seed in (1, 2))
+PIECE = 500 * KIB
+
+
+def write(kind, array):
+    """Returns what to mount, its options, the path of the tensor, and the file with its bytes."""
+    match kind:
+        case "deflated":
+            Path("m").write_bytes(pickles.zipped({"w.npy": npy(array)}, 8))
+        case "gzip":
+            Path("m").write_bytes(gzip.compress(npy(array), 0))
+            return "m", "", "data", "m"
+        case "transposed":
+            Path("m").write_bytes(pickles.zipped({"w.npy": npy(np.asfortranarray(array))}))
+        case "hdf5":
+            with h5py.File("m", "w") as file:
+                file.create_dataset("w", data=array, chunks=(64, 3072))
+        case "shard":
+            samples.write_safetensors("part", [("w", "I8", array.shape, array.tobytes())])
+            Path("m").write_text(json.dumps({"weight_map": {"w": "part"}}))
+            return "m", "", "w", "part"
+        case "split":
+            test_gguf.write("m.gguf", {"first": array[0], "w": array}, split_max_tensors=1)
+            return "m-00001-of-00002.gguf", "", "w", "m-00002-of-00002.gguf"
+        case "external":
+            options = {"save_as_external_data": True, "location": "part"}
+            return test_onnx.save([numpy_helper.from_array(array, "w")], **options), "", "w", "part"
+        case "base":
+            Path("m").write_bytes(npy(array))
+            return "m", "overlay=edits.zt", "data", "m"
+        case "directory":
+            os.mkdir("d")
+            Path("d/m.npy").write_bytes(npy(array))
+            return "d", "", "m.npy/data", "d/m.npy"
+        case "passed through":
+            os.mkdir("d")
+            array.tofile("d/plain")
+            return "d", "", "plain", "d/plain"
+    return "m", "", "w", "m"
+
+
+def change(path, other, how):
+    if how == "truncated":
+        os.truncate(path, MIB)
+    elif how == "overwritten":
+        with open(path, "r+b") as file:
+            file.write(Path(other).read_bytes())
+    elif how == "replaced":
+        os.replace(shutil.copy(other, "copy"), path)
+    else:
+        os.unlink(path)
+
+
+def read_pieces(path, starts):
+    """How many gave the old bytes. All others gave EIO, but a plain file may just be gone."""
+    good, expected = 0, OLD.reshape(-1).data.cast("B")
+    for at in starts:
+        try:
+            with open(path, "rb", buffering=0) as file:
+                is_old = os.pread(file.fileno(), PIECE, at) == expected[at : at + PIECE].tobytes()
+        except OSError as error:
+            assert error.errno == errno.EIO or (
+                error.errno == errno.ENOENT and path.name == "plain"
+            )
+            continue
+        assert is_old, at
+        good += 1
+    return good
+
+
+KINDS = ["deflated", "gzip", "transposed", "hdf5", "shard", "split", "external", "base"]
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "directory", "passed through"])
+def test_reads_during_a_change_give_the_old_bytes_or_eio(mount, kind):
+    os.mkdir("new")
+    with contextlib.chdir("new"):
+        other = os.path.abspath(write(kind, NEW)[3])
+    source, options, name, changed = write(kind, OLD)
+    original = shutil.copy(changed, "original")
+    starts = range(0, OLD.size, PIECE)
+    for how in ["truncated", "overwritten", "replaced", "deleted"]:
+        shutil.copy(original, changed)
+        os.utime(changed, (1, 1))
+        mounted = mount(source, f"cache=1M,io=direct,{options}".strip(","))
+        assert read_pieces(mounted / name, [0]) == 1
+        with ThreadPoolExecutor(2) as pool:
+            readers = [pool.submit(read_pieces, mounted / name, starts[half::2]) for half in (0, 1)]
+            change(changed, other, how)
+            during = sum(reader.result() for reader in readers)
+        after = read_pieces(mounted / name, starts)
+        if how in ("truncated", "overwritten"):
+            assert after < len(starts)
+            assert "has changed since it was opened" in mounted.log.read_text()
+        elif kind != "passed through":
+            assert during == after == len(starts)
+        mounted.unmount()
+
+
+MAPPER = """
+import mmap, os, sys
+with open(sys.argv[1], "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapped:
+    os.write(1, mapped[:4])
+    with open(sys.argv[2], "r+b") as source:
+        source.write(open(sys.argv[3], "rb").read())
+    os.write(1, mapped[-4:])
+"""
+
+
+@pytest.mark.parametrize("io", ["auto", "direct", "cached"])
+def test_a_mapping_never_shows_new_bytes(mount, io):
+    Path("other").write_bytes(npy(NEW))
+    Path("m").write_bytes(npy(OLD))
+    os.utime("m", (1, 1))
+    command = [sys.executable, "-c", MAPPER, mount("m", f"io={io}") / "data", "m", "other"]
+    result = subprocess.run(command, capture_output=True, timeout=100)
+    start, end = OLD.tobytes()[:4], OLD.tobytes()[-4:]
+    assert (result.returncode, result.stdout) in [(-signal.SIGBUS, start), (0, start + end)]

@@ -5,6 +5,7 @@
 #include "base/interrupt.h"
 #include "control.h"
 #include "direct_mmap.h"
+#include "invalidation.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -87,6 +88,7 @@ static void request_init(void *user_data, struct fuse_conn_info *connection)
 	filesystem->can_splice = connection->want & FUSE_CAP_SPLICE_WRITE;
 	if (!direct_mmap_request(connection))
 		filesystem->io = TMT_IO_CACHED;
+	invalidation_start(filesystem);
 	background_ready();
 }
 

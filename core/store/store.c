@@ -127,7 +127,9 @@ static int make_room(struct tmt_store *store, uint64_t end, struct tmt_error *er
 	if (end <= scratch->start && tmt_scratch_fits(scratch, len))
 		return 0;
 	/* Headroom is a hole, and keeps the number of moves logarithmic. */
-	uint64_t headroom = tmt_max(MIN_HEADROOM, (end - store->first_free) / 2);
+	uint64_t used = end - store->first_free;
+	uint64_t headroom =
+		tmt_max(MIN_HEADROOM, tmt_max(used / 2, 3 * tmt_min(used, TMT_GIB / 3)));
 	int rc = tmt_scratch_move(scratch, end + headroom, len, err);
 	return rc == -EFBIG && !scratch->is_broken ? tmt_scratch_move(scratch, end, len, err) : rc;
 }

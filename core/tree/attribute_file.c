@@ -200,7 +200,7 @@ static int attribute_open(struct tmt_handle *handle, int flags, bool is_new, str
 	    !(node->attribute_edit = calloc(1, sizeof(*node->attribute_edit))))
 		return tmt_fail_memory(err);
 	node->attribute_edit->writers++;
-	handle->has_attribute_edit = true;
+	handle->has_edit = true;
 	handle->writer.has_written = is_new && !(flags & O_TRUNC);
 	return is_new || flags & O_TRUNC ? begin_change(handle, 0, true, err) : 0;
 }
@@ -209,7 +209,7 @@ static void attribute_close(struct tmt_handle *handle)
 {
 	struct tmt_node *node = handle->node;
 	TMT_LOCKED(&handle->tree->lock);
-	if (handle->has_attribute_edit && --node->attribute_edit->writers == 0) {
+	if (handle->has_edit && --node->attribute_edit->writers == 0) {
 		tmt_buffer_free(&node->attribute_edit->text);
 		free(TMT_TAKE(node->attribute_edit));
 	}

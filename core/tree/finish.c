@@ -101,6 +101,7 @@ static void log_misfits(struct tmt_tree *tree)
 
 int tmt_tree_finish(struct tmt_tree *tree, bool interrupted, struct tmt_error *err)
 {
+	tree->observer = NULL;
 	if (!tmt_tree_is_writable(tree))
 		return 0;
 	tmt_file_announce_closing(tmt_store_source(tree->editor.store));

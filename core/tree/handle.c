@@ -3,8 +3,8 @@
 
 #include <fcntl.h>
 
-int tmt_handle_open(struct tmt_tree *tree, struct tmt_node *node, int flags, bool is_new,
-		    struct tmt_handle **out, struct tmt_error *err)
+static int open_handle(struct tmt_tree *tree, struct tmt_node *node, int flags, bool is_new,
+		       bool is_inner, struct tmt_handle **out, struct tmt_error *err)
 {
 	bool is_writable = (flags & O_ACCMODE) != O_RDONLY || flags & O_TRUNC || is_new;
 	if (!node->file)
@@ -16,15 +16,19 @@ int tmt_handle_open(struct tmt_tree *tree, struct tmt_node *node, int flags, boo
 	struct tmt_handle *handle = calloc(1, sizeof(*handle));
 	if (!handle)
 		return tmt_fail_memory(err);
-	*handle = (struct tmt_handle){ .tree = tree, .node = node, .is_writable = is_writable };
+	*handle = (struct tmt_handle){
+		.tree = tree, .node = node, .is_writable = is_writable, .is_inner = is_inner
+	};
 	tree->open_writers += is_writable;
 
 	pthread_mutex_lock(&tree->lock);
 	node->references++;
-	handle->next = tree->handles;
-	if (handle->next)
-		handle->next->previous = handle;
-	tree->handles = handle;
+	if (!is_inner) {
+		handle->next = tree->handles;
+		if (handle->next)
+			handle->next->previous = handle;
+		tree->handles = handle;
+	}
 	pthread_mutex_unlock(&tree->lock);
 
 	int rc = node->file->open(handle, flags, is_new, err);
@@ -36,6 +40,24 @@ int tmt_handle_open(struct tmt_tree *tree, struct tmt_node *node, int flags, boo
 	return 0;
 }
 
+int tmt_handle_open(struct tmt_tree *tree, struct tmt_node *node, int flags, bool is_new,
+		    struct tmt_handle **out, struct tmt_error *err)
+{
+	return open_handle(tree, node, flags, is_new, false, out, err);
+}
+
+int tmt_handle_open_inner(struct tmt_handle *handle, struct tmt_node *node, int flags,
+			  struct tmt_error *err)
+{
+	return open_handle(handle->tree, node, flags, false, true, &handle->inner, err);
+}
+
+int tmt_handle_read_stream(struct tmt_handle *handle, size_t len, uint64_t offset,
+			   struct tmt_reading *out, struct tmt_error *err)
+{
+	return tmt_reading_from_stream(out, handle->stream, len, offset, err);
+}
+
 void tmt_handle_free(struct tmt_handle *handle)
 {
 	/* This also shows ThreadSanitizer the order that the kernel keeps: it does not see a reply
@@ -44,11 +66,17 @@ void tmt_handle_free(struct tmt_handle *handle)
 	struct tmt_tree *tree = handle->tree;
 	if (handle->node->file->close)
 		handle->node->file->close(handle);
+	if (handle->inner)
+		tmt_handle_free(handle->inner);
+	if (!handle->node->mirror)
+		tmt_stream_unref(handle->stream);
 	tmt_buffer_free(&handle->snapshot);
 	tree->open_writers -= handle->is_writable;
 
 	TMT_LOCKED(&tree->lock);
-	*(handle == tree->handles ? &tree->handles : &handle->previous->next) = handle->next;
+	if (!handle->is_inner)
+		*(handle == tree->handles ? &tree->handles : &handle->previous->next) =
+			handle->next;
 	if (handle->next)
 		handle->next->previous = handle->previous;
 	tmt_node_unref(tree, handle->node, 1);
@@ -63,8 +91,12 @@ int tmt_tree_open(struct tmt_tree *tree, struct tmt_node *node, int flags, struc
 
 struct tmt_file_traits tmt_handle_traits(const struct tmt_handle *handle)
 {
+	if (handle->inner)
+		return (struct tmt_file_traits){ .size = tmt_content_size(handle->inner->content),
+						 .was_changed = true };
 	if (handle->stream)
-		return (struct tmt_file_traits){ .size = handle->stream->size };
+		return (struct tmt_file_traits){ .size = handle->stream->size,
+						 .poor_reads = handle->node->poor_reads };
 	if (!handle->content)
 		return (struct tmt_file_traits){ .is_generated = true };
 	return (struct tmt_file_traits){
@@ -76,7 +108,7 @@ struct tmt_file_traits tmt_handle_traits(const struct tmt_handle *handle)
 
 void tmt_handle_note_poor_read(struct tmt_handle *handle)
 {
-	if (handle->content && handle->node->poor_reads < UINT16_MAX)
+	if (handle->node->poor_reads < UINT16_MAX)
 		handle->node->poor_reads++;
 }
 
@@ -85,7 +117,7 @@ int tmt_handle_read(struct tmt_handle *handle, size_t len, uint64_t offset, stru
 {
 	handle->reads_running++;
 	int rc = handle->node->file->read(handle, len, offset, out, err);
-	if (rc == 0 && handle->content)
+	if (rc == 0 && (handle->content || handle->stream))
 		handle->tree->container->runtime->counters.bytes_served += out->len;
 	handle->reads_running--;
 	return rc;

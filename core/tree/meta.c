@@ -151,11 +151,9 @@ static const struct tmt_file_ops report_ops = {
 int tmt_meta_build(struct tmt_tree *tree, struct tmt_error *err)
 {
 	tree->report_cache = calloc(1, sizeof(*tree->report_cache));
-	struct tmt_node *meta = tmt_node_new(tree, TMT_AREA_META, NULL);
-	if (!tree->report_cache || !meta || !(meta->name = strdup(".meta")))
+	struct tmt_node *meta = tmt_node_add_unlisted(tree, ".meta");
+	if (!tree->report_cache || !meta)
 		return tmt_fail_memory(err);
-	meta->identity.mode &= 0555;
-	tmt_node_attach(tree, tree->root, meta, 0);
 
 	for (size_t i = 0; i < TMT_COUNT(reports); i++) {
 		struct tmt_node *node = tmt_node_add(tree, meta, &report_ops,

@@ -1,7 +1,6 @@
 #include "tree/node.h"
 
 #include "tree/mirror.h"
-#include "tree/tensor_file.h"
 
 /* Cookies 1 and 2 are those of "." and "..". */
 enum { FIRST_COOKIE = 3 };
@@ -51,8 +50,15 @@ static void free_node(struct tmt_tree *tree, struct tmt_node *node)
 		node->next->previous = node->previous;
 	if (!node->file)
 		tmt_buffer_free(&node->listing);
-	else if (node->file == &tmt_tensor_file_ops)
-		tmt_content_free(node->content);
+	else if (node->file->free)
+		node->file->free(node);
+	if (node->shown) {
+		struct tmt_node **twin =
+			node->file ? &node->shown->file_twin : &node->shown->directory_twin;
+		if (*twin == node)
+			*twin = NULL;
+		tmt_node_unref(tree, node->shown, 1);
+	}
 	tmt_mirror_free(node->mirror);
 	tmt_record_free(&node->record);
 	free(node->name);
@@ -69,6 +75,7 @@ void tmt_node_unref(struct tmt_tree *tree, struct tmt_node *node, uint64_t refer
 
 void tmt_node_free_all(struct tmt_tree *tree)
 {
+	/* The newest first, so each twin goes before the node that it shows. */
 	while (tree->nodes)
 		free_node(tree, tree->nodes);
 }
@@ -197,6 +204,16 @@ struct tmt_node *tmt_node_add(struct tmt_tree *tree, struct tmt_node *directory,
 	return node;
 }
 
+struct tmt_node *tmt_node_add_unlisted(struct tmt_tree *tree, const char *name)
+{
+	struct tmt_node *node = tmt_node_new(tree, TMT_AREA_META, NULL);
+	if (!node || !(node->name = strdup(name)))
+		return NULL;
+	node->identity.mode &= 0555;
+	tmt_node_attach(tree, tree->root, node, 0);
+	return node;
+}
+
 void tmt_node_remove(struct tmt_tree *tree, struct tmt_node *node)
 {
 	tmt_node_detach(tree, node);
@@ -214,7 +231,7 @@ struct tmt_node *tmt_node_child_after(const struct tmt_node *directory, uint64_t
 
 bool tmt_node_is_attached(const struct tmt_tree *tree, const struct tmt_node *node)
 {
-	return node->parent || node == tree->root;
+	return node->parent || node == tree->root || (node->shown && node->shown->parent);
 }
 
 size_t tmt_node_depth(const struct tmt_node *node)
@@ -232,6 +249,12 @@ struct tmt_span tmt_node_component(const struct tmt_node *node)
 
 void tmt_node_add_path(struct tmt_buffer *out, const struct tmt_node *node)
 {
+	if (node->shown && !node->parent) {
+		tmt_buffer_add_string(out, ".as/npy/");
+		tmt_node_add_path(out, node->shown);
+		tmt_buffer_add_string(out, node->file ? ".npy" : "");
+		return;
+	}
 	if (node->parent && node->parent->parent) {
 		tmt_node_add_path(out, node->parent);
 		tmt_buffer_add_byte(out, '/');
@@ -258,10 +281,19 @@ void tmt_node_touch(struct tmt_node *node, bool content_too)
 		node->mtime = node->ctime;
 }
 
+static bool is_volatile(const struct tmt_tree *tree, const struct tmt_node *node)
+{
+	if (node->area == TMT_AREA_NPY)
+		return tmt_tree_is_writable(tree);
+	/* A file that has never been committed disappears if its first commit fails. */
+	return node->file && !node->mirror &&
+	       (node->area != TMT_AREA_TENSORS || node->record.role == TMT_UNSAVED);
+}
+
 void tmt_node_describe(struct tmt_tree *tree, struct tmt_node *node, struct tmt_entry *out)
 {
 	uint64_t size = node->file ? tmt_min(node->file->size(tree, node), INT64_MAX) : 0;
-	nlink_t links = node->file || node->mirror ? 1 : 2 + node->directory_count;
+	nlink_t links = node->file || node->mirror || node->shown ? 1 : 2 + node->directory_count;
 	*out = (struct tmt_entry){
 		.node = node,
 		.status = {
@@ -278,8 +310,6 @@ void tmt_node_describe(struct tmt_tree *tree, struct tmt_node *node, struct tmt_
 			.st_mtim = node->mtime,
 			.st_ctim = node->ctime,
 		},
-		/* A file that has never been committed disappears if its first commit fails. */
-		.is_volatile = node->file && !node->mirror &&
-			       (node->area != TMT_AREA_TENSORS || node->record.role == TMT_UNSAVED),
+		.is_volatile = is_volatile(tree, node),
 	};
 }

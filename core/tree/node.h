@@ -15,7 +15,8 @@ enum { TMT_MAX_DEPTH = 512 };
 
 enum tmt_area {
 	TMT_AREA_TENSORS,
-	TMT_AREA_META,
+	TMT_AREA_META,	     /* what cannot be written of .meta and .as */
+	TMT_AREA_NPY,	     /* .as/npy and all in it */
 	TMT_AREA_ATTRIBUTES, /* .meta/attrs and its files */
 };
 
@@ -36,14 +37,15 @@ struct tmt_record {
 	char *misfit;		   /* why `wanted` is not in effect, if the user should know */
 };
 
-/* What a kind of file does. Each is called without a lock, but for size(). Those from write() on
- * are NULL for a file that cannot be written. */
+/* What a kind of file does. Each is called without a lock, but for size() and free(). close() and
+ * free() may be NULL; those from write() on are NULL for a file that cannot be written. */
 struct tmt_file_ops {
 	uint64_t (*size)(struct tmt_tree *tree, struct tmt_node *node);
 	int (*open)(struct tmt_handle *handle, int flags, bool is_new, struct tmt_error *err);
 	int (*read)(struct tmt_handle *handle, size_t len, uint64_t offset, struct tmt_reading *out,
 		    struct tmt_error *err);
 	void (*close)(struct tmt_handle *handle);
+	void (*free)(struct tmt_node *node);
 	int (*write)(struct tmt_handle *handle, struct tmt_span bytes, uint64_t offset,
 		     struct tmt_error *err);
 	int (*resize)(struct tmt_handle *handle, uint64_t size, struct tmt_error *err);
@@ -74,6 +76,11 @@ struct tmt_node {
 
 	struct tmt_record record;
 	struct tmt_staged *staged; /* see plan.h */
+	uint32_t version;	   /* rises with each new record */
+	atomic_uint poor_reads;
+
+	/* See npy.h. A twin holds a reference to the node that it shows, and not the reverse. */
+	struct tmt_node *shown, *file_twin, *directory_twin;
 
 	const struct tmt_file_ops *file; /* NULL for a directory */
 	union {
@@ -88,10 +95,11 @@ struct tmt_node {
 			unsigned content_users;
 			bool is_typed; /* by the user, if only as bytes */
 			atomic_bool is_verified, was_changed;
-			atomic_uint poor_reads;
 		};
 		struct tmt_attribute_edit *attribute_edit;
 		const struct tmt_report *report;
+		struct tmt_model_view *model;
+		struct tmt_npy_file *npy;
 	};
 };
 
@@ -105,7 +113,9 @@ enum { TMT_RECENT_CONTENTS = 8 };
 struct tmt_tree {
 	struct tmt_container *container;
 	struct tmt_editor editor; /* its store is NULL if the tree is read-only */
-	struct tmt_node *root, *attributes_directory;
+	struct tmt_node *root, *attributes_directory, *views_directory;
+	tmt_tree_observer *observer;
+	void *observer_context;
 	atomic_uint open_writers, losses;
 
 	pthread_mutex_t lock; /* for the rest */
@@ -134,8 +144,10 @@ struct tmt_handle {
 	struct tmt_writer writer;
 	struct tmt_content *content; /* of a tensor's file */
 	struct tmt_buffer snapshot;  /* of a generated one */
-	struct tmt_stream *stream;   /* of one that is mirrored */
-	bool has_attribute_edit;
+	struct tmt_stream *stream;   /* of a view, or a file that is mirrored */
+	struct tmt_handle *inner;    /* of another file, which this one stands for */
+	bool is_inner;		     /* then it is its outer one's, and not among the tree's */
+	bool has_edit; /* whether it counts among the writers of an attribute or a view */
 };
 
 /* -EROFS, and what to do about it. Needs no lock. */
@@ -184,6 +196,9 @@ struct tmt_node *tmt_node_add(struct tmt_tree *tree, struct tmt_node *directory,
 			      const struct tmt_file_ops *file, struct tmt_span name,
 			      struct tmt_span unescaped);
 
+/* Makes a directory in the root that can be entered, but is not listed. NULL without memory. */
+struct tmt_node *tmt_node_add_unlisted(struct tmt_tree *tree, const char *name);
+
 /* Detaches a node, and drops its directory's reference. */
 void tmt_node_remove(struct tmt_tree *tree, struct tmt_node *node);
 
@@ -219,3 +234,21 @@ int tmt_handle_open(struct tmt_tree *tree, struct tmt_node *node, int flags, boo
 
 /* Frees a handle without committing anything, and without the lock. */
 void tmt_handle_free(struct tmt_handle *handle);
+
+/* The rest are called without the lock too. */
+
+/* Gives a handle its `inner`, which is freed with it. */
+int tmt_handle_open_inner(struct tmt_handle *handle, struct tmt_node *node, int flags,
+			  struct tmt_error *err);
+
+/* The read() of a file whose handles have a `stream`. */
+int tmt_handle_read_stream(struct tmt_handle *handle, size_t len, uint64_t offset,
+			   struct tmt_reading *out, struct tmt_error *err);
+
+/* Removes a directory that is a tensor, with its parts, in one commit. */
+int tmt_tree_remove_with_parts(struct tmt_tree *tree, struct tmt_place place,
+			       struct tmt_error *err);
+
+/* These pass a change on to the observer. */
+void tmt_tree_tell_of_name(const struct tmt_tree *tree, struct tmt_place place);
+void tmt_tree_tell_of_content(const struct tmt_tree *tree, const struct tmt_node *node);

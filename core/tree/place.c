@@ -4,6 +4,7 @@
 
 #include "tree/attribute_file.h"
 #include "tree/naming.h"
+#include "tree/npy.h"
 #include "tree/plan.h"
 #include "tree/tensor_file.h"
 
@@ -108,6 +109,9 @@ int tmt_tree_create(struct tmt_tree *tree, struct tmt_node *directory, const cha
 		    struct tmt_identity identity, int flags, struct tmt_entry *out,
 		    struct tmt_handle **handle, struct tmt_error *err)
 {
+	if (directory->shown)
+		return tmt_npy_create(tree, (struct tmt_place){ directory, name }, identity, flags,
+				      out, handle, err);
 	struct tmt_node *node;
 	TMT_TRY(add_empty_file(tree, (struct tmt_place){ directory, name }, identity, &node, err));
 	int rc = tmt_handle_open(tree, node, flags, true, handle, err);
@@ -127,6 +131,9 @@ int tmt_tree_create(struct tmt_tree *tree, struct tmt_node *directory, const cha
 int tmt_tree_mkdir(struct tmt_tree *tree, struct tmt_node *directory, const char *name,
 		   struct tmt_identity identity, struct tmt_entry *out, struct tmt_error *err)
 {
+	if (directory->shown)
+		return tmt_npy_mkdir(tree, (struct tmt_place){ directory, name }, identity, out,
+				     err);
 	struct tmt_node *node;
 	TMT_LOCKED(&tree->lock);
 	if (directory->area != TMT_AREA_TENSORS)
@@ -194,6 +201,9 @@ static int drop_tensor(struct tmt_tree *tree, struct tmt_node *node, struct tmt_
 int tmt_tree_remove(struct tmt_tree *tree, struct tmt_node *directory, const char *name,
 		    bool is_directory, struct tmt_error *err)
 {
+	if (directory->shown)
+		return tmt_npy_remove(tree, (struct tmt_place){ directory, name }, is_directory,
+				      err);
 	TMT_LOCKED(&tree->lock);
 	TMT_TRY(tmt_place_check_editable(tree, directory, err));
 	struct tmt_node *node = tmt_place_find(tree, (struct tmt_place){ directory, name });
@@ -203,6 +213,25 @@ int tmt_tree_remove(struct tmt_tree *tree, struct tmt_node *directory, const cha
 	TMT_TRY(node->area == TMT_AREA_ATTRIBUTES ? tmt_attribute_file_drop(tree, node, err) :
 						    drop_tensor(tree, node, err));
 	tmt_node_touch(directory, true);
+	tmt_node_remove(tree, node);
+	return 0;
+}
+
+int tmt_tree_remove_with_parts(struct tmt_tree *tree, struct tmt_place place, struct tmt_error *err)
+{
+	TMT_LOCKED(&tree->lock);
+	struct tmt_node *node = tmt_place_find(tree, place);
+	if (!node || node->file || node->record.role != TMT_TENSOR)
+		return -ENOENT;
+	if (node->child_count > node->record.tensor->part_count)
+		return tmt_fail(err, ENOTEMPTY,
+				"the tensor's directory holds other files than its parts");
+	TMT_TRY(drop_tensor(tree, node, err));
+	for (struct tmt_node *part; (part = tmt_node_child_after(node, 0));) {
+		part->record.role = TMT_UNSAVED;
+		tmt_node_remove(tree, part);
+	}
+	tmt_node_touch(place.directory, true);
 	tmt_node_remove(tree, node);
 	return 0;
 }

@@ -99,8 +99,10 @@ int tmt_plan_finish(struct tmt_tree *tree, int rc, struct tmt_error *err)
 		tree->staged = staged->next;
 		staged->node->staged = NULL;
 		tmt_record_free(rc == 0 ? &staged->node->record : &staged->record);
-		if (rc == 0)
+		if (rc == 0) {
 			staged->node->record = staged->record;
+			staged->node->version++;
+		}
 		free(staged);
 	}
 	tree->generation++;

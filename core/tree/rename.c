@@ -1,5 +1,6 @@
 /* Renaming. As in place.c, the tree changes first, and is put back if the commit fails. */
 #include "tree/attribute_file.h"
+#include "tree/npy.h"
 #include "tree/place.h"
 #include "tree/plan.h"
 #include "tree/tensor_file.h"
@@ -173,6 +174,8 @@ int tmt_tree_rename(struct tmt_tree *tree, struct tmt_place from, struct tmt_pla
 	TMT_TRY(tmt_tree_check_writable(tree, err));
 	if (flags & ~(unsigned)(RENAME_NOREPLACE | RENAME_EXCHANGE))
 		return -EINVAL;
+	if (from.directory->shown || to.directory->shown)
+		return tmt_npy_rename(tree, from, to, flags, err);
 	TMT_TRY(commit_file_at(tree, from, err));
 	if (flags & RENAME_EXCHANGE)
 		TMT_TRY(commit_file_at(tree, to, err));

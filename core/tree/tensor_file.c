@@ -1,5 +1,6 @@
 #include "tree/tensor_file.h"
 
+#include "catalog/layout.h"
 #include "tree/plan.h"
 
 #include <fcntl.h>
@@ -90,13 +91,30 @@ static int note_change(const struct tmt_held_file *held, int rc)
 	return rc;
 }
 
+struct publication {
+	const struct tmt_held_file *held;
+	const struct tmt_typing *typing; /* NULL to keep the one that it has */
+};
+
+/* `part` is NULL if only the typing changes. */
 static int publish(void *context, const struct tmt_part *part, struct tmt_error *err)
 {
-	const struct tmt_held_file *held = context;
-	TMT_LOCKED(&held->tree->lock);
-	int rc = tmt_plan_revise(held->tree, held->node, &(struct tmt_revision){ .bytes = part },
-				 err);
-	return tmt_plan_finish(held->tree, rc, err);
+	const struct publication *publication = context;
+	struct tmt_tree *tree = publication->held->tree;
+	struct tmt_node *node = publication->held->node;
+	struct tmt_revision revision = { .bytes = part, .typing = publication->typing };
+	struct tmt_span attributes;
+	TMT_BUFFER(others);
+	TMT_LOCKED(&tree->lock);
+	if (revision.typing && !tmt_span_equal(node->record.tensor->layout, TMT_DENSE)) {
+		tmt_layout_add_other_attributes(&others, node->record.tensor);
+		TMT_TRY(tmt_buffer_check(&others, err));
+		attributes = tmt_buffer_span(&others);
+		revision.attributes = &attributes;
+	}
+	TMT_TRY(tmt_plan_finish(tree, tmt_plan_revise(tree, node, &revision, err), err));
+	node->is_typed |= revision.typing != NULL;
+	return 0;
 }
 
 static bool is_removed(const struct tmt_held_file *held)
@@ -105,13 +123,27 @@ static bool is_removed(const struct tmt_held_file *held)
 	return !held->node->parent;
 }
 
-int tmt_tensor_file_commit(const struct tmt_held_file *held, bool final, struct tmt_error *err)
+static int commit(struct publication publication, bool final, struct tmt_error *err)
 {
+	const struct tmt_held_file *held = publication.held;
 	/* A removed file lives on as a draft, and leaves nothing in the container. */
 	if (!held->content || is_removed(held))
 		return 0;
-	int rc = tmt_content_commit(held->content, final, publish, (void *)held, err);
+	if (publication.typing && !tmt_content_is_dirty(held->content))
+		return publish(&publication, NULL, err);
+	int rc = tmt_content_commit(held->content, final, publish, &publication, err);
 	return rc < 0 ? note_change(held, rc) : 0;
+}
+
+int tmt_tensor_file_commit(const struct tmt_held_file *held, bool final, struct tmt_error *err)
+{
+	return commit((struct publication){ held, NULL }, final, err);
+}
+
+int tmt_tensor_file_commit_as(const struct tmt_held_file *held, const struct tmt_typing *typing,
+			      struct tmt_error *err)
+{
+	return commit((struct publication){ held, typing }, false, err);
 }
 
 static struct tmt_held_file file_of(const struct tmt_handle *handle)
@@ -228,11 +260,17 @@ static void tensor_discard(struct tmt_handle *handle)
 	}
 }
 
+static void tensor_free(struct tmt_node *node)
+{
+	tmt_content_free(node->content);
+}
+
 const struct tmt_file_ops tmt_tensor_file_ops = {
 	.size = tensor_size,
 	.open = tensor_open,
 	.read = tensor_read,
 	.close = tensor_close,
+	.free = tensor_free,
 	.write = tensor_write,
 	.resize = tensor_resize,
 	.allocate = tensor_allocate,

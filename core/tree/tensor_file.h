@@ -23,3 +23,7 @@ int tmt_tensor_file_hold(struct tmt_tree *tree, struct tmt_node *node, struct tm
 
 /* Commits the held file's pending changes, as tmt_content_commit(). */
 int tmt_tensor_file_commit(const struct tmt_held_file *held, bool final, struct tmt_error *err);
+
+/* The same, and in that one commit makes it a dense tensor of this type. */
+int tmt_tensor_file_commit_as(const struct tmt_held_file *held, const struct tmt_typing *typing,
+			      struct tmt_error *err);

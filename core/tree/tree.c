@@ -4,6 +4,8 @@
 #include "tree/build.h"
 #include "tree/meta.h"
 #include "tree/mirror.h"
+#include "tree/npy.h"
+#include "tree/views.h"
 
 static int populate(struct tmt_tree *tree, struct tmt_error *err)
 {
@@ -13,6 +15,7 @@ static int populate(struct tmt_tree *tree, struct tmt_error *err)
 	if (tree->container->directory)
 		return tmt_mirror_start(tree, err);
 	TMT_TRY(tmt_meta_build(tree, err));
+	TMT_TRY(tmt_views_build(tree, err));
 	return tmt_build_tensors(tree, err);
 }
 
@@ -44,6 +47,7 @@ void tmt_tree_free(struct tmt_tree *tree)
 {
 	if (!tree)
 		return;
+	tree->observer = NULL;
 	/* The kernel does not release what was open when the mount went. */
 	for (struct tmt_handle *handle = tree->handles, *next; handle; handle = next) {
 		next = handle->next;
@@ -89,6 +93,24 @@ void tmt_tree_report(struct tmt_tree *tree, const struct tmt_node *node,
 		err->text);
 }
 
+void tmt_tree_observe(struct tmt_tree *tree, tmt_tree_observer *observer, void *context)
+{
+	tree->observer = observer;
+	tree->observer_context = context;
+}
+
+void tmt_tree_tell_of_name(const struct tmt_tree *tree, struct tmt_place place)
+{
+	if (tree->observer)
+		tree->observer(tree->observer_context, place.directory, place.name);
+}
+
+void tmt_tree_tell_of_content(const struct tmt_tree *tree, const struct tmt_node *node)
+{
+	if (tree->observer)
+		tree->observer(tree->observer_context, node, NULL);
+}
+
 static int look_up(struct tmt_tree *tree, struct tmt_node *directory, struct tmt_span name,
 		   struct tmt_node **out)
 {
@@ -96,8 +118,12 @@ static int look_up(struct tmt_tree *tree, struct tmt_node *directory, struct tmt
 		return -ENOTDIR;
 	if (name.len > NAME_MAX)
 		return -ENAMETOOLONG;
+	if (directory == tree->views_directory)
+		TMT_TRY(tmt_views_refresh(tree));
 	if (tmt_span_is(name, "."))
 		*out = directory;
+	else if (directory->shown && !(directory->parent && tmt_span_is(name, "..")))
+		return tmt_npy_look_up(tree, directory, name, out);
 	else if (tmt_span_is(name, ".."))
 		*out = directory->parent ? directory->parent : directory;
 	else
@@ -111,7 +137,9 @@ int tmt_tree_lookup(struct tmt_tree *tree, struct tmt_node *directory, const cha
 	struct tmt_node *node;
 	TMT_TRY(tmt_mirror_enter(&tree, &directory));
 	TMT_LOCKED(&tree->lock);
-	*out = (struct tmt_entry){ .is_volatile = directory->area == TMT_AREA_ATTRIBUTES };
+	*out = (struct tmt_entry){ .is_volatile =
+					   directory->area == TMT_AREA_ATTRIBUTES ||
+					   (directory->shown && tmt_tree_is_writable(tree)) };
 	TMT_TRY(look_up(tree, directory, tmt_span_of(name), &node));
 	node->references++;
 	tmt_node_describe(tree, node, out);
@@ -162,6 +190,10 @@ int tmt_tree_list(struct tmt_tree *tree, struct tmt_node *directory, uint64_t co
 		if (!accept(context, cookie ? ".." : ".", &entry, cookie + 1))
 			return 0;
 	}
+	if (directory->shown)
+		return tmt_npy_list(tree, directory, cookie, reference, accept, context);
+	if (directory == tree->views_directory)
+		TMT_TRY(tmt_views_refresh(tree));
 	for (struct tmt_node *child; (child = tmt_node_child_after(directory, cookie));) {
 		tmt_node_describe(tree, child, &entry);
 		cookie = child->cookie;

@@ -36,6 +36,13 @@ struct tmt_node *tmt_tree_root(const struct tmt_tree *tree);
 void tmt_tree_report(struct tmt_tree *tree, const struct tmt_node *node,
 		     const struct tmt_error *err);
 
+/* Hears of each change that was asked for under another path: to the name `name` in the directory
+ * `node`, or if that is NULL, to the content of the file `node`. It may block for a moment. */
+typedef void tmt_tree_observer(void *context, const struct tmt_node *node, const char *name);
+
+/* Call it before the tree is shared. tmt_tree_finish() ends it. */
+void tmt_tree_observe(struct tmt_tree *tree, tmt_tree_observer *observer, void *context);
+
 /* Looking around. */
 
 struct tmt_entry {

@@ -14,6 +14,8 @@ import pytest
 TOP = Path(__file__).resolve().parents[2]
 CORPUS = TOP.parent / "shared" / "corpus"
 BUILDS = {name: TOP / "build" / name / "tensormount" for name in ("asan", "tsan", "release")}
+# ./dev coverage has the tests run its counting build in place of ASan's.
+BUILDS["asan"] = TOP / "build" / os.environ.get("TENSORMOUNT_TEST_BUILD", "asan") / "tensormount"
 PROGRAM = BUILDS["asan"]
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
@@ -195,6 +197,18 @@ def skipped_by(mounted):
 
 def fails_with(code):
     return pytest.raises(OSError, check=lambda error: error.errno == code)
+
+
+def corpus_file(name):
+    if not CORPUS.exists():
+        pytest.skip(f"{CORPUS} is missing")
+    return CORPUS / name
+
+
+def under_torch(script, *arguments):
+    """Runs a script of this directory where PyTorch and transformers are installed."""
+    command = [TOP / "build/torch/bin/python", Path(__file__).with_name(script), *arguments]
+    subprocess.run(command, check=True, timeout=250)
 
 
 def corpus_entries(*formats, where=lambda entry: True):

@@ -234,5 +234,5 @@ def test_ls_is_in_natural_order_and_escaped(mount, flags, rows):
     assert re.sub(" +", " ", output).splitlines() == [
         "NAME DTYPE SHAPE SIZE ENCODING",
         *rows,
-        "3 tensors, 3 elements, 12 B",
+        "3 tensors, 3 parameters, 12 B",
     ]

@@ -1,0 +1,51 @@
+/* A notice takes directory and page locks, and so could deadlock with the request that caused it.
+ * It is sent from a thread of its own. The request waits for that, so that its caller sees the
+ * change everywhere once it returns; but only for so long. */
+#include "invalidation.h"
+
+#include "base/workers.h"
+
+enum { PATIENCE_SECONDS = 1 };
+
+struct notice {
+	struct fuse_session *session;
+	fuse_ino_t ino;
+	char name[]; /* empty for a change of content */
+};
+
+static void *send_notice(void *argument)
+{
+	TMT_AUTOFREE struct notice *notice = argument;
+	if (notice->name[0])
+		fuse_lowlevel_notify_inval_entry(notice->session, notice->ino, notice->name,
+						 strlen(notice->name));
+	else
+		fuse_lowlevel_notify_inval_inode(notice->session, notice->ino, 0, 0);
+	return NULL;
+}
+
+static void note_change(void *context, const struct tmt_node *node, const char *name)
+{
+	const struct filesystem *filesystem = context;
+	size_t size = name ? strlen(name) + 1 : 1;
+	struct notice *notice = malloc(sizeof(*notice) + size);
+	if (!notice)
+		return;
+	notice->session = filesystem->session;
+	notice->ino = node == tmt_tree_root(filesystem->tree) ? FUSE_ROOT_ID : (uintptr_t)node;
+	memcpy(notice->name, name ? name : "", size);
+
+	pthread_t thread;
+	struct timespec deadline;
+	clock_gettime(CLOCK_REALTIME, &deadline);
+	deadline.tv_sec += PATIENCE_SECONDS;
+	if (tmt_thread_start(&thread, send_notice, notice) < 0)
+		free(notice);
+	else if (pthread_timedjoin_np(thread, NULL, &deadline) != 0)
+		pthread_detach(thread);
+}
+
+void invalidation_start(struct filesystem *filesystem)
+{
+	tmt_tree_observe(filesystem->tree, note_change, filesystem);
+}

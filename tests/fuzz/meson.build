@@ -1,10 +1,20 @@
+fuzz_sources = files('arena_guard.c', 'bundle.c', 'encodings.c', 'explore.c', 'targets.c', 'values.c')
+fuzz_arguments = []
+fuzz_wrapped = ['tmt_arena_alloc', 'tmt_arena_copy']
+if libcurl.found() and expat.found()
+    fuzz_sources += files('listings.c')
+    fuzz_arguments += '-DFUZZ_REMOTE'
+    fuzz_wrapped += ['tmt_http_back_off', 'tmt_http_get', 'tmt_read_settings']
+endif
+
 fuzz_targets = declare_dependency(
     link_whole: static_library(
         'fuzz-targets',
-        files('arena_guard.c', 'bundle.c', 'encodings.c', 'explore.c', 'targets.c', 'values.c'),
+        fuzz_sources,
+        c_args: fuzz_arguments,
         dependencies: core.partial_dependency(includes: true, compile_args: true),
     ),
-    link_args: ['-Wl,--wrap=tmt_arena_alloc', '-Wl,--wrap=tmt_arena_copy'],
+    link_args: '-Wl,--wrap=' + ',--wrap='.join(fuzz_wrapped),
     dependencies: core,
 )
 

@@ -87,6 +87,9 @@ static const struct target targets[] = {
 	{ "arrays", fuzz_container, { &tmt_format_npy, &tmt_format_idx } },
 	{ "encodings", fuzz_encodings, { 0 } },
 	{ "gguf", fuzz_container, { &tmt_format_gguf } },
+#ifdef FUZZ_REMOTE
+	{ "listings", fuzz_listings, { 0 } },
+#endif
 	{ "onnx", fuzz_container, { &tmt_format_onnx } },
 	{ "overlay", fuzz_overlay, { 0 } },
 	{ "pickle", fuzz_container, { &tmt_format_torch } },

@@ -110,6 +110,34 @@ def ggufs() -> Seeds:
     yield files("m-00001-of-00002.gguf", "m-00002-of-00002.gguf")
 
 
+def listings() -> Seeds:
+    def seed(*pieces: str) -> bytes:
+        return "<ANSWER>".join(pieces).encode()
+
+    def page(more: str) -> str:
+        entry = "<Key>d/a+%41</Key><Size>5</Size><LastModified>2024-02-19T11:09:53Z</LastModified>"
+        below = "<CommonPrefixes><Prefix>d/e/</Prefix></CommonPrefixes>"
+        return (
+            f"200\n\n<ListBucketResult><Contents>{entry}</Contents>{below}{more}</ListBucketResult>"
+        )
+
+    profile = (
+        "[default]\nregion = r\naws_access_key_id = a\naws_secret_access_key = b\nservices = s\n"
+    )
+    profile += "[services s]\ns3 =\n  endpoint_url = http://localhost\n"
+    truncated = "<IsTruncated>true</IsTruncated><NextContinuationToken>t</NextContinuationToken>"
+    moved = "301\nx-amz-bucket-region: b\n\n<Error><Code>Moved</Code><Region>c</Region></Error>"
+    yield seed(profile, page(truncated), page("<EncodingType>url</EncodingType>"))
+    yield seed("", moved, page(""))
+    commit = "200\n\n" + json.dumps({"sha": "a" * 40, "lastModified": "2024-02-19T11:09:53Z"})
+    entries = [{"type": "file", "path": "d/a", "size": 5}, {"type": "directory", "path": "d/e"}]
+    yield seed("hf", commit, '200\nLink: </2>; rel="next"\n\n' + json.dumps(entries), "200\n\n[]")
+    yield seed("hf", "403\nX-Error-Code: GatedRepo\nX-Error-Message: no\n\n")
+    date = "Mon, 19 Feb 2024 11:09:53 GMT"
+    headers = f'ETag: "1-9"\nDate: {date}\nLast-Modified: {date}\nContent-Length: 4\n'
+    yield seed("", f"206\nContent-Range: bytes 5-8/9\n{headers}\n")
+
+
 def onnxs() -> Seeds:
     weight = numpy_helper.from_array(MATRIX, "w")
     graph = helper.make_graph([], "b", [], [], [weight])
@@ -302,6 +330,7 @@ TARGETS = {
     "arrays": arrays,
     "encodings": encodings,
     "gguf": ggufs,
+    "listings": listings,
     "onnx": onnxs,
     "overlay": overlays,
     "pickle": legacy_pickles,
@@ -323,8 +352,8 @@ def write_seeds(target: str, directory: Path) -> None:
 
 def dictionary() -> str:
     """The words that core compares its input with, for libFuzzer."""
-    words = {"<PAD>", "<SEAL>", "<FILE "}
-    for layer in ["catalog", "format", "open"]:
+    words = {"<PAD>", "<SEAL>", "<FILE ", "<ANSWER>"}
+    for layer in ["catalog", "format", "open", "source/remote", "store"]:
         for source in (TOP / "core" / layer).glob("*.c"):
             words |= set(re.findall(r'(?<!include )"([\w./-]{2,40})"', source.read_text()))
     return "".join(f'"{word}"\n' for word in sorted(words))

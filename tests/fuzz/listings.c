@@ -1,0 +1,91 @@
+/* What S3 and the hub answer, and the user's settings files. The linker puts the input in the place
+ * of both, so nothing is sent and no file is read.
+ *
+ * The input is the settings, and then each answer behind the word <ANSWER>: three digits of status,
+ * header lines, an empty line, and the body. */
+#include "fuzz.h"
+#include "source/remote/service.h"
+#include "source/remote/version.h"
+
+#define NEXT "<ANSWER>"
+
+static struct tmt_span settings, answers;
+
+int __wrap_tmt_read_settings(const char *path, struct tmt_buffer *out, struct tmt_error *err);
+int __wrap_tmt_http_get(struct tmt_http *http, const struct tmt_credentials *credentials,
+			const struct tmt_request *request, struct tmt_reply *reply,
+			struct tmt_error *err);
+int __wrap_tmt_http_back_off(struct tmt_http *http, unsigned *failures,
+			     const struct tmt_request *request, const struct tmt_reply *reply,
+			     struct tmt_error *err);
+
+/* Takes all up to the word and the word too, and returns the former. */
+static struct tmt_span take_until(struct tmt_span *text, const char *word)
+{
+	const char *found = memmem(text->bytes, text->len, word, strlen(word));
+	struct tmt_span before = { text->bytes, found ? (size_t)(found - text->bytes) : text->len };
+	*text = tmt_span_after(*text, found ? before.len + strlen(word) : text->len);
+	return before;
+}
+
+int __wrap_tmt_read_settings(const char *path, struct tmt_buffer *out, struct tmt_error *err)
+{
+	tmt_buffer_add_span(out, settings);
+	return 0;
+}
+
+static void read_as_range(const struct tmt_reply *reply)
+{
+	struct tmt_error err;
+	struct tmt_answer answer;
+	if (tmt_answer_read(reply, 5, &answer, &err) < 0)
+		return;
+	PROMISE(answer.is_whole || tmt_within(answer.offset, answer.len, answer.version.size));
+	PROMISE(!tmt_version_is_unique(&answer.version, reply) || answer.version.etag[0] ||
+		answer.version.modified);
+}
+
+int __wrap_tmt_http_get(struct tmt_http *http, const struct tmt_credentials *credentials,
+			const struct tmt_request *request, struct tmt_reply *reply,
+			struct tmt_error *err)
+{
+	struct tmt_span body = take_until(&answers, NEXT);
+	uint64_t status;
+	reply->status = 0;
+	reply->headers.len = reply->excuse.len = 0;
+	if (body.len < 3 || !tmt_span_to_u64((struct tmt_span){ body.bytes, 3 }, &status))
+		return tmt_fail(err, EIO, "no answer came");
+	reply->status = (long)status;
+	tmt_buffer_add_span(&reply->headers, take_until(&body, "\n\n"));
+	tmt_buffer_add_byte(&reply->headers, '\n');
+	read_as_range(reply);
+	if (status < 300)
+		return request->take(request->context, body, err);
+	tmt_buffer_add_span(&reply->excuse, body);
+	return tmt_fail(err, status == 404 ? ENOENT : EACCES, "it was refused");
+}
+
+int __wrap_tmt_http_back_off(struct tmt_http *http, unsigned *failures,
+			     const struct tmt_request *request, const struct tmt_reply *reply,
+			     struct tmt_error *err)
+{
+	return 0;
+}
+
+bool fuzz_listings(struct tmt_span input)
+{
+	struct tmt_error err = { "" };
+	struct tmt_service *service;
+	answers = input;
+	settings = take_until(&answers, NEXT);
+	if (tmt_service_new(tmt_span_starts(settings, "hf") ? "hf://owner/model" : "s3://bucket",
+			    &service, &err) < 0)
+		return true;
+	TMT_CLEANUP(tmt_listing_free) struct tmt_listing listing = { 0 };
+	int rc = service->type->list(service, input.len % 4 ? "d" : "", &listing, &err);
+	PROMISE(rc == 0 || err.text[0]);
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&listing.entries, struct tmt_remote_entry); i++)
+		PROMISE(TMT_ITEMS(&listing.entries, struct tmt_remote_entry)[i].size <= INT64_MAX);
+	tmt_service_free(service);
+	return true;
+}

@@ -1,0 +1,172 @@
+"""Reading one large tensor."""
+
+import os
+import random
+import subprocess
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from inputs import Inputs
+from measure import KIB, MIB, Amount, Baseline, Gauge, Race, Row, Trial, cached, evict, run, timed
+from mounts import Mounting
+
+
+@dataclass(frozen=True)
+class Extent:
+    """The tensor's bytes, which run to the end of their file."""
+
+    path: Path
+    size: int
+
+    @property
+    def start(self) -> int:
+        return self.path.stat().st_size - self.size
+
+
+Reader = Callable[[Extent], object]
+
+
+def dd(extent: Extent, block: str = "1M", readers: int = 1, share: int = 1) -> None:
+    """Reads one `share` of it, in a stretch for each reader."""
+    step = extent.size // share // readers
+    command = ["dd", f"if={extent.path}", "of=/dev/null", f"bs={block}", f"count={step}"]
+    command += ["iflag=skip_bytes,count_bytes", "status=none"]
+    starts = [extent.start + i * step for i in range(readers)]
+    processes = [subprocess.Popen([*command, f"skip={start}"]) for start in starts]
+    if any([process.wait() for process in processes]):
+        raise OSError(f"dd could not read {extent.path}")
+
+
+def cat(extent: Extent) -> None:
+    run("cat", extent.path)
+
+
+def fromfile(extent: Extent) -> object:
+    return np.fromfile(extent.path, np.uint8, offset=extent.start)
+
+
+def memmap_sum(extent: Extent) -> object:
+    return np.memmap(extent.path, np.uint64, "r", offset=extent.start).sum()
+
+
+def read_at_random(extent: Extent) -> None:
+    pages = extent.size // (4 * KIB)
+    with extent.path.open("rb", buffering=0) as file:
+        for page in random.Random(0).sample(range(pages), pages // 256):
+            os.pread(file.fileno(), 4 * KIB, page * 4 * KIB)
+
+
+def rows(inputs: Inputs) -> Iterator[Row]:
+    size, mount = inputs.scale.size, inputs.mount
+
+    def container(is_cached: bool) -> Path:
+        path = inputs.large_container()
+        if is_cached:
+            return cached(path)
+        evict(path)
+        return path
+
+    def time_reading(path: Path, read: Reader, again: bool) -> float:
+        if again:
+            read(Extent(path, size))
+        return timed(lambda: read(Extent(path, size)), allocates=size)
+
+    def plain(read: Reader, is_cached: bool = True, again: bool = False) -> Trial:
+        return lambda: time_reading(container(is_cached), read, again)
+
+    def through(mounting: Callable[[], Mounting], read: Reader, again: bool = False) -> Trial:
+        def trial() -> float:
+            with mounting() as mounted:
+                return time_reading(mounted.path / "w", read, again)
+
+        return trial
+
+    def raw(options: str = "ro", is_cached: bool = True) -> Mounting:
+        return mount.ours(container(is_cached), options)
+
+    def packed(options: str = "compress") -> Path:
+        return inputs.as_zt(inputs.large_container(), options)
+
+    def zstd() -> Mounting:
+        return mount.ours(cached(packed()))
+
+    def planes() -> Mounting:
+        return mount.ours(cached(packed("compress,planes")))
+
+    def squashfs(read: Reader, compressed: bool, *targets: float) -> Baseline:
+        def mounting() -> Mounting:
+            return mount.squashfuse(cached(inputs.as_squashfs(inputs.large(), compressed)))
+
+        return Baseline("squashfuse_ll", through(mounting, read), *targets)
+
+    def zstd_dc() -> float:
+        path = cached(inputs.large_zstd())
+        return timed(lambda: run("zstd", "-dc", path))
+
+    def stored_shares(row: str) -> list[Amount]:
+        return [
+            Amount(row, options, 100 * packed(options).stat().st_size / size, "% of raw", limit)
+            for options, limit in [("compress", None), ("compress,planes", 68)]
+        ]
+
+    def against_container(
+        name: str, read: Reader, *targets: float, is_cached: bool = True, again: bool = False
+    ) -> Race:
+        baseline = Baseline("the container", plain(read, is_cached, again), *targets)
+        return Race(name, through(partial(raw, is_cached=is_cached), read, again), [baseline])
+
+    def fuse_zip() -> Mounting:
+        return mount.fuse_zip(cached(inputs.as_zip(inputs.large())))
+
+    def ratarmount() -> Mounting:
+        return mount.ratarmount(cached(inputs.as_tar(inputs.large())))
+
+    yield against_container("raw-dd", dd, 0.70, 0.95)
+    yield against_container("raw-fromfile", fromfile, 0.70, 0.95)
+    yield against_container("raw-cat", cat, 0.60, 0.90)
+    yield against_container("cold-dd", dd, 0.80, 1.0, is_cached=False)
+    yield against_container("cold-fromfile", fromfile, 0.50, 1.0, is_cached=False)
+    yield against_container("memmap-first", memmap_sum, 0.22, 0.5)
+    yield against_container("memmap-again", memmap_sum, 0.65, 1.0, again=True)
+    yield Race(
+        "raw-dd-mounts",
+        through(raw, dd),
+        [
+            squashfs(dd, False),
+            Baseline("fuse-zip", through(fuse_zip, dd)),
+            Baseline("ratarmount", through(ratarmount, dd)),
+        ],
+    )
+    yield Race(
+        "raw-dd-io-cached",
+        through(partial(raw, "io=cached"), dd),
+        [Baseline("the container", plain(dd))],
+    )
+
+    small_dd = partial(dd, block="4k", share=max(size // (128 * MIB), 1))
+    yield Race("raw-4k", through(raw, small_dd), [squashfs(small_dd, False, 1.0, 2.0)])
+    yield Race(
+        "raw-4k-io-cached",
+        through(partial(raw, "io=cached"), small_dd),
+        [squashfs(small_dd, False)],
+    )
+
+    yield Race(
+        "zstd-dd",
+        through(zstd, dd),
+        [Baseline("zstd -dc", zstd_dc, 1.3, 1.9), squashfs(dd, True, 1.6, 2.5)],
+    )
+    yield Race(
+        "zstd-random", through(zstd, read_at_random), [squashfs(read_at_random, True, 2.0, 8)]
+    )
+    yield Race("planes-dd", through(planes, dd), [Baseline("zstd -dc", zstd_dc, 2.0, 4.0)])
+    yield Race("planes-random", through(planes, read_at_random), [squashfs(read_at_random, True)])
+    yield Gauge("stored-size", stored_shares)
+
+    for readers in (1, 4, 32):
+        crowd = partial(dd, readers=readers, share=2)
+        yield against_container(f"readers-{readers}-raw", crowd)
+        yield Race(f"readers-{readers}-zstd", through(zstd, crowd), [squashfs(crowd, True)])

@@ -1,5 +1,7 @@
 #include "stream/blocks.h"
 
+#include "base/interrupt.h"
+
 #define MAX_AHEAD (4 * TMT_MIB)
 /* The kernel's own readahead reaches us on several threads, and so a little out of order. */
 #define RUN_SLACK (512 * TMT_KIB)
@@ -136,6 +138,7 @@ static int pin_block(struct tmt_blocks *blocks, uint64_t index, struct tmt_block
 			runtime->counters.cache_hits++;
 			return 0;
 		}
+		TMT_TRY(tmt_interrupt_check(err));
 		int rc = blocks->ops->decode(blocks, index, false, out, err);
 		if (rc != -EEXIST) {
 			runtime->counters.cache_misses++;

@@ -1,6 +1,7 @@
 #include "stream/cache.h"
 
 #include "base/digest.h"
+#include "base/interrupt.h"
 
 #define MIN_ROOM (4 * TMT_MIB)
 /* Enough for reads that the kernel delivers out of order, and for readers that trail another. */
@@ -150,8 +151,10 @@ struct tmt_block *tmt_cache_find(struct tmt_cache *cache, struct tmt_block_key k
 		return NULL;
 	if (block->pins++ == 0)
 		dequeue(queue_of(block), block);
-	while (block->state == TMT_BLOCK_FILLING)
-		pthread_cond_wait(&cache->filled, &cache->lock);
+	struct tmt_error ignored;
+	while (block->state == TMT_BLOCK_FILLING &&
+	       tmt_interruptible_wait(&cache->filled, &cache->lock, &ignored) == 0)
+		continue;
 	if (block->state == TMT_BLOCK_READY)
 		return block;
 	unpin(block);

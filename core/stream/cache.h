@@ -42,7 +42,7 @@ uint64_t tmt_cache_room(struct tmt_cache *cache);
 /* Counts other memory against the bound, or with a negative amount stops doing so. */
 void tmt_cache_charge(struct tmt_cache *cache, int64_t bytes);
 
-/* Pins a block, waiting if it is being filled. NULL if it is not there. */
+/* Pins a block, waiting if it is being filled. NULL if it is not there, or on an interrupt. */
 struct tmt_block *tmt_cache_find(struct tmt_cache *cache, struct tmt_block_key key);
 
 /* Adds a pinned block for the caller to fill and then pass to tmt_cache_filled(). Returns

@@ -6,6 +6,7 @@
 #include "stream/unseekable.h"
 
 #include "base/disk.h"
+#include "base/interrupt.h"
 #include "base/log.h"
 #include "stream/blocks.h"
 
@@ -139,7 +140,7 @@ static int unseekable_decode(struct tmt_blocks *blocks, uint64_t index, bool ahe
 {
 	struct unseekable *self = (struct unseekable *)blocks;
 	struct tmt_cache *cache = blocks->stream.runtime->cache;
-	TMT_LOCKED(&self->lock);
+	TMT_TRY_LOCKED(&self->lock, err);
 	if (ahead && index != next_index(self))
 		return -EEXIST;
 	if ((*out = tmt_cache_find(cache, (struct tmt_block_key){ blocks->owner, index })))

@@ -61,12 +61,16 @@ static bool add_part(struct tmt_tree *tree, struct tmt_node *directory, struct t
 	return node->record.tensor;
 }
 
-static bool place(struct tmt_tree *tree, struct tmt_tensor *tensor, struct leaf *leaf)
+static bool place(struct tmt_tree *tree, struct tmt_tensor *tensor, struct leaf *leaf,
+		  bool keeps_plain_name)
 {
 	bool is_file = tmt_tensor_is_file(tensor);
-	struct tmt_node *node = tmt_naming_add(tree, TMT_TAKE(leaf->directory),
-					       is_file ? &tmt_tensor_file_ops : NULL,
-					       leaf->component, tensor->name);
+	const struct tmt_file_ops *file = is_file ? &tmt_tensor_file_ops : NULL;
+	struct tmt_node *directory = TMT_TAKE(leaf->directory);
+	struct tmt_node *node =
+		keeps_plain_name ?
+			tmt_node_add(tree, directory, file, leaf->component, TMT_NO_SPAN) :
+			tmt_naming_add(tree, directory, file, leaf->component, tensor->name);
 	if (!node)
 		return false;
 	node->record = (struct tmt_record){ .tensor = tensor, .role = TMT_TENSOR };
@@ -92,9 +96,9 @@ int tmt_build_tensors(struct tmt_tree *tree, struct tmt_error *err)
 		ok = make_directories(tree, tmt_catalog_at(catalog, i)->name, &leaves[i]);
 	for (size_t i = 0; ok && i < count; i++)
 		if (has_its_plain_name_free(tree, &leaves[i]))
-			ok = place(tree, tmt_catalog_at(catalog, i), &leaves[i]);
+			ok = place(tree, tmt_catalog_at(catalog, i), &leaves[i], true);
 	for (size_t i = 0; ok && i < count; i++)
 		if (leaves[i].directory)
-			ok = place(tree, tmt_catalog_at(catalog, i), &leaves[i]);
+			ok = place(tree, tmt_catalog_at(catalog, i), &leaves[i], false);
 	return ok ? 0 : tmt_fail_memory(err);
 }

@@ -17,12 +17,33 @@ struct tmt_span tmt_index_encoding_of(const struct tmt_tensor *tensor)
 	return first;
 }
 
+/* Sorting is quicker with the names at hand. */
+struct named_node {
+	struct tmt_span name;
+	const struct tmt_node *node;
+};
+
+/* How much of two names has no say in their order. Most have a long start in common. */
+static size_t shared_start(struct tmt_span a, struct tmt_span b)
+{
+	size_t most = tmt_min(a.len, b.len), len = 0;
+	while (most - len >= sizeof(uint64_t) &&
+	       tmt_load_le64(a.bytes + len) == tmt_load_le64(b.bytes + len))
+		len += sizeof(uint64_t);
+	while (len < most && a.bytes[len] == b.bytes[len])
+		len++;
+	while (len > 0 && a.bytes[len - 1] >= '0' && a.bytes[len - 1] <= '9')
+		len--;
+	return len;
+}
+
 static int compare_nodes(const void *left, const void *right)
 {
-	const struct tmt_node *a = *(struct tmt_node *const *)left,
-			      *b = *(struct tmt_node *const *)right;
-	int order = tmt_span_compare_natural(a->record.tensor->name, b->record.tensor->name);
-	return order ? order : tmt_order(a->inode, b->inode);
+	const struct named_node *a = left, *b = right;
+	size_t skip = shared_start(a->name, b->name);
+	int order = tmt_span_compare_natural(tmt_span_after(a->name, skip),
+					     tmt_span_after(b->name, skip));
+	return order ? order : tmt_order(a->node->inode, b->node->inode);
 }
 
 static bool visit_locked(struct tmt_tree *tree, tmt_index_visitor *visit, void *context)
@@ -31,10 +52,12 @@ static bool visit_locked(struct tmt_tree *tree, tmt_index_visitor *visit, void *
 	TMT_BUFFER(path);
 	for (struct tmt_node *node = tree->nodes; node; node = node->next)
 		if (node->record.role == TMT_TENSOR)
-			tmt_buffer_add(&nodes, &node, sizeof(struct tmt_node *));
-	tmt_buffer_sort(&nodes, sizeof(struct tmt_node *), compare_nodes);
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&nodes, struct tmt_node *); i++) {
-		const struct tmt_node *node = TMT_ITEMS(&nodes, struct tmt_node *)[i];
+			tmt_buffer_add(&nodes,
+				       &(struct named_node){ node->record.tensor->name, node },
+				       sizeof(struct named_node));
+	tmt_buffer_sort(&nodes, sizeof(struct named_node), compare_nodes);
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&nodes, struct named_node); i++) {
+		const struct tmt_node *node = TMT_ITEMS(&nodes, struct named_node)[i].node;
 		path.len = 0;
 		tmt_node_add_path(&path, node);
 		visit(context, node->record.tensor, tmt_buffer_span(&path));

@@ -1,27 +1,32 @@
+/* From 3.14 on, libfuse lets us carry its messages. That is how its threads come to take turns, and
+ * how a version that does not know the flag for mappings can ask for it all the same: we look for
+ * the flag in the kernel's INIT, and add it to the reply. */
 #include "direct_mmap.h"
 
-#if defined(FUSE_CAP_DIRECT_IO_ALLOW_MMAP)
-
-void direct_mmap_prepare(struct fuse_session *session)
-{
-}
-
-bool direct_mmap_request(struct fuse_conn_info *connection)
-{
-	connection->want |= connection->capable & FUSE_CAP_DIRECT_IO_ALLOW_MMAP;
-	return connection->capable & FUSE_CAP_DIRECT_IO_ALLOW_MMAP;
-}
-
-#elif defined(HAVE_FUSE_CUSTOM_IO)
-
-/* libfuse 3.14 does not know the flag, but lets us carry its messages: we look for the flag in the
- * kernel's INIT, and add it to the reply. */
+#include "turns.h"
 
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/uio.h>
 #include <unistd.h>
+
+static atomic_bool is_offered;
+static _Thread_local bool is_answering_init;
+
+bool direct_mmap_request(struct fuse_conn_info *connection)
+{
+#ifdef FUSE_CAP_DIRECT_IO_ALLOW_MMAP
+	if (connection->capable & FUSE_CAP_DIRECT_IO_ALLOW_MMAP) {
+		connection->want |= FUSE_CAP_DIRECT_IO_ALLOW_MMAP;
+		return true;
+	}
+#endif
+	is_answering_init = is_offered;
+	return is_offered;
+}
+
+#ifdef HAVE_FUSE_CUSTOM_IO
 
 /* Places in the protocol's structures, counted in 32-bit words. The system's <linux/fuse.h> may
  * be too old to have them. */
@@ -34,13 +39,10 @@ enum {
 };
 enum { OPCODE_INIT = 26, FLAG_INIT_EXT = 1 << 30, FLAG2_DIRECT_IO_ALLOW_MMAP = 1 << 4 };
 
-static atomic_bool is_offered;
-static _Thread_local bool is_answering_init;
-
 static ssize_t read_request(int fd, void *buffer, size_t size, void *unused)
 {
 	uint32_t words[REQUEST_FLAGS2 + 1];
-	ssize_t len = read(fd, buffer, size);
+	ssize_t len = turns_read(fd, buffer, size);
 	if (len < (ssize_t)sizeof(words))
 		return len;
 	memcpy(words, buffer, sizeof(words));
@@ -75,24 +77,14 @@ void direct_mmap_prepare(struct fuse_session *session)
 		.writev = write_reply,
 		.splice_send = splice_reply,
 	};
+	turns_prepare();
 	fuse_session_custom_io(session, &io, fuse_session_fd(session));
-}
-
-bool direct_mmap_request(struct fuse_conn_info *connection)
-{
-	is_answering_init = is_offered;
-	return is_offered;
 }
 
 #else
 
 void direct_mmap_prepare(struct fuse_session *session)
 {
-}
-
-bool direct_mmap_request(struct fuse_conn_info *connection)
-{
-	return false;
 }
 
 #endif

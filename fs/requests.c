@@ -85,6 +85,9 @@ static void request_init(void *user_data, struct fuse_conn_info *connection)
 	/* Written bytes are hashed, so they have to pass through memory anyway. */
 	connection->want &= ~(unsigned)(FUSE_CAP_SPLICE_READ | FUSE_CAP_AUTO_INVAL_DATA |
 					FUSE_CAP_HANDLE_KILLPRIV);
+	/* Whoever lists tensors goes on to look at them, and a lookup costs as much as ten entries.
+	 */
+	connection->want &= ~(unsigned)FUSE_CAP_READDIRPLUS_AUTO;
 	filesystem->can_splice = connection->want & FUSE_CAP_SPLICE_WRITE;
 	if (!direct_mmap_request(connection))
 		filesystem->io = TMT_IO_CACHED;

@@ -1,34 +1,12 @@
 /* Requests about open files. */
+#include "caching.h"
 #include "reply_reading.h"
-#include "requests.h"
 
 #include <fcntl.h>
-
-/* Direct I/O is twice as fast on a first read and keeps the model out of memory a second time. But
- * each small read then costs a request, and each new mapping reads everything again. So io=auto
- * reads large files directly until a reader has been seen to do either. */
-#define DIRECT_FROM TMT_MIB
-#define SMALL_READ (32 * TMT_KIB)
-enum { POOR_READS_THAT_TELL = 8 };
 
 struct tmt_handle *handle_of(const struct fuse_file_info *info)
 {
 	return (struct tmt_handle *)(uintptr_t)info->fh;
-}
-
-static void choose_caching(const struct filesystem *filesystem,
-			   const struct tmt_file_traits *traits, struct fuse_file_info *info)
-{
-	bool writes = (info->flags & O_ACCMODE) != O_RDONLY;
-	bool suits_direct = writes || (traits->size >= DIRECT_FROM &&
-				       traits->poor_reads < POOR_READS_THAT_TELL);
-	info->direct_io = traits->is_generated || filesystem->io == TMT_IO_DIRECT ||
-			  (filesystem->io == TMT_IO_AUTO && suits_direct);
-	/* After a failed write the file goes back to bytes that the kernel has not been told of. */
-	info->keep_cache = !traits->is_generated && !traits->was_changed;
-#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 11)
-	info->noflush = !writes && !(info->flags & (O_TRUNC | O_CREAT));
-#endif
 }
 
 void request_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
@@ -41,9 +19,8 @@ void request_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 		reply_result(req, ino, rc, &err);
 		return;
 	}
-	struct tmt_file_traits traits = tmt_handle_traits(handle);
-	choose_caching(filesystem_of(req), &traits, info);
-	info->fh = (uintptr_t)handle;
+	caching_choose(req, handle, info);
+	caching_preload(req, ino, info);
 	if (fuse_reply_open(req, info) != 0)
 		tmt_handle_abandon(handle);
 }
@@ -61,9 +38,7 @@ void request_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t 
 		reply_result(req, parent, rc, &err);
 		return;
 	}
-	struct tmt_file_traits traits = tmt_handle_traits(handle);
-	choose_caching(filesystem_of(req), &traits, info);
-	info->fh = (uintptr_t)handle;
+	caching_choose(req, handle, info);
 	struct fuse_entry_param param = entry_param_of(&entry);
 	if (fuse_reply_create(req, &param, info) != 0) {
 		tmt_handle_abandon(handle);
@@ -76,9 +51,7 @@ void request_read(fuse_req_t req, fuse_ino_t ino, size_t size, off_t offset,
 {
 	struct tmt_error err;
 	err.text[0] = '\0';
-	/* Only reads that fill the page cache come without an owner. */
-	if (size < SMALL_READ || info->lock_owner == 0)
-		tmt_handle_note_poor_read(handle_of(info));
+	caching_note_read(req, size, info);
 	TMT_READING(reading);
 	int rc = INTERRUPTIBLE(
 		req, tmt_handle_read(handle_of(info), size, (uint64_t)offset, &reading, &err));

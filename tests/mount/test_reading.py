@@ -1,10 +1,13 @@
 """Bytes, through every way in which programs read them."""
 
 import errno
+import json
 import mmap
 import os
 import random
+import re
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,7 +19,7 @@ import ztensor
 
 import samples
 import upstream
-from harness import KIB, MIB, fails_with, run, sh, type_of, xattr
+from harness import KIB, MIB, fails_with, run, sh, type_of, wait_until, xattr
 
 DATA = samples.weights(9 * MIB + 6)
 SEEKABLE = "zt.zstd-seekable/1"
@@ -198,3 +201,69 @@ def test_an_append_by_upstream_is_no_change(mount):
         writer.add("later", b"1234", [4], "u8")
     assert (mounted / "w").read_bytes() == DATA
     assert os.listdir(mounted) == ["w"]
+
+
+def bytes_served(mounted):
+    # Through another program, whose reads do not count as this thread's habit.
+    return json.loads(sh(f"cat {mounted}/.meta/counters.json").stdout)["bytes_served"]
+
+
+@pytest.mark.parametrize("encoding", [None, SEEKABLE])
+def test_a_small_file_reaches_the_page_cache_as_it_is_opened(mount, encoding):
+    tensors = {"small": DATA[:10_001], "large": DATA[: 128 * KIB + 1]}
+    mounted = mount(write_upstream("m.zt", tensors, encoding))
+    with open(mounted / "small", "rb") as small, open(mounted / "large", "rb") as large:
+        assert bytes_served(mounted) == 10_001
+        assert small.read() == (mounted / "small").read_bytes() == tensors["small"]
+        assert bytes_served(mounted) == 10_001
+        os.posix_fadvise(small.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        assert (mounted / "small").read_bytes() == tensors["small"]
+        assert large.read() == tensors["large"]
+
+
+def test_a_damaged_small_file_opens_and_then_fails(mount):
+    write_upstream("m.zt", {"w": DATA[:10_000]}, SEEKABLE)
+    samples.flip_byte("m.zt", 4096 + 3000)
+    with open(mount("m.zt") / "w", "rb") as file, fails_with(errno.EIO):
+        file.read()
+
+
+@pytest.mark.parametrize("build", ["asan", "tsan"])
+def test_many_programs_open_the_same_small_files_at_once(mount, build):
+    tensors = {f"w{i:03}": DATA[i : i + 1 + 300 * i] for i in range(400)}
+    mounted = mount(write_upstream("m.zt", tensors), build=build)
+    sh(f"for i in {{1..8}}; do LC_ALL=C bash -c 'cat {mounted}/*' >copy$i & done; wait")
+    for i in range(1, 9):
+        assert Path(f"copy{i}").read_bytes() == b"".join(tensors.values())
+
+
+def test_a_program_that_reads_in_small_pieces_gets_the_page_cache_for_its_next_file(mount):
+    mounted = mount(write_upstream("m.zt", {name: DATA[: 2 * MIB] for name in "abc"}))
+
+    def served_for_two_passes(name, step):
+        before = bytes_served(mounted)
+        with open(mounted / name, "rb", buffering=0) as file:
+            for at in 2 * list(range(0, 2 * MIB, step)):
+                assert os.pread(file.fileno(), step, at) == DATA[at : at + step]
+        return bytes_served(mounted) - before
+
+    assert served_for_two_passes("a", MIB) == 4 * MIB
+    assert served_for_two_passes("b", 4 * KIB) == 4 * MIB
+    assert served_for_two_passes("c", 4 * KIB) == 2 * MIB
+
+
+def test_an_idle_daemon_neither_polls_nor_wakes(mount):
+    mounted = mount(write_upstream("m.zt", {"w": DATA}), build="release")
+    for _ in range(1000):
+        xattr(mounted / "w", "tensor.dtype")
+
+    def activity():
+        threads = Path(f"/proc/{mounted.process.pid}/task").iterdir()
+        return [re.findall(r"State:.*|.*switches:.*", (t / "status").read_text()) for t in threads]
+
+    def is_at_rest():
+        before = activity()
+        time.sleep(0.2)
+        return activity() == before and "running" not in str(before)
+
+    wait_until(is_at_rest, 10)

@@ -11,8 +11,8 @@
 void *tmt_workspace_make(void);
 void tmt_workspace_destroy(void *workspace);
 
-/* At least `size` bytes, until tmt_workspace_done(). NULL without memory. */
+/* At least `size` bytes, until tmt_workspace_done(). Calls may nest. NULL without memory. */
 void *tmt_workspace_get(struct tmt_per_thread *workspaces, size_t size);
 
-/* Lets go of the memory if it is unusually much. */
-void tmt_workspace_done(struct tmt_per_thread *workspaces);
+/* Takes them back, or NULL, and lets go of them if they are unusually many. */
+void tmt_workspace_done(struct tmt_per_thread *workspaces, void *bytes);

@@ -111,6 +111,6 @@ size_t tmt_encode_frame(struct tmt_frame_settings settings, struct tmt_span plai
 		return compress(CHECKED, settings.level, plain, out);
 	char *workspace = tmt_workspace_get(&workspaces, plain.len + TMT_FRAME_BOUND(plain.len));
 	size_t len = workspace ? encode_planes(settings, plain, workspace, out) : 0;
-	tmt_workspace_done(&workspaces);
+	tmt_workspace_done(&workspaces, workspace);
 	return len;
 }

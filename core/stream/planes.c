@@ -55,6 +55,6 @@ int tmt_planes_decode_frame(struct tmt_span frame, void *out, size_t size, struc
 {
 	uint8_t *scratch = tmt_workspace_get(&workspaces, size);
 	int rc = scratch ? decode(frame, scratch, out, size, err) : tmt_fail_memory(err);
-	tmt_workspace_done(&workspaces);
+	tmt_workspace_done(&workspaces, scratch);
 	return rc;
 }

@@ -58,7 +58,7 @@ static int fill(struct seekable *seekable, struct tmt_block *block, struct tmt_e
 	if (rc == 0)
 		rc = seekable->decode_frame((struct tmt_span){ frame, len }, block->bytes,
 					    block->size, err);
-	tmt_workspace_done(&inputs);
+	tmt_workspace_done(&inputs, frame);
 	return rc;
 }
 

@@ -120,7 +120,6 @@ class Inputs:
         return self._kept("large", make)
 
     def large_container(self) -> Path:
-        """Ends with the tensor's bytes."""
         header, size = safetensors_header({"w": (self.scale.size // 2,)})
         return self._kept("large.safetensors", lambda path: write_weights(path, size, header))
 

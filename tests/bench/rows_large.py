@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import ztensor
 from inputs import Inputs
 from measure import KIB, MIB, Amount, Baseline, Gauge, Race, Row, Trial, cached, evict, run, timed
 from mounts import Mounting
@@ -16,14 +17,11 @@ from mounts import Mounting
 
 @dataclass(frozen=True)
 class Extent:
-    """The tensor's bytes, which run to the end of their file."""
+    """Where the tensor's bytes are."""
 
     path: Path
+    start: int
     size: int
-
-    @property
-    def start(self) -> int:
-        return self.path.stat().st_size - self.size
 
 
 Reader = Callable[[Extent], object]
@@ -45,11 +43,11 @@ def cat(extent: Extent) -> None:
 
 
 def fromfile(extent: Extent) -> object:
-    return np.fromfile(extent.path, np.uint8, offset=extent.start)
+    return np.fromfile(extent.path, np.uint8, extent.size, offset=extent.start)
 
 
 def memmap_sum(extent: Extent) -> object:
-    return np.memmap(extent.path, np.uint64, "r", offset=extent.start).sum()
+    return np.memmap(extent.path, np.uint64, "r", extent.start, extent.size // 8).sum()
 
 
 def read_at_random(extent: Extent) -> None:
@@ -62,25 +60,30 @@ def read_at_random(extent: Extent) -> None:
 def rows(inputs: Inputs) -> Iterator[Row]:
     size, mount = inputs.scale.size, inputs.mount
 
-    def container(is_cached: bool) -> Path:
-        path = inputs.large_container()
+    def container(is_cached: bool = True) -> Path:
+        path = inputs.as_zt(inputs.large_container())
         if is_cached:
             return cached(path)
         evict(path)
         return path
 
-    def time_reading(path: Path, read: Reader, again: bool) -> float:
+    def time_reading(extent: Extent, read: Reader, again: bool = False) -> float:
         if again:
-            read(Extent(path, size))
-        return timed(lambda: read(Extent(path, size)), allocates=size)
+            read(extent)
+        return timed(lambda: read(extent), allocates=size)
 
-    def plain(read: Reader, is_cached: bool = True, again: bool = False) -> Trial:
-        return lambda: time_reading(container(is_cached), read, again)
+    def plain(source: Callable[[], Path], read: Reader, again: bool = False) -> Trial:
+        def trial() -> float:
+            with ztensor.open(str(path := source())) as opened:
+                start = opened["w"].location.offset
+            return time_reading(Extent(path, start, size), read, again)
+
+        return trial
 
     def through(mounting: Callable[[], Mounting], read: Reader, again: bool = False) -> Trial:
         def trial() -> float:
             with mounting() as mounted:
-                return time_reading(mounted.path / "w", read, again)
+                return time_reading(Extent(mounted.path / "w", 0, size), read, again)
 
         return trial
 
@@ -115,8 +118,13 @@ def rows(inputs: Inputs) -> Iterator[Row]:
     def against_container(
         name: str, read: Reader, *targets: float, is_cached: bool = True, again: bool = False
     ) -> Race:
-        baseline = Baseline("the container", plain(read, is_cached, again), *targets)
+        baseline = Baseline(
+            "the container", plain(partial(container, is_cached), read, again), *targets
+        )
         return Race(name, through(partial(raw, is_cached=is_cached), read, again), [baseline])
+
+    def unaligned() -> Path:
+        return cached(inputs.large_container())
 
     def fuse_zip() -> Mounting:
         return mount.fuse_zip(cached(inputs.as_zip(inputs.large())))
@@ -127,6 +135,11 @@ def rows(inputs: Inputs) -> Iterator[Row]:
     yield against_container("raw-dd", dd, 0.70, 0.95)
     yield against_container("raw-fromfile", fromfile, 0.70, 0.95)
     yield against_container("raw-cat", cat, 0.60, 0.90)
+    yield Race(
+        "raw-dd-safetensors",
+        through(lambda: mount.ours(unaligned()), dd),
+        [Baseline("the container", plain(unaligned, dd))],
+    )
     yield against_container("cold-dd", dd, 0.80, 1.0, is_cached=False)
     yield against_container("cold-fromfile", fromfile, 0.50, 1.0, is_cached=False)
     yield against_container("memmap-first", memmap_sum, 0.22, 0.5)
@@ -143,7 +156,7 @@ def rows(inputs: Inputs) -> Iterator[Row]:
     yield Race(
         "raw-dd-io-cached",
         through(partial(raw, "io=cached"), dd),
-        [Baseline("the container", plain(dd))],
+        [Baseline("the container", plain(container, dd))],
     )
 
     small_dd = partial(dd, block="4k", share=max(size // (128 * MIB), 1))

@@ -81,7 +81,7 @@ def growth_rows(inputs: Inputs) -> Iterator[Row]:
 
         for library, source, list_it in [
             ("safetensors", partial(inputs.hollow, count, SMALL_ELEMENTS), list_with_safetensors),
-            ("ztensor", partial(zt), list_with_ztensor),
+            ("ztensor", zt, list_with_ztensor),
         ]:
             baseline = Baseline(library, time_call(list_it, source), *targets)
             yield Race(f"list-{count}-{library}", time_call(our_ls, source), [baseline])

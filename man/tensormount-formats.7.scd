@@ -85,7 +85,8 @@ refused by name.
 *HDF5*
 	A dataset appears under each hard link that reaches it. A group's attributes
 	are the container's, under the group's path. libhdf5 runs in the program
-	*tensormount-hdf5*, which must lie beside *tensormount*; if it crashes, or hangs
+	*tensormount-hdf5*, which must lie beside *tensormount* or in _../libexec_
+	from there; if it crashes, or hangs
 	for two minutes, that read gives EIO and the mount goes on.
 
 # A DIRECTORY

@@ -6,7 +6,8 @@ tensormount-store - what tensormount promises about writes, and how it appends t
 
 # PROMISES
 
-zTensor 2 and 1.2 files are written in place, each in its own version.
+zTensor 2 and 1.2 files are written in place, each in its own version. Any other
+source takes an overlay, which is such a file; see *tensormount-overlay*(5).
 
 *W1. Nothing is overwritten.*
 	Bytes that were in the file when it was mounted never change, apart from the

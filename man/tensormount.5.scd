@@ -61,7 +61,7 @@ Values are UTF-8 text, with no NUL or newline added.
 	NumPy's code for the dtype, such as <f4. Absent if NumPy has no such type.
 
 *user.tensor.encoding*, *user.tensor.stored_size* (tensor file, part)
-	raw, zstd, gzip, deflate, lzf, szip, protobuf, hdf5 (for its other chunked or
+	raw, zstd, planes, gzip, deflate, lzf, szip, protobuf, hdf5 (for its other chunked or
 	compact data) or an unknown encoding's name; and the bytes in the container,
 	or within a file that is compressed as a whole.
 
@@ -86,7 +86,8 @@ Setting one commits what has been written so far.
 # THE .meta DIRECTORY
 
 It can be entered but is not listed, so *cp -r*, *du* and *find* see each tensor
-once. A file's content is fixed when it is opened. The name _.as_ is reserved.
+once. A file's content is fixed when it is opened. _.as_, beside it, is described in
+*tensormount-views*(7).
 
 _.meta/index.json_
 	An object with *format*, *attributes*, *tensors* and *skipped*. Each tensor
@@ -106,7 +107,7 @@ _.meta/attrs/KEY_
 
 _.meta/counters.json_
 	*bytes_served* of tensors, *bytes_decoded* by decompressors, *bytes_fetched*
-	from the container, *cache_hits* and *cache_misses* in blocks, and the
+	from the container (for a URL, over the network), *cache_hits* and *cache_misses* in blocks, and the
 	*dead_bytes* that *tensormount compact* would reclaim.
 
 _.meta/errors_
@@ -237,4 +238,5 @@ Keys in the manifest that tensormount does not know survive all edits.
 
 # SEE ALSO
 
-*tensormount*(1), *tensormount-store*(5), *xattr*(7)
+*tensormount*(1), *tensormount-overlay*(5), *tensormount-store*(5),
+*tensormount-views*(7), *xattr*(7)

@@ -1,0 +1,107 @@
+tensormount-views(7)
+
+# NAME
+
+tensormount-views - a model as a file of another format, and tensors as another type
+
+# THE .as DIRECTORY
+
+Each container's root has _.as_, which can be entered but is not listed. Its files are
+computed as they are read, take no disk, and can be mapped. *tensormount cat* prints
+them without a mount. With *-o verify*, each tensor in them is checked before its first
+byte is served.
+
+A view shows what has been committed. When that changes, the name gets a new inode, and
+whoever has the old one open keeps the model that they opened.
+
+A view that cannot hold some tensor has size 0 and fails to open with EOPNOTSUPP, and
+_.meta/errors_ names the tensor. Entries that the container lists as skipped are in no
+view, and opening a whole-model one warns of that. Tensors' own attributes are in none.
+
+## .as/model.safetensors
+
+Tensors keep their names. Those of wider types come first, so that each is aligned.
+The container's attributes are the metadata, as text or JSON, with *format* set to *pt*
+if it is missing.
+
+It cannot hold quantized and sparse tensors (add *-o dtype*), types that safetensors
+lacks, a name that is repeated or not UTF-8, or a header of over 100 MB.
+
+## .as/model.gguf
+
+GGUF 3, little-endian, aligned to *general.alignment* or 32. Metadata from a GGUF file
+keeps its types and order, and new keys come last. The parts of a split are merged, and
+the three *split.* keys that described them are dropped. So the view of a well-formed
+file that nobody has edited is that file, byte for byte.
+
+Attributes from other formats get the first type that holds them exactly: u32 (not in
+arrays), i32, u64, i64, f32, f64. Maps, and arrays of mixed kinds, become strings of
+JSON. No tensor or key is renamed: llama.cpp runs only a model that already has its
+names.
+
+It holds f64, f32, f16, bf16, the signed integers and ggml's blocks, unless those are
+from a big-endian file.
+
+## .as/npy/PATH.npy
+
+Each tensor, as *np.save* would write it. Types that NumPy lacks, and quantized and
+sparse tensors, come as dense f32. A name that is too long for the suffix, or would then
+be a directory's, is cut and given *~* and eight hex digits.
+
+On a writable mount:
+
+- Saving _PATH.npy_ creates or replaces the tensor _PATH_, with the header's dtype and
+  shape, in one commit. Little-endian data in C order goes straight to the container.
+  Fortran order and big-endian data wait in a file in *TMPDIR*, and must be whole when
+  they are closed.
+- The header must be written first. What is not a .npy file of plain numbers, or has
+  another suffix, gets EINVAL, and the tensor stays as it was. So it does if nothing is
+  written. Data that is short of its header is kept as a flat array until the rest comes.
+- A file that needs no conversion can be changed in place, as by *mmap_mode="r+"*. All
+  who have that inode open see the writes.
+- *mkdir*, *rmdir*, *rename* and *unlink* act on the tensors. A tensor of several parts
+  must be removed before its name can be saved to.
+
+# -o dtype=f32|f16|bf16
+
+Serves float, quantized and sparse tensors as dense ones of that type, in the tree and in
+the views. Dense integers, bools and complex numbers stay as they are. The mount is
+read-only. *user.tensor.encoding* and *stored_size* still describe what is stored; a
+layout's parameters and the digest are not shown.
+
+Values are rounded once, to nearest even, and NaN stays NaN. Casts equal those of NumPy
+and ml_dtypes bit for bit. Quantized values are worked out as f32, which equals what the
+gguf package and PyTorch give, and are then cast. A read costs only the blocks that it
+touches. On x86-64 the loops use AVX2 if the processor has it.
+
+[[ *From*
+:[ *Converted*
+|  floats
+:  f64, f32, f16, bf16, the five 8-bit ones, f4_e2m1
+|  GGUF
+:  Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K to Q6_K, IQ4_NL, IQ4_XS, TQ1_0, TQ2_0, MXFP4
+|  zTensor
+:  quant_group, mx, sparse_csr, sparse_coo
+|  PyTorch
+:  per-tensor and per-channel affine of 8 or 32 bits; COO, CSR, CSC, BSR and BSC, with batches and dense dimensions
+
+Any other float or quantized tensor stays as it is stored, with a warning. So do blocks
+from a big-endian GGUF file. Scales that are tensors of their own, as in FP8, GPTQ, AWQ
+and bitsandbytes checkpoints, are not applied, and their usual names bring a warning.
+
+Repeated entries of a sparse tensor are added up. Compressed rows of up to 262,144
+elements are read where they lie. Other sparse tensors are sorted when they are first
+read, in a file in *TMPDIR* of 16 bytes for each stored value.
+
+zTensor's specification leaves some things open, which are read so:
+
+- A quant_group's scales and zeros are an array in C order, of the tensor's shape with
+  *axis* divided by *group_size*. Scales are used at the precision they are stored in.
+- With *group_size* 0 their number decides: one for each index along *axis*, else one for
+  each element, else one for each whole run along *axis*.
+- Codes are unsigned, unless each fills a word of a signed type.
+- An mx element of i8 is OCP's INT8, the integer divided by 64.
+
+# SEE ALSO
+
+*tensormount*(1), *tensormount*(5), *tensormount-overlay*(5)

@@ -194,6 +194,21 @@ def test_every_format_reads_as_it_does_from_disk(mount, web):
         assert found == b"".join(array.tobytes() for array in arrays.values()), name
 
 
+def test_the_members_of_a_zip_are_looked_at_side_by_side(web):
+    arrays = {f"w{i}": np.frombuffer(samples.noise(MIB, i), "u1") for i in range(6)}
+    np.savez("m.npz", **arrays)
+    meeting = threading.Barrier(5)
+
+    def answer(request):
+        if 0 < request.start < 5.5 * MIB:
+            meeting.wait(timeout=15)
+        return web.file(request)
+
+    web.answer = answer
+    assert "6 tensors" in run("ls", web.put("m.npz")).stdout
+    assert not meeting.broken and web.sent() < MIB
+
+
 def test_a_gzipped_idx_file(mount, web):
     pixels = samples.noise(1000 * 28 * 28)
     content = gzip.compress(struct.pack(">4I", 0x803, 1000, 28, 28) + pixels)

@@ -72,12 +72,31 @@ static void discard(struct tmt_fetcher *fetcher, struct extent *extent)
 	free(extent);
 }
 
-/* Streaming then works in no more memory than is on its way. */
+static bool has_served(const struct extent *extent)
+{
+	return extent->readers == 0 && extent->is_stored && extent->is_spent;
+}
+
+/* Streaming works in no more memory than is on its way. A single block is likely to be read again,
+ * and a stride waits for new_buffer(). */
 static void discard_if_useless(struct tmt_fetcher *fetcher, struct extent *extent)
 {
-	bool has_served = extent->is_stored && extent->is_spent && extent->delivery.len > BLOCK;
-	if (extent->readers == 0 && (extent->state == FAILED || has_served))
+	size_t len = extent->delivery.len;
+	if ((extent->state == FAILED && extent->readers == 0) ||
+	    (has_served(extent) && len > BLOCK && len != tmt_fetcher_stride(fetcher->memory)))
 		discard(fetcher, extent);
+}
+
+/* Fresh memory would cost a fault for each page. */
+static char *new_buffer(struct tmt_fetcher *fetcher, size_t len)
+{
+	for (struct extent *extent = fetcher->oldest; len > BLOCK && extent; extent = extent->newer)
+		if (has_served(extent) && extent->delivery.len == len) {
+			char *bytes = TMT_TAKE(extent->bytes);
+			discard(fetcher, extent);
+			return bytes;
+		}
+	return malloc(len);
 }
 
 static bool has_room(const struct tmt_fetcher *fetcher, size_t len)
@@ -114,7 +133,7 @@ static struct extent *add_extent(struct tmt_fetcher *fetcher, struct tmt_fetched
 				 uint64_t from, uint64_t to)
 {
 	TMT_AUTOFREE struct extent *extent = calloc(1, sizeof(*extent));
-	if (!extent || !(extent->bytes = malloc(to - from)))
+	if (!extent || !(extent->bytes = new_buffer(fetcher, to - from)))
 		return NULL;
 	extent->delivery.offset = from;
 	extent->delivery.len = to - from;
@@ -182,13 +201,17 @@ static void run(struct tmt_fetcher *fetcher, struct extent *extent)
 	pthread_mutex_unlock(&fetcher->lock);
 
 	int rc = extent->file->fetch(extent->file, &extent->delivery, &extent->failure);
+	/* The next request need not wait for the disk. */
+	pthread_mutex_lock(&fetcher->lock);
+	fetcher->threads_ahead -= is_ahead;
+	rouse(fetcher);
+	pthread_mutex_unlock(&fetcher->lock);
 	bool is_stored = tmt_disk_cache_write(fetcher->cache, &extent->file->cached,
 					      (struct tmt_span){ extent->bytes, extent->ready },
 					      extent->delivery.offset);
 
 	pthread_mutex_lock(&fetcher->lock);
 	assert(rc < 0 || extent->ready == extent->delivery.len);
-	fetcher->threads_ahead -= is_ahead;
 	fetcher->idle_threads++;
 	extent->is_stored = is_stored;
 	extent->state = rc < 0 ? FAILED : DONE;

@@ -33,6 +33,12 @@ struct tmt_fetched_file {
 /* Keeps about `memory` bytes at most. NULL without memory. */
 struct tmt_fetcher *tmt_fetcher_new(struct tmt_disk_cache *cache, uint64_t memory);
 
+/* The size of the requests that streaming should settle at. Their buffers are reused. */
+static inline size_t tmt_fetcher_stride(uint64_t memory)
+{
+	return tmt_round_up(memory / 32, TMT_REMOTE_BLOCK);
+}
+
 /* Cancels every fetch, now and from now on. */
 void tmt_fetcher_stop(struct tmt_fetcher *fetcher);
 

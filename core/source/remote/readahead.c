@@ -86,7 +86,8 @@ static struct plan plan_ahead(struct tmt_readahead *readahead, struct tmt_run *r
 	ahead = tmt_min(tmt_max(ahead, 2 * MIN_REQUEST), share_of(readahead, run));
 
 	struct plan plan = { .from = tmt_max(run->planned, tmt_round_up(run->end, BLOCK)) };
-	uint64_t request_size = tmt_min(tmt_min(run->length, ahead) / 2, readahead->memory / 32);
+	uint64_t request_size =
+		tmt_min(tmt_min(run->length, ahead) / 2, tmt_fetcher_stride(readahead->memory));
 	plan.request_size = tmt_round_up(tmt_max(request_size, MIN_REQUEST), BLOCK);
 	plan.to = tmt_min(run->end + ahead, limit);
 	if (plan.to <= plan.from)

@@ -1,0 +1,198 @@
+tensormount-remote(7)
+
+# NAME
+
+tensormount-remote - models on web servers, in S3 and on the Hugging Face hub
+
+# SYNOPSIS
+
+*http*[*s*]*://*_HOST_/_FILE_++
+*s3://*_BUCKET_[/_KEY_]++
+*hf://*[*datasets/*|*spaces/*]_OWNER_/_REPOSITORY_[*@*_REVISION_][/_PATH_]
+
+# DESCRIPTION
+
+Every command of *tensormount*(1) that reads a SOURCE takes a URL. Opening one
+fetches its headers, and reading a tensor fetches that tensor into a cache on
+disk.
+
+```
+$ tensormount hf://distilbert/distilgpt2 mnt
+$ ls mnt/model.safetensors | wc -l
+82
+$ tensormount ls s3://bucket/run7/model.safetensors.index.json
+$ tensormount -o overlay=edits.zt https://example.org/model.gguf mnt
+```
+
+A remote source is never written; *-o overlay* keeps changes in a local file.
+Shards and external data are looked for beside the URL.
+
+An S3 prefix, a repository and a folder in a repository are mirrored as a local
+directory is, except that tensor files are told by their names alone. Each
+folder is listed when it is first entered.
+
+The libraries _libcurl.so.4_ and, for S3, _libexpat.so.1_ are loaded only when a
+URL needs them. The build option *-Dremote=disabled* leaves URLs out.
+
+# SERVICES
+
+Credentials go only to the scheme, host and port that they are meant for, also
+after a redirect. Messages and _/proc/mounts_ show a URL without its user,
+password and query. Certificates are always verified, and a redirect from https
+to http is refused.
+
+## HTTP
+
+The user and password come from the URL, where *ps*(1) shows them, or from
+_~/.netrc_. The URL's query is also sent for the files beside it.
+
+A server that ignores *Range* costs a warning and one download of the whole
+file, before the mount appears. That file must fit in *cache_dir_size*.
+
+## S3
+
+Requests are signed with Signature Version 4 if there are keys, and go unsigned
+otherwise. A variable wins over the profile's setting.
+
+[[ *Variable*
+:[ *In the profile*
+:[ *Default*
+|  AWS_ACCESS_KEY_ID
+:  aws_access_key_id
+:  unsigned
+|  AWS_SECRET_ACCESS_KEY
+:  aws_secret_access_key
+:  none
+|  AWS_SESSION_TOKEN
+:  aws_session_token
+:  none
+|  AWS_REGION, AWS_DEFAULT_REGION
+:  region
+:  us-east-1
+|  AWS_ENDPOINT_URL_S3, AWS_ENDPOINT_URL
+:  services, endpoint_url
+:  Amazon
+|  AWS_CA_BUNDLE
+:  ca_bundle
+:  as for HTTP
+
+*AWS_PROFILE* picks the profile, from *AWS_SHARED_CREDENTIALS_FILE*
+(_~/.aws/credentials_) and *AWS_CONFIG_FILE* (_~/.aws/config_).
+*AWS_NO_SIGN_REQUEST=YES* leaves the keys unused, and
+*AWS_IGNORE_CONFIGURED_ENDPOINT_URLS=true* the endpoints.
+
+An endpoint, such as that of MinIO, R2 or Google Cloud Storage, is addressed as
+_ENDPOINT_/_BUCKET_/_KEY_. If the server says that the bucket is in another
+region, that region is used.
+
+Keys are read once, at the start. No instance metadata service is asked and no
+program is run, so a profile with a role, SSO or *credential_process* needs:
+
+```
+$ eval "$(aws configure export-credentials --format env)"
+```
+
+A key that cannot be a file name, or that is also a prefix, is left out with a
+warning.
+
+## The Hugging Face hub
+
+_REVISION_ is a branch, a tag, a commit or *refs/pr/*_N_, and *main* by default.
+Write any other slash in it as *%2F*. It is turned into a commit at the start,
+and every file of the mount comes from that commit. Given a whole commit hash,
+what is cached of a file can be read with no network.
+
+The token is *HF_TOKEN*, or the content of *HF_TOKEN_PATH*, of
+*HF_HOME*_/token_ or of _~/.cache/huggingface/token_. *HF_ENDPOINT* names
+another hub. A signed address that has expired is asked for again.
+
+# WHAT IS FETCHED
+
+Data comes in blocks of 64 KiB. Opening a safetensors file takes one or two
+requests, and a zTensor file up to three. The hub adds one for the commit and
+one for each redirect. Up to 12 shards of an index are opened at a time.
+
+A sequential reader is fetched ahead of by four times what it has read, in up to
+16 parallel requests, but not past the end of its tensor. One that goes through
+three neighbouring tensors in the file's order is followed into the next ones,
+so that small tensors share requests.
+
+Half of *-o cache*, but from 16M to 256M, holds the data on its way. With the
+default, a request is at most 4 MiB, and readers share 56 MiB of read-ahead.
+*bytes_fetched* in _.meta/counters.json_ counts the files' bytes that came over
+the network.
+
+These cost more at opening:
+
+[[ *File*
+:[ *Cost*
+|  inside gzip or zstd
+:  all of it, since its size is known only at its end
+|  HDF5
+:  all of it, and a temporary copy for libhdf5
+|  PyTorch, npz
+:  a block for each tensor, in parallel
+|  ONNX without external data
+:  a block for each tensor, one after another
+
+# CHANGES AND FAILURES
+
+A file is pinned when it is opened: to the hub's commit, or else to its size and
+its ETag or time. An answer from any other version is dropped, so a read gives
+the old bytes or EIO. Mount again to get the new ones. If the server gives
+neither an ETag nor a time, only the size can be compared, and a warning says
+so. Times, and the ETags of nginx, count whole seconds, so a file that was
+written in the current second is opened in the next.
+
+A lost connection, a stall, and the statuses 408, 429 and 5xx are retried after
+pauses that double from 0.25 s to 8 s. A body that is cut short is resumed, and
+progress starts the count afresh. *Retry-After* holds back all requests; if it
+asks for more than 2 minutes, the read fails at once.
+
+When the retries are used up the read gives EIO, and the log says why. The next
+read tries again. While a server stalls, what has been listed or cached stays
+available and the mount can be unmounted. A signal ends a read that has waited
+for a second.
+
+# THE DISK CACHE
+
+*cache_dir=*_DIR_
+	Where it is kept, in the subdirectory *blocks-*_UID_, which only its
+	owner can enter. The default is *$XDG_CACHE_HOME*_/tensormount_, or
+	_~/.cache/tensormount_.
+
+*cache_dir_size=*_SIZE_
+	Its bound, 10G by default. Beyond that the least recently used data is
+	deleted, 4 MiB at a time. A whole download that is deleted keeps its
+	disk space until its mount ends.
+
+Any number of mounts and commands can share it, and it may be deleted at any
+time. Blocks are filed under the URL and the pinned version, so a second mount
+of an unchanged file makes one request and fetches no data. The blocks of a file
+without a strong ETag or a settled time are deleted when it is closed.
+
+Each block has a checksum, so what a crash has torn is fetched again. On a full
+disk, reads go on from memory after one warning.
+
+# ENVIRONMENT
+
+*TENSORMOUNT_TIMEOUT*
+	Seconds without progress after which a request has stalled. Default 20.
+
+*TENSORMOUNT_RETRIES*
+	How often a request is repeated. Default 5.
+
+*http_proxy*, *https_proxy*, *all_proxy*, *no_proxy*
+	As for *curl*(1).
+
+*CURL_CA_BUNDLE*, *SSL_CERT_FILE*, *REQUESTS_CA_BUNDLE*, *SSL_CERT_DIR*
+	The certificates to trust. Of the three files, the first that is set
+	counts.
+
+# SPEED
+
+FIGURES
+
+# SEE ALSO
+
+*tensormount*(1), *tensormount*(5), *tensormount-performance*(7)

@@ -3,7 +3,8 @@
 
 #include "stream/stream.h"
 
-enum { TMT_READING_SLICES = 8 };
+/* Enough for the largest request in the smallest frames that we write, wherever it starts. */
+enum { TMT_READING_SLICES = 9 };
 
 struct tmt_reading {
 	/* Either one slice in a file, or any number in memory. */

@@ -28,6 +28,7 @@ test_core = executable(
         'core/test_failures.c',
         'core/test_power_loss.c',
         'core/test_space.c',
+        'core/test_stacks.c',
         'core/test_streams.c',
         'core/test_typing.c',
     ),

@@ -88,10 +88,7 @@ void tmt_buffer_printf(struct tmt_buffer *buffer, const char *format, ...)
 void tmt_buffer_add_escaped(struct tmt_buffer *buffer, struct tmt_span span)
 {
 	while (span.len > 0) {
-		size_t plain = 0, len;
-		while (plain < span.len &&
-		       (len = tmt_utf8_printable_len(tmt_span_after(span, plain))) > 0)
-			plain += len;
+		size_t plain = tmt_utf8_printable_prefix(span);
 		tmt_buffer_add(buffer, span.bytes, plain);
 		if (plain < span.len)
 			tmt_buffer_printf(buffer, "%%%02X", (uint8_t)span.bytes[plain++]);

@@ -102,12 +102,23 @@ size_t tmt_utf8_char_len(struct tmt_span span)
 bool tmt_utf8_valid(struct tmt_span span)
 {
 	while (span.len > 0) {
-		size_t len = tmt_utf8_char_len(span);
+		bool is_ascii = span.len >= 8 && !(tmt_load_le64(span.bytes) & 0x8080808080808080);
+		size_t len = is_ascii ? 8 : tmt_utf8_char_len(span);
 		if (len == 0)
 			return false;
 		span = tmt_span_after(span, len);
 	}
 	return true;
+}
+
+size_t tmt_utf8_printable_prefix(struct tmt_span span)
+{
+	size_t plain = 0;
+	for (size_t len = 1; plain < span.len && len > 0; plain += len) {
+		bool is_ascii = span.bytes[plain] >= ' ' && span.bytes[plain] <= '~';
+		len = is_ascii ? 1 : tmt_utf8_printable_len(tmt_span_after(span, plain));
+	}
+	return plain;
 }
 
 size_t tmt_utf8_printable_len(struct tmt_span span)

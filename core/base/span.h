@@ -59,6 +59,9 @@ bool tmt_utf8_valid(struct tmt_span span);
 /* Like tmt_utf8_char_len(), but also 0 for control characters (C0, DEL and C1). */
 size_t tmt_utf8_printable_len(struct tmt_span span);
 
+/* How many bytes at the start are such characters. */
+size_t tmt_utf8_printable_prefix(struct tmt_span span);
+
 /* A span as a C string that is safe in a message: escaped, and shortened if it is long.
  * The result lives until the end of the enclosing block. */
 #define TMT_SHOW(span) tmt_span_show((span), (char[TMT_SHOW_MAX]){ 0 })

@@ -128,6 +128,13 @@ int tmt_format_set_attributes(const struct tmt_format_input *input, const struct
 	return map->failed || !input->catalog->attributes.bytes ? tmt_fail_memory(err) : 0;
 }
 
+int tmt_format_skip(struct tmt_catalog *catalog, struct tmt_span name, int rc, struct tmt_error *err)
+{
+	if (rc == -EBADMSG)
+		return tmt_catalog_skip_damaged(catalog, name, err->text, err);
+	return rc == -ENOTSUP ? tmt_catalog_skip(catalog, name, err->text, err) : rc;
+}
+
 int tmt_format_cut_short(uint64_t size, uint64_t expected, struct tmt_error *err)
 {
 	return tmt_malformed(err,

@@ -155,7 +155,7 @@ static int add_entry(struct tmt_catalog *catalog, const struct tmt_hdf5_file *fi
 	if (rc == 0)
 		rc = place(catalog, file, fields, &tensor, err);
 	if (rc == -EBADMSG)
-		return tmt_catalog_skip(catalog, tensor.key, err->text, err);
+		return tmt_catalog_skip_damaged(catalog, tensor.key, err->text, err);
 	return rc < 0 ? rc : tmt_catalog_add(catalog, &tensor, err);
 }
 

@@ -20,8 +20,7 @@ int tmt_numpy_set_dtype(struct tmt_array *array, struct tmt_span code, struct tm
 		array->dtype = tmt_dtype_parse(tmt_span_of(little));
 	}
 	if (!array->dtype)
-		return tmt_malformed(
-			err, "its type '%s' is not a plain number that is the same everywhere",
+		return tmt_fail(err, ENOTSUP, "its type '%s' is not a plain number that is the same everywhere",
 			TMT_SHOW(code));
 	return 0;
 }
@@ -122,15 +121,15 @@ static int read_header(struct tmt_runtime *runtime, struct tmt_part whole, struc
 	struct tmt_span start = tmt_cursor_peek(&cursor, strlen(MAGIC));
 	TMT_TRY(cursor.rc);
 	if (!tmt_span_is(start, MAGIC))
-		return tmt_malformed(err, "it is not a NumPy array");
+		return tmt_fail(err, ENOTSUP, "it is not a NumPy array");
 	cursor.at = start.len;
 	unsigned major = tmt_cursor_number(&cursor, 2) & 0xff;
 	uint64_t len = tmt_cursor_number(&cursor, major == 1 ? 2 : 4);
 	TMT_TRY(cursor.rc);
 	if (major < 1 || major > 3)
-		return tmt_malformed(err, "version %u of NumPy's format is not supported", major);
+		return tmt_fail(err, ENOTSUP, "version %u of NumPy's format is not supported", major);
 	if (len > MAX_HEADER)
-		return tmt_malformed(err, "its NumPy header is over the limit of 1 MiB");
+		return tmt_fail(err, ENOTSUP, "its NumPy header is over the limit of 1 MiB");
 	struct tmt_span text = tmt_cursor_copy(&cursor, len, arena);
 	TMT_TRY(cursor.rc);
 	if (!parse_header(text, header))
@@ -191,9 +190,7 @@ int tmt_npz_read(const struct tmt_zip *zip, struct tmt_error *err)
 		int rc = tmt_zip_part(zip, member, true, &part, err);
 		if (rc == 0)
 			rc = add_array(zip->input, name, part, err);
-		TMT_TRY(rc == -EBADMSG ?
-				tmt_catalog_skip(zip->input->catalog, name, err->text, err) :
-				rc);
+		TMT_TRY(tmt_format_skip(zip->input->catalog, name, rc, err));
 	}
 	return 0;
 }

@@ -2,6 +2,6 @@
 
 #include "catalog/array.h"
 
-/* Sets an array's dtype and byte order from a NumPy code such as "<f4". -EBADMSG for a type that
+/* Sets an array's dtype and byte order from a NumPy code such as "<f4". -ENOTSUP for a type that
  * is not a plain number. */
 int tmt_numpy_set_dtype(struct tmt_array *array, struct tmt_span code, struct tmt_error *err);

@@ -126,7 +126,7 @@ struct value {
 	size_t rank;
 	struct element_type type;
 	struct message raw;
-	bool has_raw, is_external;
+	bool has_raw, is_external, has_damaged_shape;
 	const char *obstacle;
 };
 
@@ -149,8 +149,7 @@ static void read_dimensions(struct onnx *onnx, const struct field *field, struct
 		tmt_cursor_peek(&onnx->cursor, tmt_min(field->head.value, TMT_CURSOR_WINDOW));
 	for (uint64_t dimension; tmt_protobuf_take_value(&packed, TMT_WIRE_VARINT, &dimension);)
 		add_dimension(onnx, value, dimension);
-	if (packed.len > 0)
-		value->obstacle = "its shape is damaged";
+	value->has_damaged_shape |= packed.len > 0;
 }
 
 static int open_external(struct onnx *onnx, struct tmt_span location, struct tmt_error *err)
@@ -232,13 +231,13 @@ static int add_value(struct onnx *onnx, struct value *value, struct tmt_error *e
 	TMT_TRY(onnx->cursor.rc);
 	if (!value->obstacle && !dtype)
 		value->obstacle = "it holds strings, or a type that is unknown";
-	if (!value->obstacle &&
-	    !(tmt_tensor_count(&(struct tmt_tensor){ .shape = value->shape, .rank = value->rank },
-			       &count) &&
-	      tmt_dtype_size(dtype, count, &size) && size < INT64_MAX))
-		value->obstacle = "its shape is impossible";
 	if (value->obstacle)
 		return tmt_catalog_skip(catalog, value->name, value->obstacle, err);
+	if (value->has_damaged_shape ||
+	    !tmt_tensor_count(&(struct tmt_tensor){ .shape = value->shape, .rank = value->rank },
+			       &count) ||
+	      !tmt_dtype_size(dtype, count, &size) || size >= INT64_MAX)
+		return tmt_catalog_skip_damaged(catalog, value->name, "its shape is impossible", err);
 
 	struct tmt_part part = part_of(onnx, value->raw);
 	if (value->is_external)
@@ -247,7 +246,7 @@ static int add_value(struct onnx *onnx, struct value *value, struct tmt_error *e
 		part = place_numbers(onnx, value, dtype, size);
 	TMT_TRY(onnx->cursor.rc);
 	if (part.size != size)
-		return tmt_catalog_skip(catalog, value->name,
+		return tmt_catalog_skip_damaged(catalog, value->name,
 					"its data does not have the size of its shape", err);
 	part.dtype = dtype;
 	return tmt_catalog_add_file(catalog, value->name, value->shape, value->rank, part, err);
@@ -340,7 +339,7 @@ static int read_node(struct onnx *onnx, struct message node, unsigned depth, str
 		if (is_constant && ++values == 1)
 			TMT_TRY(read_constant(onnx, attribute.body, name, err));
 		if (values == 2)
-			TMT_TRY(tmt_catalog_skip(
+			TMT_TRY(tmt_catalog_skip_damaged(
 				onnx->input->catalog, name,
 				"it has further values, but a Constant can have only one", err));
 		struct message fields = attribute.body;

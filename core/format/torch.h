@@ -25,7 +25,7 @@ struct tmt_torch_storage {
 	uint64_t view_offset; /* in elements */
 };
 
-/* -EBADMSG if the value is no storage, or one of an unknown type. */
+/* -ENOTSUP if the value is no storage, or one of an unknown type. */
 int tmt_torch_read_storage(const struct tmt_pickled *value, struct tmt_torch_storage *out,
 			   struct tmt_error *err);
 

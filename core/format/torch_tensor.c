@@ -48,7 +48,7 @@ int tmt_torch_read_storage(const struct tmt_pickled *value, struct tmt_torch_sto
 						   tmt_pickled_argument(value, KEY)) };
 	if (!tmt_pickled_is(value, TMT_PICKLED_PERSISTENT) || !out->key.bytes ||
 	    !tmt_span_is(tmt_pickled_name(tmt_pickled_argument(value, TAG)), "storage"))
-		return tmt_malformed(err, "it has no storage");
+		return tmt_fail(err, ENOTSUP, "it has no storage");
 	tmt_pickled_size(tmt_pickled_item(tmt_pickled_argument(value, VIEW), 1), &out->view_offset);
 	struct tmt_span class = tmt_pickled_name(tmt_pickled_argument(value, CLASS));
 	for (size_t i = 0; i < TMT_COUNT(storage_types); i++)
@@ -57,7 +57,7 @@ int tmt_torch_read_storage(const struct tmt_pickled *value, struct tmt_torch_sto
 			out->is_packed = storage_types[i].is_packed;
 			return 0;
 		}
-	return tmt_malformed(err, "its storage is of the unknown type %s", TMT_SHOW(class));
+	return tmt_fail(err, ENOTSUP, "its storage is of the unknown type %s", TMT_SHOW(class));
 }
 
 /* A call, which need not be an object of the pickle's own. */
@@ -144,7 +144,7 @@ static int read_newer_dtype(struct tmt_span name, struct tmt_array *array, struc
 		name = TMT_SPAN("u8");
 	array->dtype = tmt_dtype_parse(name);
 	if (!array->dtype || array->dtype->bits % 8)
-		return tmt_malformed(err, "its dtype %s is unknown", TMT_SHOW(name));
+		return tmt_fail(err, ENOTSUP, "its dtype %s is unknown", TMT_SHOW(name));
 	return 0;
 }
 
@@ -242,7 +242,7 @@ static int read_numpy(struct tmt_torch *torch, struct call call, struct piece *p
 		struct tmt_span order = tmt_pickled_name(argument(call, 3));
 		is_fortran = tmt_span_is(order, "F");
 		if (!is_fortran && !tmt_span_is(order, "C"))
-			return tmt_malformed(err, "its axes are stored in an order of their own");
+			return tmt_fail(err, ENOTSUP, "its axes are stored in an order of their own");
 	}
 	*array = (struct tmt_array){ 0 };
 	TMT_TRY(tmt_numpy_set_dtype(array, tmt_pickled_name(tmt_pickled_argument(dtype, 0)), err));
@@ -268,7 +268,7 @@ static int read_piece(struct tmt_torch *torch, struct call call, const char *nam
 		      struct piece *piece, struct tmt_error *err)
 {
 	if (!is_strided(call) && !is_numpy(call))
-		return tmt_malformed(err, "its '%s' is not a dense tensor", name);
+		return tmt_fail(err, ENOTSUP, "its '%s' is not a dense tensor", name);
 	TMT_TRY(is_strided(call) ? read_strided(torch, call, piece, err) :
 				   read_numpy(torch, call, piece, err));
 	piece->part.name = tmt_span_of(name);
@@ -345,7 +345,7 @@ static int describe_quantized(struct tmt_torch *torch, struct call call,
 		return set_number(description, "zero_point", tmt_pickled_item(parameters, 2), err);
 	}
 	if (!tmt_span_starts(scheme, "torch.per_channel_affine"))
-		return tmt_malformed(err, "its quantization %s is unknown", TMT_SHOW(scheme));
+		return tmt_fail(err, ENOTSUP, "its quantization %s is unknown", TMT_SHOW(scheme));
 	description->tensor.layout = TMT_SPAN("torch.per_channel_affine");
 	TMT_TRY(add_channel_values(torch, description, tmt_pickled_item(parameters, 1), "scales",
 				   err));
@@ -367,7 +367,7 @@ static int describe_sparse(struct tmt_torch *torch, struct call call,
 	while (kind < TMT_COUNT(layouts) && !tmt_span_is(layout, layouts[kind]))
 		kind++;
 	if (kind == TMT_COUNT(layouts))
-		return tmt_malformed(err, "its layout %s is unknown", TMT_SHOW(layout));
+		return tmt_fail(err, ENOTSUP, "its layout %s is unknown", TMT_SHOW(layout));
 
 	struct piece piece;
 	TMT_TRY(add_part(torch, description, tmt_pickled_item(data, next++),
@@ -424,7 +424,7 @@ static int describe(struct tmt_torch *torch, const struct tmt_pickled *value, st
 	if (calls(call, "torch.", "_rebuild_sparse_tensor"))
 		return describe_sparse(torch, call, description, err);
 	if (calls(call, "torch.", "_rebuild_meta_tensor_no_storage"))
-		return tmt_malformed(err, "it is a meta tensor, which has no data");
+		return tmt_fail(err, ENOTSUP, "it is a meta tensor, which has no data");
 	TMT_TRY(value->kind == TMT_PICKLED_PERSISTENT ?
 			describe_storage(torch, value, &description->main, err) :
 			read_piece(torch, call, "data", &description->main, err));
@@ -471,8 +471,8 @@ int tmt_torch_add_tensor(struct tmt_torch *torch, struct tmt_span name, struct t
 	int rc = describe(torch, value, call, description, err);
 	if (rc == 0)
 		rc = add_described(torch, description, err);
-	else if (rc == -EBADMSG)
-		rc = tmt_catalog_skip(torch->input->catalog, name, err->text, err);
+	else
+		rc = tmt_format_skip(torch->input->catalog, name, rc, err);
 	tmt_cbor_map_free(&description->attributes);
 	return rc < 0 ? rc : 1;
 }

@@ -123,9 +123,9 @@ int tmt_zip_part(const struct tmt_zip *zip, const struct tmt_zip_member *member,
 	const struct tmt_format_input *input = zip->input;
 	char header[LOCAL_HEADER];
 	if (member->is_encrypted)
-		return tmt_malformed(err, "it is encrypted");
+		return tmt_fail(err, ENOTSUP, "it is encrypted");
 	if (member->method != STORED && member->method != DEFLATED)
-		return tmt_malformed(err, "zip method %u is neither stored nor deflate",
+		return tmt_fail(err, ENOTSUP, "zip method %u is neither stored nor deflate",
 				     member->method);
 	if (!tmt_within(member->header_offset, sizeof(header), input->size))
 		return tmt_malformed(err, "it lies outside the archive");

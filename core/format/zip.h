@@ -26,7 +26,7 @@ int tmt_zip_open(const struct tmt_format_input *input, struct tmt_zip *out, stru
 const struct tmt_zip_member *tmt_zip_find(const struct tmt_zip *zip, struct tmt_span name);
 
 /* A part of a member's bytes; with `check_crc`, deflated ones are checked before they are served.
- * -EBADMSG if the member cannot be read. */
+ * -EBADMSG if its entry is damaged, -ENOTSUP if it is encrypted or packed in another way. */
 int tmt_zip_part(const struct tmt_zip *zip, const struct tmt_zip_member *member, bool check_crc,
 		 struct tmt_part *out, struct tmt_error *err);
 

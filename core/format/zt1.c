@@ -136,7 +136,7 @@ static int add_tensor(struct reader *reader, struct tmt_tensor *tensor, struct t
 	struct tmt_catalog *catalog = reader->input->catalog;
 	tensor->layout = tmt_layout_from_id(tensor->native_layout);
 	if (tensor->part_count == 0)
-		return tmt_catalog_skip(catalog, tensor->key, "it has no components", err);
+		return tmt_catalog_skip_damaged(catalog, tensor->key, "it has no components", err);
 
 	for (struct tmt_part *part = tensor->parts; part < tensor->parts + tensor->part_count;
 	     part++) {

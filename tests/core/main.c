@@ -5,9 +5,13 @@ static const struct {
 	const char *name;
 	void (*add)(TCase *tests);
 } groups[] = {
-	{ "base", add_base_tests },	   { "streams", add_stream_tests },
-	{ "typing", add_typing_tests },	   { "space", add_space_tests },
-	{ "failures", add_failure_tests }, { "power loss", add_power_loss_tests },
+	{ "base", add_base_tests },
+	{ "streams", add_stream_tests },
+	{ "stacks", add_stack_tests },
+	{ "typing", add_typing_tests },
+	{ "space", add_space_tests },
+	{ "failures", add_failure_tests },
+	{ "power loss", add_power_loss_tests },
 };
 
 int main(void)

@@ -5,6 +5,7 @@
 /* Each adds the tests of one file. */
 void add_base_tests(TCase *tests);
 void add_stream_tests(TCase *tests);
+void add_stack_tests(TCase *tests);
 void add_typing_tests(TCase *tests);
 void add_space_tests(TCase *tests);
 void add_failure_tests(TCase *tests);

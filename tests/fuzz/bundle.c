@@ -29,6 +29,12 @@ void bundle_clear(void)
 	closedir(listing);
 }
 
+void bundle_write(const char *name, struct tmt_span content)
+{
+	TMT_AUTOCLOSE int fd = open(name, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+	PROMISE(fd < 0 || write(fd, content.bytes, content.len) == (ssize_t)content.len);
+}
+
 static bool take(struct tmt_span *input, const char *word)
 {
 	bool is_there = tmt_span_starts(*input, word);
@@ -78,8 +84,7 @@ static void unpack_file(struct tmt_span *input, const char *name)
 			*input = tmt_span_after(*input, len);
 		}
 	}
-	TMT_AUTOCLOSE int fd = open(name, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-	PROMISE(fd < 0 || write(fd, tmt_buffer_span(&file).bytes, file.len) == (ssize_t)file.len);
+	bundle_write(name, tmt_buffer_span(&file));
 }
 
 const char *bundle_unpack(struct tmt_span input)

@@ -14,7 +14,7 @@ struct exploration {
 	unsigned nodes_left;
 };
 
-static int read_range(struct tmt_handle *handle, size_t len, uint64_t offset,
+int explore_range(struct tmt_handle *handle, size_t len, uint64_t offset,
 		      struct tmt_buffer *out)
 {
 	struct tmt_error err = { "" };
@@ -32,12 +32,12 @@ static void check_range(struct tmt_handle *handle, uint64_t offset)
 	TMT_BUFFER(whole);
 	TMT_BUFFER(halves);
 	struct tmt_file_traits traits = tmt_handle_traits(handle);
-	if (read_range(handle, PIECE, offset, &whole) < 0 || traits.is_generated)
+	if (explore_range(handle, PIECE, offset, &whole) < 0 || traits.is_generated)
 		return;
 	PROMISE(whole.len == tmt_clamp_read(PIECE, offset, traits.size));
 	size_t half = whole.len / 2;
-	PROMISE(read_range(handle, half, offset, &halves) == 0);
-	PROMISE(read_range(handle, PIECE - half, offset + half, &halves) == 0);
+	PROMISE(explore_range(handle, half, offset, &halves) == 0);
+	PROMISE(explore_range(handle, PIECE - half, offset + half, &halves) == 0);
 	PROMISE(tmt_span_equal(tmt_buffer_span(&whole), tmt_buffer_span(&halves)));
 }
 

@@ -1,7 +1,7 @@
 /* The fuzz targets. Each takes any bytes, and aborts if core breaks a promise over them. */
 #pragma once
 
-#include "open/container.h"
+#include "tree/tree.h"
 
 #include <stdio.h>
 
@@ -21,9 +21,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t len);
 bool fuzz_values(struct tmt_span input);
 bool fuzz_encodings(struct tmt_span input);
 bool fuzz_listings(struct tmt_span input);
+bool fuzz_saving(struct tmt_span input);
 
 /* Makes an empty directory the current one, until the process ends. */
 void bundle_enter_directory(void);
+
+/* Writes one file as it is, unless no file can have that name. */
+void bundle_write(const char *name, struct tmt_span content);
 
 /* Writes an input as files in the current directory, and returns the name of the first. Words in
  * the input stand for what mutation would hardly ever get right:
@@ -36,6 +40,9 @@ const char *bundle_unpack(struct tmt_span input);
 
 /* Removes all files from the current directory. */
 void bundle_clear(void);
+
+/* Adds a range of an open file to `out`. */
+int explore_range(struct tmt_handle *handle, size_t len, uint64_t offset, struct tmt_buffer *out);
 
 /* Builds the tree of a container, lists all of it, and reads some of each file and view. */
 void explore_container(struct tmt_container *container);

@@ -1,4 +1,12 @@
-fuzz_sources = files('arena_guard.c', 'bundle.c', 'encodings.c', 'explore.c', 'targets.c', 'values.c')
+fuzz_sources = files(
+    'arena_guard.c',
+    'bundle.c',
+    'encodings.c',
+    'explore.c',
+    'saving.c',
+    'targets.c',
+    'values.c',
+)
 fuzz_arguments = []
 fuzz_wrapped = ['tmt_arena_alloc', 'tmt_arena_copy']
 if libcurl.found() and expat.found()

@@ -94,6 +94,7 @@ static const struct target targets[] = {
 	{ "overlay", fuzz_overlay, { 0 } },
 	{ "pickle", fuzz_container, { &tmt_format_torch } },
 	{ "safetensors", fuzz_container, { &tmt_format_safetensors } },
+	{ "saving", fuzz_saving, { 0 } },
 	{ "values", fuzz_values, { 0 } },
 	{ "zip", fuzz_container, { &tmt_format_zip } },
 	{ "zt1", fuzz_container, { &tmt_format_zt1 } },

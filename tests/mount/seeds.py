@@ -214,6 +214,11 @@ def safetensors() -> Seeds:
     yield json.dumps(index).encode() + b"<FILE one>%b<FILE two>%b" % tuple(shards)
 
 
+def savings() -> Seeds:
+    for array in [MATRIX, MATRIX.T, MATRIX.astype(">c8"), np.bool_(1), np.zeros((0, 2))]:
+        yield test_numpy.npy(array)
+
+
 def values() -> Seeds:
     yield from [cbor2.dumps(VALUES), cbor2.dumps(VALUES, canonical=True)]
     yield from [json.dumps(VALUES).encode(), b"\xbf\x7f\x61a\xff\x9f\xc1\xf7\x5f\x41a\xff\xff\xff"]
@@ -335,6 +340,7 @@ TARGETS = {
     "overlay": overlays,
     "pickle": legacy_pickles,
     "safetensors": safetensors,
+    "saving": savings,
     "values": values,
     "zip": zips,
     "zt1": zt1s,

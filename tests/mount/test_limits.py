@@ -167,6 +167,8 @@ OVER_A_LIMIT = {
         "safetensors": lambda: write(struct.pack("<Q", GIB + 1), b"{", GIB),
         "index": lambda: write(b"{", GIB),
         "gguf string": lambda: gguf(0, 1, gguf_key(8), struct.pack("<Q", GIB), GIB),
+        "gguf array": lambda: gguf(0, 1, gguf_key(9), struct.pack("<IQ", 10, GIB // 8), GIB),
+        "gguf keys": lambda: gguf(0, GIB // 8, 2 * GIB),
         "gguf name": lambda: gguf(1, 0, struct.pack("<Q", GIB + 1), 2 * GIB),
         "zt2": lambda: zt2(b"\xa1", GIB),
         "zt1": lambda: zt1(b"\xa1", hole=GIB),

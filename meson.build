@@ -26,6 +26,14 @@ add_project_arguments(
     language: 'c',
 )
 
+if get_option('b_coverage')
+    # A confined daemon could not write its counts otherwise.
+    add_project_arguments(
+        '-DTMT_COVERAGE_DIRECTORY="@0@"'.format(meson.project_build_root()),
+        language: 'c',
+    )
+endif
+
 subdir('core')
 subdir('fs')
 

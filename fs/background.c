@@ -35,16 +35,21 @@ int background_start(struct tmt_error *err)
 	return 0;
 }
 
-void background_ready(void)
+void background_leave_terminal(void)
 {
-	if (ready_pipe < 0)
-		return;
 	setsid();
 	if (chdir("/") < 0)
 		tmt_log(TMT_WARNING, "the daemon keeps its working directory busy");
 	TMT_AUTOCLOSE int nowhere = open("/dev/null", O_RDWR | O_CLOEXEC);
 	for (int fd = STDIN_FILENO; nowhere >= 0 && fd <= STDERR_FILENO; fd++)
 		dup2(nowhere, fd);
+}
+
+void background_ready(void)
+{
+	if (ready_pipe < 0)
+		return;
+	background_leave_terminal();
 	if (write(ready_pipe, "", 1) < 0)
 		tmt_log(TMT_WARNING, "the command that started the daemon has gone");
 	close(tmt_take_fd(&ready_pipe));

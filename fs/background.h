@@ -7,6 +7,9 @@
  * background_ready(), or else as the child does. Call it before any thread is started. */
 int background_start(struct tmt_error *err);
 
-/* Lets go of the terminal and the working directory, and lets the parent exit. Does nothing in a
- * process that did not come from background_start(). */
+/* Lets go of the terminal and the working directory. */
+void background_leave_terminal(void);
+
+/* Does that, and lets the parent exit. Does nothing in a process that did not come from
+ * background_start(). */
 void background_ready(void);

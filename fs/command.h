@@ -25,6 +25,7 @@ struct invocation {
 
 	bool foreground;
 	bool is_for_others; /* allow_other or allow_root */
+	bool is_unconfined;
 	const char *log_path;
 	struct tmt_buffer fuse_options; /* for libfuse: each escaped, and followed by a comma */
 

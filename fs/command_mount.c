@@ -1,5 +1,6 @@
 #include "background.h"
 #include "command.h"
+#include "confinement.h"
 #include "messages.h"
 #include "preflight.h"
 #include "session.h"
@@ -60,6 +61,8 @@ static int mount_and_serve(struct invocation *invocation, struct tmt_error *err)
 		return tmt_fail(err, EINVAL, "%s: the log cannot go into the source", log_path);
 	if (!invocation->foreground)
 		TMT_TRY(background_start(err));
+	TMT_CLEANUP(detacher_stop) struct detacher detacher = { 0 };
+	TMT_TRY(detacher_start(&detacher, mountpoint, err));
 	TMT_TRY(messages_open_log(log_path, invocation->foreground, err));
 
 	TMT_AUTOCONTAINER struct tmt_container *container = NULL;
@@ -70,10 +73,12 @@ static int mount_and_serve(struct invocation *invocation, struct tmt_error *err)
 		TMT_TRY(keep_apart(container->directory, mountpoint, err));
 	TMT_TRY(tmt_tree_new(container, &tree, err));
 	TMT_TRY(add_own_options(invocation, name, tmt_tree_is_writable(tree), err));
+	if (!invocation->is_unconfined)
+		confinement_prepare(container);
 
 	bool interrupted = true;
 	struct tmt_error unsaved = { "" };
-	int rc = session_run(tree, invocation->options.io, mountpoint,
+	int rc = session_run(tree, invocation->options.io, &detacher,
 			     tmt_buffer_string(&invocation->fuse_options), &interrupted, err);
 	if (tmt_tree_finish(tree, interrupted, &unsaved) < 0)
 		return tmt_fail(err, EIO, "%s: not all is saved: %s", name, unsaved.text);

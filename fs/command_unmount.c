@@ -1,15 +1,13 @@
 #include "command.h"
 #include "control.h"
+#include "detach.h"
 #include "messages.h"
 #include "mount_table.h"
 #include "source/file.h"
 
 #include <fcntl.h>
 #include <poll.h>
-#include <spawn.h>
-#include <sys/mount.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 
 /* By then everything is saved, and the daemon has only its file's end to tidy. */
 enum { DAEMON_EXIT_WAIT_MS = 20000 };
@@ -18,33 +16,6 @@ static int ask_daemon(const struct mount *mount, struct control_farewell *farewe
 {
 	TMT_AUTOCLOSE int root = open(mount->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	return root < 0 || ioctl(root, CONTROL_PREPARE_UNMOUNT, farewell) < 0 ? -errno : 0;
-}
-
-static int run_fusermount(const char *path, struct tmt_error *err)
-{
-	char *const arguments[] = { (char[]){ "fusermount3" }, (char[]){ "-u" }, (char[]){ "--" },
-				    (char *)path, NULL };
-	pid_t child;
-	int status;
-	errno = posix_spawnp(&child, arguments[0], NULL, NULL, arguments, environ);
-	if (errno || waitpid(child, &status, 0) < 0)
-		return tmt_fail_errno(err, "cannot run fusermount3");
-	if (status != 0)
-		return tmt_fail(
-			err, EIO,
-			"it stays mounted: another user mounted it, or it is in use; 'fuser -vm' shows by which programs");
-	return 0;
-}
-
-static int detach(const char *path, struct tmt_error *err)
-{
-	if (umount2(path, UMOUNT_NOFOLLOW) == 0)
-		return 0;
-	if (errno == EBUSY)
-		return tmt_fail(
-			err, EBUSY,
-			"it is in use, and stays mounted; 'fuser -vm' shows by which programs");
-	return errno == EPERM ? run_fusermount(path, err) : tmt_fail_errno(err, "cannot unmount");
 }
 
 /* Without the daemon's process to watch, the end of its lock on the container has to do. */
@@ -76,7 +47,7 @@ static int unmount(const char *given, struct tmt_error *err)
 	bool can_watch = asked == 0 && farewell.pid_namespace == control_pid_namespace();
 	TMT_AUTOCLOSE int process = can_watch ? (int)syscall(SYS_pidfd_open, farewell.pid, 0) : -1;
 
-	TMT_TRY(detach(mount.path, err));
+	TMT_TRY(detach(mount.path, false, err));
 	wait_for_daemon(&mount, process);
 	farewell.warnings[sizeof(farewell.warnings) - 1] = '\0';
 	print_warnings(farewell.warnings);

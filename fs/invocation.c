@@ -99,6 +99,8 @@ static int take_option(struct invocation *invocation, char *name, struct tmt_err
 		invocation->log_path = value;
 		if (!value || !*value)
 			return tmt_fail(err, EINVAL, "option 'log' takes a file name");
+	} else if (strcmp(name, "unconfined") == 0 && !value) {
+		invocation->is_unconfined = true;
 	} else if (is_among(name, fuse_options)) {
 		invocation->foreground |= strcmp(name, "debug") == 0;
 		invocation->is_for_others |= strncmp(name, "allow_", strlen("allow_")) == 0;

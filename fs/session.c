@@ -1,10 +1,13 @@
 #include "session.h"
 
 #include "base/log.h"
+#include "confinement.h"
 #include "direct_mmap.h"
 #include "preflight.h"
 #include "requests.h"
 
+#include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 
@@ -41,22 +44,41 @@ static int loop(struct fuse_session *session)
 #endif
 }
 
-static int mount_and_loop(struct filesystem *filesystem, const char *mountpoint, bool *interrupted,
-			  struct tmt_error *err)
+/* libfuse would unmount by itself, which a confined process may not. It takes an error on the
+ * device to mean that there is no need, so the device is closed by putting a broken pipe in its
+ * place. */
+static void unmount(struct fuse_session *session, const struct detacher *detacher)
 {
+	struct pollfd device = { .fd = fuse_session_fd(session) };
+	bool is_mounted = poll(&device, 1, 0) != 1 || !(device.revents & POLLERR);
+	int ends[2];
+	if (is_mounted && pipe2(ends, O_CLOEXEC) == 0) {
+		dup3(ends[1], device.fd, O_CLOEXEC);
+		close(ends[0]);
+		close(ends[1]);
+		detacher_ask(detacher);
+	}
+	fuse_session_unmount(session);
+}
+
+static int mount_and_loop(struct filesystem *filesystem, const struct detacher *detacher,
+			  bool *interrupted, struct tmt_error *err)
+{
+	const char *mountpoint = detacher->mountpoint;
 	if (fuse_session_mount(filesystem->session, mountpoint) != 0)
 		return tmt_fail(err, EIO, "%s: cannot mount there; %s", mountpoint,
 				preflight_advice());
 	direct_mmap_prepare(filesystem->session);
+	confinement_enter();
 	int rc = loop(filesystem->session);
-	fuse_session_unmount(filesystem->session);
+	unmount(filesystem->session, detacher);
 	*interrupted = rc != 0; /* a signal gives its number */
 	return rc < 0 ? tmt_fail(err, EIO, "%s: the connection failed: %s", mountpoint,
 				 strerror(-rc)) :
 			0;
 }
 
-int session_run(struct tmt_tree *tree, enum tmt_io_mode io, const char *mountpoint,
+int session_run(struct tmt_tree *tree, enum tmt_io_mode io, const struct detacher *detacher,
 		const char *fuse_options, bool *interrupted, struct tmt_error *err)
 {
 	char *arguments[] = { (char[]){ "tensormount" }, (char[]){ "-o" }, (char *)fuse_options,
@@ -71,7 +93,7 @@ int session_run(struct tmt_tree *tree, enum tmt_io_mode io, const char *mountpoi
 
 	int rc = fuse_set_signal_handlers(filesystem.session) != 0 ?
 			 tmt_fail(err, EIO, "cannot handle signals") :
-			 mount_and_loop(&filesystem, mountpoint, interrupted, err);
+			 mount_and_loop(&filesystem, detacher, interrupted, err);
 	/* What is left is to save the container, and a second signal should not cut that short. */
 	sigset_t stopping;
 	sigemptyset(&stopping);

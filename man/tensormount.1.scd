@@ -230,6 +230,9 @@ that selects nothing is an error.
 *log*=_file_
 	Append messages to _file_ instead of sending them to syslog.
 
+*unconfined*
+	Keep every privilege; see *CONFINEMENT*.
+
 *uid*=_n_, *gid*=_n_, *umask*=_octal_
 	The owner and modes of the files that are there at first. The defaults are
 	the user who mounts, and 022.
@@ -308,6 +311,36 @@ _/usr/bin_ or _/usr/local/bin_. Say *ro* for a source that cannot be written, si
 answers "Transport endpoint is not connected" until *tensormount unmount* removes
 it. The kernel refuses writes to a read-only mount by itself, so those leave no
 line in _.meta/errors_.
+
+# CONFINEMENT
+
+Once it has mounted, and before it serves a request, the daemon gives up what it
+does not need. It can gain no privilege by running a program, and root keeps only
+CAP_DAC_OVERRIDE, CAP_DAC_READ_SEARCH and CAP_SYS_RESOURCE. Where the kernel has
+*landlock*(7), it also keeps no more than the descriptors that it has open (the
+source, the overlay, the log) and these rights:
+
+[[ *Right*
+:[ *Kept*
+|  Reading
+:  /proc, /usr and /lib; everything for a directory, a URL, HDF5, or more shards than half the limit on descriptors
+|  Writing
+:  files in TMPDIR, but not their names; for a URL, all of its cache directory
+|  Running
+:  tensormount-hdf5 and its loader, for HDF5 or a directory; it is confined in the same way
+|  TCP
+:  outgoing, for a URL
+
+TCP is confined from Linux 6.7 on, and truncation by name from 6.2. Without
+Landlock nothing is said, and only the privileges go.
+
+Not confined are: the reading of the source's headers, which comes before the mount
+(except in a directory); the other commands; signals, UDP and Unix sockets; and a
+file's mode, times and xattrs. The daemon keeps its user, so do not mount a
+stranger's file as root where another user will do.
+
+A confined process cannot unmount. So a second, small one, which *top*(1) shows as
+*tensormount-end*, waits to do that after a signal, and ends with the daemon.
 
 # BAD INPUT
 

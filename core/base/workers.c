@@ -18,7 +18,8 @@ int tmt_thread_start(pthread_t *thread, void *(*run)(void *), void *argument)
 {
 	sigset_t all, previous;
 	sigfillset(&all);
-	pthread_sigmask(SIG_BLOCK, &all, &previous);
+	sigdelset(&all, TMT_THREAD_SIGNAL);
+	pthread_sigmask(SIG_SETMASK, &all, &previous);
 	int rc = pthread_create(thread, NULL, run, argument);
 	pthread_sigmask(SIG_SETMASK, &previous, NULL);
 	return -rc;

@@ -27,5 +27,8 @@ unsigned tmt_workers_count(const struct tmt_workers *workers);
  * the job takes. */
 void tmt_workers_submit(struct tmt_workers *workers, struct tmt_job *job);
 
-/* Starts a thread that takes no signals. Returns zero or a negative errno. */
+/* For what every thread of the process has to do for itself. */
+#define TMT_THREAD_SIGNAL SIGRTMIN
+
+/* Starts a thread that takes no signal but that one. Returns zero or a negative errno. */
 int tmt_thread_start(pthread_t *thread, void *(*run)(void *), void *argument);

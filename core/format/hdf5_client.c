@@ -1,3 +1,5 @@
+#include "format/hdf5_client.h"
+
 #include "base/path.h"
 #include "format/hdf5.h"
 
@@ -29,7 +31,7 @@ static void stop_helper(void)
 }
 
 /* Beside the program in a build directory, and elsewhere once installed. */
-static int find_helper(struct tmt_buffer *path, struct tmt_error *err)
+const char *tmt_hdf5_find_helper(struct tmt_buffer *path)
 {
 	TMT_AUTOFREE char *self = realpath("/proc/self/exe", NULL);
 	const char *beside = tmt_path_beside(path, self ?: "/", "tensormount-hdf5");
@@ -38,14 +40,22 @@ static int find_helper(struct tmt_buffer *path, struct tmt_error *err)
 		tmt_path_beside(path, self && TMT_HELPER_DIRECTORY[0] != '/' ? self : "",
 				TMT_HELPER_DIRECTORY "/tensormount-hdf5");
 	}
-	return tmt_buffer_check(path, err);
+	return tmt_buffer_string(path);
+}
+
+bool tmt_hdf5_retire_helper(void)
+{
+	TMT_LOCKED(&lock);
+	stop_helper();
+	return helper.pid != 0;
 }
 
 static int spawn(const struct tmt_hdf5_file *file, int socket, struct tmt_error *err)
 {
 	TMT_BUFFER(program);
 	char offset[24], size[24];
-	TMT_TRY(find_helper(&program, err));
+	tmt_hdf5_find_helper(&program);
+	TMT_TRY(tmt_buffer_check(&program, err));
 	snprintf(offset, sizeof(offset), "%" PRIu64, file->offset);
 	snprintf(size, sizeof(size), "%" PRIu64, file->size);
 

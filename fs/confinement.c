@@ -1,0 +1,143 @@
+#include "confinement.h"
+
+#include "base/log.h"
+#include "base/workers.h"
+#include "format/hdf5_client.h"
+#include "landlock.h"
+#include "source/url.h"
+
+#include <dirent.h>
+#include <dlfcn.h>
+#include <linux/capability.h>
+#include <search.h>
+#include <signal.h>
+#include <sys/auxv.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
+/* Root still reads other users' files, and still gets large pipes and a disk's reserve. */
+#define KEPT_CAPABILITIES                                                                          \
+	(1U << CAP_DAC_OVERRIDE | 1U << CAP_DAC_READ_SEARCH | 1U << CAP_SYS_RESOURCE)
+
+static bool is_prepared;
+static struct landlock rules; /* stays open, for a thread that gets its signal late */
+
+/* Adds the numbers that name the entries of a directory of /proc. */
+static void list_numbers(const char *path, struct tmt_buffer *numbers)
+{
+	DIR *directory = opendir(path);
+	uint64_t number;
+	for (struct dirent *entry; directory && (entry = readdir(directory));)
+		if (tmt_span_to_u64(tmt_span_of(entry->d_name), &number))
+			tmt_buffer_add(numbers, &number, sizeof(number));
+	if (directory)
+		closedir(directory);
+}
+
+/* Past half of the limit on descriptors, a shard is opened anew for each read. */
+static bool may_reopen_shards(void)
+{
+	TMT_BUFFER(descriptors);
+	struct rlimit limit;
+	list_numbers("/proc/self/fd", &descriptors);
+	return descriptors.len == 0 || getrlimit(RLIMIT_NOFILE, &limit) < 0 ||
+	       TMT_ITEM_COUNT(&descriptors, uint64_t) >= limit.rlim_cur / 2;
+}
+
+static void allow_hdf5_helper(void)
+{
+	TMT_BUFFER(helper);
+	Dl_info loader;
+	landlock_allow(&rules, tmt_hdf5_find_helper(&helper), LANDLOCK_RUN);
+	if (dladdr((void *)getauxval(AT_BASE), &loader))
+		landlock_allow(&rules, loader.dli_fname, LANDLOCK_RUN);
+}
+
+void confinement_prepare(const struct tmt_container *container)
+{
+	static const char *const readable[] = { "/proc", "/proc/self/exe", "/usr", "/lib" };
+	bool is_remote = tmt_is_url(container->source->name);
+	/* The one that read the headers is not confined; the next one will be. */
+	bool needs_helper = tmt_hdf5_retire_helper() || container->directory;
+
+	rules = landlock_new(is_remote);
+	for (size_t i = 0; i < TMT_COUNT(readable); i++)
+		landlock_allow(&rules, readable[i], LANDLOCK_READ);
+	if (is_remote || needs_helper || may_reopen_shards())
+		landlock_allow(&rules, "/", LANDLOCK_READ);
+	if (needs_helper)
+		allow_hdf5_helper();
+	landlock_allow(&rules, "/dev/null", LANDLOCK_REWRITE);
+	landlock_allow(&rules, getenv("TMPDIR") ?: "/var/tmp", LANDLOCK_REWRITE);
+#ifdef TMT_COVERAGE_DIRECTORY
+	landlock_allow(&rules, TMT_COVERAGE_DIRECTORY, LANDLOCK_MANAGE);
+#endif
+	/* The C library reads these on first use: for syslog, and to end libfuse's threads. */
+	tzset();
+	dlopen("libgcc_s.so.1", RTLD_NOW);
+	is_prepared = true;
+}
+
+static bool drop_capabilities(void)
+{
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct held[_LINUX_CAPABILITY_U32S_3], kept[TMT_COUNT(held)] = { 0 };
+	if (syscall(SYS_capget, &header, held) < 0)
+		return false;
+	kept[0].effective = kept[0].permitted = held[0].effective & KEPT_CAPABILITIES;
+	return syscall(SYS_capset, &header, kept) == 0;
+}
+
+static bool confine_thread(void)
+{
+	return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && drop_capabilities() &&
+	       landlock_enter(&rules);
+}
+
+static void confine_on_signal(int number)
+{
+	int interrupted_errno = errno;
+	confine_thread();
+	errno = interrupted_errno;
+}
+
+static int compare_numbers(const void *left, const void *right)
+{
+	return tmt_order(*(const uint64_t *)left, *(const uint64_t *)right);
+}
+
+/* Each thread has to confine itself, and opening the source may have started some. They may start
+ * others meanwhile, so this goes on until no new one turns up. */
+static void signal_other_threads(void)
+{
+	sigaction(TMT_THREAD_SIGNAL,
+		  &(struct sigaction){ .sa_handler = confine_on_signal, .sa_flags = SA_RESTART },
+		  NULL);
+	TMT_BUFFER(told);
+	uint64_t self = (uint64_t)gettid();
+	tmt_buffer_add(&told, &self, sizeof(self));
+	for (size_t known = 0; known < told.len;) {
+		TMT_BUFFER(threads);
+		known = told.len;
+		list_numbers("/proc/self/task", &threads);
+		for (size_t i = 0; i < TMT_ITEM_COUNT(&threads, uint64_t); i++) {
+			const uint64_t *thread = TMT_ITEMS(&threads, uint64_t) + i;
+			size_t count = TMT_ITEM_COUNT(&told, uint64_t);
+			if (lfind(thread, told.bytes, &count, sizeof(*thread), compare_numbers))
+				continue;
+			tgkill(getpid(), (pid_t)*thread, TMT_THREAD_SIGNAL);
+			tmt_buffer_add(&told, thread, sizeof(*thread));
+		}
+	}
+}
+
+void confinement_enter(void)
+{
+	if (!is_prepared)
+		return;
+	if (confine_thread())
+		signal_other_threads();
+	else
+		tmt_log(TMT_WARNING, "the daemon is not confined: %s", strerror(errno));
+}

@@ -1,6 +1,17 @@
 scdoc = find_program('scdoc', required: false)
 
-pages = run_command('sh', '-c', 'ls *.scd | sed s/.scd$//', check: true).stdout().split()
+pages = [
+    'tensormount-architecture.7',
+    'tensormount-formats.7',
+    'tensormount-overlay.5',
+    'tensormount-performance.7',
+    'tensormount-planes.5',
+    'tensormount-remote.7',
+    'tensormount-store.5',
+    'tensormount-views.7',
+    'tensormount.1',
+    'tensormount.5',
+]
 
 if scdoc.found()
     foreach page : pages

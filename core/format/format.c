@@ -128,7 +128,8 @@ int tmt_format_set_attributes(const struct tmt_format_input *input, const struct
 	return map->failed || !input->catalog->attributes.bytes ? tmt_fail_memory(err) : 0;
 }
 
-int tmt_format_skip(struct tmt_catalog *catalog, struct tmt_span name, int rc, struct tmt_error *err)
+int tmt_format_skip(struct tmt_catalog *catalog, struct tmt_span name, int rc,
+		    struct tmt_error *err)
 {
 	if (rc == -EBADMSG)
 		return tmt_catalog_skip_damaged(catalog, name, err->text, err);

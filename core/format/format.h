@@ -55,7 +55,8 @@ int tmt_format_set_attributes(const struct tmt_format_input *input, const struct
 
 /* For formats: lets a failure cost only the entry `name`, if it is -EBADMSG for one that is damaged
  * or -ENOTSUP for one that we do not serve. Returns any other `rc` as it is. */
-int tmt_format_skip(struct tmt_catalog *catalog, struct tmt_span name, int rc, struct tmt_error *err);
+int tmt_format_skip(struct tmt_catalog *catalog, struct tmt_span name, int rc,
+		    struct tmt_error *err);
 
 /* For formats: the failure for a file of `size` bytes that should have `expected`. */
 int tmt_format_cut_short(uint64_t size, uint64_t expected, struct tmt_error *err);

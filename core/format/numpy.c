@@ -20,8 +20,9 @@ int tmt_numpy_set_dtype(struct tmt_array *array, struct tmt_span code, struct tm
 		array->dtype = tmt_dtype_parse(tmt_span_of(little));
 	}
 	if (!array->dtype)
-		return tmt_fail(err, ENOTSUP, "its type '%s' is not a plain number that is the same everywhere",
-			TMT_SHOW(code));
+		return tmt_fail(err, ENOTSUP,
+				"its type '%s' is not a plain number that is the same everywhere",
+				TMT_SHOW(code));
 	return 0;
 }
 
@@ -127,7 +128,8 @@ static int read_header(struct tmt_runtime *runtime, struct tmt_part whole, struc
 	uint64_t len = tmt_cursor_number(&cursor, major == 1 ? 2 : 4);
 	TMT_TRY(cursor.rc);
 	if (major < 1 || major > 3)
-		return tmt_fail(err, ENOTSUP, "version %u of NumPy's format is not supported", major);
+		return tmt_fail(err, ENOTSUP, "version %u of NumPy's format is not supported",
+				major);
 	if (len > MAX_HEADER)
 		return tmt_fail(err, ENOTSUP, "its NumPy header is over the limit of 1 MiB");
 	struct tmt_span text = tmt_cursor_copy(&cursor, len, arena);

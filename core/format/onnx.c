@@ -235,9 +235,10 @@ static int add_value(struct onnx *onnx, struct value *value, struct tmt_error *e
 		return tmt_catalog_skip(catalog, value->name, value->obstacle, err);
 	if (value->has_damaged_shape ||
 	    !tmt_tensor_count(&(struct tmt_tensor){ .shape = value->shape, .rank = value->rank },
-			       &count) ||
-	      !tmt_dtype_size(dtype, count, &size) || size >= INT64_MAX)
-		return tmt_catalog_skip_damaged(catalog, value->name, "its shape is impossible", err);
+			      &count) ||
+	    !tmt_dtype_size(dtype, count, &size) || size >= INT64_MAX)
+		return tmt_catalog_skip_damaged(catalog, value->name, "its shape is impossible",
+						err);
 
 	struct tmt_part part = part_of(onnx, value->raw);
 	if (value->is_external)
@@ -246,8 +247,8 @@ static int add_value(struct onnx *onnx, struct value *value, struct tmt_error *e
 		part = place_numbers(onnx, value, dtype, size);
 	TMT_TRY(onnx->cursor.rc);
 	if (part.size != size)
-		return tmt_catalog_skip_damaged(catalog, value->name,
-					"its data does not have the size of its shape", err);
+		return tmt_catalog_skip_damaged(
+			catalog, value->name, "its data does not have the size of its shape", err);
 	part.dtype = dtype;
 	return tmt_catalog_add_file(catalog, value->name, value->shape, value->rank, part, err);
 }

@@ -242,7 +242,8 @@ static int read_numpy(struct tmt_torch *torch, struct call call, struct piece *p
 		struct tmt_span order = tmt_pickled_name(argument(call, 3));
 		is_fortran = tmt_span_is(order, "F");
 		if (!is_fortran && !tmt_span_is(order, "C"))
-			return tmt_fail(err, ENOTSUP, "its axes are stored in an order of their own");
+			return tmt_fail(err, ENOTSUP,
+					"its axes are stored in an order of their own");
 	}
 	*array = (struct tmt_array){ 0 };
 	TMT_TRY(tmt_numpy_set_dtype(array, tmt_pickled_name(tmt_pickled_argument(dtype, 0)), err));

@@ -126,7 +126,7 @@ int tmt_zip_part(const struct tmt_zip *zip, const struct tmt_zip_member *member,
 		return tmt_fail(err, ENOTSUP, "it is encrypted");
 	if (member->method != STORED && member->method != DEFLATED)
 		return tmt_fail(err, ENOTSUP, "zip method %u is neither stored nor deflate",
-				     member->method);
+				member->method);
 	if (!tmt_within(member->header_offset, sizeof(header), input->size))
 		return tmt_malformed(err, "it lies outside the archive");
 	TMT_TRY(tmt_source_read(input->source, header, sizeof(header), member->header_offset, err));

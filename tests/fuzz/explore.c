@@ -14,8 +14,7 @@ struct exploration {
 	unsigned nodes_left;
 };
 
-int explore_range(struct tmt_handle *handle, size_t len, uint64_t offset,
-		      struct tmt_buffer *out)
+int explore_range(struct tmt_handle *handle, size_t len, uint64_t offset, struct tmt_buffer *out)
 {
 	struct tmt_error err = { "" };
 	TMT_READING(reading);

@@ -33,8 +33,9 @@ static bool save(struct tmt_span input)
 	PROMISE(tmt_container_open("saved", &options, &container, &err) == 0);
 	PROMISE(tmt_tree_new(container, &tree, &err) == 0);
 	PROMISE(tmt_tree_resolve(tree, ".as/npy", &directory) == 0);
-	PROMISE(tmt_tree_create(tree, directory.node, "w.npy", (struct tmt_identity){ .mode = 0644 },
-				O_RDWR | O_CREAT, &file, &handle, &err) == 0);
+	PROMISE(tmt_tree_create(tree, directory.node, "w.npy",
+				(struct tmt_identity){ .mode = 0644 }, O_RDWR | O_CREAT, &file,
+				&handle, &err) == 0);
 	int written = write_in_pieces(handle, input);
 	int closed = tmt_handle_flush(handle, &err);
 	PROMISE(written == 0 || closed < 0);
@@ -52,12 +53,14 @@ static void describe(const struct tmt_container *container, struct tmt_buffer *o
 	tmt_buffer_add_span(out, tmt_part_type_name(tensor->parts));
 	tmt_tensor_add_shape(out, tensor);
 	PROMISE(tmt_part_open(container->runtime, tensor->parts, &stream, &err) == 0);
-	PROMISE(tmt_stream_read(stream, tmt_buffer_extend(out, stream->size), stream->size, 0, &err) == 0);
+	PROMISE(tmt_stream_read(stream, tmt_buffer_extend(out, stream->size), stream->size, 0,
+				&err) == 0);
 }
 
 static bool ends_with_its_array(const struct tmt_container *container)
 {
-	if (strcmp(container->catalog->format, "npy") != 0 || tmt_catalog_count(container->catalog) == 0)
+	if (strcmp(container->catalog->format, "npy") != 0 ||
+	    tmt_catalog_count(container->catalog) == 0)
 		return false;
 	const struct tmt_part *part = tmt_catalog_at(container->catalog, 0)->parts;
 	return part->size > 0 && part->offset + part->stored_size == container->source->size;

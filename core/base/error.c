@@ -11,6 +11,7 @@ void tmt_error_set(struct tmt_error *err, const char *format, ...)
 	va_end(args);
 }
 
+TMT_PRINTF(3, 0)
 static void explain(struct tmt_error *err, const char *cause, const char *format, va_list args)
 {
 	struct tmt_error context;

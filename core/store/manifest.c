@@ -17,12 +17,11 @@ struct entries {
 
 struct object_entry {
 	struct entries *among; /* NULL for the attributes */
-	struct tmt_span key;
+	struct tmt_span key; /* its bytes follow the entry */
 	struct encoded object; /* absent while the tensor is removed */
 	struct encoded before; /* while `is_edited` */
 	bool is_edited;
 	struct object_entry *next_edited;
-	char key_copy[];
 };
 
 struct tmt_manifest {
@@ -54,7 +53,7 @@ static struct object_entry *find_or_insert(struct entries *entries, struct tmt_s
 	TMT_AUTOFREE struct object_entry *entry = calloc(1, sizeof(*entry) + key.len);
 	if (!entry)
 		return NULL;
-	entry->key = (struct tmt_span){ memcpy(entry->key_copy, key.bytes, key.len), key.len };
+	entry->key = (struct tmt_span){ memcpy(entry + 1, key.bytes, key.len), key.len };
 	entry->among = entries;
 	struct object_entry **found = tsearch(entry, &entries->root, compare_entries);
 	if (!found)

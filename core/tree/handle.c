@@ -68,8 +68,7 @@ void tmt_handle_free(struct tmt_handle *handle)
 		handle->node->file->close(handle);
 	if (handle->inner)
 		tmt_handle_free(handle->inner);
-	if (!handle->node->mirror)
-		tmt_stream_unref(handle->stream);
+	tmt_stream_unref(handle->stream);
 	tmt_buffer_free(&handle->snapshot);
 	tree->open_writers -= handle->is_writable;
 

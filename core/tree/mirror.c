@@ -86,22 +86,10 @@ static int plain_open(struct tmt_handle *handle, int flags, bool is_new, struct 
 			      &handle->stream, err);
 }
 
-static int plain_read(struct tmt_handle *handle, size_t len, uint64_t offset,
-		      struct tmt_reading *out, struct tmt_error *err)
-{
-	return tmt_reading_from_stream(out, handle->stream, len, offset, err);
-}
-
-static void plain_close(struct tmt_handle *handle)
-{
-	tmt_stream_unref(handle->stream);
-}
-
 static const struct tmt_file_ops plain_ops = {
 	.size = plain_size,
 	.open = plain_open,
-	.read = plain_read,
-	.close = plain_close,
+	.read = tmt_handle_read_stream,
 };
 
 static int add_child(void *context, const struct tmt_directory_entry *entry, struct tmt_error *err)

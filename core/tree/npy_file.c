@@ -121,7 +121,8 @@ static int changed(struct tmt_handle *handle, bool is_write, int rc)
 		roll_back(handle, rc);
 		return rc;
 	}
-	handle->writer.has_changed = handle->node->npy->is_dirty = true;
+	handle->node->npy->is_dirty = true;
+	handle->writer.has_changed = true;
 	handle->writer.has_written |= is_write;
 	return 0;
 }
@@ -219,7 +220,8 @@ static int npy_commit(struct tmt_handle *handle, enum tmt_occasion occasion, str
 	int rc = tmt_npy_draft_commit(&file->draft, handle->inner, err);
 	if (rc < 0)
 		return changed(handle, false, rc);
-	handle->writer.has_changed = handle->writer.has_written = file->is_dirty = false;
+	file->is_dirty = false;
+	handle->writer.has_changed = handle->writer.has_written = false;
 	tmt_tree_tell_of_content(handle->tree, handle->node->shown);
 	return 0;
 }

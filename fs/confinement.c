@@ -4,7 +4,7 @@
 #include "base/workers.h"
 #include "format/hdf5_client.h"
 #include "landlock.h"
-#include "source/url.h"
+#include "source/remote.h"
 
 #include <dirent.h>
 #include <dlfcn.h>
@@ -57,7 +57,7 @@ static void allow_hdf5_helper(void)
 void confinement_prepare(const struct tmt_container *container)
 {
 	static const char *const readable[] = { "/proc", "/proc/self/exe", "/usr", "/lib" };
-	bool is_remote = tmt_is_url(container->source->name);
+	bool is_remote = container->remote;
 	/* The one that read the headers is not confined; the next one will be. */
 	bool needs_helper = tmt_hdf5_retire_helper() || container->directory;
 
@@ -68,6 +68,9 @@ void confinement_prepare(const struct tmt_container *container)
 		landlock_allow(&rules, "/", LANDLOCK_READ);
 	if (needs_helper)
 		allow_hdf5_helper();
+	if (is_remote)
+		landlock_allow(&rules, tmt_remote_cache_directory(container->remote),
+			       LANDLOCK_MANAGE);
 	landlock_allow(&rules, "/dev/null", LANDLOCK_REWRITE);
 	landlock_allow(&rules, getenv("TMPDIR") ?: "/var/tmp", LANDLOCK_REWRITE);
 #ifdef TMT_COVERAGE_DIRECTORY

@@ -21,8 +21,9 @@ static const struct command *command_named(const char *name)
 static const char *guess_command(const char *word)
 {
 	static const char *const synonyms[][2] = {
-		{ "umount", "unmount" }, { "list", "ls" },	{ "info", "ls" },
-		{ "check", "verify" },	 { "compare", "diff" }, { "merge", "convert" },
+		{ "umount", "unmount" },   { "list", "ls" },	  { "info", "ls" },
+		{ "check", "verify" },	   { "compare", "diff" }, { "merge", "convert" },
+		{ "statistics", "stats" },
 	};
 	if (strchr(word, '/') || access(word, F_OK) == 0)
 		return NULL;

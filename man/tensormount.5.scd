@@ -124,8 +124,8 @@ unlinked or renamed over. *tensormount-store*(5) says when a change is safe.
 	Adds a tensor whose name is its path, as u8 of shape [size]. Under *-o tree*
 	a directory is joined to what is in it by a dot, unless the container's names
 	have a slash there. A name is refused if it is not UTF-8 (EINVAL), is over
-	1,024 bytes in zTensor 2 (ENAMETOOLONG), is _.as_ (EPERM), or belongs to a
-	tensor that has another path (EEXIST).
+	1,024 bytes in zTensor 2 (ENAMETOOLONG), or belongs to a tensor that has another
+	path (EEXIST).
 
 *write*, *truncate*, *fallocate*, *mmap*
 	Work at any offset. Opening for writing costs nothing until the first

@@ -78,8 +78,10 @@ static void work_on(void *context, void *item)
 {
 	const struct run *run = context;
 	struct piece *piece = item;
+	tmt_stream_meter_scans(&(struct tmt_scan_meter){ &run->audit->progress->done,
+							 work_of(run, piece->selected->tensor) });
 	piece->rc = check_tensor(run, piece->selected, &piece->err);
-	run->audit->progress->done += work_of(run, piece->selected->tensor);
+	tmt_stream_meter_scans(NULL);
 }
 
 static void finish(void *context, void *item)

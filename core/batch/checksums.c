@@ -113,7 +113,6 @@ static int add_to_crc(void *context, const void *bytes, size_t len, uint64_t off
 {
 	struct piece *piece = context;
 	piece->crc = crc32_z(piece->crc, bytes, len);
-	piece->progress->done += len;
 	return 0;
 }
 
@@ -133,14 +132,15 @@ static void work_on(void *run, void *item)
 {
 	struct piece *piece = item;
 	const struct tmt_part *range = &piece->checksum->range;
+	tmt_stream_meter_scans(&(struct tmt_scan_meter){ &piece->progress->done, range->size });
 	if (range->shard) {
 		piece->rc =
 			tmt_verify_shard(piece->checksum->container->runtime, range, &piece->err);
-		piece->progress->done += range->size;
 	} else if ((piece->rc = check_member(piece, &piece->err)) < 0) {
 		tmt_error_prefix(&piece->err, "member '%s' of %s", TMT_SHOW(range->name),
 				 tmt_path_file_name(range->source->name));
 	}
+	tmt_stream_meter_scans(NULL);
 }
 
 static bool next_piece(void *context, void *out)

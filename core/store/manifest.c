@@ -17,7 +17,7 @@ struct entries {
 
 struct object_entry {
 	struct entries *among; /* NULL for the attributes */
-	struct tmt_span key; /* its bytes follow the entry */
+	struct tmt_span key;   /* its bytes follow the entry */
 	struct encoded object; /* absent while the tensor is removed */
 	struct encoded before; /* while `is_edited` */
 	bool is_edited;

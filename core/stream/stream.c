@@ -42,6 +42,24 @@ void tmt_slice_release(struct tmt_slice *slice)
 	*slice = (struct tmt_slice){ 0 };
 }
 
+static _Thread_local struct tmt_scan_meter *meter;
+
+void tmt_stream_meter_scans(struct tmt_scan_meter *from_now_on)
+{
+	if (meter)
+		*meter->done += meter->left;
+	meter = from_now_on;
+}
+
+static void count_scanned(size_t len)
+{
+	if (!meter)
+		return;
+	len = tmt_min(len, meter->left);
+	meter->left -= len;
+	*meter->done += len;
+}
+
 int tmt_stream_scan(struct tmt_stream *stream, uint64_t len, tmt_stream_visitor *visit,
 		    void *context, struct tmt_error *err)
 {
@@ -53,6 +71,7 @@ int tmt_stream_scan(struct tmt_stream *stream, uint64_t len, tmt_stream_visitor 
 		size_t part = tmt_min(step, len - offset);
 		TMT_TRY(tmt_stream_read(stream, chunk, part, offset, err));
 		TMT_TRY(visit(context, chunk, part, offset, err));
+		count_scanned(part);
 	}
 	return 0;
 }

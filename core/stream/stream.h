@@ -66,6 +66,14 @@ typedef int tmt_stream_visitor(void *context, const void *bytes, size_t len, uin
 int tmt_stream_scan(struct tmt_stream *stream, uint64_t len, tmt_stream_visitor *visit,
 		    void *context, struct tmt_error *err);
 
+/* Adds the bytes that the calling thread scans to `*done`, but no more than `left`. What is still
+ * left is added when the next meter, or NULL, is set. */
+struct tmt_scan_meter {
+	_Atomic uint64_t *done;
+	uint64_t left;
+};
+void tmt_stream_meter_scans(struct tmt_scan_meter *from_now_on);
+
 int tmt_stream_add_to_digest(struct tmt_stream *stream, struct tmt_digest *digest,
 			     struct tmt_error *err);
 

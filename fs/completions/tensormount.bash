@@ -21,7 +21,7 @@ _tensormount_option_list() {
 	*)
 		options='overlay= dtype= tree subdir= verify cache= cache_dir= cache_dir_size='
 		[[ $1 != mount && $1 != convert ]] || options+=' compress planes zt='
-		[[ $1 != mount ]] || options+=' ro rw create allow_other allow_root auto_unmount'
+		[[ $1 != mount ]] || options+=' ro rw create allow_other allow_root auto_unmount unconfined'
 		[[ $1 != mount ]] || options+=' io= log= uid= gid= umask= fsname='
 		_tensormount_offer -P "$kept" -W "$options" -- "$last"
 		;;

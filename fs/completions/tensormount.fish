@@ -42,6 +42,7 @@ function __tensormount_options
     if __tensormount_is mount
         printf '%s\t%s\n' ro read-only rw 'writable if possible' \
             create 'make the source if it is missing' allow_other 'let other users in' \
+            unconfined 'keep every privilege' \
             allow_root 'let root in' auto_unmount 'unmount if the daemon dies' \
             log= 'log there instead of to syslog' uid= 'the owner of the files' \
             gid= 'the group of the files' umask= 'modes that the files lack' \

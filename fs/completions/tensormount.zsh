@@ -28,6 +28,7 @@ _tensormount_option_list() {
 		'uid[the owner of the files]:number:'
 		'gid[the group of the files]:number:'
 		'umask[modes that the files lack]:octal number:'
+		'unconfined[keep every privilege]'
 		'fsname[what df shows as the source]:name:'
 	)
 	_values -s , option $options
@@ -63,7 +64,7 @@ local -a commands=(
 )
 
 if ((CURRENT == 2)) && [[ $PREFIX != -* ]]; then
-	_alternative 'commands:command:_describe command commands' 'files:source:_files'
+	_alternative 'commands:command: _describe command commands' 'files:source:_files'
 	return
 fi
 
@@ -93,6 +94,6 @@ verify) specs=($list $json $source) ;;
 stats) specs=($list $json $source $tensors) ;;
 diff) specs=($list $json '--atol=[count values so close as equal]:tolerance:' $source '2:source:_files') ;;
 compact | repair) specs=('1:zTensor file:_files -g "*.zt"') ;;
-help) specs=('1:command:_describe command commands') ;;
+help) specs=('1:command: _describe command commands') ;;
 esac
 _arguments -s -S '(- *)--help[print the usage]' $specs

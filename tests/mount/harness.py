@@ -141,6 +141,11 @@ class Mount:
         lines = Path(f"/proc/{self.process.pid}/status").read_text().splitlines()
         return next(int(line.split()[1]) * KIB for line in lines if line.startswith(field + ":"))
 
+    def children(self):
+        """Each one's directory in /proc, by its name."""
+        pids = sh(f"pgrep -P {self.process.pid}").stdout.split()
+        return {Path("/proc", pid, "comm").read_text().strip(): Path("/proc", pid) for pid in pids}
+
     def bytes_written(self):
         """By the daemon, to anything but the kernel's FUSE device."""
         lines = Path(f"/proc/{self.process.pid}/io").read_text().splitlines()

@@ -118,7 +118,7 @@ def test_reads_during_a_change_give_the_old_bytes_or_eio(mount, kind):
         after = read_pieces(mounted / name, starts)
         if how in ("truncated", "overwritten"):
             assert after < len(starts)
-            assert "has changed since it was opened" in mounted.log.read_text()
+            assert "has changed since it was" in mounted.log.read_text()
         elif kind != "passed through":
             assert during == after == len(starts)
         mounted.unmount()

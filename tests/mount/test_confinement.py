@@ -68,12 +68,6 @@ def threads_of(mounted):
     return list(Path(f"/proc/{mounted.process.pid}/task").iterdir())
 
 
-def children_of(mounted):
-    """{name: its directory in /proc}"""
-    pids = sh(f"pgrep -P {mounted.process.pid}").stdout.split()
-    return {status_of(Path("/proc", pid))["Name"]: Path("/proc", pid) for pid in pids}
-
-
 @pytest.mark.skipif(LANDLOCK_VERSION < 4, reason="the kernel has no Landlock for files and TCP")
 @pytest.mark.parametrize(
     ("source", "options", "allowed"),
@@ -119,13 +113,13 @@ def test_the_hdf5_helper_is_confined_and_can_be_started_again(mount):
             file.create_dataset(name, data=values, compression="gzip")
     mounted = mount("m.h5")
     assert (mounted / "a").read_bytes() == values.tobytes()
-    assert is_confined(children_of(mounted)["tensormount-hdf"])
+    assert is_confined(mounted.children()["tensormount-hdf"])
 
 
 def test_the_process_that_unmounts_ends_with_the_daemon(mount):
     mounted = mount(samples.with_names("m", ["w"]))
-    wait_until(lambda: "tensormount-end" in children_of(mounted))
-    helper = os.pidfd_open(int(children_of(mounted)["tensormount-end"].name))
+    wait_until(lambda: "tensormount-end" in mounted.children())
+    helper = os.pidfd_open(int(mounted.children()["tensormount-end"].name))
     mounted.kill()
     assert select.select([helper], [], [], 60)[0]
     os.close(helper)
@@ -133,9 +127,9 @@ def test_the_process_that_unmounts_ends_with_the_daemon(mount):
 
 def test_a_signal_to_both_processes_still_unmounts(mount):
     mounted = mount(samples.with_names("m", ["w"]))
-    wait_until(lambda: "tensormount-end" in children_of(mounted))
+    wait_until(lambda: "tensormount-end" in mounted.children())
     with open(mounted / "w"):
-        os.kill(int(children_of(mounted)["tensormount-end"].name), signal.SIGTERM)
+        os.kill(int(mounted.children()["tensormount-end"].name), signal.SIGTERM)
         mounted.process.terminate()
         mounted.wait_for_exit()
         assert not is_mounted(mounted.path) and mounted.log.read_text() == ""

@@ -107,10 +107,9 @@ def test_within_an_archive(mount, large, wrapper):
 
 def test_the_mount_outlives_its_helper(mount, large):
     mounted = mount(large, "io=direct")
-    pid = mounted.process.pid
-    [helper] = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-    os.kill(int(helper), signal.SIGKILL)
     with open(mounted / "packed", "rb", buffering=0) as file:
+        os.pread(file.fileno(), 1, ARRAY.nbytes - 1)
+        os.kill(int(mounted.children()["tensormount-hdf"].name), signal.SIGKILL)
         with fails_with(errno.EIO):
             file.read(100)
         assert file.readall() == ARRAY.tobytes()

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gguf
 import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
@@ -59,7 +60,7 @@ def llama(model):
         "-n",
         "40",
     ]
-    command += ["--temp", "0", "-t", "1", "-no-cnv", "--offline"]
+    command += ["--temp", "0", "-t", "1", "-no-cnv", "--offline", "--verbose"]
     result = subprocess.run(
         command,
         capture_output=True,
@@ -82,10 +83,15 @@ def test_llama_cpp_runs_the_view_and_sees_edits(mount):
     assert llama(view)[0] == story
 
     os.setxattr(m, "user.general.name", b"edited name")
-    os.setxattr(m, "user.llama.context_length", b"96")
     same_story, log = llama(view)
-    assert same_story == story
-    assert "edited name" in log and re.search(r"n_ctx_train += 96\b", log)
+    assert same_story == story and "edited name" in log
+
+    os.setxattr(m, "user.llama.context_length", b"96")
+    copy = gguf.GGUFReader(shutil.copyfile(model, "copy.gguf"), "r+")
+    copy.fields["llama.context_length"].parts[-1][0] = 96
+    copy.data.flush()
+    story, log = llama(view)
+    assert story == llama("copy.gguf")[0] and re.search(r"n_ctx_train += 96\b", log)
 
     norm = m / ".as/npy/output_norm.weight.npy"
     np.save(norm, -np.load(norm))

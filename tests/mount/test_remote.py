@@ -108,7 +108,7 @@ def test_four_readers_of_one_descriptor(mount, web):
 
     with open(mounted / "w") as file, ThreadPoolExecutor(4) as pool:
         assert all(pool.map(scan, range(4)))
-    assert len(web.requests) < 200
+    assert len(web.requests) < 350  # the kernel asks 512 times
     assert web.sent() <= 1.05 * len(data)
 
 

@@ -227,7 +227,7 @@ def test_what_is_refused(mount):
         (errno.ENAMETOOLONG, (deep / ("n" * 21)).touch),
         (errno.ENAMETOOLONG, lambda: deep.parents[2].rename(m / ("e" * 100) / ("d" * 250))),
         (errno.EINVAL, lambda: open(os.fsencode(m) + b"/\xff", "w").close()),
-        (errno.EPERM, (m / ".as").mkdir),
+        (errno.EEXIST, (m / ".as").mkdir),
         (errno.EPERM, (m / ".meta/new").touch),
         (errno.EPERM, lambda: (m / ".meta").rename(m / "other")),
         (errno.EPERM, lambda: (m / "link").symlink_to("w")),

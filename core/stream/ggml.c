@@ -212,9 +212,18 @@ TMT_INLINE void mxfp4(IN block, OUT out)
 	X(q4_0, 32, 18)                                                                            \
 	X(q4_1, 32, 20)                                                                            \
 	X(q5_0, 32, 22)                                                                            \
-	X(q5_1, 32, 24) X(q8_0, 32, 34) X(q2_k, 256, 84) X(q3_k, 256, 110) X(q4_k, 256, 144)       \
-		X(q5_k, 256, 176) X(q6_k, 256, 210) X(iq4_nl, 32, 18) X(iq4_xs, 256, 136)          \
-			X(tq1_0, 256, 54) X(tq2_0, 256, 66) X(mxfp4, 32, 17)
+	X(q5_1, 32, 24)                                                                            \
+	X(q8_0, 32, 34)                                                                            \
+	X(q2_k, 256, 84)                                                                           \
+	X(q3_k, 256, 110)                                                                          \
+	X(q4_k, 256, 144)                                                                          \
+	X(q5_k, 256, 176)                                                                          \
+	X(q6_k, 256, 210)                                                                          \
+	X(iq4_nl, 32, 18)                                                                          \
+	X(iq4_xs, 256, 136)                                                                        \
+	X(tq1_0, 256, 54)                                                                          \
+	X(tq2_0, 256, 66)                                                                          \
+	X(mxfp4, 32, 17)
 
 #define LOOP(name, elements, bytes)                                                                \
 	TMT_VECTORIZED static void all_##name(IN blocks, size_t count, OUT out)                    \

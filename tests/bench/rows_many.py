@@ -79,10 +79,11 @@ def growth_rows(inputs: Inputs) -> Iterator[Row]:
         def zt() -> Path:
             return inputs.as_zt(inputs.hollow(count, SMALL_ELEMENTS), "compress")
 
-        for library, source, list_it in [
+        libraries: list[tuple[str, Callable[[], Path], Callable[[Path], object]]] = [
             ("safetensors", partial(inputs.hollow, count, SMALL_ELEMENTS), list_with_safetensors),
             ("ztensor", zt, list_with_ztensor),
-        ]:
+        ]
+        for library, source, list_it in libraries:
             baseline = Baseline(library, time_call(list_it, source), *targets)
             yield Race(f"list-{count}-{library}", time_call(our_ls, source), [baseline])
 

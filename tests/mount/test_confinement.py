@@ -80,9 +80,8 @@ def threads_of(mounted):
 )
 def test_what_the_daemon_can_still_do(mount, monkeypatch, tmp_path, source, options, allowed):
     Path("probe.c").write_text(PROBE)
-    sh(
-        "cc -D_GNU_SOURCE -include sys/stat.h -shared -fPIC -o probe.so probe.c; mkdir d tmp; touch private"
-    )
+    sh("cc -D_GNU_SOURCE -include sys/stat.h -shared -fPIC -o probe.so probe.c")
+    sh("mkdir d tmp; touch private")
     samples.with_names("d/m.safetensors", ["w"])
     with socket.create_server(("127.0.0.1", 0)) as listener, monkeypatch.context() as patch:
         patch.setenv("PORT", str(listener.getsockname()[1]))

@@ -13,8 +13,18 @@ import pytest
 
 import samples
 from harness import (
-    GIB, KIB, MIB, corpus_file, fails_with, run, set_type, tensors_of, type_of, under_torch, xattr,
-)  # fmt: skip
+    GIB,
+    KIB,
+    MIB,
+    corpus_file,
+    fails_with,
+    run,
+    set_type,
+    tensors_of,
+    type_of,
+    under_torch,
+    xattr,
+)
 from test_gguf import write as write_gguf
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -189,8 +199,19 @@ def test_zt_groups(mount, order):
                 "scales": ("f16", scales),
             }
             packing = {"word": word_name, "order": order, "per_word": int(word_name[1:]) // bits}
-            add_tensor(m / name, "quant_group", shape, parts | ({"zeros": part} if part else {}), bits=bits, axis=axis,
-                       group_size=group, packing=packing, zero_point=zero_point, scale_form="f16_factors", note="kept")  # fmt: skip
+            add_tensor(
+                m / name,
+                "quant_group",
+                shape,
+                parts | ({"zeros": part} if part else {}),
+                bits=bits,
+                axis=axis,
+                group_size=group,
+                packing=packing,
+                zero_point=zero_point,
+                scale_form="f16_factors",
+                note="kept",
+            )
             offsets, factors = (
                 np.repeat(a, group or 1, axis).astype("f4") for a in (offsets, scales)
             )

@@ -15,8 +15,19 @@ import safetensors.numpy
 import samples
 import upstream
 from harness import (
-    KIB, MIB, corpus_entries, corpus_file, fails_with, refusal, run, set_type, sh, sha256, tensors_of, xattr,
-)  # fmt: skip
+    KIB,
+    MIB,
+    corpus_entries,
+    corpus_file,
+    fails_with,
+    refusal,
+    run,
+    set_type,
+    sh,
+    sha256,
+    tensors_of,
+    xattr,
+)
 from test_dtype import add_sparse
 from test_gguf import ARRAYS
 from test_gguf import write as write_gguf

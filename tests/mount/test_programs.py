@@ -106,7 +106,8 @@ context = cl.Context([p for p in cl.get_platforms() if "Portable" in p.name][0].
 queue = cl.CommandQueue(context)
 source = cl.Buffer(context, cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR, hostbuf=weights)
 result = cl.Buffer(context, cl.mem_flags.WRITE_ONLY, weights.nbytes)
-code = "kernel void twice(global const float *x, global float *y) { int i = get_global_id(0); y[i] = 2 * x[i]; }"
+code = "kernel void twice(global const float *x, global float *y)"
+code += "{ int i = get_global_id(0); y[i] = 2 * x[i]; }"
 cl.Program(context, code).build().twice(queue, weights.shape, None, source, result)
 found = np.empty(weights.shape, "<f4")
 cl.enqueue_copy(queue, found, result)

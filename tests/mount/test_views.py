@@ -17,8 +17,18 @@ import safetensors.numpy
 import samples
 import upstream
 from harness import (
-    MIB, corpus_entries, corpus_file, fails_with, refusal, run, set_type, sh, tensors_of, type_of, wait_until,
-)  # fmt: skip
+    MIB,
+    corpus_entries,
+    corpus_file,
+    fails_with,
+    refusal,
+    run,
+    set_type,
+    sh,
+    tensors_of,
+    type_of,
+    wait_until,
+)
 from samples import described
 from test_dtype import add_sparse
 from test_gguf import ARRAYS
@@ -149,9 +159,13 @@ def test_gguf_view_of_other_formats(mount):
         for key in attributes
     }
     assert found == {
-        "n": ("UINT32", 3), "minus": ("INT32", -1), "rate": ("FLOAT64", 0.1), "ids": ("INT32", [1, 2]),
-        "map": ("STRING", '{"a":null}'), "text": ("STRING", "é"),
-    }  # fmt: skip
+        "n": ("UINT32", 3),
+        "minus": ("INT32", -1),
+        "rate": ("FLOAT64", 0.1),
+        "ids": ("INT32", [1, 2]),
+        "map": ("STRING", '{"a":null}'),
+        "text": ("STRING", "é"),
+    }
     assert [(t.name, t.data.tolist()) for t in reader.tensors] == [("w", ARRAYS["f4"].tolist())]
     with safetensors.safe_open(m / ".as/model.safetensors", "np") as opened:
         assert (opened.metadata()["ids"], opened.metadata()["text"]) == ("[1,2]", "é")

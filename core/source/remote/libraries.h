@@ -14,14 +14,30 @@
 	X(easy_init)                                                                               \
 	X(easy_reset)                                                                              \
 	X(easy_setopt)                                                                             \
-	X(easy_strerror) X(free) X(global_init) X(multi_add_handle) X(multi_cleanup)               \
-		X(multi_info_read) X(multi_init) X(multi_perform) X(multi_poll)                    \
-			X(multi_remove_handle) X(slist_append) X(slist_free_all) X(url)            \
-				X(url_cleanup) X(url_get) X(url_set)
+	X(easy_strerror)                                                                           \
+	X(free)                                                                                    \
+	X(global_init)                                                                             \
+	X(multi_add_handle)                                                                        \
+	X(multi_cleanup)                                                                           \
+	X(multi_info_read)                                                                         \
+	X(multi_init)                                                                              \
+	X(multi_perform)                                                                           \
+	X(multi_poll)                                                                              \
+	X(multi_remove_handle)                                                                     \
+	X(slist_append)                                                                            \
+	X(slist_free_all)                                                                          \
+	X(url)                                                                                     \
+	X(url_cleanup)                                                                             \
+	X(url_get)                                                                                 \
+	X(url_set)
 
 #define TMT_EXPAT_FUNCTIONS(X)                                                                     \
 	X(Parse)                                                                                   \
-	X(ParserCreate) X(ParserFree) X(SetCharacterDataHandler) X(SetElementHandler) X(SetUserData)
+	X(ParserCreate)                                                                            \
+	X(ParserFree)                                                                              \
+	X(SetCharacterDataHandler)                                                                 \
+	X(SetElementHandler)                                                                       \
+	X(SetUserData)
 
 #define TMT_CURL_MEMBER(name) __typeof__(curl_##name) *(name);
 #define TMT_EXPAT_MEMBER(name) __typeof__(XML_##name) *(name);

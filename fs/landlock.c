@@ -44,7 +44,7 @@ void landlock_allow(const struct landlock *landlock, const char *path, enum land
 		[LANDLOCK_READ] = ACCESS_READ,
 		[LANDLOCK_RUN] = LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_EXECUTE,
 		[LANDLOCK_REWRITE] = ACCESS_REWRITE,
-		[LANDLOCK_MANAGE] = ACCESS_READ | ACCESS_REWRITE | ACCESS_NAMES,
+		[LANDLOCK_MANAGE] = LANDLOCK_ACCESS_FS_READ_DIR | ACCESS_REWRITE | ACCESS_NAMES,
 	};
 	struct stat status;
 	TMT_AUTOCLOSE int place = path ? open(path, O_PATH | O_CLOEXEC) : -1;

@@ -80,7 +80,8 @@ static void reply_entry(fuse_req_t req, fuse_ino_t parent, int rc, const struct 
 static void request_init(void *user_data, struct fuse_conn_info *connection)
 {
 	struct filesystem *filesystem = user_data;
-	connection->max_write = MAX_TRANSFER;
+	connection->max_read = MAX_READ;
+	connection->max_write = MAX_WRITE;
 	connection->want |= connection->capable & (FUSE_CAP_SPLICE_WRITE | FUSE_CAP_IOCTL_DIR);
 	/* Written bytes are hashed, so they have to pass through memory anyway. */
 	connection->want &= ~(unsigned)(FUSE_CAP_SPLICE_READ | FUSE_CAP_AUTO_INVAL_DATA |

@@ -17,9 +17,10 @@ extern const struct fuse_lowlevel_ops requests;
 
 /* The rest is for the handlers. */
 
-/* The most that one read or write carries. libfuse splices a reply only if it fits a pipe, and
- * those hold 1 MiB. */
-#define MAX_TRANSFER (512 * TMT_KIB)
+/* libfuse splices a reply only if it fits a pipe, and those hold 1 MiB. */
+#define MAX_READ (512 * TMT_KIB)
+/* libfuse 3.14 breaks on more. */
+#define MAX_WRITE TMT_MIB
 
 static inline struct filesystem *filesystem_of(fuse_req_t req)
 {

@@ -81,8 +81,10 @@ static int mount_and_loop(struct filesystem *filesystem, const struct detacher *
 int session_run(struct tmt_tree *tree, enum tmt_io_mode io, const struct detacher *detacher,
 		const char *fuse_options, bool *interrupted, struct tmt_error *err)
 {
+	char max_read[32];
+	snprintf(max_read, sizeof(max_read), "-omax_read=%zu", MAX_READ);
 	char *arguments[] = { (char[]){ "tensormount" }, (char[]){ "-o" }, (char *)fuse_options,
-			      NULL };
+			      max_read, NULL };
 	struct fuse_args args = FUSE_ARGS_INIT(TMT_COUNT(arguments) - 1, arguments);
 	struct filesystem filesystem = { .tree = tree, .io = io };
 	fuse_set_log_func(log_for_libfuse);

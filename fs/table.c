@@ -24,7 +24,9 @@ void table_start(struct table *table, const char *const *headings)
 static size_t width_of(struct tmt_span text)
 {
 	size_t width = 0;
-	for (size_t i = 0; i < text.len; i++)
+	while (text.len - width >= 8 && !(tmt_load_le64(text.bytes + width) & 0x8080808080808080))
+		width += 8;
+	for (size_t i = width; i < text.len; i++)
 		width += (text.bytes[i] & 0xc0) != 0x80;
 	return width;
 }

@@ -9,37 +9,46 @@ void tmt_buffer_free(struct tmt_buffer *buffer)
 	*buffer = (struct tmt_buffer){ 0 };
 }
 
-void *tmt_buffer_extend(struct tmt_buffer *buffer, size_t len)
+/* One spare byte is kept for the NUL of tmt_buffer_string(). */
+static bool grow(struct tmt_buffer *buffer, size_t len)
 {
-	if (len > SIZE_MAX / 4 - buffer->len)
-		buffer->failed = true;
+	buffer->failed |= len > SIZE_MAX / 4 - buffer->len;
 	if (buffer->failed)
-		return NULL;
-	/* One spare byte is kept for the NUL of tmt_buffer_string(). */
-	if (!buffer->bytes || buffer->len + len >= buffer->capacity) {
-		size_t capacity = tmt_max(buffer->len + len + 1, tmt_max(2 * buffer->capacity, 64));
-		char *bytes = realloc(buffer->bytes, capacity);
-		if (!bytes) {
-			buffer->failed = true;
-			return NULL;
-		}
+		return false;
+	size_t capacity = tmt_max(buffer->len + len + 1, tmt_max(2 * buffer->capacity, 64));
+	char *bytes = realloc(buffer->bytes, capacity);
+	buffer->failed = !bytes;
+	if (bytes) {
 		buffer->bytes = bytes;
 		buffer->capacity = capacity;
 	}
+	return bytes;
+}
+
+TMT_INLINE void *extend(struct tmt_buffer *buffer, size_t len)
+{
+	bool has_room = buffer->bytes && !buffer->failed && len < buffer->capacity - buffer->len;
+	if (!has_room && !grow(buffer, len))
+		return NULL;
 	buffer->len += len;
 	return buffer->bytes + buffer->len - len;
 }
 
+void *tmt_buffer_extend(struct tmt_buffer *buffer, size_t len)
+{
+	return extend(buffer, len);
+}
+
 void tmt_buffer_add(struct tmt_buffer *buffer, const void *bytes, size_t len)
 {
-	void *room = tmt_buffer_extend(buffer, len);
+	void *room = extend(buffer, len);
 	if (room && len > 0)
 		memcpy(room, bytes, len);
 }
 
 void tmt_buffer_add_byte(struct tmt_buffer *buffer, unsigned byte)
 {
-	uint8_t *room = tmt_buffer_extend(buffer, 1);
+	uint8_t *room = extend(buffer, 1);
 	if (room)
 		*room = (uint8_t)byte;
 }
@@ -56,13 +65,8 @@ void tmt_buffer_add_string(struct tmt_buffer *buffer, const char *string)
 
 void tmt_buffer_add_u64(struct tmt_buffer *buffer, uint64_t number)
 {
-	char digits[20];
-	size_t first = sizeof(digits);
-	do {
-		digits[--first] = (char)('0' + number % 10);
-		number /= 10;
-	} while (number);
-	tmt_buffer_add(buffer, digits + first, sizeof(digits) - first);
+	char digits[TMT_U64_DIGITS];
+	tmt_buffer_add(buffer, digits, tmt_write_u64(digits, number));
 }
 
 void tmt_buffer_printf(struct tmt_buffer *buffer, const char *format, ...)

@@ -10,7 +10,8 @@ static size_t head_len(uint8_t first)
 	return info >= 24 && info <= 27 ? 1 + (1U << (info - 24)) : 1;
 }
 
-struct tmt_cbor_head tmt_cbor_head(const char *item)
+/* Walking a header is mostly this. */
+TMT_INLINE struct tmt_cbor_head read_head(const char *item)
 {
 	const uint8_t *bytes = (const uint8_t *)item;
 	unsigned info = bytes[0] & 31;
@@ -27,6 +28,11 @@ struct tmt_cbor_head tmt_cbor_head(const char *item)
 	else if (head.kind == TMT_CBOR_SIMPLE && head.len > 2)
 		head.kind = TMT_CBOR_FLOAT;
 	return head;
+}
+
+struct tmt_cbor_head tmt_cbor_head(const char *item)
+{
+	return read_head(item);
 }
 
 struct checker {
@@ -66,7 +72,7 @@ static int check_head(struct checker *checker, struct tmt_cbor_head *head)
 	if (checker->at == checker->end ||
 	    head_len((uint8_t)*checker->at) > (size_t)(checker->end - checker->at))
 		return refuse(checker, "it ends too early");
-	*head = tmt_cbor_head(checker->at);
+	*head = read_head(checker->at);
 	bool has_length = head->kind >= TMT_CBOR_BYTES && head->kind <= TMT_CBOR_MAP;
 	if ((*checker->at & 31) > 27 && !(head->indefinite && has_length))
 		return refuse(checker, "not a valid item");
@@ -171,7 +177,7 @@ int tmt_cbor_check(struct tmt_span bytes, struct tmt_cbor_rules rules, struct tm
 static const char *skip(const char *at)
 {
 	for (uint64_t items = 1; items > 0; items--) {
-		struct tmt_cbor_head head = tmt_cbor_head(at);
+		struct tmt_cbor_head head = read_head(at);
 		at += head.len;
 		if (head.indefinite) {
 			while ((uint8_t)*at != TMT_CBOR_BREAK)
@@ -197,7 +203,7 @@ struct tmt_span tmt_cbor_item(const char *start)
 
 enum tmt_cbor_kind tmt_cbor_kind(struct tmt_span item)
 {
-	return item.bytes ? tmt_cbor_head(item.bytes).kind : TMT_CBOR_ABSENT;
+	return item.bytes ? read_head(item.bytes).kind : TMT_CBOR_ABSENT;
 }
 
 bool tmt_cbor_is_null(struct tmt_span item)
@@ -209,7 +215,7 @@ bool tmt_cbor_uint(struct tmt_span item, uint64_t *out)
 {
 	if (tmt_cbor_kind(item) != TMT_CBOR_UINT)
 		return false;
-	*out = tmt_cbor_head(item.bytes).argument;
+	*out = read_head(item.bytes).argument;
 	return true;
 }
 
@@ -240,7 +246,7 @@ static double half_to_double(uint64_t bits)
 
 double tmt_cbor_number(struct tmt_span item)
 {
-	struct tmt_cbor_head head = tmt_cbor_head(item.bytes);
+	struct tmt_cbor_head head = read_head(item.bytes);
 	if (head.kind == TMT_CBOR_UINT)
 		return (double)head.argument;
 	if (head.kind == TMT_CBOR_NEGATIVE)
@@ -263,7 +269,7 @@ struct tmt_cbor_cursor tmt_cbor_enter(struct tmt_span item)
 	enum tmt_cbor_kind kind = tmt_cbor_kind(item);
 	if (kind != TMT_CBOR_ARRAY && kind != TMT_CBOR_MAP)
 		return (struct tmt_cbor_cursor){ 0 };
-	struct tmt_cbor_head head = tmt_cbor_head(item.bytes);
+	struct tmt_cbor_head head = read_head(item.bytes);
 	return (struct tmt_cbor_cursor){
 		.next = item.bytes + head.len,
 		.left = kind == TMT_CBOR_MAP ? 2 * head.argument : head.argument,

@@ -37,7 +37,7 @@ static bool is_digit(char c)
 }
 
 /* Takes the digits off the front of `span` and returns them without leading zeros. */
-static struct tmt_span take_number(struct tmt_span *span)
+TMT_INLINE struct tmt_span take_number(struct tmt_span *span)
 {
 	while (span->len > 0 && span->bytes[0] == '0')
 		*span = tmt_span_after(*span, 1);
@@ -78,6 +78,16 @@ bool tmt_span_to_u64(struct tmt_span span, uint64_t *out)
 	return span.len > 0;
 }
 
+size_t tmt_write_u64(char *out, uint64_t number)
+{
+	size_t len = 1;
+	for (uint64_t rest = number / 10; rest > 0; rest /= 10)
+		len++;
+	for (size_t i = len; i-- > 0; number /= 10)
+		out[i] = (char)('0' + number % 10);
+	return len;
+}
+
 size_t tmt_utf8_char_len(struct tmt_span span)
 {
 	static const uint32_t smallest[] = { [2] = 0x80, [3] = 0x800, [4] = 0x10000 };
@@ -113,10 +123,12 @@ bool tmt_utf8_valid(struct tmt_span span)
 
 size_t tmt_utf8_printable_prefix(struct tmt_span span)
 {
-	size_t plain = 0;
-	for (size_t len = 1; plain < span.len && len > 0; plain += len) {
-		bool is_ascii = span.bytes[plain] >= ' ' && span.bytes[plain] <= '~';
-		len = is_ascii ? 1 : tmt_utf8_printable_len(tmt_span_after(span, plain));
+	size_t plain = 0, len = 1;
+	while (plain < span.len && len > 0) {
+		while (plain < span.len && span.bytes[plain] >= ' ' && span.bytes[plain] <= '~')
+			plain++;
+		len = plain < span.len ? tmt_utf8_printable_len(tmt_span_after(span, plain)) : 0;
+		plain += len;
 	}
 	return plain;
 }

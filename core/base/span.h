@@ -52,6 +52,10 @@ int tmt_span_compare_natural(struct tmt_span a, struct tmt_span b);
 /* Reads a whole span as a decimal number. False if it is anything else, or overflows. */
 bool tmt_span_to_u64(struct tmt_span span, uint64_t *out);
 
+/* Writes a number in decimal, without a NUL, and returns how long it is. */
+enum { TMT_U64_DIGITS = 20 };
+size_t tmt_write_u64(char *out, uint64_t number);
+
 /* Length of the UTF-8 character that a non-empty span starts with, or 0 if it is invalid. */
 size_t tmt_utf8_char_len(struct tmt_span span);
 bool tmt_utf8_valid(struct tmt_span span);

@@ -3,41 +3,47 @@
 #include "base/span.h"
 
 #include <ctype.h>
-#include <stdio.h>
 #include <strings.h>
 
 static const char prefixes[] = "KMGTPE";
 
-/* Divides a number of 1000 or more by 1000 until it shows as less, and counts how often from 0. */
-static size_t scale_down(uint64_t number, size_t most, double *value)
+/* Writes a number of 1000 or more as "12.3", in the least power of 1000 in which it is under 1000.
+ * Gives that power, counted from 0, in `*step`. printf's floats would take a tenth of ls's time. */
+static char *write_scaled(char *out, uint64_t number, size_t most, size_t *step)
 {
-	size_t step = 0;
-	for (*value = (double)number / 1000; *value >= 999.95 && step < most; step++)
-		*value /= 1000;
-	return step;
+	uint64_t twentieths = number / 50;
+	for (*step = 0; (twentieths + 1) / 2 >= 10000 && *step < most; ++*step)
+		twentieths /= 1000;
+	uint64_t tenths = (twentieths + 1) / 2;
+	out += tmt_write_u64(out, tenths / 10);
+	*out++ = '.';
+	*out++ = (char)('0' + tenths % 10);
+	return out;
 }
 
 const char *tmt_size_show(uint64_t bytes, char out[static TMT_SIZE_TEXT_MAX])
 {
-	double value;
-	size_t prefix = scale_down(bytes, strlen(prefixes) - 1, &value);
-	if (bytes < 1000)
-		snprintf(out, TMT_SIZE_TEXT_MAX, "%" PRIu64 " B", bytes);
-	else
-		snprintf(out, TMT_SIZE_TEXT_MAX, "%.1f %cB", value,
-			 prefix ? prefixes[prefix] : 'k');
+	size_t prefix;
+	if (bytes < 1000) {
+		memcpy(out + tmt_write_u64(out, bytes), " B", sizeof(" B"));
+		return out;
+	}
+	char *end = write_scaled(out, bytes, strlen(prefixes) - 1, &prefix);
+	memcpy(end, " kB", sizeof(" kB"));
+	if (prefix > 0)
+		end[1] = prefixes[prefix];
 	return out;
 }
 
 const char *tmt_count_show(uint64_t count, char out[static TMT_SIZE_TEXT_MAX])
 {
 	static const char suffixes[] = "KMBT";
-	double value;
-	size_t suffix = scale_down(count, strlen(suffixes) - 1, &value);
-	if (count < 1000)
-		snprintf(out, TMT_SIZE_TEXT_MAX, "%" PRIu64, count);
-	else
-		snprintf(out, TMT_SIZE_TEXT_MAX, "%.1f%c", value, suffixes[suffix]);
+	size_t suffix;
+	char *end = count < 1000 ? out + tmt_write_u64(out, count) :
+				   write_scaled(out, count, strlen(suffixes) - 1, &suffix);
+	if (count >= 1000)
+		*end++ = suffixes[suffix];
+	*end = '\0';
 	return out;
 }
 

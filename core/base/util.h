@@ -19,6 +19,7 @@
 
 #define TMT_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define TMT_PRINTF(format_at, args_at) __attribute__((format(printf, format_at, args_at)))
+#define TMT_INLINE static inline __attribute__((always_inline))
 #define TMT_CLEANUP(function) __attribute__((cleanup(function)))
 
 /* Returns from the calling function if `call` gives a negative errno. */

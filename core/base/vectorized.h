@@ -4,7 +4,7 @@
  * No multiplication is fused with an addition, so results are the same on every processor. */
 #pragma once
 
-#define TMT_INLINE static inline __attribute__((always_inline))
+#include "base/util.h"
 
 /* ThreadSanitizer is not running yet when the loader chooses among the versions. */
 #if defined(__clang__) || defined(__SANITIZE_THREAD__)

@@ -1,5 +1,6 @@
 """Mounting with tensormount and with the filesystems that it is compared to."""
 
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -45,7 +46,8 @@ class Mounter:
             self.mountpoint.stat()
             seconds = time.perf_counter() - start
             processes = Path("/proc").glob("[0-9]*")
-            daemons = [each for each in processes if bytes(self.mountpoint) in arguments_of(each)]
+            wanted = [os.fsencode(word) for word in (*command, self.mountpoint)]
+            daemons = [each for each in processes if arguments_of(each)[:-1] == wanted]
             yield Mount(self.mountpoint, seconds, max(daemons, key=resident_pages, default=None))
         finally:
             if command[0] == self.program:

@@ -161,6 +161,14 @@ def rows(inputs: Inputs) -> Iterator[Row]:
 
     small_dd = partial(dd, block="4k", share=max(size // (128 * MIB), 1))
     yield Race("raw-4k", through(raw, small_dd), [squashfs(small_dd, False, 1.0, 2.0)])
+
+    def after_a_glance() -> float:
+        """Nothing of it is cached yet, but the daemon has seen how the file is read."""
+        with raw() as mounted:
+            dd(Extent(mounted.path / "w", 0, 64 * KIB), "4k")
+            return time_reading(Extent(mounted.path / "w", 0, size), small_dd)
+
+    yield Race("raw-4k-reopened", after_a_glance, [squashfs(small_dd, False)])
     yield Race(
         "raw-4k-io-cached",
         through(partial(raw, "io=cached"), small_dd),

@@ -189,8 +189,9 @@ static void add_next_page(const struct hub *hub, const struct tmt_reply *reply,
 	const char *next = links.bytes ? memmem(links.bytes, links.len, "rel=\"next\"", 10) : NULL;
 	const char *end = next ? memrchr(links.bytes, '>', (size_t)(next - links.bytes)) : NULL;
 	const char *start = end ? memrchr(links.bytes, '<', (size_t)(end - links.bytes)) : NULL;
-	if (!start++)
+	if (!start)
 		return;
+	start++;
 	if (*start == '/')
 		tmt_buffer_add_string(out, hub->service.credentials.origin);
 	tmt_buffer_add(out, start, (size_t)(end - start));

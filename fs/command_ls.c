@@ -5,6 +5,8 @@
 #include "report.h"
 #include "tree/index.h"
 
+#include <malloc.h>
+
 struct type_total {
 	struct tmt_span type;
 	uint64_t parameters;
@@ -172,6 +174,9 @@ int command_ls(struct invocation *invocation)
 {
 	struct tmt_error err;
 	struct printer printer = { invocation, 0 };
+	/* What held the header can then hold the tree, rather than go back and fault in again. */
+	mallopt(M_MMAP_THRESHOLD, 32 * TMT_MIB);
+	mallopt(M_TRIM_THRESHOLD, 256 * TMT_MIB);
 	TMT_AUTOCONTAINER struct tmt_container *container = NULL;
 	TMT_AUTOTREE struct tmt_tree *tree = NULL;
 	if (tmt_container_open(invocation->operands[0], &invocation->options, &container, &err) <

@@ -89,8 +89,7 @@ notices only from threads that hold no lock and serve no request.
   *read* adds tensors to the catalog. _idx.c_ is the shortest example.
 . Describe where each tensor lies, and leave the decoding to the streams: _catalog/array.h_ takes
   any strides and byte order. Pass what cannot be served to *tmt_catalog_skip*.
-. Give it a row in _format.c_, a line in _core/meson.build_, and its extensions in
-  _open/directory.c_.
+. Give it a row in _format.c_ and a line in _core/meson.build_.
 . Add a test that compares with the format's own library, a fuzz target in _tests/fuzz_, and a
   row in *tensormount-formats*(7).
 

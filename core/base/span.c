@@ -121,9 +121,18 @@ bool tmt_utf8_valid(struct tmt_span span)
 	return true;
 }
 
+/* Adding 1 sets the top bit of DEL, and taking away a space that of a control character. */
+static bool is_printable_ascii(uint64_t bytes)
+{
+	const uint64_t ones = 0x0101010101010101;
+	return !((bytes | (bytes + ones) | (bytes - ' ' * ones)) & 0x80 * ones);
+}
+
 size_t tmt_utf8_printable_prefix(struct tmt_span span)
 {
 	size_t plain = 0, len = 1;
+	while (span.len - plain >= 8 && is_printable_ascii(tmt_load_le64(span.bytes + plain)))
+		plain += 8;
 	while (plain < span.len && len > 0) {
 		while (plain < span.len && span.bytes[plain] >= ' ' && span.bytes[plain] <= '~')
 			plain++;

@@ -6,6 +6,8 @@
 #include "format/hdf5.h"
 #include "format/impostor.h"
 
+#include <fnmatch.h>
+
 /* YAJL scans a string again from its start with each piece, so pieces are large. */
 #define JSON_PIECE (32 * TMT_MIB)
 
@@ -36,6 +38,17 @@ int tmt_format_detect(struct tmt_source *source, const struct tmt_format **out,
 		return 0;
 	return tmt_fail(err, ENOEXEC, "%s",
 			tmt_impostor_of_name(source->name) ?: tmt_impostor_describe(head));
+}
+
+bool tmt_format_is_usual_name(const char *name)
+{
+	for (size_t i = 0; i < TMT_COUNT(formats); i++)
+		for (size_t k = 0; k < TMT_COUNT(formats[i]->file_names); k++) {
+			const char *pattern = formats[i]->file_names[k];
+			if (pattern && fnmatch(pattern, name, FNM_CASEFOLD) == 0)
+				return true;
+		}
+	return false;
 }
 
 int tmt_format_read(const struct tmt_format *format, struct tmt_runtime *runtime,

@@ -14,7 +14,8 @@ struct tmt_format_input {
 };
 
 struct tmt_format {
-	const char *name; /* as user.tensor.format shows it */
+	const char *name;	   /* as user.tensor.format shows it */
+	const char *file_names[4]; /* patterns for the usual ones */
 	/* Whether a file that starts with `head`, at most TMT_PROBE_BYTES, is meant to be one. */
 	bool (*probe)(struct tmt_span head, uint64_t size);
 	/* Fills the catalog from the headers. A problem with one tensor makes it skipped or gives
@@ -31,6 +32,9 @@ extern const struct tmt_format tmt_format_zt2, tmt_format_zt1, tmt_format_safete
  * if it is of no format that we read. */
 int tmt_format_detect(struct tmt_source *source, const struct tmt_format **out,
 		      struct tmt_error *err);
+
+/* Whether files of any format are usually called so. */
+bool tmt_format_is_usual_name(const char *name);
 
 /* Reads the first `size` bytes of a source as a container. */
 int tmt_format_read(const struct tmt_format *format, struct tmt_runtime *runtime,

@@ -356,6 +356,9 @@ static int gguf_read(const struct tmt_format_input *input, struct tmt_error *err
 	return tmt_format_set_attributes(input, &gguf.metadata, err);
 }
 
-const struct tmt_format tmt_format_gguf = { .name = "gguf",
-					    .probe = gguf_probe,
-					    .read = gguf_read };
+const struct tmt_format tmt_format_gguf = {
+	.name = "gguf",
+	.file_names = { "*.gguf" },
+	.probe = gguf_probe,
+	.read = gguf_read,
+};

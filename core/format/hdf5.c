@@ -221,6 +221,9 @@ static int hdf5_read(const struct tmt_format_input *input, struct tmt_error *err
 	return tmt_hdf5_read_part(input, &whole, err);
 }
 
-const struct tmt_format tmt_format_hdf5 = { .name = "hdf5",
-					    .probe = hdf5_probe,
-					    .read = hdf5_read };
+const struct tmt_format tmt_format_hdf5 = {
+	.name = "hdf5",
+	.file_names = { "*.h5", "*.hdf5", "*.hdf" },
+	.probe = hdf5_probe,
+	.read = hdf5_read,
+};

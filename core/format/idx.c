@@ -57,4 +57,9 @@ static int idx_read(const struct tmt_format_input *input, struct tmt_error *err)
 	return tmt_catalog_add_file(input->catalog, TMT_DATA, array.shape, array.rank, part, err);
 }
 
-const struct tmt_format tmt_format_idx = { .name = "idx", .probe = idx_probe, .read = idx_read };
+const struct tmt_format tmt_format_idx = {
+	.name = "idx",
+	.file_names = { "*.idx", "*[-.]idx[0-9]-*" },
+	.probe = idx_probe,
+	.read = idx_read,
+};

@@ -175,7 +175,12 @@ static int npy_read(const struct tmt_format_input *input, struct tmt_error *err)
 	return add_array(input, TMT_DATA, tmt_part_of_range(input->source, 0, input->size), err);
 }
 
-const struct tmt_format tmt_format_npy = { .name = "npy", .probe = npy_probe, .read = npy_read };
+const struct tmt_format tmt_format_npy = {
+	.name = "npy",
+	.file_names = { "*.npy" },
+	.probe = npy_probe,
+	.read = npy_read,
+};
 
 int tmt_npz_read(const struct tmt_zip *zip, struct tmt_error *err)
 {

@@ -461,6 +461,9 @@ static int onnx_read(const struct tmt_format_input *input, struct tmt_error *err
 	return rc;
 }
 
-const struct tmt_format tmt_format_onnx = { .name = "onnx",
-					    .probe = onnx_probe,
-					    .read = onnx_read };
+const struct tmt_format tmt_format_onnx = {
+	.name = "onnx",
+	.file_names = { "*.onnx" },
+	.probe = onnx_probe,
+	.read = onnx_read,
+};

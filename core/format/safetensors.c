@@ -173,6 +173,7 @@ static int safetensors_read(const struct tmt_format_input *input, struct tmt_err
 
 const struct tmt_format tmt_format_safetensors = {
 	.name = "safetensors",
+	.file_names = { "*.safetensors", "*.sft" },
 	.probe = safetensors_probe,
 	.read = safetensors_read,
 };

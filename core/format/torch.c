@@ -203,6 +203,9 @@ static int legacy_read(const struct tmt_format_input *input, struct tmt_error *e
 	return finish(&torch, tmt_torch_walk(&torch, &pickle, roots[OBJECT], "", err), err);
 }
 
-const struct tmt_format tmt_format_torch = { .name = "torch",
-					     .probe = legacy_probe,
-					     .read = legacy_read };
+const struct tmt_format tmt_format_torch = {
+	.name = "torch",
+	.file_names = { "*.pt", "*.pth", "*.bin", "*.ckpt" },
+	.probe = legacy_probe,
+	.read = legacy_read,
+};

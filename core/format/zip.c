@@ -233,4 +233,9 @@ static int zip_read(const struct tmt_format_input *input, struct tmt_error *err)
 	return zip.count ? read_content(&zip, err) : tmt_npz_read(&zip, err);
 }
 
-const struct tmt_format tmt_format_zip = { .name = "zip", .probe = zip_probe, .read = zip_read };
+const struct tmt_format tmt_format_zip = {
+	.name = "zip",
+	.file_names = { "*.npz", "*.keras" },
+	.probe = zip_probe,
+	.read = zip_read,
+};

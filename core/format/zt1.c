@@ -364,7 +364,12 @@ static int zt1_read(const struct tmt_format_input *input, struct tmt_error *err)
 	return order_repeats(&reader, err);
 }
 
-const struct tmt_format tmt_format_zt1 = { .name = "zt1", .probe = zt1_probe, .read = zt1_read };
+const struct tmt_format tmt_format_zt1 = {
+	.name = "zt1",
+	.file_names = { "*.zt" },
+	.probe = zt1_probe,
+	.read = zt1_read,
+};
 
 static void add_part(struct tmt_buffer *out, const struct tmt_part *part)
 {

@@ -370,7 +370,12 @@ static int zt2_read(const struct tmt_format_input *input, struct tmt_error *err)
 	return rc;
 }
 
-const struct tmt_format tmt_format_zt2 = { .name = "zt2", .probe = zt2_probe, .read = zt2_read };
+const struct tmt_format tmt_format_zt2 = {
+	.name = "zt2",
+	.file_names = { "*.zt" },
+	.probe = zt2_probe,
+	.read = zt2_read,
+};
 
 static struct tmt_span encoding_id(const struct tmt_part *part)
 {

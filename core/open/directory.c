@@ -8,20 +8,6 @@
 #include <fnmatch.h>
 #include <sys/stat.h>
 
-static const char *const usual_names[] = {
-	"*.zt",	   "*.safetensors", "*.sft",	       "*.gguf", "*.pt", "*.pth",  "*.bin",
-	"*.ckpt",  "*.npy",	    "*.npz",	       "*.onnx", "*.h5", "*.hdf5", "*.hdf",
-	"*.keras", "*.idx",	    "*[-.]idx[0-9]-*",
-};
-
-static bool has_usual_name(const char *name)
-{
-	for (size_t i = 0; i < TMT_COUNT(usual_names); i++)
-		if (fnmatch(usual_names[i], name, FNM_CASEFOLD) == 0)
-			return true;
-	return false;
-}
-
 /* `path` is NULL if the file is not to be looked into. */
 static bool holds_tensors(const char *name, const char *path)
 {
@@ -35,14 +21,14 @@ static bool holds_tensors(const char *name, const char *path)
 	/* Looking inside these would take a pass over each. */
 	if (tmt_span_ends(span, ".gz") || tmt_span_ends(span, ".zst")) {
 		TMT_AUTOFREE char *inner = strndup(name, (size_t)(strrchr(name, '.') - name));
-		return inner && has_usual_name(inner);
+		return inner && tmt_format_is_usual_name(inner);
 	}
 	if (!path)
-		return has_usual_name(name);
+		return tmt_format_is_usual_name(name);
 	TMT_AUTOSOURCE struct tmt_source *source = NULL;
 	const struct tmt_format *format;
 	struct tmt_error ignored;
-	return has_usual_name(name) && tmt_file_open(path, &source, &ignored) == 0 &&
+	return tmt_format_is_usual_name(name) && tmt_file_open(path, &source, &ignored) == 0 &&
 	       tmt_format_detect(source, &format, &ignored) == 0;
 }
 

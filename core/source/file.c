@@ -206,6 +206,8 @@ static int wrap(const char *path, int *fd, bool is_locked, struct tmt_source **o
 	file->source.mtime = file->seen_mtime = status.st_mtim;
 	file->device = status.st_dev;
 	file->inode = status.st_ino;
+	/* Doubles the kernel's readahead, so that the disk works on while a reply is copied. */
+	posix_fadvise(*fd, 0, 0, POSIX_FADV_SEQUENTIAL);
 	file->source.fd = tmt_take_fd(fd);
 	descriptors_held++;
 

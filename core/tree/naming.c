@@ -12,15 +12,9 @@ bool tmt_naming_is_reserved(const struct tmt_tree *tree, const struct tmt_node *
 
 bool tmt_naming_is_clean(struct tmt_span component)
 {
-	if (component.len == 0 || component.len > NAME_MAX || tmt_span_has(component, '/') ||
-	    tmt_span_is(component, ".") || tmt_span_is(component, ".."))
-		return false;
-	for (size_t len; component.len > 0; component = tmt_span_after(component, len)) {
-		bool is_plain = component.bytes[0] >= ' ' && component.bytes[0] <= '~';
-		if ((len = is_plain ? 1 : tmt_utf8_printable_len(component)) == 0)
-			return false;
-	}
-	return true;
+	return component.len > 0 && component.len <= NAME_MAX && !tmt_span_has(component, '/') &&
+	       !tmt_span_is(component, ".") && !tmt_span_is(component, "..") &&
+	       tmt_utf8_printable_prefix(component) == component.len;
 }
 
 static void cut_for_mark(struct tmt_buffer *name)

@@ -38,6 +38,7 @@ def main() -> None:
     parser.add_argument("program", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("rows", nargs="*", metavar="ROW", help="a name, or a pattern like 'raw-*'")
     parser.add_argument("--quick", action="store_true", help="small inputs, and three rounds")
+    parser.add_argument("--patience", type=float, metavar="SECONDS", help="for a row's rounds")
     parser.add_argument("--json", type=Path, metavar="FILE", help="default: build/bench/*.json")
     options = parser.parse_intermixed_args()
 
@@ -57,7 +58,7 @@ def main() -> None:
     results = []
     for row in rows:
         if any(fnmatch(row.name, pattern) for pattern in options.rows or ["*"]):
-            for result in row.measure(scale.patience):
+            for result in row.measure(options.patience or scale.patience):
                 print(line_of(result), flush=True)
                 results.append(asdict(result) | {"misses": result.misses})
     machine = {"kernel": platform.release(), "cores": len(os.sched_getaffinity(0))}

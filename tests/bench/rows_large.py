@@ -70,7 +70,8 @@ def rows(inputs: Inputs) -> Iterator[Row]:
     def time_reading(extent: Extent, read: Reader, again: bool = False) -> float:
         if again:
             read(extent)
-        return timed(lambda: read(extent), allocates=size)
+        # Both the reader's copy and the page cache may need it.
+        return timed(lambda: read(extent), allocates=2 * size)
 
     def plain(source: Callable[[], Path], read: Reader, again: bool = False) -> Trial:
         def trial() -> float:

@@ -49,6 +49,7 @@ core_sources = files(
     'stream/swap.c',
     'stream/unseekable.c',
     'stream/values.c',
+    'stream/warming.c',
     'stream/window.c',
     'stream/wrapped.c',
     'catalog/array.c',

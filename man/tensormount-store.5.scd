@@ -42,7 +42,7 @@ source takes an overlay, which is such a file; see *tensormount-overlay*(5).
 *W6. Cost is linear.*
 	Writing N tensors takes time and space linear in N and their bytes. One
 	sequential writer's data is written once. Memory does not grow with a tensor's
-	size, beyond 8 bytes for each 64 KiB that is compressed. Overwriting committed
+	size, beyond 8 bytes for each 128 KiB that is compressed. Overwriting committed
 	bytes may copy the tensor.
 
 *W7. One writer.*
@@ -140,7 +140,7 @@ the end of its data.
 
 A file of up to 256 KiB waits in memory until it is committed, and is placed exactly.
 A larger one that is written from front to back goes straight to the end of the data.
-Under *compress* it passes through the worker threads in frames of 64 KiB, each with
+Under *compress* it passes through the worker threads in frames of 128 KiB, each with
 zstd's checksum.
 
 A file that is written in any other order is kept raw, and compressed when it is

@@ -4,11 +4,10 @@
 #include "stream/plane_order.h"
 #include "stream/seekable.h"
 
-/* Larger frames compress no better, and make every random read decode more. Planes decode faster,
- * and have more to choose and to record for each frame. */
-#define ZSTD_FRAME (64 * TMT_KIB)
-#define PLANES_FRAME (128 * TMT_KIB)
-#define RING_BYTES (4 * TMT_MIB) /* which decide */
+/* Larger frames compress no better, and make every random read decode more. */
+#define FRAME (128 * TMT_KIB)
+#define PACKED_FRAME TMT_FRAME_BOUND(FRAME)
+enum { RING = 32 }; /* frames: the 4 MiB that decide */
 
 struct frame {
 	struct tmt_job job;
@@ -21,7 +20,6 @@ struct frame {
 struct tmt_packer {
 	struct tmt_runtime *runtime;
 	struct tmt_frame_settings settings;
-	size_t frame_size;
 	struct tmt_packer_output output;
 	enum { UNDECIDED, PACKING, GAVE_UP } state;
 	uint64_t size;
@@ -30,7 +28,7 @@ struct tmt_packer {
 
 	pthread_mutex_t lock; /* for each frame's is_busy */
 	pthread_cond_t done;
-	struct frame ring[RING_BYTES / ZSTD_FRAME];
+	struct frame ring[RING];
 };
 
 struct tmt_packer *tmt_packer_new(struct tmt_runtime *runtime, int level,
@@ -41,7 +39,6 @@ struct tmt_packer *tmt_packer_new(struct tmt_runtime *runtime, int level,
 		return NULL;
 	packer->runtime = runtime;
 	packer->settings.level = level;
-	packer->frame_size = ZSTD_FRAME;
 	packer->output = output;
 	pthread_mutex_init(&packer->lock, NULL);
 	pthread_cond_init(&packer->done, NULL);
@@ -54,7 +51,6 @@ void tmt_packer_use_planes(struct tmt_packer *packer, size_t element_size)
 	/* Narrower planes may suit better, as they do complex numbers. */
 	bool is_word = element_size == 1 || element_size == 2 || element_size == 4;
 	packer->settings.widest_planes = is_word ? element_size : TMT_MAX_PLANES;
-	packer->frame_size = PLANES_FRAME;
 }
 
 const struct tmt_encoding *tmt_packer_encoding(const struct tmt_packer *packer)
@@ -64,16 +60,6 @@ const struct tmt_encoding *tmt_packer_encoding(const struct tmt_packer *packer)
 	return packer->settings.widest_planes ? &tmt_encoding_planes : &tmt_encoding_seekable_zstd;
 }
 
-static size_t ring_count(const struct tmt_packer *packer)
-{
-	return RING_BYTES / packer->frame_size;
-}
-
-static char *allocate_frame(const struct tmt_packer *packer)
-{
-	return malloc(packer->frame_size + TMT_FRAME_BOUND(packer->frame_size));
-}
-
 /* Leaves packed_len 0 if it fails, which only a lack of memory can cause. */
 static void compress_frame(struct tmt_job *job)
 {
@@ -81,7 +67,7 @@ static void compress_frame(struct tmt_job *job)
 	struct tmt_packer *packer = frame->packer;
 	size_t len = tmt_encode_frame(packer->settings,
 				      (struct tmt_span){ frame->plain, frame->plain_len },
-				      frame->plain + packer->frame_size);
+				      frame->plain + FRAME);
 	TMT_LOCKED(&packer->lock);
 	frame->packed_len = len;
 	frame->is_busy = false;
@@ -107,7 +93,7 @@ void tmt_packer_free(struct tmt_packer *packer)
 {
 	if (!packer)
 		return;
-	for (size_t i = 0; i < TMT_COUNT(packer->ring); i++) {
+	for (size_t i = 0; i < RING; i++) {
 		wait_for(packer, &packer->ring[i]);
 		free(packer->ring[i].plain);
 	}
@@ -119,7 +105,7 @@ void tmt_packer_free(struct tmt_packer *packer)
 
 static uint64_t frames_begun(const struct tmt_packer *packer)
 {
-	return tmt_round_up(packer->size, packer->frame_size) / packer->frame_size;
+	return tmt_round_up(packer->size, FRAME) / FRAME;
 }
 
 static uint64_t output_offset(const struct tmt_packer *packer, uint64_t frame)
@@ -129,12 +115,12 @@ static uint64_t output_offset(const struct tmt_packer *packer, uint64_t frame)
 
 static int pass_on_oldest(struct tmt_packer *packer, struct tmt_error *err)
 {
-	struct frame *frame = &packer->ring[packer->passed_on % ring_count(packer)];
+	struct frame *frame = &packer->ring[packer->passed_on % RING];
 	wait_for(packer, frame);
 	if (frame->packed_len == 0)
 		return tmt_fail_memory(err);
 	struct tmt_span plain = { frame->plain, frame->plain_len };
-	struct tmt_span packed = { frame->plain + packer->frame_size, frame->packed_len };
+	struct tmt_span packed = { frame->plain + FRAME, frame->packed_len };
 	uint64_t end = output_offset(packer, packer->passed_on) + packed.len;
 	tmt_buffer_add(&packer->ends, &end, sizeof(end));
 	TMT_TRY(tmt_buffer_check(&packer->ends, err));
@@ -166,7 +152,7 @@ static void decide(struct tmt_packer *packer)
 int tmt_packer_write(struct tmt_packer *packer, struct tmt_span bytes, struct tmt_error *err)
 {
 	while (bytes.len > 0) {
-		if (packer->size / packer->frame_size - packer->passed_on == ring_count(packer)) {
+		if (packer->size / FRAME - packer->passed_on == RING) {
 			if (packer->state == UNDECIDED)
 				decide(packer);
 			if (packer->state == GAVE_UP) {
@@ -176,16 +162,15 @@ int tmt_packer_write(struct tmt_packer *packer, struct tmt_span bytes, struct tm
 			}
 			TMT_TRY(pass_on_oldest(packer, err));
 		}
-		struct frame *frame =
-			&packer->ring[packer->size / packer->frame_size % ring_count(packer)];
-		if (!frame->plain && !(frame->plain = allocate_frame(packer)))
+		struct frame *frame = &packer->ring[packer->size / FRAME % RING];
+		if (!frame->plain && !(frame->plain = malloc(FRAME + PACKED_FRAME)))
 			return tmt_fail_memory(err);
-		size_t len = tmt_min(bytes.len, packer->frame_size - frame->plain_len);
+		size_t len = tmt_min(bytes.len, FRAME - frame->plain_len);
 		memcpy(frame->plain + frame->plain_len, bytes.bytes, len);
 		frame->plain_len += len;
 		packer->size += len;
 		bytes = tmt_span_after(bytes, len);
-		if (frame->plain_len == packer->frame_size)
+		if (frame->plain_len == FRAME)
 			start_frame(packer, frame);
 	}
 	return 0;
@@ -193,9 +178,8 @@ int tmt_packer_write(struct tmt_packer *packer, struct tmt_span bytes, struct tm
 
 int tmt_packer_finish(struct tmt_packer *packer, struct tmt_error *err)
 {
-	if (packer->size % packer->frame_size)
-		start_frame(packer,
-			    &packer->ring[packer->size / packer->frame_size % ring_count(packer)]);
+	if (packer->size % FRAME)
+		start_frame(packer, &packer->ring[packer->size / FRAME % RING]);
 	if (packer->state == UNDECIDED)
 		decide(packer);
 	TMT_TRY(pass_on_all(packer, err));
@@ -203,8 +187,8 @@ int tmt_packer_finish(struct tmt_packer *packer, struct tmt_error *err)
 		return 0;
 
 	TMT_BUFFER(table);
-	tmt_seekable_add_table(&table, TMT_ITEMS(&packer->ends, uint64_t), packer->passed_on,
-			       packer->frame_size, packer->size);
+	tmt_seekable_add_table(&table, TMT_ITEMS(&packer->ends, uint64_t), packer->passed_on, FRAME,
+			       packer->size);
 	TMT_TRY(tmt_buffer_check(&table, err));
 	return packer->output.append(packer->output.context, tmt_buffer_span(&table), TMT_SPAN(""),
 				     err);
@@ -220,29 +204,27 @@ static int read_back(const struct tmt_packer *packer, uint64_t index, char *scra
 		     struct tmt_error *err)
 {
 	uint64_t start = output_offset(packer, index);
-	struct tmt_span packed = { scratch + packer->frame_size,
-				   output_offset(packer, index + 1) - start };
-	TMT_TRY(packer->output.read(packer->output.context, scratch + packer->frame_size,
-				    packed.len, start, err));
-	return tmt_packer_encoding(packer)->decode_frame(packed, scratch, packer->frame_size, err);
+	struct tmt_span packed = { scratch + FRAME, output_offset(packer, index + 1) - start };
+	TMT_TRY(packer->output.read(packer->output.context, scratch + FRAME, packed.len, start,
+				    err));
+	return tmt_packer_encoding(packer)->decode_frame(packed, scratch, FRAME, err);
 }
 
 int tmt_packer_read(struct tmt_packer *packer, void *out, size_t len, uint64_t offset,
 		    struct tmt_error *err)
 {
-	TMT_AUTOFREE char *scratch = allocate_frame(packer);
+	TMT_AUTOFREE char *scratch = malloc(FRAME + PACKED_FRAME);
 	if (!scratch)
 		return tmt_fail_memory(err);
 	for (size_t done = 0, step; done < len; done += step) {
-		uint64_t index = (offset + done) / packer->frame_size;
-		size_t skip = (offset + done) % packer->frame_size;
+		uint64_t index = (offset + done) / FRAME;
+		size_t skip = (offset + done) % FRAME;
 		bool in_ring = index >= packer->passed_on;
 		if (!in_ring)
 			TMT_TRY(read_back(packer, index, scratch, err));
-		step = tmt_min(len - done, packer->frame_size - skip);
+		step = tmt_min(len - done, FRAME - skip);
 		memcpy((char *)out + done,
-		       (in_ring ? packer->ring[index % ring_count(packer)].plain : scratch) + skip,
-		       step);
+		       (in_ring ? packer->ring[index % RING].plain : scratch) + skip, step);
 	}
 	return 0;
 }

@@ -3,8 +3,7 @@
 
 #include "stream/stream.h"
 
-/* Enough for the largest request in the smallest frames that we write, wherever it starts. */
-enum { TMT_READING_SLICES = 9 };
+enum { TMT_READING_SLICES = 8 };
 
 struct tmt_reading {
 	/* Either one slice in a file, or any number in memory. */

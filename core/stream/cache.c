@@ -149,8 +149,10 @@ struct tmt_block *tmt_cache_find(struct tmt_cache *cache, struct tmt_block_key k
 	struct tmt_block *block = look_up(cache, key);
 	if (!block)
 		return NULL;
-	if (block->pins++ == 0)
+	if (block->pins++ == 0) {
 		dequeue(queue_of(block), block);
+		block->spent = false;
+	}
 	struct tmt_error ignored;
 	while (block->state == TMT_BLOCK_FILLING &&
 	       tmt_interruptible_wait(&cache->filled, &cache->lock, &ignored) == 0)
@@ -219,6 +221,7 @@ void tmt_cache_filled(struct tmt_block *block, bool succeeded)
 void tmt_cache_unpin(struct tmt_block *block, bool spent)
 {
 	TMT_LOCKED(&block->cache->lock);
-	block->spent = spent;
+	/* The thread that decoded it may be the last to let go. */
+	block->spent |= spent;
 	unpin(block);
 }

@@ -17,7 +17,8 @@ from measure import Amount, Ratio
 from mounts import Mounter
 
 HEADING = (
-    f"{'row':24}{'baseline':17}{'its time':>10}{'ours':>10}{'ratio':>7}  {'range':16}floor  goal"
+    f"{'row':24}{'baseline':17}{'its time':>10}{'ours':>10}{'ratio':>7}  {'range':16}"
+    " best floor  goal"
 )
 
 
@@ -28,7 +29,7 @@ def line_of(result: Ratio | Amount) -> str:
     else:
         spread = f"{min(result.pairs):.2f} to {max(result.pairs):.2f}"
         line = f"{result.row:24}{result.baseline:17}{result.baseline_seconds:9.4f}s"
-        line += f"{result.seconds:9.4f}s{result.ratio:7.2f}  {spread:15}"
+        line += f"{result.seconds:9.4f}s{result.ratio:7.2f}  {spread:15}{result.best:6.2f}"
         line += "".join(f"{target:6.2f}" for target in (result.floor, result.goal) if target)
     return line + "  missed" if result.misses else line.rstrip()
 

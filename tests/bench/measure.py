@@ -34,6 +34,7 @@ class Ratio:
     seconds: float
     ratio: float
     pairs: list[float]
+    best: float  # of the two fastest runs, which says more on a noisy machine
     floor: float | None
     goal: float | None
 
@@ -81,10 +82,8 @@ class Race:
             pairs = [their / our for their, our in zip(theirs, times[0], strict=True)]
             medians = map(statistics.median, (theirs, times[0], pairs))
             their_median, our_median, ratio = medians
-            targets = baseline.floor, baseline.goal
-            ratios.append(
-                Ratio(self.name, baseline.name, their_median, our_median, ratio, pairs, *targets)
-            )
+            rest = pairs, min(theirs) / min(times[0]), baseline.floor, baseline.goal
+            ratios.append(Ratio(self.name, baseline.name, their_median, our_median, ratio, *rest))
         return ratios
 
 

@@ -70,8 +70,7 @@ def rows(inputs: Inputs) -> Iterator[Row]:
     def time_reading(extent: Extent, read: Reader, again: bool = False) -> float:
         if again:
             read(extent)
-        # Both the reader's copy and the page cache may need it.
-        return timed(lambda: read(extent), allocates=2 * size)
+        return timed(lambda: read(extent), allocates=size)
 
     def plain(source: Callable[[], Path], read: Reader, again: bool = False) -> Trial:
         def trial() -> float:

@@ -146,10 +146,13 @@ class Mount:
         pids = sh(f"pgrep -P {self.process.pid}").stdout.split()
         return {Path("/proc", pid, "comm").read_text().strip(): Path("/proc", pid) for pid in pids}
 
+    def io_count(self, field):
+        lines = Path(f"/proc/{self.process.pid}/io").read_text().splitlines()
+        return next(int(line.split()[1]) for line in lines if line.startswith(field + ":"))
+
     def bytes_written(self):
         """By the daemon, to anything but the kernel's FUSE device."""
-        lines = Path(f"/proc/{self.process.pid}/io").read_text().splitlines()
-        return next(int(line.split()[1]) for line in lines if line.startswith("wchar:"))
+        return self.io_count("wchar")
 
 
 class Workspace(ExitStack):

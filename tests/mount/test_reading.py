@@ -157,6 +157,21 @@ def test_the_cache_is_bounded_and_used(mount):
     assert mounted.status("VmHWM") < (16 + 16) * MIB
 
 
+def test_a_file_that_is_not_cached_is_read_ahead_by_a_worker(mount):
+    data = samples.noise(48 * MIB)
+    samples.write_safetensors("m", [("w", "U8", [len(data)], data)])
+    with open("m", "rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    mounted = mount("m", "io=direct", "tsan")
+    with open(mounted / "w", "rb", buffering=0) as file:
+        assert file.read(8 * MIB) == data[: 8 * MIB]
+        if mounted.io_count("read_bytes") < 4 * MIB:
+            pytest.skip("the file is not on a disk")
+        wait_until(lambda: mounted.io_count("read_bytes") > 16 * MIB)
+        assert file.readall() == data[8 * MIB :]
+
+
 def test_verify_serves_no_byte_of_a_damaged_tensor(mount):
     write_upstream("m.zt", {"bad": DATA, "good": DATA[1:]})
     samples.flip_byte("m.zt", 4096 + len(DATA) - 1)

@@ -11,9 +11,12 @@
 #include <signal.h>
 #include <stdio.h>
 
-/* A read that waits for a digest, the disk or a server holds its thread, and must not hold up ls.
- */
-enum { MAX_THREADS = 256 };
+enum {
+	/* A read that waits for the disk or a server holds its thread, and must not hold up ls. */
+	MAX_THREADS = 256,
+	/* Each keeps over 1 MiB of buffers, so those that a burst has started end after it. */
+	MAX_IDLE_THREADS = 12,
+};
 
 static void log_for_libfuse(enum fuse_log_level level, const char *format, va_list args)
 	TMT_PRINTF(2, 0);
@@ -35,12 +38,13 @@ static int loop(struct fuse_session *session)
 	if (!config)
 		return -ENOMEM;
 	fuse_loop_cfg_set_max_threads(config, MAX_THREADS);
+	fuse_loop_cfg_set_idle_threads(config, MAX_IDLE_THREADS);
 	int rc = fuse_session_loop_mt(session, config);
 	fuse_loop_cfg_destroy(config);
 	return rc;
 #else
-	return fuse_session_loop_mt(session,
-				    &(struct fuse_loop_config){ .max_idle_threads = MAX_THREADS });
+	return fuse_session_loop_mt(
+		session, &(struct fuse_loop_config){ .max_idle_threads = MAX_IDLE_THREADS });
 #endif
 }
 

@@ -6,69 +6,168 @@ tensormount-performance - how fast a mount is, and how it uses memory and caches
 
 # FIGURES
 
-A ratio is our throughput over the baseline's, so more is better.
+A ratio is our throughput over the baseline's, so more is better, and the range is that of the
+pairs. A floor is the least that we aim for; those marked ! are missed, and *WHERE THE TIME GOES*
+says why. "container" is the same bytes read from the container's file.
 
-[[ *Row*
-:[ *Baseline*
-:] *Its time*
-:] *Ours*
-:] *Ratio*
-:[ *Range*
-|  raw-read: dd bs=1M
-:  the same bytes of the container
-:  0.115 s
-:  0.266 s
-:  0.43
-:  0.36 to 0.63
-|  raw-fromfile: np.fromfile
-:  the same bytes of the container
-:  0.715 s
-:  1.135 s
-:  0.63
-:  0.56 to 0.91
-|  zstd-read: dd bs=1M
-:  zstd -dc
-:  1.922 s
-:  1.269 s
-:  1.57
-:  1.20 to 1.69
-|  write: dd bs=1M
-:  a file on ext4
-:  0.466 s
-:  0.918 s
-:  0.48
-:  0.40 to 0.83
-|  create-5000: 10 KB each
-:  files on ext4
-:  0.405 s
-:  2.094 s
-:  0.18
-:  0.14 to 0.25
-|  create-50000: 10 KB each
-:  files on ext4
-:  4.215 s
-:  16.094 s
-:  0.28
-:  0.26 to 0.29
+## One raw tensor of 1 GiB
 
-Creating a tensor costs most while there are up to 4,096, since each then writes
-a manifest of its own.
+Read by *dd bs=1M*, *cat*, *np.fromfile*, or a sum over *np.memmap*. The container is in the page
+cache, except for "cold". "4k" is *dd bs=4k* over 128 MiB, and "reopened" comes after one such read
+of 64 KiB. Readers share 512 MiB. "io-cached" is *-o io=cached*; all else has the default options.
 
-A raw read copies each byte once, as the baseline does. That copy is 36% of the
-processor time. Most of the rest is the kernel pinning, dirtying and releasing the
-reader's buffer and the container's cache a page at a time, in series with the copy.
+```
+row                    baseline          ours  ratio  range      floor
+raw-dd                 container       0.24 s   0.45  0.31-0.51   0.70!
+raw-fromfile           container       0.93 s   0.78  0.54-0.90   0.70
+raw-cat                container       0.24 s   0.50  0.44-0.57   0.60!
+raw-dd-safetensors     container       0.24 s   0.41  0.28-0.46
+cold-dd                container       0.46 s   0.73  0.50-0.92   0.80!
+cold-fromfile          container       1.67 s   0.76  0.42-1.08   0.50
+memmap-first           container       0.74 s   0.09  0.08-0.15   0.22!
+memmap-again           container       0.25 s   0.27  0.20-0.31   0.65!
+raw-dd-mounts          squashfuse      0.24 s   2.51  1.91-3.02
+raw-dd-mounts          fuse-zip        0.24 s     23  12-23
+raw-dd-mounts          ratarmount      0.24 s   5.91  2.17-8.31
+raw-dd-io-cached       container       0.64 s   0.16  0.09-0.20
+raw-4k                 squashfuse      0.85 s   0.20  0.19-0.22   1.00!
+raw-4k-reopened        squashfuse      0.17 s   1.04  0.71-1.15
+raw-4k-io-cached       squashfuse      0.15 s   1.11  0.74-1.29
+readers-1-raw          container       0.12 s   0.43  0.34-0.49
+readers-4-raw          container       0.07 s   0.46  0.39-0.56
+readers-32-raw         container       0.12 s   0.49  0.44-0.55
+```
+
+## The same, compressed
+
+"random" is 1,024 reads of 4 KiB.
+
+```
+row                    baseline          ours  ratio  range      floor
+zstd-dd                zstd -dc        1.41 s   1.36  1.26-1.57   1.30
+zstd-dd                squashfuse      1.41 s   1.42  1.28-1.58   1.60!
+zstd-random            squashfuse      0.42 s   4.65  3.97-5.19   2.00
+planes-dd              zstd -dc        0.66 s   2.87  2.34-3.37   2.00
+planes-random          squashfuse      0.29 s   6.16  5.58-8.56
+readers-1-zstd         squashfuse      0.63 s   1.63  1.40-2.07
+readers-4-zstd         squashfuse      0.62 s   1.73  1.45-2.10
+readers-32-zstd        squashfuse      0.77 s   5.63  5.30-6.46
+```
+
+[[ *Stored size of bf16*
+:] *compress*
+:] *compress,planes*
+|  normally distributed
+:  78.0%
+:  66.3%
+|  distilbert/distilgpt2
+:  77.5%
+:  65.9%
+
+The second row compares the files that *tensormount convert --align 4096 -o dtype=bf16* makes with
+and without those options.
+
+## Whole models and other types
+
+"llama" loads 2.5 GB with the shapes of Llama-3.2-1B by *np.fromfile*; "view" loads
+_.as/model.safetensors_ with the safetensors library. "f32" reads 256 MiB under *-o dtype=f32*.
+
+```
+row                    baseline          ours  ratio  range      floor
+llama-raw              container       1.09 s   0.68  0.47-0.91   0.60
+llama-zstd             ztensor         4.37 s   2.05  1.97-2.08   1.30
+llama-planes           ztensor, zstd   1.65 s   5.03  4.75-5.06
+llama-view             a real file     3.45 s   0.58  0.52-0.65
+f32-from-bf16          NumPy           0.34 s   0.32  0.20-0.75
+f32-from-q8_0          gguf            0.33 s   1.84  1.38-3.36
+f32-from-q4_k          gguf            0.15 s   4.03  1.89-6.47
+```
+
+## Many tensors
+
+"small" is *ls -l*, *cat* and *getfattr -d* on 50,000 tensors of 10 KB. "list" is *tensormount ls*,
+start-up included, against a library that is already imported. "mount" ends when the mount answers.
+squashfuse mounts its 50,000 files in each of those rows, and reads no index to do so.
+
+```
+row                    baseline          ours  ratio  range      floor
+small-ls               plain files     0.53 s   1.39  1.12-1.92   1.00
+small-ls               squashfuse      0.53 s   8.54  7.33-14
+small-cat              plain files     4.34 s   0.36  0.31-0.49   0.33
+small-cat              squashfuse      4.34 s   1.55  1.39-1.59
+small-getfattr         squashfuse     11.70 s   1.48  1.46-1.54   1.00
+list-300-safetensors   safetensors     5.0 ms   0.34  0.32-0.45
+list-300-ztensor       ztensor         5.7 ms   0.51  0.43-1.10
+list-50000-safetensors safetensors     0.24 s   1.33  1.04-1.59   1.00
+list-50000-ztensor     ztensor         0.25 s   1.71  1.48-2.32   1.00
+mount-300              squashfuse      5.2 ms   0.54  0.48-0.62
+mount-300              safetensors     5.2 ms   0.22  0.20-0.25
+mount-300-tenfold      squashfuse      6.0 ms   0.54  0.49-0.57
+mount-300-tenfold      safetensors     6.0 ms   0.22  0.18-0.23
+mount-50000            squashfuse      0.19 s   0.02  0.02-0.02
+mount-50000            fuse-zip        0.19 s   3.28  2.44-3.29
+mount-50000            ratarmount      0.19 s   3.53  3.01-22
+mount-50000            safetensors     0.19 s   1.30  0.88-1.63
+mount-500000           squashfuse      2.01 s   0.00  0.00-0.00
+mount-500000           safetensors     2.01 s   1.99  1.94-2.10
+```
+
+The daemon's peak memory, after it has read 300 raw tensors, is 3.4 MiB for 300 tensors of 2.5 GB
+in all, 3.5 MiB for 25 GB, 44 MiB for 50,000 tensors and 412 MiB for 500,000.
+
+## Writing
+
+1 GiB by *dd bs=1M*, or 50,000 files of 10 KB. Neither side syncs. Creating a tensor costs most while
+there are up to 4,096, since each then writes a manifest of its own.
+
+```
+row                    baseline          ours  ratio  range      floor
+write                  a plain file    2.03 s   0.45  0.18-0.61   0.50!
+write-zstd             zstd -T0        2.37 s   1.59  1.27-2.13
+write-planes           zstd -T0        3.07 s   1.48  1.24-1.54
+create-small           plain files    15.38 s   0.26  0.22-0.29   0.15
+```
+
+*./dev bench convert* turns 10 GiB of safetensors into zTensor in 14.5 s and 3.6 MiB of memory. That
+is 2.16 times the speed of *ztensor.convert* (1.83-2.54 over five pairs), for the same bytes.
+*tensormount-remote*(7) has the figures for a slow server.
+
+# WHERE THE TIME GOES
+
+These shares are from *perf record -a*.
+
+*raw-dd*, *raw-cat*, *cold-dd*
+	A raw read copies each byte once, as the baseline does, and that is 35% of our time. The
+	kernel spends 24% more on pinning, mapping and dirtying the pages of the request one by one,
+	in series with the copy. Those two alone would hold the ratio to about 0.7. Most of the rest is
+	pipes and waking up, twice for each 512 KiB.
+
+*memmap-first*, *memmap-again*
+	ext4 caches the container in large folios, and maps each at once. FUSE caches in pages of
+	4 KiB, which the reader's own thread has to allocate and clear the first time, and to map
+	and unmap every time. The daemon reads nothing for a repeated mapping.
+
+*raw-4k*
+	Whether an open file uses the page cache is settled before its first read. Each direct read is
+	a round trip of some 25 µs. Starting out cached would reach this floor, but take *raw-dd*
+	down to *raw-dd-io-cached*, so *io=auto* changes over at the next open.
+
+*zstd-dd*
+	Both cores are busy: two thirds in libzstd, and nearly all the rest in the kernel, which
+	copies the stored bytes in and the decoded ones out. *planes* is the way to decode less.
 
 # METHOD
 
-*./dev bench* [_row_...] prints the table. Each row is the median of seven pairs in
-one run, the baseline and the mount taking turns, with a fresh mount each time. The
-first four use one tensor of 1 GiB of normally distributed bf16, with all files in the
-page cache and zstd at level 3. Neither side of a write syncs. A buffer of the run's
-size is touched before each timing, because a virtual machine is slow to hand out
-memory that has been idle.
+*./dev bench* [_row_...] prints these rows, with their goals, and saves them as JSON. In each row
+the mount and its baselines take turns for three to nine rounds, with a fresh mount each time, and
+the ratio is the median of the pairs. *--patience* _seconds_ allows a row more rounds. The data is
+normally distributed bf16, and zstd is at level 3. squashfuse is squashfuse_ll, on an uncompressed
+image or on zstd in blocks of 1 MiB.
 
-The machine was a virtual one with 2 AMD EPYC cores, Linux 7.3, ext4, libfuse 3.14 and
-zstd 1.5.4.
+The machine was a virtual one with 2 AMD EPYC cores, Linux 7.3, ext4, libfuse 3.14 and zstd 1.5.4.
+It is several times slower to hand out memory that has been idle. A buffer of the run's size is
+touched before each timing, but rows that fill much memory still vary widely: "write", "cold" and
+"fromfile" most of all.
 
 # THE PAGE CACHE
 
@@ -82,9 +181,10 @@ zstd 1.5.4.
 	repeated reads and repeated mappings are much faster.
 
 *io=auto*
-	The default. Files under 1 MiB are cached. Larger ones are read directly until one
-	has been mapped or read in small pieces; later opens of that file are cached. Writes
-	are direct.
+	The default. Files under 1 MiB are cached, and those up to 128 KiB reach the cache as they
+	are opened. Larger ones are read directly until one has been mapped or read in small
+	pieces; later opens of that file are cached, and so are those of a thread that keeps reading
+	in small pieces. Writes are direct.
 
 Direct I/O is used only where shared mappings still work with it, which takes Linux 6.6
 and libfuse 3.14 or later. Elsewhere each mode means *cached*.
@@ -92,12 +192,15 @@ and libfuse 3.14 or later. Elsewhere each mode means *cached*.
 # MEMORY
 
 The daemon's anonymous memory stays within *cache* + 32 MiB + 1 KiB for each tensor,
-plus a few times the size of the container's attributes. Decoders and compressors count
+plus a few times the size of the container's attributes, and up to 2 MiB for each request
+beyond twelve that is being served at the same moment. Decoders and compressors count
 against *cache*; a zstd window that is larger than *cache* comes on top.
 
 Worker threads decode up to 4 MiB ahead of each sequential reader. Blocks that such a
 reader has finished are reused first, so streaming a model does not push out what other
 readers come back to.
+
+A raw tensor that has to come from the disk is brought into the page cache up to 16 MiB ahead.
 
 A random read of seekable zstd decodes one frame: 128 KiB as tensormount writes it, 1 MiB
 as upstream does.

@@ -191,7 +191,26 @@ disk, reads go on from memory after one warning.
 
 # SPEED
 
-FIGURES
+*./dev bench remote* streams a tensor of 512 MiB from a server on loopback that
+waits 30 ms before each answer and sends 25 MB/s on each connection. These are
+medians of three rounds from an empty cache, on the machine of
+*tensormount-performance*(7):
+
+[[ *Reader*
+:] *MB/s*
+:] *Times curl*
+|  one curl
+:  24.9
+:  1.0
+|  tensormount
+:  278.5
+:  11.2
+|  rclone mount
+:  24.8
+:  1.0
+|  rclone mount, with 16 streams of 4 MiB
+:  299.8
+:  12.0
 
 # SEE ALSO
 

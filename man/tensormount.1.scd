@@ -59,8 +59,8 @@ that selects nothing is an error.
 
 *ls* _source_
 	Lists path, dtype, shape, size and encoding in natural order (layer 2
-	before layer 10), then the parameters of each type and the bytes in all. A tensor that is not dense shows its layout
-	as its dtype. *--json* prints _.meta/index.json_ instead, and is the form
+	before layer 10), then the parameters of each type and the bytes in all. A tensor
+	that is not dense shows its layout as its dtype. *--json* prints _.meta/index.json_ instead, and is the form
 	for scripts. *--tree* implies *-o tree* and indents the paths. For a directory,
 	each tensor file is listed under its path; the JSON is then an object of those.
 
@@ -389,13 +389,13 @@ pipe that has been closed, the program ends by SIGPIPE, without a message.
 
 # EXAMPLES
 
-Read a tensor:
+Read a tensor of distilbert/distilgpt2:
 
 ```
 $ tensormount model.safetensors mnt
-$ getfattr --only-values -n user.tensor.shape mnt/wte.weight
+$ getfattr --only-values -n user.tensor.shape mnt/transformer.wte.weight
 [50257,768]
-$ python -c 'import numpy; print(numpy.fromfile("mnt/wte.weight", "<f4")[:3])'
+$ python -c 'import numpy; print(numpy.fromfile("mnt/transformer.ln_f.bias", "<f4"))'
 ```
 
 Copy tensors into a compressed container, and add one:
@@ -413,7 +413,7 @@ Without FUSE:
 
 ```
 $ tensormount cat new.zt bias | od -A n -t f4
-$ tensormount extract --npy model.safetensors out 'h.0.*'
+$ tensormount extract --npy model.safetensors arrays '*.bias'
 $ tensormount convert model.safetensors half.zt -o dtype=f16,compress
 $ tensormount diff model.safetensors half.zt --atol 0.01
 $ tensormount stats half.zt --json | jq -r '.tensors[] | select(.nans > 0).name'

@@ -86,9 +86,11 @@ still takes renames, removals and the unmount.
 *Unmounting*
 	syncs, writes a last manifest and footer behind the blobs, and cuts the rest
 	off. So a mount leaves one dead manifest, the one it started from, however many
-	commits it made. The cut is made under a lease (see *fcntl*(2)) where that can be
-	had, so that a program which opens the file right after *fusermount3 -u* does not
-	see it shrink.
+	commits it made. The cut is made under a lease (see *fcntl*(2)), so that a program
+	which opens the file right after *fusermount3 -u* does not see it shrink. If others
+	keep the file open for a second, it is made anyway; one that is still reading the
+	manifest through a mapping then gets SIGBUS. *tensormount unmount* returns only
+	after the cut.
 
 After a kill the slots remain. The file is valid, and the next edit reuses its free
 room.

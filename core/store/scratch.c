@@ -5,7 +5,7 @@
 #include <fcntl.h>
 #include <signal.h>
 
-enum { SLOTS = 3, PAGE = 4096, MIN_SLOT = 4 * PAGE, NO_SLOT = -1, READER_GRACE_MS = 100 };
+enum { SLOTS = 3, PAGE = 4096, MIN_SLOT = 4 * PAGE, NO_SLOT = -1, READER_GRACE_MS = 1000 };
 
 struct tmt_image *tmt_image_ref(struct tmt_image *image)
 {

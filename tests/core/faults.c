@@ -8,6 +8,9 @@ static atomic_int armed_kind = -1;
 static atomic_uint calls, failing_call;
 static atomic_bool fails_onwards, is_paused, hit_a_sync;
 
+/* The store's timer may sync at any moment, and a history without that would be a false one. */
+static _Thread_local bool has_paused;
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct tmt_buffer *recording;
 
@@ -38,6 +41,7 @@ bool faults_hit_a_sync(void)
 void faults_pause(bool paused)
 {
 	is_paused = paused;
+	has_paused = paused;
 }
 
 static bool fails(enum fault_kind kind)
@@ -74,7 +78,7 @@ void faults_free_events(struct tmt_buffer *events)
 static void record(struct disk_event event, const struct iovec *pieces, int count)
 {
 	TMT_LOCKED(&lock);
-	if (!recording || is_paused)
+	if (!recording || has_paused)
 		return;
 	struct tmt_buffer bytes = { 0 };
 	for (int i = 0; i < count; i++)

@@ -285,8 +285,8 @@ all pairs but the latter.
 
 # MOUNTING
 
-A user who is not root needs *fusermount3*(1), access to _/dev/fuse_, and a mount
-point that they may write to. Nobody else can enter the mount, not even root,
+A user who is not root needs *fusermount3*(1), which reads _/etc/mtab_; access to
+_/dev/fuse_; and a mount point that they may write to. Nobody else can enter the mount, not even root,
 unless *allow_other* is given; a user may give that only if _/etc/fuse.conf_ has
 the line *user_allow_other*.
 

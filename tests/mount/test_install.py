@@ -32,6 +32,9 @@ MOUNT_A_MODEL = """
 AS_USERS = f"""
     mount -t tmpfs none /mnt; cp {BUILDS["release"]} model /mnt; cd /mnt
     mknod -m 666 fuse c 10 229; mount --bind fuse /dev/fuse
+    if [[ ! -e /etc/mtab ]]; then  # a root that has never booted
+        cp -a /etc etc; ln -s /proc/self/mounts etc/mtab; mount --bind etc /etc
+    fi
     touch fuse.conf; mount --bind fuse.conf /etc/fuse.conf
     mkdir m home; chown 1 m home; PATH=/mnt:$PATH
     as() {{ timeout 60 setpriv --reuid "$1" --regid "$1" --clear-groups "${{@:2}}"; }}

@@ -127,7 +127,8 @@ passed over.
 Its manifest must end where its trailer starts. So a manifest in a slot ends with the
 key *tensormount.padding*, whose value is a byte string, with an 8-byte length, that
 spans all up to the trailer. The journal's checksum stops before that value. A commit
-is then one write of the trailer, as in version 2.
+is then one write of the trailer, as in version 2. The trailer has no hash, so the
+journal is the manifest's first key: however the rest is torn, its checksum is found.
 
 A move has to write a manifest and its trailer in one piece. That is the one write
 that a kill can tear, and the reason for the exception in W2.

@@ -315,7 +315,7 @@ void tmt_manifest_render(const struct tmt_manifest *manifest, const struct tmt_z
 	static const uint8_t empty_padding[TMT_CBOR_HEAD_MAX] = { TMT_CBOR_BYTES << 5 | 27 };
 	bool is_padded = journal && manifest->file->version->manifest_meets_footer;
 	TMT_BUFFER(skeleton);
-	render_skeleton(manifest, journal, &skeleton);
+	render_skeleton(manifest, is_padded ? NULL : journal, &skeleton);
 	out->failed |= skeleton.failed;
 	/* Allocates once, and no more than is needed. */
 	if (!tmt_buffer_extend(out, tmt_manifest_size_bound(manifest)))
@@ -324,7 +324,14 @@ void tmt_manifest_render(const struct tmt_manifest *manifest, const struct tmt_z
 
 	size_t journal_end = 0;
 	tmt_cbor_add_head(out, TMT_CBOR_MAP,
-			  tmt_cbor_count(tmt_buffer_span(&skeleton)) + is_padded);
+			  tmt_cbor_count(tmt_buffer_span(&skeleton)) + (is_padded ? 2 : 0));
+	/* A 1.2 trailer has no hash, so the journal's checksum must be found in any mixture of two
+	 * manifests' sectors. Further back, a string of another length could swallow its key. */
+	if (is_padded) {
+		tmt_cbor_add_text(out, TMT_SPAN(TMT_ZT_JOURNAL_KEY));
+		tmt_zt_journal_add(out, journal);
+		journal_end = out->len;
+	}
 	struct tmt_cbor_cursor cursor = tmt_cbor_enter(tmt_buffer_span(&skeleton));
 	for (struct tmt_span key, value; tmt_cbor_next_pair(&cursor, &key, &value);) {
 		tmt_buffer_add_span(out, key);

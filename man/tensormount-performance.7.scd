@@ -22,7 +22,7 @@ raw-dd                 container       0.24 s   0.45  0.31-0.51   0.70!
 raw-fromfile           container       0.93 s   0.78  0.54-0.90   0.70
 raw-cat                container       0.24 s   0.50  0.44-0.57   0.60!
 raw-dd-safetensors     container       0.24 s   0.41  0.28-0.46
-cold-dd                container       0.46 s   0.73  0.50-0.92   0.80!
+cold-dd                container       0.51 s   0.73  0.39-3.62   0.80!
 cold-fromfile          container       1.67 s   0.76  0.42-1.08   0.50
 memmap-first           container       0.74 s   0.09  0.08-0.15   0.22!
 memmap-again           container       0.25 s   0.27  0.20-0.31   0.65!
@@ -122,7 +122,7 @@ there are up to 4,096, since each then writes a manifest of its own.
 
 ```
 row                    baseline          ours  ratio  range      floor
-write                  a plain file    2.03 s   0.45  0.18-0.61   0.50!
+write                  a plain file    1.01 s   0.50  0.26-0.64   0.50!
 write-zstd             zstd -T0        2.37 s   1.59  1.27-2.13
 write-planes           zstd -T0        3.07 s   1.48  1.24-1.54
 create-small           plain files    15.38 s   0.26  0.22-0.29   0.15
@@ -156,11 +156,15 @@ These shares are from *perf record -a*.
 	Both cores are busy: two thirds in libzstd, and nearly all the rest in the kernel, which
 	copies the stored bytes in and the decoded ones out. *planes* is the way to decode less.
 
+*write*
+	Each byte is copied once more than for a plain file, and hashed, while the writer waits.
+
 # METHOD
 
 *./dev bench* [_row_...] prints these rows, with their goals, and saves them as JSON. In each row
 the mount and its baselines take turns for three to nine rounds, with a fresh mount each time, and
-the ratio is the median of the pairs. *--patience* _seconds_ allows a row more rounds. The data is
+the ratio is the median of the pairs. *--patience* _seconds_ allows a row more rounds, and "best" in the
+output is the ratio of the two fastest runs. The data is
 normally distributed bf16, and zstd is at level 3. squashfuse is squashfuse_ll, on an uncompressed
 image or on zstd in blocks of 1 MiB.
 

@@ -35,7 +35,7 @@ raw-4k-reopened        squashfuse      0.17 s   1.04  0.71-1.15
 raw-4k-io-cached       squashfuse      0.15 s   1.11  0.74-1.29
 readers-1-raw          container       0.12 s   0.43  0.34-0.49
 readers-4-raw          container       0.07 s   0.46  0.39-0.56
-readers-32-raw         container       0.12 s   0.49  0.44-0.55
+readers-32-raw         container       0.18 s   0.44  0.43-0.52
 ```
 
 ## The same, compressed
@@ -51,7 +51,7 @@ planes-dd              zstd -dc        0.66 s   2.87  2.34-3.37   2.00
 planes-random          squashfuse      0.29 s   6.16  5.58-8.56
 readers-1-zstd         squashfuse      0.63 s   1.63  1.40-2.07
 readers-4-zstd         squashfuse      0.62 s   1.73  1.45-2.10
-readers-32-zstd        squashfuse      0.77 s   5.63  5.30-6.46
+readers-32-zstd        squashfuse      0.83 s   5.66  5.46-5.81
 ```
 
 [[ *Stored size of bf16*
@@ -125,7 +125,7 @@ row                    baseline          ours  ratio  range      floor
 write                  a plain file    1.01 s   0.50  0.26-0.64   0.50!
 write-zstd             zstd -T0        2.37 s   1.59  1.27-2.13
 write-planes           zstd -T0        3.07 s   1.48  1.24-1.54
-create-small           plain files    15.38 s   0.26  0.22-0.29   0.15
+create-small           plain files    16.74 s   0.33  0.30-0.35   0.15
 ```
 
 *./dev bench convert* turns 10 GiB of safetensors into zTensor in 14.5 s and 3.6 MiB of memory. That

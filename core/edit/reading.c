@@ -56,9 +56,10 @@ int tmt_reading_from_bytes(struct tmt_reading *reading, struct tmt_span bytes, s
 
 int tmt_reading_to_memory(struct tmt_reading *reading, struct tmt_error *err)
 {
-	struct tmt_slice slice = reading->slices[0];
-	if (reading->count == 0 || !slice.source)
+	if (reading->count == 0 || !reading->slices[0].source)
 		return 0;
+	TMT_CLEANUP(tmt_slice_release) struct tmt_slice slice = reading->slices[0];
+	reading->count = reading->len = 0;
 	void *copy = tmt_reading_allocate(reading, slice.len);
 	if (!copy)
 		return tmt_fail_memory(err);

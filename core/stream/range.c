@@ -37,7 +37,7 @@ static int range_borrow(struct tmt_stream *stream, size_t len, uint64_t offset,
 		return -ENOTSUP;
 	*out = (struct tmt_slice){
 		.len = len,
-		.source = range->source,
+		.source = tmt_source_ref(range->source),
 		.source_offset = range->start + offset,
 	};
 	tmt_warming_follow(&range->warming, out->source_offset, len);

@@ -39,6 +39,7 @@ void tmt_slice_release(struct tmt_slice *slice)
 {
 	if (slice->block)
 		tmt_cache_unpin(slice->block, slice->spends_block);
+	tmt_source_unref(slice->source);
 	*slice = (struct tmt_slice){ 0 };
 }
 

@@ -8,7 +8,8 @@
 
 struct tmt_stream;
 
-/* Bytes that a stream lends without copying them: in a local file, or in a cached block. */
+/* Bytes that a stream lends without copying them: in a local file, or in a cached block. The slice
+ * holds on to either, so it may outlive the stream. */
 struct tmt_slice {
 	size_t len;
 	/* In source->fd. After taking the bytes from there, call tmt_source_check(). */

@@ -248,7 +248,29 @@ START_TEST(any_range_of_any_stack_equals_the_whole)
 	tmt_runtime_free(stack.runtime);
 }
 
+/* A reply is sent with no lock held, and the file may be closed as soon as it has gone. */
+START_TEST(a_reading_outlives_its_stream)
+{
+	struct tmt_runtime *runtime = tmt_runtime_new(0);
+	struct tmt_source *source;
+	struct tmt_stream *stream;
+	fixture_write_file("stored", TMT_SPAN("weights"));
+	MUST(tmt_file_open("stored", &source, &err));
+	MUST(tmt_range_open(runtime, source, 1, 5, &stream, &err));
+	tmt_source_unref(source);
+
+	TMT_READING(reading);
+	MUST(tmt_reading_from_stream(&reading, stream, 5, 0, &err));
+	ck_assert_ptr_nonnull(reading.slices[0].source);
+	tmt_stream_unref(stream);
+	MUST(tmt_reading_to_memory(&reading, &err));
+	ck_assert_uint_eq(reading.len, 5);
+	ck_assert_mem_eq(reading.slices[0].bytes, "eight", 5);
+	tmt_runtime_free(runtime);
+}
+
 void add_stack_tests(TCase *tests)
 {
+	tcase_add_test(tests, a_reading_outlives_its_stream);
 	tcase_add_loop_test(tests, any_range_of_any_stack_equals_the_whole, 0, STACKS);
 }

@@ -20,22 +20,13 @@ void table_start(struct table *table, const char *const *headings)
 	table_end_row(table, STYLE_BOLD);
 }
 
-/* In characters, which is what a terminal shows of nearly all names. */
-static size_t width_of(struct tmt_span text)
-{
-	size_t width = 0;
-	while (text.len - width >= 8 && !(tmt_load_le64(text.bytes + width) & 0x8080808080808080))
-		width += 8;
-	for (size_t i = width; i < text.len; i++)
-		width += (text.bytes[i] & 0xc0) != 0x80;
-	return width;
-}
-
 void table_end_cell(struct table *table)
 {
 	size_t column = table->next_column++;
 	assert(column < TABLE_MAX_COLUMNS);
-	size_t width = width_of(tmt_span_after(tmt_buffer_span(&table->cells), table->cell_start));
+	/* A terminal shows nearly every character of a name in one column. */
+	size_t width =
+		tmt_utf8_count(tmt_span_after(tmt_buffer_span(&table->cells), table->cell_start));
 	if (width <= MAX_PADDED_WIDTH)
 		table->widths[column] = tmt_max(table->widths[column], width);
 	tmt_buffer_add_byte(&table->cells, '\0');
@@ -70,7 +61,7 @@ static const char *render_row(const struct table *table, const char *at, struct 
 	for (size_t column = 0; column < table->columns; column++) {
 		struct tmt_span cell = tmt_span_of(at);
 		size_t width = table->widths[column];
-		size_t padding = width - tmt_min(width_of(cell), width);
+		size_t padding = width - tmt_min(tmt_utf8_count(cell), width);
 		bool is_right = table->right_aligned >> column & 1;
 		at += cell.len + 1;
 		owed += is_right ? padding : 0;

@@ -109,11 +109,25 @@ size_t tmt_utf8_char_len(struct tmt_span span)
 	return code < smallest[len] || code > 0x10ffff || surrogate ? 0 : len;
 }
 
+static bool starts_with_8_ascii(struct tmt_span span)
+{
+	return span.len >= 8 && !(tmt_load_le64(span.bytes) & 0x8080808080808080);
+}
+
+size_t tmt_utf8_count(struct tmt_span span)
+{
+	size_t count = 0;
+	for (; starts_with_8_ascii(span); span = tmt_span_after(span, 8))
+		count += 8;
+	for (size_t i = 0; i < span.len; i++)
+		count += (span.bytes[i] & 0xc0) != 0x80;
+	return count;
+}
+
 bool tmt_utf8_valid(struct tmt_span span)
 {
 	while (span.len > 0) {
-		bool is_ascii = span.len >= 8 && !(tmt_load_le64(span.bytes) & 0x8080808080808080);
-		size_t len = is_ascii ? 8 : tmt_utf8_char_len(span);
+		size_t len = starts_with_8_ascii(span) ? 8 : tmt_utf8_char_len(span);
 		if (len == 0)
 			return false;
 		span = tmt_span_after(span, len);

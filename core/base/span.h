@@ -60,6 +60,9 @@ size_t tmt_write_u64(char *out, uint64_t number);
 size_t tmt_utf8_char_len(struct tmt_span span);
 bool tmt_utf8_valid(struct tmt_span span);
 
+/* How many characters valid UTF-8 has. */
+size_t tmt_utf8_count(struct tmt_span span);
+
 /* Like tmt_utf8_char_len(), but also 0 for control characters (C0, DEL and C1). */
 size_t tmt_utf8_printable_len(struct tmt_span span);
 

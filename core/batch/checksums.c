@@ -10,7 +10,6 @@
 
 struct piece {
 	struct tmt_checksum *checksum;
-	struct tmt_progress *progress;
 	uLong crc;
 	int rc;
 	struct tmt_error err;
@@ -128,11 +127,12 @@ static int check_member(struct piece *piece, struct tmt_error *err)
 	return 0;
 }
 
-static void work_on(void *run, void *item)
+static void work_on(void *context, void *item)
 {
+	const struct run *run = context;
 	struct piece *piece = item;
 	const struct tmt_part *range = &piece->checksum->range;
-	tmt_stream_meter_scans(&(struct tmt_scan_meter){ &piece->progress->done, range->size });
+	tmt_stream_meter_scans(&(struct tmt_scan_meter){ &run->progress->done, range->size });
 	if (range->shard) {
 		piece->rc =
 			tmt_verify_shard(piece->checksum->container->runtime, range, &piece->err);
@@ -150,7 +150,6 @@ static bool next_piece(void *context, void *out)
 	if (run->next == TMT_ITEM_COUNT(&run->checksums->list, struct tmt_checksum))
 		return false;
 	piece->checksum = TMT_ITEMS(&run->checksums->list, struct tmt_checksum) + run->next++;
-	piece->progress = run->progress;
 	return true;
 }
 

@@ -275,9 +275,7 @@ static int add_tensors(struct gguf *gguf, struct tmt_error *err)
 			end = tmt_max(end, offset + part.size);
 		if (rc == 0)
 			rc = tmt_catalog_add_copy(input->catalog, &tensor, err);
-		TMT_TRY(rc == -EBADMSG ? tmt_catalog_skip_damaged(input->catalog, tensor.key,
-								  err->text, err) :
-					 rc);
+		TMT_TRY(tmt_format_skip(input->catalog, tensor.key, rc, err));
 	}
 	return end > data_size ? tmt_format_cut_short(input->size, gguf->data_start + end, err) : 0;
 }

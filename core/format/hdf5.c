@@ -154,9 +154,8 @@ static int add_entry(struct tmt_catalog *catalog, const struct tmt_hdf5_file *fi
 	int rc = tmt_catalog_make_shape(catalog, &tensor, fields[SHAPE], err);
 	if (rc == 0)
 		rc = place(catalog, file, fields, &tensor, err);
-	if (rc == -EBADMSG)
-		return tmt_catalog_skip_damaged(catalog, tensor.key, err->text, err);
-	return rc < 0 ? rc : tmt_catalog_add(catalog, &tensor, err);
+	return rc < 0 ? tmt_format_skip(catalog, tensor.key, rc, err) :
+			tmt_catalog_add(catalog, &tensor, err);
 }
 
 /* libhdf5 needs a descriptor, so a file that is compressed is first copied out. */

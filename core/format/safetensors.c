@@ -149,9 +149,7 @@ static int read_entries(struct reader *reader, struct tmt_span header, struct tm
 			catalog->attributes = tmt_cbor_is_null(entry) ? TMT_NO_SPAN : entry;
 			continue;
 		}
-		int rc = read_tensor(reader, name, entry, err);
-		if (rc == -EBADMSG)
-			rc = tmt_catalog_skip_damaged(catalog, name, err->text, err);
+		int rc = tmt_format_skip(catalog, name, read_tensor(reader, name, entry, err), err);
 		if (rc < 0)
 			return tmt_fail_in(err, rc, "tensor '%s'", TMT_SHOW(name));
 	}

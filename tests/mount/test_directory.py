@@ -5,13 +5,14 @@ import gzip
 import json
 import os
 import resource
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import samples
-from harness import fails_with, refusal, run, sh, xattr
+from harness import KIB, fails_with, refusal, run, sh, xattr
 
 
 @pytest.fixture
@@ -54,6 +55,19 @@ def test_tensor_files_become_directories(mount, folder, build):
     assert os.listxattr(mounted) == os.listxattr(mounted / "config.json") == []
     with fails_with(errno.EROFS):
         (mounted / "new").touch()
+
+
+def test_a_file_may_be_closed_the_moment_it_has_been_read(mount, folder):
+    """The read and the close go to different threads, and the close frees the source."""
+    wanted = (folder / "notes.bin").read_bytes()
+    notes = mount(folder, "io=direct", "tsan") / "notes.bin"
+
+    def read_once(_):
+        with notes.open("rb", buffering=0) as file:
+            return file.read(64 * KIB)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(read_once, range(500))) == {wanted[: 64 * KIB]}
 
 
 def test_ls_and_cat(folder):

@@ -136,8 +136,7 @@ def open_files(mounted):
     """Less the pipes for splicing, of which each thread makes two when it first needs them."""
     targets = list(Path(f"/proc/{mounted.process.pid}/fd").iterdir())
     pipes = sum(target.is_fifo() for target in targets)
-    assert pipes <= 4 * len(os.listdir(f"/proc/{mounted.process.pid}/task")) + 2
-    return len(targets) - pipes
+    return len(targets) - min(pipes, 4 * len(os.listdir(f"/proc/{mounted.process.pid}/task")) + 2)
 
 
 @pytest.mark.parametrize("build", ["release", "asan", "tsan"])

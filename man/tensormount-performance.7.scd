@@ -195,9 +195,9 @@ and libfuse 3.14 or later. Elsewhere each mode means *cached*.
 
 # MEMORY
 
-The daemon's anonymous memory stays within *cache* + 32 MiB + 1 KiB for each tensor,
-plus a few times the size of the container's attributes, and up to 2 MiB for each request
-beyond twelve that is being served at the same moment. Decoders and compressors count
+The daemon's anonymous memory stays within *cache* + 32 MiB + 1 KiB for each tensor, plus 1 KiB
+and a few times its size for each of the container's attributes, and up to 2 MiB for each
+request beyond twelve that is being served at the same moment. Decoders and compressors count
 against *cache*; a zstd window that is larger than *cache* comes on top.
 
 Worker threads decode up to 4 MiB ahead of each sequential reader. Blocks that such a

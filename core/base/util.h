@@ -38,6 +38,13 @@
 		taken_;                                                                            \
 	})
 
+#define TMT_SWAP(a, b)                                                                             \
+	do {                                                                                       \
+		__typeof__(a) swapped_ = (a);                                                      \
+		(a) = (b);                                                                         \
+		(b) = swapped_;                                                                    \
+	} while (0)
+
 static inline void tmt_free_at(void *pointer)
 {
 	free(*(void **)pointer);

@@ -190,9 +190,7 @@ int tmt_typing_fit(const struct tmt_typing *typing, const struct tmt_tensor *bef
 	TMT_TRY(type_parameters(&tensor, &attributes, err));
 	TMT_TRY(tmt_layout_check(&tensor, err));
 	if (attributes.len > 0) {
-		struct tmt_buffer previous = assembly->attributes;
-		assembly->attributes = attributes;
-		attributes = previous;
+		TMT_SWAP(assembly->attributes, attributes);
 	}
 	assembly->tensor = tensor;
 	return 0;

@@ -1,6 +1,5 @@
 #include "tree/attribute_file.h"
 
-#include "catalog/attributes.h"
 #include "format/gguf_types.h"
 #include "tree/naming.h"
 
@@ -18,8 +17,9 @@ struct tmt_attribute_edit {
 
 static struct tmt_span stored_value(const struct tmt_tree *tree, const struct tmt_node *node)
 {
-	return node->parent ? tmt_attributes_get(tree->attributes, tmt_node_component(node)) :
-			      TMT_NO_SPAN;
+	if (!node->parent)
+		return TMT_NO_SPAN;
+	return tmt_attribute_index_get(&tree->attribute_index, tmt_node_component(node));
 }
 
 static bool is_dirty(const struct tmt_node *node)
@@ -44,6 +44,7 @@ static struct tmt_node *add_file(struct tmt_tree *tree, struct tmt_span key)
 
 int tmt_attribute_files_build(struct tmt_tree *tree, struct tmt_error *err)
 {
+	TMT_TRY(tmt_attribute_index_build(&tree->attribute_index, tree->attributes, err));
 	struct tmt_cbor_cursor cursor = tmt_cbor_enter(tree->attributes);
 	for (struct tmt_span key, value; tmt_attributes_next(&cursor, &key, &value);) {
 		struct tmt_node *same = tmt_node_child(tree, tree->attributes_directory, key);
@@ -73,14 +74,15 @@ static int commit_with(struct tmt_tree *tree, struct tmt_span attributes, struct
 		       struct tmt_span value, struct tmt_error *err)
 {
 	TMT_BUFFER(updated);
+	TMT_ATTRIBUTE_INDEX(index);
 	TMT_TRY(tmt_store_check_name(tree->editor.store, key, err));
 	add_with(&updated, attributes, key, value);
 	TMT_TRY(tmt_buffer_check(&updated, err));
 	struct tmt_span span = tmt_buffer_span(&updated);
+	TMT_TRY(tmt_attribute_index_build(&index, span, err));
 	TMT_TRY(tmt_store_apply(tree->editor.store, NULL, 0, &span, err));
-	struct tmt_buffer previous = tree->attribute_bytes;
-	tree->attribute_bytes = updated;
-	updated = previous;
+	TMT_SWAP(tree->attribute_bytes, updated);
+	TMT_SWAP(tree->attribute_index, index);
 	tree->attributes = span;
 	tree->generation++;
 	return 0;

@@ -4,6 +4,7 @@
  * all that is declared here needs the tree's lock. Reading a tensor takes only its content's. */
 #pragma once
 
+#include "catalog/attributes.h"
 #include "edit/content.h"
 #include "edit/typing.h"
 #include "tree/tree.h"
@@ -125,7 +126,8 @@ struct tmt_tree {
 
 	struct tmt_span attributes;	   /* the container's */
 	struct tmt_buffer attribute_bytes; /* hold them once they have been edited */
-	uint64_t generation;		   /* rises with each change */
+	struct tmt_attribute_index attribute_index;
+	uint64_t generation; /* rises with each change */
 	struct tmt_staged *staged;
 	struct tmt_report_cache *report_cache;
 	/* Compressed files that were closed lately keep their decoders, and so their cached blocks.

@@ -57,6 +57,7 @@ void tmt_tree_free(struct tmt_tree *tree)
 	tmt_meta_free(tree);
 	tmt_table_free(&tree->names);
 	tmt_buffer_free(&tree->attribute_bytes);
+	tmt_attribute_index_free(&tree->attribute_index);
 	free(tree);
 }
 

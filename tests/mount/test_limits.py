@@ -1,4 +1,4 @@
-"""What a file may cost: the release build runs with 1 second of CPU time and 256 MiB."""
+"""What a file may cost: a command of the release build gets 1 second of CPU time and 256 MiB."""
 
 import json
 import os
@@ -17,7 +17,7 @@ import zstandard
 import pickles
 import samples
 import seeds
-from harness import BUILDS, GIB, MIB
+from harness import BUILDS, GIB, KIB, MIB
 from pickles import Call, Global, tensor
 
 TOO_MANY = 10_000_001
@@ -358,3 +358,13 @@ def test_parts_that_share_a_frame_of_unknown_size_do_not_each_decode_it():
 def test_a_constant_does_not_repeat_its_name_for_each_attribute():
     onnx(field(1, field(2, b"n" * 100_000) + field(4, b"Constant") + field(5) * 50_000))
     assert listed(status=0).stdout.endswith(", 2 skipped\n")
+
+
+def test_listing_attributes_does_not_scan_them_all_for_each(mount):
+    losses = [step / 4 for step in range(200_000)]
+    checkpoint(pickle.dumps({"loss": losses}, 2))
+    mounted = mount("m", build="release")
+    subprocess.run(["prlimit", "--cpu=20", "--core=0", f"--pid={mounted.process.pid}"], check=True)
+    assert len(os.listdir(mounted / ".meta/attrs")) == len(losses)
+    assert (mounted / ".meta/attrs/loss%2F199999").read_text() == "49999.75"
+    assert mounted.status("RssAnon") < 32 * MIB + len(losses) * KIB

@@ -306,9 +306,7 @@ static int copy_in(void *context, const void *bytes, size_t len, uint64_t offset
 /* A packer is tied to its draft's address, so one that changes sides can only be freed. */
 static void swap_content(struct tmt_draft *draft, struct tmt_draft *copy)
 {
-	struct tmt_draft held = *draft;
-	*draft = *copy;
-	*copy = held;
+	TMT_SWAP(*draft, *copy);
 }
 
 /* Makes a copy of the first `len` bytes in another form. If packing gives up, it stops early. */

@@ -69,9 +69,7 @@ static int set_attribute(struct tmt_tensor *tensor, struct tmt_buffer *storage, 
 	TMT_TRY(tmt_buffer_check(value, err));
 	tmt_attributes_with(&updated, tensor->attributes, tmt_span_of(key), tmt_buffer_span(value));
 	TMT_TRY(tmt_buffer_check(&updated, err));
-	struct tmt_buffer previous = *storage;
-	*storage = updated;
-	updated = previous;
+	TMT_SWAP(*storage, updated);
 	tensor->attributes = tmt_buffer_span(storage);
 	return 0;
 }
@@ -189,9 +187,8 @@ int tmt_typing_fit(const struct tmt_typing *typing, const struct tmt_tensor *bef
 	TMT_BUFFER(attributes);
 	TMT_TRY(type_parameters(&tensor, &attributes, err));
 	TMT_TRY(tmt_layout_check(&tensor, err));
-	if (attributes.len > 0) {
+	if (attributes.len > 0)
 		TMT_SWAP(assembly->attributes, attributes);
-	}
 	assembly->tensor = tensor;
 	return 0;
 }

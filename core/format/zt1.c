@@ -311,9 +311,7 @@ static int order_repeats(struct reader *reader, struct tmt_error *err)
 	for (size_t i = count; i-- > 1;) {
 		if (!tmt_span_equal(sorted[i - 1]->key, sorted[i]->key))
 			continue;
-		struct tmt_tensor later = *sorted[i];
-		*sorted[i] = *sorted[i - 1];
-		*sorted[i - 1] = later;
+		TMT_SWAP(*sorted[i], *sorted[i - 1]);
 		reader->file->why_read_only = "two of its tensors have the same name";
 	}
 	return 0;

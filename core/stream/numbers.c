@@ -190,12 +190,8 @@ static int read_stored(const struct tmt_numbers *numbers, uint64_t first, size_t
 static void reverse_runs(float *values, size_t count, size_t run)
 {
 	for (size_t start = 0; run > 1 && start + run <= count; start += run)
-		for (float *low = values + start, *high = low + run - 1; low < high;
-		     low++, high--) {
-			float kept = *low;
-			*low = *high;
-			*high = kept;
-		}
+		for (float *low = values + start, *high = low + run - 1; low < high; low++, high--)
+			TMT_SWAP(*low, *high);
 }
 
 int tmt_numbers_read_floats(const struct tmt_numbers *numbers, uint64_t first, size_t count,

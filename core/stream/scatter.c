@@ -134,9 +134,7 @@ static void sort_elements(struct element *all, size_t count)
 	for (size_t i = count / 2; i-- > 0;)
 		sift_down(all, i, count);
 	while (--count > 0) {
-		struct element largest = all[0];
-		all[0] = all[count];
-		all[count] = largest;
+		TMT_SWAP(all[0], all[count]);
 		sift_down(all, 0, count);
 	}
 }

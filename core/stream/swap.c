@@ -15,11 +15,8 @@ static int read_words(const struct swap *swap, uint8_t *out, size_t len, uint64_
 	size_t width = swap->change.width;
 	for (uint64_t index = offset / width; len > 0; index++, out += width, len -= width) {
 		for (size_t low = 0, high = width - 1; swap->change.reverses && low < high;
-		     low++, high--) {
-			uint8_t byte = out[low];
-			out[low] = out[high];
-			out[high] = byte;
-		}
+		     low++, high--)
+			TMT_SWAP(out[low], out[high]);
 		out[width - 1] ^= swap->change.negates[index % 2] ? 0x80 : 0;
 	}
 	return 0;

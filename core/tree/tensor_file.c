@@ -47,9 +47,8 @@ static void stop_reading(struct tmt_tree *tree, struct tmt_node *node)
 	    (node->record.tensor->parts[0].encoding != &tmt_encoding_raw ||
 	     node->record.tensor->parts[0].view)) {
 		struct tmt_node **place = &tree->recent[tree->next_recent++ % TMT_RECENT_CONTENTS];
-		struct tmt_node *oldest = *place;
-		*place = node;
-		node = oldest;
+		/* The oldest gives up its place, and its use ends instead. */
+		TMT_SWAP(*place, node);
 	}
 	if (node)
 		stop_using(tree, node);

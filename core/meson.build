@@ -170,37 +170,7 @@ core_dependencies = [
     xxhash,
 ]
 
-# These two are loaded when a URL needs them, so only their headers are used here.
-libcurl = dependency('libcurl', version: '>=7.75', required: get_option('remote'))
-expat = dependency('expat', required: get_option('remote'))
-if libcurl.found() and expat.found()
-    core_sources += files(
-        'source/remote/aws_settings.c',
-        'source/remote/cache_space.c',
-        'source/remote/disk_cache.c',
-        'source/remote/environment.c',
-        'source/remote/fetcher.c',
-        'source/remote/http.c',
-        'source/remote/libraries.c',
-        'source/remote/object.c',
-        'source/remote/pin.c',
-        'source/remote/readahead.c',
-        'source/remote/remote.c',
-        'source/remote/service.c',
-        'source/remote/service_hub.c',
-        'source/remote/service_s3.c',
-        'source/remote/service_web.c',
-        'source/remote/version.c',
-        'source/remote/xml.c',
-    )
-    core_dependencies += [
-        cc.find_library('dl', required: false),
-        expat.partial_dependency(compile_args: true),
-        libcurl.partial_dependency(compile_args: true),
-    ]
-else
-    core_sources += files('source/remote/absent.c')
-endif
+subdir('source/remote')
 
 # Picks the widest vector instructions at run time, where the library was built with it.
 core_arguments = []

@@ -105,7 +105,7 @@ static void visit_damaged_entries(const struct tmt_audit *audit,
 		const struct tmt_skipped *skipped = TMT_ITEMS(list, struct tmt_skipped) + i;
 		struct tmt_error err;
 		tmt_error_set(&err, "'%s' is damaged: %s", TMT_SHOW(skipped->name), skipped->why);
-		if (skipped->is_damaged)
+		if (skipped->kind == TMT_SKIP_DAMAGED)
 			audit->visit_damage(audit->context, container, err.text);
 	}
 }

@@ -70,7 +70,7 @@ static int check_undamaged(const struct tmt_container *container, struct tmt_err
 	const struct tmt_buffer *list = &container->catalog->skipped;
 	const struct tmt_skipped *skipped = TMT_ITEMS(list, struct tmt_skipped);
 	for (size_t i = 0; i < TMT_ITEM_COUNT(list, struct tmt_skipped); i++)
-		if (skipped[i].is_damaged)
+		if (skipped[i].kind == TMT_SKIP_DAMAGED)
 			return tmt_malformed(
 				err, "%s: '%s' is damaged; 'tensormount extract' copies the rest",
 				container->source->name, TMT_SHOW(skipped[i].name));

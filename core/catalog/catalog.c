@@ -75,13 +75,13 @@ int tmt_catalog_add(struct tmt_catalog *catalog, const struct tmt_tensor *tensor
 	return 0;
 }
 
-static int skip(struct tmt_catalog *catalog, struct tmt_span name, const char *why, bool is_damaged,
-		struct tmt_error *err)
+static int skip(struct tmt_catalog *catalog, struct tmt_span name, const char *why,
+		enum tmt_skip_kind kind, struct tmt_error *err)
 {
 	TMT_TRY(tmt_catalog_check_count(TMT_ITEM_COUNT(&catalog->skipped, struct tmt_skipped) + 1,
 					err));
 	struct tmt_skipped skipped = { tmt_arena_copy(&catalog->arena, name),
-				       tmt_arena_printf(&catalog->arena, "%s", why), is_damaged };
+				       tmt_arena_printf(&catalog->arena, "%s", why), kind };
 	if (!skipped.name.bytes || !skipped.why)
 		return tmt_fail_memory(err);
 	tmt_buffer_add(&catalog->skipped, &skipped, sizeof(skipped));
@@ -91,13 +91,19 @@ static int skip(struct tmt_catalog *catalog, struct tmt_span name, const char *w
 int tmt_catalog_skip(struct tmt_catalog *catalog, struct tmt_span name, const char *why,
 		     struct tmt_error *err)
 {
-	return skip(catalog, name, why, false, err);
+	return skip(catalog, name, why, TMT_SKIP_UNSUPPORTED, err);
 }
 
 int tmt_catalog_skip_damaged(struct tmt_catalog *catalog, struct tmt_span name, const char *why,
 			     struct tmt_error *err)
 {
-	return skip(catalog, name, why, true, err);
+	return skip(catalog, name, why, TMT_SKIP_DAMAGED, err);
+}
+
+int tmt_catalog_skip_object(struct tmt_catalog *catalog, struct tmt_span name, const char *why,
+			    struct tmt_error *err)
+{
+	return skip(catalog, name, why, TMT_SKIP_OBJECT, err);
 }
 
 int tmt_catalog_set_fault(struct tmt_catalog *catalog, struct tmt_part *part, const char *why,

@@ -7,11 +7,17 @@
 enum { TMT_MAX_TENSORS = 10 * 1000 * 1000 };
 #define TMT_MAX_HEADER TMT_GIB
 
+enum tmt_skip_kind {
+	TMT_SKIP_UNSUPPORTED, /* an array of numbers, or what may hold one, that we cannot read */
+	TMT_SKIP_DAMAGED,
+	TMT_SKIP_OBJECT, /* no array of numbers, so that leaving it out loses no tensor */
+};
+
 /* An entry of the container that is not served. */
 struct tmt_skipped {
 	struct tmt_span name;
 	const char *why;
-	bool is_damaged; /* rather than something that is no tensor */
+	enum tmt_skip_kind kind;
 };
 
 struct tmt_catalog {
@@ -70,6 +76,8 @@ int tmt_catalog_skip(struct tmt_catalog *catalog, struct tmt_span name, const ch
 		     struct tmt_error *err);
 int tmt_catalog_skip_damaged(struct tmt_catalog *catalog, struct tmt_span name, const char *why,
 			     struct tmt_error *err);
+int tmt_catalog_skip_object(struct tmt_catalog *catalog, struct tmt_span name, const char *why,
+			    struct tmt_error *err);
 int tmt_catalog_set_fault(struct tmt_catalog *catalog, struct tmt_part *part, const char *why,
 			  struct tmt_error *err);
 

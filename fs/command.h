@@ -15,7 +15,9 @@ enum {
 	TAKES_ALIGN = 1 << 6,
 	TAKES_FORCE = 1 << 7,
 	TAKES_ATOL = 1 << 8,
-	TAKES_KINDS = 9,
+	TAKES_SKIP_UNREADABLE = 1 << 9,
+	TAKES_TENSORS_ONLY = 1 << 10,
+	TAKES_KINDS = 11,
 };
 
 struct invocation {

@@ -27,7 +27,16 @@ static const char *const fuse_options[] = {
 	"context",     "fscontext",  "defcontext",   "rootcontext", NULL,
 };
 
-enum { FLAG_JSON = 256, FLAG_TREE, FLAG_NPY, FLAG_ALIGN, FLAG_FORCE, FLAG_ATOL };
+enum {
+	FLAG_JSON = 256,
+	FLAG_TREE,
+	FLAG_NPY,
+	FLAG_ALIGN,
+	FLAG_FORCE,
+	FLAG_ATOL,
+	FLAG_SKIP_UNREADABLE,
+	FLAG_TENSORS_ONLY
+};
 
 static const struct option long_flags[] = {
 	{ "json", no_argument, NULL, FLAG_JSON },
@@ -36,6 +45,8 @@ static const struct option long_flags[] = {
 	{ "align", required_argument, NULL, FLAG_ALIGN },
 	{ "force", no_argument, NULL, FLAG_FORCE },
 	{ "atol", required_argument, NULL, FLAG_ATOL },
+	{ "skip-unreadable", no_argument, NULL, FLAG_SKIP_UNREADABLE },
+	{ "tensors-only", no_argument, NULL, FLAG_TENSORS_ONLY },
 	{ "help", no_argument, NULL, 'h' },
 	{ "version", no_argument, NULL, 'V' },
 	{ 0 },
@@ -196,6 +207,12 @@ static int take_flag(struct invocation *invocation, int flag, const char *word,
 	case FLAG_FORCE:
 		note_use(invocation, TAKES_FORCE, "--force");
 		return 0;
+	case FLAG_SKIP_UNREADABLE:
+		note_use(invocation, TAKES_SKIP_UNREADABLE, "--skip-unreadable");
+		return 0;
+	case FLAG_TENSORS_ONLY:
+		note_use(invocation, TAKES_TENSORS_ONLY, "--tensors-only");
+		return 0;
 	case FLAG_ALIGN:
 		return take_alignment(invocation, optarg, err);
 	case FLAG_ATOL:
@@ -226,6 +243,7 @@ int invocation_parse(struct invocation *invocation, int argc, char **argv, struc
 
 void invocation_free(struct invocation *invocation)
 {
+	tmt_options_free(&invocation->options);
 	tmt_buffer_free(&invocation->fuse_options);
 	tmt_arena_free(&invocation->arena);
 }

@@ -16,6 +16,12 @@ struct tmt_options tmt_options_default(void)
 	};
 }
 
+void tmt_options_free(struct tmt_options *options)
+{
+	tmt_buffer_free(&options->only);
+	tmt_buffer_free(&options->except);
+}
+
 static bool set_compress(struct tmt_options *options, const char *value)
 {
 	options->compress = true;
@@ -129,55 +135,70 @@ static bool set_create(struct tmt_options *options, const char *value)
 	return set_writable(options, value);
 }
 
-static bool set_planes(struct tmt_options *options, const char *value)
+static bool set_only(struct tmt_options *options, const char *value)
 {
-	options->planes = true;
-	return !value;
+	tmt_buffer_add(&options->only, &value, sizeof(value));
+	return value && *value;
 }
 
-static bool set_tree(struct tmt_options *options, const char *value)
+static bool set_except(struct tmt_options *options, const char *value)
 {
-	options->tree = true;
-	return !value;
+	tmt_buffer_add(&options->except, &value, sizeof(value));
+	return value && *value;
 }
 
-static bool set_verify(struct tmt_options *options, const char *value)
-{
-	options->verify = true;
-	return !value;
-}
+/* An option that takes no value, and only turns on the bool of its name. */
+#define SWITCH(field)                                                                              \
+	{                                                                                          \
+#field, NULL, "no value", offsetof(struct tmt_options, field)                      \
+	}
 
-static const struct {
+static const struct known_option {
 	const char *name;
-	bool (*set)(struct tmt_options *options, const char *value);
+	bool (*set)(struct tmt_options *options, const char *value); /* NULL for a switch */
 	const char *takes;
+	size_t switch_offset;
 } known[] = {
-	{ "ro", set_read_only, "no value" },
-	{ "rw", set_writable, "no value" },
-	{ "create", set_create, "no value" },
-	{ "planes", set_planes, "no value" },
-	{ "tree", set_tree, "no value" },
-	{ "verify", set_verify, "no value" },
-	{ "compress", set_compress, "a zstd level from 1 to 22, or a negative one for speed" },
-	{ "zt", set_version, "2 or 1.2" },
-	{ "subdir", set_subdir, "a path" },
-	{ "overlay", set_overlay, "the name of a zTensor file" },
-	{ "dtype", set_dtype, "f32, f16 or bf16" },
-	{ "cache_dir", set_cache_dir, "a directory" },
-	{ "cache_dir_size", set_cache_dir_size, "a size, such as 20G" },
-	{ "cache", set_cache, "a size, such as 256M" },
-	{ "io", set_io, "auto, direct or cached" },
-	{ "uid", set_uid, "a number" },
-	{ "gid", set_gid, "a number" },
-	{ "umask", set_umask, "an octal number, such as 027" },
+	SWITCH(planes),
+	SWITCH(tree),
+	SWITCH(verify),
+	SWITCH(noverify),
+	SWITCH(outside_links),
+	SWITCH(rebase),
+	{ "ro", set_read_only, "no value", 0 },
+	{ "rw", set_writable, "no value", 0 },
+	{ "create", set_create, "no value", 0 },
+	{ "compress", set_compress, "a zstd level from 1 to 22, or a negative one for speed", 0 },
+	{ "zt", set_version, "2 or 1.2", 0 },
+	{ "subdir", set_subdir, "a path", 0 },
+	{ "overlay", set_overlay, "the name of a zTensor file", 0 },
+	{ "dtype", set_dtype, "f32, f16 or bf16", 0 },
+	{ "cache_dir", set_cache_dir, "a directory", 0 },
+	{ "cache_dir_size", set_cache_dir_size, "a size, such as 20G", 0 },
+	{ "cache", set_cache, "a size, such as 256M", 0 },
+	{ "io", set_io, "auto, direct or cached", 0 },
+	{ "uid", set_uid, "a number", 0 },
+	{ "gid", set_gid, "a number", 0 },
+	{ "umask", set_umask, "an octal number, such as 027", 0 },
+	{ "only", set_only, "a glob", 0 },
+	{ "except", set_except, "a glob", 0 },
 };
+
+static bool set_option(struct tmt_options *options, const struct known_option *option,
+		       const char *value)
+{
+	if (option->set)
+		return option->set(options, value);
+	*(bool *)((char *)options + option->switch_offset) = true;
+	return !value;
+}
 
 int tmt_options_set(struct tmt_options *options, const char *name, const char *value,
 		    struct tmt_error *err)
 {
 	for (size_t i = 0; i < TMT_COUNT(known); i++)
 		if (strcmp(name, known[i].name) == 0)
-			return known[i].set(options, value) ?
+			return set_option(options, &known[i], value) ?
 				       0 :
 				       tmt_fail(err, EINVAL, "option '%s' takes %s", name,
 						known[i].takes);
@@ -190,15 +211,34 @@ void tmt_options_guess(struct tmt_guess *guess)
 		tmt_guess_consider(guess, known[i].name);
 }
 
+/* The name of an option that is set and makes a mount read-only, or NULL. */
+static const char *read_only_option_of(const struct tmt_options *options)
+{
+	if (options->dtype)
+		return "dtype";
+	if (options->only.len > 0)
+		return "only";
+	return options->except.len > 0 ? "except" : NULL;
+}
+
 int tmt_options_settle(struct tmt_options *options, bool for_mount, struct tmt_error *err)
 {
+	TMT_TRY(tmt_buffer_check(&options->only, err));
+	TMT_TRY(tmt_buffer_check(&options->except, err));
+	if (options->verify && options->noverify)
+		return tmt_fail(err, EINVAL,
+				"options 'verify' and 'noverify' contradict each other");
+	if (options->rebase && !options->overlay)
+		return tmt_fail(err, EINVAL, "option 'rebase' needs 'overlay'");
 	if (options->planes && !options->compress)
 		return tmt_fail(err, EINVAL, "option 'planes' needs 'compress'");
 	if (options->planes && options->new_version != &tmt_zt2)
 		return tmt_fail(err, EINVAL, "option 'planes' needs zTensor 2");
-	if (options->dtype && (options->access == TMT_WRITE_OR_FAIL || options->create))
-		return tmt_fail(err, EINVAL, "a mount with option 'dtype' cannot be written");
-	if (options->dtype)
+	const char *read_only_option = read_only_option_of(options);
+	if (read_only_option && (options->access == TMT_WRITE_OR_FAIL || options->create))
+		return tmt_fail(err, EINVAL, "a mount with option '%s' cannot be written",
+				read_only_option);
+	if (read_only_option)
 		options->access = TMT_READ_ONLY;
 	else if (for_mount && options->overlay && !options->wants_read_only &&
 		 options->access == TMT_READ_ONLY)

@@ -1,6 +1,7 @@
 /* The -o options that say how a source is read and written. */
 #pragma once
 
+#include "base/buffer.h"
 #include "base/spelling.h"
 #include "format/zt.h"
 
@@ -24,7 +25,12 @@ struct tmt_options {
 	const struct tmt_dtype *dtype; /* NULL for the tensors' own */
 	bool tree;
 	const char *subdir; /* NULL for the root */
-	bool verify;
+	/* Globs (const char *) that select tensors, and that leave them out. */
+	struct tmt_buffer only, except;
+	bool verify;	    /* check a tensor before its first byte is served */
+	bool noverify;	    /* check no digest or CRC */
+	bool outside_links; /* follow links out of a model's folder to raw data */
+	bool rebase;	    /* move the overlay onto this base, whichever it was made for */
 	uint64_t cache_size;
 	const char *cache_dir;	 /* NULL for the usual one */
 	uint64_t cache_dir_size; /* 0 for the default */
@@ -36,6 +42,9 @@ struct tmt_options {
 };
 
 struct tmt_options tmt_options_default(void);
+
+/* Frees what tmt_options_set() allocated. Copies of the options borrow it, and are not freed. */
+void tmt_options_free(struct tmt_options *options);
 
 /* Takes one option; `value` is NULL if it had no "=", and must outlive the options. Returns
  * -ENOENT for a name that is not one of these, -EINVAL for a bad value. */

@@ -24,9 +24,8 @@ void table_end_cell(struct table *table)
 {
 	size_t column = table->next_column++;
 	assert(column < TABLE_MAX_COLUMNS);
-	/* A terminal shows nearly every character of a name in one column. */
 	size_t width =
-		tmt_utf8_count(tmt_span_after(tmt_buffer_span(&table->cells), table->cell_start));
+		tmt_utf8_width(tmt_span_after(tmt_buffer_span(&table->cells), table->cell_start));
 	if (width <= MAX_PADDED_WIDTH)
 		table->widths[column] = tmt_max(table->widths[column], width);
 	tmt_buffer_add_byte(&table->cells, '\0');
@@ -61,7 +60,7 @@ static const char *render_row(const struct table *table, const char *at, struct 
 	for (size_t column = 0; column < table->columns; column++) {
 		struct tmt_span cell = tmt_span_of(at);
 		size_t width = table->widths[column];
-		size_t padding = width - tmt_min(tmt_utf8_count(cell), width);
+		size_t padding = width - tmt_min(tmt_utf8_width(cell), width);
 		bool is_right = table->right_aligned >> column & 1;
 		at += cell.len + 1;
 		owed += is_right ? padding : 0;

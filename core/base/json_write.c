@@ -17,13 +17,14 @@ static size_t add_escape(struct tmt_buffer *out, struct tmt_span text)
 {
 	static const char special[] = "\"\\\n\t\r", letters[] = "\"\\ntr";
 	const char *known = memchr(special, text.bytes[0], sizeof(special) - 1);
-	size_t len = tmt_utf8_char_len(text);
+	int32_t code;
+	size_t len = tmt_utf8_decode(text, &code);
 	if (known)
 		tmt_buffer_printf(out, "\\%c", letters[known - special]);
 	else if (len == 0)
 		tmt_buffer_printf(out, "\\udc%02x", (uint8_t)text.bytes[0]);
-	else /* The last byte of a control character is its code point. */
-		tmt_buffer_printf(out, "\\u%04x", (uint8_t)text.bytes[len - 1]);
+	else
+		tmt_buffer_printf(out, "\\u%04x", (unsigned)code);
 	return len ? len : 1;
 }
 

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <stdio.h>
+#include <utf8proc.h>
 
 bool tmt_span_starts(struct tmt_span span, const char *prefix)
 {
@@ -88,25 +89,11 @@ size_t tmt_write_u64(char *out, uint64_t number)
 	return len;
 }
 
-size_t tmt_utf8_char_len(struct tmt_span span)
+size_t tmt_utf8_decode(struct tmt_span span, int32_t *code)
 {
-	static const uint32_t smallest[] = { [2] = 0x80, [3] = 0x800, [4] = 0x10000 };
-	const uint8_t *bytes = (const uint8_t *)span.bytes;
-	if (bytes[0] < 0x80)
-		return 1;
-	if (bytes[0] < 0xc0 || bytes[0] >= 0xf8)
-		return 0;
-	size_t len = bytes[0] >= 0xf0 ? 4 : bytes[0] >= 0xe0 ? 3 : 2;
-	if (len > span.len)
-		return 0;
-	uint32_t code = bytes[0] & (0x7fU >> len);
-	for (size_t i = 1; i < len; i++) {
-		if ((bytes[i] & 0xc0) != 0x80)
-			return 0;
-		code = code << 6 | (bytes[i] & 0x3f);
-	}
-	bool surrogate = code >= 0xd800 && code <= 0xdfff;
-	return code < smallest[len] || code > 0x10ffff || surrogate ? 0 : len;
+	utf8proc_ssize_t len =
+		utf8proc_iterate((const uint8_t *)span.bytes, (utf8proc_ssize_t)span.len, code);
+	return len > 0 ? (size_t)len : 0;
 }
 
 static bool starts_with_8_ascii(struct tmt_span span)
@@ -114,20 +101,25 @@ static bool starts_with_8_ascii(struct tmt_span span)
 	return span.len >= 8 && !(tmt_load_le64(span.bytes) & 0x8080808080808080);
 }
 
-size_t tmt_utf8_count(struct tmt_span span)
+size_t tmt_utf8_width(struct tmt_span span)
 {
-	size_t count = 0;
+	size_t width = 0;
 	for (; starts_with_8_ascii(span); span = tmt_span_after(span, 8))
-		count += 8;
-	for (size_t i = 0; i < span.len; i++)
-		count += (span.bytes[i] & 0xc0) != 0x80;
-	return count;
+		width += 8;
+	while (span.len > 0) {
+		int32_t code;
+		size_t len = tmt_utf8_decode(span, &code);
+		width += len > 1 ? (size_t)utf8proc_charwidth(code) : 1;
+		span = tmt_span_after(span, len ?: 1);
+	}
+	return width;
 }
 
 bool tmt_utf8_valid(struct tmt_span span)
 {
 	while (span.len > 0) {
-		size_t len = starts_with_8_ascii(span) ? 8 : tmt_utf8_char_len(span);
+		int32_t code;
+		size_t len = starts_with_8_ascii(span) ? 8 : tmt_utf8_decode(span, &code);
 		if (len == 0)
 			return false;
 		span = tmt_span_after(span, len);
@@ -156,13 +148,22 @@ size_t tmt_utf8_printable_prefix(struct tmt_span span)
 	return plain;
 }
 
+/* Unicode's Bidi_Control, and the separators of lines and paragraphs just before its U+202A. */
+static bool reorders_text(int32_t code)
+{
+	return code == 0x061c || code == 0x200e || code == 0x200f ||
+	       (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+}
+
 size_t tmt_utf8_printable_len(struct tmt_span span)
 {
-	const uint8_t *bytes = (const uint8_t *)span.bytes;
-	size_t len = tmt_utf8_char_len(span);
-	bool c0 = len == 1 && (bytes[0] < 0x20 || bytes[0] == 0x7f);
-	bool c1 = len == 2 && bytes[0] == 0xc2 && bytes[1] < 0xa0;
-	return c0 || c1 ? 0 : len;
+	if (span.bytes[0] >= ' ' && span.bytes[0] <= '~')
+		return 1;
+	int32_t code;
+	size_t len = tmt_utf8_decode(span, &code);
+	return len == 0 || utf8proc_category(code) == UTF8PROC_CATEGORY_CC || reorders_text(code) ?
+		       0 :
+		       len;
 }
 
 const char *tmt_span_show(struct tmt_span span, char out[static TMT_SHOW_MAX])

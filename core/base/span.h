@@ -56,14 +56,16 @@ bool tmt_span_to_u64(struct tmt_span span, uint64_t *out);
 enum { TMT_U64_DIGITS = 20 };
 size_t tmt_write_u64(char *out, uint64_t number);
 
-/* Length of the UTF-8 character that a non-empty span starts with, or 0 if it is invalid. */
-size_t tmt_utf8_char_len(struct tmt_span span);
+/* Reads the UTF-8 character that a non-empty span starts with. Returns its length, or 0 if it is
+ * invalid. */
+size_t tmt_utf8_decode(struct tmt_span span, int32_t *code);
 bool tmt_utf8_valid(struct tmt_span span);
 
-/* How many characters valid UTF-8 has. */
-size_t tmt_utf8_count(struct tmt_span span);
+/* How many columns of a terminal printable text takes. */
+size_t tmt_utf8_width(struct tmt_span span);
 
-/* Like tmt_utf8_char_len(), but also 0 for control characters (C0, DEL and C1). */
+/* The length of the first character, or 0 if it is invalid or a control character: C0, DEL, C1, or
+ * one that breaks a line or changes the direction of text. */
 size_t tmt_utf8_printable_len(struct tmt_span span);
 
 /* How many bytes at the start are such characters. */

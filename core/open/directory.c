@@ -3,10 +3,10 @@
 #include "base/log.h"
 #include "format/format.h"
 #include "source/file.h"
+#include "source/links.h"
 
 #include <dirent.h>
 #include <fnmatch.h>
-#include <sys/stat.h>
 
 /* `path` is NULL if the file is not to be looked into. */
 static bool holds_tensors(const char *name, const char *path)
@@ -14,10 +14,6 @@ static bool holds_tensors(const char *name, const char *path)
 	struct tmt_span span = tmt_span_of(name);
 	if (tmt_span_ends(span, ".index.json"))
 		return true;
-	/* The first part of a split stands for all. */
-	if (fnmatch("*-[0-9][0-9][0-9][0-9][0-9]-of-*.gguf", name, 0) == 0 &&
-	    !strstr(name, "-00001-of-"))
-		return false;
 	/* Looking inside these would take a pass over each. */
 	if (tmt_span_ends(span, ".gz") || tmt_span_ends(span, ".zst")) {
 		TMT_AUTOFREE char *inner = strndup(name, (size_t)(strrchr(name, '.') - name));
@@ -32,92 +28,175 @@ static bool holds_tensors(const char *name, const char *path)
 	       tmt_format_detect(source, &format, &ignored) == 0;
 }
 
-static bool is_own_ancestor(const char *path, const struct stat *status)
+static bool is_own_ancestor(const struct tmt_directory_entry *entry)
 {
-	TMT_AUTOFREE char *above = strdup(path);
+	TMT_AUTOFREE char *above = strdup(entry->path);
 	struct stat other;
 	for (char *slash; above && (slash = strrchr(above, '/'));) {
 		*slash = '\0';
-		if (stat(*above ? above : "/", &other) == 0 && other.st_dev == status->st_dev &&
-		    other.st_ino == status->st_ino)
+		if (stat(*above ? above : "/", &other) == 0 &&
+		    other.st_dev == entry->status.device && other.st_ino == entry->status.inode)
 			return true;
 	}
 	return false;
 }
 
-static int describe(struct tmt_directory_entry *entry, struct tmt_error *err)
+/* Narrows `permissions` by each directory of `path` that ends after its first `from` bytes. */
+static void narrow_by_ancestors(struct tmt_permissions *permissions, char *path, size_t from)
+{
+	struct stat status;
+	for (char *slash = path + from; *slash && (slash = strchr(slash + 1, '/'));) {
+		*slash = '\0';
+		if (stat(path, &status) == 0)
+			tmt_permissions_narrow(permissions, tmt_permissions_of(path, &status),
+					       X_OK);
+		*slash = '/';
+	}
+}
+
+int tmt_directory_examine(const struct tmt_container *root, struct tmt_directory_entry *entry,
+			  struct tmt_error *err)
 {
 	struct stat status;
 	TMT_TRY(tmt_file_check_outside(entry->path, err));
-	if (stat(entry->path, &status) < 0)
+	TMT_AUTOFREE char *real = realpath(entry->path, NULL);
+	if (!real || lstat(real, &status) < 0)
 		return tmt_fail_errno(err, "cannot examine it");
+	ssize_t inside = tmt_path_inside(real, root->directory);
 	entry->size = (uint64_t)status.st_size;
 	entry->mtime = status.st_mtim;
-	if (S_ISDIR(status.st_mode)) {
-		entry->kind = TMT_ENTRY_DIRECTORY;
-		return is_own_ancestor(entry->path, &status) ?
-			       tmt_fail(err, ELOOP, "it leads in a circle") :
-			       0;
+	entry->status = (struct tmt_entry_status){
+		.device = status.st_dev,
+		.inode = status.st_ino,
+		.type = status.st_mode & S_IFMT,
+		.is_outside = inside < 0,
+		.permissions = tmt_permissions_of(real, &status),
+	};
+	struct tmt_permissions *permissions = &entry->status.permissions;
+	narrow_by_ancestors(permissions, real, inside < 0 ? 0 : (size_t)inside);
+	/* An access control list can let our user in where the mode that is shown would not. */
+	mode_t our_bit = permissions->uid == geteuid()					 ? S_IRUSR :
+			 group_member(permissions->gid) || permissions->gid == getegid() ? S_IRGRP :
+											   S_IROTH;
+	if (geteuid() != 0 && !(permissions->mode & our_bit) && eaccess(real, R_OK) == 0) {
+		permissions->uid = geteuid();
+		permissions->mode |= S_ISDIR(status.st_mode) ? S_IRUSR | S_IXUSR : S_IRUSR;
 	}
-	if (!S_ISREG(status.st_mode))
-		return tmt_fail(err, ENODEV, "it is not a regular file");
-	entry->kind =
-		holds_tensors(entry->name, entry->path) ? TMT_ENTRY_CONTAINER : TMT_ENTRY_PLAIN;
 	return 0;
 }
 
-static int visit_name(const char *directory, const char *name, tmt_directory_visitor *visit,
-		      void *context, struct tmt_error *err)
+struct listing {
+	const struct tmt_container *root;
+	const char *directory;
+	tmt_directory_visitor *visit;
+	void *context;
+	struct tmt_buffer
+		first_parts; /* the names of splits' first parts so far, each between slashes */
+};
+
+/* The first part of a GGUF split stands for all of it. A part without a first one stays a
+ * container, so that the broken split is not taken for plain files. */
+static bool is_later_part(struct listing *listing, const char *name)
+{
+	static const char pattern[] =
+		"*-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9].gguf";
+	if (fnmatch(pattern, name, FNM_CASEFOLD) != 0)
+		return false;
+	TMT_BUFFER(first);
+	tmt_buffer_printf(&first, "/%s/", name);
+	if (first.failed)
+		return false;
+	char *number = first.bytes + first.len - strlen("00001-of-00002.gguf/");
+	if (strncmp(number, "00001", 5) == 0) {
+		tmt_buffer_add_span(&listing->first_parts, tmt_buffer_span(&first));
+		return false;
+	}
+	memset(number, '0', 4);
+	number[4] = '1';
+	return memmem(tmt_buffer_span(&listing->first_parts).bytes, listing->first_parts.len,
+		      first.bytes, first.len);
+}
+
+/* Sets the kind of a local entry, or says why it is left out. */
+static int classify(struct listing *listing, struct tmt_directory_entry *entry,
+		    struct tmt_error *err)
+{
+	TMT_TRY(tmt_directory_examine(listing->root, entry, err));
+	if (S_ISDIR(entry->status.type)) {
+		entry->kind = TMT_ENTRY_DIRECTORY;
+		return is_own_ancestor(entry) ? tmt_fail(err, ELOOP, "it leads in a circle") : 0;
+	}
+	if (!S_ISREG(entry->status.type))
+		return tmt_fail(err, ENODEV, "it is not a regular file");
+	bool has_tensors = holds_tensors(entry->name, entry->path);
+	entry->kind = has_tensors && !is_later_part(listing, entry->name) ? TMT_ENTRY_CONTAINER :
+									    TMT_ENTRY_PLAIN;
+	if (!has_tensors && entry->status.is_outside && !listing->root->options.outside_links)
+		return tmt_fail(
+			err, EPERM,
+			"a link leads out of the folder; if you trust it, pass -o outside_links");
+	return 0;
+}
+
+static int visit_local(struct listing *listing, const char *name, struct tmt_error *err)
 {
 	TMT_BUFFER(path);
-	tmt_buffer_printf(&path, "%s/%s", directory, name);
+	tmt_buffer_printf(&path, "%s/%s", listing->directory, name);
 	TMT_TRY(tmt_buffer_check(&path, err));
 	struct tmt_directory_entry entry = { .name = name, .path = tmt_buffer_string(&path) };
-	if (describe(&entry, err) == 0)
-		return visit(context, &entry, err);
+	if (classify(listing, &entry, err) == 0)
+		return listing->visit(listing->context, &entry, err);
+	if (entry.kind != TMT_ENTRY_DIRECTORY && !S_ISREG(entry.status.type) &&
+	    holds_tensors(name, NULL)) {
+		entry.kind = TMT_ENTRY_CONTAINER;
+		entry.status.permissions =
+			(struct tmt_permissions){ geteuid(), getegid(), S_IRUSR };
+		return listing->visit(listing->context, &entry, err);
+	}
 	tmt_log(TMT_WARNING, "%s is left out: %s", entry.path, err->text);
 	return 0;
 }
 
-struct relay {
-	const char *directory;
-	tmt_directory_visitor *visit;
-	void *context;
-};
-
 static int visit_remote(void *context, const struct tmt_remote_entry *found, struct tmt_error *err)
 {
-	const struct relay *relay = context;
+	struct listing *listing = context;
 	TMT_BUFFER(path);
-	tmt_buffer_printf(&path, "%s/%s", relay->directory, found->name);
+	tmt_buffer_printf(&path, "%s/%s", listing->directory, found->name);
 	TMT_TRY(tmt_buffer_check(&path, err));
 	struct tmt_directory_entry entry = {
-		.kind = found->is_directory		 ? TMT_ENTRY_DIRECTORY :
-			holds_tensors(found->name, NULL) ? TMT_ENTRY_CONTAINER :
-							   TMT_ENTRY_PLAIN,
+		.kind = found->is_directory ? TMT_ENTRY_DIRECTORY : TMT_ENTRY_PLAIN,
 		.name = found->name,
 		.path = tmt_buffer_string(&path),
 		.size = found->size,
 		.mtime = found->mtime,
 	};
-	return relay->visit(relay->context, &entry, err);
+	if (!found->is_directory && holds_tensors(found->name, NULL) &&
+	    !is_later_part(listing, found->name))
+		entry.kind = TMT_ENTRY_CONTAINER;
+	return listing->visit(listing->context, &entry, err);
 }
 
-int tmt_directory_read(struct tmt_remote *remote, const char *path, tmt_directory_visitor *visit,
-		       void *context, struct tmt_error *err)
+static int read_local(struct listing *listing, struct tmt_error *err)
 {
-	if (remote)
-		return tmt_remote_list(remote, path, visit_remote,
-				       &(struct relay){ path, visit, context }, err);
 	TMT_AUTOFREE struct dirent **entries = NULL;
-	int count = scandir(path, &entries, NULL, versionsort), rc = 0;
+	int count = scandir(listing->directory, &entries, NULL, versionsort), rc = 0;
 	if (count < 0)
-		return tmt_fail_errno(err, "%s: cannot read the directory", path);
+		return tmt_fail_errno(err, "%s: cannot read the directory", listing->directory);
 	for (int i = 0; i < count; i++) {
 		const char *name = entries[i]->d_name;
 		if (rc == 0 && strcmp(name, ".") != 0 && strcmp(name, "..") != 0)
-			rc = visit_name(path, name, visit, context, err);
+			rc = visit_local(listing, name, err);
 		free(entries[i]);
 	}
+	return rc;
+}
+
+int tmt_directory_read(const struct tmt_container *root, const char *path,
+		       tmt_directory_visitor *visit, void *context, struct tmt_error *err)
+{
+	struct listing listing = { root, path, visit, context, { 0 } };
+	int rc = root->remote ? tmt_remote_list(root->remote, path, visit_remote, &listing, err) :
+				read_local(&listing, err);
+	tmt_buffer_free(&listing.first_parts);
 	return rc;
 }

@@ -1,6 +1,7 @@
 #include "open/options.h"
 
 #include "base/units.h"
+#include "source/url.h"
 
 #include <zstd.h>
 
@@ -48,7 +49,7 @@ static bool set_subdir(struct tmt_options *options, const char *value)
 static bool set_overlay(struct tmt_options *options, const char *value)
 {
 	options->overlay = value;
-	return value && *value;
+	return value && *value && !tmt_is_url(value);
 }
 
 static bool set_dtype(struct tmt_options *options, const char *value)
@@ -62,7 +63,7 @@ static bool set_dtype(struct tmt_options *options, const char *value)
 static bool set_cache_dir(struct tmt_options *options, const char *value)
 {
 	options->cache_dir = value;
-	return value && *value;
+	return value && *value && !tmt_is_url(value);
 }
 
 static bool set_cache_dir_size(struct tmt_options *options, const char *value)
@@ -101,16 +102,19 @@ static bool parse_number(const char *value, int base, unsigned long most, unsign
 
 static bool set_uid(struct tmt_options *options, const char *value)
 {
+	options->has_uid = true;
 	return parse_number(value, 10, UINT32_MAX - 1, &options->uid);
 }
 
 static bool set_gid(struct tmt_options *options, const char *value)
 {
+	options->has_gid = true;
 	return parse_number(value, 10, UINT32_MAX - 1, &options->gid);
 }
 
 static bool set_umask(struct tmt_options *options, const char *value)
 {
+	options->has_umask = true;
 	return parse_number(value, 8, 0777, &options->umask);
 }
 
@@ -171,9 +175,9 @@ static const struct known_option {
 	{ "compress", set_compress, "a zstd level from 1 to 22, or a negative one for speed", 0 },
 	{ "zt", set_version, "2 or 1.2", 0 },
 	{ "subdir", set_subdir, "a path", 0 },
-	{ "overlay", set_overlay, "the name of a zTensor file", 0 },
+	{ "overlay", set_overlay, "the name of a local zTensor file", 0 },
 	{ "dtype", set_dtype, "f32, f16 or bf16", 0 },
-	{ "cache_dir", set_cache_dir, "a directory", 0 },
+	{ "cache_dir", set_cache_dir, "a local directory", 0 },
 	{ "cache_dir_size", set_cache_dir_size, "a size, such as 20G", 0 },
 	{ "cache", set_cache, "a size, such as 256M", 0 },
 	{ "io", set_io, "auto, direct or cached", 0 },

@@ -5,6 +5,8 @@
 #include "base/spelling.h"
 #include "format/zt.h"
 
+struct tmt_container;
+
 enum tmt_access {
 	TMT_READ_ONLY,
 	TMT_WRITE_IF_POSSIBLE, /* -o rw */
@@ -39,6 +41,10 @@ struct tmt_options {
 	uid_t uid;
 	gid_t gid;
 	mode_t umask;
+	bool has_uid, has_gid, has_umask; /* given, rather than the default */
+	/* If set, called when the source is open and before any of its bytes are parsed, so that
+	 * the process can give up its privileges. It may be called again. */
+	void (*before_parsing)(const struct tmt_container *container);
 };
 
 struct tmt_options tmt_options_default(void);

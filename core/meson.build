@@ -85,6 +85,7 @@ core_sources = files(
     'open/directory.c',
     'open/mappings.c',
     'open/options.c',
+    'open/overlay.c',
     'open/shard_index.c',
     'open/zt_shards.c',
     'source/file.c',

@@ -114,10 +114,20 @@ int tmt_disk_sync_name(const char *path, struct tmt_error *err)
 	return 0;
 }
 
+const char *tmt_disk_temporary_directory(void)
+{
+	const char *chosen = getenv("TMPDIR");
+	return chosen && *chosen ? chosen : "/var/tmp"; /* /tmp is often memory */
+}
+
 int tmt_disk_open_temporary(struct tmt_error *err)
 {
-	/* /tmp is often memory. */
-	const char *directory = getenv("TMPDIR") ?: "/var/tmp";
+	const char *directory = tmt_disk_temporary_directory();
+	TMT_BUFFER(path);
+	tmt_buffer_printf(&path, "%s/.tensormount-XXXXXX%c", directory, '\0');
+	TMT_TRY(tmt_buffer_check(&path, err));
 	int fd = open(directory, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+	if (fd < 0 && errno == EOPNOTSUPP && (fd = mkostemp(path.bytes, O_CLOEXEC)) >= 0)
+		unlink(path.bytes);
 	return fd < 0 ? tmt_fail_errno(err, "cannot make a file in %s", directory) : fd;
 }

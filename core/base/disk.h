@@ -33,5 +33,9 @@ int tmt_disk_copy(int from, uint64_t from_offset, int to, uint64_t to_offset, ui
 /* Makes the name `path` survive power loss. */
 int tmt_disk_sync_name(const char *path, struct tmt_error *err);
 
-/* A descriptor of a new file without a name, in $TMPDIR or else /var/tmp. */
+/* $TMPDIR, or /var/tmp if that is unset or empty. */
+const char *tmt_disk_temporary_directory(void);
+
+/* A descriptor of a new private file without a name, in that directory. Where the filesystem has
+ * no O_TMPFILE, as on NFS, the file is created under a name that is removed at once. */
 int tmt_disk_open_temporary(struct tmt_error *err);

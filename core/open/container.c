@@ -91,7 +91,8 @@ static int open_for_writing(struct tmt_container *container, const char *path,
 			    struct tmt_error *err)
 {
 	if (container->options.create)
-		TMT_TRY(tmt_create_container(path, container->options.new_version, err));
+		TMT_TRY(tmt_create_container(path, container->options.new_version,
+					     (struct tmt_audience){ 0 }, err));
 	TMT_TRY(tmt_container_lock(path, &container->source, err));
 	TMT_TRY(read_catalog(container, err));
 	const struct tmt_zt_file *zt = container->catalog->zt;
@@ -160,7 +161,7 @@ static int open_directory(struct tmt_container *container, const char *name, str
 	if (!container->directory || !container->catalog || !container->source)
 		return tmt_fail_memory(err);
 	container->source->name = container->directory;
-	container->source->mtime = mtime;
+	container->mtime = container->source->mtime = mtime;
 	return 0;
 }
 
@@ -211,6 +212,39 @@ static int open_source(struct tmt_container *container, const char *path, struct
 	return read_catalog(container, err);
 }
 
+static bool is_later(struct timespec a, struct timespec b)
+{
+	return a.tv_sec != b.tv_sec ? a.tv_sec > b.tv_sec : a.tv_nsec > b.tv_nsec;
+}
+
+static void count_file(struct tmt_container *container, const struct tmt_source *file)
+{
+	if (is_later(file->mtime, container->mtime))
+		container->mtime = file->mtime;
+	container->audience =
+		tmt_audience_common(container->audience, (file->outer ?: file)->audience);
+}
+
+static void count_base_files(struct tmt_container *container)
+{
+	const struct tmt_buffer *files = &container->catalog->sources;
+	container->mtime = container->source->mtime;
+	count_file(container, container->source);
+	for (size_t i = 0; i < TMT_ITEM_COUNT(files, struct tmt_source *); i++)
+		count_file(container, TMT_ITEMS(files, struct tmt_source *)[i]);
+}
+
+static void count_overlay_file(struct tmt_container *container)
+{
+	const struct tmt_source *file = container->overlay->file->source;
+	struct timespec now;
+	clock_gettime(CLOCK_REALTIME, &now);
+	/* A base that is dated in the future would hide the time of every edit. */
+	if (is_later(container->mtime, now))
+		container->mtime = file->mtime;
+	count_file(container, file);
+}
+
 static int open_container(struct tmt_container *container, const char *path, struct tmt_error *err)
 {
 	if (!container->runtime &&
@@ -221,7 +255,10 @@ static int open_container(struct tmt_container *container, const char *path, str
 		return 0;
 	TMT_TRY(tmt_zt_shards_resolve(container->runtime, container->source, container->catalog,
 				      err));
+	count_base_files(container);
 	TMT_TRY(tmt_mappings_apply(container, err));
+	if (container->overlay)
+		count_overlay_file(container);
 	warn_of_problems(container->catalog, container->source->name);
 	return 0;
 }

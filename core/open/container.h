@@ -12,6 +12,10 @@ struct tmt_container {
 	bool borrows_runtime;	   /* and the remote */
 	char *directory; /* its real path or URL, if the source is one; the catalog is then empty */
 	struct tmt_source *source;
+	/* The latest mtime of the files that it is made of (shards, external data and the overlay
+	 * too), as they were opened; and who may read all of them. */
+	struct timespec mtime;
+	struct tmt_audience audience;
 	struct tmt_catalog *catalog;
 	struct tmt_store *store;     /* NULL if it is read-only */
 	struct tmt_overlay *overlay; /* if set, the store is that of its file */

@@ -39,6 +39,10 @@ static struct file *as_file(struct tmt_source *source)
 
 static atomic_uint descriptors_held;
 
+void tmt_file_watch_changes(void)
+{
+}
+
 /* The file's descriptor, or -1. If it had to be opened, `*opened` is it too, for closing. */
 static int descriptor_of(const struct file *file, int *opened)
 {
@@ -204,6 +208,7 @@ static int wrap(const char *path, int *fd, bool is_locked, struct tmt_source **o
 	file->seen_size = (uint64_t)status.st_size;
 	tmt_source_init(&file->source, &file_ops, file->path, file->seen_size);
 	file->source.mtime = file->seen_mtime = status.st_mtim;
+	file->source.audience = tmt_audience_of(status.st_mode, status.st_gid);
 	file->device = status.st_dev;
 	file->inode = status.st_ino;
 	/* Doubles the kernel's readahead, so that the disk works on while a reply is copied. */
@@ -235,7 +240,12 @@ int tmt_file_from_descriptor(int fd, const char *name, struct tmt_source **out,
 			     struct tmt_error *err)
 {
 	TMT_AUTOCLOSE int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
-	return copy < 0 ? tmt_fail_errno(err, "cannot open") : wrap(name, &copy, false, out, err);
+	if (copy < 0)
+		return tmt_fail_errno(err, "cannot open");
+	TMT_TRY(wrap(name, &copy, false, out, err));
+	(*out)->mtime = (struct timespec){ 0 };
+	(*out)->audience = (struct tmt_audience){ 0 };
+	return 0;
 }
 
 /* A record lock on the first byte, which is independent of flock(), says "closing". */

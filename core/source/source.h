@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "source/audience.h"
 
 #include <stdatomic.h>
 
@@ -34,6 +35,12 @@ struct tmt_source {
 	int fd;		       /* holds the same bytes at the same offsets; -1 if there is none */
 	const char *wrapper;   /* "gzip" or "zstd" if these bytes are decompressed; else NULL */
 	bool is_remote;	       /* then -EIO and -EINTR may pass, and must not be remembered */
+	struct tmt_audience audience;
+	/* Whenever a file is opened with the same stamp, in any process, it has the same bytes. 0
+	 * if the transport cannot promise that. */
+	uint64_t stamp;
+	/* With a wrapper, the compressed file, whose audience and stamp count; else NULL. */
+	struct tmt_source *outer;
 	atomic_uint references;
 };
 
@@ -62,6 +69,14 @@ void tmt_source_follow(struct tmt_source *source, struct tmt_visit visit);
 /* Fails with -EIO, from then on, once the content may differ from what was opened. Call it after
  * reading: bytes that were read before a check that passes are the old ones. Thread-safe. */
 int tmt_source_check(struct tmt_source *source, struct tmt_error *err);
+
+/* Whether a failure to read or open beside `source` says nothing about the file, so that it must
+ * not be remembered. */
+static inline bool tmt_source_failure_may_pass(const struct tmt_source *source, int rc)
+{
+	return rc == -ENOMEM || rc == -EINTR || rc == -EMFILE || rc == -ENFILE || rc == -EAGAIN ||
+	       (rc == -EIO && source->is_remote);
+}
 
 /* Opens a file that this one names. Refuses a name that does not lie beside or below it. */
 int tmt_source_open_sibling(struct tmt_source *source, const char *relative,

@@ -96,15 +96,20 @@ static void copy_identity(const struct tmt_source *source, int to)
 		return;
 	if (status.st_nlink > 1)
 		tmt_log(TMT_WARNING, "%s: its other hard links keep the old file", source->name);
-	if (fchown(to, status.st_uid, status.st_gid) < 0)
+	bool keeps_group = fchown(to, (uid_t)-1, status.st_gid) == 0;
+	if (fchown(to, status.st_uid, (gid_t)-1) < 0 || !keeps_group)
 		tmt_log(TMT_WARNING, "%s: its owner and group cannot be kept", source->name);
-	fchmod(to, status.st_mode & 07777);
+	/* The new file may have inherited an ACL from the directory. */
+	fremovexattr(to, "system.posix_acl_access");
 	ssize_t len = flistxattr(source->fd, names, sizeof(names));
 	for (char *name = names; name < names + len; name += strlen(name) + 1) {
 		ssize_t size = fgetxattr(source->fd, name, value, sizeof(value));
 		if (size >= 0)
 			fsetxattr(to, name, value, (size_t)size, 0);
 	}
+	/* Another group gets no more than everybody had. */
+	mode_t group_bits = keeps_group ? S_IRWXG | S_ISGID : (status.st_mode & S_IRWXO) << 3;
+	fchmod(to, status.st_mode & (S_ISUID | S_ISVTX | S_IRWXU | group_bits | S_IRWXO));
 }
 
 int tmt_compact(struct tmt_runtime *runtime, struct tmt_source *source, struct tmt_catalog *catalog,

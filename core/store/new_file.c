@@ -4,6 +4,7 @@
 #include "base/path.h"
 #include "source/file.h"
 
+#include <fnmatch.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
@@ -38,6 +39,11 @@ static int link_unnamed(const struct tmt_new_file *file, const char *path)
 	return linkat(AT_FDCWD, self, file->directory, path, AT_SYMLINK_FOLLOW);
 }
 
+static mode_t first_mode(const struct tmt_new_file *file)
+{
+	return file->audience.reach == TMT_AUDIENCE_ALL ? 0666 : 0600;
+}
+
 /* Creates the file under a temporary name, or gives one to the file that is open. */
 static int name_temporarily(struct tmt_new_file *file, const char *path, struct tmt_error *err)
 {
@@ -47,9 +53,10 @@ static int name_temporarily(struct tmt_new_file *file, const char *path, struct 
 		tmt_buffer_printf(&name, "%d-%u.tmp", (int)getpid(), attempt);
 		TMT_TRY(tmt_buffer_check(&name, err));
 		const char *candidate = tmt_buffer_string(&name);
-		int rc = file->fd >= 0 ? link_unnamed(file, candidate) :
-					 openat(file->directory, candidate,
-						O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+		int rc = file->fd >= 0 ?
+				 link_unnamed(file, candidate) :
+				 openat(file->directory, candidate,
+					O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, first_mode(file));
 		if (rc < 0 && errno == EEXIST)
 			continue;
 		if (rc < 0)
@@ -62,14 +69,31 @@ static int name_temporarily(struct tmt_new_file *file, const char *path, struct 
 	}
 }
 
+/* The file stays private if we may not give it to the group. */
+static void share_with_group(const struct tmt_new_file *file)
+{
+	mode_t mask = umask(077);
+	umask(mask);
+	if (fchown(file->fd, (uid_t)-1, file->audience.group) == 0)
+		fchmod(file->fd, 0660 & ~mask);
+}
+
 int tmt_new_file_open(struct tmt_new_file *file, const char *path, struct tmt_error *err)
 {
+	struct stat replaced;
+	if (fstatat(file->directory, path, &replaced, 0) == 0)
+		file->audience = tmt_audience_common(
+			file->audience, tmt_audience_of(replaced.st_mode, replaced.st_gid));
 	/* A file without a name leaves nothing behind when we are killed. */
 	TMT_BUFFER(directory);
 	if (access("/proc/self/fd", F_OK) == 0)
 		file->fd = openat(file->directory, tmt_path_beside(&directory, path, "."),
-				  O_TMPFILE | O_RDWR | O_CLOEXEC, 0666);
-	return file->fd >= 0 ? 0 : name_temporarily(file, path, err);
+				  O_TMPFILE | O_RDWR | O_CLOEXEC, first_mode(file));
+	if (file->fd < 0)
+		TMT_TRY(name_temporarily(file, path, err));
+	if (file->audience.reach == TMT_AUDIENCE_GROUP)
+		share_with_group(file);
+	return 0;
 }
 
 int tmt_new_file_name(struct tmt_new_file *file, const char *path, bool replace,
@@ -126,13 +150,27 @@ int tmt_new_file_frame(struct tmt_new_file *file, const struct tmt_zt_version *v
 	return tmt_disk_write(file->fd, footer, version->footer_size, offset + manifest.len, err);
 }
 
+static bool is_name_of_another_format(const char *name)
+{
+	static const char *const archives[] = { "*.gz", "*.zst", "*.zip", "*.tar", "*.json" };
+	for (size_t i = 0; i < TMT_COUNT(archives); i++)
+		if (fnmatch(archives[i], name, FNM_CASEFOLD) == 0)
+			return true;
+	return tmt_format_is_usual_name(name) && fnmatch("*.zt", name, FNM_CASEFOLD) != 0;
+}
+
 int tmt_create_container(const char *path, const struct tmt_zt_version *version,
-			 struct tmt_error *err)
+			 struct tmt_audience audience, struct tmt_error *err)
 {
 	struct stat status;
 	if (lstat(path, &status) == 0)
 		return 0;
+	if (is_name_of_another_format(tmt_path_file_name(path)))
+		return tmt_fail(err, EINVAL,
+				"a new container is a zTensor file, and this is another format's "
+				"extension; name it .zt, and use 'tensormount convert' afterwards");
 	TMT_NEW_FILE(file);
+	file.audience = audience;
 	TMT_TRY(tmt_new_file_open(&file, path, err));
 	TMT_TRY(tmt_new_file_frame(&file, version, version->empty_manifest, TMT_ZT_MAGIC_SIZE,
 				   err));

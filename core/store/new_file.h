@@ -9,19 +9,22 @@ struct tmt_new_file {
 	int directory; /* what relative paths start from; borrowed */
 	int fd;
 	char *temporary_path; /* NULL while it has no name at all */
+	/* Set it before opening the file, to that of what the file is made from. */
+	struct tmt_audience audience;
 };
 
 /* Removes the file unless it was published. */
 void tmt_new_file_close(struct tmt_new_file *file);
 #define TMT_NEW_FILE(name) TMT_NEW_FILE_AT(name, AT_FDCWD)
-#define TMT_NEW_FILE_AT(name, directory)                                                           \
-	TMT_CLEANUP(tmt_new_file_close) struct tmt_new_file name = { (directory), -1, NULL }
+#define TMT_NEW_FILE_AT(name, at)                                                                  \
+	TMT_CLEANUP(tmt_new_file_close) struct tmt_new_file name = { .directory = (at), .fd = -1 }
 
 /* For the handler of a fatal signal, on the thread that makes the file: removes the latest one if
  * it has a temporary name. */
 void tmt_new_file_abandon(void);
 
-/* Makes an empty file in the directory of `path`. */
+/* Makes an empty file in the directory of `path`. Nobody can read it who is outside its audience or
+ * the umask, or who cannot read the file that is now at `path`. */
 int tmt_new_file_open(struct tmt_new_file *file, const char *path, struct tmt_error *err);
 
 /* Names the file `path`. Without `replace`, -EEXIST if that name is taken. */
@@ -42,6 +45,7 @@ int tmt_new_file_read_back(const struct tmt_new_file *file, const struct tmt_for
 int tmt_new_file_frame(struct tmt_new_file *file, const struct tmt_zt_version *version,
 		       struct tmt_span manifest, uint64_t data_end, struct tmt_error *err);
 
-/* Makes a zTensor file without tensors, unless something is called `path` already. */
+/* Makes a zTensor file without tensors, unless something is called `path` already. Refuses a name
+ * that is usual for another format. */
 int tmt_create_container(const char *path, const struct tmt_zt_version *version,
-			 struct tmt_error *err);
+			 struct tmt_audience audience, struct tmt_error *err);

@@ -4,8 +4,6 @@
 #include "catalog/verify.h"
 #include "store/new_file.h"
 
-#include <sys/stat.h>
-
 int tmt_recover_check(struct tmt_runtime *runtime, const struct tmt_catalog *catalog,
 		      struct tmt_error *err)
 {
@@ -164,12 +162,9 @@ static int save_cut(struct tmt_source *source, struct tmt_repair_report *report,
 		    struct tmt_error *err)
 {
 	uint64_t len = report->size_before - report->size_after;
-	struct stat status;
 	TMT_NEW_FILE(cut);
+	cut.audience = source->audience;
 	TMT_TRY(tmt_new_file_open(&cut, source->name, err));
-	/* It is as private as the container. */
-	if (fstat(source->fd, &status) == 0)
-		fchmod(cut.fd, status.st_mode & 0666);
 	TMT_TRY(tmt_disk_truncate(cut.fd, len, err));
 	TMT_TRY(tmt_disk_copy(source->fd, report->size_after, cut.fd, 0, len, err));
 	for (unsigned number = 1;; number++) {

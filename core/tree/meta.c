@@ -161,6 +161,9 @@ int tmt_meta_build(struct tmt_tree *tree, struct tmt_error *err)
 		if (!node)
 			return tmt_fail_memory(err);
 		node->report = &reports[i];
+		/* The log is the whole process's, so it can name what the mirror's modes hide. */
+		if (reports[i].add == add_errors && tree->container->borrows_runtime)
+			node->identity = (struct tmt_identity){ 0400, geteuid(), getegid() };
 	}
 	tree->attributes_directory = tmt_node_add(tree, meta, NULL, TMT_SPAN("attrs"), TMT_NO_SPAN);
 	if (!tree->attributes_directory)

@@ -311,5 +311,6 @@ void tmt_node_describe(struct tmt_tree *tree, struct tmt_node *node, struct tmt_
 			.st_ctim = node->ctime,
 		},
 		.is_volatile = is_volatile(tree, node),
+		.is_mirrored = node->mirror != NULL,
 	};
 }

@@ -174,6 +174,7 @@ void tmt_tree_forget(struct tmt_tree *tree, struct tmt_node *node, uint64_t refe
 void tmt_tree_stat(struct tmt_tree *tree, struct tmt_node *node, struct tmt_entry *out)
 {
 	tree = node->tree;
+	tmt_mirror_refresh(node);
 	TMT_LOCKED(&tree->lock);
 	tmt_node_describe(tree, node, out);
 }

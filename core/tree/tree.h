@@ -50,6 +50,8 @@ struct tmt_entry {
 	struct stat status;
 	/* Whether the name or the status may change without a call that asks for it. */
 	bool is_volatile;
+	/* Its mode and owner follow a file outside, so cache them only briefly. */
+	bool is_mirrored;
 };
 
 /* Each entry that a call returns holds a reference to its node, for tmt_tree_forget(). After

@@ -45,6 +45,8 @@ static int read_catalog(struct tmt_container *container, struct tmt_error *err)
 {
 	TMT_AUTOSOURCE struct tmt_source *source = NULL;
 	const struct tmt_format *format;
+	if (container->options.before_parsing)
+		container->options.before_parsing(container);
 	TMT_TRY(tmt_source_unwrap(container->runtime, container->source, &source, err));
 	int rc = tmt_format_detect(source, &format, err);
 	if (rc == -ENOEXEC && !tmt_impostor_of_name(source->name) && tmt_shard_index_probe(source))
@@ -276,6 +278,7 @@ static int open_with(const char *path, const struct tmt_options *options,
 		container->runtime = directory->runtime;
 		container->remote = directory->remote;
 		container->borrows_runtime = true;
+		container->parent = directory;
 	}
 	int rc = open_container(container, path, err);
 	if (rc == -EUCLEAN) {
@@ -302,6 +305,7 @@ int tmt_container_open_within(const struct tmt_container *directory, const char 
 {
 	struct tmt_options options = directory->options;
 	options.access = TMT_READ_ONLY;
+	options.before_parsing = NULL;
 	return open_with(path, &options, directory, out, err);
 }
 

@@ -17,8 +17,10 @@ struct tmt_container {
 	struct timespec mtime;
 	struct tmt_audience audience;
 	struct tmt_catalog *catalog;
-	struct tmt_store *store;     /* NULL if it is read-only */
-	struct tmt_overlay *overlay; /* if set, the store is that of its file */
+	struct tmt_store *store;	    /* NULL if it is read-only */
+	struct tmt_overlay *overlay;	    /* if set, the store is that of its file */
+	const struct tmt_container *parent; /* the directory source that it is a file of, or NULL */
+	struct tmt_mappings *mappings;	    /* private to mappings.c; NULL for a directory */
 	/* The blobs of the tensors that subdir= hides, as in blob_list.h. */
 	struct tmt_buffer hidden_blobs;
 };

@@ -9,7 +9,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
-enum { LOCK_WAIT_MS = 3000, LOCK_POLL_MS = 10, ANCHOR_BYTES = 4096 };
+enum { LOCK_WAIT_MS = 3000, DESCRIPTOR_WAIT_MS = 2000, POLL_MS = 10, ANCHOR_BYTES = 4096 };
 
 struct file {
 	struct tmt_source source;
@@ -43,21 +43,54 @@ void tmt_file_watch_changes(void)
 {
 }
 
-/* The file's descriptor, or -1. If it had to be opened, `*opened` is it too, for closing. */
-static int descriptor_of(const struct file *file, int *opened)
+static bool is_out_of_descriptors(void)
+{
+	return errno == EMFILE || errno == ENFILE;
+}
+
+/* Most descriptors beyond the sources' own are held for one request, so one may be free soon. */
+static int open_patiently(const char *path, int flags)
+{
+	for (uint64_t deadline = tmt_now_ms() + DESCRIPTOR_WAIT_MS;; tmt_sleep_ms(POLL_MS)) {
+		int fd = open(path, flags | O_CLOEXEC);
+		if (fd >= 0 || !is_out_of_descriptors() || tmt_now_ms() > deadline)
+			return fd;
+	}
+}
+
+static int reopen(const struct file *file, struct tmt_error *err)
 {
 	struct stat status;
-	if (!file->real_path)
-		return file->source.fd;
-	*opened = open(file->real_path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-	if (*opened < 0 || fstat(*opened, &status) < 0)
-		return -1;
-	errno = ESTALE;
-	return status.st_dev == file->device && status.st_ino == file->inode ? *opened : -1;
+	TMT_AUTOCLOSE int fd = open_patiently(file->real_path, O_RDONLY | O_NONBLOCK);
+	if (fd < 0 && errno != ENOENT)
+		return tmt_fail_errno(err, "cannot open %s again", file->path);
+	if (fd < 0 || fstat(fd, &status) < 0 || status.st_dev != file->device ||
+	    status.st_ino != file->inode)
+		return tmt_fail(err, EIO, "%s has been moved or deleted; mount it again",
+				file->path);
+	return tmt_take_fd(&fd);
 }
-#define DESCRIPTOR(name, file)                                                                     \
-	TMT_AUTOCLOSE int opened_ = -1;                                                            \
-	int(name) = descriptor_of((file), &opened_)
+
+/* Declares `name` as the file's descriptor until the end of the block, or as a negative errno. */
+#define DESCRIPTOR(name, file, err)                                                                \
+	TMT_AUTOCLOSE int opened_ = (file)->real_path ? reopen((file), (err)) : -1;                \
+	int(name) = (file)->real_path ? opened_ : (file)->source.fd
+
+bool tmt_file_is_local(struct tmt_source *source)
+{
+	return as_file(source);
+}
+
+int tmt_file_duplicate(struct tmt_source *source, struct tmt_error *err)
+{
+	const struct file *file = as_file(source);
+	if (!file)
+		return tmt_fail(err, ENOTSUP, "%s is not a local file", source->name);
+	if (file->real_path)
+		return reopen(file, err);
+	int fd = fcntl(source->fd, F_DUPFD_CLOEXEC, 0);
+	return fd < 0 ? tmt_fail_errno(err, "cannot open %s again", file->path) : fd;
+}
 
 static bool stat_matches(const struct stat *status, uint64_t size, struct timespec mtime)
 {
@@ -70,7 +103,8 @@ bool tmt_file_was_touched(struct tmt_source *source)
 	struct stat status;
 	if (!as_file(source))
 		return false;
-	DESCRIPTOR(fd, as_file(source));
+	struct tmt_error ignored;
+	DESCRIPTOR(fd, as_file(source), &ignored);
 	return fstat(fd, &status) == 0 && !stat_matches(&status, source->size, source->mtime);
 }
 
@@ -79,7 +113,8 @@ bool tmt_file_has_other_writer(struct tmt_source *source)
 	struct file *file = as_file(source);
 	if (!file || file->is_locked)
 		return false;
-	DESCRIPTOR(fd, file);
+	struct tmt_error ignored;
+	DESCRIPTOR(fd, file, &ignored);
 	if (flock(fd, LOCK_SH | LOCK_NB) < 0)
 		return errno == EWOULDBLOCK;
 	flock(fd, LOCK_UN);
@@ -89,10 +124,8 @@ bool tmt_file_has_other_writer(struct tmt_source *source)
 static int file_read(struct tmt_source *source, void *out, size_t len, uint64_t offset,
 		     struct tmt_error *err)
 {
-	DESCRIPTOR(fd, (struct file *)source);
-	if (fd < 0)
-		return tmt_fail(err, EIO, "%s has been moved or deleted; mount it again",
-				source->name);
+	DESCRIPTOR(fd, (struct file *)source, err);
+	TMT_TRY(fd);
 	return tmt_disk_read(fd, out, len, offset, err);
 }
 
@@ -133,7 +166,8 @@ static int file_check(struct tmt_source *source, struct tmt_error *err)
 	struct file *file = (struct file *)source;
 	struct stat status;
 	TMT_LOCKED(&file->lock);
-	DESCRIPTOR(fd, file);
+	DESCRIPTOR(fd, file, err);
+	TMT_TRY(fd);
 	if (fstat(fd, &status) < 0)
 		return tmt_fail(err, EIO, "%s has been moved or deleted; mount it again",
 				source->name);
@@ -185,7 +219,7 @@ static int open_regular(const char *path, int access, struct tmt_error *err)
 		return tmt_fail(err, EISDIR, "is a directory");
 	if (!S_ISREG(status.st_mode))
 		return tmt_fail(err, ESPIPE, "is not a regular file; save it as one first");
-	int fd = open(path, access | O_CLOEXEC);
+	int fd = open_patiently(path, access);
 	return fd < 0 ? tmt_fail_errno(err, "cannot open%s",
 				       access == O_RDWR ? " for writing" : "") :
 			fd;
@@ -274,7 +308,7 @@ static int take_lock(int fd, struct tmt_error *err)
 		if (tmt_now_ms() > deadline)
 			return tmt_fail(err, EBUSY,
 					"another process is writing it; unmount that one first");
-		tmt_sleep_ms(LOCK_POLL_MS);
+		tmt_sleep_ms(POLL_MS);
 	}
 	return 0;
 }

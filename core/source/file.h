@@ -29,6 +29,11 @@ void tmt_file_announce_closing(struct tmt_source *source);
 
 /* The rest take any source, and do nothing for one that is not a local file. */
 
+bool tmt_file_is_local(struct tmt_source *source);
+
+/* A new descriptor of the file, which the caller closes. -ENOTSUP if it is not local. */
+int tmt_file_duplicate(struct tmt_source *source, struct tmt_error *err);
+
 /* Whether another process holds the writer's lock. */
 bool tmt_file_has_other_writer(struct tmt_source *source);
 

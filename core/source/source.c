@@ -5,8 +5,9 @@
 void tmt_source_init(struct tmt_source *source, const struct tmt_source_ops *ops, const char *name,
 		     uint64_t size)
 {
+	static _Atomic uint64_t last_id;
 	*source = (struct tmt_source){
-		.ops = ops, .name = name, .size = size, .fd = -1, .references = 1
+		.ops = ops, .id = ++last_id, .name = name, .size = size, .fd = -1, .references = 1
 	};
 }
 
@@ -38,6 +39,12 @@ void tmt_source_follow(struct tmt_source *source, struct tmt_visit visit)
 {
 	if (source->ops->follow && visit.len > 0 && visit.end <= source->size)
 		source->ops->follow(source, visit);
+}
+
+bool tmt_source_is_cached(struct tmt_source *source, uint64_t offset, uint64_t len)
+{
+	return source->ops->is_cached ? source->ops->is_cached(source, offset, len) :
+					!source->is_remote;
 }
 
 int tmt_source_check(struct tmt_source *source, struct tmt_error *err)

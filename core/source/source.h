@@ -25,10 +25,12 @@ struct tmt_source_ops {
 	/* Optional. */
 	void (*expect)(struct tmt_source *source, uint64_t offset, uint64_t len);
 	void (*follow)(struct tmt_source *source, struct tmt_visit visit);
+	bool (*is_cached)(struct tmt_source *source, uint64_t offset, uint64_t len);
 };
 
 struct tmt_source {
 	const struct tmt_source_ops *ops;
+	uint64_t id;	       /* no other source of this process ever has it */
 	const char *name;      /* for messages: the path or URL as it was given */
 	uint64_t size;	       /* when it was opened */
 	struct timespec mtime; /* likewise */
@@ -65,6 +67,9 @@ int tmt_source_read(struct tmt_source *source, void *out, size_t len, uint64_t o
  * lie anywhere, will be read soon; the second comes before a read that may be one of a series. */
 void tmt_source_expect(struct tmt_source *source, uint64_t offset, uint64_t len);
 void tmt_source_follow(struct tmt_source *source, struct tmt_visit visit);
+
+/* Whether reading a range would need no server. Never waits for one. */
+bool tmt_source_is_cached(struct tmt_source *source, uint64_t offset, uint64_t len);
 
 /* Fails with -EIO, from then on, once the content may differ from what was opened. Call it after
  * reading: bytes that were read before a check that passes are the old ones. Thread-safe. */

@@ -19,10 +19,11 @@ _tensormount_option_list() {
 		;;
 	*=*) ;;
 	*)
-		options='overlay= dtype= tree subdir= verify cache= cache_dir= cache_dir_size='
+		options='overlay= dtype= tree subdir= only= except= verify noverify outside_links'
+		options+=' cache= cache_dir= cache_dir_size='
 		[[ $1 != mount && $1 != convert ]] || options+=' compress planes zt='
 		[[ $1 != mount ]] || options+=' ro rw create allow_other allow_root auto_unmount unconfined'
-		[[ $1 != mount ]] || options+=' io= log= uid= gid= umask= fsname='
+		[[ $1 != mount ]] || options+=' io= log= uid= gid= umask= fsname= rebase'
 		_tensormount_offer -P "$kept" -W "$options" -- "$last"
 		;;
 	esac
@@ -36,10 +37,10 @@ _tensormount_flags() {
 	mount) flags+=' -f -w -o' ;;
 	ls) flags+=' --json --tree -o' ;;
 	cat) flags+=' -o' ;;
-	extract) flags+=' --npy --force -o' ;;
-	convert) flags+=' --align --force -o' ;;
-	verify | stats) flags+=' --json -o' ;;
-	diff) flags+=' --json --atol -o' ;;
+	extract) flags+=' --npy --force --skip-unreadable -o' ;;
+	convert) flags+=' --align --force --skip-unreadable -o' ;;
+	verify | stats) flags+=' --json --skip-unreadable -o' ;;
+	diff) flags+=' --json --atol --tensors-only --skip-unreadable -o' ;;
 	esac
 	_tensormount_offer -W "$flags" -- "$2"
 }

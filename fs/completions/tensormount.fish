@@ -31,6 +31,8 @@ end
 function __tensormount_options
     printf '%s\t%s\n' overlay= 'the file that holds changes to the source' \
         tree 'let dots in names make directories' subdir= 'take only that directory' \
+        only= 'take only the tensors that match' except= 'leave out the tensors that match' \
+        noverify 'check no checksum' outside_links 'follow links out of the folder' \
         verify 'check digests before reading' cache= 'memory for decoded data' \
         cache_dir= 'where remote data is kept' cache_dir_size= 'how much remote data is kept'
     printf '%s\tserve tensors as that type\n' dtype={f32,f16,bf16}
@@ -42,7 +44,7 @@ function __tensormount_options
     if __tensormount_is mount
         printf '%s\t%s\n' ro read-only rw 'writable if possible' \
             create 'make the source if it is missing' allow_other 'let other users in' \
-            unconfined 'keep every privilege' \
+            unconfined 'keep every privilege' rebase 'move the overlay onto this source' \
             allow_root 'let root in' auto_unmount 'unmount if the daemon dies' \
             log= 'log there instead of to syslog' uid= 'the owner of the files' \
             gid= 'the group of the files' umask= 'modes that the files lack' \
@@ -92,6 +94,8 @@ complete -c tensormount -n '__tensormount_is extract' -l npy -d 'write NumPy fil
 complete -c tensormount -n '__tensormount_is extract convert' -l force -d 'replace what exists'
 complete -c tensormount -n '__tensormount_is convert' -l align -x -a '4096 65536' -d 'align the tensors of a .zt'
 complete -c tensormount -n '__tensormount_is diff' -l atol -x -d 'count values so close as equal'
+complete -c tensormount -n '__tensormount_is diff' -l tensors-only -d 'do not compare attributes'
+complete -c tensormount -n '__tensormount_is extract convert verify stats diff' -l skip-unreadable -d 'succeed though arrays were skipped'
 
 complete -c tensormount -n '__tensormount_is unmount' -f -a '(__tensormount_mounts)'
 complete -c tensormount -n '__tensormount_is cat stats; and __tensormount_has_operands 1' -f -a '(__tensormount_tensors)'

@@ -6,6 +6,10 @@ _tensormount_option_list() {
 		'dtype[serve tensors as another float type]:dtype:(f32 f16 bf16)'
 		'tree[let dots in names make directories]'
 		'subdir[take only that directory]:path:'
+		'*only[take only the tensors that match]:glob:'
+		'*except[leave out the tensors that match]:glob:'
+		'noverify[check no checksum]'
+		'outside_links[follow links out of the folder]'
 		'verify[check digests before reading]'
 		'cache[memory for decoded data]:size:'
 		'cache_dir[where remote data is kept]:directory:_files -/'
@@ -28,6 +32,7 @@ _tensormount_option_list() {
 		'uid[the owner of the files]:number:'
 		'gid[the group of the files]:number:'
 		'umask[modes that the files lack]:octal number:'
+		'rebase[move the overlay onto this source]'
 		'unconfined[keep every privilege]'
 		'fsname[what df shows as the source]:name:'
 	)
@@ -78,6 +83,7 @@ fi
 
 local list='*-o+[options]:option:_tensormount_option_list'
 local json='--json[print JSON]' force='--force[replace what exists]'
+local skip='--skip-unreadable[succeed though arrays were skipped]'
 local source='1:source:_files' tensors='*:tensor:_tensormount_tensors'
 local -a specs
 case $command in
@@ -88,11 +94,14 @@ mount)
 unmount) specs=('1:mount point:_tensormount_mounts') ;;
 ls) specs=($list $json '--tree[indent the paths]' $source) ;;
 cat) specs=($list $source $tensors) ;;
-extract) specs=($list $force '--npy[write NumPy files]' $source '2:directory:_files -/' $tensors) ;;
-convert) specs=($list $force '--align=[align the tensors of a .zt]:size:(4096 65536)' '*:file:_files') ;;
-verify) specs=($list $json $source) ;;
-stats) specs=($list $json $source $tensors) ;;
-diff) specs=($list $json '--atol=[count values so close as equal]:tolerance:' $source '2:source:_files') ;;
+extract) specs=($list $skip $force '--npy[write NumPy files]' $source '2:directory:_files -/' $tensors) ;;
+convert) specs=($list $skip $force '--align=[align the tensors of a .zt]:size:(4096 65536)' '*:file:_files') ;;
+verify) specs=($list $skip $json $source) ;;
+stats) specs=($list $skip $json $source $tensors) ;;
+diff)
+	specs=($list $skip $json '--atol=[count values so close as equal]:tolerance:'
+		'--tensors-only[do not compare attributes]' $source '2:source:_files')
+	;;
 compact | repair) specs=('1:zTensor file:_files -g "*.zt"') ;;
 help) specs=('1:command: _describe command commands') ;;
 esac

@@ -5,8 +5,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 
-def count(reports: Path) -> tuple[int, int]:
-    passed = failed = 0
+def count(reports: Path) -> tuple[int, int, int]:
+    passed = failed = skipped = 0
     for tap in reports.glob("*.tap"):
         lines = tap.read_text(errors="replace").splitlines()
         passed += sum(line.startswith("ok ") for line in lines)
@@ -16,10 +16,12 @@ def count(reports: Path) -> tuple[int, int]:
             outcomes = {child.tag for child in case}
             if outcomes & {"failure", "error"}:
                 failed += 1
-            elif "skipped" not in outcomes:
+            elif "skipped" in outcomes:
+                skipped += 1
+            else:
                 passed += 1
-    return passed, failed
+    return passed, failed, skipped
 
 
 if __name__ == "__main__":
-    print("{} passed, {} failed".format(*count(Path(sys.argv[1]))))
+    print("{} passed, {} failed, {} skipped".format(*count(Path(sys.argv[1]))))

@@ -5,7 +5,6 @@ Usage: python -m seeds DIRECTORY
 
 import argparse
 import collections
-import contextlib
 import gzip
 import json
 import os
@@ -351,9 +350,14 @@ TARGETS = {
 def write_seeds(target: str, directory: Path) -> None:
     shutil.rmtree(directory, ignore_errors=True)
     directory.mkdir(parents=True)
-    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        for number, seed in enumerate(TARGETS[target]()):
-            (directory / str(number)).write_bytes(seed)
+    previous = Path.cwd()
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        try:
+            for number, seed in enumerate(TARGETS[target]()):
+                (directory / str(number)).write_bytes(seed)
+        finally:
+            os.chdir(previous)
 
 
 def dictionary() -> str:

@@ -1,11 +1,24 @@
 #include "background.h"
 
 #include "messages.h"
+#include "proc.h"
 
 #include <fcntl.h>
 #include <sys/wait.h>
 
 static int ready_pipe = -1;
+static struct tmt_buffer inherited; /* uint64_t: the caller's descriptors, or -1 */
+
+/* A daemon that kept them would hold its caller's locks, and keep its pipes from ending. */
+static void note_inherited_descriptors(void)
+{
+	proc_list_numbers("/proc/self/fd", &inherited);
+	uint64_t *fds = TMT_ITEMS(&inherited, uint64_t);
+	/* The listing's own descriptor is among them, and is closed by now. */
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&inherited, uint64_t); i++)
+		if (fds[i] <= STDERR_FILENO || fcntl((int)fds[i], F_SETFD, FD_CLOEXEC) < 0)
+			fds[i] = (uint64_t)-1;
+}
 
 static int wait_for_child(pid_t child, int pipe_end)
 {
@@ -23,6 +36,7 @@ static int wait_for_child(pid_t child, int pipe_end)
 int background_start(struct tmt_error *err)
 {
 	int ends[2];
+	note_inherited_descriptors();
 	if (pipe2(ends, O_CLOEXEC) < 0)
 		return tmt_fail_errno(err, "cannot make a pipe");
 	pid_t child = fork();
@@ -35,7 +49,7 @@ int background_start(struct tmt_error *err)
 	return 0;
 }
 
-void background_leave_terminal(void)
+void background_leave_caller(void)
 {
 	setsid();
 	if (chdir("/") < 0)
@@ -43,13 +57,16 @@ void background_leave_terminal(void)
 	TMT_AUTOCLOSE int nowhere = open("/dev/null", O_RDWR | O_CLOEXEC);
 	for (int fd = STDIN_FILENO; nowhere >= 0 && fd <= STDERR_FILENO; fd++)
 		dup2(nowhere, fd);
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&inherited, uint64_t); i++)
+		tmt_close_at(&(int){ (int)TMT_ITEMS(&inherited, uint64_t)[i] });
+	tmt_buffer_free(&inherited);
 }
 
 void background_ready(void)
 {
 	if (ready_pipe < 0)
 		return;
-	background_leave_terminal();
+	background_leave_caller();
 	if (write(ready_pipe, "", 1) < 0)
 		tmt_log(TMT_WARNING, "the command that started the daemon has gone");
 	close(tmt_take_fd(&ready_pipe));

@@ -7,8 +7,9 @@
  * background_ready(), or else as the child does. Call it before any thread is started. */
 int background_start(struct tmt_error *err);
 
-/* Lets go of the terminal and the working directory. */
-void background_leave_terminal(void);
+/* Lets go of the terminal, the working directory, and the descriptors that the caller passed on.
+ * Until then the source may be one of those. */
+void background_leave_caller(void);
 
 /* Does that, and lets the parent exit. Does nothing in a process that did not come from
  * background_start(). */

@@ -29,7 +29,7 @@ struct invocation {
 	bool is_for_others; /* allow_other or allow_root */
 	bool is_unconfined;
 	const char *log_path;
-	struct tmt_buffer fuse_options; /* for libfuse: each escaped, and followed by a comma */
+	char *fuse_options; /* the list for libfuse; NULL if it is empty */
 
 	bool as_json;
 	uint64_t alignment; /* 0 if none was given */
@@ -47,9 +47,6 @@ void invocation_free(struct invocation *invocation);
 
 /* The option that was given though a command does not take it, or NULL. */
 const char *invocation_surplus(const struct invocation *invocation, unsigned takes);
-
-/* Adds NAME or NAME=VALUE to the options for libfuse. */
-void invocation_add_fuse_option(struct invocation *invocation, const char *name, const char *value);
 
 struct command {
 	const char *name;

@@ -16,21 +16,6 @@ static bool is_same_file(const char *a, const char *b)
 	       first.st_ino == second.st_ino;
 }
 
-/* Ours come first, so that the user's fsname= wins. */
-static int add_own_options(struct invocation *invocation, const char *name, bool is_writable,
-			   struct tmt_error *err)
-{
-	TMT_CLEANUP(tmt_buffer_free) struct tmt_buffer given = invocation->fuse_options;
-	TMT_AUTOFREE char *source = tmt_is_url(name) ? NULL : realpath(name, NULL);
-	invocation->fuse_options = (struct tmt_buffer){ .failed = given.failed };
-	invocation_add_fuse_option(invocation, "fsname", source ? source : name);
-	tmt_buffer_add_span(&invocation->fuse_options, tmt_buffer_span(&given));
-	tmt_buffer_printf(&invocation->fuse_options,
-			  "subtype=tensormount,default_permissions,nodev,nosuid,%s",
-			  is_writable ? "rw" : "ro");
-	return tmt_buffer_check(&invocation->fuse_options, err);
-}
-
 static bool is_within(const char *path, const char *directory)
 {
 	size_t len = strcmp(directory, "/") == 0 ? 0 : strlen(directory);
@@ -61,25 +46,26 @@ static int mount_and_serve(struct invocation *invocation, struct tmt_error *err)
 		return tmt_fail(err, EINVAL, "%s: the log cannot go into the source", log_path);
 	if (!invocation->foreground)
 		TMT_TRY(background_start(err));
-	TMT_CLEANUP(detacher_stop) struct detacher detacher = { 0 };
-	TMT_TRY(detacher_start(&detacher, mountpoint, err));
+	TMT_CLEANUP(mounter_stop) struct mounter mounter = { 0 };
+	TMT_TRY(mounter_start(&mounter, invocation, mountpoint, err));
 	TMT_TRY(messages_open_log(log_path, invocation->foreground, err));
 
 	TMT_AUTOCONTAINER struct tmt_container *container = NULL;
 	TMT_AUTOTREE struct tmt_tree *tree = NULL;
+	tmt_file_watch_changes();
+	if (!invocation->is_unconfined)
+		invocation->options.before_parsing = confine_for_parsing;
 	TMT_TRY(tmt_container_open(source, &invocation->options, &container, err));
 	const char *name = container->source->name;
 	if (container->directory && !tmt_is_url(source))
 		TMT_TRY(keep_apart(container->directory, mountpoint, err));
 	TMT_TRY(tmt_tree_new(container, &tree, err));
-	TMT_TRY(add_own_options(invocation, name, tmt_tree_is_writable(tree), err));
 	if (!invocation->is_unconfined)
-		confinement_prepare(container);
+		confine_for_serving(container);
 
 	bool interrupted = true;
 	struct tmt_error unsaved = { "" };
-	int rc = session_run(tree, invocation->options.io, &detacher,
-			     tmt_buffer_string(&invocation->fuse_options), &interrupted, err);
+	int rc = session_run(tree, invocation, &mounter, &interrupted, err);
 	if (tmt_tree_finish(tree, interrupted, &unsaved) < 0)
 		return tmt_fail(err, EIO, "%s: not all is saved: %s", name, unsaved.text);
 	return rc;

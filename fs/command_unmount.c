@@ -4,6 +4,7 @@
 #include "messages.h"
 #include "mount_table.h"
 #include "source/file.h"
+#include "source/url.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -67,6 +68,7 @@ int command_unmount(struct invocation *invocation)
 	struct tmt_error err;
 	if (unmount(invocation->operands[0], &err) == 0)
 		return EXIT_SUCCESS;
-	tmt_error_prefix(&err, "%s", invocation->operands[0]);
+	TMT_BUFFER(shown);
+	tmt_error_prefix(&err, "%s", tmt_url_add_public(&shown, invocation->operands[0]));
 	return messages_fail(&err);
 }

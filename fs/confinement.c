@@ -1,13 +1,16 @@
 #include "confinement.h"
 
+#include "base/disk.h"
 #include "base/log.h"
+#include "base/path.h"
 #include "base/workers.h"
 #include "format/hdf5_client.h"
 #include "landlock.h"
+#include "proc.h"
 #include "source/remote.h"
 
-#include <dirent.h>
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <linux/capability.h>
 #include <search.h>
 #include <signal.h>
@@ -20,66 +23,53 @@
 #define KEPT_CAPABILITIES                                                                          \
 	(1U << CAP_DAC_OVERRIDE | 1U << CAP_DAC_READ_SEARCH | 1U << CAP_SYS_RESOURCE)
 
-static bool is_prepared;
-static struct landlock rules; /* stays open, for a thread that gets its signal late */
-
-/* Adds the numbers that name the entries of a directory of /proc. */
-static void list_numbers(const char *path, struct tmt_buffer *numbers)
-{
-	DIR *directory = opendir(path);
-	uint64_t number;
-	for (struct dirent *entry; directory && (entry = readdir(directory));)
-		if (tmt_span_to_u64(tmt_span_of(entry->d_name), &number))
-			tmt_buffer_add(numbers, &number, sizeof(number));
-	if (directory)
-		closedir(directory);
-}
+/* Its descriptor stays open, for a thread that gets its signal late. */
+static struct landlock current_rules = { .ruleset = -1 };
 
 /* Past half of the limit on descriptors, a shard is opened anew for each read. */
 static bool may_reopen_shards(void)
 {
 	TMT_BUFFER(descriptors);
 	struct rlimit limit;
-	list_numbers("/proc/self/fd", &descriptors);
+	proc_list_numbers("/proc/self/fd", &descriptors);
 	return descriptors.len == 0 || getrlimit(RLIMIT_NOFILE, &limit) < 0 ||
 	       TMT_ITEM_COUNT(&descriptors, uint64_t) >= limit.rlim_cur / 2;
 }
 
-static void allow_hdf5_helper(void)
+static void allow_hdf5_helper(const struct landlock *rules)
 {
 	TMT_BUFFER(helper);
 	Dl_info loader;
-	landlock_allow(&rules, tmt_hdf5_find_helper(&helper), LANDLOCK_RUN);
+	landlock_allow(rules, tmt_hdf5_find_helper(&helper), LANDLOCK_RUN);
 	if (dladdr((void *)getauxval(AT_BASE), &loader))
-		landlock_allow(&rules, loader.dli_fname, LANDLOCK_RUN);
+		landlock_allow(rules, loader.dli_fname, LANDLOCK_RUN);
 }
 
-void confinement_prepare(const struct tmt_container *container)
+/* Where a file cannot be made without a name, as on NFS, it has to be made and then removed. */
+static void allow_temporary_files(const struct landlock *rules)
+{
+	const char *directory = tmt_disk_temporary_directory();
+	TMT_AUTOCLOSE int unnamed = open(directory, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+	bool needs_names = unnamed < 0 && (errno == EOPNOTSUPP || errno == EISDIR);
+	landlock_allow(rules, directory, needs_names ? LANDLOCK_MANAGE : LANDLOCK_REWRITE);
+}
+
+/* The rights that both steps keep. */
+static struct landlock common_rules(const struct tmt_container *container)
 {
 	static const char *const readable[] = { "/proc", "/proc/self/exe", "/usr", "/lib" };
-	bool is_remote = container->remote;
-	/* The one that read the headers is not confined; the next one will be. */
-	bool needs_helper = tmt_hdf5_retire_helper() || container->directory;
-
-	rules = landlock_new(is_remote);
+	struct landlock rules = landlock_new(container->remote);
 	for (size_t i = 0; i < TMT_COUNT(readable); i++)
 		landlock_allow(&rules, readable[i], LANDLOCK_READ);
-	if (is_remote || needs_helper || may_reopen_shards())
-		landlock_allow(&rules, "/", LANDLOCK_READ);
-	if (needs_helper)
-		allow_hdf5_helper();
-	if (is_remote)
+	if (container->remote)
 		landlock_allow(&rules, tmt_remote_cache_directory(container->remote),
 			       LANDLOCK_MANAGE);
 	landlock_allow(&rules, "/dev/null", LANDLOCK_REWRITE);
-	landlock_allow(&rules, getenv("TMPDIR") ?: "/var/tmp", LANDLOCK_REWRITE);
+	allow_temporary_files(&rules);
 #ifdef TMT_COVERAGE_DIRECTORY
 	landlock_allow(&rules, TMT_COVERAGE_DIRECTORY, LANDLOCK_MANAGE);
 #endif
-	/* The C library reads these on first use: for syslog, and to end libfuse's threads. */
-	tzset();
-	dlopen("libgcc_s.so.1", RTLD_NOW);
-	is_prepared = true;
+	return rules;
 }
 
 static bool drop_capabilities(void)
@@ -95,7 +85,7 @@ static bool drop_capabilities(void)
 static bool confine_thread(void)
 {
 	return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && drop_capabilities() &&
-	       landlock_enter(&rules);
+	       landlock_enter(&current_rules);
 }
 
 static void confine_on_signal(int number)
@@ -123,7 +113,7 @@ static void signal_other_threads(void)
 	for (size_t known = 0; known < told.len;) {
 		TMT_BUFFER(threads);
 		known = told.len;
-		list_numbers("/proc/self/task", &threads);
+		proc_list_numbers("/proc/self/task", &threads);
 		for (size_t i = 0; i < TMT_ITEM_COUNT(&threads, uint64_t); i++) {
 			const uint64_t *thread = TMT_ITEMS(&threads, uint64_t) + i;
 			size_t count = TMT_ITEM_COUNT(&told, uint64_t);
@@ -135,12 +125,53 @@ static void signal_other_threads(void)
 	}
 }
 
-void confinement_enter(void)
+static void enter(struct landlock rules)
 {
-	if (!is_prepared)
-		return;
+	/* The C library reads these on first use: for syslog, and to end libfuse's threads. */
+	tzset();
+	dlopen("libgcc_s.so.1", RTLD_NOW);
+	if (current_rules.ruleset < 0) {
+		current_rules = rules;
+	} else {
+		/* A signal handler may be using the number at this moment. */
+		dup3(rules.ruleset, current_rules.ruleset, O_CLOEXEC);
+		close(rules.ruleset);
+	}
 	if (confine_thread())
 		signal_other_threads();
 	else
 		tmt_log(TMT_WARNING, "the daemon is not confined: %s", strerror(errno));
+}
+
+void confine_for_parsing(const struct tmt_container *container)
+{
+	static bool is_done;
+	if (is_done)
+		return;
+	is_done = true;
+	struct landlock rules = common_rules(container);
+	landlock_allow(&rules, "/", LANDLOCK_READ);
+	allow_hdf5_helper(&rules);
+	const char *overlay = container->options.overlay;
+	TMT_BUFFER(directory);
+	if (overlay && container->options.access != TMT_READ_ONLY) {
+		if (access(overlay, F_OK) == 0)
+			landlock_allow(&rules, overlay, LANDLOCK_REWRITE);
+		else
+			landlock_allow(&rules, tmt_path_beside(&directory, overlay, "."),
+				       LANDLOCK_MANAGE);
+	}
+	enter(rules);
+}
+
+void confine_for_serving(const struct tmt_container *container)
+{
+	struct landlock rules = common_rules(container);
+	/* The helper that read the headers has the rights of the first step; the next will not. */
+	bool needs_helper = tmt_hdf5_retire_helper() || container->directory;
+	if (container->remote || needs_helper || may_reopen_shards())
+		landlock_allow(&rules, "/", LANDLOCK_READ);
+	if (needs_helper)
+		allow_hdf5_helper(&rules);
+	enter(rules);
 }

@@ -5,6 +5,7 @@
 
 #include "turns.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -43,6 +44,9 @@ static ssize_t read_request(int fd, void *buffer, size_t size, void *unused)
 {
 	uint32_t words[REQUEST_FLAGS2 + 1];
 	ssize_t len = turns_read(fd, buffer, size);
+	/* An unmount that races with this read ends the session like any other, in silence. */
+	if (len < 0 && errno == ECONNABORTED)
+		len = read(fd, buffer, size);
 	if (len < (ssize_t)sizeof(words))
 		return len;
 	memcpy(words, buffer, sizeof(words));

@@ -8,7 +8,7 @@
 enum { PATIENCE_SECONDS = 1 };
 
 struct notice {
-	struct fuse_session *session;
+	struct filesystem *filesystem;
 	fuse_ino_t ino;
 	char name[]; /* empty for a change of content */
 };
@@ -16,22 +16,24 @@ struct notice {
 static void *send_notice(void *argument)
 {
 	TMT_AUTOFREE struct notice *notice = argument;
+	struct fuse_session *session = notice->filesystem->session;
 	if (notice->name[0])
-		fuse_lowlevel_notify_inval_entry(notice->session, notice->ino, notice->name,
+		fuse_lowlevel_notify_inval_entry(session, notice->ino, notice->name,
 						 strlen(notice->name));
 	else
-		fuse_lowlevel_notify_inval_inode(notice->session, notice->ino, 0, 0);
+		fuse_lowlevel_notify_inval_inode(session, notice->ino, 0, 0);
+	notice->filesystem->pending_notices--;
 	return NULL;
 }
 
 static void note_change(void *context, const struct tmt_node *node, const char *name)
 {
-	const struct filesystem *filesystem = context;
+	struct filesystem *filesystem = context;
 	size_t size = name ? strlen(name) + 1 : 1;
 	struct notice *notice = malloc(sizeof(*notice) + size);
 	if (!notice)
 		return;
-	notice->session = filesystem->session;
+	notice->filesystem = filesystem;
 	notice->ino = node == tmt_tree_root(filesystem->tree) ? FUSE_ROOT_ID : (uintptr_t)node;
 	memcpy(notice->name, name ? name : "", size);
 
@@ -39,10 +41,13 @@ static void note_change(void *context, const struct tmt_node *node, const char *
 	struct timespec deadline;
 	clock_gettime(CLOCK_REALTIME, &deadline);
 	deadline.tv_sec += PATIENCE_SECONDS;
-	if (tmt_thread_start(&thread, send_notice, notice) < 0)
+	filesystem->pending_notices++;
+	if (tmt_thread_start(&thread, send_notice, notice) < 0) {
+		filesystem->pending_notices--;
 		free(notice);
-	else if (pthread_timedjoin_np(thread, NULL, &deadline) != 0)
+	} else if (pthread_timedjoin_np(thread, NULL, &deadline) != 0) {
 		pthread_detach(thread);
+	}
 }
 
 void invalidation_start(struct filesystem *filesystem)

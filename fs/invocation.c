@@ -2,7 +2,9 @@
 
 #include "base/spelling.h"
 #include "base/units.h"
+#include "source/url.h"
 
+#include <fuse_opt.h>
 #include <getopt.h>
 #include <math.h>
 
@@ -14,17 +16,40 @@ static const char *const fstab_options[] = {
 	"lazytime", "nolazytime", "diratime", "nodiratime", NULL,
 };
 
-/* Habits from other FUSE filesystems, for things that we settle ourselves. */
-static const char *const settled_options[] = {
-	"default_permissions", "nonempty",   "subtype",	 "use_ino",   "kernel_cache",
-	"auto_cache",	       "big_writes", "max_read", "max_write", "max_threads",
-	"max_idle_threads",    "clone_fd",   NULL,
+/* libfuse's options for things that we settle ourselves. */
+static const struct {
+	const char *name, *why;
+} refused_options[] = {
+	{ "kernel_cache", "use io=cached" },
+	{ "auto_cache", "use io=cached" },
+	{ "direct_io", "use io=direct" },
+	{ "max_read", "requests are as large as they can be" },
+	{ "max_write", "requests are as large as they can be" },
+	{ "max_threads", "threads are started as they are needed" },
+	{ "max_idle_threads", "threads are started as they are needed" },
+	{ "clone_fd", "all threads share one connection" },
+	{ "subtype", "the type is always fuse.tensormount" },
 };
 
 static const char *const fuse_options[] = {
-	"allow_other", "allow_root", "auto_unmount", "fsname",	    "debug", "exec",
-	"noexec",      "sync",	     "async",	     "dirsync",	    "atime", "noatime",
-	"context",     "fscontext",  "defcontext",   "rootcontext", NULL,
+	"allow_other",
+	"allow_root",
+	"auto_unmount",
+	"fsname",
+	"debug",
+	"exec",
+	"noexec",
+	"sync",
+	"async",
+	"dirsync",
+	"atime",
+	"noatime",
+	"context",
+	"fscontext",
+	"defcontext",
+	"rootcontext",
+	"default_permissions",
+	NULL,
 };
 
 enum {
@@ -62,6 +87,8 @@ static bool is_among(const char *name, const char *const *list)
 /* `name` may go on with "=VALUE". A flag is often meant for an option of -o, and the reverse. */
 static int unknown_option(const char *dashes, const char *name, struct tmt_error *err)
 {
+	TMT_BUFFER(shown);
+	name = tmt_url_add_public(&shown, name);
 	struct tmt_span typed = { name, strcspn(name, "=") };
 	struct tmt_guess flag = { .typed = typed }, listed = { .typed = typed };
 	for (const struct option *known = long_flags; known->name; known++)
@@ -91,13 +118,15 @@ const char *invocation_surplus(const struct invocation *invocation, unsigned tak
 	return surplus ? invocation->example[__builtin_ctz(surplus)] : NULL;
 }
 
-void invocation_add_fuse_option(struct invocation *invocation, const char *name, const char *value)
+static int add_fuse_option(struct invocation *invocation, const char *name, const char *value,
+			   struct tmt_error *err)
 {
-	struct tmt_buffer *out = &invocation->fuse_options;
-	tmt_buffer_printf(out, "%s%s", name, value ? "=" : "");
-	for (; value && *value; value++)
-		tmt_buffer_printf(out, "%s%c", *value == ',' || *value == '\\' ? "\\" : "", *value);
-	tmt_buffer_add_byte(out, ',');
+	TMT_BUFFER(option);
+	tmt_buffer_printf(&option, "%s%s%s", name, value ? "=" : "", value ?: "");
+	TMT_TRY(tmt_buffer_check(&option, err));
+	return fuse_opt_add_opt_escaped(&invocation->fuse_options, tmt_buffer_string(&option)) < 0 ?
+		       tmt_fail_memory(err) :
+		       0;
 }
 
 static int take_option(struct invocation *invocation, char *name, struct tmt_error *err)
@@ -105,19 +134,22 @@ static int take_option(struct invocation *invocation, char *name, struct tmt_err
 	char *value = strchr(name, '=');
 	if (value)
 		*value++ = '\0';
+	for (size_t i = 0; i < TMT_COUNT(refused_options); i++)
+		if (strcmp(name, refused_options[i].name) == 0)
+			return tmt_fail(err, EINVAL, "option '%s' is not supported: %s", name,
+					refused_options[i].why);
 	bool is_for_mount = true;
 	if (strcmp(name, "log") == 0) {
 		invocation->log_path = value;
-		if (!value || !*value)
+		if (!value || !*value || tmt_is_url(value))
 			return tmt_fail(err, EINVAL, "option 'log' takes a file name");
 	} else if (strcmp(name, "unconfined") == 0 && !value) {
 		invocation->is_unconfined = true;
 	} else if (is_among(name, fuse_options)) {
 		invocation->foreground |= strcmp(name, "debug") == 0;
 		invocation->is_for_others |= strncmp(name, "allow_", strlen("allow_")) == 0;
-		invocation_add_fuse_option(invocation, name, value);
-	} else if (!is_among(name, fstab_options) && !is_among(name, settled_options) &&
-		   strncmp(name, "x-", 2) != 0) {
+		TMT_TRY(add_fuse_option(invocation, name, value, err));
+	} else if (!is_among(name, fstab_options) && strncmp(name, "x-", 2) != 0) {
 		int rc = tmt_options_set(&invocation->options, name, value, err);
 		if (rc < 0)
 			return rc == -ENOENT ? unknown_option("", name, err) : rc;
@@ -244,6 +276,6 @@ int invocation_parse(struct invocation *invocation, int argc, char **argv, struc
 void invocation_free(struct invocation *invocation)
 {
 	tmt_options_free(&invocation->options);
-	tmt_buffer_free(&invocation->fuse_options);
+	free(invocation->fuse_options);
 	tmt_arena_free(&invocation->arena);
 }

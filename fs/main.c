@@ -1,6 +1,7 @@
 #include "base/spelling.h"
 #include "help.h"
 #include "messages.h"
+#include "secrets.h"
 #include "source/url.h"
 #include "terminal.h"
 
@@ -42,7 +43,8 @@ static int no_such_command(const char *word, const char *guess)
 	TMT_BUFFER(shown);
 	tmt_url_add_public(&shown, word);
 	if (guess)
-		tmt_error_set(&err, "'%s' is not a command; did you mean '%s'?", word, guess);
+		tmt_error_set(&err, "'%s' is not a command; did you mean '%s'?",
+			      tmt_buffer_string(&shown), guess);
 	else
 		tmt_error_set(&err, "'%s' is not a command, and mounting takes SOURCE MOUNTPOINT",
 			      tmt_buffer_string(&shown));
@@ -139,8 +141,14 @@ int main(int argc, char **argv)
 	signal(SIGXFSZ, SIG_IGN); /* a write then fails with EFBIG, which can be reported */
 
 	struct tmt_error err;
+	TMT_CLEANUP(tmt_arena_free) struct tmt_arena arena = { 0 };
+	char **arguments = secrets_hide_arguments(argc, argv, &arena);
+	if (!arguments) {
+		tmt_error_set(&err, "out of memory");
+		return messages_fail(&err);
+	}
 	TMT_CLEANUP(invocation_free) struct invocation invocation = { 0 };
-	return invocation_parse(&invocation, argc, argv, &err) < 0 ?
+	return invocation_parse(&invocation, argc, arguments, &err) < 0 ?
 		       messages_wrong_usage(NULL, &err) :
 		       dispatch(&invocation);
 }

@@ -2,6 +2,7 @@
 
 #include "base/span.h"
 #include "mount_table.h"
+#include "source/url.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -72,6 +73,10 @@ static bool may_allow_others(void)
 
 int preflight_check(const char *given, bool is_for_others, char **resolved, struct tmt_error *err)
 {
+	TMT_BUFFER(shown);
+	if (tmt_is_url(given))
+		return tmt_fail(err, EINVAL, "%s: cannot mount on a URL; the source comes first",
+				tmt_url_add_public(&shown, given));
 	int rc = check_mountpoint(given, resolved, err);
 	if (rc < 0)
 		return tmt_fail_in(err, rc, "%s: cannot mount there", given);

@@ -12,10 +12,14 @@
 
 /* Nothing else changes unless the kernel asks for it. */
 #define LONG_TIMEOUT (365.0 * 24 * 3600)
+/* How long a chmod of a mirrored file may go unnoticed. Only getattr looks at the file again. */
+#define MIRROR_TIMEOUT 1.0
 
 static bool has_given_up(void *req)
 {
-	return fuse_req_interrupted(req) || fuse_session_exited(filesystem_of(req)->session);
+	const struct filesystem *filesystem = filesystem_of(req);
+	return fuse_req_interrupted(req) || filesystem->is_stopping ||
+	       fuse_session_exited(filesystem->session);
 }
 
 void watch_request(fuse_req_t req)
@@ -39,7 +43,7 @@ struct fuse_entry_param entry_param_of(const struct tmt_entry *entry)
 	return (struct fuse_entry_param){
 		.ino = (uintptr_t)entry->node,
 		.attr = entry->status,
-		.attr_timeout = timeout_of(entry),
+		.attr_timeout = entry->is_mirrored ? 0 : timeout_of(entry),
 		.entry_timeout = timeout_of(entry),
 	};
 }
@@ -115,7 +119,8 @@ static void request_getattr(fuse_req_t req, fuse_ino_t ino, struct fuse_file_inf
 {
 	struct tmt_entry entry;
 	tmt_tree_stat(tree_of(req), node_of(req, ino), &entry);
-	fuse_reply_attr(req, &entry.status, timeout_of(&entry));
+	fuse_reply_attr(req, &entry.status,
+			entry.is_mirrored ? MIRROR_TIMEOUT : timeout_of(&entry));
 }
 
 static void request_setattr(fuse_req_t req, fuse_ino_t ino, struct stat *status, int which,
@@ -124,9 +129,9 @@ static void request_setattr(fuse_req_t req, fuse_ino_t ino, struct stat *status,
 	struct tmt_error err = { "" };
 	int rc = 0;
 	if (which & FUSE_SET_ATTR_SIZE)
-		rc = tmt_tree_truncate(tree_of(req), node_of(req, ino),
-				       info ? handle_of(info) : NULL, (uint64_t)status->st_size,
-				       &err);
+		rc = INTERRUPTIBLE(req, tmt_tree_truncate(tree_of(req), node_of(req, ino),
+							  info ? handle_of(info) : NULL,
+							  (uint64_t)status->st_size, &err));
 	if (rc < 0) {
 		reply_change(req, ino, rc, &err);
 		return;
@@ -176,8 +181,8 @@ static void request_link(fuse_req_t req, fuse_ino_t ino, fuse_ino_t parent, cons
 {
 	struct tmt_error err = { "" };
 	struct tmt_entry entry;
-	int rc = tmt_tree_link(tree_of(req), node_of(req, ino), node_of(req, parent), name, &entry,
-			       &err);
+	int rc = INTERRUPTIBLE(req, tmt_tree_link(tree_of(req), node_of(req, ino),
+						  node_of(req, parent), name, &entry, &err));
 	reply_entry(req, parent, rc, &entry, &err);
 }
 
@@ -189,7 +194,8 @@ static void request_symlink(fuse_req_t req, const char *target, fuse_ino_t paren
 static void remove_name(fuse_req_t req, fuse_ino_t parent, const char *name, bool is_directory)
 {
 	struct tmt_error err = { "" };
-	int rc = tmt_tree_remove(tree_of(req), node_of(req, parent), name, is_directory, &err);
+	int rc = INTERRUPTIBLE(
+		req, tmt_tree_remove(tree_of(req), node_of(req, parent), name, is_directory, &err));
 	reply_result(req, parent, rc, &err);
 }
 
@@ -207,9 +213,10 @@ static void request_rename(fuse_req_t req, fuse_ino_t parent, const char *name,
 			   fuse_ino_t new_parent, const char *new_name, unsigned flags)
 {
 	struct tmt_error err = { "" };
-	int rc = tmt_tree_rename(tree_of(req), (struct tmt_place){ node_of(req, parent), name },
-				 (struct tmt_place){ node_of(req, new_parent), new_name }, flags,
-				 &err);
+	int rc = INTERRUPTIBLE(
+		req, tmt_tree_rename(tree_of(req), (struct tmt_place){ node_of(req, parent), name },
+				     (struct tmt_place){ node_of(req, new_parent), new_name },
+				     flags, &err));
 	reply_result(req, parent, rc, &err);
 }
 
@@ -224,6 +231,7 @@ struct listing {
 	bool with_status;
 	char *bytes;
 	size_t used, size;
+	struct tmt_buffer referenced; /* the nodes that the kernel is given a reference to */
 };
 
 static bool add_to_listing(void *context, const char *name, const struct tmt_entry *entry,
@@ -237,25 +245,35 @@ static bool add_to_listing(void *context, const char *name, const struct tmt_ent
 								      name, &param, (off_t)cookie) :
 					       fuse_add_direntry(listing->req, room, left, name,
 								 &param.attr, (off_t)cookie);
-	listing->used += needed <= left ? needed : 0;
-	return needed <= left;
+	if (needed > left)
+		return false;
+	listing->used += needed;
+	if (listing->with_status && entry->node)
+		tmt_buffer_add(&listing->referenced, &entry->node, sizeof(struct tmt_node *));
+	return true;
 }
 
 static void reply_listing(fuse_req_t req, fuse_ino_t ino, size_t size, off_t cookie,
 			  bool with_status)
 {
 	TMT_AUTOFREE char *bytes = malloc(size);
-	struct listing listing = { req, with_status, bytes, 0, size };
+	struct listing listing = { req, with_status, bytes, 0, size, { 0 } };
 	if (!bytes) {
 		fuse_reply_err(req, ENOMEM);
 		return;
 	}
 	int rc = INTERRUPTIBLE(req, tmt_tree_list(tree_of(req), node_of(req, ino), (uint64_t)cookie,
 						  with_status, add_to_listing, &listing));
+	struct tmt_tree *tree = tree_of(req);
 	if (rc < 0)
 		fuse_reply_err(req, -rc);
 	else
-		fuse_reply_buf(req, bytes, listing.used);
+		rc = fuse_reply_buf(req, bytes, listing.used);
+	/* The kernel will never forget entries that it did not get. */
+	for (size_t i = 0; rc < 0 && i < TMT_ITEM_COUNT(&listing.referenced, struct tmt_node *);
+	     i++)
+		tmt_tree_forget(tree, TMT_ITEMS(&listing.referenced, struct tmt_node *)[i], 1);
+	tmt_buffer_free(&listing.referenced);
 }
 
 static void request_readdir(fuse_req_t req, fuse_ino_t ino, size_t size, off_t cookie,
@@ -317,7 +335,8 @@ static void change_xattr(fuse_req_t req, fuse_ino_t ino, const char *name, struc
 {
 	struct tmt_error err = { "" };
 	reply_change(req, ino,
-		     tmt_xattr_set(tree_of(req), node_of(req, ino), name, value, flags, &err),
+		     INTERRUPTIBLE(req, tmt_xattr_set(tree_of(req), node_of(req, ino), name, value,
+						      flags, &err)),
 		     &err);
 }
 
@@ -344,7 +363,8 @@ static void request_ioctl(fuse_req_t req, fuse_ino_t ino, unsigned command, void
 	struct tmt_error err = { "" };
 	struct control_farewell farewell = { .pid_namespace = control_pid_namespace(),
 					     .pid = getpid() };
-	farewell.failed = tmt_tree_prepare_finish(tree_of(req), &warnings, &err) < 0;
+	farewell.failed =
+		INTERRUPTIBLE(req, tmt_tree_prepare_finish(tree_of(req), &warnings, &err)) < 0;
 	snprintf(farewell.failure, sizeof(farewell.failure), "%s", err.text);
 	const char *more = "...\nand more, which are in the log";
 	size_t room = sizeof(farewell.warnings) - strlen(more) - 1;

@@ -1,9 +1,8 @@
 /* The kernel's requests. Each handler decodes, calls the tree, and replies exactly once. */
 #pragma once
 
+#include "libfuse.h"
 #include "tree/tree.h"
-
-#include <fuse_lowlevel.h>
 
 /* The session's user data. */
 struct filesystem {
@@ -11,16 +10,13 @@ struct filesystem {
 	enum tmt_io_mode io;
 	struct fuse_session *session;
 	bool can_splice;
+	atomic_bool is_stopping;
+	atomic_uint pending_notices; /* see invalidation.h */
 };
 
 extern const struct fuse_lowlevel_ops requests;
 
 /* The rest is for the handlers. */
-
-/* libfuse splices a reply only if it fits a pipe, and those hold 1 MiB. */
-#define MAX_READ (512 * TMT_KIB)
-/* libfuse 3.14 breaks on more. */
-#define MAX_WRITE TMT_MIB
 
 static inline struct filesystem *filesystem_of(fuse_req_t req)
 {

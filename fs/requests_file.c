@@ -69,8 +69,9 @@ void request_write(fuse_req_t req, fuse_ino_t ino, const char *bytes, size_t siz
 		tmt_handle_note_mapped(handle_of(info));
 	/* The kernel's idea of the end is stale if a failed write has set the file back. */
 	bool appends = info->flags & O_APPEND && !info->writepage;
-	int rc = tmt_handle_write(handle_of(info), (struct tmt_span){ bytes, size },
-				  appends ? TMT_APPEND : (uint64_t)offset, &err);
+	int rc = INTERRUPTIBLE(req,
+			       tmt_handle_write(handle_of(info), (struct tmt_span){ bytes, size },
+						appends ? TMT_APPEND : (uint64_t)offset, &err));
 	if (rc == 0) {
 		fuse_reply_write(req, size);
 		return;
@@ -85,21 +86,21 @@ void request_fallocate(fuse_req_t req, fuse_ino_t ino, int mode, off_t offset, o
 		       struct fuse_file_info *info)
 {
 	struct tmt_error err = { "" };
-	int rc = tmt_handle_allocate(handle_of(info), mode, (uint64_t)offset, (uint64_t)length,
-				     &err);
+	int rc = INTERRUPTIBLE(req, tmt_handle_allocate(handle_of(info), mode, (uint64_t)offset,
+							(uint64_t)length, &err));
 	reply_change(req, ino, rc, &err);
 }
 
 void request_flush(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 {
 	struct tmt_error err = { "" };
-	reply_change(req, ino, tmt_handle_flush(handle_of(info), &err), &err);
+	reply_change(req, ino, INTERRUPTIBLE(req, tmt_handle_flush(handle_of(info), &err)), &err);
 }
 
 void request_fsync(fuse_req_t req, fuse_ino_t ino, int data_only, struct fuse_file_info *info)
 {
 	struct tmt_error err = { "" };
-	reply_change(req, ino, tmt_handle_sync(handle_of(info), &err), &err);
+	reply_change(req, ino, INTERRUPTIBLE(req, tmt_handle_sync(handle_of(info), &err)), &err);
 }
 
 void request_release(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)

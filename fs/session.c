@@ -1,10 +1,8 @@
 #include "session.h"
 
-#include "base/log.h"
-#include "confinement.h"
 #include "direct_mmap.h"
-#include "preflight.h"
 #include "requests.h"
+#include "turns.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -17,19 +15,6 @@ enum {
 	/* Each keeps over 1 MiB of buffers, so those that a burst has started end after it. */
 	MAX_IDLE_THREADS = 12,
 };
-
-static void log_for_libfuse(enum fuse_log_level level, const char *format, va_list args)
-	TMT_PRINTF(2, 0);
-
-static void log_for_libfuse(enum fuse_log_level level, const char *format, va_list args)
-{
-	char line[1024];
-	vsnprintf(line, sizeof(line), format, args);
-	if (level > FUSE_LOG_WARNING)
-		fputs(line, stderr);
-	else
-		tmt_log(TMT_ERROR, "%.*s", (int)strcspn(line, "\n"), line);
-}
 
 static int loop(struct fuse_session *session)
 {
@@ -48,58 +33,70 @@ static int loop(struct fuse_session *session)
 #endif
 }
 
-/* libfuse would unmount by itself, which a confined process may not. It takes an error on the
- * device to mean that there is no need, so the device is closed by putting a broken pipe in its
- * place. */
-static void unmount(struct fuse_session *session, const struct detacher *detacher)
+static bool is_connected(struct fuse_session *session)
 {
 	struct pollfd device = { .fd = fuse_session_fd(session) };
-	bool is_mounted = poll(&device, 1, 0) != 1 || !(device.revents & POLLERR);
-	int ends[2];
-	if (is_mounted && pipe2(ends, O_CLOEXEC) == 0) {
-		dup3(ends[1], device.fd, O_CLOEXEC);
-		close(ends[0]);
-		close(ends[1]);
-		detacher_ask(detacher);
-	}
-	fuse_session_unmount(session);
+	return poll(&device, 1, 0) != 1 || !(device.revents & POLLERR);
 }
 
-static int mount_and_loop(struct filesystem *filesystem, const struct detacher *detacher,
-			  bool *interrupted, struct tmt_error *err)
+/* A notice uses the session, and may be waiting for a lock that an unanswered request holds. So
+ * requests are served, on this thread, until every notice has gone. */
+static void wait_for_notices(struct filesystem *filesystem)
 {
-	const char *mountpoint = detacher->mountpoint;
-	if (fuse_session_mount(filesystem->session, mountpoint) != 0)
-		return tmt_fail(err, EIO, "%s: cannot mount there; %s", mountpoint,
-				preflight_advice());
+	struct fuse_session *session = filesystem->session;
+	struct pollfd device = { .fd = fuse_session_fd(session), .events = POLLIN };
+	struct fuse_buf request = { 0 };
+	filesystem->is_stopping = true;
+	turns_stop();
+	fcntl(device.fd, F_SETFL, O_NONBLOCK);
+	while (filesystem->pending_notices > 0) {
+		fuse_session_reset(session);
+		if (poll(&device, 1, 10) == 1 && device.revents == POLLIN &&
+		    fuse_session_receive_buf(session, &request) > 0)
+			fuse_session_process_buf(session, &request);
+	}
+	free(request.mem);
+}
+
+/* Sets `*is_mounted` if the mount is still there afterwards. */
+static int mount_and_loop(struct filesystem *filesystem, const struct mounter *mounter,
+			  bool *interrupted, bool *is_mounted, struct tmt_error *err)
+{
+	int connection = mounter_mount(mounter, tmt_tree_is_writable(filesystem->tree), err);
+	TMT_TRY(connection);
+	/* libfuse takes this path for a connection that is mounted already. */
+	char path[32];
+	snprintf(path, sizeof(path), "/dev/fd/%d", connection);
+	*is_mounted = true;
+	if (fuse_session_mount(filesystem->session, path) != 0) {
+		close(connection);
+		return tmt_fail(err, EIO, "libfuse does not accept the connection");
+	}
 	direct_mmap_prepare(filesystem->session);
-	confinement_enter();
 	int rc = loop(filesystem->session);
-	unmount(filesystem->session, detacher);
+	wait_for_notices(filesystem);
+	*is_mounted = is_connected(filesystem->session);
+	/* If the unmount comes while a request is being read, the kernel fails that read so. */
+	if (rc == -ECONNABORTED && !*is_mounted)
+		rc = 0;
 	*interrupted = rc != 0; /* a signal gives its number */
-	return rc < 0 ? tmt_fail(err, EIO, "%s: the connection failed: %s", mountpoint,
+	return rc < 0 ? tmt_fail(err, EIO, "%s: the connection failed: %s", mounter->mountpoint,
 				 strerror(-rc)) :
 			0;
 }
 
-int session_run(struct tmt_tree *tree, enum tmt_io_mode io, const struct detacher *detacher,
-		const char *fuse_options, bool *interrupted, struct tmt_error *err)
+int session_run(struct tmt_tree *tree, const struct invocation *invocation,
+		const struct mounter *mounter, bool *interrupted, struct tmt_error *err)
 {
-	char max_read[32];
-	snprintf(max_read, sizeof(max_read), "-omax_read=%zu", MAX_READ);
-	char *arguments[] = { (char[]){ "tensormount" }, (char[]){ "-o" }, (char *)fuse_options,
-			      max_read, NULL };
-	struct fuse_args args = FUSE_ARGS_INIT(TMT_COUNT(arguments) - 1, arguments);
-	struct filesystem filesystem = { .tree = tree, .io = io };
-	fuse_set_log_func(log_for_libfuse);
-	filesystem.session = fuse_session_new(&args, &requests, sizeof(requests), &filesystem);
-	fuse_opt_free_args(&args);
+	struct filesystem filesystem = { .tree = tree, .io = invocation->options.io };
+	filesystem.session = libfuse_new_session(invocation->fuse_options, &requests, &filesystem);
 	if (!filesystem.session)
 		return tmt_fail(err, EINVAL, "libfuse does not accept the options");
 
+	bool is_mounted = false;
 	int rc = fuse_set_signal_handlers(filesystem.session) != 0 ?
 			 tmt_fail(err, EIO, "cannot handle signals") :
-			 mount_and_loop(&filesystem, detacher, interrupted, err);
+			 mount_and_loop(&filesystem, mounter, interrupted, &is_mounted, err);
 	/* What is left is to save the container, and a second signal should not cut that short. */
 	sigset_t stopping;
 	sigemptyset(&stopping);
@@ -108,6 +105,10 @@ int session_run(struct tmt_tree *tree, enum tmt_io_mode io, const struct detache
 	sigaddset(&stopping, SIGTERM);
 	pthread_sigmask(SIG_BLOCK, &stopping, NULL);
 	fuse_remove_signal_handlers(filesystem.session);
+	/* This closes the connection, so that unmounting cannot wait for an answer from us. */
 	fuse_session_destroy(filesystem.session);
+	tmt_tree_observe(tree, NULL, NULL);
+	if (is_mounted)
+		mounter_unmount(mounter);
 	return rc;
 }

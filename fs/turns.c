@@ -51,6 +51,11 @@ void turns_prepare(void)
 	sem_init(&turns.called, 0, 0);
 }
 
+void turns_stop(void)
+{
+	turns.crowded_until = UINT64_MAX;
+}
+
 enum role { LISTENS_ALONE, LISTENS_WITH_OTHERS, WATCHES, SLEEPS };
 
 static enum role choose_role(bool has_just_served, bool was_watching)

@@ -11,6 +11,9 @@
 /* Call it before the threads start. */
 void turns_prepare(void);
 
+/* Call it once the threads have ended: from then on, whoever asks reads at once. */
+void turns_stop(void);
+
 /* read(2) of the FUSE device, for a thread that has finished its last request. It may be
  * cancelled, as that may. */
 ssize_t turns_read(int fd, void *buffer, size_t size);

@@ -1,4 +1,4 @@
-"""What a daemon gives up once it has mounted."""
+"""What a daemon gives up."""
 
 import ctypes
 import errno
@@ -132,3 +132,33 @@ def test_a_signal_to_both_processes_still_unmounts(mount):
         mounted.process.terminate()
         mounted.wait_for_exit()
         assert not is_mounted(mounted.path) and mounted.log.read_text() == ""
+
+
+# Reports, at the first read of a file, whether the process may still write another.
+FIRST_READ = r"""
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+ssize_t pread64(int fd, void *out, size_t len, off_t offset)
+{
+    static int reads;
+    if (reads++ == 0)
+        dprintf(2, "no new privileges %d, may write %d\n", prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0),
+            open("private", O_WRONLY) >= 0);
+    return syscall(SYS_pread64, fd, out, len, offset);
+}
+"""
+
+
+@pytest.mark.skipif(LANDLOCK_VERSION < 1, reason="the kernel has no Landlock")
+@pytest.mark.parametrize("options", ["", "overlay=edits/new.zt"])
+def test_the_daemon_is_confined_before_it_reads_a_header(mount, monkeypatch, tmp_path, options):
+    Path("probe.c").write_text(FIRST_READ)
+    sh("cc -shared -fPIC -o probe.so probe.c; touch private; mkdir edits")
+    with monkeypatch.context() as patch:
+        patch.setenv("LD_PRELOAD", str(tmp_path / "probe.so"))
+        mounted = mount(samples.with_names("m", ["w"]), options, "release")
+    assert mounted.log.read_text() == "no new privileges 1, may write 0\n"

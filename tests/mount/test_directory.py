@@ -140,3 +140,34 @@ def test_five_thousand_containers_within_1024_descriptors(mount):
 def test_formats_that_we_lack_are_named(mount, name, words):
     Path(name).write_text("{}")
     assert words in refusal("ls", name)
+
+
+@pytest.mark.parametrize("name", ["ckpt.pth.tar", "sha256-0f3a", "WEIGHTS.BAK"])
+def test_a_tensor_file_is_told_by_its_content(mount, folder, name):
+    np.savez("a.npz", w=np.arange(5000))
+    whole = Path("a.npz").read_bytes()
+    (folder / name).write_bytes(whole)
+    assert run("cat", folder, f"{name}/w", text=False).stdout == np.arange(5000).tobytes()
+    (folder / name).write_bytes(whole[: len(whole) // 2])
+    assert name in run("verify", folder, status=1).stderr
+
+
+def test_what_macos_leaves_is_a_plain_file(mount, folder):
+    names = ["._model.safetensors", "._model.safetensors.index.json", ".DS_Store"]
+    for name in names:
+        (folder / name).write_bytes(b"\0\5\x16\7\0\2\0\0Mac OS X        ")
+    run("verify", folder)
+    assert all((mount(folder) / name).is_file() for name in names[:2])
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "ln -s nowhere models/lost.safetensors",
+        "touch models/lost.safetensors",
+        "printf 'GGUF\\3\\0\\0\\0' >models/lost-00002-of-00002.gguf",
+    ],
+)
+def test_weights_that_are_not_there_fail_the_folder(folder, script):
+    sh(script)
+    assert "lost" in run("verify", folder, status=1).stderr

@@ -1,5 +1,6 @@
 #include "base/digest.h"
 
+#include "base/crc32.h"
 #include "base/crc32c.h"
 
 #include <nettle/sha2.h>
@@ -17,7 +18,7 @@ struct tmt_digest {
 	union {
 		XXH3_state_t xxh3;
 		struct sha256_ctx sha256;
-		uint32_t crc32c;
+		uint32_t crc;
 	};
 	enum tmt_digest_kind kind;
 };
@@ -56,7 +57,7 @@ void tmt_digest_reset(struct tmt_digest *digest)
 	else if (digest->kind == TMT_DIGEST_SHA256)
 		sha256_init(&digest->sha256);
 	else
-		digest->crc32c = 0;
+		digest->crc = 0;
 }
 
 void tmt_digest_add(struct tmt_digest *digest, const void *bytes, size_t len)
@@ -65,8 +66,10 @@ void tmt_digest_add(struct tmt_digest *digest, const void *bytes, size_t len)
 		XXH3_64bits_update(&digest->xxh3, bytes, len);
 	else if (digest->kind == TMT_DIGEST_SHA256)
 		sha256_update(&digest->sha256, len, bytes);
+	else if (digest->kind == TMT_DIGEST_CRC32)
+		digest->crc = tmt_crc32(digest->crc, bytes, len);
 	else
-		digest->crc32c = tmt_crc32c(digest->crc32c, bytes, len);
+		digest->crc = tmt_crc32c(digest->crc, bytes, len);
 }
 
 static void sha256_text(struct sha256_ctx state, char out[static TMT_DIGEST_TEXT_MAX])
@@ -89,8 +92,10 @@ void tmt_digest_text(const struct tmt_digest *digest, char out[static TMT_DIGEST
 			 (uint64_t)XXH3_64bits_digest(&digest->xxh3));
 	else if (digest->kind == TMT_DIGEST_SHA256)
 		sha256_text(digest->sha256, out);
+	else if (digest->kind == TMT_DIGEST_CRC32)
+		snprintf(out, TMT_DIGEST_TEXT_MAX, "%08" PRIx32, digest->crc);
 	else
-		snprintf(out, TMT_DIGEST_TEXT_MAX, "crc32c:0x%08" PRIX32, digest->crc32c);
+		snprintf(out, TMT_DIGEST_TEXT_MAX, "crc32c:0x%08" PRIX32, digest->crc);
 }
 
 bool tmt_digest_matches(const struct tmt_digest *digest, struct tmt_span recorded)
@@ -102,7 +107,7 @@ bool tmt_digest_matches(const struct tmt_digest *digest, struct tmt_span recorde
 		/* This one is a number, and may lack its leading zeros. */
 		char *end;
 		memcpy(text, recorded.bytes, recorded.len);
-		return strtoull(text + strlen("crc32c:"), &end, 16) == digest->crc32c && !*end;
+		return strtoull(text + strlen("crc32c:"), &end, 16) == digest->crc && !*end;
 	}
 	tmt_digest_text(digest, text);
 	return strlen(text) == recorded.len && strncasecmp(text, recorded.bytes, recorded.len) == 0;

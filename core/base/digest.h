@@ -4,7 +4,13 @@
 #include "base/error.h"
 #include "base/span.h"
 
-enum tmt_digest_kind { TMT_DIGEST_UNKNOWN, TMT_DIGEST_XXH3, TMT_DIGEST_SHA256, TMT_DIGEST_CRC32C };
+enum tmt_digest_kind {
+	TMT_DIGEST_UNKNOWN,
+	TMT_DIGEST_XXH3,
+	TMT_DIGEST_SHA256,
+	TMT_DIGEST_CRC32C,
+	TMT_DIGEST_CRC32, /* a zip archive's, spelled as 8 hex digits alone */
+};
 enum { TMT_DIGEST_TEXT_MAX = sizeof("sha256:") + 64 };
 
 struct tmt_digest;

@@ -6,11 +6,8 @@
 #include "catalog/verify.h"
 #include "format/zip.h"
 
-#include <zlib.h>
-
 struct piece {
 	struct tmt_checksum *checksum;
-	uLong crc;
 	int rc;
 	struct tmt_error err;
 };
@@ -57,10 +54,10 @@ static int find_members(struct tmt_checksums *checksums, const struct tmt_contai
 	TMT_TRY(tmt_zip_open(&input, &zip, err));
 	for (const struct tmt_zip_member *member = zip.members; member < zip.members + zip.count;
 	     member++) {
-		struct tmt_checksum checksum = { .container = container, .crc = member->crc };
-		/* PyTorch can be told to leave the CRCs out, and then writes zeros. */
-		if (member->crc == 0 || member->stored_size == 0 ||
-		    tmt_zip_part(&zip, member, false, &checksum.range, err) < 0)
+		struct tmt_checksum checksum = { .container = container };
+		if (member->stored_size == 0 ||
+		    tmt_zip_part(&zip, member, true, &checksum.range, err) < 0 ||
+		    !checksum.range.member)
 			continue;
 		checksum.range.name = member->name;
 		tmt_buffer_add(&checksums->list, &checksum, sizeof(checksum));
@@ -107,39 +104,16 @@ int tmt_checksums_find(struct tmt_checksums *checksums, const struct tmt_models 
 	return 0;
 }
 
-static int add_to_crc(void *context, const void *bytes, size_t len, uint64_t offset,
-		      struct tmt_error *err)
-{
-	struct piece *piece = context;
-	piece->crc = crc32_z(piece->crc, bytes, len);
-	return 0;
-}
-
-static int check_member(struct piece *piece, struct tmt_error *err)
-{
-	const struct tmt_checksum *checksum = piece->checksum;
-	TMT_AUTOSTREAM struct tmt_stream *stream = NULL;
-	TMT_TRY(tmt_part_open(checksum->container->runtime, &checksum->range, &stream, err));
-	TMT_TRY(tmt_stream_scan(stream, stream->size, add_to_crc, piece, err));
-	if (piece->crc != checksum->crc)
-		return tmt_malformed(err, "its CRC is %08lx, but the archive records %08" PRIx32,
-				     piece->crc, checksum->crc);
-	return 0;
-}
-
 static void work_on(void *context, void *item)
 {
 	const struct run *run = context;
 	struct piece *piece = item;
 	const struct tmt_part *range = &piece->checksum->range;
 	tmt_stream_meter_scans(&(struct tmt_scan_meter){ &run->progress->done, range->size });
-	if (range->shard) {
-		piece->rc =
-			tmt_verify_shard(piece->checksum->container->runtime, range, &piece->err);
-	} else if ((piece->rc = check_member(piece, &piece->err)) < 0) {
+	piece->rc = tmt_verify_digest(piece->checksum->container->runtime, range, &piece->err);
+	if (piece->rc < 0 && range->member)
 		tmt_error_prefix(&piece->err, "member '%s' of %s", TMT_SHOW(range->name),
 				 tmt_path_file_name(range->source->name));
-	}
 	tmt_stream_meter_scans(NULL);
 }
 

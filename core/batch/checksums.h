@@ -8,7 +8,6 @@
 struct tmt_checksum {
 	const struct tmt_container *container;
 	struct tmt_part range; /* the bytes that it covers; `name` is a member's */
-	uint32_t crc;	       /* of a member */
 	const char *failure;   /* NULL if they match it */
 };
 

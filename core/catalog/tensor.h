@@ -13,7 +13,14 @@ struct tmt_shard {
 	struct tmt_span name;
 	uint64_t size;
 	struct tmt_span digest;
-	atomic_bool verified;
+};
+
+/* The member of a zip archive that a part lies in, if the archive records its CRC. */
+struct tmt_member {
+	uint64_t offset, stored_size; /* in the part's source */
+	uint64_t size;		      /* decoded */
+	uint32_t crc;		      /* of the decoded bytes */
+	bool is_deflated;	      /* then the part's stored bytes are the member's */
 };
 
 /* Where a part's elements lie, if they are not simply all that its stored bytes decode to. */
@@ -45,10 +52,13 @@ struct tmt_part {
 
 	bool digest_is_of_stored; /* rather than of the decoded bytes */
 	struct tmt_span digest;
+	const struct tmt_member *member; /* may be NULL; lives as long as the catalog */
 
 	struct tmt_span fault; /* if present, why reading fails */
 	/* Written by this mount and referred to by nothing else, so it may grow where it is. */
 	bool can_grow;
+	/* Written by this mount, which made the digest from these bytes, so reads need no check. */
+	bool is_fresh;
 	/* The manifest's own map for this part, if it has keys that we do not know. */
 	struct tmt_span native;
 };
@@ -65,13 +75,19 @@ struct tmt_tensor {
 	size_t part_count;
 	struct tmt_span attributes; /* see attributes.h */
 	struct tmt_span native;	    /* as in tmt_part */
+
+	/* Set if it belongs to a quantized layer whose scales are tensors of their own. */
+	const struct tmt_scheme *scheme;
+	uint8_t scheme_role; /* enum tmt_scheme_role */
+	uint8_t gguf_faults; /* which of ggml's limits its GGUF file broke; see gguf_limits.h */
+	bool follows_dtype;  /* -o dtype chose its type */
 };
 
 #define TMT_DENSE TMT_SPAN("dense")
 #define TMT_DATA TMT_SPAN("data")
 
-/* A copy in one allocation that holds all it points to, but for sources, shards and views. Release
- * it with free(). NULL without memory. */
+/* A copy in one allocation that holds all it points to, but for sources, shards, members and
+ * views. Release it with free(). NULL without memory. */
 struct tmt_tensor *tmt_tensor_clone(const struct tmt_tensor *tensor);
 
 /* Whether its only part is "data", so that it is served as a regular file. */
@@ -99,8 +115,11 @@ struct tmt_span tmt_part_encoding_name(const struct tmt_part *part);
 /* The part's length as a flat array; in bytes if its elements cannot be counted. */
 uint64_t tmt_part_count(const struct tmt_part *part);
 
-/* The part's bytes as they lie in the container, and as they are served. */
+/* The part's bytes as they lie in the container, unchecked. */
 int tmt_part_open_stored(struct tmt_runtime *runtime, const struct tmt_part *part,
 			 struct tmt_stream **out, struct tmt_error *err);
+
+/* The part's bytes as they are served. Whoever reads them all gets -EBADMSG if they contradict a
+ * checksum. Whoever keeps only some of them must call tmt_verify_part() first. */
 int tmt_part_open(struct tmt_runtime *runtime, const struct tmt_part *part, struct tmt_stream **out,
 		  struct tmt_error *err);

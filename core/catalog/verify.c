@@ -1,7 +1,9 @@
 #include "catalog/verify.h"
 
 #include "base/log.h"
+#include "base/units.h"
 #include "catalog/layout.h"
+#include "catalog/part_stream.h"
 
 static int check_known(struct tmt_span digest, struct tmt_error *err)
 {
@@ -11,29 +13,31 @@ static int check_known(struct tmt_span digest, struct tmt_error *err)
 	return 0;
 }
 
-int tmt_verify_shard(struct tmt_runtime *runtime, const struct tmt_part *part,
-		     struct tmt_error *err)
+int tmt_verify_part(struct tmt_runtime *runtime, const struct tmt_part *part, struct tmt_error *err)
 {
-	TMT_AUTOSTREAM struct tmt_stream *whole = NULL;
-	if (!part->shard || !part->source || part->shard->verified)
-		return 0;
-	TMT_TRY(check_known(part->shard->digest, err));
-	TMT_TRY(tmt_range_open(runtime, part->source, 0, part->shard->size, &whole, err));
-	int rc = tmt_stream_check_digest(whole, part->shard->digest, err);
-	part->shard->verified = rc == 0;
-	return rc < 0 ? tmt_fail_in(err, rc, "shard '%s'", TMT_SHOW(part->shard->name)) : 0;
+	return runtime->ignores_checksums || part->is_fresh ? 0 :
+							      tmt_part_check(runtime, part, err);
 }
 
 int tmt_verify_digest(struct tmt_runtime *runtime, const struct tmt_part *part,
 		      struct tmt_error *err)
 {
-	TMT_AUTOSTREAM struct tmt_stream *stream = NULL;
-	if (!part->digest.bytes)
-		return tmt_verify_shard(runtime, part, err);
-	TMT_TRY(check_known(part->digest, err));
-	TMT_TRY(part->digest_is_of_stored ? tmt_part_open_stored(runtime, part, &stream, err) :
-					    tmt_part_open(runtime, part, &stream, err));
-	return tmt_stream_check_digest(stream, part->digest, err);
+	TMT_TRY(tmt_part_check(runtime, part, err));
+	if (part->digest.bytes)
+		return check_known(part->digest, err);
+	return part->shard && part->source ? check_known(part->shard->digest, err) : 0;
+}
+
+/* Strides may repeat elements, and HDF5 makes up the chunks that were never written, so a small
+ * file can declare petabytes. No compression in these formats reaches MAX_RATIO. */
+static int check_cost(const struct tmt_part *part, struct tmt_error *err)
+{
+	enum { MAX_RATIO = 4096 };
+	if (part->view && part->size > 16 * TMT_GIB && part->size / MAX_RATIO > part->stored_size)
+		return tmt_fail(err, EFBIG,
+				"it declares %s but stores only %s, and is too large to check",
+				TMT_SHOW_SIZE(part->size), TMT_SHOW_SIZE(part->stored_size));
+	return 0;
 }
 
 /* The part without its strides, which may repeat a few stored elements billions of times. */
@@ -48,6 +52,7 @@ static int open_unexpanded(struct tmt_runtime *runtime, const struct tmt_part *p
 		plain.view = &view;
 		plain.size = view.span;
 	}
+	TMT_TRY(check_cost(&plain, err));
 	return tmt_part_open(runtime, &plain, out, err);
 }
 
@@ -112,6 +117,7 @@ static int indices_open(struct indices *indices, struct tmt_runtime *runtime,
 			const struct tmt_part *part, struct tmt_error *err)
 {
 	indices->width = part->dtype->bits / 8;
+	TMT_TRY(check_cost(part, err));
 	return tmt_part_open(runtime, part, &indices->stream, err);
 }
 

@@ -1,6 +1,7 @@
 #include "format/zip.h"
 
 #include "catalog/array.h"
+#include "catalog/verify.h"
 #include "format/hdf5.h"
 
 enum { END = 22, MAX_COMMENT = 65535, LOCATOR = 20, END64 = 56, ENTRY = 46, LOCAL_HEADER = 30 };
@@ -141,9 +142,15 @@ int tmt_zip_part(const struct tmt_zip *zip, const struct tmt_zip_member *member,
 	*out = tmt_part_of_range(input->source, offset, member->stored_size);
 	if (member->method == DEFLATED) {
 		out->encoding = &tmt_encoding_deflate;
-		out->encoding_parameter = check_crc ? TMT_DEFLATE_HAS_CRC | member->crc : 0;
 		out->size = member->size;
 	}
+	/* PyTorch can be told to leave the CRCs out, and then writes zeros. */
+	if (!check_crc || member->crc == 0)
+		return 0;
+	struct tmt_member *covered = &zip->covered[member - zip->members];
+	*covered = (struct tmt_member){ offset, member->stored_size, member->size, member->crc,
+					member->method == DEFLATED };
+	out->member = covered;
 	return 0;
 }
 
@@ -154,6 +161,26 @@ static bool is_torch_pickle(struct tmt_span name)
 	       tmt_span_is(tmt_span_after(name, (size_t)(slash - name.bytes)), "/data.pkl");
 }
 
+static int read_keras(const struct tmt_zip *zip, const struct tmt_zip_member *member,
+		      struct tmt_error *err)
+{
+	struct tmt_catalog *catalog = zip->input->catalog;
+	struct tmt_part weights;
+	TMT_TRY(tmt_zip_part(zip, member, true, &weights, err));
+	int rc = tmt_hdf5_read_part(zip->input, &weights, err);
+	/* A CRC that is wrong explains a failure better than libhdf5 can. */
+	if (rc == -EBADMSG)
+		TMT_TRY(tmt_verify_part(zip->input->runtime, &weights, err));
+	TMT_TRY(rc);
+	/* Tensors with another source lie in a copy of the member, checked as it was made. */
+	for (size_t i = 0; i < tmt_catalog_count(catalog); i++) {
+		struct tmt_part *part = tmt_catalog_at(catalog, i)->parts;
+		if (part->source == weights.source)
+			part->member = weights.member;
+	}
+	return 0;
+}
+
 static int read_content(const struct tmt_zip *zip, struct tmt_error *err)
 {
 	bool has_arrays = false;
@@ -161,11 +188,8 @@ static int read_content(const struct tmt_zip *zip, struct tmt_error *err)
 	     member++) {
 		if (is_torch_pickle(member->name))
 			return tmt_torch_read_zip(zip, member, err);
-		if (tmt_span_is(member->name, "model.weights.h5")) {
-			struct tmt_part weights;
-			TMT_TRY(tmt_zip_part(zip, member, true, &weights, err));
-			return tmt_hdf5_read_part(zip->input, &weights, err);
-		}
+		if (tmt_span_is(member->name, "model.weights.h5"))
+			return read_keras(zip, member, err);
 		if (tmt_span_ends(member->name, ".zarray") ||
 		    tmt_span_ends(member->name, "zarr.json"))
 			return tmt_fail(err, ENOEXEC,
@@ -212,14 +236,15 @@ int tmt_zip_open(const struct tmt_format_input *input, struct tmt_zip *out, stru
 
 	struct tmt_zip_member *members = tmt_arena_alloc(arena, count, sizeof(*members));
 	const struct tmt_zip_member **by_name = tmt_arena_alloc(arena, count, sizeof(*by_name));
-	if (!members || !by_name)
+	struct tmt_member *covered = tmt_arena_alloc(arena, count, sizeof(*covered));
+	if (!members || !by_name || !covered)
 		return tmt_fail_memory(err);
 	for (size_t i = 0; i < count; i++) {
 		take_member(&entries, &members[i]);
 		by_name[i] = &members[i];
 	}
 	qsort(by_name, count, sizeof(*by_name), compare_members);
-	*out = (struct tmt_zip){ input, members, count, by_name };
+	*out = (struct tmt_zip){ input, members, count, by_name, covered };
 	return check_sizes(out, err);
 }
 

@@ -17,6 +17,7 @@ struct tmt_zip {
 	const struct tmt_zip_member *members; /* in the archive's order */
 	size_t count;
 	const struct tmt_zip_member **by_name;
+	struct tmt_member *covered; /* for each member, what its parts point to */
 };
 
 /* Reads the directory, into the catalog's arena. */
@@ -25,7 +26,7 @@ int tmt_zip_open(const struct tmt_format_input *input, struct tmt_zip *out, stru
 /* NULL if there is no such member. Of several, the last. */
 const struct tmt_zip_member *tmt_zip_find(const struct tmt_zip *zip, struct tmt_span name);
 
-/* A part of a member's bytes; with `check_crc`, deflated ones are checked before they are served.
+/* A part of a member's bytes; with `check_crc`, reading it checks the CRC, if there is one.
  * -EBADMSG if its entry is damaged, -ENOTSUP if it is encrypted or packed in another way. */
 int tmt_zip_part(const struct tmt_zip *zip, const struct tmt_zip_member *member, bool check_crc,
 		 struct tmt_part *out, struct tmt_error *err);

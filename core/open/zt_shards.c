@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/path.h"
+#include "catalog/part_stream.h"
 
 #include <dirent.h>
 
@@ -17,7 +18,6 @@ static int try_file(struct finder *finder, const char *name, bool check_digest,
 {
 	TMT_AUTOSOURCE struct tmt_source *source = NULL;
 	TMT_AUTOCATALOG struct tmt_catalog *catalog = NULL;
-	TMT_AUTOSTREAM struct tmt_stream *whole = NULL;
 	const struct tmt_format *format;
 	TMT_TRY(tmt_source_open_sibling(finder->root, name, &source, err));
 	if (source->size != finder->shard->size)
@@ -28,9 +28,8 @@ static int try_file(struct finder *finder, const char *name, bool check_digest,
 		return tmt_malformed(err, "it is not a zTensor 2 file");
 	TMT_TRY(tmt_format_read(format, finder->runtime, source, source->size, &catalog, err));
 	if (check_digest) {
-		TMT_TRY(tmt_range_open(finder->runtime, source, 0, source->size, &whole, err));
-		TMT_TRY(tmt_stream_check_digest(whole, finder->shard->digest, err));
-		finder->shard->verified = true;
+		struct tmt_chunk whole = tmt_shard_chunk(finder->shard, source);
+		TMT_TRY(tmt_chunk_check(finder->runtime, &whole, err));
 	}
 	finder->found = TMT_TAKE(source);
 	return 0;
@@ -39,7 +38,7 @@ static int try_file(struct finder *finder, const char *name, bool check_digest,
 /* Such a failure says nothing about the shard, and must not become a fault of its tensors. */
 static bool may_pass(const struct finder *finder, int rc)
 {
-	return rc == -ENOMEM || rc == -EINTR || (rc == -EIO && finder->root->is_remote);
+	return tmt_source_failure_may_pass(finder->root, rc);
 }
 
 static int try_by_digest(struct finder *finder, struct tmt_error *err)

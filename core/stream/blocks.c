@@ -200,6 +200,14 @@ static const struct tmt_stream_ops stream_ops = {
 	.destroy = blocks_destroy,
 };
 
+struct tmt_blocks *tmt_blocks_of(struct tmt_stream *stream, const struct tmt_blocks_ops *ops)
+{
+	if (stream->ops != &stream_ops)
+		return NULL;
+	struct tmt_blocks *blocks = (struct tmt_blocks *)stream;
+	return blocks->ops == ops ? blocks : NULL;
+}
+
 void tmt_blocks_init(struct tmt_blocks *blocks, const struct tmt_blocks_ops *ops,
 		     struct tmt_runtime *runtime, uint64_t size, size_t block_size, uint64_t count)
 {

@@ -41,6 +41,9 @@ struct tmt_blocks {
 void tmt_blocks_init(struct tmt_blocks *blocks, const struct tmt_blocks_ops *ops,
 		     struct tmt_runtime *runtime, uint64_t size, size_t block_size, uint64_t count);
 
+/* The stream as blocks if it has these operations, else NULL. */
+struct tmt_blocks *tmt_blocks_of(struct tmt_stream *stream, const struct tmt_blocks_ops *ops);
+
 size_t tmt_blocks_size_of(const struct tmt_blocks *blocks, uint64_t index);
 
 /* tmt_cache_claim() for one of these blocks. */

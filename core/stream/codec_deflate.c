@@ -5,7 +5,6 @@
 
 struct inflater {
 	z_stream zlib;
-	uLong crc;
 	size_t heap_used;
 	_Alignas(64) char heap[60 * TMT_KIB]; /* for zlib's state and its window */
 };
@@ -31,10 +30,12 @@ static int inflate_start_frame(struct tmt_decoder *decoder, struct tmt_span inpu
 	TMT_TRY(tmt_decoder_claim(decoder, sizeof(struct inflater), err));
 	struct inflater *inflater = decoder->workspace;
 	inflater->zlib = (z_stream){ .zalloc = allocate, .zfree = keep, .opaque = inflater };
-	inflater->crc = inflater->heap_used = 0;
-	decoder->saw_checksum |= is_gzip || decoder->parameter & TMT_DEFLATE_HAS_CRC;
+	inflater->heap_used = 0;
+	bool checks = is_gzip && !decoder->stored->runtime->ignores_checksums;
+	decoder->saw_checksum |= checks;
 	if (inflateInit2(&inflater->zlib, is_gzip ? MAX_WBITS + 16 : -MAX_WBITS) != Z_OK)
 		return tmt_fail(err, EIO, "zlib does not accept a workspace");
+	inflateValidate(&inflater->zlib, checks);
 	return 0;
 }
 
@@ -52,11 +53,6 @@ static int inflate_step(struct tmt_decoder *decoder, struct tmt_codec_io *io, st
 				     zlib->msg ? zlib->msg : zError(status));
 
 	size_t produced = (size_t)((char *)zlib->next_out - io->output);
-	if (decoder->parameter & TMT_DEFLATE_HAS_CRC) {
-		inflater->crc = crc32_z(inflater->crc, (const Bytef *)io->output, produced);
-		if (status == Z_STREAM_END && inflater->crc != (uint32_t)decoder->parameter)
-			return tmt_malformed(err, "its data does not match its CRC");
-	}
 	io->input = tmt_span_after(io->input, io->input.len - zlib->avail_in);
 	io->output += produced;
 	io->room -= produced;

@@ -19,10 +19,13 @@ static int zstd_start_frame(struct tmt_decoder *decoder, struct tmt_span input,
 				     TMT_SHOW_SIZE(header.windowSize));
 	size_t size = ZSTD_estimateDStreamSize(tmt_max(header.windowSize, ZSTD_BLOCKSIZE_MAX));
 	TMT_TRY(tmt_decoder_claim(decoder, size, err));
-	decoder->saw_checksum |= header.checksumFlag != 0;
-	bool is_ready = ZSTD_initStaticDStream(decoder->workspace, decoder->workspace_size) ==
-			decoder->workspace;
-	return is_ready ? 0 : tmt_fail(err, EIO, "libzstd does not accept a workspace");
+	if (ZSTD_initStaticDStream(decoder->workspace, decoder->workspace_size) !=
+	    decoder->workspace)
+		return tmt_fail(err, EIO, "libzstd does not accept a workspace");
+	bool checks = !decoder->stored->runtime->ignores_checksums;
+	ZSTD_DCtx_setParameter(decoder->workspace, ZSTD_d_forceIgnoreChecksum, !checks);
+	decoder->saw_checksum |= checks && header.checksumFlag;
+	return 0;
 }
 
 static int zstd_step(struct tmt_decoder *decoder, struct tmt_codec_io *io, struct tmt_error *err)

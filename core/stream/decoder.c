@@ -12,6 +12,11 @@ static void set_charged(struct tmt_decoder *decoder, bool charged)
 	decoder->is_charged = charged;
 }
 
+size_t tmt_decoder_memory(const struct tmt_decoder *decoder)
+{
+	return decoder->is_charged ? decoder->workspace_size + INPUT_SIZE : 0;
+}
+
 static void drop_workspace(struct tmt_decoder *decoder)
 {
 	set_charged(decoder, false);

@@ -29,11 +29,7 @@ struct tmt_codec {
 	int (*step)(struct tmt_decoder *decoder, struct tmt_codec_io *io, struct tmt_error *err);
 };
 
-extern const struct tmt_codec tmt_codec_zstd, tmt_codec_gzip;
-
-/* Raw deflate. Its parameter is 0, or a CRC-32 of the output with TMT_DEFLATE_HAS_CRC. */
-extern const struct tmt_codec tmt_codec_deflate;
-#define TMT_DEFLATE_HAS_CRC ((uint64_t)1 << 32)
+extern const struct tmt_codec tmt_codec_zstd, tmt_codec_gzip, tmt_codec_deflate;
 
 /* The numbers of one repeated field of a protobuf message, each cut to so many bytes. */
 extern const struct tmt_codec tmt_codec_protobuf;
@@ -67,7 +63,10 @@ struct tmt_decoder {
 
 void tmt_decoder_free(struct tmt_decoder *decoder);
 
-/* For codecs: sees to a workspace of at least `size` bytes. */
+/* The memory that it holds, which counts against the cache's bound. */
+size_t tmt_decoder_memory(const struct tmt_decoder *decoder);
+
+/* For codecs: provides a workspace of at least `size` bytes. */
 int tmt_decoder_claim(struct tmt_decoder *decoder, size_t size, struct tmt_error *err);
 
 /* Decodes up to `len` bytes; fewer only at the end of the data. After a failure, rewind. */

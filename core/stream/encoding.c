@@ -13,7 +13,10 @@ int tmt_encoding_open(const struct tmt_encoding *encoding, uint64_t parameter,
 		return 0;
 	}
 	if (encoding->decode_frame) {
-		int rc = tmt_seekable_open(encoding->decode_frame, stored, size, out, err);
+		tmt_frame_decoder *decode = stored->runtime->ignores_checksums ?
+						    encoding->salvage_frame :
+						    encoding->decode_frame;
+		int rc = tmt_seekable_open(decode, stored, size, out, err);
 		if (rc != -EBADMSG || !encoding->codec)
 			return rc;
 	}
@@ -23,10 +26,12 @@ int tmt_encoding_open(const struct tmt_encoding *encoding, uint64_t parameter,
 	return tmt_unseekable_open(decoder, size, out, err);
 }
 
-const struct tmt_encoding tmt_encoding_raw = { "raw", NULL, NULL };
-const struct tmt_encoding tmt_encoding_seekable_zstd = { "zstd", tmt_seekable_decode_frame, NULL };
+const struct tmt_encoding tmt_encoding_raw = { .name = "raw" };
+const struct tmt_encoding tmt_encoding_seekable_zstd = { "zstd", tmt_seekable_decode_frame,
+							 tmt_seekable_salvage_frame, NULL };
 const struct tmt_encoding tmt_encoding_zstd = { "zstd", tmt_seekable_decode_frame,
-						&tmt_codec_zstd };
-const struct tmt_encoding tmt_encoding_planes = { "planes", tmt_planes_decode_frame, NULL };
-const struct tmt_encoding tmt_encoding_deflate = { "deflate", NULL, &tmt_codec_deflate };
-const struct tmt_encoding tmt_encoding_protobuf = { "protobuf", NULL, &tmt_codec_protobuf };
+						tmt_seekable_salvage_frame, &tmt_codec_zstd };
+const struct tmt_encoding tmt_encoding_planes = { "planes", tmt_planes_decode_frame,
+						  tmt_planes_salvage_frame, NULL };
+const struct tmt_encoding tmt_encoding_deflate = { "deflate", .codec = &tmt_codec_deflate };
+const struct tmt_encoding tmt_encoding_protobuf = { "protobuf", .codec = &tmt_codec_protobuf };

@@ -1,7 +1,6 @@
 #include "stream/planes.h"
 
 #include "base/workspace.h"
-#include "stream/seekable.h"
 
 static struct tmt_per_thread workspaces = TMT_WORKSPACES;
 
@@ -46,15 +45,21 @@ static int decode(struct tmt_span frame, uint8_t *scratch, uint8_t *out, size_t 
 				     rest.len, tail);
 	tmt_planes_join(order, planes, count, out);
 	memcpy(out + size - tail, rest.bytes, tail);
-	if (tmt_hash(out, size, 0) != tmt_load_le64(frame.bytes + TMT_PLANES_AT_CHECKSUM))
-		return tmt_malformed(err, "a frame of planes does not match its checksum");
 	return 0;
 }
 
-int tmt_planes_decode_frame(struct tmt_span frame, void *out, size_t size, struct tmt_error *err)
+int tmt_planes_salvage_frame(struct tmt_span frame, void *out, size_t size, struct tmt_error *err)
 {
 	uint8_t *scratch = tmt_workspace_get(&workspaces, size);
 	int rc = scratch ? decode(frame, scratch, out, size, err) : tmt_fail_memory(err);
 	tmt_workspace_done(&workspaces, scratch);
 	return rc;
+}
+
+int tmt_planes_decode_frame(struct tmt_span frame, void *out, size_t size, struct tmt_error *err)
+{
+	TMT_TRY(tmt_planes_salvage_frame(frame, out, size, err));
+	if (tmt_hash(out, size, 0) != tmt_load_le64(frame.bytes + TMT_PLANES_AT_CHECKSUM))
+		return tmt_malformed(err, "a frame of planes does not match its checksum");
+	return 0;
 }

@@ -1,9 +1,8 @@
 /* One frame of the planes encoding, which tensormount-planes(5) specifies. */
 #pragma once
 
-#include "base/error.h"
-#include "base/span.h"
 #include "stream/plane_order.h"
+#include "stream/seekable.h"
 
 /* Places in a frame. The planes follow their lengths. */
 enum {
@@ -18,5 +17,5 @@ static inline size_t tmt_planes_header_size(unsigned width)
 	return TMT_PLANES_AT_LENGTHS + width * sizeof(uint32_t);
 }
 
-/* A tmt_frame_decoder. */
-int tmt_planes_decode_frame(struct tmt_span frame, void *out, size_t size, struct tmt_error *err);
+/* Its decoder, and the same without a look at the checksum. */
+tmt_frame_decoder tmt_planes_decode_frame, tmt_planes_salvage_frame;

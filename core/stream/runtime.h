@@ -3,6 +3,7 @@
 
 #include "base/workers.h"
 #include "stream/cache.h"
+#include "stream/decoder_pool.h"
 
 #include <stdatomic.h>
 
@@ -17,7 +18,14 @@ struct tmt_counters {
 struct tmt_runtime {
 	struct tmt_cache *cache;
 	struct tmt_workers *workers;
+	struct tmt_verdicts *verdicts; /* on checksums; see check.h */
+	struct tmt_decoder_pool decoders;
 	struct tmt_counters counters;
+	atomic_bool has_found_damage; /* some verdict is a bad one */
+
+	/* Set before the first file is read. */
+	bool ignores_checksums; /* -o noverify */
+	bool outside_links;	/* -o outside_links */
 };
 
 /* NULL without memory. */

@@ -3,6 +3,7 @@
 #include "base/workspace.h"
 #include "stream/blocks.h"
 
+#define ZSTD_STATIC_LINKING_ONLY
 #include <zstd.h>
 
 #define SKIPPABLE_MAGIC 0x184d2a5eU
@@ -33,17 +34,29 @@ static void destroy_context(void *context)
 static struct tmt_per_thread contexts = { .make = make_context, .destroy = destroy_context };
 static struct tmt_per_thread inputs = TMT_WORKSPACES;
 
-int tmt_seekable_decode_frame(struct tmt_span frame, void *out, size_t size, struct tmt_error *err)
+static int decode_zstd(struct tmt_span frame, bool checks, void *out, size_t size,
+		       struct tmt_error *err)
 {
 	ZSTD_DCtx *context = tmt_per_thread_get(&contexts);
 	if (!context)
 		return tmt_fail_memory(err);
+	ZSTD_DCtx_setParameter(context, ZSTD_d_forceIgnoreChecksum, !checks);
 	size_t got = ZSTD_decompressDCtx(context, out, size, frame.bytes, frame.len);
 	if (ZSTD_isError(got))
 		return tmt_malformed(err, "a zstd frame is damaged: %s", ZSTD_getErrorName(got));
 	if (got != size)
 		return tmt_malformed(err, "a zstd frame holds %zu bytes instead of %zu", got, size);
 	return 0;
+}
+
+int tmt_seekable_decode_frame(struct tmt_span frame, void *out, size_t size, struct tmt_error *err)
+{
+	return decode_zstd(frame, true, out, size, err);
+}
+
+int tmt_seekable_salvage_frame(struct tmt_span frame, void *out, size_t size, struct tmt_error *err)
+{
+	return decode_zstd(frame, false, out, size, err);
 }
 
 static int fill(struct seekable *seekable, struct tmt_block *block, struct tmt_error *err)
@@ -76,6 +89,7 @@ static int seekable_decode(struct tmt_blocks *blocks, uint64_t index, bool ahead
 static void seekable_destroy(struct tmt_blocks *blocks)
 {
 	struct seekable *seekable = (struct seekable *)blocks;
+	tmt_cache_charge(blocks->stream.runtime->cache, -(int64_t)seekable->ends.capacity);
 	tmt_stream_unref(seekable->stored);
 	tmt_buffer_free(&seekable->ends);
 	free(seekable);
@@ -168,9 +182,25 @@ int tmt_seekable_open(tmt_frame_decoder *decode_frame, struct tmt_stream *stored
 	seekable->decode_frame = decode_frame;
 	seekable->stored = tmt_stream_ref(stored);
 	seekable->ends = ends;
+	tmt_cache_charge(stored->runtime->cache, (int64_t)ends.capacity);
 	ends = (struct tmt_buffer){ 0 };
 	*out = &seekable->blocks.stream;
 	return 0;
+}
+
+bool tmt_seekable_has_checksums(struct tmt_stream *stream)
+{
+	enum { DESCRIPTOR_AT = 4, CHECKSUM_FLAG = 4 };
+	struct seekable *seekable = (struct seekable *)tmt_blocks_of(stream, &seekable_ops);
+	if (!seekable)
+		return false;
+	/* Only in zstd's frames is the checksum optional. */
+	if (seekable->decode_frame != tmt_seekable_decode_frame)
+		return true;
+	uint8_t descriptor;
+	struct tmt_error ignored;
+	return tmt_stream_read(seekable->stored, &descriptor, 1, DESCRIPTOR_AT, &ignored) == 0 &&
+	       descriptor & CHECKSUM_FLAG;
 }
 
 static void add_le32(struct tmt_buffer *out, uint64_t value)

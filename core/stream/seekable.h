@@ -8,12 +8,15 @@
 /* Decodes one frame, which must give exactly `size` bytes. Thread-safe. */
 typedef int tmt_frame_decoder(struct tmt_span frame, void *out, size_t size, struct tmt_error *err);
 
-/* That of zstd. */
-int tmt_seekable_decode_frame(struct tmt_span frame, void *out, size_t size, struct tmt_error *err);
+/* That of zstd, and the same without a look at the frame's checksum. */
+tmt_frame_decoder tmt_seekable_decode_frame, tmt_seekable_salvage_frame;
 
 /* Reads and checks the table. -EBADMSG if there is none, or if it does not add up to `size`. */
 int tmt_seekable_open(tmt_frame_decoder *decode_frame, struct tmt_stream *stored, uint64_t size,
 		      struct tmt_stream **out, struct tmt_error *err);
+
+/* Whether a stream is one of these, and its frames have checksums. Goes by the first frame. */
+bool tmt_seekable_has_checksums(struct tmt_stream *stream);
 
 /* Adds the table for `size` bytes in frames of `frame_size`, where frame i ends at ends[i]. */
 void tmt_seekable_add_table(struct tmt_buffer *out, const uint64_t *ends, size_t count,

@@ -52,7 +52,7 @@ void tmt_stream_meter_scans(struct tmt_scan_meter *from_now_on)
 	meter = from_now_on;
 }
 
-static void count_scanned(size_t len)
+void tmt_stream_count_scanned(size_t len)
 {
 	if (!meter)
 		return;
@@ -72,7 +72,7 @@ int tmt_stream_scan(struct tmt_stream *stream, uint64_t len, tmt_stream_visitor 
 		size_t part = tmt_min(step, len - offset);
 		TMT_TRY(tmt_stream_read(stream, chunk, part, offset, err));
 		TMT_TRY(visit(context, chunk, part, offset, err));
-		count_scanned(part);
+		tmt_stream_count_scanned(part);
 	}
 	return 0;
 }
@@ -88,19 +88,4 @@ int tmt_stream_add_to_digest(struct tmt_stream *stream, struct tmt_digest *diges
 			     struct tmt_error *err)
 {
 	return tmt_stream_scan(stream, stream->size, add_to_digest, digest, err);
-}
-
-int tmt_stream_check_digest(struct tmt_stream *stream, struct tmt_span recorded,
-			    struct tmt_error *err)
-{
-	TMT_AUTOFREE struct tmt_digest *digest = tmt_digest_new(tmt_digest_kind_of(recorded));
-	if (!digest)
-		return tmt_fail_memory(err);
-	TMT_TRY(tmt_stream_add_to_digest(stream, digest, err));
-	if (tmt_digest_matches(digest, recorded))
-		return 0;
-	char found[TMT_DIGEST_TEXT_MAX];
-	tmt_digest_text(digest, found);
-	return tmt_malformed(err, "its digest is %s, but the container records %s", found,
-			     TMT_SHOW(recorded));
 }

@@ -74,13 +74,10 @@ struct tmt_scan_meter {
 	uint64_t left;
 };
 void tmt_stream_meter_scans(struct tmt_scan_meter *from_now_on);
+void tmt_stream_count_scanned(size_t len); /* for a pass that tmt_stream_scan() does not make */
 
 int tmt_stream_add_to_digest(struct tmt_stream *stream, struct tmt_digest *digest,
 			     struct tmt_error *err);
-
-/* -EBADMSG unless the stream has the recorded digest, whose algorithm must be a known one. */
-int tmt_stream_check_digest(struct tmt_stream *stream, struct tmt_span recorded,
-			    struct tmt_error *err);
 
 /* A range of a source. Its reads fail once the source has changed. */
 int tmt_range_open(struct tmt_runtime *runtime, struct tmt_source *source, uint64_t offset,

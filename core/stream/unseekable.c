@@ -18,6 +18,7 @@ enum { INTERVAL_PER_STATE = 4 };
 
 struct unseekable {
 	struct tmt_blocks blocks;
+	struct tmt_pooled pooled;
 
 	pthread_mutex_t lock; /* for the rest */
 	struct tmt_decoder decoder;
@@ -135,12 +136,11 @@ static int step(struct unseekable *self, bool keep, void *scratch, struct tmt_bl
 	return rc;
 }
 
-static int unseekable_decode(struct tmt_blocks *blocks, uint64_t index, bool ahead,
-			     struct tmt_block **out, struct tmt_error *err)
+static int decode_locked(struct unseekable *self, uint64_t index, bool ahead,
+			 struct tmt_block **out, struct tmt_error *err)
 {
-	struct unseekable *self = (struct unseekable *)blocks;
+	struct tmt_blocks *blocks = &self->blocks;
 	struct tmt_cache *cache = blocks->stream.runtime->cache;
-	TMT_TRY_LOCKED(&self->lock, err);
 	if (ahead && index != next_index(self))
 		return -EEXIST;
 	if ((*out = tmt_cache_find(cache, (struct tmt_block_key){ blocks->owner, index })))
@@ -167,9 +167,36 @@ static int unseekable_decode(struct tmt_blocks *blocks, uint64_t index, bool ahe
 	return step(self, true, NULL, out, err);
 }
 
+static int unseekable_decode(struct tmt_blocks *blocks, uint64_t index, bool ahead,
+			     struct tmt_block **out, struct tmt_error *err)
+{
+	struct unseekable *self = (struct unseekable *)blocks;
+	TMT_TRY_LOCKED(&self->lock, err);
+	int rc = decode_locked(self, index, ahead, out, err);
+	tmt_decoder_pool_update(&blocks->stream.runtime->decoders, &self->pooled,
+				tmt_decoder_memory(&self->decoder));
+	return rc;
+}
+
+static bool try_reset(struct tmt_pooled *pooled)
+{
+	struct unseekable *self = (void *)((char *)pooled - offsetof(struct unseekable, pooled));
+	if (pthread_mutex_trylock(&self->lock) != 0)
+		return false;
+	/* A reader that comes back must not pay for all before its place again and again. */
+	self->went_back |= self->decoder.at.produced > MIN_INTERVAL;
+	tmt_decoder_rewind(&self->decoder);
+	/* Saved states point into the workspace, whose address must then stay reserved. */
+	if (self->states.len == 0)
+		tmt_decoder_free(&self->decoder);
+	pthread_mutex_unlock(&self->lock);
+	return true;
+}
+
 static void unseekable_destroy(struct tmt_blocks *blocks)
 {
 	struct unseekable *self = (struct unseekable *)blocks;
+	tmt_decoder_pool_update(&blocks->stream.runtime->decoders, &self->pooled, 0);
 	tmt_decoder_free(&self->decoder);
 	tmt_stream_unref(self->decoder.stored);
 	tmt_buffer_free(&self->states);
@@ -192,6 +219,7 @@ static int open_sized(struct tmt_decoder decoder, uint64_t size, struct tmt_stre
 	tmt_blocks_init(&self->blocks, &unseekable_ops, decoder.stored->runtime, size, BLOCK_SIZE,
 			size / BLOCK_SIZE + (size % BLOCK_SIZE != 0));
 	pthread_mutex_init(&self->lock, NULL);
+	self->pooled.try_reset = try_reset;
 	self->decoder = decoder;
 	tmt_stream_ref(decoder.stored);
 	self->states_fd = -1;

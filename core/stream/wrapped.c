@@ -4,7 +4,6 @@
 
 struct wrapped {
 	struct tmt_source source;
-	struct tmt_source *outer;
 	struct tmt_stream *decoded;
 };
 
@@ -18,20 +17,20 @@ static int wrapped_read(struct tmt_source *source, void *out, size_t len, uint64
 
 static int wrapped_check(struct tmt_source *source, struct tmt_error *err)
 {
-	return tmt_source_check(((struct wrapped *)source)->outer, err);
+	return tmt_source_check(source->outer, err);
 }
 
 static int wrapped_open_sibling(struct tmt_source *source, const char *relative,
 				struct tmt_source **out, struct tmt_error *err)
 {
-	return tmt_source_open_sibling(((struct wrapped *)source)->outer, relative, out, err);
+	return tmt_source_open_sibling(source->outer, relative, out, err);
 }
 
 static void wrapped_destroy(struct tmt_source *source)
 {
 	struct wrapped *wrapped = (struct wrapped *)source;
 	tmt_stream_unref(wrapped->decoded);
-	tmt_source_unref(wrapped->outer);
+	tmt_source_unref(source->outer);
 	free(wrapped);
 }
 
@@ -72,8 +71,8 @@ int tmt_source_unwrap(struct tmt_runtime *runtime, struct tmt_source *source,
 	TMT_TRY(tmt_range_open(runtime, source, 0, source->size, &stored, err));
 	TMT_TRY(tmt_unseekable_open_unsized(
 		(struct tmt_decoder){ .stored = stored, .codec = codec }, &wrapped->decoded, err));
-	wrapped->outer = tmt_source_ref(source);
 	tmt_source_init(&wrapped->source, &wrapped_ops, source->name, wrapped->decoded->size);
+	wrapped->source.outer = tmt_source_ref(source);
 	wrapped->source.mtime = source->mtime;
 	wrapped->source.is_remote = source->is_remote;
 	wrapped->source.wrapper = codec->name;

@@ -148,8 +148,7 @@ static int add_deflate(struct stack *stack, struct tmt_span wanted, struct tmt_s
 	TMT_BUFFER(stored);
 	MUST(compress2(framed, &len, plain, wanted.len, (int)below(stack, 2)));
 	tmt_buffer_add(&stored, framed + ZLIB_HEAD, len - ZLIB_HEAD - ZLIB_TAIL);
-	uint64_t check = below(stack, 2) ? TMT_DEFLATE_HAS_CRC | crc32(0, plain, wanted.len) : 0;
-	return add_decoding(stack, &tmt_encoding_deflate, check, &stored, wanted.len, out);
+	return add_decoding(stack, &tmt_encoding_deflate, 0, &stored, wanted.len, out);
 }
 
 /* Each word as a varint in a field of its own. */

@@ -21,8 +21,6 @@ static uint64_t parameter_for(const struct tmt_encoding *encoding, uint64_t bits
 	const uint8_t *word = words[(bits >> 8 & 0xff) % TMT_COUNT(words)];
 	if (encoding == &tmt_encoding_protobuf)
 		return TMT_PROTOBUF_PARAMETER(bits & 0xff, word[0], word[1]);
-	if (encoding == &tmt_encoding_deflate && bits & TMT_DEFLATE_HAS_CRC)
-		return TMT_DEFLATE_HAS_CRC | (uint32_t)bits;
 	return 0;
 }
 

@@ -1,0 +1,66 @@
+/* Checks of stored chunks against the digests and CRCs that their containers record.
+ *
+ * All who check the same chunk share one hash, which only moves forwards, and one verdict, which
+ * the runtime keeps. Any of them may move the hash on, so none waits for a job that has not begun.
+ * All calls are thread-safe. */
+#pragma once
+
+#include "stream/stream.h"
+
+/* A range of a source that one checksum covers. */
+struct tmt_chunk {
+	struct tmt_source *source;
+	uint64_t offset, stored_size;
+	uint64_t size; /* decoded */
+	/* The decoded bytes, if the checksum is of those and they differ from the stored ones. */
+	struct tmt_stream *decoded;
+	enum tmt_digest_kind kind;
+	struct tmt_span digest;
+};
+
+/* One user's hold on the check of a chunk. It must stay where it is while it is open. */
+struct tmt_check {
+	struct tmt_runtime *runtime;
+	struct tmt_chunk chunk;
+	struct tmt_check_state *state;
+	char digest[TMT_DIGEST_TEXT_MAX];
+};
+
+/* The runtime's table of verdicts. NULL without memory. */
+struct tmt_verdicts *tmt_verdicts_new(void);
+void tmt_verdicts_free(struct tmt_verdicts *verdicts); /* takes NULL too */
+
+/* Copies the chunk, and takes references to its source and stream. Reads nothing. */
+int tmt_check_open(struct tmt_check *check, struct tmt_runtime *runtime,
+		   const struct tmt_chunk *chunk, struct tmt_error *err);
+void tmt_check_close(struct tmt_check *check);
+
+/* 1 if the chunk has passed, -EBADMSG if it has failed, and 0 while that is not known. */
+int tmt_check_verdict(const struct tmt_check *check, struct tmt_error *err);
+
+/* Hashes all that is left, and returns 0 if the chunk passes or -EBADMSG if it fails. Any other
+ * error, such as a failed read, leaves the verdict open. */
+int tmt_check_finish(struct tmt_check *check, struct tmt_error *err);
+
+/* Opens, finishes and closes a check. */
+int tmt_chunk_check(struct tmt_runtime *runtime, const struct tmt_chunk *chunk,
+		    struct tmt_error *err);
+
+/* How many bytes have been hashed. */
+uint64_t tmt_check_position(const struct tmt_check *check);
+
+/* Reads and hashes one more piece before `end`. False if there is none, or on any failure. */
+bool tmt_check_step(struct tmt_check *check, uint64_t end);
+
+/* Hashes bytes of the chunk that a reader has at hand, if the hash is at or just behind them. */
+void tmt_check_offer(struct tmt_check *check, struct tmt_span bytes, uint64_t offset);
+
+/* Fails the chunk because it does not decode, with that explanation. */
+void tmt_check_fail(struct tmt_check *check, const struct tmt_error *why);
+
+/* Notes that a non-empty range of the decoded bytes has been read. Ranges are rounded outwards,
+ * to 64 KiB or in a chunk of over 64 GiB to more. */
+void tmt_check_note_read(struct tmt_check *check, uint64_t offset, uint64_t len);
+
+/* The first byte of [from, to) that has not been noted as read, or `to`. */
+uint64_t tmt_check_first_unread(const struct tmt_check *check, uint64_t from, uint64_t to);

@@ -171,11 +171,11 @@ xxhash = dependency('libxxhash', version: '>=0.8')
 core_dependencies = [
     cc.find_library('m'),
     cc.find_library('utf8proc', has_headers: ['utf8proc.h']),
-    dependency('libzstd', version: '>=1.4'),
+    dependency('libzstd', version: '>=1.4.7'),
     dependency('nettle'),
     dependency('threads'),
     dependency('yajl', version: '>=2'),
-    dependency('zlib'),
+    dependency('zlib', version: '>=1.2.9'),
     xxhash,
 ]
 

@@ -57,8 +57,10 @@ void caching_choose(fuse_req_t req, struct tmt_handle *handle, struct fuse_file_
 	info->fh = (uintptr_t)handle;
 	info->direct_io =
 		traits.is_generated || io == TMT_IO_DIRECT || (io == TMT_IO_AUTO && suits_direct);
-	/* After a failed write the file goes back to bytes that the kernel has not been told of. */
-	info->keep_cache = !traits.is_generated && !traits.was_changed;
+	/* After a failed write the file goes back to bytes that the kernel has not been told of.
+	 * And the start of a tensor may have been cached before its checksum failed. */
+	info->keep_cache = !traits.is_generated && !traits.was_changed &&
+			   !filesystem_of(req)->runtime->has_found_damage;
 #if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 11)
 	info->noflush = !writes && !(info->flags & (O_TRUNC | O_CREAT));
 #endif

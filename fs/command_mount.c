@@ -65,7 +65,7 @@ static int mount_and_serve(struct invocation *invocation, struct tmt_error *err)
 
 	bool interrupted = true;
 	struct tmt_error unsaved = { "" };
-	int rc = session_run(tree, invocation, &mounter, &interrupted, err);
+	int rc = session_run(tree, container->runtime, invocation, &mounter, &interrupted, err);
 	if (tmt_tree_finish(tree, interrupted, &unsaved) < 0)
 		return tmt_fail(err, EIO, "%s: not all is saved: %s", name, unsaved.text);
 	return rc;

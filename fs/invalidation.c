@@ -54,3 +54,8 @@ void invalidation_start(struct filesystem *filesystem)
 {
 	tmt_tree_observe(filesystem->tree, note_change, filesystem);
 }
+
+void invalidation_drop_pages(struct filesystem *filesystem, const struct tmt_node *node)
+{
+	note_change(filesystem, node, NULL);
+}

@@ -4,3 +4,6 @@
 #include "requests.h"
 
 void invalidation_start(struct filesystem *filesystem);
+
+/* Makes the kernel forget a file's cached pages. The node is not used, and may be gone. */
+void invalidation_drop_pages(struct filesystem *filesystem, const struct tmt_node *node);

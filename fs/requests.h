@@ -7,6 +7,7 @@
 /* The session's user data. */
 struct filesystem {
 	struct tmt_tree *tree;
+	const struct tmt_runtime *runtime;
 	enum tmt_io_mode io;
 	struct fuse_session *session;
 	bool can_splice;

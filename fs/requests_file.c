@@ -1,5 +1,6 @@
 /* Requests about open files. */
 #include "caching.h"
+#include "invalidation.h"
 #include "reply_reading.h"
 
 #include <fcntl.h>
@@ -57,8 +58,15 @@ void request_read(fuse_req_t req, fuse_ino_t ino, size_t size, off_t offset,
 		req, tmt_handle_read(handle_of(info), size, (uint64_t)offset, &reading, &err));
 	if (rc == 0)
 		rc = reply_reading(req, &reading, filesystem_of(req)->can_splice, &err);
-	if (rc < 0)
-		reply_result(req, ino, rc, &err);
+	if (rc == 0)
+		return;
+	struct filesystem *filesystem = filesystem_of(req);
+	bool is_damaged = rc == -EBADMSG && filesystem->runtime->has_found_damage;
+	const struct tmt_node *node = node_of(req, ino);
+	reply_result(req, ino, rc, &err);
+	/* Open descriptors could otherwise go on reading the pages that came before the verdict. */
+	if (is_damaged)
+		invalidation_drop_pages(filesystem, node);
 }
 
 void request_write(fuse_req_t req, fuse_ino_t ino, const char *bytes, size_t size, off_t offset,

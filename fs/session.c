@@ -85,10 +85,13 @@ static int mount_and_loop(struct filesystem *filesystem, const struct mounter *m
 			0;
 }
 
-int session_run(struct tmt_tree *tree, const struct invocation *invocation,
-		const struct mounter *mounter, bool *interrupted, struct tmt_error *err)
+int session_run(struct tmt_tree *tree, const struct tmt_runtime *runtime,
+		const struct invocation *invocation, const struct mounter *mounter,
+		bool *interrupted, struct tmt_error *err)
 {
-	struct filesystem filesystem = { .tree = tree, .io = invocation->options.io };
+	struct filesystem filesystem = { .tree = tree,
+					 .runtime = runtime,
+					 .io = invocation->options.io };
 	filesystem.session = libfuse_new_session(invocation->fuse_options, &requests, &filesystem);
 	if (!filesystem.session)
 		return tmt_fail(err, EINVAL, "libfuse does not accept the options");

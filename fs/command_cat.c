@@ -1,6 +1,8 @@
 #include "batch/tree_file.h"
 #include "command.h"
 #include "messages.h"
+#include "open/mappings.h"
+#include "source/url.h"
 
 static int print_bytes(void *unused, struct tmt_span bytes, struct tmt_error *err)
 {
@@ -25,14 +27,16 @@ int command_cat(struct invocation *invocation)
 	TMT_AUTOTREE struct tmt_tree *tree = NULL;
 	if (tmt_container_open(invocation->operands[0], &invocation->options, &container, &err) <
 		    0 ||
+	    tmt_mappings_check_own_globs(container, &err) < 0 ||
 	    tmt_tree_new(container, &tree, &err) < 0)
 		return messages_fail(&err);
 
 	/* Going on after a failure would put the next file's bytes at the wrong offset. */
 	for (size_t i = 1; i < invocation->operand_count; i++)
 		if (print_path(tree, invocation->operands[i], &err) < 0) {
+			TMT_BUFFER(path);
 			tmt_error_prefix(&err, "%s: %s", container->source->name,
-					 invocation->operands[i]);
+					 tmt_url_add_public(&path, invocation->operands[i]));
 			return messages_fail(&err);
 		}
 	return EXIT_SUCCESS;

@@ -4,6 +4,7 @@
 #include "command.h"
 #include "messages.h"
 #include "progress_bar.h"
+#include "source/url.h"
 
 int command_convert(struct invocation *invocation)
 {
@@ -16,6 +17,7 @@ int command_convert(struct invocation *invocation)
 		.options = &invocation->options,
 		.alignment = invocation->alignment,
 		.replace = invocation->given & TAKES_FORCE,
+		.accepts_loss = invocation->given & TAKES_SKIP_UNREADABLE,
 		.progress = &bar.progress,
 	};
 	if (tmt_conversion_check(&conversion, &err) < 0)
@@ -34,10 +36,16 @@ int command_extract(struct invocation *invocation)
 		.replace = invocation->given & TAKES_FORCE,
 		.progress = &bar.progress,
 	};
+	if (tmt_is_url(extraction.directory)) {
+		tmt_error_set(&err, "the directory must be a local one");
+		return messages_wrong_usage("extract", &err);
+	}
 	if (tmt_models_open(&models, invocation->operands[0], &invocation->options, &err) < 0 ||
 	    tmt_models_select(&models, invocation->operands + 2, invocation->operand_count - 2,
 			      &err) < 0 ||
-	    tmt_extract(&models, &extraction, &err) < 0)
+	    tmt_extract(&models, &extraction, &err) < 0 ||
+	    (!(invocation->given & TAKES_SKIP_UNREADABLE) &&
+	     tmt_models_check_loss(&models, &err) < 0))
 		return messages_fail(&err);
 	return models.is_incomplete ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -1,11 +1,13 @@
 #include "batch/diff.h"
 #include "command.h"
+#include "command_diff_attributes.h"
 #include "messages.h"
 #include "progress_bar.h"
 #include "report.h"
 
 /* As diff(1). */
 enum { EXIT_DIFFERENT = 1, EXIT_TROUBLE = 2 };
+enum { SIDES = 2 };
 
 enum status { ADDED, REMOVED, CHANGED, UNREADABLE, EQUAL, STATUSES };
 
@@ -19,15 +21,20 @@ static const struct {
 };
 
 struct results {
-	struct tmt_buffer json; /* starts with the list's bracket, if JSON is wanted */
-	struct table table;
+	/* Each starts with its list's bracket, if JSON is wanted. */
+	struct tmt_buffer json, attribute_json;
+	struct table table, attribute_table;
 	size_t counts[STATUSES];
+	size_t attributes; /* that differ */
+	size_t lost;	   /* skipped arrays, unless the user accepts that */
 };
 
 static void results_free(struct results *results)
 {
 	tmt_buffer_free(&results->json);
+	tmt_buffer_free(&results->attribute_json);
 	table_free(&results->table);
+	table_free(&results->attribute_table);
 }
 
 static enum status status_of(const struct tmt_difference *difference)
@@ -135,9 +142,26 @@ static void take_result(void *context, const struct tmt_difference *difference)
 		add_row(&results->table, difference);
 }
 
-static int compare(const struct invocation *invocation, struct tmt_models *a, struct tmt_models *b,
+static void take_attribute(void *context, const struct tmt_attribute_difference *difference)
+{
+	struct results *results = context;
+	results->attributes++;
+	if (results->json.len > 0)
+		diff_attribute_add_json(&results->attribute_json, difference);
+	else
+		diff_attribute_add_row(&results->attribute_table, difference);
+}
+
+static void sides_free(struct tmt_models (*sides)[SIDES])
+{
+	for (size_t i = 0; i < SIDES; i++)
+		tmt_models_free(&(*sides)[i]);
+}
+
+static int compare(const struct invocation *invocation, struct tmt_models sides[static SIDES],
 		   struct tmt_comparison *comparison, struct tmt_error *err)
 {
+	struct tmt_models *a = &sides[0], *b = &sides[1];
 	PROGRESS_BAR(bar, "comparing");
 	struct tmt_options options = invocation->options;
 	options.cache_size /= 2;
@@ -146,10 +170,27 @@ static int compare(const struct invocation *invocation, struct tmt_models *a, st
 	options.overlay = NULL; /* so that "diff BASE BASE -o overlay=FILE" shows what it changes */
 	TMT_TRY(tmt_models_open(a, invocation->operands[0], &options, err));
 	TMT_TRY(tmt_models_only(a, &comparison->a, err));
+	TMT_TRY(tmt_models_check_globs(sides, SIDES, err));
 	comparison->progress = &bar.progress;
 	int rc = tmt_diff_run(comparison, err);
 	comparison->progress = NULL;
 	return rc;
+}
+
+/* Returns how many arrays were skipped. */
+static size_t report_loss(const struct tmt_models sides[static SIDES])
+{
+	struct tmt_error err;
+	for (size_t i = 0; i < SIDES; i++)
+		if (tmt_models_check_loss(&sides[i], &err) < 0)
+			messages_fail(&err);
+	return sides[0].loss.count + sides[1].loss.count;
+}
+
+static bool tensors_differ(const struct results *results)
+{
+	const size_t *counts = results->counts;
+	return counts[ADDED] + counts[REMOVED] + counts[CHANGED] + counts[UNREADABLE] > 0;
 }
 
 static void add_json(struct tmt_buffer *out, const struct results *results,
@@ -158,21 +199,37 @@ static void add_json(struct tmt_buffer *out, const struct results *results,
 	tmt_buffer_printf(out, "{\"equal\": %s, \"tensors\": ", are_equal ? "true" : "false");
 	tmt_buffer_add_span(out, tmt_buffer_span(&results->json));
 	report_close(out, ']');
+	tmt_buffer_add_string(out, ", \"attributes\": ");
+	tmt_buffer_add_span(out, tmt_buffer_span(&results->attribute_json));
+	report_close(out, ']');
 	report_open(out, "skipped", '[');
 	report_skipped(out, comparison->a->catalog, "side", TMT_SPAN("a"));
 	report_skipped(out, comparison->b->catalog, "side", TMT_SPAN("b"));
 	tmt_buffer_add_string(out, "]}\n");
-	out->failed |= results->json.failed;
+	out->failed |= results->json.failed || results->attribute_json.failed;
 }
 
 static void add_text(struct tmt_buffer *out, const struct results *results)
 {
-	table_render(&results->table, out);
+	bool has_rows = tensors_differ(results);
+	if (has_rows)
+		table_render(&results->table, out);
+	if (results->attributes > 0) {
+		tmt_buffer_add_string(out, has_rows ? "\n" : "");
+		table_render(&results->attribute_table, out);
+	}
 	for (enum status status = 0; status < EQUAL; status++)
 		if (results->counts[status] > 0)
 			tmt_buffer_printf(out, "%zu %s, ", results->counts[status],
 					  statuses[status].word);
-	tmt_buffer_printf(out, "%zu equal\n", results->counts[EQUAL]);
+	if (results->lost > 0)
+		tmt_buffer_printf(out, "%zu skipped, ", results->lost);
+	tmt_buffer_printf(out, "%zu equal", results->counts[EQUAL]);
+	if (results->attributes > 0)
+		tmt_buffer_printf(out, "; %zu %s", results->attributes,
+				  results->attributes == 1 ? "attribute differs" :
+							     "attributes differ");
+	tmt_buffer_add_byte(out, '\n');
 }
 
 int command_diff(struct invocation *invocation)
@@ -180,21 +237,26 @@ int command_diff(struct invocation *invocation)
 	static const char *const headings[] = { "STATUS", "NAME", "DTYPE", "SHAPE", ">DIFFERING",
 						">MAX",	  ">RMS", "",	   NULL };
 	struct tmt_error err;
-	TMT_MODELS(a);
-	TMT_MODELS(b);
+	TMT_CLEANUP(sides_free) struct tmt_models sides[SIDES] = { 0 };
 	TMT_CLEANUP(results_free) struct results results = { 0 };
 	struct tmt_comparison comparison = { .has_tolerance = invocation->given & TAKES_ATOL,
 					     .tolerance = invocation->tolerance,
 					     .visit = take_result,
 					     .context = &results };
-	if (invocation->as_json)
+	if (!(invocation->given & TAKES_TENSORS_ONLY))
+		comparison.visit_attribute = take_attribute;
+	if (invocation->as_json) {
 		report_open(&results.json, NULL, '[');
+		report_open(&results.attribute_json, NULL, '[');
+	}
+	diff_attribute_start_table(&results.attribute_table);
 	table_start(&results.table, headings);
-	int rc = compare(invocation, &a, &b, &comparison, &err);
+	int rc = compare(invocation, sides, &comparison, &err);
+	if (rc == 0 && !(invocation->given & TAKES_SKIP_UNREADABLE))
+		results.lost = report_loss(sides);
 
-	const size_t *counts = results.counts;
-	bool are_equal =
-		counts[ADDED] + counts[REMOVED] + counts[CHANGED] + counts[UNREADABLE] == 0;
+	bool has_trouble = results.counts[UNREADABLE] + results.lost > 0;
+	bool are_equal = !has_trouble && !tensors_differ(&results) && results.attributes == 0;
 	TMT_BUFFER(text);
 	if (rc == 0 && invocation->as_json)
 		add_json(&text, &results, &comparison, are_equal);
@@ -204,5 +266,5 @@ int command_diff(struct invocation *invocation)
 		messages_fail(&err);
 		return EXIT_TROUBLE;
 	}
-	return counts[UNREADABLE] ? EXIT_TROUBLE : are_equal ? EXIT_SUCCESS : EXIT_DIFFERENT;
+	return has_trouble ? EXIT_TROUBLE : are_equal ? EXIT_SUCCESS : EXIT_DIFFERENT;
 }

@@ -2,6 +2,7 @@
 #include "base/units.h"
 #include "command.h"
 #include "messages.h"
+#include "open/mappings.h"
 #include "report.h"
 #include "tree/index.h"
 
@@ -142,8 +143,14 @@ static int print_json(struct tmt_tree *tree, struct tmt_error *err)
 
 struct printer {
 	const struct invocation *invocation;
-	size_t printed;
+	struct tmt_buffer
+		containers; /* const struct tmt_container *: those of a directory so far */
 };
+
+static void printer_free(struct printer *printer)
+{
+	tmt_buffer_free(&printer->containers);
+}
 
 /* `path` is absent unless the container is one of a directory's. */
 static bool print_container(void *context, struct tmt_tree *tree,
@@ -154,11 +161,12 @@ static bool print_container(void *context, struct tmt_tree *tree,
 	struct tmt_error err;
 	TMT_BUFFER(heading);
 	if (path.bytes) {
-		tmt_buffer_add_string(&heading, printer->printed++ == 0 ? "" :
-						as_json			? "," :
-									  "\n");
+		tmt_buffer_add_string(&heading, printer->containers.len == 0 ? "" :
+						as_json			     ? "," :
+									       "\n");
 		(as_json ? tmt_json_add_string : tmt_buffer_add_escaped)(&heading, path);
 		tmt_buffer_add_string(&heading, ":\n");
+		tmt_buffer_add(&printer->containers, &container, sizeof(struct tmt_container *));
 	}
 	int rc = messages_output(tmt_buffer_span(&heading), &err);
 	if (rc == 0)
@@ -170,10 +178,21 @@ static bool print_container(void *context, struct tmt_tree *tree,
 	return rc == 0;
 }
 
+static int check_listed(const struct tmt_container *directory, const struct tmt_buffer *containers,
+			struct tmt_error *err)
+{
+	TMT_TRY(tmt_buffer_check(containers, err));
+	if (containers->len == 0)
+		return tmt_fail(err, ENOENT, "%s: there is no tensor file in it",
+				directory->source->name);
+	return tmt_mappings_check_globs(TMT_ITEMS(containers, const struct tmt_container *),
+					TMT_ITEM_COUNT(containers, struct tmt_container *), err);
+}
+
 int command_ls(struct invocation *invocation)
 {
 	struct tmt_error err;
-	struct printer printer = { invocation, 0 };
+	TMT_CLEANUP(printer_free) struct printer printer = { .invocation = invocation };
 	/* What held the header can then hold the tree, rather than go back and fault in again. */
 	mallopt(M_MMAP_THRESHOLD, 32 * TMT_MIB);
 	mallopt(M_TRIM_THRESHOLD, 256 * TMT_MIB);
@@ -181,6 +200,7 @@ int command_ls(struct invocation *invocation)
 	TMT_AUTOTREE struct tmt_tree *tree = NULL;
 	if (tmt_container_open(invocation->operands[0], &invocation->options, &container, &err) <
 		    0 ||
+	    tmt_mappings_check_own_globs(container, &err) < 0 ||
 	    tmt_tree_new(container, &tree, &err) < 0)
 		return messages_fail(&err);
 	if (!container->directory)
@@ -192,5 +212,8 @@ int command_ls(struct invocation *invocation)
 	bool all_went_well = tmt_index_visit_containers(tree, print_container, &printer);
 	if (invocation->as_json && messages_output(TMT_SPAN("}\n"), &err) < 0)
 		return messages_fail(&err);
-	return all_went_well ? EXIT_SUCCESS : EXIT_FAILURE;
+	if (!all_went_well)
+		return EXIT_FAILURE;
+	return check_listed(container, &printer.containers, &err) < 0 ? messages_fail(&err) :
+									EXIT_SUCCESS;
 }

@@ -118,13 +118,16 @@ static void take_result(void *context, const struct tmt_selected *selected,
 		add_row(results, selected, stats);
 }
 
-static void add_summary(struct tmt_buffer *out, const struct results *results, size_t tensors)
+static void add_summary(struct tmt_buffer *out, const struct results *results,
+			const struct tmt_models *models)
 {
-	report_add_counted(out, tensors, "tensor");
+	report_add_counted(out, tmt_selected_count(models), "tensor");
 	tmt_buffer_printf(out, ", %s value%s; ", TMT_SHOW_COUNT(results->values),
 			  results->values == 1 ? "" : "s");
 	if (results->failures > 0)
 		tmt_buffer_printf(out, "%zu not measured; ", results->failures);
+	if (models->loss.count > 0)
+		tmt_buffer_printf(out, "%zu skipped; ", models->loss.count);
 	if (results->not_finite == 0) {
 		tmt_buffer_add_string(out, "no NaN or infinity found\n");
 		return;
@@ -169,9 +172,12 @@ int command_stats(struct invocation *invocation)
 		tmt_buffer_add_string(&results.json, "}\n");
 	} else {
 		table_render(&results.table, &text);
-		add_summary(&text, &results, tmt_selected_count(&models));
+		add_summary(&text, &results, &models);
 	}
 	if (messages_output_buffer(invocation->as_json ? &results.json : &text, &err) < 0)
+		return messages_fail(&err);
+	if (!(invocation->given & TAKES_SKIP_UNREADABLE) &&
+	    tmt_models_check_loss(&models, &err) < 0)
 		return messages_fail(&err);
 	return results.failures > 0 || models.is_incomplete ? EXIT_FAILURE : EXIT_SUCCESS;
 }

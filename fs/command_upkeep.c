@@ -3,6 +3,7 @@
 #include "command.h"
 #include "messages.h"
 #include "open/container.h"
+#include "source/url.h"
 #include "store/compact.h"
 #include "store/recover.h"
 
@@ -54,6 +55,7 @@ int command_repair(struct invocation *invocation)
 	tmt_runtime_free(runtime);
 	if (rc == 0)
 		return EXIT_SUCCESS;
-	tmt_error_prefix(&err, "%s", invocation->operands[0]);
+	TMT_BUFFER(name);
+	tmt_error_prefix(&err, "%s", tmt_url_add_public(&name, invocation->operands[0]));
 	return messages_fail(&err);
 }

@@ -57,7 +57,10 @@ static int audit(struct invocation *invocation, struct tmt_models *models, struc
 	if (models->is_incomplete)
 		return tmt_fail(err, EIO, "%s: not every tensor file in it opens",
 				models->container->source->name);
-	return 0;
+	/* The audit has named the damaged entries, and no flag makes a damaged file sound. */
+	if (invocation->given & TAKES_SKIP_UNREADABLE || models->loss.count == models->loss.damaged)
+		return 0;
+	return tmt_models_check_loss(models, err);
 }
 
 static void add_json(struct tmt_buffer *out, const struct results *results, bool is_sound,

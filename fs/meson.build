@@ -5,6 +5,7 @@ fs_sources = files(
     'command_cat.c',
     'command_copy.c',
     'command_diff.c',
+    'command_diff_attributes.c',
     'command_ls.c',
     'command_mount.c',
     'command_stats.c',

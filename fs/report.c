@@ -49,12 +49,18 @@ void report_count(struct tmt_buffer *out, const char *key, uint64_t value)
 	tmt_buffer_add_u64(out, value);
 }
 
+void report_item(struct tmt_buffer *out, const char *key, struct tmt_span cbor)
+{
+	report_word(out, key, cbor.bytes ? "" : "null");
+	if (cbor.bytes)
+		tmt_json_add_cbor(out, cbor);
+}
+
 void report_number(struct tmt_buffer *out, const char *key, double value)
 {
 	uint8_t item[TMT_CBOR_HEAD_MAX];
 	size_t len = tmt_cbor_encode_float(item, value);
-	start_value(out, key, NULL);
-	tmt_json_add_cbor(out, (struct tmt_span){ (const char *)item, len });
+	report_item(out, key, (struct tmt_span){ (const char *)item, len });
 }
 
 void report_span(struct tmt_buffer *out, const char *key, struct tmt_span text)

@@ -14,6 +14,7 @@ void report_count(struct tmt_buffer *out, const char *key, uint64_t value);
 void report_number(struct tmt_buffer *out, const char *key, double value);
 void report_span(struct tmt_buffer *out, const char *key, struct tmt_span text); /* or null */
 void report_string(struct tmt_buffer *out, const char *key, const char *text);	 /* or null */
+void report_item(struct tmt_buffer *out, const char *key, struct tmt_span cbor); /* or null */
 
 /* "dtype", "shape" and "layout". */
 void report_form(struct tmt_buffer *out, const struct tmt_tensor *tensor);

@@ -1,6 +1,7 @@
 #include "batch/convert.h"
 
 #include "base/log.h"
+#include "batch/limits.h"
 #include "batch/merge.h"
 #include "batch/models.h"
 #include "batch/zt_plan.h"
@@ -64,19 +65,6 @@ static void sources_free(struct sources *sources)
 	free(sources->containers);
 }
 
-/* What is no tensor can be left behind with a warning, but not what was meant to be one. */
-static int check_undamaged(const struct tmt_container *container, struct tmt_error *err)
-{
-	const struct tmt_buffer *list = &container->catalog->skipped;
-	const struct tmt_skipped *skipped = TMT_ITEMS(list, struct tmt_skipped);
-	for (size_t i = 0; i < TMT_ITEM_COUNT(list, struct tmt_skipped); i++)
-		if (skipped[i].kind == TMT_SKIP_DAMAGED)
-			return tmt_malformed(
-				err, "%s: '%s' is damaged; 'tensormount extract' copies the rest",
-				container->source->name, TMT_SHOW(skipped[i].name));
-	return 0;
-}
-
 static int open_sources(const struct tmt_conversion *conversion, struct sources *sources,
 			struct tmt_error *err)
 {
@@ -92,8 +80,10 @@ static int open_sources(const struct tmt_conversion *conversion, struct sources 
 		TMT_TRY(tmt_models_open(&sources->models[i], conversion->sources[i], &options,
 					err));
 		TMT_TRY(tmt_models_only(&sources->models[i], &sources->containers[i], err));
-		TMT_TRY(check_undamaged(sources->containers[i], err));
 	}
+	TMT_TRY(tmt_models_check_globs(sources->models, sources->count, err));
+	for (size_t i = 0; i < sources->count && !conversion->accepts_loss; i++)
+		TMT_TRY(tmt_models_check_loss(&sources->models[i], err));
 	return 0;
 }
 
@@ -127,9 +117,25 @@ static int copy_to_output(void *context, const void *bytes, size_t len, uint64_t
 	return tmt_output_write(output, (struct tmt_span){ bytes, len }, err);
 }
 
-static int write_file(const struct tmt_conversion *conversion, struct tmt_runtime *runtime,
+static int check_space(const struct tmt_conversion *conversion, const struct tmt_catalog *catalog,
+		       int fd, struct tmt_error *err)
+{
+	struct tmt_space_needed needed = { 0 };
+	for (size_t i = 0; i < tmt_catalog_count(catalog); i++) {
+		const struct tmt_tensor *tensor = tmt_catalog_at(catalog, i);
+		tmt_space_needed_add(&needed, tensor, tmt_tensor_size(tensor));
+	}
+	/* A zTensor file stores equal tensors once. */
+	uint64_t least = !writes_zt(conversion)	       ? needed.total :
+			 conversion->options->compress ? 0 :
+							 needed.largest;
+	return tmt_space_check(&needed, least, fd, err);
+}
+
+static int write_file(const struct tmt_conversion *conversion, const struct sources *sources,
 		      struct tmt_catalog *catalog, struct tmt_output *output, struct tmt_error *err)
 {
+	struct tmt_runtime *runtime = sources->containers[0]->runtime;
 	const struct tmt_format *format = format_of(conversion);
 	TMT_AUTOSTREAM struct tmt_stream *exported = NULL;
 	TMT_TRY(writes_zt(conversion) ?
@@ -137,8 +143,12 @@ static int write_file(const struct tmt_conversion *conversion, struct tmt_runtim
 			tmt_export_open(format, runtime, catalog, true, &exported, err));
 
 	TMT_NEW_FILE(file);
+	for (size_t i = 0; i < sources->count; i++)
+		file.audience =
+			tmt_audience_common(file.audience, sources->containers[i]->audience);
 	output->has_failed = true;
 	TMT_TRY(tmt_new_file_open(&file, conversion->destination, err));
+	TMT_TRY(check_space(conversion, catalog, file.fd, err));
 	*output = (struct tmt_output){ .fd = file.fd, .progress = conversion->progress };
 	if (exported) {
 		conversion->progress->total = exported->size;
@@ -155,14 +165,14 @@ static int write_file(const struct tmt_conversion *conversion, struct tmt_runtim
 	return tmt_new_file_publish(&file, conversion->destination, conversion->replace, err);
 }
 
-static void warn_of_skipped(const struct sources *sources, const char *destination)
+static void warn_of_loss(const struct sources *sources, const char *destination)
 {
 	for (size_t i = 0; i < sources->count; i++) {
-		const struct tmt_container *container = sources->containers[i];
-		size_t count = TMT_ITEM_COUNT(&container->catalog->skipped, struct tmt_skipped);
+		size_t count = sources->models[i].loss.count;
 		if (count > 0)
 			tmt_log(TMT_WARNING, "%s lacks the %zu skipped %s of %s", destination,
-				count, count == 1 ? "entry" : "entries", container->source->name);
+				count, count == 1 ? "entry" : "entries",
+				sources->models[i].container->source->name);
 	}
 }
 
@@ -177,13 +187,13 @@ int tmt_convert(const struct tmt_conversion *conversion, struct tmt_error *err)
 	TMT_TRY(tmt_merge(sources.containers, sources.count, &catalog, err));
 
 	struct tmt_output output = { 0 };
-	int rc = write_file(conversion, sources.containers[0]->runtime, catalog, &output, err);
+	int rc = write_file(conversion, &sources, catalog, &output, err);
 	if (rc < 0 && output.has_failed)
 		return tmt_fail_in(err, rc, "%s", conversion->destination);
 	if (rc < 0)
 		return tmt_fail_in(
 			err, rc, "cannot convert %s%s to %s", sources.containers[0]->source->name,
 			sources.count > 1 ? " and the rest" : "", conversion->destination);
-	warn_of_skipped(&sources, conversion->destination);
+	warn_of_loss(&sources, conversion->destination);
 	return 0;
 }

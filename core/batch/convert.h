@@ -11,6 +11,7 @@ struct tmt_conversion {
 	const struct tmt_options *options;
 	uint64_t alignment; /* of a zTensor file's blobs; 0 for the usual one */
 	bool replace;
+	bool accepts_loss; /* of arrays that are skipped */
 	struct tmt_progress *progress;
 };
 

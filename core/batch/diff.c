@@ -1,11 +1,16 @@
 #include "batch/diff.h"
 
-#include "base/cbor.h"
 #include "batch/canonical.h"
+#include "batch/limits.h"
 #include "batch/models.h"
 #include "batch/pipeline.h"
 #include "batch/reals.h"
+#include "catalog/attributes.h"
+#include "catalog/block_type.h"
+#include "catalog/dense.h"
+#include "catalog/layout.h"
 #include "catalog/verify.h"
+#include "format/format.h"
 
 #include <math.h>
 
@@ -18,6 +23,7 @@ struct piece {
 	unsigned changes;
 	bool has_values; /* both, and as many */
 	bool is_split;
+	bool is_past_limit; /* `err` says so, and only bytes that are stored may be read */
 	struct tmt_reals_share share;
 	struct tmt_distance distance;
 	int rc;
@@ -28,6 +34,7 @@ struct side {
 	const struct tmt_container *container;
 	struct tmt_buffer sorted; /* struct tmt_tensor * */
 	size_t next;
+	struct tmt_allowance allowance;
 };
 
 struct run {
@@ -35,6 +42,8 @@ struct run {
 	struct side sides[SIDES];
 	uint64_t next_value;
 	struct piece sum; /* of the current pair's pieces so far */
+	struct tmt_attribute_comparison attributes;
+	bool ran_out_of_memory;
 };
 
 double tmt_distance_rms(const struct tmt_distance *distance)
@@ -58,14 +67,38 @@ static const struct tmt_part *counterpart(const struct tmt_tensor *other,
 	return NULL;
 }
 
-static bool have_same_attributes(const struct tmt_tensor *a, const struct tmt_tensor *b)
+/* Adds the attributes that are not parameters of the layout. Of a layout that we do not know, any
+ * may be one. */
+static void add_own_attributes(struct tmt_buffer *out, const struct tmt_tensor *tensor)
+{
+	struct tmt_error ignored;
+	if (is_dense(tensor))
+		tmt_buffer_add_span(out, tensor->attributes);
+	else if (tmt_block_type_of(tensor->layout) || tmt_dense_check(tensor, &ignored) == 0)
+		tmt_layout_add_other_attributes(out, tensor);
+}
+
+static struct tmt_span item_in(const struct tmt_buffer *buffer)
+{
+	return buffer->len > 0 && !buffer->failed ? tmt_buffer_span(buffer) : TMT_NO_SPAN;
+}
+
+static void add_parameters(struct tmt_buffer *out, const struct tmt_tensor *tensor)
+{
+	TMT_BUFFER(own);
+	TMT_BUFFER(parameters);
+	add_own_attributes(&own, tensor);
+	tmt_attributes_patch(&parameters, tensor->attributes, TMT_NO_SPAN, item_in(&own));
+	tmt_canonical_add(out, item_in(&parameters));
+	out->failed |= own.failed || parameters.failed;
+}
+
+static bool have_same_parameters(const struct tmt_tensor *a, const struct tmt_tensor *b)
 {
 	TMT_BUFFER(first);
 	TMT_BUFFER(second);
-	if (tmt_cbor_count(a->attributes) == 0 && tmt_cbor_count(b->attributes) == 0)
-		return true;
-	tmt_canonical_add(&first, a->attributes);
-	tmt_canonical_add(&second, b->attributes);
+	add_parameters(&first, a);
+	add_parameters(&second, b);
 	return !first.failed && !second.failed &&
 	       tmt_span_equal(tmt_buffer_span(&first), tmt_buffer_span(&second));
 }
@@ -78,13 +111,15 @@ static unsigned compare_forms(const struct tmt_tensor *a, const struct tmt_tenso
 		changes |= TMT_CHANGED_SHAPE;
 	if (!tmt_span_equal(a->layout, b->layout) || a->part_count != b->part_count)
 		return changes | TMT_CHANGED_LAYOUT;
-	if (!is_dense(a) && !have_same_attributes(a, b))
+	if (!is_dense(a) && !have_same_parameters(a, b))
 		changes |= TMT_CHANGED_LAYOUT;
 	for (size_t i = 0; i < a->part_count; i++) {
 		const struct tmt_part *other = counterpart(b, a, i);
-		if (!other)
+		/* With a name that is repeated, a part of B could otherwise go unread. */
+		if (!other || counterpart(a, b, (size_t)(other - b->parts)) != &a->parts[i])
 			changes |= TMT_CHANGED_LAYOUT;
-		else if (!tmt_span_equal(tmt_part_type_name(&a->parts[i]),
+		else if (a->parts[i].dtype != other->dtype ||
+			 !tmt_span_equal(tmt_part_type_name(&a->parts[i]),
 					 tmt_part_type_name(other)))
 			changes |= TMT_CHANGED_DTYPE;
 	}
@@ -199,6 +234,8 @@ static int compare_values(const struct run *run, struct piece *piece, struct tmt
 
 static int compare(const struct run *run, struct piece *piece, struct tmt_error *err)
 {
+	if (piece->is_past_limit && (piece->changes || !tmt_parts_are_stored(piece->tensors[A])))
+		return -EFBIG;
 	for (int side = A; side < SIDES && piece->share.first == 0; side++)
 		if (run->sides[side].container->options.verify)
 			TMT_TRY(blame(
@@ -211,6 +248,8 @@ static int compare(const struct run *run, struct piece *piece, struct tmt_error 
 		TMT_TRY(compare_part(run, piece, i, &are_equal, err));
 	if (are_equal)
 		return 0;
+	if (piece->is_past_limit && piece->has_values)
+		return -EFBIG;
 	if (piece->has_values)
 		return compare_values(run, piece, err);
 	piece->changes = piece->changes ?: TMT_CHANGED_BYTES;
@@ -250,8 +289,15 @@ static void plan_pair(struct run *run, struct piece *piece)
 	piece->has_values = !(piece->changes & TMT_CHANGED_SHAPE) &&
 			    count_exact_values(a, &count) && count_exact_values(b, &other_count) &&
 			    count == other_count;
-	piece->is_split = piece->has_values && is_dense(a) && tmt_reals_can_split(a) &&
-			  tmt_reals_can_split(b);
+	bool is_read = piece->has_values || piece->changes == 0;
+	for (int side = A; side < SIDES && is_read && run->next_value == 0; side++) {
+		int rc = tmt_allowance_charge(&run->sides[side].allowance, piece->tensors[side],
+					      &piece->err);
+		if (blame(run, piece, side, rc, &piece->err) < 0)
+			piece->is_past_limit = true;
+	}
+	piece->is_split = piece->has_values && !piece->is_past_limit && is_dense(a) &&
+			  tmt_reals_can_split(a) && tmt_reals_can_split(b);
 	piece->share = tmt_reals_take_share(&run->next_value, count, piece->is_split);
 	piece->distance.count = piece->share.count;
 }
@@ -288,6 +334,22 @@ static void report(const struct tmt_comparison *comparison, const struct piece *
 	comparison->visit(comparison->context, &difference);
 }
 
+static int compare_attributes(const struct run *run, const struct piece *piece)
+{
+	const struct tmt_tensor *a = piece->tensors[A], *b = piece->tensors[B];
+	if (!run->attributes.visit || !a || !b)
+		return 0;
+	TMT_BUFFER(first);
+	TMT_BUFFER(second);
+	struct tmt_error ignored;
+	add_own_attributes(&first, a);
+	add_own_attributes(&second, b);
+	if (first.failed || second.failed)
+		return -ENOMEM;
+	return tmt_attributes_diff(&run->attributes, a, item_in(&first), item_in(&second),
+				   &ignored);
+}
+
 static void finish(void *context, void *item)
 {
 	struct run *run = context;
@@ -301,8 +363,10 @@ static void finish(void *context, void *item)
 		sum->distance.largest = fmax(sum->distance.largest, piece->distance.largest);
 		sum->distance.squares += piece->distance.squares;
 	}
-	if (piece->share.is_last)
-		report(run->comparison, sum);
+	if (!piece->share.is_last)
+		return;
+	report(run->comparison, sum);
+	run->ran_out_of_memory |= compare_attributes(run, piece) < 0;
 }
 
 /* Tensors of one name stay in their order, and so pair up first with first. */
@@ -329,6 +393,11 @@ static void run_free(struct run *run)
 		tmt_buffer_free(&run->sides[side].sorted);
 }
 
+static bool is_gguf(const struct tmt_catalog *catalog)
+{
+	return strcmp(catalog->format, tmt_format_gguf.name) == 0;
+}
+
 int tmt_diff_run(const struct tmt_comparison *comparison, struct tmt_error *err)
 {
 	static const struct tmt_pipeline pipeline = { sizeof(struct piece), next_piece, work_on,
@@ -341,5 +410,14 @@ int tmt_diff_run(const struct tmt_comparison *comparison, struct tmt_error *err)
 	for (size_t i = 0; i < tmt_catalog_count(comparison->a->catalog); i++)
 		comparison->progress->total +=
 			tmt_tensor_size(tmt_catalog_at(comparison->a->catalog, i));
-	return tmt_pipeline_run(&pipeline, &run, err);
+
+	const struct tmt_catalog *a = comparison->a->catalog, *b = comparison->b->catalog;
+	run.attributes = (struct tmt_attribute_comparison){ is_gguf(a) || is_gguf(b),
+							    comparison->visit_attribute,
+							    comparison->context };
+	if (comparison->visit_attribute)
+		TMT_TRY(tmt_attributes_diff(&run.attributes, NULL, a->attributes, b->attributes,
+					    err));
+	TMT_TRY(tmt_pipeline_run(&pipeline, &run, err));
+	return run.ran_out_of_memory ? tmt_fail_memory(err) : 0;
 }

@@ -1,6 +1,7 @@
-/* How two models differ, tensor by tensor, whatever their formats. Tensors are paired by name. */
+/* How two models differ, whatever their formats. Tensors are paired by name. */
 #pragma once
 
+#include "batch/attribute_diff.h"
 #include "batch/progress.h"
 #include "open/container.h"
 
@@ -37,6 +38,9 @@ struct tmt_comparison {
 	struct tmt_progress *progress;
 	/* Gets every name, in natural order, on the calling thread. */
 	void (*visit)(void *context, const struct tmt_difference *difference);
+	/* Gets each attribute that differs: the containers', then those of the tensors that both
+	 * have. NULL if attributes are not to be compared. */
+	void (*visit_attribute)(void *context, const struct tmt_attribute_difference *difference);
 	void *context;
 };
 

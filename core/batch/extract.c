@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/path.h"
+#include "batch/limits.h"
 #include "batch/output.h"
 #include "batch/tree_file.h"
 #include "catalog/name.h"
@@ -14,8 +15,9 @@
 struct extractor {
 	const struct tmt_extraction *extraction;
 	int top;
-	struct tmt_tree *tree; /* of the tensor at hand */
-	bool cannot_write;     /* as opposed to read */
+	struct tmt_tree *tree;	      /* of the tensor at hand */
+	struct tmt_audience audience; /* likewise */
+	bool cannot_write;	      /* as opposed to read */
 	bool has_warned;
 };
 
@@ -25,11 +27,29 @@ static int write_failure(struct extractor *extractor, int rc)
 	return rc;
 }
 
-/* Replaces `*directory` by its child, which is made if it is missing. */
-static int enter(int *directory, const char *name, int flags, struct tmt_error *err)
+/* As mkdirat(), for a directory that only the audience can enter. */
+static int make_directory(int parent, const char *name, struct tmt_audience audience)
+{
+	if (mkdirat(parent, name, audience.reach == TMT_AUDIENCE_ALL ? 0777 : 0700) < 0)
+		return -1;
+	if (audience.reach != TMT_AUDIENCE_GROUP)
+		return 0;
+	/* It stays private if we may not give it to the group. */
+	mode_t mask = umask(077);
+	umask(mask);
+	struct stat status;
+	TMT_AUTOCLOSE int fd = openat(parent, name, O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	if (fd >= 0 && fstat(fd, &status) == 0 && fchown(fd, (uid_t)-1, audience.group) == 0)
+		fchmod(fd, (0770 & ~mask) | (status.st_mode & S_ISGID));
+	return 0;
+}
+
+/* Replaces `*directory` by its child, which is made for `audience` if it is missing. */
+static int enter(int *directory, const char *name, int flags, struct tmt_audience audience,
+		 struct tmt_error *err)
 {
 	struct stat status;
-	int made = mkdirat(*directory, name, 0777) == 0 ? 0 : errno;
+	int made = make_directory(*directory, name, audience) == 0 ? 0 : errno;
 	int child = openat(*directory, name, O_DIRECTORY | O_CLOEXEC | flags);
 	if (child >= 0) {
 		tmt_close_at(directory);
@@ -45,7 +65,8 @@ static int enter(int *directory, const char *name, int flags, struct tmt_error *
 	return rc;
 }
 
-static int enter_all(int *directory, struct tmt_span path, int flags, struct tmt_error *err)
+static int enter_all(int *directory, struct tmt_span path, int flags, struct tmt_audience audience,
+		     struct tmt_error *err)
 {
 	struct tmt_name_cursor cursor = { path, false, 0 };
 	for (struct tmt_span component; tmt_name_next(&cursor, &component);) {
@@ -54,7 +75,7 @@ static int enter_all(int *directory, struct tmt_span path, int flags, struct tmt
 			return tmt_fail_memory(err);
 		/* The tree has no such names, whatever the container calls its tensors. */
 		assert(!(flags & O_NOFOLLOW) || strcmp(name, "..") != 0);
-		TMT_TRY(enter(directory, name, flags, err));
+		TMT_TRY(enter(directory, name, flags, audience, err));
 	}
 	return 0;
 }
@@ -93,6 +114,7 @@ static int copy_file(struct extractor *extractor, struct tmt_node *node, int dir
 		return write_failure(extractor,
 				     tmt_fail(err, EEXIST, "it exists; --force replaces it"));
 	TMT_NEW_FILE_AT(file, directory);
+	file.audience = extractor->audience;
 	TMT_TRY(write_failure(extractor, tmt_new_file_open(&file, name, err)));
 	struct tmt_output output = { .fd = file.fd, .progress = extractor->extraction->progress };
 	int rc = tmt_tree_file_scan(extractor->tree, node, write_bytes, &output, err);
@@ -128,7 +150,8 @@ static int copy_directory(struct extractor *extractor, struct tmt_node *node, in
 			  const char *name, struct tmt_error *err)
 {
 	TMT_AUTOCLOSE int directory = fcntl(parent, F_DUPFD_CLOEXEC, 0);
-	TMT_TRY(write_failure(extractor, enter(&directory, name, O_RDONLY | O_NOFOLLOW, err)));
+	TMT_TRY(write_failure(extractor, enter(&directory, name, O_RDONLY | O_NOFOLLOW,
+					       extractor->audience, err)));
 	for (struct child child = { 0 };; child.node = NULL) {
 		TMT_TRY(tmt_tree_list(extractor->tree, node, child.cookie, true, take_child,
 				      &child));
@@ -159,7 +182,8 @@ static int copy_to(struct extractor *extractor, struct tmt_node *node, const cha
 	const char *name = tmt_path_file_name(path);
 	struct tmt_span above = { path, (size_t)(name - path) };
 	TMT_AUTOCLOSE int directory = fcntl(extractor->top, F_DUPFD_CLOEXEC, 0);
-	TMT_TRY(write_failure(extractor, enter_all(&directory, above, O_PATH | O_NOFOLLOW, err)));
+	TMT_TRY(write_failure(extractor, enter_all(&directory, above, O_PATH | O_NOFOLLOW,
+						   extractor->audience, err)));
 	return copy_node(extractor, node, directory, name, err);
 }
 
@@ -187,6 +211,7 @@ static int extract_tensor(struct extractor *extractor, const struct tmt_selected
 
 	struct tmt_entry entry;
 	extractor->tree = selected->model->tree;
+	extractor->audience = selected->model->container->audience;
 	int rc = find_node(extraction, selected, &entry, err);
 	if (rc == 0) {
 		rc = copy_to(extractor, entry.node, tmt_buffer_string(&path), err);
@@ -210,17 +235,39 @@ static uint64_t size_of(const struct tmt_extraction *extraction,
 	return (uint64_t)entry.status.st_size;
 }
 
+/* Opens the extraction's directory, which is made if it is missing, and checks its free space. */
+static int open_top(const struct tmt_models *models, const struct tmt_extraction *extraction,
+		    int *top, struct tmt_error *err)
+{
+	struct tmt_space_needed needed = { 0 };
+	struct tmt_audience audience = { 0 };
+	for (size_t i = 0; i < tmt_selected_count(models); i++) {
+		const struct tmt_selected *selected = tmt_selected_at(models, i);
+		if (!tmt_tensor_fault(selected->tensor).bytes)
+			tmt_space_needed_add(&needed, selected->tensor,
+					     size_of(extraction, selected));
+		audience = tmt_audience_common(audience, selected->model->container->audience);
+	}
+	extraction->progress->total = needed.total;
+
+	const char *path = extraction->directory;
+	if (!path[0])
+		return tmt_fail(err, ENOENT, "the directory's name is empty");
+	*top = open(path[0] == '/' ? "/" : ".", O_PATH | O_CLOEXEC);
+	TMT_TRY(enter_all(top, tmt_span_of(path), O_PATH, audience, err));
+	/* Files that are replaced give their space back one by one. */
+	return tmt_space_check(&needed, extraction->replace ? needed.largest : needed.total, *top,
+			       err);
+}
+
 int tmt_extract(const struct tmt_models *models, const struct tmt_extraction *extraction,
 		struct tmt_error *err)
 {
 	const char *path = extraction->directory;
-	TMT_AUTOCLOSE int top = open(path[0] == '/' ? "/" : ".", O_PATH | O_CLOEXEC);
-	int rc = path[0] ? enter_all(&top, tmt_span_of(path), O_PATH, err) :
-			   tmt_fail(err, ENOENT, "the directory's name is empty");
+	TMT_AUTOCLOSE int top = -1;
+	int rc = open_top(models, extraction, &top, err);
 	if (rc < 0)
 		return tmt_fail_in(err, rc, "%s", path);
-	for (size_t i = 0; i < tmt_selected_count(models); i++)
-		extraction->progress->total += size_of(extraction, tmt_selected_at(models, i));
 
 	struct extractor extractor = { .extraction = extraction, .top = top };
 	size_t failures = 0;

@@ -13,6 +13,7 @@ struct tmt_extraction {
 
 /* Writes the selected tensors. Below the directory no link is followed, and a file gets its name
  * only when it is complete. A tensor that cannot be read is logged and costs only itself, but makes
- * the result a failure; one that cannot be written stops the work. */
+ * the result a failure; one that cannot be written stops the work. What is made is
+ * no more readable than the source. */
 int tmt_extract(const struct tmt_models *models, const struct tmt_extraction *extraction,
 		struct tmt_error *err);

@@ -1,8 +1,10 @@
 #include "batch/models.h"
 
+#include "catalog/glob.h"
+#include "open/mappings.h"
+#include "open/selection.h"
+#include "source/url.h"
 #include "tree/index.h"
-
-#include <fnmatch.h>
 
 void tmt_models_free(struct tmt_models *models)
 {
@@ -62,10 +64,20 @@ static int drop_shards(struct tmt_models *models, struct tmt_error *err)
 	return tmt_buffer_check(&shards, err);
 }
 
-int tmt_models_open(struct tmt_models *models, const char *source,
-		    const struct tmt_options *options, struct tmt_error *err)
+static void count_loss(struct tmt_loss *loss, const struct tmt_container *container,
+		       const struct tmt_skipped *skipped)
 {
-	TMT_TRY(tmt_container_open(source, options, &models->container, err));
+	if (skipped->kind == TMT_SKIP_OBJECT)
+		return;
+	if (loss->count++ == 0) {
+		loss->container = container;
+		loss->first = skipped;
+	}
+	loss->damaged += skipped->kind == TMT_SKIP_DAMAGED;
+}
+
+static int list_models(struct tmt_models *models, struct tmt_error *err)
+{
 	if (!models->container->directory) {
 		struct tmt_model model = { .container = models->container };
 		tmt_buffer_add(&models->models, &model, sizeof(model));
@@ -74,10 +86,62 @@ int tmt_models_open(struct tmt_models *models, const char *source,
 	TMT_TRY(tmt_tree_new(models->container, &models->tree, err));
 	models->is_incomplete = !tmt_index_visit_containers(models->tree, add_model, models);
 	TMT_TRY(tmt_buffer_check(&models->models, err));
-	if (tmt_models_count(models) == 0 && !models->is_incomplete)
-		return tmt_fail(err, ENOENT, "%s: there is no tensor file in it",
-				models->container->source->name);
 	return drop_shards(models, err);
+}
+
+int tmt_models_open(struct tmt_models *models, const char *source,
+		    const struct tmt_options *options, struct tmt_error *err)
+{
+	TMT_TRY(tmt_container_open(source, options, &models->container, err));
+	TMT_TRY(list_models(models, err));
+	size_t tensors = 0;
+	for (size_t i = 0; i < tmt_models_count(models); i++) {
+		const struct tmt_container *container = tmt_model_at(models, i)->container;
+		const struct tmt_buffer *skipped = &container->catalog->skipped;
+		tensors += tmt_catalog_count(container->catalog);
+		for (size_t j = 0; j < TMT_ITEM_COUNT(skipped, struct tmt_skipped); j++)
+			count_loss(&models->loss, container,
+				   TMT_ITEMS(skipped, struct tmt_skipped) + j);
+	}
+	if (!models->container->directory || models->is_incomplete)
+		return 0;
+	const char *name = models->container->source->name;
+	if (tmt_models_count(models) == 0)
+		return tmt_fail(err, ENOENT, "%s: there is no tensor file in it", name);
+	if (tensors + models->loss.count + tmt_selection_glob_count(options) == 0)
+		return tmt_fail(err, ENOENT, "%s: its files hold no tensors", name);
+	return 0;
+}
+
+int tmt_models_check_globs(const struct tmt_models *sources, size_t count, struct tmt_error *err)
+{
+	TMT_BUFFER(containers);
+	for (const struct tmt_models *models = sources; models < sources + count; models++) {
+		/* The file that did not open is a failure already, and may hold the match. */
+		if (models->is_incomplete)
+			return 0;
+		for (size_t i = 0; i < tmt_models_count(models); i++)
+			tmt_buffer_add(&containers, &tmt_model_at(models, i)->container,
+				       sizeof(struct tmt_container *));
+	}
+	TMT_TRY(tmt_buffer_check(&containers, err));
+	return tmt_mappings_check_globs(TMT_ITEMS(&containers, const struct tmt_container *),
+					TMT_ITEM_COUNT(&containers, struct tmt_container *), err);
+}
+
+int tmt_models_check_loss(const struct tmt_models *models, struct tmt_error *err)
+{
+	const struct tmt_loss *loss = &models->loss;
+	if (loss->count == 0)
+		return 0;
+	TMT_BUFFER(others);
+	if (loss->count > 1)
+		tmt_buffer_printf(&others, ", and %zu more cannot be read", loss->count - 1);
+	return tmt_fail(err, EIO,
+			"%s: '%s' %s%s; --skip-unreadable or -o except=GLOB accepts the loss",
+			loss->container->source->name, TMT_SHOW(loss->first->name),
+			loss->first->kind == TMT_SKIP_DAMAGED ? "is damaged" : "cannot be read",
+			tmt_buffer_string(&others));
 }
 
 int tmt_models_only(const struct tmt_models *models, const struct tmt_container **out,
@@ -104,38 +168,33 @@ int tmt_models_only(const struct tmt_models *models, const struct tmt_container 
 struct selection {
 	struct tmt_models *models;
 	const struct tmt_model *model;
-	char *const *patterns;
+	const char *const *patterns;
 	size_t pattern_count;
 	bool *has_matched;
-	struct tmt_buffer text;
+	struct tmt_glob_subject subject;
 };
 
-/* A name with brackets in it can be given as it is. */
-static bool matches(struct selection *selection, const char *pattern, struct tmt_span directory,
-		    struct tmt_span name)
+/* Running out of memory marks the list of selected tensors as failed. */
+static bool is_wanted(struct selection *selection, struct tmt_span name, struct tmt_span path)
 {
-	struct tmt_buffer *text = &selection->text;
-	text->len = 0;
-	if (directory.bytes)
-		tmt_buffer_printf(text, "%s/", directory.bytes);
-	tmt_buffer_add_span(text, name);
-	return tmt_span_is(tmt_buffer_span(text), pattern) ||
-	       fnmatch(pattern, tmt_buffer_string(text), FNM_LEADING_DIR) == 0;
+	const struct tmt_model *model = selection->model;
+	struct tmt_error ignored;
+	if (selection->pattern_count == 0)
+		return true;
+	if (tmt_glob_subject_set(&selection->subject, model->file, name, path,
+				 model->container->options.tree, &ignored) < 0) {
+		selection->models->selected.failed = true;
+		return false;
+	}
+	return tmt_globs_match(selection->patterns, selection->pattern_count, &selection->subject,
+			       selection->has_matched);
 }
 
 static void consider(void *context, const struct tmt_tensor *tensor, struct tmt_span path)
 {
 	struct selection *selection = context;
 	struct tmt_models *models = selection->models;
-	bool is_wanted = selection->pattern_count == 0;
-	for (size_t i = 0; i < selection->pattern_count; i++) {
-		const char *pattern = selection->patterns[i];
-		if (matches(selection, pattern, TMT_NO_SPAN, tensor->name) ||
-		    matches(selection, pattern, TMT_NO_SPAN, path) ||
-		    matches(selection, pattern, selection->model->file, path))
-			is_wanted = selection->has_matched[i] = true;
-	}
-	if (!is_wanted)
+	if (!is_wanted(selection, tensor->name, path))
 		return;
 	struct tmt_selected selected = { selection->model, tensor,
 					 tmt_arena_copy(&models->arena, path) };
@@ -143,9 +202,31 @@ static void consider(void *context, const struct tmt_tensor *tensor, struct tmt_
 	models->selected.failed |= !selected.path.bytes;
 }
 
+static void consider_skipped(struct selection *selection)
+{
+	const struct tmt_container *container = selection->model->container;
+	const struct tmt_buffer *list = &container->catalog->skipped;
+	for (size_t i = 0; i < TMT_ITEM_COUNT(list, struct tmt_skipped); i++) {
+		const struct tmt_skipped *skipped = TMT_ITEMS(list, struct tmt_skipped) + i;
+		if (skipped->kind != TMT_SKIP_OBJECT &&
+		    is_wanted(selection, skipped->name, TMT_NO_SPAN))
+			count_loss(&selection->models->loss, container, skipped);
+	}
+}
+
+/* The pattern may be a URL that was given in the wrong place. */
+static int fail_unmatched(const struct tmt_models *models, const char *pattern,
+			  struct tmt_error *err)
+{
+	TMT_BUFFER(shown);
+	return tmt_fail(err, ENOENT, "%s: no tensor matches '%s'; 'tensormount ls' lists them",
+			models->container->source->name, tmt_url_add_public(&shown, pattern));
+}
+
 int tmt_models_select(struct tmt_models *models, char *const *patterns, size_t count,
 		      struct tmt_error *err)
 {
+	TMT_TRY(tmt_models_check_globs(models, 1, err));
 	if (!models->tree) {
 		TMT_TRY(tmt_tree_new(models->container, &models->tree, err));
 		tmt_model_at(models, 0)->tree = models->tree;
@@ -153,19 +234,21 @@ int tmt_models_select(struct tmt_models *models, char *const *patterns, size_t c
 	TMT_AUTOFREE bool *has_matched = calloc(count + 1, sizeof(bool));
 	if (!has_matched)
 		return tmt_fail_memory(err);
-	struct selection selection = { models, NULL, patterns, count, has_matched, { 0 } };
+	struct selection selection = { .models = models,
+				       .patterns = (const char *const *)patterns,
+				       .pattern_count = count,
+				       .has_matched = has_matched };
+	models->loss = (struct tmt_loss){ 0 };
 	for (size_t i = 0; i < tmt_models_count(models); i++) {
 		selection.model = tmt_model_at(models, i);
 		if (!tmt_index_visit(selection.model->tree, consider, &selection))
 			models->selected.failed = true;
+		consider_skipped(&selection);
 	}
-	models->selected.failed |= selection.text.failed;
-	tmt_buffer_free(&selection.text);
+	tmt_glob_subject_free(&selection.subject);
 	TMT_TRY(tmt_buffer_check(&models->selected, err));
 	for (size_t i = 0; i < count; i++)
 		if (!has_matched[i])
-			return tmt_fail(err, ENOENT,
-					"%s: no tensor matches '%s'; 'tensormount ls' lists them",
-					models->container->source->name, patterns[i]);
+			return fail_unmatched(models, patterns[i], err);
 	return 0;
 }

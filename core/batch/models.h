@@ -16,27 +16,44 @@ struct tmt_selected {
 	struct tmt_span path; /* in the model's tree; has a NUL behind it */
 };
 
+/* The skipped entries that are arrays of numbers, or may hold some, and that no glob leaves out. */
+struct tmt_loss {
+	size_t count;
+	size_t damaged;			       /* of those */
+	const struct tmt_container *container; /* of the first */
+	const struct tmt_skipped *first;
+};
+
 struct tmt_models {
 	struct tmt_container *container;
 	struct tmt_tree *tree;
 	struct tmt_buffer models;   /* tmt_model */
 	struct tmt_buffer selected; /* tmt_selected: model by model, in natural order */
-	bool is_incomplete;	    /* a file of the directory did not open; that was logged */
+	struct tmt_loss loss;
+	bool is_incomplete; /* a file of the directory did not open; that was logged */
 	struct tmt_arena arena;
 };
 
 void tmt_models_free(struct tmt_models *models);
 #define TMT_MODELS(name) TMT_CLEANUP(tmt_models_free) struct tmt_models name = { 0 }
 
+/* Fails for a directory that has no tensors. */
 int tmt_models_open(struct tmt_models *models, const char *source,
 		    const struct tmt_options *options, struct tmt_error *err);
+
+/* Fails for a glob of only= or except= that matches nothing in any of the sources. */
+int tmt_models_check_globs(const struct tmt_models *sources, size_t count, struct tmt_error *err);
+
+/* Fails if there is any loss, and says how to accept it. */
+int tmt_models_check_loss(const struct tmt_models *models, struct tmt_error *err);
 
 /* Fails unless there is exactly one, not counting files without tensors. */
 int tmt_models_only(const struct tmt_models *models, const struct tmt_container **out,
 		    struct tmt_error *err);
 
 /* Selects the tensors whose name or path, or a directory above it, matches one of the patterns, or
- * all if there are none. Fails if a pattern matches nothing. */
+ * all if there are none. Narrows the loss in the same way. Fails if a pattern, or a glob of only=
+ * or except=, matches nothing. */
 int tmt_models_select(struct tmt_models *models, char *const *patterns, size_t count,
 		      struct tmt_error *err);
 

@@ -1,5 +1,6 @@
 #include "batch/stats.h"
 
+#include "batch/limits.h"
 #include "batch/pipeline.h"
 #include "batch/reals.h"
 #include "catalog/verify.h"
@@ -25,6 +26,7 @@ struct run {
 	void *context;
 	size_t next_tensor;
 	uint64_t next_value;
+	struct tmt_allowance allowance;
 	struct piece sum; /* of the current tensor's pieces so far */
 };
 
@@ -142,6 +144,8 @@ static bool next_piece(void *context, void *out)
 	const struct tmt_tensor *tensor = piece->selected->tensor;
 	uint64_t total = 0;
 	piece->rc = tmt_reals_count(tensor, &total, &piece->err);
+	if (piece->rc == 0 && run->next_value == 0)
+		piece->rc = tmt_allowance_charge(&run->allowance, tensor, &piece->err);
 	piece->share = tmt_reals_take_share(&run->next_value, total,
 					    piece->rc == 0 && tmt_reals_can_split(tensor));
 	piece->bytes_per_value = (double)tmt_tensor_size(tensor) / (double)tmt_max(total, 1);

@@ -2,7 +2,15 @@
 
 #include "catalog/as_dtype.h"
 #include "format/gguf_types.h"
+#include "open/selection.h"
+#include "open/subdir.h"
+#include "source/url.h"
 #include "store/blob_list.h"
+
+struct tmt_mappings {
+	struct tmt_subdir subdir;
+	bool has_matched[]; /* for each glob of only= and except= */
+};
 
 static int merge_overlay(struct tmt_container *container, struct tmt_overlay *overlay,
 			 struct tmt_error *err)
@@ -31,22 +39,52 @@ static int lay_over(struct tmt_container *container, struct tmt_error *err)
 	if (rc < 0)
 		return tmt_fail_in(err, rc == -EUCLEAN ? -EBADMSG : rc, "overlay");
 	rc = merge_overlay(container, container->overlay, err);
-	return rc < 0 ? tmt_fail_in(err, rc, "overlay: %s", path) : 0;
+	TMT_BUFFER(name);
+	return rc < 0 ? tmt_fail_in(err, rc, "overlay: %s", tmt_url_add_public(&name, path)) : 0;
 }
 
-static int restrict_to_subdir(struct tmt_container *container, struct tmt_error *err)
+/* Absent unless the container is a file of a directory source. */
+static struct tmt_span path_in_directory(const struct tmt_container *container)
+{
+	struct tmt_span path = tmt_span_of(container->source->name);
+	if (!container->parent || !tmt_span_starts(path, container->parent->directory))
+		return TMT_NO_SPAN;
+	path = tmt_span_after(path, strlen(container->parent->directory));
+	return tmt_span_after(path, tmt_span_starts(path, "/"));
+}
+
+static int restrict_to_subdir(struct tmt_container *container, struct tmt_buffer *left_out,
+			      struct tmt_error *err)
 {
 	struct tmt_catalog *catalog = container->catalog;
 	const struct tmt_options *options = &container->options;
-	TMT_BUFFER(hidden);
-	TMT_TRY(tmt_catalog_restrict(catalog, options->subdir, options->tree, &hidden, err));
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&hidden, struct tmt_tensor); i++)
+	TMT_TRY(tmt_subdir_apply(&container->mappings->subdir, catalog, options->subdir,
+				 options->tree, left_out, err));
+	if (!catalog->prefix.bytes || tmt_catalog_count(catalog) > 0 || container->store)
+		return 0;
+	const struct tmt_skipped *skipped = TMT_ITEMS(&catalog->skipped, struct tmt_skipped);
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&catalog->skipped, struct tmt_skipped); i++)
+		if (skipped[i].kind != TMT_SKIP_OBJECT)
+			return 0;
+	return tmt_fail(err, ENOENT, "it has no directory '%s'%s%s",
+			TMT_SHOW(tmt_span_of(options->subdir)),
+			tmt_selection_glob_count(options) ? " after only and except" : "",
+			options->tree ? "" : " (dots make directories only with -o tree)");
+}
+
+static int leave_out(struct tmt_container *container, struct tmt_buffer *left_out,
+		     struct tmt_error *err)
+{
+	const struct tmt_options *options = &container->options;
+	if (tmt_selection_glob_count(options) > 0)
+		TMT_TRY(tmt_selection_apply(container->catalog, options,
+					    path_in_directory(container), left_out,
+					    container->mappings->has_matched, err));
+	if (options->subdir)
+		TMT_TRY(restrict_to_subdir(container, left_out, err));
+	for (size_t i = 0; i < TMT_ITEM_COUNT(left_out, struct tmt_tensor); i++)
 		tmt_blob_list_add(&container->hidden_blobs,
-				  &TMT_ITEMS(&hidden, struct tmt_tensor)[i]);
-	if (catalog->prefix.bytes && tmt_catalog_count(catalog) == 0 && !container->store)
-		return tmt_fail(err, ENOENT, "it has no directory '%s'%s",
-				TMT_SHOW(tmt_span_of(options->subdir)),
-				options->tree ? "" : " (dots make directories only with -o tree)");
+				  &TMT_ITEMS(left_out, struct tmt_tensor)[i]);
 	return tmt_buffer_check(&container->hidden_blobs, err);
 }
 
@@ -61,17 +99,52 @@ static int serve_as_dtype(struct tmt_container *container, struct tmt_error *err
 
 int tmt_mappings_apply(struct tmt_container *container, struct tmt_error *err)
 {
+	TMT_BUFFER(left_out);
+	size_t globs = tmt_selection_glob_count(&container->options);
+	if (!(container->mappings = calloc(1, sizeof(struct tmt_mappings) + globs * sizeof(bool))))
+		return tmt_fail_memory(err);
 	if (container->store || container->options.overlay)
 		TMT_TRY(tmt_gguf_pin_types(container->catalog, err));
 	if (container->options.overlay)
 		TMT_TRY(lay_over(container, err));
-	if (container->options.subdir)
-		TMT_TRY(restrict_to_subdir(container, err));
+	TMT_TRY(leave_out(container, &left_out, err));
 	return container->options.dtype ? serve_as_dtype(container, err) : 0;
+}
+
+int tmt_mappings_check_globs(const struct tmt_container *const *containers, size_t count,
+			     struct tmt_error *err)
+{
+	if (count == 0 || containers[0]->directory)
+		return 0;
+	const struct tmt_container *first = containers[0];
+	for (size_t glob = 0; glob < tmt_selection_glob_count(&first->options); glob++) {
+		size_t i = 0;
+		while (i < count && !containers[i]->mappings->has_matched[glob])
+			i++;
+		if (i == count)
+			return tmt_fail_in(err,
+					   tmt_selection_fail_unmatched(&first->options, glob, err),
+					   "%s", (first->parent ?: first)->source->name);
+	}
+	return 0;
+}
+
+void tmt_mappings_add_stored_attributes(struct tmt_buffer *out,
+					const struct tmt_container *container,
+					struct tmt_span served)
+{
+	if (container->catalog->prefix.bytes)
+		tmt_subdir_add_stored_attributes(out, &container->mappings->subdir,
+						 container->catalog, served);
+	else
+		tmt_buffer_add_span(out, served);
 }
 
 void tmt_mappings_free(struct tmt_container *container)
 {
+	if (container->mappings)
+		tmt_subdir_free(&container->mappings->subdir);
+	free(container->mappings);
 	tmt_buffer_free(&container->hidden_blobs);
 	if (!container->overlay)
 		return;

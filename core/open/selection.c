@@ -1,0 +1,188 @@
+#include "open/selection.h"
+
+#include "base/cbor_write.h"
+#include "catalog/attributes.h"
+#include "catalog/glob.h"
+#include "format/export.h"
+#include "format/gguf_types.h"
+
+enum verdict { SELECTED, NOT_IN_ONLY, EXCEPTED };
+
+struct selector {
+	const struct tmt_options *options;
+	struct tmt_span file;
+	bool *has_matched;
+	struct tmt_glob_subject subject;
+	struct tmt_buffer kept, dropped; /* tmt_span: the sorted names of tensors */
+};
+
+static void selector_free(struct selector *selector)
+{
+	tmt_glob_subject_free(&selector->subject);
+	tmt_buffer_free(&selector->kept);
+	tmt_buffer_free(&selector->dropped);
+}
+
+static size_t count_of(const struct tmt_buffer *globs)
+{
+	return TMT_ITEM_COUNT(globs, const char *);
+}
+
+size_t tmt_selection_glob_count(const struct tmt_options *options)
+{
+	return count_of(&options->only) + count_of(&options->except);
+}
+
+int tmt_selection_fail_unmatched(const struct tmt_options *options, size_t glob,
+				 struct tmt_error *err)
+{
+	size_t only_count = count_of(&options->only);
+	const char *text = glob < only_count ?
+				   TMT_ITEMS(&options->only, const char *)[glob] :
+				   TMT_ITEMS(&options->except, const char *)[glob - only_count];
+	return tmt_fail(err, ENOENT, "no tensor matches '%s=%s'; 'tensormount ls' lists them%s",
+			glob < only_count ? "only" : "except", TMT_SHOW(tmt_span_of(text)),
+			options->subdir ? " (the glob applies before subdir)" : "");
+}
+
+/* Returns an enum verdict, or a negative errno. */
+static int judge(struct selector *selector, struct tmt_span name, struct tmt_error *err)
+{
+	const struct tmt_options *options = selector->options;
+	size_t only_count = count_of(&options->only);
+	TMT_TRY(tmt_glob_subject_set(&selector->subject, selector->file, name, TMT_NO_SPAN,
+				     options->tree, err));
+	bool is_in_only = tmt_globs_match(TMT_ITEMS(&options->only, const char *), only_count,
+					  &selector->subject, selector->has_matched);
+	if (tmt_globs_match(TMT_ITEMS(&options->except, const char *), count_of(&options->except),
+			    &selector->subject, selector->has_matched + only_count))
+		return EXCEPTED;
+	return is_in_only || only_count == 0 ? SELECTED : NOT_IN_ONLY;
+}
+
+static int compare_names(const void *left, const void *right)
+{
+	return tmt_span_compare(*(const struct tmt_span *)left, *(const struct tmt_span *)right);
+}
+
+static int select_tensors(struct selector *selector, struct tmt_catalog *catalog,
+			  struct tmt_buffer *left_out, struct tmt_error *err)
+{
+	size_t kept = 0;
+	for (size_t i = 0; i < tmt_catalog_count(catalog); i++) {
+		struct tmt_tensor tensor = *tmt_catalog_at(catalog, i);
+		int verdict = judge(selector, tensor.name, err);
+		TMT_TRY(verdict);
+		tmt_buffer_add(verdict == SELECTED ? &selector->kept : &selector->dropped,
+			       &tensor.name, sizeof(tensor.name));
+		if (verdict == SELECTED)
+			*tmt_catalog_at(catalog, kept++) = tensor;
+		else
+			tmt_buffer_add(left_out, &tensor, sizeof(tensor));
+	}
+	catalog->tensors.len = kept * sizeof(struct tmt_tensor);
+	tmt_buffer_sort(&selector->kept, sizeof(struct tmt_span), compare_names);
+	tmt_buffer_sort(&selector->dropped, sizeof(struct tmt_span), compare_names);
+	left_out->failed |= selector->kept.failed || selector->dropped.failed;
+	return tmt_buffer_check(left_out, err);
+}
+
+static int select_skipped(struct selector *selector, struct tmt_catalog *catalog,
+			  struct tmt_error *err)
+{
+	struct tmt_skipped *skipped = TMT_ITEMS(&catalog->skipped, struct tmt_skipped);
+	size_t kept = 0;
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&catalog->skipped, struct tmt_skipped); i++) {
+		int verdict = judge(selector, skipped[i].name, err);
+		TMT_TRY(verdict);
+		if (verdict == SELECTED)
+			skipped[kept++] = skipped[i];
+	}
+	catalog->skipped.len = kept * sizeof(*skipped);
+	return 0;
+}
+
+/* The first of the sorted names that is not less than `name`, or an absent span. */
+static struct tmt_span lower_bound(const struct tmt_buffer *sorted, struct tmt_span name)
+{
+	const struct tmt_span *names = TMT_ITEMS(sorted, struct tmt_span);
+	size_t low = 0, count = TMT_ITEM_COUNT(sorted, struct tmt_span);
+	for (size_t high = count; low < high;) {
+		size_t middle = low + (high - low) / 2;
+		if (tmt_span_compare(names[middle], name) < 0)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low < count ? names[low] : TMT_NO_SPAN;
+}
+
+static bool has_name(const struct tmt_buffer *sorted, struct tmt_span name)
+{
+	struct tmt_span found = lower_bound(sorted, name);
+	return found.bytes && tmt_span_equal(found, name);
+}
+
+static bool has_name_starting(const struct tmt_buffer *sorted, struct tmt_span start)
+{
+	struct tmt_span found = lower_bound(sorted, start);
+	return found.len >= start.len && memcmp(found.bytes, start.bytes, start.len) == 0;
+}
+
+/* Returns 1 or 0, or a negative errno. */
+static int keeps_attribute(struct selector *selector, struct tmt_span key, struct tmt_error *err)
+{
+	const char *last_slash = key.len > 0 ? memrchr(key.bytes, '/', key.len) : NULL;
+	if (!last_slash)
+		return true;
+	/* "NAME/KEY" is an attribute of the tensor NAME, whatever the globs make of the key. */
+	for (const char *slash = last_slash; slash;) {
+		struct tmt_span owner = { key.bytes, (size_t)(slash - key.bytes) };
+		if (has_name(&selector->kept, owner))
+			return true;
+		if (has_name(&selector->dropped, owner))
+			return false;
+		slash = memrchr(owner.bytes, '/', owner.len);
+	}
+	struct tmt_span directory = { key.bytes, (size_t)(last_slash - key.bytes) + 1 };
+	int verdict = judge(selector, key, err);
+	TMT_TRY(verdict);
+	return verdict == SELECTED ||
+	       (verdict == NOT_IN_ONLY && has_name_starting(&selector->kept, directory));
+}
+
+/* Replaces a map of attributes, or of their GGUF types, by its selected pairs. */
+static int select_pairs(struct selector *selector, struct tmt_arena *arena, struct tmt_span *map,
+			struct tmt_error *err)
+{
+	TMT_BUFFER(pairs);
+	tmt_buffer_add_byte(&pairs, TMT_CBOR_MAP << 5 | TMT_CBOR_INDEFINITE);
+	struct tmt_cbor_cursor cursor = tmt_cbor_enter(*map);
+	for (struct tmt_span key, value; tmt_attributes_next(&cursor, &key, &value);) {
+		int keeps = keeps_attribute(selector, key, err);
+		TMT_TRY(keeps);
+		if (!keeps || tmt_span_is(key, TMT_GGUF_TYPES_KEY))
+			continue;
+		tmt_cbor_add_text(&pairs, key);
+		tmt_buffer_add_span(&pairs, value);
+	}
+	tmt_buffer_add_byte(&pairs, TMT_CBOR_BREAK);
+	TMT_TRY(tmt_buffer_check(&pairs, err));
+	if (map->bytes && !(*map = tmt_arena_copy(arena, tmt_buffer_span(&pairs))).bytes)
+		return tmt_fail_memory(err);
+	return 0;
+}
+
+int tmt_selection_apply(struct tmt_catalog *catalog, const struct tmt_options *options,
+			struct tmt_span file, struct tmt_buffer *left_out, bool *has_matched,
+			struct tmt_error *err)
+{
+	TMT_CLEANUP(selector_free) struct selector selector = { .options = options, .file = file };
+	selector.has_matched = has_matched;
+	TMT_TRY(select_tensors(&selector, catalog, left_out, err));
+	TMT_TRY(select_skipped(&selector, catalog, err));
+	/* The recorded types name the attributes that are left out, so they are selected too. */
+	catalog->attribute_types = tmt_gguf_recorded_types(catalog);
+	TMT_TRY(select_pairs(&selector, &catalog->arena, &catalog->attribute_types, err));
+	return select_pairs(&selector, &catalog->arena, &catalog->attributes, err);
+}

@@ -1,0 +1,242 @@
+#include "open/subdir.h"
+
+#include "catalog/name.h"
+#include "format/export.h"
+#include "format/gguf_types.h"
+
+void tmt_subdir_free(struct tmt_subdir *subdir)
+{
+	tmt_attribute_index_free(&subdir->stored_keys);
+}
+
+/* A component of PATH may be spelled as in the name or as in the tree. */
+static bool same_component(struct tmt_span wanted, struct tmt_span component,
+			   struct tmt_buffer *scratch)
+{
+	scratch->len = 0;
+	tmt_name_add_escaped(scratch, component);
+	return tmt_span_equal(wanted, component) ||
+	       tmt_span_equal(wanted, tmt_buffer_span(scratch));
+}
+
+/* The length of the prefix that puts `name` inside `path`, or 0 if it lies elsewhere. */
+static size_t prefix_len(struct tmt_span name, struct tmt_name_cursor path,
+			 struct tmt_buffer *scratch)
+{
+	struct tmt_name_cursor cursor = { name, path.split_dots, 0 };
+	struct tmt_span wanted, component;
+	while (tmt_name_next(&path, &wanted))
+		if (!tmt_name_next(&cursor, &component) ||
+		    !same_component(wanted, component, scratch))
+			return 0;
+	return tmt_name_at_end(cursor) ? 0 : cursor.at + 1;
+}
+
+/* What new names start with in a directory that has no tensors yet. */
+static void add_new_prefix(struct tmt_buffer *out, struct tmt_name_cursor path)
+{
+	for (struct tmt_span component; tmt_name_next(&path, &component);) {
+		tmt_buffer_add_span(out, component);
+		tmt_buffer_add_byte(out, path.split_dots ? '.' : '/');
+	}
+}
+
+static int restrict_tensors(struct tmt_catalog *catalog, struct tmt_name_cursor path,
+			    struct tmt_buffer *left_out, struct tmt_error *err)
+{
+	TMT_BUFFER(scratch);
+	size_t kept = 0;
+	for (size_t i = 0; i < tmt_catalog_count(catalog); i++) {
+		struct tmt_tensor tensor = *tmt_catalog_at(catalog, i);
+		size_t len = prefix_len(tensor.key, path, &scratch);
+		if (len == 0) {
+			tmt_buffer_add(left_out, &tensor, sizeof(tensor));
+			continue;
+		}
+		if (kept == 0)
+			catalog->prefix = (struct tmt_span){ tensor.key.bytes, len };
+		tensor.name = tmt_span_after(tensor.key, len);
+		*tmt_catalog_at(catalog, kept++) = tensor;
+	}
+	catalog->tensors.len = kept * sizeof(struct tmt_tensor);
+
+	if (kept == 0) {
+		scratch.len = 0;
+		add_new_prefix(&scratch, path);
+		catalog->prefix = tmt_arena_copy(&catalog->arena, tmt_buffer_span(&scratch));
+	}
+	return catalog->prefix.bytes && !scratch.failed && !left_out->failed ? 0 :
+									       tmt_fail_memory(err);
+}
+
+/* Whether `name` is the directory `path` or one above it. */
+static bool encloses(struct tmt_span name, struct tmt_name_cursor path, struct tmt_buffer *scratch)
+{
+	struct tmt_name_cursor cursor = { name, path.split_dots, 0 };
+	for (struct tmt_span wanted, component; tmt_name_next(&cursor, &component);)
+		if (!tmt_name_next(&path, &wanted) || !same_component(wanted, component, scratch))
+			return false;
+	return true;
+}
+
+static int restrict_skipped(struct tmt_catalog *catalog, struct tmt_name_cursor path,
+			    struct tmt_error *err)
+{
+	TMT_BUFFER(scratch);
+	struct tmt_skipped *skipped = TMT_ITEMS(&catalog->skipped, struct tmt_skipped);
+	size_t kept = 0;
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&catalog->skipped, struct tmt_skipped); i++) {
+		struct tmt_skipped entry = skipped[i];
+		size_t len = prefix_len(entry.name, path, &scratch);
+		/* An unread entry that encloses the directory may hold some of its tensors. */
+		if (len == 0 &&
+		    (entry.kind == TMT_SKIP_OBJECT || !encloses(entry.name, path, &scratch)))
+			continue;
+		entry.name = tmt_span_after(entry.name, len);
+		skipped[kept++] = entry;
+	}
+	catalog->skipped.len = kept * sizeof(*skipped);
+	return tmt_buffer_check(&scratch, err);
+}
+
+/* The attributes that a format defines for the whole model. One that ends in a dot stands for all
+ * that start with it. zTensor files and conversions carry those of safetensors and GGUF. */
+static const struct {
+	const char *format; /* NULL for the rest */
+	const char *keys[7];
+} global_keys[] = {
+	{ "torch", { NULL } },
+	{ "hdf5", { "keras_version", "backend" } },
+	{ "onnx",
+	  { "ir_version", "producer_name", "producer_version", "domain", "model_version",
+	    "doc_string" } },
+	{ NULL, { "format", "general.", "tokenizer.", "quantize.", "split.", "adapter." } },
+};
+
+static bool is_global(const struct tmt_subdir *subdir, const char *format, struct tmt_span key)
+{
+	size_t row = 0;
+	while (global_keys[row].format && strcmp(global_keys[row].format, format) != 0)
+		row++;
+	if (tmt_span_has(key, '/'))
+		return false;
+	for (const char *const *own = global_keys[row].keys; *own; own++)
+		if (tmt_span_ends(tmt_span_of(*own), ".") ? tmt_span_starts(key, *own) :
+							    tmt_span_is(key, *own))
+			return true;
+	size_t len = subdir->architecture.len;
+	return len > 0 && key.len > len && key.bytes[len] == '.' &&
+	       memcmp(key.bytes, subdir->architecture.bytes, len) == 0;
+}
+
+static int keep_map(struct tmt_catalog *catalog, const struct tmt_cbor_map *map,
+		    struct tmt_span *out, struct tmt_error *err)
+{
+	TMT_BUFFER(item);
+	tmt_cbor_add_head(&item, TMT_CBOR_MAP, map->count);
+	tmt_buffer_add_span(&item, tmt_buffer_span(&map->pairs));
+	*out = tmt_arena_copy(&catalog->arena, tmt_buffer_span(&item));
+	return map->pairs.failed || item.failed || !out->bytes ? tmt_fail_memory(err) : 0;
+}
+
+/* Finds the stored key of each attribute that is served. Where two would be served under one key,
+ * the later wins, so those below the directory are listed after the global ones. */
+static int map_keys(struct tmt_subdir *subdir, struct tmt_catalog *catalog,
+		    struct tmt_name_cursor path, struct tmt_span *keys, struct tmt_error *err)
+{
+	TMT_CBOR_MAP(global);
+	TMT_CBOR_MAP(below);
+	TMT_BUFFER(scratch);
+	struct tmt_cbor_cursor cursor = tmt_cbor_enter(catalog->attributes);
+	for (struct tmt_span key, value; tmt_attributes_next(&cursor, &key, &value);) {
+		size_t len = prefix_len(key, path, &scratch);
+		if (is_global(subdir, catalog->format, key))
+			tmt_cbor_add_text(tmt_cbor_map_key(&global, key), key);
+		else if (len > 0 && !tmt_span_is(key, TMT_GGUF_TYPES_KEY))
+			tmt_cbor_add_text(tmt_cbor_map_key(&below, tmt_span_after(key, len)), key);
+	}
+	tmt_buffer_add_span(&global.pairs, tmt_buffer_span(&below.pairs));
+	global.count += below.count;
+	global.pairs.failed |= below.pairs.failed || scratch.failed;
+	TMT_TRY(keep_map(catalog, &global, keys, err));
+	return tmt_attribute_index_build(&subdir->stored_keys, *keys, err);
+}
+
+/* Replaces a map of attributes, or of their GGUF types, by the pairs that are served. */
+static int restrict_pairs(const struct tmt_subdir *subdir, struct tmt_catalog *catalog,
+			  struct tmt_span keys, struct tmt_span *map, struct tmt_error *err)
+{
+	if (!map->bytes)
+		return 0;
+	TMT_CBOR_MAP(served);
+	TMT_ATTRIBUTE_INDEX(stored);
+	TMT_TRY(tmt_attribute_index_build(&stored, *map, err));
+	struct tmt_cbor_cursor cursor = tmt_cbor_enter(keys);
+	for (struct tmt_span key, item, stored_key; tmt_attributes_next(&cursor, &key, &item);) {
+		tmt_cbor_text(item, &stored_key);
+		struct tmt_span value = tmt_attribute_index_get(&stored, stored_key);
+		bool wins = tmt_attribute_index_get(&subdir->stored_keys, key).bytes == item.bytes;
+		if (value.bytes && wins)
+			tmt_buffer_add_span(tmt_cbor_map_key(&served, key), value);
+	}
+	return keep_map(catalog, &served, map, err);
+}
+
+int tmt_subdir_apply(struct tmt_subdir *subdir, struct tmt_catalog *catalog, const char *path,
+		     bool split_dots, struct tmt_buffer *left_out, struct tmt_error *err)
+{
+	struct tmt_name_cursor wanted = { tmt_span_of(path), split_dots, 0 };
+	while (tmt_span_starts(wanted.name, "./"))
+		wanted.name = tmt_span_after(wanted.name, 2);
+	if (tmt_name_at_end(wanted) || tmt_span_is(wanted.name, "."))
+		return 0;
+	TMT_TRY(restrict_tensors(catalog, wanted, left_out, err));
+	TMT_TRY(restrict_skipped(catalog, wanted, err));
+
+	struct tmt_span keys;
+	subdir->stored_attributes = catalog->attributes;
+	tmt_cbor_text(tmt_cbor_get(catalog->attributes, "general.architecture"),
+		      &subdir->architecture);
+	TMT_TRY(map_keys(subdir, catalog, wanted, &keys, err));
+	catalog->attribute_types = tmt_gguf_recorded_types(catalog);
+	TMT_TRY(restrict_pairs(subdir, catalog, keys, &catalog->attribute_types, err));
+	return restrict_pairs(subdir, catalog, keys, &catalog->attributes, err);
+}
+
+/* Adds a map of the attributes `served` under their stored keys. */
+static void add_with_stored_keys(struct tmt_buffer *out, const struct tmt_subdir *subdir,
+				 const struct tmt_catalog *catalog, struct tmt_span served)
+{
+	TMT_CBOR_MAP(map);
+	TMT_BUFFER(new_key);
+	struct tmt_cbor_cursor cursor = tmt_cbor_enter(served);
+	for (struct tmt_span key, value, stored; tmt_attributes_next(&cursor, &key, &value);) {
+		if (!tmt_cbor_text(tmt_attribute_index_get(&subdir->stored_keys, key), &stored)) {
+			new_key.len = 0;
+			if (!is_global(subdir, catalog->format, key))
+				tmt_buffer_add_span(&new_key, catalog->prefix);
+			tmt_buffer_add_span(&new_key, key);
+			stored = tmt_buffer_span(&new_key);
+		}
+		tmt_buffer_add_span(tmt_cbor_map_key(&map, stored), value);
+	}
+	tmt_cbor_map_finish(&map, out);
+	out->failed |= new_key.failed;
+}
+
+void tmt_subdir_add_stored_attributes(struct tmt_buffer *out, const struct tmt_subdir *subdir,
+				      const struct tmt_catalog *catalog, struct tmt_span served)
+{
+	TMT_BUFFER(at_first);
+	TMT_BUFFER(now);
+	TMT_BUFFER(hidden);
+	add_with_stored_keys(&at_first, subdir, catalog, catalog->attributes);
+	add_with_stored_keys(&now, subdir, catalog, served);
+	if (!at_first.failed)
+		tmt_attributes_patch(&hidden, subdir->stored_attributes, TMT_NO_SPAN,
+				     tmt_buffer_span(&at_first));
+	out->failed |= at_first.failed || now.failed || hidden.failed;
+	if (!out->failed)
+		tmt_attributes_patch(out, tmt_buffer_span(&hidden), tmt_buffer_span(&now),
+				     TMT_NO_SPAN);
+}

@@ -6,8 +6,6 @@
 #include "format/hdf5.h"
 #include "format/impostor.h"
 
-#include <fnmatch.h>
-
 /* YAJL scans a string again from its start with each piece, so pieces are large. */
 #define JSON_PIECE (32 * TMT_MIB)
 
@@ -19,6 +17,15 @@ static const struct tmt_format *const formats[] = {
 	&tmt_format_idx,  &tmt_format_onnx,
 };
 
+const struct tmt_format *tmt_format_probe(struct tmt_span head, uint64_t size)
+{
+	head.len = tmt_min(head.len, TMT_PROBE_BYTES);
+	for (size_t i = 0; i < TMT_COUNT(formats); i++)
+		if (formats[i]->probe(head, size))
+			return formats[i];
+	return NULL;
+}
+
 int tmt_format_detect(struct tmt_source *source, const struct tmt_format **out,
 		      struct tmt_error *err)
 {
@@ -28,27 +35,26 @@ int tmt_format_detect(struct tmt_source *source, const struct tmt_format **out,
 	if (tmt_span_ends(tmt_span_of(source->name), ".distcp"))
 		return tmt_fail(err, ENOEXEC, "%s", tmt_impostor_of_name(source->name));
 	TMT_TRY(tmt_source_read(source, bytes, head.len, 0, err));
-	for (size_t i = 0; i < TMT_COUNT(formats); i++)
-		if (formats[i]->probe(head, source->size)) {
-			*out = formats[i];
-			return 0;
-		}
+	if ((*out = tmt_format_probe(head, source->size)))
+		return 0;
 	*out = &tmt_format_hdf5;
-	if (tmt_hdf5_follows_user_block(source))
+	if (tmt_hdf5_follows_user_block(source, head))
 		return 0;
 	return tmt_fail(err, ENOEXEC, "%s",
 			tmt_impostor_of_name(source->name) ?: tmt_impostor_describe(head));
 }
 
-bool tmt_format_is_usual_name(const char *name)
+const struct tmt_format *tmt_format_of_name(const char *name)
 {
 	for (size_t i = 0; i < TMT_COUNT(formats); i++)
-		for (size_t k = 0; k < TMT_COUNT(formats[i]->file_names); k++) {
-			const char *pattern = formats[i]->file_names[k];
-			if (pattern && fnmatch(pattern, name, FNM_CASEFOLD) == 0)
-				return true;
-		}
-	return false;
+		if (tmt_name_matches(name, formats[i]->file_names))
+			return formats[i];
+	return NULL;
+}
+
+bool tmt_format_is_usual_name(const char *name)
+{
+	return tmt_format_of_name(name);
 }
 
 int tmt_format_read(const struct tmt_format *format, struct tmt_runtime *runtime,

@@ -15,7 +15,8 @@ struct tmt_format_input {
 
 struct tmt_format {
 	const char *name;	   /* as user.tensor.format shows it */
-	const char *file_names[4]; /* patterns for the usual ones */
+	const char *file_names[8]; /* patterns for the usual ones, and a NULL */
+	bool has_weak_magic;	   /* files of other kinds can pass `probe` by chance */
 	/* Whether a file that starts with `head`, at most TMT_PROBE_BYTES, is meant to be one. */
 	bool (*probe)(struct tmt_span head, uint64_t size);
 	/* Fills the catalog from the headers. A problem with one tensor makes it skipped or gives
@@ -33,7 +34,11 @@ extern const struct tmt_format tmt_format_zt2, tmt_format_zt1, tmt_format_safete
 int tmt_format_detect(struct tmt_source *source, const struct tmt_format **out,
 		      struct tmt_error *err);
 
-/* Whether files of any format are usually called so. */
+/* The first format whose probe takes a file of `size` bytes that starts with `head`, or NULL. */
+const struct tmt_format *tmt_format_probe(struct tmt_span head, uint64_t size);
+
+/* The format whose files are usually called so, in any letter case, or NULL. */
+const struct tmt_format *tmt_format_of_name(const char *name);
 bool tmt_format_is_usual_name(const char *name);
 
 /* Reads the first `size` bytes of a source as a container. */

@@ -2,10 +2,9 @@
 
 #include "base/cbor.h"
 #include "catalog/array.h"
+#include "format/impostor.h"
 #include "source/file.h"
 #include "stream/blocks.h"
-
-#define MAGIC "\x89HDF\r\n\x1a\n"
 
 /* What the helper calls the ways in which a dataset is stored, other than a plain range. */
 static const struct tmt_encoding encodings[] = {
@@ -89,6 +88,7 @@ enum {
 	ENCODING,
 	OFFSET,
 	BIG_ENDIAN_FLAG,
+	IS_OBJECT,
 	FIELDS
 };
 
@@ -132,7 +132,7 @@ static int add_entry(struct tmt_catalog *catalog, const struct tmt_hdf5_file *fi
 {
 	static const char *const keys[] = { "name",	     "why",	    "attributes", "dtype",
 					    "shape",	     "stored_size", "encoding",	  "offset",
-					    "is_big_endian", NULL };
+					    "is_big_endian", "is_object",   NULL };
 	struct tmt_span fields[FIELDS], why;
 	tmt_cbor_fields(entry, keys, fields);
 	if (tmt_cbor_kind(fields[NAME]) != TMT_CBOR_BYTES)
@@ -145,7 +145,8 @@ static int add_entry(struct tmt_catalog *catalog, const struct tmt_hdf5_file *fi
 				      TMT_NO_SPAN,
 	};
 	if (tmt_cbor_text(fields[WHY], &why))
-		return tmt_catalog_skip(catalog, tensor.key, TMT_SHOW(why), err);
+		return (fields[IS_OBJECT].bytes ? tmt_catalog_skip_object : tmt_catalog_skip)(
+			catalog, tensor.key, TMT_SHOW(why), err);
 	if (tensor.key.len == 0) {
 		catalog->attributes = tensor.attributes;
 		return 0;
@@ -200,16 +201,19 @@ int tmt_hdf5_read_part(const struct tmt_format_input *input, const struct tmt_pa
 
 static bool hdf5_probe(struct tmt_span head, uint64_t size)
 {
-	return tmt_span_starts(head, MAGIC);
+	return tmt_span_starts(head, TMT_HDF5_MAGIC);
 }
 
-bool tmt_hdf5_follows_user_block(struct tmt_source *source)
+bool tmt_hdf5_follows_user_block(struct tmt_source *source, struct tmt_span head)
 {
+	/* A member of a tar archive can lie at such an offset too, and is not all that it holds. */
+	if (tmt_impostor_is_tar(head))
+		return false;
 	struct tmt_error ignored;
-	char magic[sizeof(MAGIC) - 1];
+	char magic[sizeof(TMT_HDF5_MAGIC) - 1];
 	for (uint64_t at = 512; tmt_within(at, sizeof(magic), source->size); at *= 2)
 		if (tmt_source_read(source, magic, sizeof(magic), at, &ignored) == 0 &&
-		    memcmp(magic, MAGIC, sizeof(magic)) == 0)
+		    memcmp(magic, TMT_HDF5_MAGIC, sizeof(magic)) == 0)
 			return true;
 	return false;
 }

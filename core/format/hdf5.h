@@ -7,6 +7,7 @@
  *
  *     name        bytes; "" for the root
  *     why         text, if it is not served
+ *     is_object   beside why, if it is no array of numbers
  *     attributes  a map
  *     dtype, shape, stored_size, encoding: for a dataset
  *     offset, is_big_endian: if its bytes are one plain range */
@@ -15,6 +16,7 @@
 #include "format/format.h"
 
 enum { TMT_HDF5_FILE_FD = 3 };
+#define TMT_HDF5_MAGIC "\x89HDF\r\n\x1a\n"
 #define TMT_HDF5_BLOCK TMT_MIB
 
 struct tmt_hdf5_request {
@@ -43,5 +45,6 @@ int tmt_hdf5_ask(const struct tmt_hdf5_file *file, struct tmt_span path, uint64_
 int tmt_hdf5_read_part(const struct tmt_format_input *input, const struct tmt_part *whole,
 		       struct tmt_error *err);
 
-/* Whether HDF5 starts further into the source, behind bytes of its writer's own. */
-bool tmt_hdf5_follows_user_block(struct tmt_source *source);
+/* Whether HDF5 starts further into a source that starts with `head`, behind bytes of its writer's
+ * own. */
+bool tmt_hdf5_follows_user_block(struct tmt_source *source, struct tmt_span head);

@@ -60,6 +60,7 @@ static int idx_read(const struct tmt_format_input *input, struct tmt_error *err)
 const struct tmt_format tmt_format_idx = {
 	.name = "idx",
 	.file_names = { "*.idx", "*[-.]idx[0-9]-*" },
+	.has_weak_magic = true,
 	.probe = idx_probe,
 	.read = idx_read,
 };

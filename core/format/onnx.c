@@ -1,14 +1,20 @@
-/* ONNX: one protobuf message, whose graphs hold tensors as initializers and as Constant nodes. */
+/* ONNX: one protobuf message, whose graphs hold tensors as initializers and in the attributes of
+ * nodes. */
 #include "base/cbor_write.h"
 #include "base/protobuf.h"
 #include "catalog/array.h"
 #include "format/cursor.h"
+#include "source/links.h"
 
 /* The numbers of the fields that are used, by message. */
 enum { MODEL_GRAPH = 7, MODEL_METADATA = 14, MODEL_TRAINING = 20, MODEL_FUNCTION = 25 };
 enum { GRAPH_NODE = 1, GRAPH_INITIALIZER = 5, GRAPH_SPARSE = 15, FUNCTION_NODE = 7 };
+enum { FUNCTION_NAME = 1, FUNCTION_DEFAULT = 11 };
 enum { NODE_OUTPUT = 2, NODE_NAME = 3, NODE_OPERATOR = 4, NODE_ATTRIBUTE = 5, NODE_DOMAIN = 7 };
 enum { ATTRIBUTE_NAME = 1, ATTRIBUTE_TENSOR = 5, ATTRIBUTE_GRAPH = 6, ATTRIBUTE_GRAPHS = 11 };
+enum { ATTRIBUTE_FLOATS = 7, ATTRIBUTE_INTS = 8, ATTRIBUTE_TENSORS = 10, ATTRIBUTE_REFERENCE = 21 };
+enum { ATTRIBUTE_SPARSE = 22, ATTRIBUTE_SPARSES = 23 };
+enum { TYPE_STRING = 8 };
 enum { DIMS = 1, DATA_TYPE = 2, SEGMENT = 3, NAME = 8, RAW_DATA = 9, EXTERNAL = 13, LOCATION = 14 };
 enum { FLOATS = 4, INT32S = 5, INT64S = 7, DOUBLES = 10, UINT64S = 11 };
 enum { KEY = 1, VALUE = 2 };
@@ -126,7 +132,7 @@ struct value {
 	size_t rank;
 	struct element_type type;
 	struct message raw;
-	bool has_raw, is_external, has_damaged_shape;
+	bool has_raw, is_external, holds_strings, has_damaged_shape;
 	const char *obstacle;
 };
 
@@ -162,6 +168,9 @@ static int open_external(struct onnx *onnx, struct tmt_span location, struct tmt
 		return tmt_fail_memory(err);
 	TMT_TRY(tmt_source_open_sibling(onnx->input->source, onnx->last_location.bytes, &source,
 					err));
+	/* Raw data has no magic to show that it belongs to a model. */
+	if (!onnx->input->runtime->outside_links)
+		TMT_TRY(tmt_source_check_inside(onnx->input->source, source, err));
 	onnx->last_external = source;
 	return tmt_catalog_hold(onnx->input->catalog, source, err);
 }
@@ -229,8 +238,10 @@ static int add_value(struct onnx *onnx, struct value *value, struct tmt_error *e
 		value->type.dtype ? tmt_dtype_named(tmt_span_of(value->type.dtype)) : NULL;
 	uint64_t count, size = 0;
 	TMT_TRY(onnx->cursor.rc);
+	if (value->holds_strings)
+		return tmt_catalog_skip_object(catalog, value->name, "it holds strings", err);
 	if (!value->obstacle && !dtype)
-		value->obstacle = "it holds strings, or a type that is unknown";
+		value->obstacle = "its type is unknown";
 	if (value->obstacle)
 		return tmt_catalog_skip(catalog, value->name, value->obstacle, err);
 	if (value->has_damaged_shape ||
@@ -263,6 +274,8 @@ static int read_tensor(struct onnx *onnx, struct message message, struct tmt_spa
 		uint64_t number = field.head.number;
 		if (number == DIMS)
 			read_dimensions(onnx, &field, &value);
+		else if (number == DATA_TYPE && field.head.value == TYPE_STRING)
+			value.holds_strings = true;
 		else if (number == DATA_TYPE && field.head.value < TMT_COUNT(element_types))
 			value.type = element_types[field.head.value];
 		else if (number == SEGMENT)
@@ -278,39 +291,16 @@ static int read_tensor(struct onnx *onnx, struct message message, struct tmt_spa
 	return add_value(onnx, &value, err);
 }
 
-/* A Constant node may hold its numbers in an attribute's own fields. */
-static int read_constant(struct onnx *onnx, struct message attribute, struct tmt_span name,
-			 struct tmt_error *err)
+/* An attribute's own list of numbers, which does not say how long it is. */
+static int read_list(struct onnx *onnx, struct message attribute, unsigned field,
+		     struct tmt_span name, struct tmt_error *err)
 {
-	static const struct {
-		const char *attribute;
-		struct element_type type;
-		size_t rank;
-	} kinds[] = {
-		{ "value_float", { "f32", 2 }, 0 },
-		{ "value_int", { "i64", 3 }, 0 },
-		{ "value_floats", { "f32", 7 }, 1 },
-		{ "value_ints", { "i64", 8 }, 1 },
-	};
-	TMT_ARENA(arena);
-	struct tmt_span kind = text_of(onnx, find(onnx, attribute, ATTRIBUTE_NAME), &arena);
-	if (tmt_span_is(kind, "value"))
-		return read_tensor(onnx, find(onnx, attribute, ATTRIBUTE_TENSOR), name, err);
-
-	struct value value = { .name = name,
-			       .message = attribute,
-			       .obstacle = "it is sparse, or holds strings" };
-	for (size_t i = 0; i < TMT_COUNT(kinds); i++)
-		if (tmt_span_is(kind, kinds[i].attribute))
-			value = (struct value){ name, attribute, .rank = kinds[i].rank,
-						.type = kinds[i].type };
-	if (value.rank == 0 || onnx->cursor.rc < 0)
-		return add_value(onnx, &value, err);
-
-	/* A list does not say how long it is. */
+	struct value value = { name, attribute, .rank = 1,
+			       .type = { field == ATTRIBUTE_FLOATS ? "f32" : "i64", field } };
 	const struct tmt_dtype *dtype = tmt_dtype_named(tmt_span_of(value.type.dtype));
 	struct tmt_part probe = place_numbers(onnx, &value, dtype, INT64_MAX);
 	TMT_AUTOSTREAM struct tmt_stream *stored = NULL;
+	TMT_TRY(onnx->cursor.rc);
 	TMT_TRY(tmt_part_open_stored(onnx->input->runtime, &probe, &stored, err));
 	struct tmt_decoder decoder = { .stored = stored,
 				       .codec = &tmt_codec_protobuf,
@@ -320,16 +310,96 @@ static int read_constant(struct onnx *onnx, struct message attribute, struct tmt
 	return add_value(onnx, &value, err);
 }
 
+static bool has_field(struct onnx *onnx, struct message message, unsigned number)
+{
+	FOR_FIELDS(field, onnx, message)
+		if (field.head.number == number)
+			return true;
+	return false;
+}
+
+/* A Constant node may hold its numbers in an attribute's own fields. */
+static int read_constant(struct onnx *onnx, struct message attribute, struct tmt_span name,
+			 struct tmt_error *err)
+{
+	enum { ATTRIBUTE_FLOAT = 2, ATTRIBUTE_INT = 3 };
+	/* Within a function, the value may be the one that a call passes, and is served there. */
+	if (has_field(onnx, attribute, ATTRIBUTE_REFERENCE))
+		return 0;
+	TMT_ARENA(arena);
+	struct tmt_span kind = text_of(onnx, find(onnx, attribute, ATTRIBUTE_NAME), &arena);
+	struct value value = { .name = name, .message = attribute };
+	if (tmt_span_is(kind, "value"))
+		return read_tensor(onnx, find(onnx, attribute, ATTRIBUTE_TENSOR), name, err);
+	if (tmt_span_is(kind, "value_floats"))
+		return read_list(onnx, attribute, ATTRIBUTE_FLOATS, name, err);
+	if (tmt_span_is(kind, "value_ints"))
+		return read_list(onnx, attribute, ATTRIBUTE_INTS, name, err);
+	if (tmt_span_is(kind, "value_float"))
+		value.type = (struct element_type){ "f32", ATTRIBUTE_FLOAT };
+	else if (tmt_span_is(kind, "value_int"))
+		value.type = (struct element_type){ "i64", ATTRIBUTE_INT };
+	else if (tmt_span_is(kind, "sparse_value"))
+		value.obstacle = "it is a sparse constant";
+	value.holds_strings = tmt_span_starts(kind, "value_string");
+	return add_value(onnx, &value, err);
+}
+
+/* Serves the tensors in an attribute as OWNER/ATTRIBUTE, with /INDEX for those of a list. With
+ * `has_weights`, a list of plain numbers is a tensor too, rather than a setting such as strides. */
+static int read_attribute(struct onnx *onnx, struct message attribute, struct tmt_span owner,
+			  bool has_weights, struct tmt_error *err)
+{
+	TMT_ARENA(arena);
+	struct tmt_span key = text_of(onnx, find(onnx, attribute, ATTRIBUTE_NAME), &arena);
+	size_t index = 0;
+	FOR_FIELDS(field, onnx, attribute) {
+		uint64_t number = field.head.number;
+		bool is_list =
+			has_weights && (number == ATTRIBUTE_FLOATS || number == ATTRIBUTE_INTS);
+		bool is_sparse = number == ATTRIBUTE_SPARSE || number == ATTRIBUTE_SPARSES;
+		if (!is_list && !is_sparse && number != ATTRIBUTE_TENSOR &&
+		    number != ATTRIBUTE_TENSORS)
+			continue;
+		TMT_BUFFER(path);
+		tmt_buffer_add_span(&path, owner);
+		tmt_buffer_add_byte(&path, '/');
+		tmt_buffer_add_span(&path, key);
+		if (number == ATTRIBUTE_TENSORS || number == ATTRIBUTE_SPARSES)
+			tmt_buffer_printf(&path, "/%zu", index++);
+		TMT_TRY(tmt_buffer_check(&path, err));
+		struct tmt_span name = tmt_buffer_span(&path);
+		TMT_TRY(tmt_format_check_header_size(onnx->text_bytes += name.len, err));
+		if (is_list)
+			return read_list(onnx, attribute, (unsigned)number, name, err);
+		TMT_TRY(is_sparse ? tmt_catalog_skip(onnx->input->catalog, name,
+						     "it is a sparse attribute", err) :
+				    read_tensor(onnx, field.body, name, err));
+	}
+	return onnx->cursor.rc;
+}
+
 static int read_graph(struct onnx *onnx, struct message graph, unsigned depth,
 		      struct tmt_error *err);
+
+static int read_subgraphs(struct onnx *onnx, struct message attribute, unsigned depth,
+			  struct tmt_error *err)
+{
+	FOR_FIELDS(field, onnx, attribute)
+		if (field.head.number == ATTRIBUTE_GRAPH || field.head.number == ATTRIBUTE_GRAPHS)
+			TMT_TRY(read_graph(onnx, field.body, depth + 1, err));
+	return onnx->cursor.rc;
+}
 
 static int read_node(struct onnx *onnx, struct message node, unsigned depth, struct tmt_error *err)
 {
 	TMT_ARENA(arena);
 	struct tmt_span domain = text_of(onnx, find(onnx, node, NODE_DOMAIN), &arena);
-	bool is_constant =
-		tmt_span_is(text_of(onnx, find(onnx, node, NODE_OPERATOR), &arena), "Constant") &&
-		(domain.len == 0 || tmt_span_is(domain, "ai.onnx"));
+	struct tmt_span operation = text_of(onnx, find(onnx, node, NODE_OPERATOR), &arena);
+	bool is_standard = domain.len == 0 || tmt_span_is(domain, "ai.onnx");
+	bool is_constant = is_standard && tmt_span_is(operation, "Constant");
+	/* Its attribute is written as a tensor, but is a setting: the one number to fill with. */
+	bool is_fill = is_standard && tmt_span_is(operation, "ConstantOfShape");
 	struct tmt_span name = text_of(onnx, find(onnx, node, NODE_OUTPUT), &arena);
 	if (name.len == 0)
 		name = text_of(onnx, find(onnx, node, NODE_NAME), &arena);
@@ -343,11 +413,10 @@ static int read_node(struct onnx *onnx, struct message node, unsigned depth, str
 			TMT_TRY(tmt_catalog_skip_damaged(
 				onnx->input->catalog, name,
 				"it has further values, but a Constant can have only one", err));
-		struct message fields = attribute.body;
-		for (struct field field; next_field(onnx, &fields, &field);)
-			if (field.head.number == ATTRIBUTE_GRAPH ||
-			    field.head.number == ATTRIBUTE_GRAPHS)
-				TMT_TRY(read_graph(onnx, field.body, depth + 1, err));
+		if (!is_constant && !is_fill)
+			TMT_TRY(read_attribute(onnx, attribute.body, name,
+					       tmt_span_is(domain, "ai.onnx.ml"), err));
+		TMT_TRY(read_subgraphs(onnx, attribute.body, depth, err));
 	}
 	return onnx->cursor.rc;
 }
@@ -416,6 +485,16 @@ static void add_attribute(struct onnx *onnx, const struct field *field)
 	}
 }
 
+/* The value that a function's attribute has unless a call sets it. */
+static int read_default(struct onnx *onnx, struct message function, struct message attribute,
+			struct tmt_error *err)
+{
+	TMT_ARENA(arena);
+	struct tmt_span name = text_of(onnx, find(onnx, function, FUNCTION_NAME), &arena);
+	TMT_TRY(read_attribute(onnx, attribute, name, false, err));
+	return read_subgraphs(onnx, attribute, 1, err);
+}
+
 /* Training information has graphs in its first two fields, and a function has nodes. */
 static int read_appendix(struct onnx *onnx, const struct field *appendix, struct tmt_error *err)
 {
@@ -425,6 +504,9 @@ static int read_appendix(struct onnx *onnx, const struct field *appendix, struct
 		else if (appendix->head.number == MODEL_FUNCTION &&
 			 field.head.number == FUNCTION_NODE)
 			TMT_TRY(read_node(onnx, field.body, 1, err));
+		else if (appendix->head.number == MODEL_FUNCTION &&
+			 field.head.number == FUNCTION_DEFAULT)
+			TMT_TRY(read_default(onnx, appendix->body, field.body, err));
 	}
 	return onnx->cursor.rc;
 }
@@ -464,6 +546,7 @@ static int onnx_read(const struct tmt_format_input *input, struct tmt_error *err
 const struct tmt_format tmt_format_onnx = {
 	.name = "onnx",
 	.file_names = { "*.onnx" },
+	.has_weak_magic = true,
 	.probe = onnx_probe,
 	.read = onnx_read,
 };

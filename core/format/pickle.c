@@ -1,22 +1,40 @@
 #include "format/pickle.h"
 
-/* A byte of pickle can make a value of a hundred. This is room for 10 million tensors' worth. */
-#define MAX_VALUES ((size_t)200 * 1000 * 1000)
+/* A byte of pickle can make a value of a hundred. This is room for about a million tensors. */
+#define MAX_MEMORY ((uint64_t)4 * TMT_GIB)
 
 enum { MAX_NAME = 2 * TMT_SHOW_MAX };
 
 uint64_t tmt_pickle_allowance(uint64_t file_size)
 {
-	return 64 * TMT_MIB + 160 * tmt_min(file_size, TMT_MAX_HEADER);
+	return tmt_min(64 * TMT_MIB + 160 * tmt_min(file_size, TMT_MAX_HEADER), MAX_MEMORY);
 }
 
 int tmt_pickle_spend(uint64_t *allowance, uint64_t bytes, struct tmt_error *err)
 {
 	if (bytes > *allowance)
-		return tmt_fail(err, EFBIG,
-				"its pickle expands beyond the limit for a file of this size");
+		return tmt_fail(
+			err, EFBIG,
+			"its pickle expands beyond the limit for a file of this size, at most 4 GiB");
 	*allowance -= bytes;
 	return 0;
+}
+
+bool tmt_pickle_is_foreign_array(struct tmt_span function)
+{
+	static const char *const prefixes[] = {
+		"array.",
+		"numpy.ma.core._mareconstruct",
+		"jax._src.array.",
+		"jax._src.device_array.",
+		"cupy.",
+		"mlx.core.array",
+		"torch.storage._load_from_bytes",
+	};
+	for (size_t i = 0; i < TMT_COUNT(prefixes); i++)
+		if (tmt_span_starts(function, prefixes[i]))
+			return true;
+	return false;
 }
 
 struct machine {
@@ -71,8 +89,7 @@ static void append(struct machine *machine, struct tmt_pickled_list *list,
 
 static struct tmt_pickled *make(struct machine *machine, enum tmt_pickled_kind kind)
 {
-	if (++machine->pickle->value_count > MAX_VALUES)
-		return refuse(machine, "too many values");
+	machine->pickle->value_count++;
 	struct tmt_pickled *value = allocate(machine, 1, sizeof(*value));
 	if (!value)
 		return &machine->spare;
@@ -417,6 +434,21 @@ static bool run_stack_opcode(struct machine *machine, unsigned opcode)
 	return true;
 }
 
+static void refuse_opcode(struct machine *machine, unsigned opcode)
+{
+	/* The text opcodes of protocol 0, old-style classes, extension codes and outside buffers.
+	 */
+	static const char valid[] = "SVPpgio\x82\x83\x84\x97\x98";
+	struct tmt_cursor *cursor = machine->cursor;
+	if (!memchr(valid, (int)opcode, strlen(valid)))
+		refuse(machine, "an opcode is unknown");
+	tmt_cursor_fail(cursor, tmt_malformed(cursor->err,
+					      "its pickle has the opcode 0x%02x at byte %" PRIu64
+					      ", which tensormount does not read; if it loads, "
+					      "save it again with pickle protocol 2 or later",
+					      opcode, cursor->at - 1));
+}
+
 int tmt_pickle_read(struct tmt_pickle *pickle, struct tmt_cursor *cursor, struct tmt_pickled **out)
 {
 	struct machine machine = { .pickle = pickle, .cursor = cursor };
@@ -425,7 +457,7 @@ int tmt_pickle_read(struct tmt_pickle *pickle, struct tmt_cursor *cursor, struct
 			      tmt_cursor_need_header(cursor, 0) && afford(&machine, 8);)
 		if (!run_stack_opcode(&machine, opcode) && !run_value_opcode(&machine, opcode) &&
 		    !run_container_opcode(&machine, opcode) && !run_object_opcode(&machine, opcode))
-			refuse(&machine, "an opcode is unknown");
+			refuse_opcode(&machine, opcode);
 	struct tmt_pickled *root = pop(&machine);
 	tmt_buffer_free(&machine.marks);
 	*out = root == &machine.spare ? NULL : root;

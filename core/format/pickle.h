@@ -46,9 +46,20 @@ struct tmt_pickle {
 
 /* A pickle can share its values and can be deflated, so a small file can describe any amount. This
  * is how much memory a file of this size may cause, which is more than one without those tricks
- * can. Spending fails with -EFBIG once it is used up. */
+ * can, up to 4 GiB. Spending fails with -EFBIG once it is used up. */
 uint64_t tmt_pickle_allowance(uint64_t file_size);
 int tmt_pickle_spend(uint64_t *allowance, uint64_t bytes, struct tmt_error *err);
+
+static inline void tmt_pickle_free(struct tmt_pickle *pickle)
+{
+	tmt_arena_free(&pickle->arena);
+}
+#define TMT_PICKLE(name, file_size)                                                                \
+	TMT_CLEANUP(tmt_pickle_free)                                                               \
+	struct tmt_pickle name = { .allowance = tmt_pickle_allowance(file_size) }
+
+/* Whether calling this global makes an array of numbers that is neither PyTorch's nor NumPy's. */
+bool tmt_pickle_is_foreign_array(struct tmt_span function);
 
 /* Reads one pickle, and leaves the cursor behind it. Start `pickle` with only its allowance set;
  * it may be reused. */

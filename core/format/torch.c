@@ -3,15 +3,8 @@
 #include "format/torch.h"
 
 #include "base/cbor.h"
-#include "format/zip.h"
-
-static void free_pickle(struct tmt_pickle *pickle)
-{
-	tmt_arena_free(&pickle->arena);
-}
-#define PICKLE(name, input)                                                                        \
-	TMT_CLEANUP(free_pickle)                                                                   \
-	struct tmt_pickle name = { .allowance = tmt_pickle_allowance((input)->size) }
+#include "catalog/verify.h"
+#include "format/unread.h"
 
 static int finish(struct tmt_torch *torch, int rc, struct tmt_error *err)
 {
@@ -43,8 +36,7 @@ static int find_member(const struct archive *archive, const char *before, struct
 	if (!member)
 		return tmt_fail(err, ENOENT, "the archive lacks '%s'",
 				TMT_SHOW(tmt_buffer_span(&path)));
-	/* PyTorch can be told to leave the CRCs out, and then writes zeros. */
-	return tmt_zip_part(archive->zip, member, member->crc != 0, out, err);
+	return tmt_zip_part(archive->zip, member, true, out, err);
 }
 
 static int find_zip_storage(const struct tmt_torch *torch, struct tmt_span key,
@@ -54,6 +46,16 @@ static int find_zip_storage(const struct tmt_torch *torch, struct tmt_span key,
 	int rc = find_member(archive, strcmp(archive->pickle, "data") == 0 ? "data/" : "constants/",
 			     key, out, err);
 	return rc == -ENOENT ? -EBADMSG : rc;
+}
+
+/* A parser may stop before the end of a member, where its CRC would be checked. */
+static int open_checked(struct tmt_cursor *cursor, const struct tmt_torch *torch,
+			const struct tmt_part *part, const char *what, struct tmt_error *err)
+{
+	int rc = tmt_verify_part(torch->input->runtime, part, err);
+	if (rc < 0)
+		return tmt_fail_in(err, rc, "its %s", what);
+	return tmt_cursor_open_part(cursor, torch->input->runtime, part, err);
 }
 
 static int read_byte_order(struct tmt_torch *torch, const struct archive *archive,
@@ -66,7 +68,7 @@ static int read_byte_order(struct tmt_torch *torch, const struct archive *archiv
 		return rc == -ENOENT ? 0 : rc;
 	if (part.size > TMT_CURSOR_WINDOW)
 		return tmt_malformed(err, "its byte order is not a word");
-	TMT_TRY(tmt_cursor_open_part(&cursor, torch->input->runtime, &part, err));
+	TMT_TRY(open_checked(&cursor, torch, &part, "byte order", err));
 	torch->is_big_endian = tmt_span_is(tmt_cursor_peek(&cursor, 3), "big");
 	return cursor.rc;
 }
@@ -74,7 +76,7 @@ static int read_byte_order(struct tmt_torch *torch, const struct archive *archiv
 static int walk_member(struct tmt_torch *torch, struct archive *archive, const char *name,
 		       const char *prefix, struct tmt_error *err)
 {
-	PICKLE(pickle, torch->input);
+	TMT_PICKLE(pickle, torch->input->size);
 	TMT_CURSOR(cursor);
 	struct tmt_part part;
 	struct tmt_pickled *root;
@@ -85,7 +87,7 @@ static int walk_member(struct tmt_torch *torch, struct archive *archive, const c
 	/* Each byte costs at least one, and checking the CRC would inflate them all first. */
 	TMT_TRY(tmt_format_check_header_size(part.size, err));
 	TMT_TRY(tmt_pickle_spend(&(uint64_t){ pickle.allowance }, part.size, err));
-	TMT_TRY(tmt_cursor_open_part(&cursor, torch->input->runtime, &part, err));
+	TMT_TRY(open_checked(&cursor, torch, &part, "pickle", err));
 	TMT_TRY(tmt_pickle_read(&pickle, &cursor, &root));
 	return tmt_torch_walk(torch, &pickle, root, prefix, err);
 }
@@ -190,7 +192,7 @@ static int legacy_read(const struct tmt_format_input *input, struct tmt_error *e
 {
 	enum { MAGIC, VERSION, HOST, OBJECT, KEYS, PICKLES };
 	struct tmt_pickled *roots[PICKLES];
-	PICKLE(pickle, input);
+	TMT_PICKLE(pickle, input->size);
 	TMT_CURSOR(cursor);
 	TMT_BUFFER(storages);
 	TMT_TRY(tmt_cursor_open(&cursor, input, err));
@@ -205,7 +207,7 @@ static int legacy_read(const struct tmt_format_input *input, struct tmt_error *e
 
 const struct tmt_format tmt_format_torch = {
 	.name = "torch",
-	.file_names = { "*.pt", "*.pth", "*.bin", "*.ckpt" },
+	.file_names = { "*.pt", "*.pth", "*.bin", "*.ckpt", "*.pt.tar", "*.pth.tar", "*.ckpt.tar" },
 	.probe = legacy_probe,
 	.read = legacy_read,
 };

@@ -152,8 +152,8 @@ static int visit_object(struct walk *walk, struct tmt_pickled *object)
 	tmt_error_set(walk->err,
 		      "it is a Python object (%s), which is not run; what it holds is served",
 		      TMT_SHOW(class));
-	TMT_TRY(tmt_catalog_skip(walk->torch->input->catalog, name_of(walk), walk->err->text,
-				 walk->err));
+	TMT_TRY(tmt_catalog_skip_object(walk->torch->input->catalog, name_of(walk), walk->err->text,
+					walk->err));
 	TMT_TRY(visit(walk, object->arguments));
 	TMT_TRY(visit_members(walk, object, '/'));
 	return visit(walk, object->state);
@@ -173,8 +173,8 @@ static int visit_entered(struct walk *walk, struct tmt_pickled *value)
 	case TMT_PICKLED_OBJECT:
 		return visit_object(walk, value);
 	case TMT_PICKLED_HUGE_INTEGER:
-		return tmt_catalog_skip(catalog, name_of(walk), "it is an integer of over 64 bits",
-					walk->err);
+		return tmt_catalog_skip_object(catalog, name_of(walk),
+					       "it is an integer of over 64 bits", walk->err);
 	default:
 		return add_attribute(walk, value);
 	}

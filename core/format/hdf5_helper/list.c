@@ -46,11 +46,32 @@ static void start_entry(struct walk *walk)
 	tmt_buffer_add_span(walk->out, tmt_buffer_span(&walk->path));
 }
 
-static void skip(struct walk *walk, const char *why)
+static void skip(struct walk *walk, enum tmt_skip_kind kind, const char *why)
 {
 	start_entry(walk);
 	tmt_cbor_add_text(field(walk, "why"), tmt_span_of(why));
+	if (kind == TMT_SKIP_OBJECT)
+		tmt_buffer_add_byte(field(walk, "is_object"), TMT_CBOR_TRUE);
 	tmt_buffer_add_byte(walk->out, TMT_CBOR_BREAK);
+}
+
+/* The path ends with a slash, unless it is the root's. */
+static herr_t skip_lost_attribute(hid_t object, const char *name, const H5A_info_t *info,
+				  void *context)
+{
+	struct walk *walk = context;
+	size_t len = walk->path.len;
+	const char *why = helper_why_attribute_is_lost(object, name);
+	tmt_buffer_add_string(&walk->path, name);
+	if (why)
+		skip(walk, TMT_SKIP_UNSUPPORTED, why);
+	walk->path.len = len;
+	return 0;
+}
+
+static void skip_lost_attributes(struct walk *walk, hid_t object)
+{
+	H5Aiterate2(object, H5_INDEX_NAME, H5_ITER_INC, NULL, skip_lost_attribute, walk);
 }
 
 /* NULL if a filter is missing. */
@@ -86,25 +107,33 @@ static void add_plain_range(struct walk *walk, hid_t dataset, hid_t type, uint64
 		tmt_buffer_add_byte(field(walk, "is_big_endian"), TMT_CBOR_TRUE);
 }
 
-static void add_dataset(struct walk *walk, hid_t dataset)
+/* False if it is skipped. */
+static bool add_dataset(struct walk *walk, hid_t dataset)
 {
 	AUTOID creation = H5Dget_create_plist(dataset);
 	H5D_layout_t layout = H5Pget_layout(creation);
 	/* Even asking for the shape of such a dataset would open the files that it names. */
 	if (layout == H5D_VIRTUAL || H5Pget_external_count(creation) != 0) {
-		skip(walk, "its data is in other files");
-		return;
+		skip(walk, TMT_SKIP_UNSUPPORTED, "its data is in other files or datasets");
+		return false;
 	}
 	AUTOID type = H5Dget_type(dataset);
 	AUTOID space = H5Dget_space(dataset);
 	hsize_t shape[H5S_MAX_RANK];
 	int rank = H5Sget_simple_extent_dims(space, shape, NULL);
 	const char *dtype = helper_dtype(dataset, type), *encoding = encoding_of(creation);
-	if (rank < 0 || H5Sget_simple_extent_type(space) == H5S_NULL || !dtype || !encoding) {
-		skip(walk, !dtype    ? "its elements are not plain numbers" :
-			   !encoding ? "it needs a filter that libhdf5 lacks" :
-				       "it has no shape");
-		return;
+	bool is_null = H5Sget_simple_extent_type(space) == H5S_NULL;
+	if (is_null || !helper_holds_numbers(type)) {
+		skip(walk, TMT_SKIP_OBJECT,
+		     is_null ? "it has no shape" : "it holds strings or references");
+		return false;
+	}
+	if (rank < 0 || !dtype || !encoding) {
+		skip(walk, TMT_SKIP_UNSUPPORTED,
+		     !dtype    ? "its elements are records, lists or an unusual type of number" :
+		     !encoding ? "it needs a filter that libhdf5 lacks" :
+				 "its shape cannot be read");
+		return false;
 	}
 	start_entry(walk);
 	tmt_cbor_add_text(field(walk, "dtype"), tmt_span_of(dtype));
@@ -119,6 +148,29 @@ static void add_dataset(struct walk *walk, hid_t dataset)
 	helper_add_attributes(dataset, TMT_SPAN(""), walk->out);
 	tmt_buffer_add_byte(walk->out, TMT_CBOR_BREAK);
 	tmt_buffer_add_byte(walk->out, TMT_CBOR_BREAK);
+	return true;
+}
+
+/* A dataset or a named type. Attributes that no tensor carries become the container's. */
+static void visit_leaf(struct walk *walk, hid_t object)
+{
+	bool is_served = H5Iget_type(object) == H5I_DATASET && add_dataset(walk, object);
+	tmt_buffer_add_byte(&walk->path, '/');
+	if (!is_served)
+		helper_add_attributes(object, tmt_buffer_span(&walk->path), &walk->attributes);
+	skip_lost_attributes(walk, object);
+}
+
+static void skip_link(struct walk *walk, H5L_type_t type)
+{
+	/* What a soft link leads to is served or skipped under its own path. */
+	if (type == H5L_TYPE_SOFT)
+		skip(walk, TMT_SKIP_OBJECT, "it is a soft link");
+	else if (type == H5L_TYPE_HARD)
+		skip(walk, TMT_SKIP_UNSUPPORTED,
+		     HELPER_LIBRARY " cannot open it: it is in a newer format, or damaged");
+	else
+		skip(walk, TMT_SKIP_UNSUPPORTED, "it is a link to another file");
 }
 
 static herr_t visit_link(hid_t group, const char *name, const H5L_info_t *link, void *context);
@@ -128,7 +180,7 @@ static herr_t visit_group(struct walk *walk, hid_t group)
 	identity_t identity = identity_of(group);
 	for (size_t i = 0; i < walk->depth; i++)
 		if (memcmp(&walk->ancestors[i], &identity, sizeof(identity)) == 0) {
-			skip(walk, "it is a link to a group that holds it");
+			skip(walk, TMT_SKIP_OBJECT, "it is a link to a group that holds it");
 			return 0;
 		}
 	if (walk->depth == TMT_MAX_NESTING) {
@@ -139,6 +191,7 @@ static herr_t visit_group(struct walk *walk, hid_t group)
 		tmt_buffer_add_byte(&walk->path, '/');
 	walk->ancestors[walk->depth++] = identity;
 	helper_add_attributes(group, tmt_buffer_span(&walk->path), &walk->attributes);
+	skip_lost_attributes(walk, group);
 	herr_t status = H5Literate(group, H5_INDEX_NAME, H5_ITER_INC, NULL, visit_link, walk);
 	walk->depth--;
 	return status;
@@ -157,12 +210,11 @@ static herr_t visit_link(hid_t group, const char *name, const H5L_info_t *link, 
 	tmt_buffer_add_string(&walk->path, name);
 	AUTOID object = link->type == H5L_TYPE_HARD ? H5Oopen(group, name, H5P_DEFAULT) : -1;
 	if (object < 0)
-		skip(walk, link->type == H5L_TYPE_HARD ? "libhdf5 cannot open it" :
-							 "it is a soft or external link");
+		skip_link(walk, link->type);
 	else if (H5Iget_type(object) == H5I_GROUP)
 		status = visit_group(walk, object);
-	else if (H5Iget_type(object) == H5I_DATASET)
-		add_dataset(walk, object);
+	else
+		visit_leaf(walk, object);
 	walk->path.len = len;
 	return status;
 }

@@ -44,18 +44,39 @@ static size_t decode_lzf(unsigned flags, size_t count, const unsigned parameters
 	return 0;
 }
 
-static hid_t open_file(uint64_t offset, uint64_t size)
+/* From version 3 on, the superblock has flags that a writer sets until it closes the file. */
+static bool is_open_for_writing(const char *image, uint64_t size)
+{
+	enum { VERSION_AT = 8, FLAGS_AT = 11, WRITING = 1, SWMR_WRITING = 4 };
+	for (uint64_t at = 0; at + FLAGS_AT < size; at = at ? 2 * at : 512)
+		if (memcmp(image + at, TMT_HDF5_MAGIC, strlen(TMT_HDF5_MAGIC)) == 0)
+			return image[at + VERSION_AT] >= 3 &&
+			       image[at + FLAGS_AT] & (WRITING | SWMR_WRITING);
+	return false;
+}
+
+static hid_t open_file(uint64_t offset, uint64_t size, struct tmt_error *err)
 {
 	H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
 	H5PLset_loading_state(0);
 	H5Zregister(&(H5Z_class2_t){ H5Z_CLASS_T_VERS, FILTER_LZF, 0, 1, "lzf", NULL, NULL,
 				     decode_lzf });
 	/* libhdf5 can open neither at an offset, nor a file that has no name. */
-	char *image = mmap(NULL, offset + size, PROT_READ, MAP_PRIVATE, TMT_HDF5_FILE_FD, 0);
-	if (image == MAP_FAILED)
-		return -1;
-	return H5LTopen_file_image(image + offset, size,
-				   H5LT_FILE_IMAGE_DONT_COPY | H5LT_FILE_IMAGE_DONT_RELEASE);
+	uint64_t lead = offset % (uint64_t)sysconf(_SC_PAGESIZE);
+	char *pages = mmap(NULL, lead + size + !size, PROT_READ, MAP_PRIVATE, TMT_HDF5_FILE_FD,
+			   (off_t)(offset - lead));
+	if (pages == MAP_FAILED)
+		return tmt_fail_errno(err, "it is an HDF5 file that cannot be mapped");
+	hid_t file = H5LTopen_file_image(pages + lead, size,
+					 H5LT_FILE_IMAGE_DONT_COPY | H5LT_FILE_IMAGE_DONT_RELEASE);
+	if (file >= 0)
+		return file;
+	if (is_open_for_writing(pages + lead, size))
+		return tmt_fail(err, EBUSY,
+				"it is an HDF5 file that its writer has not closed; wait for that, "
+				"or if the writer is gone, run 'h5clear -s' on it");
+	return tmt_malformed(err, "it is an HDF5 file that is cut short, damaged, or in a newer "
+				  "format than " HELPER_LIBRARY " reads");
 }
 
 /* Rows are read in order, so the cache should hold one band of chunks across all columns. */
@@ -150,9 +171,7 @@ int main(int argc, char **argv)
 		return 2;
 	}
 	struct tmt_error err;
-	hid_t file = open_file(strtoull(argv[1], NULL, 10), strtoull(argv[2], NULL, 10));
-	if (file < 0)
-		tmt_error_set(&err, "it is an HDF5 file that is cut short or damaged");
+	hid_t file = open_file(strtoull(argv[1], NULL, 10), strtoull(argv[2], NULL, 10), &err);
 	for (struct tmt_hdf5_request request; fread(&request, sizeof(request), 1, stdin) == 1;) {
 		TMT_BUFFER(path);
 		TMT_BUFFER(out);

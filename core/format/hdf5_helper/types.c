@@ -2,6 +2,8 @@
 #include "base/cbor_write.h"
 #include "format/hdf5_helper/helper.h"
 
+#define MAX_ATTRIBUTE (64 * TMT_MIB)
+
 static const char *float_name(hid_t type)
 {
 	size_t sign, exponent_at, exponent, mantissa_at, mantissa, size = H5Tget_size(type);
@@ -74,6 +76,21 @@ const char *helper_dtype(hid_t dataset, hid_t type)
 				       float_name(type);
 }
 
+bool helper_holds_numbers(hid_t type)
+{
+	H5T_class_t class = H5Tget_class(type);
+	if (class == H5T_ARRAY || class == H5T_VLEN) {
+		AUTOID element = H5Tget_super(type);
+		return helper_holds_numbers(element);
+	}
+	for (int i = 0; class == H5T_COMPOUND && i < H5Tget_nmembers(type); i++) {
+		AUTOID member = H5Tget_member_type(type, (unsigned)i);
+		if (helper_holds_numbers(member))
+			return true;
+	}
+	return class != H5T_COMPOUND && class != H5T_STRING && class != H5T_REFERENCE;
+}
+
 hid_t helper_little_endian(hid_t type)
 {
 	H5T_class_t class = H5Tget_class(type);
@@ -115,7 +132,7 @@ static bool add_values(hid_t attribute, size_t count, struct tmt_buffer *out)
 					    type;
 	size_t width = H5Tget_size(memory);
 	if ((!is_integer && class != H5T_FLOAT && class != H5T_STRING) || width == 0 ||
-	    count > TMT_GIB / width)
+	    count > MAX_ATTRIBUTE / width)
 		return false;
 	TMT_AUTOFREE char *values = calloc(count + 1, width);
 	if (!values || H5Aread(attribute, memory, values) < 0)
@@ -170,4 +187,24 @@ void helper_add_attributes(hid_t object, struct tmt_span prefix, struct tmt_buff
 {
 	H5Aiterate2(object, H5_INDEX_NAME, H5_ITER_INC, NULL, add_attribute,
 		    &(struct collection){ prefix, out });
+}
+
+const char *helper_why_attribute_is_lost(hid_t object, const char *name)
+{
+	AUTOID attribute = H5Aopen(object, name, H5P_DEFAULT);
+	AUTOID type = H5Aget_type(attribute);
+	AUTOID space = H5Aget_space(attribute);
+	hssize_t count = H5Sget_simple_extent_npoints(space);
+	H5T_class_t class = H5Tget_class(type);
+	/* Dimension scales keep their links in records of a reference and an index. */
+	if (count == 0 || !helper_holds_numbers(type) || H5Tdetect_class(type, H5T_REFERENCE) > 0)
+		return NULL;
+	if (class != H5T_INTEGER && class != H5T_ENUM && class != H5T_FLOAT)
+		return "it is an attribute of records, lists or an unusual type of number";
+	if ((uint64_t)count > MAX_ATTRIBUTE / sizeof(double))
+		return "it is an attribute that is over the limit of 64 MiB";
+	TMT_BUFFER(values);
+	return add_values(attribute, (size_t)count, &values) ?
+		       NULL :
+		       "it is an attribute that " HELPER_LIBRARY " cannot read";
 }

@@ -1,0 +1,139 @@
+#include "format/recognize.h"
+
+#include "base/path.h"
+#include "format/archive.h"
+#include "format/hdf5.h"
+#include "format/impostor.h"
+#include "source/file.h"
+#include "stream/decoder.h"
+
+#include <limits.h>
+#include <stdio.h>
+
+/* Room for the metadata that comes before an index's map, or a zip's first few members. */
+enum { HEAD_BYTES = 4096 };
+
+/* Files that are not weights have these names too. */
+static const char *const vague_names[] = { "*.bin", "*.idx", NULL };
+
+static const char *const index_names[] = { "*.index.json", "*.index.*.json", NULL };
+
+struct candidate {
+	char name[NAME_MAX + 1]; /* less .gz or .zst */
+	struct tmt_span head;
+	struct tmt_source *source; /* NULL if `head` was decompressed */
+};
+
+static void set_name(struct candidate *file, const char *name)
+{
+	snprintf(file->name, sizeof(file->name), "%s", name);
+	if (tmt_name_matches(file->name, (const char *const[]){ "*.gz", "*.zst", "*.zstd", NULL }))
+		*strrchr(file->name, '.') = '\0';
+}
+
+bool tmt_is_tensor_file_name(const char *name)
+{
+	struct candidate file;
+	set_name(&file, name);
+	return !tmt_name_is_leftover(name) &&
+	       (tmt_format_of_name(file.name) || tmt_name_matches(file.name, index_names));
+}
+
+static bool is_index(const struct candidate *file)
+{
+	/* Any other extension, such as .bak, marks a copy that no loader would use. */
+	bool may_be_json = !strchr(file->name, '.') ||
+			   tmt_name_matches(file->name, (const char *const[]){ "*.json", NULL });
+	return tmt_name_matches(file->name, index_names) ||
+	       (may_be_json && tmt_span_starts(tmt_span_trim_text(file->head), "{") &&
+		tmt_span_contains(file->head, "\"weight_map\""));
+}
+
+/* The probe wants only a small number and a brace, which an array of integers can start with. */
+static bool has_json_header(struct tmt_span head)
+{
+	struct tmt_span json = tmt_span_after(head, 8);
+	json.len = tmt_min(json.len, tmt_load_le64(head.bytes));
+	return json.len >= 2 && !tmt_span_has(json, '\0') &&
+	       (tmt_span_has(json, '"') || tmt_span_has(json, '}'));
+}
+
+static int has_magic(struct tmt_runtime *runtime, const struct candidate *file,
+		     struct tmt_error *err)
+{
+	const struct tmt_format *format =
+		tmt_format_probe(file->head, file->source ? file->source->size : file->head.len);
+	if (format == &tmt_format_zip)
+		return tmt_archive_holds_tensors(runtime, file->source, file->head, err);
+	if (format == &tmt_format_safetensors)
+		return has_json_header(file->head);
+	if (format && (!format->has_weak_magic || format == tmt_format_of_name(file->name)))
+		return 1;
+	return file->source && tmt_hdf5_follows_user_block(file->source, file->head);
+}
+
+static int holds_tensors(struct tmt_runtime *runtime, const struct candidate *file,
+			 struct tmt_error *err)
+{
+	bool has_usual_name = tmt_format_of_name(file->name);
+	if (is_index(file) || (has_usual_name && tmt_impostor_is_placeholder(file->head)))
+		return 1;
+	if (tmt_looks_like_text(file->head))
+		return 0;
+	if (has_usual_name && !tmt_name_matches(file->name, vague_names))
+		return 1;
+	return has_magic(runtime, file, err);
+}
+
+static const struct tmt_codec *codec_of(struct tmt_span head)
+{
+	uint32_t magic = head.len >= 4 ? tmt_load_le32(head.bytes) : 0;
+	if ((magic & 0xffffff) == 0x088b1f)
+		return &tmt_codec_gzip;
+	bool is_skippable_frame = (magic & ~15U) == 0x184d2a50;
+	return magic == 0xfd2fb528 || is_skippable_frame ? &tmt_codec_zstd : NULL;
+}
+
+static int holds_compressed_tensors(struct tmt_runtime *runtime, struct candidate file,
+				    struct tmt_error *err)
+{
+	TMT_AUTOSTREAM struct tmt_stream *stored = NULL;
+	TMT_TRY(tmt_range_open(runtime, file.source, 0, file.source->size, &stored, err));
+	TMT_CLEANUP(tmt_decoder_free)
+	struct tmt_decoder decoder = { .stored = stored, .codec = codec_of(file.head) };
+	char bytes[HEAD_BYTES];
+	size_t len = 0;
+	/* In steps, so that a file that is cut short is told by what comes before the cut. */
+	int rc = 0;
+	for (size_t got = 1; rc == 0 && got > 0 && len < sizeof(bytes); len += rc == 0 ? got : 0)
+		rc = tmt_decoder_read(&decoder, bytes + len, tmt_min(16, sizeof(bytes) - len), &got,
+				      err);
+	if (rc < 0 && rc != -EBADMSG)
+		return rc;
+	if (rc < 0 && tmt_is_tensor_file_name(file.name))
+		return 1;
+	file.head = (struct tmt_span){ bytes, len };
+	file.source = NULL;
+	return holds_tensors(runtime, &file, err);
+}
+
+int tmt_is_tensor_file(struct tmt_runtime *runtime, const char *path, struct tmt_error *err)
+{
+	const char *name = tmt_path_file_name(path);
+	if (tmt_name_is_leftover(name) || tmt_impostor_of_name(name))
+		return 0;
+	TMT_AUTOSOURCE struct tmt_source *source = NULL;
+	int rc = tmt_file_open(path, &source, err);
+	if (rc == -EACCES || rc == -EPERM)
+		return tmt_is_tensor_file_name(name);
+	TMT_TRY(rc);
+
+	char bytes[HEAD_BYTES];
+	struct candidate file = { .head = { bytes, tmt_min(source->size, sizeof(bytes)) },
+				  .source = source };
+	set_name(&file, name);
+	TMT_TRY(tmt_source_read(source, bytes, file.head.len, 0, err));
+	if (codec_of(file.head) && !tmt_format_safetensors.probe(file.head, source->size))
+		return holds_compressed_tensors(runtime, file, err);
+	return holds_tensors(runtime, &file, err);
+}

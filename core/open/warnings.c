@@ -1,0 +1,69 @@
+#include "open/warnings.h"
+
+#include "base/log.h"
+
+/* The first losses get a line and a reason each. The rest are only named, many to a line. */
+enum { MAX_EXPLAINED = 20, NAMES_PER_LINE_BYTES = 400 };
+
+struct losses {
+	const char *path;
+	size_t count;
+	struct tmt_buffer names;
+};
+
+static void flush_names(struct losses *losses)
+{
+	if (losses->names.len > 0)
+		tmt_log(TMT_WARNING, "%s: also skipped or unreadable: %s", losses->path,
+			tmt_buffer_string(&losses->names));
+	tmt_buffer_free(&losses->names);
+}
+
+static void add_loss(struct losses *losses, struct tmt_span name, bool is_skipped,
+		     struct tmt_span why)
+{
+	if (++losses->count <= MAX_EXPLAINED) {
+		tmt_log(TMT_WARNING, "%s: %s'%s' %s: %.*s", losses->path,
+			is_skipped ? "" : "tensor ", TMT_SHOW(name),
+			is_skipped ? "is skipped" : "cannot be read", (int)why.len, why.bytes);
+		return;
+	}
+	tmt_buffer_printf(&losses->names, "%s'%s'", losses->names.len ? ", " : "", TMT_SHOW(name));
+	if (losses->names.len > NAMES_PER_LINE_BYTES)
+		flush_names(losses);
+}
+
+static void warn_of_objects(const struct tmt_catalog *catalog, const char *path)
+{
+	const struct tmt_skipped *skipped = TMT_ITEMS(&catalog->skipped, struct tmt_skipped);
+	const struct tmt_skipped *first = NULL;
+	size_t count = 0;
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&catalog->skipped, struct tmt_skipped); i++)
+		if (skipped[i].kind == TMT_SKIP_OBJECT && count++ == 0)
+			first = &skipped[i];
+	if (count == 1)
+		tmt_log(TMT_WARNING, "%s: '%s' is skipped: %s", path, TMT_SHOW(first->name),
+			first->why);
+	else if (count > 1)
+		tmt_log(TMT_WARNING,
+			"%s: '%s' is skipped, with %zu more that are not arrays of numbers; "
+			"'tensormount ls --json' names all",
+			path, TMT_SHOW(first->name), count - 1);
+}
+
+void tmt_warn_of_problems(const struct tmt_catalog *catalog, const char *path)
+{
+	warn_of_objects(catalog, path);
+	struct losses losses = { .path = path };
+	const struct tmt_skipped *skipped = TMT_ITEMS(&catalog->skipped, struct tmt_skipped);
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&catalog->skipped, struct tmt_skipped); i++)
+		if (skipped[i].kind != TMT_SKIP_OBJECT)
+			add_loss(&losses, skipped[i].name, true, tmt_span_of(skipped[i].why));
+	for (size_t i = 0; i < tmt_catalog_count(catalog); i++) {
+		const struct tmt_tensor *tensor = tmt_catalog_at(catalog, i);
+		struct tmt_span fault = tmt_tensor_fault(tensor);
+		if (fault.bytes)
+			add_loss(&losses, tensor->key, false, fault);
+	}
+	flush_names(&losses);
+}

@@ -2,6 +2,8 @@
 #include "command.h"
 #include "confinement.h"
 #include "messages.h"
+#include "open/directory.h"
+#include "open/mappings.h"
 #include "preflight.h"
 #include "session.h"
 #include "source/file.h"
@@ -59,9 +61,12 @@ static int mount_and_serve(struct invocation *invocation, struct tmt_error *err)
 	const char *name = container->source->name;
 	if (container->directory && !tmt_is_url(source))
 		TMT_TRY(keep_apart(container->directory, mountpoint, err));
+	TMT_TRY(tmt_mappings_check_own_globs(container, err));
 	TMT_TRY(tmt_tree_new(container, &tree, err));
 	if (!invocation->is_unconfined)
 		confine_for_serving(container);
+	if (container->directory && tmt_directory_lacks_tensors(container))
+		tmt_log(TMT_WARNING, "%s: there is no tensor file in it", name);
 
 	bool interrupted = true;
 	struct tmt_error unsaved = { "" };

@@ -1,32 +1,12 @@
 #include "open/directory.h"
 
 #include "base/log.h"
-#include "format/format.h"
+#include "format/recognize.h"
 #include "source/file.h"
 #include "source/links.h"
 
 #include <dirent.h>
 #include <fnmatch.h>
-
-/* `path` is NULL if the file is not to be looked into. */
-static bool holds_tensors(const char *name, const char *path)
-{
-	struct tmt_span span = tmt_span_of(name);
-	if (tmt_span_ends(span, ".index.json"))
-		return true;
-	/* Looking inside these would take a pass over each. */
-	if (tmt_span_ends(span, ".gz") || tmt_span_ends(span, ".zst")) {
-		TMT_AUTOFREE char *inner = strndup(name, (size_t)(strrchr(name, '.') - name));
-		return inner && tmt_format_is_usual_name(inner);
-	}
-	if (!path)
-		return tmt_format_is_usual_name(name);
-	TMT_AUTOSOURCE struct tmt_source *source = NULL;
-	const struct tmt_format *format;
-	struct tmt_error ignored;
-	return tmt_format_is_usual_name(name) && tmt_file_open(path, &source, &ignored) == 0 &&
-	       tmt_format_detect(source, &format, &ignored) == 0;
-}
 
 static bool is_own_ancestor(const struct tmt_directory_entry *entry)
 {
@@ -128,7 +108,8 @@ static int classify(struct listing *listing, struct tmt_directory_entry *entry,
 	}
 	if (!S_ISREG(entry->status.type))
 		return tmt_fail(err, ENODEV, "it is not a regular file");
-	bool has_tensors = holds_tensors(entry->name, entry->path);
+	int has_tensors = tmt_is_tensor_file(listing->root->runtime, entry->path, err);
+	TMT_TRY(has_tensors);
 	entry->kind = has_tensors && !is_later_part(listing, entry->name) ? TMT_ENTRY_CONTAINER :
 									    TMT_ENTRY_PLAIN;
 	if (!has_tensors && entry->status.is_outside && !listing->root->options.outside_links)
@@ -144,10 +125,13 @@ static int visit_local(struct listing *listing, const char *name, struct tmt_err
 	tmt_buffer_printf(&path, "%s/%s", listing->directory, name);
 	TMT_TRY(tmt_buffer_check(&path, err));
 	struct tmt_directory_entry entry = { .name = name, .path = tmt_buffer_string(&path) };
-	if (classify(listing, &entry, err) == 0)
+	int rc = classify(listing, &entry, err);
+	if (rc == 0)
 		return listing->visit(listing->context, &entry, err);
+	if (rc == -EIO || tmt_source_failure_may_pass(listing->root->source, rc))
+		return tmt_fail_in(err, rc, "%s", entry.path);
 	if (entry.kind != TMT_ENTRY_DIRECTORY && !S_ISREG(entry.status.type) &&
-	    holds_tensors(name, NULL)) {
+	    tmt_is_tensor_file_name(name)) {
 		entry.kind = TMT_ENTRY_CONTAINER;
 		entry.status.permissions =
 			(struct tmt_permissions){ geteuid(), getegid(), S_IRUSR };
@@ -170,7 +154,7 @@ static int visit_remote(void *context, const struct tmt_remote_entry *found, str
 		.size = found->size,
 		.mtime = found->mtime,
 	};
-	if (!found->is_directory && holds_tensors(found->name, NULL) &&
+	if (!found->is_directory && tmt_is_tensor_file_name(found->name) &&
 	    !is_later_part(listing, found->name))
 		entry.kind = TMT_ENTRY_CONTAINER;
 	return listing->visit(listing->context, &entry, err);
@@ -199,4 +183,29 @@ int tmt_directory_read(const struct tmt_container *root, const char *path,
 				read_local(&listing, err);
 	tmt_buffer_free(&listing.first_parts);
 	return rc;
+}
+
+struct search {
+	const struct tmt_container *root;
+	unsigned budget; /* a directory costs more of it than a file */
+};
+
+static int search_entry(void *context, const struct tmt_directory_entry *entry,
+			struct tmt_error *err)
+{
+	struct search *search = context;
+	unsigned cost = entry->kind == TMT_ENTRY_DIRECTORY ? 100 : 1;
+	if (entry->kind == TMT_ENTRY_CONTAINER || search->budget < cost)
+		return -ECANCELED;
+	search->budget -= cost;
+	return entry->kind == TMT_ENTRY_DIRECTORY ?
+		       tmt_directory_read(search->root, entry->path, search_entry, search, err) :
+		       0;
+}
+
+bool tmt_directory_lacks_tensors(const struct tmt_container *root)
+{
+	struct tmt_error ignored;
+	struct search search = { root, .budget = root->remote ? 99 : 2000 };
+	return tmt_directory_read(root, root->directory, search_entry, &search, &ignored) == 0;
 }

@@ -38,3 +38,6 @@ int tmt_directory_read(const struct tmt_container *root, const char *path,
 /* Fills in the size, time and status of the local entry at `entry->path`. */
 int tmt_directory_examine(const struct tmt_container *root, struct tmt_directory_entry *entry,
 			  struct tmt_error *err);
+
+/* Whether a short search proves that the source `root` has no tensor file. */
+bool tmt_directory_lacks_tensors(const struct tmt_container *root);

@@ -176,6 +176,9 @@ static int add_child(void *context, const struct tmt_directory_entry *entry, str
 {
 	struct tmt_node *directory = context;
 	TMT_LOCKED(&directory->tree->lock);
+	/* An earlier attempt to read the directory may have got this far. */
+	if (tmt_node_child(directory->tree, directory, tmt_span_of(entry->name)))
+		return 0;
 	struct tmt_node *node = tmt_node_add(directory->tree, directory,
 					     entry->kind == TMT_ENTRY_PLAIN ? &plain_ops : NULL,
 					     tmt_span_of(entry->name), TMT_NO_SPAN);
@@ -217,14 +220,11 @@ static int load(struct tmt_node *node, struct tmt_error *err)
 	return 0;
 }
 
-/* Whether a failure to load may not happen again. A directory that was read in part cannot be read
- * a second time. */
-static bool may_pass(const struct tmt_node *node, int rc)
+/* Whether a failure to load may not happen again. */
+static bool may_pass(const struct tmt_container *root, int rc)
 {
-	TMT_LOCKED(&node->tree->lock);
-	return node->child_count == 0 &&
-	       (node->tree->container->remote || rc == -EINTR || rc == -EMFILE || rc == -ENFILE ||
-		rc == -ENOMEM || rc == -EACCES || rc == -EIO || rc == -EAGAIN);
+	return root->remote || rc == -EACCES || rc == -EIO ||
+	       tmt_source_failure_may_pass(root->source, rc);
 }
 
 int tmt_mirror_enter(struct tmt_tree **tree, struct tmt_node **node)
@@ -238,7 +238,7 @@ int tmt_mirror_enter(struct tmt_tree **tree, struct tmt_node **node)
 	int rc = mirror->is_loaded ? 0 : load(*node, &err);
 	if (rc < 0 && rc != -EINTR)
 		tmt_log(TMT_ERROR, "%s", err.text);
-	if (rc < 0 && may_pass(*node, rc))
+	if (rc < 0 && may_pass((*tree)->container, rc))
 		return rc == -EINTR ? rc : -EIO;
 	mirror->has_failed |= rc < 0;
 	mirror->is_loaded = true;

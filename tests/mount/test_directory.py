@@ -171,3 +171,9 @@ def test_what_macos_leaves_is_a_plain_file(mount, folder):
 def test_weights_that_are_not_there_fail_the_folder(folder, script):
     sh(script)
     assert "lost" in run("verify", folder, status=1).stderr
+
+
+def test_a_folder_without_tensors_says_so(mount, folder):
+    sh("mkdir -p docs/more; echo text >docs/more/README")
+    assert "there is no tensor file in it" in mount("docs").log.read_text()
+    assert mount(folder).log.read_text() == ""

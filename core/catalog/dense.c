@@ -96,12 +96,25 @@ int tmt_dense_check(const struct tmt_tensor *tensor, struct tmt_error *err)
 	return find_recipe(tensor, &recipe, err) < 0 ? -ENOTSUP : 0;
 }
 
+const struct tmt_dtype *tmt_dense_exact_dtype(const struct tmt_tensor *tensor)
+{
+	struct tmt_recipe recipe;
+	struct tmt_error ignored;
+	const struct tmt_dtype *f32 = tmt_dtype_named(TMT_SPAN("f32"));
+	if (find_recipe(tensor, &recipe, &ignored) < 0)
+		return f32;
+	if (recipe.kind == TMT_RECIPE_SPARSE && tmt_number_needs_double(recipe.sparse.values.type))
+		return tmt_tensor_part(tensor, "values")->dtype;
+	return f32;
+}
+
 static int open_recipe(struct tmt_runtime *runtime, struct tmt_recipe *recipe,
-		       struct tmt_span layout, const struct tmt_dtype *dtype,
+		       const struct tmt_tensor *tensor, const struct tmt_dtype *dtype,
 		       struct tmt_stream **out, struct tmt_error *err)
 {
-	struct tmt_values_shape shape = { tmt_number_type_named(dtype->name), recipe->elements };
-	assert(tmt_number_is_plain_float(shape.type));
+	struct tmt_values_shape shape = { tmt_number_type_named(dtype->name), recipe->elements,
+					  tensor->name };
+	assert(tmt_number_is_plain_float(shape.type) || dtype == tmt_dense_exact_dtype(tensor));
 	for (size_t i = 0; i < recipe->input_count; i++)
 		TMT_TRY(tmt_part_open(runtime, recipe->inputs[i].part,
 				      &recipe->inputs[i].numbers->stream, err));
@@ -109,7 +122,7 @@ static int open_recipe(struct tmt_runtime *runtime, struct tmt_recipe *recipe,
 	case TMT_RECIPE_CAST:
 		return tmt_cast_open(&recipe->stored, shape, out, err);
 	case TMT_RECIPE_GGML:
-		return tmt_ggml_open(recipe->stored.stream, layout, shape, out, err);
+		return tmt_ggml_open(recipe->stored.stream, tensor->layout, shape, out, err);
 	case TMT_RECIPE_AFFINE:
 		return tmt_affine_open(&recipe->affine, shape, out, err);
 	default:
@@ -123,7 +136,7 @@ int tmt_dense_open(struct tmt_runtime *runtime, const struct tmt_tensor *tensor,
 	struct tmt_recipe recipe;
 	if (find_recipe(tensor, &recipe, err) < 0)
 		return -ENOTSUP;
-	int rc = open_recipe(runtime, &recipe, tensor->layout, dtype, out, err);
+	int rc = open_recipe(runtime, &recipe, tensor, dtype, out, err);
 	for (size_t i = 0; i < recipe.input_count; i++)
 		tmt_stream_unref(recipe.inputs[i].numbers->stream);
 	return rc;

@@ -76,8 +76,13 @@ static int use_packed(struct tmt_recipe *recipe, struct tmt_numbers *numbers,
 			      err);
 }
 
-int tmt_recipe_quant_group(const struct tmt_tensor *tensor, struct tmt_recipe *recipe,
-			   struct tmt_error *err)
+static bool is_wide(const struct tmt_numbers *numbers)
+{
+	return numbers->type && tmt_number_needs_double(numbers->type);
+}
+
+static int use_groups(const struct tmt_tensor *tensor, struct tmt_recipe *recipe,
+		      struct tmt_error *err)
 {
 	struct tmt_affine *affine = start(recipe);
 	uint64_t groups = share_by_group(tensor, recipe);
@@ -105,6 +110,26 @@ int tmt_recipe_quant_group(const struct tmt_tensor *tensor, struct tmt_recipe *r
 	return tmt_malformed(err, "its 'zero_point' is unknown");
 }
 
+int tmt_recipe_quant_group(const struct tmt_tensor *tensor, struct tmt_recipe *recipe,
+			   struct tmt_error *err)
+{
+	struct tmt_affine *affine = &recipe->affine;
+	TMT_TRY(use_groups(tensor, recipe, err));
+	affine->in_doubles = is_wide(&affine->scales) || is_wide(&affine->zeros) ||
+			     (float)affine->zero != affine->zero;
+	return 0;
+}
+
+static int use_torch_codes(const struct tmt_tensor *tensor, struct tmt_recipe *recipe,
+			   struct tmt_error *err)
+{
+	struct tmt_affine *affine = &recipe->affine;
+	TMT_TRY(tmt_recipe_use(recipe, &affine->codes, tensor, "data", NULL, recipe->elements,
+			       err));
+	affine->in_doubles = is_wide(&affine->codes);
+	return 0;
+}
+
 int tmt_recipe_mx(const struct tmt_tensor *tensor, struct tmt_recipe *recipe, struct tmt_error *err)
 {
 	struct tmt_affine *affine = start(recipe);
@@ -125,7 +150,7 @@ int tmt_recipe_per_tensor(const struct tmt_tensor *tensor, struct tmt_recipe *re
 	TMT_TRY(get_real(tensor->attributes, "scale", &affine->scale, err));
 	TMT_TRY(get_real(tensor->attributes, "zero_point", &affine->zero, err));
 	affine->scale = (float)affine->scale; /* as PyTorch does */
-	return tmt_recipe_use(recipe, &affine->codes, tensor, "data", NULL, recipe->elements, err);
+	return use_torch_codes(tensor, recipe, err);
 }
 
 int tmt_recipe_per_channel(const struct tmt_tensor *tensor, struct tmt_recipe *recipe,
@@ -136,8 +161,7 @@ int tmt_recipe_per_channel(const struct tmt_tensor *tensor, struct tmt_recipe *r
 	if (!tmt_cbor_uint(tmt_cbor_get(tensor->attributes, "axis"), &axis) || axis >= tensor->rank)
 		return tmt_malformed(err, "its attribute 'axis' is not one of its axes");
 	uint64_t channels = share_by_channel(tensor, axis, affine);
-	TMT_TRY(tmt_recipe_use(recipe, &affine->codes, tensor, "data", NULL, recipe->elements,
-			       err));
+	TMT_TRY(use_torch_codes(tensor, recipe, err));
 	TMT_TRY(tmt_recipe_use(recipe, &affine->scales, tensor, "scales", NULL, channels, err));
 	return tmt_recipe_use(recipe, &affine->zeros, tensor, "zeros", NULL, channels, err);
 }

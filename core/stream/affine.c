@@ -1,17 +1,43 @@
-/* Codes with a scale and a zero point. The difference is taken as a float and the product as a
- * double, as PyTorch does; for a scale that is a float, that equals a product of floats. */
+/* Codes with a scale and a zero point. Unless doubles are asked for, the difference is taken as a
+ * float and the product as a double, as PyTorch does; for a scale that is a float, that equals a
+ * product of floats. */
 #include "base/vectorized.h"
 #include "stream/values.h"
+
+#include <float.h>
+#include <math.h>
 
 struct affine {
 	struct tmt_values values;
 	struct tmt_affine how;
 };
 
-TMT_VECTORIZED static void scale_run(float *codes, size_t count, float zero, double scale)
+TMT_VECTORIZED static void scale_floats(float *codes, size_t count, float zero, double scale)
 {
 	for (size_t i = 0; i < count; i++)
 		codes[i] = (float)((codes[i] - zero) * scale);
+}
+
+/* `codes` are those of the elements from number `first` on. */
+static int check_floats(const struct tmt_values *values, uint64_t first, const float *codes,
+			size_t count, float zero, double scale, struct tmt_error *err)
+{
+	/* No code that is read as a float is larger. */
+	const double largest_code = 65536;
+	if ((largest_code + fabsf(zero)) * fabs(scale) < FLT_MAX)
+		return 0;
+	for (size_t i = 0; i < count; i++) {
+		double value = (codes[i] - zero) * scale;
+		if (isfinite(value) && isinf((float)value))
+			return tmt_values_overflow(values, first + i, value, "f32", err);
+	}
+	return 0;
+}
+
+static void scale_doubles(double *codes, size_t count, double zero, double scale)
+{
+	for (size_t i = 0; i < count; i++)
+		codes[i] = (codes[i] - zero) * scale;
 }
 
 static int affine_compute(struct tmt_values *values, uint64_t first, size_t count, void *out,
@@ -21,7 +47,8 @@ static int affine_compute(struct tmt_values *values, uint64_t first, size_t coun
 	struct tmt_number_window scales, zeros;
 	tmt_number_window_init(&scales, &how->scales);
 	tmt_number_window_init(&zeros, &how->zeros);
-	TMT_TRY(tmt_numbers_read_floats(&how->codes, first, count, out, err));
+	TMT_TRY(how->in_doubles ? tmt_numbers_read_doubles(&how->codes, first, count, out, err) :
+				  tmt_numbers_read_floats(&how->codes, first, count, out, err));
 
 	/* In a run, the number of the scale stays the same; or with lanes, it rises by one. */
 	uint64_t run = how->lanes > 1 ? how->lanes : how->span;
@@ -36,8 +63,15 @@ static int affine_compute(struct tmt_values *values, uint64_t first, size_t coun
 				TMT_TRY(tmt_number_at(&scales, index, &scale, err));
 			if (how->zeros.stream)
 				TMT_TRY(tmt_number_at(&zeros, index, &zero, err));
-			scale_run((float *)out + done + i, sharing, (float)zero,
-				  scale * how->scale);
+			scale *= how->scale;
+			if (how->in_doubles) {
+				scale_doubles((double *)out + done + i, sharing, zero, scale);
+				continue;
+			}
+			float *codes = (float *)out + done + i;
+			TMT_TRY(check_floats(values, at + i, codes, sharing, (float)zero, scale,
+					     err));
+			scale_floats(codes, sharing, (float)zero, scale);
 		}
 	}
 	return 0;
@@ -58,7 +92,8 @@ int tmt_affine_open(const struct tmt_affine *affine, struct tmt_values_shape sha
 	struct affine *made = malloc(sizeof(*made));
 	if (!made)
 		return tmt_fail_memory(err);
-	tmt_values_init(&made->values, &ops, affine->codes.stream->runtime, shape, false);
+	tmt_values_init(&made->values, &ops, affine->codes.stream->runtime, shape,
+			affine->in_doubles);
 	made->how = *affine;
 	tmt_numbers_ref(&affine->codes);
 	tmt_numbers_ref(&affine->scales);

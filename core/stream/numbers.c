@@ -18,6 +18,9 @@ struct tmt_number_type {
 	void (*to_floats)(const void *stored, size_t count, float *out);
 	void (*to_doubles)(const void *stored, size_t count, double *out);
 	void (*from_floats)(const float *values, size_t count, void *out);
+	void (*from_doubles)(const double *values, size_t count, void *out);
+	/* For the floats that can overflow when they are written. */
+	bool (*has_infinity)(const void *written, size_t count);
 	bool is_signed;
 	struct small_float small; /* without exponent bits for an integer */
 };
@@ -37,6 +40,29 @@ struct tmt_number_type {
 #define TO_DOUBLES(name, From) CONVERSION(name, From, double, void *restrict, double *restrict, x)
 #define FROM_FLOATS(name, To, expression)                                                          \
 	CONVERSION(name, float, To, float *restrict, void *restrict, expression)
+#define FROM_DOUBLES(name, To, expression)                                                         \
+	CONVERSION(name, double, To, double *restrict, void *restrict, expression)
+#define HAS_INFINITY(name, Bits, infinity)                                                         \
+	TMT_VECTORIZED static bool name(const void *written, size_t count)                         \
+	{                                                                                          \
+		Bits found = 0;                                                                    \
+		for (size_t i = 0; i < count; i++) {                                               \
+			Bits x;                                                                    \
+			memcpy(&x, (const char *)written + i * sizeof(x), sizeof(x));              \
+			found |= (Bits)(x << 1) == (Bits)((infinity) << 1);                        \
+		}                                                                                  \
+		return found;                                                                      \
+	}
+
+/* Rounding to the odd neighbour keeps a second rounding, to fewer bits, from going wrong. */
+static float round_to_odd(double value)
+{
+	float nearest = (float)value;
+	uint32_t bits = tmt_bits_of_float(nearest);
+	if (isfinite(nearest) && nearest != value && bits % 2 == 0)
+		bits += fabs(value) > fabsf(nearest) ? 1 : -1;
+	return tmt_float_of_bits(bits);
+}
 
 TO_FLOATS(floats_of_f32, float, x)
 TO_FLOATS(floats_of_f16, uint16_t, tmt_float_of_f16(x))
@@ -56,16 +82,26 @@ FROM_FLOATS(f64_of_floats, double, x)
 FROM_FLOATS(f32_of_floats, float, x)
 FROM_FLOATS(f16_of_floats, uint16_t, tmt_f16_of_float(x))
 FROM_FLOATS(bf16_of_floats, uint16_t, tmt_bf16_of_float(x))
+FROM_DOUBLES(f32_of_doubles, float, x)
+FROM_DOUBLES(f16_of_doubles, uint16_t, tmt_f16_of_float(round_to_odd(x)))
+FROM_DOUBLES(bf16_of_doubles, uint16_t, tmt_bf16_of_float(round_to_odd(x)))
+FROM_DOUBLES(words_of_doubles, uint32_t, (int64_t)x)
+HAS_INFINITY(f32_has_infinity, uint32_t, 0x7f800000U)
+HAS_INFINITY(f16_has_infinity, uint16_t, 0x7c00U)
+HAS_INFINITY(bf16_has_infinity, uint16_t, 0x7f80U)
 
 static const struct tmt_number_type types[] = {
 	{ "f64", 64, .to_doubles = doubles_of_f64, .from_floats = f64_of_floats },
-	{ "f32", 32, .to_floats = floats_of_f32, .from_floats = f32_of_floats },
-	{ "f16", 16, .to_floats = floats_of_f16, .from_floats = f16_of_floats },
-	{ "bf16", 16, .to_floats = floats_of_bf16, .from_floats = bf16_of_floats },
+	{ "f32", 32, .to_floats = floats_of_f32, .from_floats = f32_of_floats,
+	  .from_doubles = f32_of_doubles, .has_infinity = f32_has_infinity },
+	{ "f16", 16, .to_floats = floats_of_f16, .from_floats = f16_of_floats,
+	  .from_doubles = f16_of_doubles, .has_infinity = f16_has_infinity },
+	{ "bf16", 16, .to_floats = floats_of_bf16, .from_floats = bf16_of_floats,
+	  .from_doubles = bf16_of_doubles, .has_infinity = bf16_has_infinity },
 	{ "i64", 64, .to_doubles = doubles_of_i64 },
 	{ "u64", 64, .to_doubles = doubles_of_u64 },
-	{ "i32", 32, .to_doubles = doubles_of_i32 },
-	{ "u32", 32, .to_doubles = doubles_of_u32 },
+	{ "i32", 32, .to_doubles = doubles_of_i32, .from_doubles = words_of_doubles },
+	{ "u32", 32, .to_doubles = doubles_of_u32, .from_doubles = words_of_doubles },
 	{ "i16", 16, .to_floats = floats_of_i16 },
 	{ "u16", 16, .to_floats = floats_of_u16 },
 	{ "i8", 8, .to_floats = floats_of_i8 },
@@ -91,6 +127,11 @@ const struct tmt_number_type *tmt_number_type_named(const char *name)
 	return NULL;
 }
 
+const char *tmt_number_name(const struct tmt_number_type *type)
+{
+	return type->name;
+}
+
 unsigned tmt_number_bits(const struct tmt_number_type *type)
 {
 	return type->bits;
@@ -112,29 +153,16 @@ void tmt_numbers_from_floats(const struct tmt_number_type *type, const float *va
 	type->from_floats(values, count, out);
 }
 
-/* Rounding to the odd neighbour keeps a second rounding, to fewer bits, from going wrong. */
-static float round_to_odd(double value)
+void tmt_numbers_from_doubles(const struct tmt_number_type *type, const double *values,
+			      size_t count, void *out)
 {
-	float nearest = (float)value;
-	uint32_t bits = tmt_bits_of_float(nearest);
-	if (isfinite(nearest) && nearest != value && bits % 2 == 0)
-		bits += fabs(value) > fabsf(nearest) ? 1 : -1;
-	return tmt_float_of_bits(bits);
+	type->from_doubles(values, count, out);
 }
 
-void tmt_numbers_from_doubles(const struct tmt_number_type *type, double *values, size_t count,
-			      void *out)
+bool tmt_numbers_have_infinity(const struct tmt_number_type *type, const void *written,
+			       size_t count)
 {
-	if (type->bits == 64) {
-		memcpy(out, values, count * sizeof(*values));
-	} else if (type->bits == 32) {
-		floats_of_f64(values, count, out);
-	} else {
-		for (size_t i = 0; i < count; i++)
-			memcpy((char *)values + i * sizeof(float),
-			       &(float){ round_to_odd(values[i]) }, sizeof(float));
-		type->from_floats((void *)values, count, out);
-	}
+	return type->has_infinity && type->has_infinity(written, count);
 }
 
 static float value_of_small_float(struct small_float small, unsigned code)

@@ -8,6 +8,7 @@ struct tmt_number_type;
 /* By the name of a dtype. NULL for complex types, and those whose packing nothing defines. */
 const struct tmt_number_type *tmt_number_type_named(const char *name);
 
+const char *tmt_number_name(const struct tmt_number_type *type);
 unsigned tmt_number_bits(const struct tmt_number_type *type);
 
 /* Whether a float cannot hold all of its values. */
@@ -16,11 +17,17 @@ bool tmt_number_needs_double(const struct tmt_number_type *type);
 /* Whether it is one of f64, f32, f16 and bf16, which can be written. */
 bool tmt_number_is_plain_float(const struct tmt_number_type *type);
 
-/* Writes such a type. tmt_numbers_from_doubles() spoils its input. */
+/* Writes such a type, rounded once. */
 void tmt_numbers_from_floats(const struct tmt_number_type *type, const float *values, size_t count,
 			     void *out);
-void tmt_numbers_from_doubles(const struct tmt_number_type *type, double *values, size_t count,
-			      void *out);
+
+/* Writes f32, f16 or bf16, rounded once; or whole numbers as i32 or u32, which wrap around. */
+void tmt_numbers_from_doubles(const struct tmt_number_type *type, const double *values,
+			      size_t count, void *out);
+
+/* For what those two have written. Always false for f64, which holds all that they are given. */
+bool tmt_numbers_have_infinity(const struct tmt_number_type *type, const void *written,
+			       size_t count);
 
 /* A stream of numbers. Narrow ones start in the lowest bits of a byte. */
 struct tmt_numbers {

@@ -8,9 +8,15 @@
 enum { LONGEST_DIRECT_ROW = 256 * 1024 };
 #define MOST_IN_MEMORY (256 * TMT_KIB)
 
+/* A double holds every value exactly, except for 64-bit integers. */
+union value {
+	double real;
+	uint64_t integer;
+};
+
 struct element {
 	uint64_t place;
-	double value;
+	union value value;
 };
 
 struct scatter {
@@ -23,16 +29,35 @@ struct scatter {
 /* Takes the elements that a walk finds: adds those of a range to `dense`, or lists them all. */
 struct walk {
 	const struct tmt_sparse *sparse;
+	bool in_integers;
+	struct tmt_numbers halves; /* the values, if they are 64-bit integers, as pairs of u32 */
 	struct tmt_number_window values, indices, starts;
-	double *dense;
+	union value *dense;
 	uint64_t first, count;
 	struct element *list;
 };
 
+static bool has_long_integers(const struct tmt_sparse *sparse)
+{
+	const struct tmt_number_type *type = sparse->values.type;
+	return tmt_number_bits(type) == 64 && !tmt_number_is_plain_float(type);
+}
+
+static void add_value(union value *sum, union value value, bool in_integers)
+{
+	if (in_integers)
+		sum->integer += value.integer;
+	else
+		sum->real += value.real;
+}
+
 static void start_walk(struct walk *walk, const struct tmt_sparse *sparse)
 {
 	walk->sparse = sparse;
-	tmt_number_window_init(&walk->values, &sparse->values);
+	walk->in_integers = has_long_integers(sparse);
+	walk->halves = (struct tmt_numbers){ .stream = sparse->values.stream,
+					     .type = tmt_number_type_named("u32") };
+	tmt_number_window_init(&walk->values, walk->in_integers ? &walk->halves : &sparse->values);
 	tmt_number_window_init(&walk->indices, &sparse->indices);
 	tmt_number_window_init(&walk->starts, &sparse->starts);
 }
@@ -48,19 +73,30 @@ static int read_index(struct tmt_number_window *window, uint64_t at, uint64_t li
 	return 0;
 }
 
+static int read_value(struct walk *walk, uint64_t at, union value *out, struct tmt_error *err)
+{
+	double low, high;
+	if (!walk->in_integers)
+		return tmt_number_at(&walk->values, at, &out->real, err);
+	TMT_TRY(tmt_number_at(&walk->values, 2 * at, &low, err));
+	TMT_TRY(tmt_number_at(&walk->values, 2 * at + 1, &high, err));
+	out->integer = (uint64_t)high << 32 | (uint64_t)low;
+	return 0;
+}
+
 /* Takes `len` values from number `at` on, which belong at `place` and after. */
 static int take_run(struct walk *walk, uint64_t at, uint64_t place, uint64_t len,
 		    struct tmt_error *err)
 {
 	for (uint64_t end = at + len; at < end; at++, place++) {
-		double value;
+		union value value;
 		if (!walk->list && place - walk->first >= walk->count)
 			continue;
-		TMT_TRY(tmt_number_at(&walk->values, at, &value, err));
+		TMT_TRY(read_value(walk, at, &value, err));
 		if (walk->list)
 			walk->list[at] = (struct element){ place, value };
 		else
-			walk->dense[place - walk->first] += value;
+			add_value(&walk->dense[place - walk->first], value, walk->in_integers);
 	}
 	return 0;
 }
@@ -180,8 +216,10 @@ static int list_elements(struct scatter *scatter, struct tmt_error *err)
 	return 0;
 }
 
-static void add_sorted(const struct scatter *scatter, uint64_t first, size_t count, double *out)
+static void add_sorted(const struct scatter *scatter, uint64_t first, size_t count,
+		       union value *out)
 {
+	bool in_integers = has_long_integers(&scatter->sparse);
 	size_t low = 0, high = scatter->sorted_count;
 	while (low < high) {
 		size_t middle = low + (high - low) / 2;
@@ -191,7 +229,8 @@ static void add_sorted(const struct scatter *scatter, uint64_t first, size_t cou
 			high = middle;
 	}
 	for (; low < scatter->sorted_count && scatter->sorted[low].place - first < count; low++)
-		out[scatter->sorted[low].place - first] += scatter->sorted[low].value;
+		add_value(&out[scatter->sorted[low].place - first], scatter->sorted[low].value,
+			  in_integers);
 }
 
 static uint64_t line_size(const struct tmt_sparse *sparse)
@@ -199,12 +238,11 @@ static uint64_t line_size(const struct tmt_sparse *sparse)
 	return sparse->block[0] * sparse->shape[1] * sparse->block[1] * sparse->cell;
 }
 
-static int scatter_compute(struct tmt_values *values, uint64_t first, size_t count, void *out,
-			   struct tmt_error *err)
+static int sum_entries(const struct scatter *scatter, uint64_t first, size_t count,
+		       union value *out, struct tmt_error *err)
 {
-	const struct scatter *scatter = (struct scatter *)values;
 	const struct tmt_sparse *sparse = &scatter->sparse;
-	memset(out, 0, count * sizeof(double));
+	memset(out, 0, count * sizeof(*out));
 	if (scatter->sorted) {
 		add_sorted(scatter, first, count, out);
 		return 0;
@@ -214,6 +252,35 @@ static int scatter_compute(struct tmt_values *values, uint64_t first, size_t cou
 	for (uint64_t line = first / line_size(sparse); line * line_size(sparse) < first + count;
 	     line++)
 		TMT_TRY(walk_line(&walk, line / sparse->shape[0], line % sparse->shape[0], err));
+	return 0;
+}
+
+/* With `will_narrow`, bits that a double lacks are merged into the last one that it keeps, so that
+ * rounding to a narrower float gives what the integer itself would. */
+static double real_of_integer(uint64_t integer, bool is_signed, bool will_narrow)
+{
+	const uint64_t lost = (1U << 11) - 1;
+	bool is_negative = is_signed && integer >> 63;
+	uint64_t size = is_negative ? -integer : integer;
+	if (will_narrow && size >> 53 && size & lost)
+		size = (size & ~lost) | (lost + 1);
+	return is_negative ? -(double)size : (double)size;
+}
+
+static int scatter_compute(struct tmt_values *values, uint64_t first, size_t count, void *out,
+			   struct tmt_error *err)
+{
+	const struct scatter *scatter = (struct scatter *)values;
+	const struct tmt_number_type *stored = scatter->sparse.values.type,
+				     *served = values->shape.type;
+	union value *sums = out;
+	TMT_TRY(sum_entries(scatter, first, count, sums, err));
+	if (!has_long_integers(&scatter->sparse) || served == stored)
+		return 0;
+	bool is_signed = stored == tmt_number_type_named("i64");
+	for (size_t i = 0; i < count; i++)
+		sums[i].real =
+			real_of_integer(sums[i].integer, is_signed, tmt_number_bits(served) < 64);
 	return 0;
 }
 

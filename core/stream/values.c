@@ -1,7 +1,36 @@
 #include "stream/values.h"
 
+#include <float.h>
+#include <math.h>
+#include <stdio.h>
+
 /* So many elements at a time stay in the processor's cache between the steps. */
 enum { BATCH = 32 * 1024 };
+
+int tmt_values_overflow(const struct tmt_values *values, uint64_t index, double value,
+			const char *type, struct tmt_error *err)
+{
+	return tmt_fail(err, EIO,
+			"the value %.9g, element %" PRIu64 " of tensor '%s', is too large for %s%s",
+			value, index, values->name, type,
+			fabs(value) <= FLT_MAX ? "; -o dtype=f32 holds it" : "");
+}
+
+static int check_overflow(const struct tmt_values *values, uint64_t first, size_t count,
+			  const void *computed, const char *written, struct tmt_error *err)
+{
+	const struct tmt_number_type *type = values->shape.type;
+	if (!tmt_numbers_have_infinity(type, written, count))
+		return 0;
+	for (size_t i = 0; i < count; i++, written += tmt_number_bits(type) / 8) {
+		double value = values->in_doubles ? ((const double *)computed)[i] :
+						    ((const float *)computed)[i];
+		if (isfinite(value) && tmt_numbers_have_infinity(type, written, 1))
+			return tmt_values_overflow(values, first + i, value, tmt_number_name(type),
+						   err);
+	}
+	return 0;
+}
 
 /* `out` is aligned for the type. */
 static int produce(struct tmt_values *values, uint64_t first, size_t count, void *out,
@@ -15,7 +44,7 @@ static int produce(struct tmt_values *values, uint64_t first, size_t count, void
 		tmt_numbers_from_doubles(type, scratch, count, out);
 	else
 		tmt_numbers_from_floats(type, scratch, count, out);
-	return 0;
+	return check_overflow(values, first, count, scratch, out, err);
 }
 
 static int values_read(struct tmt_stream *stream, void *out, size_t len, uint64_t offset,
@@ -59,6 +88,7 @@ void tmt_values_init(struct tmt_values *values, const struct tmt_values_ops *ops
 	tmt_stream_init(&values->stream, &values_ops, runtime,
 			shape.count * (tmt_number_bits(shape.type) / 8));
 	values->ops = ops;
-	values->shape = shape;
+	values->shape = (struct tmt_values_shape){ .type = shape.type, .count = shape.count };
+	snprintf(values->name, sizeof(values->name), "%s", TMT_SHOW(shape.name));
 	values->in_doubles = in_doubles;
 }

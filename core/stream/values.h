@@ -1,4 +1,5 @@
-/* Streams whose elements are worked out as they are read, and served as one of the float types. */
+/* Streams whose elements are computed as they are read, and served as one of the float types.
+ * A read fails with -EIO where a finite value is too large for that type. */
 #pragma once
 
 #include "stream/numbers.h"
@@ -7,6 +8,7 @@
 struct tmt_values_shape {
 	const struct tmt_number_type *type;
 	uint64_t count;
+	struct tmt_span name; /* the tensor's, for messages; needed only while opening */
 };
 
 /* Each of these takes its own references to the streams. */
@@ -25,6 +27,7 @@ struct tmt_affine {
 	struct tmt_numbers codes, scales, zeros;
 	double scale, zero; /* a scale from the stream is multiplied by this one */
 	uint64_t span, wrap, lanes;
+	bool in_doubles; /* if not, each element is an f32 before it is cast */
 };
 
 int tmt_affine_open(const struct tmt_affine *affine, struct tmt_values_shape shape,
@@ -47,7 +50,12 @@ struct tmt_values {
 	const struct tmt_values_ops *ops;
 	struct tmt_values_shape shape;
 	bool in_doubles;
+	char name[TMT_SHOW_MAX];
 };
+
+/* The failure for a finite `value`, element number `index`, that would become infinite. */
+int tmt_values_overflow(const struct tmt_values *values, uint64_t index, double value,
+			const char *type, struct tmt_error *err);
 
 void tmt_values_init(struct tmt_values *values, const struct tmt_values_ops *ops,
 		     struct tmt_runtime *runtime, struct tmt_values_shape shape, bool in_doubles);

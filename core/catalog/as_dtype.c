@@ -1,11 +1,11 @@
 #include "catalog/as_dtype.h"
 
-#include "base/log.h"
+#include "base/cbor_write.h"
+#include "catalog/attributes.h"
 #include "catalog/dense.h"
 #include "catalog/layout.h"
+#include "catalog/scheme.h"
 #include "catalog/verify.h"
-
-enum { MAX_WARNINGS = 20 };
 
 struct computed {
 	struct tmt_view view;
@@ -14,14 +14,31 @@ struct computed {
 	atomic_bool needs_verifying;
 };
 
-static int open_computed(struct tmt_runtime *runtime, const struct tmt_part *part,
-			 struct tmt_stream **out, struct tmt_error *err)
+static int open_original(struct tmt_runtime *runtime, const struct tmt_part *part,
+			 const struct tmt_dtype *dtype, struct tmt_stream **out,
+			 struct tmt_error *err)
 {
 	struct computed *computed = (struct computed *)part->view;
 	if (computed->needs_verifying)
 		TMT_TRY(tmt_verify_tensor(runtime, &computed->original, err));
 	computed->needs_verifying = false;
-	return tmt_dense_open(runtime, &computed->original, computed->part.dtype, out, err);
+	return tmt_dense_open(runtime, &computed->original, dtype, out, err);
+}
+
+static int open_computed(struct tmt_runtime *runtime, const struct tmt_part *part,
+			 struct tmt_stream **out, struct tmt_error *err)
+{
+	return open_original(runtime, part, part->dtype, out, err);
+}
+
+int tmt_tensor_open_as_f32(struct tmt_runtime *runtime, const struct tmt_tensor *tensor,
+			   struct tmt_stream **out, struct tmt_error *err)
+{
+	const struct tmt_dtype *f32 = tmt_dtype_named(TMT_SPAN("f32"));
+	const struct tmt_part *part = tensor->parts;
+	if (part->view && part->view->open == open_computed)
+		return open_original(runtime, part, f32, out, err);
+	return tmt_dense_open(runtime, tensor, f32, out, err);
 }
 
 static int drop_parameters(struct tmt_tensor *tensor, struct tmt_arena *arena,
@@ -65,53 +82,88 @@ int tmt_tensor_as_dtype(struct tmt_tensor *tensor, const struct tmt_dtype *dtype
 	return 0;
 }
 
-static bool stays(const struct tmt_tensor *tensor, const struct tmt_dtype *dtype)
+int tmt_tensor_as_numpy(struct tmt_tensor *tensor, bool verify, struct tmt_arena *arena,
+			struct tmt_error *err)
 {
-	const struct tmt_part *part = tensor->parts;
-	if (!tmt_span_equal(tensor->layout, TMT_DENSE) || !tmt_tensor_is_file(tensor) ||
-	    part->foreign_type.bytes)
-		return false;
-	bool is_float = part->dtype->name[0] == 'f' || tmt_dtype_is(part->dtype, "bf16");
-	return !is_float || part->dtype == dtype;
+	if (tensor->scheme && tensor->scheme_role == TMT_SCHEME_CODES)
+		return tmt_fail(err, ENOTSUP,
+				"it holds the codes of a layer quantized with %s, which are not "
+				"its values; the tensor's own file has them as they are stored",
+				tmt_scheme_name(tensor->scheme));
+	TMT_TRY(tmt_dense_check(tensor, err));
+	return tmt_tensor_as_dtype(tensor, tmt_dense_exact_dtype(tensor), verify, arena, err);
 }
 
-/* The names that FP8 checkpoints, GPTQ, AWQ and bitsandbytes give them. */
-static bool holds_scales(struct tmt_span name)
+static bool is_plain(const struct tmt_tensor *tensor)
 {
-	static const char *const endings[] = { "weight_scale", "weight_scale_inv",
-					       "scale_weight", ".scales",
-					       "_scales",      ".qzeros",
-					       ".absmax",      ".SCB" };
-	for (size_t i = 0; i < TMT_COUNT(endings); i++)
-		if (tmt_span_ends(name, endings[i]))
-			return true;
-	return false;
+	return tmt_span_equal(tensor->layout, TMT_DENSE) && tmt_tensor_is_file(tensor) &&
+	       !tensor->parts->foreign_type.bytes;
+}
+
+static int apply_dtype(struct tmt_tensor *tensor, const struct tmt_dtype *dtype, bool verify,
+		       struct tmt_arena *arena, struct tmt_error *err)
+{
+	const struct tmt_dtype *stored = is_plain(tensor) ? tensor->parts->dtype : NULL;
+	if (stored && stored->name[0] != 'f' && !tmt_dtype_is(stored, "bf16"))
+		return 0;
+	/* A tensor that cannot be read at all says so when it is. */
+	if (tmt_dense_check(tensor, err) < 0)
+		return stored == dtype || tmt_tensor_fault(tensor).bytes ? 0 : -ENOTSUP;
+	tensor->follows_dtype = true;
+	return stored == dtype ? 0 : tmt_tensor_as_dtype(tensor, dtype, verify, arena, err);
+}
+
+/* GGUF's key for the type that most tensors have. */
+static int update_file_type(struct tmt_catalog *catalog, const struct tmt_dtype *dtype,
+			    struct tmt_error *err)
+{
+	enum { ALL_F32 = 0, MOSTLY_F16 = 1, MOSTLY_BF16 = 32 };
+	static const char key[] = "general.file_type";
+	uint64_t old;
+	if (!tmt_cbor_uint(tmt_cbor_get(catalog->attributes, key), &old))
+		return 0;
+	TMT_BUFFER(change);
+	TMT_BUFFER(all);
+	tmt_cbor_add_head(&change, TMT_CBOR_MAP, 1);
+	tmt_cbor_add_text(&change, TMT_SPAN(key));
+	tmt_cbor_add_uint(&change, tmt_dtype_is(dtype, "f32") ? ALL_F32 :
+				   tmt_dtype_is(dtype, "f16") ? MOSTLY_F16 :
+								MOSTLY_BF16);
+	TMT_TRY(tmt_buffer_check(&change, err));
+	tmt_attributes_patch(&all, catalog->attributes, tmt_buffer_span(&change), TMT_NO_SPAN);
+	TMT_TRY(tmt_buffer_check(&all, err));
+	catalog->attributes = tmt_arena_copy(&catalog->arena, tmt_buffer_span(&all));
+	return catalog->attributes.bytes ? 0 : tmt_fail_memory(err);
+}
+
+static int refuse(const struct tmt_dtype *dtype, struct tmt_error *err)
+{
+	struct tmt_error cause = *err;
+	return tmt_fail(err, ENOTSUP,
+			"cannot be served as %s: %s; drop -o dtype, or leave such tensors out with "
+			"-o except=GLOB",
+			dtype->name, cause.text);
+}
+
+int tmt_catalog_apply_dtype(struct tmt_catalog *catalog, const struct tmt_dtype *dtype, bool verify,
+			    struct tmt_error *err)
+{
+	if (tmt_schemes_refuse(catalog, err) < 0)
+		return refuse(dtype, err);
+	for (size_t i = 0; i < tmt_catalog_count(catalog); i++) {
+		struct tmt_tensor *tensor = tmt_catalog_at(catalog, i);
+		int rc = apply_dtype(tensor, dtype, verify, &catalog->arena, err);
+		if (rc == -ENOTSUP) {
+			tmt_error_prefix(err, "tensor '%s'", TMT_SHOW(tensor->key));
+			return refuse(dtype, err);
+		}
+		TMT_TRY(rc);
+	}
+	return update_file_type(catalog, dtype, err);
 }
 
 int tmt_catalog_as_dtype(struct tmt_catalog *catalog, const struct tmt_dtype *dtype, bool verify,
 			 const char *source, struct tmt_error *err)
 {
-	size_t left = 0;
-	struct tmt_span scales = TMT_NO_SPAN;
-	for (size_t i = 0; i < tmt_catalog_count(catalog); i++) {
-		struct tmt_tensor *tensor = tmt_catalog_at(catalog, i);
-		if (!scales.bytes && holds_scales(tensor->key))
-			scales = tensor->key;
-		if (stays(tensor, dtype))
-			continue;
-		if (tmt_dense_check(tensor, err) == 0)
-			TMT_TRY(tmt_tensor_as_dtype(tensor, dtype, verify, &catalog->arena, err));
-		else if (++left <= MAX_WARNINGS)
-			tmt_log(TMT_WARNING, "%s: tensor '%s' stays as it is stored: %s", source,
-				TMT_SHOW(tensor->key), err->text);
-	}
-	if (left > MAX_WARNINGS)
-		tmt_log(TMT_WARNING,
-			"%s: %zu more stay as they are stored; 'tensormount ls' shows their types",
-			source, left - MAX_WARNINGS);
-	if (scales.bytes)
-		tmt_log(TMT_WARNING,
-			"%s: scales that are tensors of their own, such as '%s', are not applied to their weights",
-			source, TMT_SHOW(scales));
-	return 0;
+	return tmt_catalog_apply_dtype(catalog, dtype, verify, err);
 }

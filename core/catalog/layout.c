@@ -262,13 +262,24 @@ const struct tmt_layout_parameter *tmt_layout_parameters(struct tmt_span layout)
 
 void tmt_layout_add_other_attributes(struct tmt_buffer *out, const struct tmt_tensor *tensor)
 {
-	static const char *const of_any_layout[] = { "bits",	    "axis",	  "group_size",
-						     "packing",	    "zero_point", "scale_form",
-						     "scale",	    "block_size", "elems_per_block",
-						     "block_bytes", "byte_order", "values_shape",
-						     NULL };
+	/* By the start of a layout's name; the first match counts. */
+	static const struct {
+		const char *layout;
+		const char *keys[7];
+	} described[] = {
+		{ "gguf.", { "elems_per_block", "block_bytes", "byte_order" } },
+		{ "quant",
+		  { "bits", "axis", "group_size", "packing", "zero_point", "scale_form" } },
+		{ "mx", { "block_size", "axis", "scale_form" } },
+		{ "torch.per_", { "scale", "zero_point", "axis" } },
+		{ "torch.sparse_", { "values_shape" } },
+		{ "", { NULL } },
+	};
+	size_t row = 0;
+	while (!tmt_span_starts(tensor->layout, described[row].layout))
+		row++;
 	TMT_CBOR_MAP(others);
-	tmt_cbor_map_copy_others(&others, tensor->attributes, of_any_layout);
+	tmt_cbor_map_copy_others(&others, tensor->attributes, described[row].keys);
 	tmt_cbor_map_finish(&others, out);
 }
 

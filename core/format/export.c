@@ -1,17 +1,17 @@
 #include "format/export.h"
 
+#include "catalog/as_dtype.h"
 #include "catalog/dense.h"
 #include "catalog/layout.h"
 #include "catalog/verify.h"
 #include "format/export_plan.h"
+#include "format/gguf_types.h"
+#include "format/metadata.h"
 
-int tmt_plan_add_tensor(struct tmt_concat *plan, const struct tmt_tensor *tensor,
-			uint64_t alignment, struct tmt_error *err)
+static int add_piece(struct tmt_concat *plan, struct tmt_piece piece, uint64_t alignment,
+		     struct tmt_error *err)
 {
-	const struct tmt_part *part = tensor->parts;
-	struct tmt_piece piece = {
-		.start = plan->body_size, .size = part->size, .item = tensor, .lends = !part->view
-	};
+	piece.start = plan->body_size;
 	if (!tmt_within(piece.start, piece.size, INT64_MAX / 2))
 		return tmt_fail(err, ENOTSUP, "it would be larger than any file can be");
 	plan->body_size = tmt_round_up(piece.start + piece.size, alignment);
@@ -19,10 +19,26 @@ int tmt_plan_add_tensor(struct tmt_concat *plan, const struct tmt_tensor *tensor
 	return 0;
 }
 
+int tmt_plan_add_tensor(struct tmt_concat *plan, const struct tmt_tensor *tensor,
+			uint64_t alignment, struct tmt_error *err)
+{
+	const struct tmt_part *part = tensor->parts;
+	struct tmt_piece piece = { .size = part->size, .item = tensor, .lends = !part->view };
+	return add_piece(plan, piece, alignment, err);
+}
+
+int tmt_plan_add_widened(struct tmt_concat *plan, const struct tmt_tensor *tensor,
+			 uint64_t alignment, struct tmt_error *err)
+{
+	assert(tensor->follows_dtype && tensor->parts->dtype->bits == 16);
+	struct tmt_piece piece = { .size = 2 * tensor->parts->size, .item = tensor };
+	return add_piece(plan, piece, alignment, err);
+}
+
 int tmt_plan_refuse_type(const char *format, const struct tmt_tensor *tensor, struct tmt_error *err)
 {
 	bool is_dense = tmt_span_equal(tensor->layout, TMT_DENSE);
-	bool dtype_helps = (!is_dense || tensor->parts->dtype->name[0] == 'f') &&
+	bool dtype_helps = (!is_dense || tensor->parts->dtype->name[0] == 'f') && !tensor->scheme &&
 			   tmt_dense_check(tensor, err) == 0;
 	return tmt_fail(err, ENOTSUP, "%s cannot hold tensor '%s', whose %s is %s%s", format,
 			TMT_SHOW(tensor->name), is_dense ? "type" : "layout",
@@ -35,8 +51,10 @@ static int open_piece(struct tmt_runtime *runtime, const struct tmt_piece *piece
 {
 	const struct tmt_tensor *tensor = piece->item;
 	int rc = verify && !piece->was_opened ? tmt_verify_tensor(runtime, tensor, err) : 0;
+	bool is_widened = piece->size > tensor->parts->size;
 	if (rc == 0)
-		rc = tmt_part_open(runtime, tensor->parts, out, err);
+		rc = is_widened ? tmt_tensor_open_as_f32(runtime, tensor, out, err) :
+				  tmt_part_open(runtime, tensor->parts, out, err);
 	return rc < 0 ? tmt_fail_in(err, rc, "tensor '%s'", TMT_SHOW(tensor->name)) : 0;
 }
 
@@ -88,6 +106,23 @@ static int check_tensors(const struct tmt_format *format, const struct tmt_catal
 	return 0;
 }
 
+static bool is_text(struct tmt_span value)
+{
+	struct tmt_span text;
+	return tmt_cbor_text(value, &text) && tmt_utf8_valid(text);
+}
+
+static int plan_safetensors(const struct tmt_catalog *catalog, struct tmt_concat *plan,
+			    struct tmt_error *err)
+{
+	TMT_BUFFER(metadata);
+	TMT_TRY(tmt_metadata_pack(&metadata, catalog, is_text, tmt_gguf_recorded_types(catalog),
+				  err));
+	struct tmt_catalog packed = *catalog;
+	packed.attributes = tmt_buffer_span(&metadata);
+	return tmt_safetensors_plan(&packed, plan, err);
+}
+
 int tmt_export_open(const struct tmt_format *format, struct tmt_runtime *runtime,
 		    const struct tmt_catalog *catalog, bool verify, struct tmt_stream **out,
 		    struct tmt_error *err)
@@ -97,7 +132,7 @@ int tmt_export_open(const struct tmt_format *format, struct tmt_runtime *runtime
 	plan.open = verify ? open_verified : open_as_it_is;
 	TMT_TRY(check_tensors(format, catalog, err));
 	TMT_TRY(format == &tmt_format_gguf ? tmt_gguf_plan(catalog, &plan, err) :
-					     tmt_safetensors_plan(catalog, &plan, err));
+					     plan_safetensors(catalog, &plan, err));
 	return tmt_concat_open(runtime, &plan, out, err);
 }
 

@@ -14,6 +14,10 @@ int tmt_gguf_plan(const struct tmt_catalog *catalog, struct tmt_concat *plan,
 int tmt_plan_add_tensor(struct tmt_concat *plan, const struct tmt_tensor *tensor,
 			uint64_t alignment, struct tmt_error *err);
 
+/* The same, as f32, for a tensor that -o dtype has made f16 or bf16. */
+int tmt_plan_add_widened(struct tmt_concat *plan, const struct tmt_tensor *tensor,
+			 uint64_t alignment, struct tmt_error *err);
+
 /* Says that `format` cannot hold the tensor, and if -o dtype would help. Returns -ENOTSUP. */
 int tmt_plan_refuse_type(const char *format, const struct tmt_tensor *tensor,
 			 struct tmt_error *err);

@@ -48,6 +48,8 @@ static bool scalar_fits(struct tmt_span value, enum tmt_gguf_type type, bool rou
 	if (is_float(type)) {
 		if (!is_integer && head.kind != TMT_CBOR_FLOAT)
 			return false;
+		if (is_integer && !roughly && head.argument >> DBL_MANT_DIG)
+			return false;
 		double number = tmt_cbor_number(value);
 		return type == TMT_GGUF_F64 || !isfinite(number) ||
 		       (fabs(number) <= FLT_MAX && (roughly || (float)number == number));
@@ -98,6 +100,19 @@ static enum tmt_gguf_type suggested_type(struct tmt_span value)
 		    suggested_type(member) == TMT_GGUF_TYPES)
 			return TMT_GGUF_TYPES;
 	return is_array ? TMT_GGUF_ARRAY : TMT_GGUF_TYPES;
+}
+
+bool tmt_gguf_holds(struct tmt_span value)
+{
+	return suggested_type(value) != TMT_GGUF_TYPES;
+}
+
+bool tmt_gguf_is_nested(struct tmt_span value)
+{
+	struct tmt_cbor_cursor cursor = tmt_cbor_enter(value);
+	struct tmt_span first;
+	return tmt_cbor_kind(value) == TMT_CBOR_ARRAY && tmt_cbor_next(&cursor, &first) &&
+	       tmt_cbor_kind(first) == TMT_CBOR_ARRAY;
 }
 
 void tmt_gguf_add_suggested_type(struct tmt_buffer *out, struct tmt_span value)
@@ -175,14 +190,8 @@ static void add_array(struct tmt_buffer *out, struct tmt_span array, struct tmt_
 void tmt_gguf_add_value(struct tmt_buffer *out, struct tmt_span value, struct tmt_span type)
 {
 	enum tmt_gguf_type chosen = chosen_type(value, type);
-	if (chosen == TMT_GGUF_TYPES) {
-		TMT_BUFFER(json);
-		tmt_attribute_show(&json, value);
-		add_integer(out, TMT_GGUF_STRING, 4);
-		add_integer(out, json.len, 8);
-		tmt_buffer_add_span(out, tmt_buffer_span(&json));
-		out->failed |= json.failed;
-	} else if (tmt_cbor_kind(value) == TMT_CBOR_ARRAY) {
+	assert(chosen != TMT_GGUF_TYPES);
+	if (tmt_cbor_kind(value) == TMT_CBOR_ARRAY) {
 		add_integer(out, TMT_GGUF_ARRAY, 4);
 		add_array(out, value, type);
 	} else {

@@ -34,8 +34,13 @@ void tmt_gguf_add_type(struct tmt_buffer *out, enum tmt_gguf_type type, bool is_
 /* Adds the type that a value suggests; nothing if GGUF has no such values. */
 void tmt_gguf_add_suggested_type(struct tmt_buffer *out, struct tmt_span value);
 
-/* Adds a value as GGUF has it, behind the number of its type. `type` may be absent. What GGUF
- * cannot hold, such as a map, becomes a string of JSON. */
+/* Whether GGUF has a type for the value. It has none for maps or for arrays of mixed kinds. */
+bool tmt_gguf_holds(struct tmt_span value);
+
+/* Whether the value is an array that starts with an array. */
+bool tmt_gguf_is_nested(struct tmt_span value);
+
+/* Adds a value that GGUF holds, behind the number of its type. `type` may be absent. */
 void tmt_gguf_add_value(struct tmt_buffer *out, struct tmt_span value, struct tmt_span type);
 
 /* Adds a new value for an attribute of this type, with its floats rounded to their width. -EINVAL

@@ -1,9 +1,10 @@
 /* A catalog as one little-endian GGUF file of version 3. */
 #include "catalog/attributes.h"
 #include "catalog/block_type.h"
-#include "format/export.h"
 #include "format/export_plan.h"
+#include "format/gguf_limits.h"
 #include "format/gguf_types.h"
+#include "format/metadata.h"
 
 enum { VERSION = 3, DEFAULT_ALIGNMENT = 32, MOST_ALIGNMENT = 1 << 24 };
 
@@ -26,17 +27,19 @@ static void add_string(struct tmt_buffer *out, struct tmt_span text)
 /* The parts of a split are merged, so the keys that describe it would mislead. */
 static bool is_left_out(struct tmt_span key, bool was_split)
 {
-	return tmt_span_is(key, TMT_GGUF_TYPES_KEY) ||
-	       (was_split && (tmt_span_is(key, "split.no") || tmt_span_is(key, "split.count") ||
-			      tmt_span_is(key, "split.tensors.count")));
+	return was_split && (tmt_span_is(key, "split.no") || tmt_span_is(key, "split.count") ||
+			     tmt_span_is(key, "split.tensors.count"));
+}
+
+static bool ggml_reads(struct tmt_span value)
+{
+	return !tmt_gguf_is_nested(value) && tmt_gguf_holds(value);
 }
 
 static int add_metadata(const struct tmt_catalog *catalog, struct tmt_buffer *out,
 			struct tmt_error *err)
 {
-	TMT_ATTRIBUTE_INDEX(attributes);
 	TMT_ATTRIBUTE_INDEX(types);
-	TMT_TRY(tmt_attribute_index_build(&attributes, catalog->attributes, err));
 	TMT_TRY(tmt_attribute_index_build(&types, tmt_gguf_recorded_types(catalog), err));
 	uint64_t count = 0, splits = 0;
 	tmt_cbor_uint(tmt_cbor_get(catalog->attributes, "split.count"), &splits);
@@ -45,9 +48,7 @@ static int add_metadata(const struct tmt_catalog *catalog, struct tmt_buffer *ou
 
 	struct tmt_cbor_cursor cursor = tmt_cbor_enter(catalog->attributes);
 	for (struct tmt_span key, value; tmt_attributes_next(&cursor, &key, &value);) {
-		/* Of a key that is repeated, the last value counts. */
-		if (is_left_out(key, splits > 1) ||
-		    tmt_attribute_index_get(&attributes, key).bytes != value.bytes)
+		if (is_left_out(key, splits > 1))
 			continue;
 		add_string(out, key);
 		tmt_gguf_add_value(out, value, tmt_attribute_index_get(&types, key));
@@ -109,26 +110,90 @@ static int find_alignment(const struct tmt_catalog *catalog, uint64_t *alignment
 	return 0;
 }
 
+static bool name_has(const struct tmt_tensor *tensor, const char *part)
+{
+	return memmem(tensor->name.bytes, tensor->name.len, part, strlen(part));
+}
+
+/* ggml takes 16-bit floats only as the matrix of a product, a table of embeddings or, for f16, a
+ * convolution's kernel. Every other operand must be f32. Their names are llama.cpp's. */
+static bool needs_f32(const struct tmt_tensor *tensor)
+{
+	static const char *const operands[] = {
+		".bias",
+		"_norm.",
+		".norm",
+		"ffn_gate_inp",
+		"position_embd",
+		"token_types",
+		"ssm_conv1d",
+		"shortconv.conv",
+		"time_mix_first",
+		"time_mix_lerp",
+		"channel_mix_lerp",
+		"time_mix_w0",
+		"time_mix_w1",
+		"time_mix_w2",
+		"time_mix_decay.",
+		"time_mix_decay_w",
+		"time_mix_r_k",
+		"altup_correct",
+		"altup_predict",
+		"rel_pos",
+	};
+	bool is_in_block = tmt_span_starts(tensor->name, "blk.") || name_has(tensor, ".blk.");
+	/* A row is a vector, however many dimensions of 1 stand before it. */
+	size_t ones = 0;
+	while (is_in_block && ones < tensor->rank && tensor->shape[ones] == 1)
+		ones++;
+	if (tensor->rank - ones < 2 || (is_in_block && !name_has(tensor, ".weight")))
+		return true;
+	for (size_t i = 0; i < TMT_COUNT(operands); i++)
+		if (name_has(tensor, operands[i]))
+			return true;
+	return tmt_dtype_is(tensor->parts->dtype, "bf16") &&
+	       (name_has(tensor, "conv") || name_has(tensor, "patch_embd"));
+}
+
+static int add_tensor(const struct tmt_tensor *tensor, uint64_t alignment, struct tmt_concat *plan,
+		      struct tmt_error *err)
+{
+	enum { GGML_F32 = 0 };
+	struct tmt_buffer *out = &plan->header;
+	bool widens =
+		tensor->follows_dtype && tensor->parts->dtype->bits == 16 && needs_f32(tensor);
+	uint64_t type;
+	TMT_TRY(find_type(tensor, &type, err));
+	add_string(out, tensor->name);
+	add_u32(out, tensor->rank);
+	for (size_t axis = tensor->rank; axis-- > 0;)
+		add_u64(out, tensor->shape[axis]);
+	add_u32(out, widens ? GGML_F32 : type);
+	add_u64(out, plan->body_size);
+	return widens ? tmt_plan_add_widened(plan, tensor, alignment, err) :
+			tmt_plan_add_tensor(plan, tensor, alignment, err);
+}
+
 int tmt_gguf_plan(const struct tmt_catalog *catalog, struct tmt_concat *plan, struct tmt_error *err)
 {
+	TMT_BUFFER(metadata);
+	TMT_TRY(tmt_metadata_pack(&metadata, catalog,
+				  tmt_gguf_may_nest_arrays(catalog) ? tmt_gguf_holds : ggml_reads,
+				  TMT_NO_SPAN, err));
+	struct tmt_catalog packed = *catalog;
+	packed.attributes = tmt_buffer_span(&metadata);
+	packed.attribute_types = tmt_gguf_recorded_types(catalog);
+	TMT_TRY(tmt_gguf_check_limits(&packed, err));
+
 	struct tmt_buffer *out = &plan->header;
-	uint64_t alignment, type;
-	TMT_TRY(find_alignment(catalog, &alignment, err));
+	uint64_t alignment;
+	TMT_TRY(find_alignment(&packed, &alignment, err));
 	tmt_buffer_add_string(out, "GGUF");
 	add_u32(out, VERSION);
 	add_u64(out, tmt_catalog_count(catalog));
-	TMT_TRY(add_metadata(catalog, out, err));
-	for (size_t i = 0; i < tmt_catalog_count(catalog); i++) {
-		const struct tmt_tensor *tensor = tmt_catalog_at(catalog, i);
-		TMT_TRY(find_type(tensor, &type, err));
-		add_string(out, tensor->name);
-		add_u32(out, tensor->rank);
-		for (size_t axis = tensor->rank; axis-- > 0;)
-			add_u64(out, tensor->shape[axis]);
-		add_u32(out, type);
-		add_u64(out, plan->body_size);
-		TMT_TRY(tmt_plan_add_tensor(plan, tensor, alignment, err));
-	}
+	TMT_TRY(add_metadata(&packed, out, err));
+	for (size_t i = 0; i < tmt_catalog_count(catalog); i++)
+		TMT_TRY(add_tensor(tmt_catalog_at(catalog, i), alignment, plan, err));
 	tmt_buffer_resize(out, tmt_round_up(out->len, alignment));
 	return 0;
 }

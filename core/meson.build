@@ -53,7 +53,6 @@ core_sources = files(
     'catalog/recipe_affine.c',
     'catalog/recipe_sparse.c',
     'catalog/scheme.c',
-    'catalog/subdir.c',
     'catalog/tensor.c',
     'catalog/verify.c',
     'edit/content.c',

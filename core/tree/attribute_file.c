@@ -1,6 +1,7 @@
 #include "tree/attribute_file.h"
 
 #include "format/gguf_types.h"
+#include "open/mappings.h"
 #include "tree/naming.h"
 
 #include <fcntl.h>
@@ -80,7 +81,11 @@ static int commit_with(struct tmt_tree *tree, struct tmt_span attributes, struct
 	TMT_TRY(tmt_buffer_check(&updated, err));
 	struct tmt_span span = tmt_buffer_span(&updated);
 	TMT_TRY(tmt_attribute_index_build(&index, span, err));
-	TMT_TRY(tmt_store_apply(tree->editor.store, NULL, 0, &span, err));
+	TMT_BUFFER(stored);
+	tmt_mappings_add_stored_attributes(&stored, tree->container, span);
+	TMT_TRY(tmt_buffer_check(&stored, err));
+	struct tmt_span whole = tmt_buffer_span(&stored);
+	TMT_TRY(tmt_store_apply(tree->editor.store, NULL, 0, &whole, err));
 	TMT_SWAP(tree->attribute_bytes, updated);
 	TMT_SWAP(tree->attribute_index, index);
 	tree->attributes = span;

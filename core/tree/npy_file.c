@@ -1,7 +1,6 @@
 #include "tree/npy_file.h"
 
 #include "catalog/as_dtype.h"
-#include "catalog/dense.h"
 #include "format/export.h"
 #include "format/npy_header.h"
 #include "tree/npy_draft.h"
@@ -29,11 +28,9 @@ static int describe(const struct tmt_node *shown, struct tmt_npy_file *file, str
 	*served = *file->clone;
 	if (tmt_npy_add_header_of(&file->header, &shown->record))
 		return tmt_buffer_check(&file->header, err);
-	TMT_TRY(tmt_dense_check(served, err));
-	const struct tmt_dtype *f32 = tmt_dtype_named(TMT_SPAN("f32"));
-	TMT_TRY(tmt_tensor_as_dtype(served, f32, shown->tree->container->options.verify,
-				    &file->arena, err));
-	tmt_npy_add_header(&file->header, f32, served->shape, served->rank);
+	TMT_TRY(tmt_tensor_as_numpy(served, shown->tree->container->options.verify, &file->arena,
+				    err));
+	tmt_npy_add_header(&file->header, served->parts->dtype, served->shape, served->rank);
 	return tmt_buffer_check(&file->header, err);
 }
 

@@ -518,6 +518,7 @@ int tmt_draft_seal(struct tmt_draft *draft, bool final, struct tmt_part *part,
 		.encoding = draft->form == RAW ? &tmt_encoding_raw : packed_encoding(draft),
 		.digest_is_of_stored = version->digest_is_of_stored,
 		.digest = tmt_span_of(draft->digest_text),
+		.is_fresh = true,
 		.can_grow = draft->form == RAW && draft->size > 0,
 	};
 	return 0;

@@ -10,11 +10,11 @@ tensormount - mount a model checkpoint as a directory
 *tensormount unmount* _mountpoint_++
 *tensormount ls* [*--json*] [*--tree*] [*-o* _options_] _source_++
 *tensormount cat* [*-o* _options_] _source_ _path_...++
-*tensormount extract* [*--npy*] [*--force*] [*-o* _options_] _source_ _dir_ [_glob_...]++
-*tensormount convert* [*--align* _size_] [*--force*] [*-o* _options_] _source_... _dest_++
-*tensormount verify* [*--json*] [*-o* _options_] _source_++
-*tensormount stats* [*--json*] [*-o* _options_] _source_ [_glob_...]++
-*tensormount diff* [*--json*] [*--atol* _x_] [*-o* _options_] _a_ _b_++
+*tensormount extract* [*--npy*] [*--force*] [*--skip-unreadable*] [*-o* _options_] _source_ _dir_ [_glob_...]++
+*tensormount convert* [*--align* _size_] [*--force*] [*--skip-unreadable*] [*-o* _options_] _source_... _dest_++
+*tensormount verify* [*--json*] [*--skip-unreadable*] [*-o* _options_] _source_++
+*tensormount stats* [*--json*] [*--skip-unreadable*] [*-o* _options_] _source_ [_glob_...]++
+*tensormount diff* [*--json*] [*--atol* _x_] [*--tensors-only*] [*--skip-unreadable*] [*-o* _options_] _a_ _b_++
 *tensormount compact* _file_++
 *tensormount repair* _file_
 
@@ -34,10 +34,12 @@ Options may come before or after operands. Only *mount* and *unmount* need FUSE.
 
 In a directory, *extract*, *verify* and *stats* take every tensor file that is
 not a shard of another. *convert* and *diff* need it to hold just one model.
+These commands and *ls* fail if it has no tensor file, or one that does not open.
 
 A _glob_ is a shell pattern in which \* also matches a slash. It selects the
 tensors whose name or path it matches, or that lie in a directory it matches. One
-that selects nothing is an error.
+that selects nothing is an error. In a directory source, a path may start with
+that of the tensor file.
 
 # COMMANDS
 
@@ -71,7 +73,8 @@ that selects nothing is an error.
 	Copies tensors into _dir_, which is made if it is missing, as the files that a
 	mount would show. With *--npy* they are NumPy files, as under _.as/npy_; see
 	*tensormount-views*(7). Their xattrs come too, or one warning if the
-	filesystem has none.
+	filesystem has none. No new file or directory is more readable than the source,
+	or than the file that it replaces.
 
 	Nothing is written outside _dir_: names are escaped as in a mount, and no
 	symbolic link below _dir_ is followed. A file gets its name only when it is
@@ -82,12 +85,13 @@ that selects nothing is an error.
 	Copies a model, with its attributes, into a new file whose name ends in .zt,
 	.safetensors or .gguf. Memory does not grow with the tensors' sizes. _dest_
 	appears when it is complete and synced, or not at all. It must not exist,
-	unless *--force* is given and no mount is writing it.
+	unless *--force* is given and no mount is writing it. It is no more readable
+	than any file of the source, or than the file that it replaces.
 
 	What the format cannot hold is refused before anything is written;
-	*tensormount-views*(7) says what safetensors and GGUF hold. So is a damaged
-	tensor, but entries that are no tensors are left out with warnings. Digests that a source has are
-	checked on the way, so that damaged bytes never get a new one.
+	*tensormount-views*(7) says what safetensors and GGUF hold. So is a source
+	with a tensor that cannot be read. Its checksums are checked on the way, so that
+	damaged bytes never get a new digest.
 
 	Several sources are merged. A name in two of them is an error. Where an
 	attribute differs the first one stays, with a warning.
@@ -106,8 +110,8 @@ that selects nothing is an error.
 	checks the format's structure, digests of tensors and of zTensor shards,
 	zstd's checksums, the CRCs of a zip archive (PyTorch, NumPy, Keras), that a
 	layout's parts fit together, and the content rules of *-o verify*. An entry
-	that is skipped because it is damaged fails too. Nothing is dequantized or
-	expanded, and *dtype* is ignored.
+	that is skipped because it is damaged fails even with *--skip-unreadable*.
+	Nothing is dequantized or expanded, *dtype* is ignored, and *noverify* is refused.
 
 	safetensors, GGUF, ONNX and several others record no checksum, so a changed
 	byte in them cannot be found. The last line counts such tensors.
@@ -124,12 +128,23 @@ that selects nothing is an error.
 	population's, as in NumPy.
 
 *diff* _a_ _b_
-	Lists the tensors that _b_ adds, removes or changes, or prints nothing if there
-	are none. The two may be of any formats. Tensors are paired by name, and differ
-	if their dtype, shape, layout or values do. Attributes are not compared, but
-	for those of a tensor that is not dense. NaN equals NaN, and -0 equals 0.
-	Tensors of an unknown type, and sparse ones of 64-bit integers, are compared
-	as bytes.
+	Lists the tensors and attributes that _b_ adds, removes or changes, or prints
+	nothing if there are none. The two may be of any formats. Tensors are paired by
+	name, and differ if their dtype, shape, layout (with its parameters) or values
+	do. NaN equals NaN, and -0 equals 0. Tensors of an unknown type, and sparse ones
+	of 64-bit integers, are compared as bytes.
+
+	Unless *--tensors-only* is given, the attributes of the models are compared, and
+	those of each tensor that both have, which are shown as _name_/_key_. They are
+	compared by value: 2 equals 2.0, a number or list equals the JSON text that
+	safetensors holds for it, and a GGUF f32 equals its shortest decimal. A long value
+	is shown around its first difference.
+
+	What writers add for themselves is not compared: *format* where it names a
+	framework (pt, tf, flax, np, mlx), *total_size*, *total_parameters*,
+	*general.alignment*, *general.file_type*, *general.quantization_version*,
+	*split.no*, *split.count*, *split.tensors.count*, *ir_version*, *producer_name*,
+	*producer_version*, *keras_version* and *tensormount.gguf_types*.
 
 	With *--atol* _x_, tensors of one shape are equal if no two values are further
 	apart than _x_, whatever their dtypes and layouts. An *overlay* applies to _b_
@@ -139,7 +154,8 @@ that selects nothing is an error.
 	Rewrites a zTensor 2 or 1.2 file without its dead bytes, and renames the
 	result over it. That needs room for a second copy of the live bytes.
 	Stored bytes, shared blobs, unknown keys and the file's mode, owner and
-	xattrs are kept, and so is an alignment of 64 KiB.
+	xattrs are kept, and so is an alignment of 64 KiB. A file with a damaged tensor
+	is refused; *convert -o noverify* salvages it.
 
 *repair* _file_
 	Cuts a zTensor file whose end is torn back to its last whole state. What
@@ -159,6 +175,9 @@ that selects nothing is an error.
 *-w*
 	Mount writable, or fail.
 
+*--skip-unreadable*
+	Succeed although arrays were skipped; see *SKIPPED ENTRIES*.
+
 *-h*, *--help*, *-V*, *--version*
 	Print the usage, of one command if that is named, or the version.
 
@@ -167,10 +186,35 @@ that selects nothing is an error.
 
 ## For every command that reads a source
 
+The first five apply in this order: *overlay*, *only* and *except*, *subdir*, *dtype*.
+
 *overlay*=_file_
 	Show the source with the changes that the zTensor _file_ holds. A mount is then
-	writable, unless *ro* or *dtype* is given, and saves its changes there; the
+	writable, unless *ro*, *only*, *except* or *dtype* is given, and saves its changes there; the
 	source is never written. See *tensormount-overlay*(5).
+
+*only*=_glob_, *except*=_glob_
+	Take only the tensors that match some *only*, if there is one, and no *except*.
+	Both can be repeated, and select skipped entries too. They see whole names,
+	before *subdir*. A mount is then read-only.
+
+	A glob that matches nothing is an error. It is judged across all that a command
+	reads: both sides of *diff*, every source of *convert*, every file of a directory.
+	A mount or *cat* of a directory opens its files on demand, and does not judge it.
+
+	An attribute of the container whose key has no slash stays. One whose key is a
+	path, such as _args/token_ in a PyTorch checkpoint, is selected like a tensor;
+	*only* also keeps those in a directory that has a selected tensor.
+
+*subdir*=_path_
+	Take only the tensors, skipped entries and attributes below that directory, with
+	its prefix taken off their names. On a writable mount it need not exist yet, new
+	names get the prefix, and all that lies outside is kept in the container.
+
+	The attributes that a format defines for the whole model stay too: *format* of
+	safetensors; GGUF's that start with *general.*, *tokenizer.*, *quantize.*,
+	*split.*, *adapter.* or the architecture's name; the fields of an ONNX model, such
+	as *producer_name*; and *keras_version* and *backend* of Keras.
 
 *dtype*=*f32*|*f16*|*bf16*
 	Serve float, quantized and sparse tensors as dense ones of that type. A mount is
@@ -179,15 +223,21 @@ that selects nothing is an error.
 *tree*
 	Dots in names make directories too: _model/layers/0/mlp/weight_.
 
-*subdir*=_path_
-	Serve only that directory, with its prefix taken off the names. On a
-	writable mount it need not exist yet, and new names get the prefix.
-
 *verify*
-	Before the first byte of a tensor is served, check its digests and its
+	Before the first byte of a tensor is served, check its digest or CRC and its
 	content: bools are 0 or 1, a spare nibble is 0, and sparse indices are in
 	range and, in zTensor 2's CSR, in order. A tensor that fails gives EIO.
-	The checksums of zstd frames are checked with or without this.
+	*CHECKSUMS* says what is checked without this.
+
+*noverify*
+	Check no digest, CRC or frame checksum, to salvage what is left of damaged data.
+	What is converted or edited then gets a new digest.
+
+*outside_links*
+	Follow symbolic links that lead out of a model's folder to raw data: ONNX's
+	external data, and the plain files of a directory. Without it those are refused
+	or left out, since a downloaded model could name any file of yours. Tensor files
+	are followed either way, and the blobs of a Hugging Face cache count as inside.
 
 *cache*=_size_
 	The most decoded data to keep in memory, such as 64M or 2G. The default is
@@ -223,6 +273,10 @@ that selects nothing is an error.
 *create*
 	If _source_ is missing, make an empty zTensor file. Implies *rw*.
 
+*rebase*
+	Move the *overlay* onto _source_, although it was made for another model; see
+	*tensormount-overlay*(5).
+
 *io*=*auto*|*direct*|*cached*
 	How reads meet the kernel's page cache; see *tensormount-performance*(7).
 	Mappings work in each.
@@ -235,13 +289,42 @@ that selects nothing is an error.
 
 *uid*=_n_, *gid*=_n_, *umask*=_octal_
 	The owner and modes of the files that are there at first. The defaults are
-	the user who mounts, and 022.
+	the user who mounts, and 022. A directory shows its files' own owners and modes
+	instead; *uid* and *gid* then replace the owners, and *umask* takes rights away.
 
 *allow_other*, *allow_root*, *auto_unmount*, *fsname*=, *debug*, *noexec*, *sync*, *noatime*, *context*=
 	These and their relatives go to libfuse; see *mount.fuse3*(8). The options
-	that only *fstab*(5) needs, and libfuse's for threads, caching and the size
-	of requests, are accepted and ignored. A mount is always
-	*nodev*, *nosuid* and *default_permissions*.
+	that only *fstab*(5) needs are accepted and ignored. libfuse's for threads,
+	caching and the size of requests are refused, since tensormount settles those
+	itself; see *io*. A mount is always *nodev*, *nosuid* and *default_permissions*.
+
+# CHECKSUMS
+
+Whoever reads a whole tensor gets an error (EIO in a mount) if it contradicts a
+digest or CRC that its container records, and from then on every read of it fails.
+So does an edit that would copy it.
+
+A reader that goes from front to back is hashed beside its reads, and the read that
+completes the tensor waits for the result. Any other reader of a local tensor waits
+at once. Part of a remote tensor is served without fetching the rest.
+
+Tensors that share stored bytes, such as views of one PyTorch storage, pass or fail
+together. A frame of zstd or planes has its own checksum, and damage to it costs only
+the reads that touch it. safetensors, GGUF and ONNX record no checksums.
+
+# SKIPPED ENTRIES
+
+An entry that cannot be served is warned of, and listed under *skipped* in
+_.meta/index.json_. If it is an array of numbers, or may hold one, then *verify*,
+*stats* and *extract* do the rest of their work and exit with 1, *diff* exits with 2,
+and *convert* writes nothing.
+
+To accept the loss, give *--skip-unreadable*, or leave the entry out with a _glob_,
+*only*, *except* or *subdir*. The flag does not cover a file that does not open, or a
+tensor that is listed but fails when it is read.
+
+Python objects, strings and whatever else is no array of numbers cost one warning
+for each file, and no failure.
 
 # JSON
 
@@ -258,7 +341,7 @@ verify: {"ok", "tensors": [{"file", "name", "ok", "has_checksum", "error"}],
 ```
 
 *errors* has what is wrong with a file rather than a tensor, such as that it
-does not open.
+does not open or that arrays were skipped.
 
 ```
 stats: {"tensors": [{"file", "name", "dtype", "shape", "layout", "count",
@@ -272,6 +355,7 @@ stats: {"tensors": [{"file", "name", "dtype", "shape", "layout", "count",
 ```
 diff: {"equal", "tensors": [{"name", "status", "changes", "a", "b",
                              "values", "error"}],
+       "attributes": [{"key", "status", "a", "b"}],
        "skipped": [{"side", "name", "why"}]}
 ```
 
@@ -282,6 +366,10 @@ Every name is listed. *status* is "equal", "added", "removed", "changed" or
 "max", "rms"}. *differing* counts the pairs that are not within the tolerance, and
 *nonfinite* those of them that have NaN or an infinity. *max* and *rms* are over
 all pairs but the latter.
+
+*attributes* lists only those that differ. Their *status* is "added", "removed" or
+"changed", and *a* and *b* are their whole values. *equal* is true exactly if the exit
+status is 0.
 
 # MOUNTING
 
@@ -312,20 +400,24 @@ answers "Transport endpoint is not connected" until *tensormount unmount* remove
 it. The kernel refuses writes to a read-only mount by itself, so those leave no
 line in _.meta/errors_.
 
+A daemon in the background keeps none of its caller's descriptors. A URL's password
+and query are erased from the command line that *ps*(1) shows, as the program starts.
+
 # CONFINEMENT
 
-Once it has mounted, and before it serves a request, the daemon gives up what it
-does not need. It can gain no privilege by running a program, and root keeps only
-CAP_DAC_OVERRIDE, CAP_DAC_READ_SEARCH and CAP_SYS_RESOURCE. Where the kernel has
-*landlock*(7), it also keeps no more than the descriptors that it has open (the
-source, the overlay, the log) and these rights:
+Before it parses a byte of the source, the daemon gives up what it does not need. It
+can gain no privilege by running a program, and root keeps only CAP_DAC_OVERRIDE,
+CAP_DAC_READ_SEARCH and CAP_SYS_RESOURCE. Where the kernel has *landlock*(7), it keeps
+no more than the descriptors that it has open and the rights below. While it reads the
+headers it can also read every file, run tensormount-hdf5, and write the overlay, or
+the directory of one that it has to make.
 
 [[ *Right*
 :[ *Kept*
 |  Reading
 :  /proc, /usr and /lib; everything for a directory, a URL, HDF5, or more shards than half the limit on descriptors
 |  Writing
-:  files in TMPDIR, but not their names; for a URL, all of its cache directory
+:  files in TMPDIR, and their names only if its filesystem lacks O_TMPFILE; for a URL, all of its cache directory
 |  Running
 :  tensormount-hdf5 and its loader, for HDF5 or a directory; it is confined in the same way
 |  TCP
@@ -334,13 +426,12 @@ source, the overlay, the log) and these rights:
 TCP is confined from Linux 6.7 on, and truncation by name from 6.2. Without
 Landlock nothing is said, and only the privileges go.
 
-Not confined are: the reading of the source's headers, which comes before the mount
-(except in a directory); the other commands; signals, UDP and Unix sockets; and a
+Not confined are: the other commands; signals, UDP and Unix sockets; and a
 file's mode, times and xattrs. The daemon keeps its user, so do not mount a
 stranger's file as root where another user will do.
 
-A confined process cannot unmount. So a second, small one, which *top*(1) shows as
-*tensormount-end*, waits to do that after a signal, and ends with the daemon.
+A confined process can neither mount nor unmount. So a second, small one, which
+*top*(1) shows as *tensormount-end*, does both for it, and ends with the daemon.
 
 # BAD INPUT
 
@@ -350,10 +441,11 @@ with a missing shard, a model without its external data, a zTensor file that bre
 
 Otherwise a problem with one tensor costs only that tensor. One of an unknown
 type is served as bytes. One that cannot be served is warned of, and is either
-listed under *skipped* in _.meta/index.json_ or gives EIO when read. That is
+skipped (see *SKIPPED ENTRIES*) or gives EIO when read. That is
 also what a missing zTensor shard does to the tensors in it.
 
-Files that a file names must lie beside or below it; they may be symbolic links.
+Files that a file names must lie beside or below it. They may be symbolic links, but
+see *outside_links*.
 
 If a source changes under a mount, reads give the old bytes or EIO. A change is
 told by the file's size and modification time, after each read; appending to a
@@ -362,13 +454,21 @@ zTensor file does not count as one.
 The limits are 10 million tensors, 1 GiB of header, rank 64, nesting 256 (32 in
 zTensor 2), and a zstd window of 128 MiB.
 
+A stride of 0, a sparse layout or chunks that were never written let a small file
+declare a vast tensor. *stats* and *diff* go through 4,096 values for each stored byte,
+and 2^34 more in a whole model; a tensor past that fails at once, unless it is sparse
+and *diff* finds the same stored bytes on both sides. *verify* fails a tensor that
+would have to be expanded to over 16 GiB and 4,096 times what is stored. *convert* and
+*extract* refuse at once what cannot fit on the disk.
+
 # EXIT STATUS
 
 *0*
 	Success.
 
 *1*
-	Failure. A message on stderr names the file, the tensor and the cause.
+	Failure. A message on stderr names the file, the tensor and the cause. An array
+	that was skipped counts; see *SKIPPED ENTRIES*.
 
 *2*
 	Wrong usage.
@@ -398,15 +498,21 @@ $ getfattr --only-values -n user.tensor.shape mnt/transformer.wte.weight
 $ python -c 'import numpy; print(numpy.fromfile("mnt/transformer.ln_f.bias", "<f4"))'
 ```
 
-Copy tensors into a compressed container, and add one:
+Copy the model into a compressed container, and add a tensor:
 
 ```
-$ tensormount -o create,compress new.zt out
-$ cp -a mnt/. out/
+$ tensormount convert model.safetensors new.zt -o compress
+$ tensormount -o rw,compress new.zt out
 $ head -c 24 /dev/zero > out/bias
 $ setfattr -n user.tensor.dtype -v f32 out/bias
 $ setfattr -n user.tensor.shape -v 2,3 out/bias
 $ tensormount unmount out
+```
+
+Take the weights out of a training checkpoint, without its optimizer and arguments:
+
+```
+$ tensormount convert step-9000.pt release.safetensors -o subdir=model
 ```
 
 Without FUSE:

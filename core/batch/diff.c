@@ -248,6 +248,13 @@ static int compare(const struct run *run, struct piece *piece, struct tmt_error 
 		TMT_TRY(compare_part(run, piece, i, &are_equal, err));
 	if (are_equal)
 		return 0;
+	/* Damage must not pass for a difference, and the rest may never be read. */
+	for (int side = A; side < SIDES && !piece->has_values; side++)
+		for (size_t i = 0; piece->changes == 0 && i < piece->tensors[side]->part_count; i++)
+			TMT_TRY(blame(run, piece, side,
+				      tmt_verify_part(runtime_of(run, side),
+						      &piece->tensors[side]->parts[i], err),
+				      err));
 	if (piece->is_past_limit && piece->has_values)
 		return -EFBIG;
 	if (piece->has_values)

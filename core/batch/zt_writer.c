@@ -95,20 +95,6 @@ static int copy_bytes(struct writer *writer, const struct tmt_part *from, struct
 	return 0;
 }
 
-/* Damaged bytes must not come out with a fresh digest that vouches for them. */
-static int check_source(const struct writer *writer, const struct tmt_part *from,
-			struct tmt_error *err)
-{
-	bool is_at_hand = !writer->version->digest_is_of_stored && !from->digest_is_of_stored &&
-			  tmt_digest_kind_of(from->digest) == writer->version->digest;
-	if (is_at_hand && tmt_digest_matches(writer->digest, from->digest))
-		return 0;
-	int rc = tmt_verify_digest(writer->runtime, from, err);
-	if (rc == -ENOTSUP)
-		tmt_log(TMT_WARNING, "%s: %s, and is not checked", from->source->name, err->text);
-	return rc == -ENOTSUP ? 0 : rc;
-}
-
 static int compare_bytes(const struct writer *writer, const struct blob *blob, uint64_t offset,
 			 bool *are_equal, struct tmt_error *err)
 {
@@ -163,7 +149,10 @@ static int write_part(struct writer *writer, const struct tmt_part *from, struct
 	};
 	writer->output->position = to->offset;
 	TMT_TRY(copy_bytes(writer, from, to, err));
-	TMT_TRY(check_source(writer, from, err));
+	/* Reading the part has checked any digest that we know. */
+	if (from->digest.bytes && tmt_digest_kind_of(from->digest) == TMT_DIGEST_UNKNOWN)
+		tmt_log(TMT_WARNING, "%s: the digest '%s' is of an unknown kind, and is not checked",
+			from->source->name, TMT_SHOW(from->digest));
 	tmt_digest_text(writer->digest, digest);
 	to->digest = tmt_span_of(digest);
 	/* Upstream 1.2 replaces a tensor in place, which would change all that share its bytes. */

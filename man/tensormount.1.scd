@@ -93,6 +93,9 @@ that of the tensor file.
 	with a tensor that cannot be read. Its checksums are checked on the way, so that
 	damaged bytes never get a new digest.
 
+	safetensors and GGUF get the tensors' own attributes in their metadata. A GGUF file
+	that ggml could not open is refused.
+
 	Several sources are merged. A name in two of them is an error. Where an
 	attribute differs the first one stays, with a warning.
 
@@ -125,14 +128,16 @@ that of the tensor file.
 	The work is done in f64 on all processors, and the result does not depend on
 	their number. Quantized and sparse tensors count as the dense ones that they
 	stand for, and a complex number as two values. The deviation is the
-	population's, as in NumPy.
+	population's, as in NumPy. Where scales are tensors of their own (FP8, GPTQ), the
+	figures are those of the stored codes, and a warning says so.
 
 *diff* _a_ _b_
 	Lists the tensors and attributes that _b_ adds, removes or changes, or prints
 	nothing if there are none. The two may be of any formats. Tensors are paired by
 	name, and differ if their dtype, shape, layout (with its parameters) or values
-	do. NaN equals NaN, and -0 equals 0. Tensors of an unknown type, and sparse ones
-	of 64-bit integers, are compared as bytes.
+	do. NaN equals NaN, and -0 equals 0. Tensors of an unknown type, sparse ones of
+	64-bit integers, and the codes and scales of layers such as FP8 or GPTQ are compared
+	as bytes, even with *--atol*.
 
 	Unless *--tensors-only* is given, the attributes of the models are compared, and
 	those of each tensor that both have, which are shown as _name_/_key_. They are
@@ -218,7 +223,9 @@ The first five apply in this order: *overlay*, *only* and *except*, *subdir*, *d
 
 *dtype*=*f32*|*f16*|*bf16*
 	Serve float, quantized and sparse tensors as dense ones of that type. A mount is
-	then read-only. See *tensormount-views*(7), which also covers _.as_.
+	then read-only. A selected tensor that cannot be given its true values, such as a
+	weight whose scales are tensors of their own, is refused, and a cast that
+	overflows fails. See *tensormount-views*(7), which also covers _.as_.
 
 *tree*
 	Dots in names make directories too: _model/layers/0/mlp/weight_.

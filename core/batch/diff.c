@@ -126,10 +126,14 @@ static unsigned compare_forms(const struct tmt_tensor *a, const struct tmt_tenso
 	return changes;
 }
 
-/* A sparse tensor's 64-bit integers come rounded, which would hide a small change. */
+/* False for a tensor that must be compared as bytes. */
 static bool count_exact_values(const struct tmt_tensor *tensor, uint64_t *count)
 {
 	struct tmt_error ignored;
+	/* A small change of a scale or a code can be a large change of the layer's values. */
+	if (tensor->scheme)
+		return false;
+	/* A sparse tensor's 64-bit integers come rounded, which would hide a small change. */
 	const struct tmt_part *values = tmt_tensor_part(tensor, "values");
 	if (values && (tmt_dtype_is(values->dtype, "i64") || tmt_dtype_is(values->dtype, "u64")))
 		return false;

@@ -1,8 +1,10 @@
 #include "batch/stats.h"
 
+#include "base/log.h"
 #include "batch/limits.h"
 #include "batch/pipeline.h"
 #include "batch/reals.h"
+#include "catalog/scheme.h"
 #include "catalog/verify.h"
 
 #include <math.h>
@@ -173,6 +175,23 @@ static void finish(void *context, void *item)
 			   sum->rc < 0 ? sum->err.text : NULL);
 }
 
+static void warn_of_codes(const struct tmt_models *models)
+{
+	const struct tmt_model *warned = NULL;
+	for (size_t i = 0; i < tmt_selected_count(models); i++) {
+		const struct tmt_selected *selected = tmt_selected_at(models, i);
+		const struct tmt_tensor *tensor = selected->tensor;
+		if (selected->model == warned || !tensor->scheme ||
+		    tensor->scheme_role != TMT_SCHEME_CODES)
+			continue;
+		warned = selected->model;
+		tmt_log(TMT_WARNING,
+			"%s: it is quantized with %s; the figures are those of the stored codes, "
+			"without their scales",
+			warned->container->source->name, tmt_scheme_name(tensor->scheme));
+	}
+}
+
 int tmt_stats_run(const struct tmt_models *models, struct tmt_progress *progress,
 		  tmt_stats_visitor *visit, void *context, struct tmt_error *err)
 {
@@ -183,5 +202,6 @@ int tmt_stats_run(const struct tmt_models *models, struct tmt_progress *progress
 	};
 	for (size_t i = 0; i < tmt_selected_count(models); i++)
 		progress->total += tmt_tensor_size(tmt_selected_at(models, i)->tensor);
+	warn_of_codes(models);
 	return tmt_pipeline_run(&pipeline, &run, err);
 }

@@ -151,7 +151,8 @@ static int write_part(struct writer *writer, const struct tmt_part *from, struct
 	TMT_TRY(copy_bytes(writer, from, to, err));
 	/* Reading the part has checked any digest that we know. */
 	if (from->digest.bytes && tmt_digest_kind_of(from->digest) == TMT_DIGEST_UNKNOWN)
-		tmt_log(TMT_WARNING, "%s: the digest '%s' is of an unknown kind, and is not checked",
+		tmt_log(TMT_WARNING,
+			"%s: the digest '%s' is of an unknown kind, and is not checked",
 			from->source->name, TMT_SHOW(from->digest));
 	tmt_digest_text(writer->digest, digest);
 	to->digest = tmt_span_of(digest);

@@ -1,6 +1,7 @@
 #include "open/mappings.h"
 
 #include "catalog/as_dtype.h"
+#include "catalog/scheme.h"
 #include "format/gguf_types.h"
 #include "open/selection.h"
 #include "open/subdir.h"
@@ -93,8 +94,8 @@ static int serve_as_dtype(struct tmt_container *container, struct tmt_error *err
 	for (size_t i = 0; i < tmt_catalog_count(container->catalog); i++)
 		tmt_blob_list_add(&container->hidden_blobs, tmt_catalog_at(container->catalog, i));
 	TMT_TRY(tmt_buffer_check(&container->hidden_blobs, err));
-	return tmt_catalog_as_dtype(container->catalog, container->options.dtype,
-				    container->options.verify, container->source->name, err);
+	return tmt_catalog_apply_dtype(container->catalog, container->options.dtype,
+				       container->options.verify, err);
 }
 
 int tmt_mappings_apply(struct tmt_container *container, struct tmt_error *err)
@@ -107,6 +108,9 @@ int tmt_mappings_apply(struct tmt_container *container, struct tmt_error *err)
 		TMT_TRY(tmt_gguf_pin_types(container->catalog, err));
 	if (container->options.overlay)
 		TMT_TRY(lay_over(container, err));
+	/* Before the selection, so that leaving out a scale does not hide that a weight needs it.
+	 */
+	TMT_TRY(tmt_schemes_find(container->catalog, container->source, err));
 	TMT_TRY(leave_out(container, &left_out, err));
 	return container->options.dtype ? serve_as_dtype(container, err) : 0;
 }

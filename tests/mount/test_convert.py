@@ -291,9 +291,10 @@ def test_the_versions_get_their_own_spellings():
 
 
 def test_skipped_entries_are_named():
-    np.savez("m.npz", w=np.ones(2), words=np.array(["a"]))
-    stderr = run("convert", "m.npz", "m.zt").stderr
-    assert "'words' is skipped" in stderr and "m.zt lacks the 1 skipped entry" in stderr
+    np.savez("m.npz", w=np.ones(2), words=np.array(["a"]), records=np.zeros(1, "i4,f4"))
+    stderr = run("convert", "--skip-unreadable", "m.npz", "m.zt").stderr
+    assert "'words' is skipped" in stderr and "'records' is skipped" in stderr
+    assert "m.zt lacks the 1 skipped entry" in stderr
 
 
 @pytest.mark.parametrize("destination", ["out.zt", "out.safetensors"])

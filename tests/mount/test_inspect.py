@@ -37,6 +37,14 @@ def bad_ones(result):
     return [tensor["name"] for tensor in result["tensors"] if not tensor["ok"]]
 
 
+WITH_LOST_ARRAYS = {
+    "hdf5/complex.h5",
+    "hdf5/links.hdf5",
+    "numpy/structured.npy",
+    "onnx/sparse_initializer.onnx",
+}
+
+
 @pytest.mark.parametrize(("path", "entry"), corpus_entries(*FORMATS))
 def test_verify_judges_the_corpus(path, entry):
     is_sound = (
@@ -44,7 +52,10 @@ def test_verify_judges_the_corpus(path, entry):
         and (is_readable(entry) or not entry["tensors"])
         and "a verify fails" not in entry.get("note", "")
     )
-    result = report("verify", path, status=0 if is_sound else 1)
+    accepted = ["--skip-unreadable"] if str(path.relative_to(CORPUS)) in WITH_LOST_ARRAYS else []
+    if accepted:
+        assert "cannot be read" in report("verify", path, status=1)["errors"][0]
+    result = report("verify", path, *accepted, status=0 if is_sound else 1)
     assert result["ok"] == is_sound
     if entry.get("reject") == "open":
         assert result["tensors"] == [] and str(path) in result["errors"][0]

@@ -32,6 +32,7 @@ from harness import (
     wait_until,
 )
 from test_corpus import FORMATS, is_readable
+from test_inspect import WITH_LOST_ARRAYS
 
 pytestmark = pytest.mark.usefixtures("mount")
 
@@ -68,10 +69,35 @@ def bytes_in_own_format(path):
     }
 
 
+# The corpus files that safetensors cannot hold, with the cause that the refusal names.
+NOT_FOR_SAFETENSORS = {
+    "hdf5/complex.h5": "complex128",
+    "numpy/c128_big_endian.npy": "complex128",
+    "onnx/int4.onnx": "is i4",
+    "torch/dtypes.zip.pt": "complex128",
+    "torch/dtypes.legacy.pt": "complex128",
+    "zt1/real/v1.0-sparse.zt": "sparse_coo",
+    "zt1/real/v1.1-appended-by-1.2.zt": "sparse_coo",
+    "zt1/real/v1.1-sparse.zt": "sparse_coo",
+    "zt1/real/v1.2-logical-types.zt": "complex128",
+    "zt1/real/v1.2-sparse-quantized.zt": "sparse_coo",
+    "zt2/real/all-types.zt": "complex128",
+    "zt2/real/quantized.zt": "is mx",
+    "zt2/real/sparse.zt": "sparse_coo",
+    "zt2/valid/csr-data-valid.zt": "sparse_csr",
+    "zt2/valid/csr-metadata-valid.zt": "sparse_csr",
+    "zt2/valid/f4-packed-odd-count.zt": "ends within a byte",
+    "zt2/valid/unknown-layout-structural.zt": "x.custom/1",
+    "zt2/valid/unknown-ltype-structural.zt": "x.future/1",
+}
+
+
 @pytest.mark.parametrize(("path", "entry"), corpus_entries(*FORMATS, where=is_readable))
 def test_a_corpus_file_survives_the_way_to_zt_and_back(path, entry):
     tensors = entry["tensors"]
-    run("convert", path, "m.zt", "-o", "zt=1.2" if "" in tensors else "zt=2")
+    file = str(path.relative_to(CORPUS))
+    accepted = ["--skip-unreadable"] if file in WITH_LOST_ARRAYS else []
+    run("convert", *accepted, path, "m.zt", "-o", "zt=1.2" if "" in tensors else "zt=2")
     found = upstream.read("m.zt", verify="a verify fails" not in entry.get("note", ""))
     assert sorted(found) == sorted(tensors)
     for name, tensor in tensors.items():
@@ -79,19 +105,19 @@ def test_a_corpus_file_survives_the_way_to_zt_and_back(path, entry):
         assert {part: digest(data) for part, (_, data) in found[name]["parts"].items()} == {
             part: expected["sha256"] for part, expected in tensor["parts"].items()
         }
-    assert run("diff", path, "m.zt").stdout == ""
+    assert run("diff", *accepted, path, "m.zt").stdout == ""
 
-    own_format = path.relative_to(CORPUS).parts[0]
-    back = "back.gguf" if own_format == "gguf" else "back.safetensors"
-    result = subprocess.run([PROGRAM, "convert", "m.zt", back], capture_output=True, text=True)
-    if result.returncode != 0:
-        assert own_format not in ("gguf", "safetensors") and not os.path.exists(back)
-        assert "cannot hold" in result.stderr or "a verify fails" in entry.get("note", "")
+    back = "back.gguf" if file.startswith("gguf/") else "back.safetensors"
+    if file in NOT_FOR_SAFETENSORS:
+        line = refusal("convert", "m.zt", back)
+        assert "cannot hold" in line and NOT_FOR_SAFETENSORS[file] in line
+        assert not os.path.exists(back)
         return
+    run("convert", "m.zt", back)
     assert {name: digest(data) for name, data in bytes_in_own_format(back).items()} == {
         name: tensor["parts"]["data"]["sha256"] for name, tensor in tensors.items()
     }
-    assert run("diff", path, back).stdout == ""
+    assert run("diff", *accepted, path, back).stdout == ""
 
 
 @pytest.mark.skipif(not CORPUS.exists(), reason=f"{CORPUS} is missing")

@@ -3,46 +3,15 @@
 #include "catalog/as_dtype.h"
 #include "catalog/scheme.h"
 #include "format/gguf_types.h"
+#include "open/overlay.h"
 #include "open/selection.h"
 #include "open/subdir.h"
-#include "source/url.h"
 #include "store/blob_list.h"
 
 struct tmt_mappings {
 	struct tmt_subdir subdir;
 	bool has_matched[]; /* for each glob of only= and except= */
 };
-
-static int merge_overlay(struct tmt_container *container, struct tmt_overlay *overlay,
-			 struct tmt_error *err)
-{
-	struct tmt_catalog *catalog = container->catalog;
-	if (tmt_cbor_get(catalog->attributes, TMT_OVERLAY_KEY).bytes)
-		return tmt_fail(
-			err, EINVAL,
-			"its base would be an overlay too; name the model itself as the source");
-	TMT_TRY(tmt_delta_merge(&overlay->delta, container->runtime, catalog,
-				overlay->file->catalog, err));
-	container->store = TMT_TAKE(overlay->file->store);
-	return container->store ? tmt_store_cover(container->store, &overlay->delta, err) : 0;
-}
-
-static int lay_over(struct tmt_container *container, struct tmt_error *err)
-{
-	const char *path = container->options.overlay;
-	struct tmt_options options = tmt_options_default();
-	options.access = container->options.access;
-	options.create = options.access != TMT_READ_ONLY;
-	if (!(container->overlay = calloc(1, sizeof(*container->overlay))))
-		return tmt_fail_memory(err);
-	int rc = tmt_container_open(path, &options, &container->overlay->file, err);
-	/* A torn overlay has been explained, and says nothing about the base. */
-	if (rc < 0)
-		return tmt_fail_in(err, rc == -EUCLEAN ? -EBADMSG : rc, "overlay");
-	rc = merge_overlay(container, container->overlay, err);
-	TMT_BUFFER(name);
-	return rc < 0 ? tmt_fail_in(err, rc, "overlay: %s", tmt_url_add_public(&name, path)) : 0;
-}
 
 /* Absent unless the container is a file of a directory source. */
 static struct tmt_span path_in_directory(const struct tmt_container *container)
@@ -107,7 +76,7 @@ int tmt_mappings_apply(struct tmt_container *container, struct tmt_error *err)
 	if (container->store || container->options.overlay)
 		TMT_TRY(tmt_gguf_pin_types(container->catalog, err));
 	if (container->options.overlay)
-		TMT_TRY(lay_over(container, err));
+		TMT_TRY(tmt_overlay_apply(container, err));
 	/* Before the selection, so that leaving out a scale does not hide that a weight needs it.
 	 */
 	TMT_TRY(tmt_schemes_find(container->catalog, container->source, err));

@@ -74,6 +74,7 @@ core_sources = files(
     'format/gguf_write.c',
     'format/hdf5.c',
     'format/hdf5_client.c',
+    'format/hdf5_copy.c',
     'format/idx.c',
     'format/impostor.c',
     'format/metadata.c',

@@ -12,6 +12,9 @@ typedef int tmt_json_reader(void *context, struct tmt_span *piece, struct tmt_er
 int tmt_json_parse_pieces(tmt_json_reader *next, void *context, struct tmt_buffer *out,
 			  struct tmt_error *err);
 
+/* As tmt_json_parse(), and also takes the NaN, Infinity and -Infinity that Python writes. */
+int tmt_json_parse_python(struct tmt_span json, struct tmt_buffer *out, struct tmt_error *err);
+
 /* Adds a quoted string. Invalid UTF-8 is written as lone surrogates, as Python reads it back. */
 void tmt_json_add_string(struct tmt_buffer *out, struct tmt_span text);
 

@@ -4,12 +4,14 @@
 
 #include "base/cbor_write.h"
 
+#include <math.h>
 #include <yajl/yajl_parse.h>
 
 struct parser {
 	struct tmt_buffer *out;
 	unsigned depth;
 	const char *refusal;
+	const double *stand_in; /* if set, the number that a null is fed in place of */
 };
 
 static int refuse(struct parser *parser, const char *why)
@@ -24,9 +26,13 @@ static int add_byte(struct parser *parser, unsigned byte)
 	return !parser->out->failed;
 }
 
-static int on_null(void *parser)
+static int on_null(void *context)
 {
-	return add_byte(parser, TMT_CBOR_NULL);
+	struct parser *parser = context;
+	if (!parser->stand_in)
+		return add_byte(parser, TMT_CBOR_NULL);
+	tmt_cbor_add_float(parser->out, *parser->stand_in);
+	return true;
 }
 
 static int on_bool(void *parser, int value)
@@ -124,16 +130,63 @@ static int feed(yajl_handle handle, const struct parser *parser, tmt_json_reader
 	return status == yajl_status_ok ? 0 : explain(handle, position, parser->refusal, err);
 }
 
+static int parse(struct parser *parser, tmt_json_reader *next, void *context, struct tmt_error *err)
+{
+	yajl_handle handle = yajl_alloc(&callbacks, NULL, parser);
+	if (!handle)
+		return tmt_fail_memory(err);
+	int rc = feed(handle, parser, next, context, err);
+	yajl_free(handle);
+	return rc;
+}
+
 int tmt_json_parse_pieces(tmt_json_reader *next, void *context, struct tmt_buffer *out,
 			  struct tmt_error *err)
 {
-	struct parser parser = { .out = out };
-	yajl_handle handle = yajl_alloc(&callbacks, NULL, &parser);
-	if (!handle)
-		return tmt_fail_memory(err);
-	int rc = feed(handle, &parser, next, context, err);
-	yajl_free(handle);
-	return rc;
+	return parse(&(struct parser){ .out = out }, next, context, err);
+}
+
+struct python_text {
+	struct parser parser;
+	struct tmt_span rest;
+};
+
+static const struct python_word {
+	const char *text;
+	double value;
+} python_words[] = { { "NaN", NAN }, { "Infinity", INFINITY }, { "-Infinity", -INFINITY } };
+
+static const struct python_word *python_word_at(struct tmt_span text)
+{
+	for (size_t i = 0; i < TMT_COUNT(python_words); i++)
+		if (tmt_span_starts(text, python_words[i].text))
+			return &python_words[i];
+	return NULL;
+}
+
+/* YAJL has no such words, so each is fed as a null, in a piece of its own. */
+static int take_to_python_word(void *context, struct tmt_span *out, struct tmt_error *err)
+{
+	struct python_text *text = context;
+	struct tmt_span rest = text->rest;
+	const struct python_word *word = python_word_at(rest);
+	size_t len = word ? strlen(word->text) : 0;
+	for (bool in_string = false; !word && len < rest.len; len++) {
+		if (!in_string && python_word_at(tmt_span_after(rest, len)))
+			break;
+		in_string ^= rest.bytes[len] == '"';
+		len += in_string && rest.bytes[len] == '\\' && len + 1 < rest.len;
+	}
+	text->parser.stand_in = word ? &word->value : NULL;
+	text->rest = tmt_span_after(rest, len);
+	*out = word ? TMT_SPAN("null") : (struct tmt_span){ rest.bytes, len };
+	return 0;
+}
+
+int tmt_json_parse_python(struct tmt_span json, struct tmt_buffer *out, struct tmt_error *err)
+{
+	struct python_text text = { .parser.out = out, .rest = json };
+	return parse(&text.parser, take_to_python_word, &text, err);
 }
 
 static int take_all(void *text, struct tmt_span *out, struct tmt_error *err)

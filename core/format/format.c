@@ -109,7 +109,7 @@ int tmt_format_load(const struct tmt_format_input *input, uint64_t offset, uint6
 
 struct json_range {
 	struct tmt_source *source;
-	uint64_t start, at, end;
+	uint64_t at, end;
 	char *piece;
 };
 
@@ -118,9 +118,7 @@ static int read_json_piece(void *context, struct tmt_span *out, struct tmt_error
 	struct json_range *range = context;
 	*out = (struct tmt_span){ range->piece, tmt_min(range->end - range->at, JSON_PIECE) };
 	TMT_TRY(tmt_source_read(range->source, range->piece, out->len, range->at, err));
-	bool has_mark = range->at == range->start && tmt_span_starts(*out, TMT_UTF8_BOM);
 	range->at += out->len;
-	*out = tmt_span_after(*out, has_mark ? strlen(TMT_UTF8_BOM) : 0);
 	return 0;
 }
 
@@ -134,7 +132,7 @@ int tmt_format_load_json(const struct tmt_format_input *input, uint64_t offset, 
 		return tmt_fail_memory(err);
 
 	TMT_BUFFER(item);
-	struct json_range range = { input->source, offset, offset, offset + len, piece };
+	struct json_range range = { input->source, offset, offset + len, piece };
 	TMT_TRY(tmt_json_parse_pieces(read_json_piece, &range, &item, err));
 	*out = tmt_arena_copy(&input->catalog->arena, tmt_buffer_span(&item));
 	return out->bytes ? 0 : tmt_fail_memory(err);
@@ -159,6 +157,6 @@ int tmt_format_cut_short(uint64_t size, uint64_t expected, struct tmt_error *err
 {
 	return tmt_malformed(err,
 			     "it is cut short: has %s of %s (%" PRIu64
-			     " bytes are missing); download it again",
+			     " bytes are missing); if it was downloaded, download it again",
 			     TMT_SHOW_SIZE(size), TMT_SHOW_SIZE(expected), expected - size);
 }

@@ -7,6 +7,7 @@
 #include "catalog/block_type.h"
 #include "format/cursor.h"
 #include "format/gguf_types.h"
+#include "format/unread.h"
 #include "stream/wrapped.h"
 
 #include <stdio.h>
@@ -26,7 +27,7 @@ struct gguf {
 	struct tmt_buffer type;	    /* of the value being read */
 	struct tmt_cbor_map types;  /* as the catalog keeps them */
 	struct tmt_buffer entries;
-	uint64_t data_start;
+	uint64_t alignment, data_start;
 };
 
 static void gguf_free(struct gguf *gguf)
@@ -188,6 +189,7 @@ static int read_header(struct gguf *gguf, struct tmt_error *err)
 	uint64_t alignment = number_or(gguf, "general.alignment", 32);
 	if (alignment == 0 || alignment > UINT32_MAX)
 		return tmt_malformed(err, "its alignment of %" PRIu64 " is impossible", alignment);
+	gguf->alignment = alignment;
 	gguf->data_start = tmt_round_up(cursor->at, alignment);
 	return 0;
 }
@@ -246,6 +248,15 @@ static int compare_offsets(const void *left, const void *right)
 					tmt_span_compare(a->tensor.key, b->tensor.key);
 }
 
+/* Names what lies between two offsets of the data, other than padding. */
+static int skip_gap(const struct gguf *gguf, uint64_t from, uint64_t to, struct tmt_error *err)
+{
+	uint64_t size = gguf->input->size;
+	if (to <= tmt_round_up(from, gguf->alignment) || !tmt_within(gguf->data_start, to, size))
+		return 0;
+	return tmt_unread_range(gguf->input, gguf->data_start + from, to - from, err);
+}
+
 static int add_tensors(struct gguf *gguf, struct tmt_error *err)
 {
 	const struct tmt_format_input *input = gguf->input;
@@ -253,6 +264,7 @@ static int add_tensors(struct gguf *gguf, struct tmt_error *err)
 	const struct table_entry *entries = TMT_ITEMS(&gguf->entries, struct table_entry);
 	size_t count = TMT_ITEM_COUNT(&gguf->entries, struct table_entry);
 	uint64_t data_size = input->size - tmt_min(gguf->data_start, input->size), end = 0;
+	uint64_t skipped_end = 0; /* a skipped tensor accounts for all up to the next one */
 	for (size_t i = 0, next = 0; i < count; i++) {
 		while (next < count && entries[next].offset <= entries[i].offset)
 			next++;
@@ -271,13 +283,19 @@ static int add_tensors(struct gguf *gguf, struct tmt_error *err)
 		if (rc == 0 && !tmt_within(offset, part.size, INT64_MAX / 2))
 			rc = tmt_malformed(err, "it lies beyond the end of any file");
 		part.stored_size = part.size;
-		if (rc == 0 && part.size > 0)
+		if (rc == 0 && part.size > 0) {
+			TMT_TRY(skip_gap(gguf, tmt_max(end, skipped_end), offset, err));
 			end = tmt_max(end, offset + part.size);
+		} else if (rc < 0) {
+			skipped_end = tmt_min(limit, data_size);
+		}
 		if (rc == 0)
 			rc = tmt_catalog_add_copy(input->catalog, &tensor, err);
 		TMT_TRY(tmt_format_skip(input->catalog, tensor.key, rc, err));
 	}
-	return end > data_size ? tmt_format_cut_short(input->size, gguf->data_start + end, err) : 0;
+	if (end > data_size)
+		return tmt_format_cut_short(input->size, gguf->data_start + end, err);
+	return skip_gap(gguf, tmt_max(end, skipped_end), data_size, err);
 }
 
 static int read_split(const struct tmt_format_input *first, const char *name, uint64_t number,

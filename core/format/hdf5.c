@@ -2,6 +2,7 @@
 
 #include "base/cbor.h"
 #include "catalog/array.h"
+#include "format/hdf5_copy.h"
 #include "format/impostor.h"
 #include "source/file.h"
 #include "stream/blocks.h"
@@ -159,22 +160,20 @@ static int add_entry(struct tmt_catalog *catalog, const struct tmt_hdf5_file *fi
 			tmt_catalog_add(catalog, &tensor, err);
 }
 
-/* libhdf5 needs a descriptor, so a file that is compressed is first copied out. */
+/* libhdf5 maps the file, so one that is compressed or remote is first copied out. */
 static int locate(const struct tmt_format_input *input, const struct tmt_part *whole,
 		  struct tmt_hdf5_file *file, struct tmt_error *err)
 {
 	static _Atomic uint64_t last_id;
-	*file = (struct tmt_hdf5_file){ ++last_id, whole->source, whole->offset, whole->size };
-	if (whole->encoding == &tmt_encoding_raw && whole->source->fd >= 0)
+	*file = (struct tmt_hdf5_file){ ++last_id, whole->source, whole->offset, whole->size,
+					input->runtime->ignores_checksums };
+	if (whole->encoding == &tmt_encoding_raw && tmt_file_is_local(whole->source))
 		return 0;
 	TMT_AUTOSTREAM struct tmt_stream *stream = NULL;
 	TMT_AUTOSOURCE struct tmt_source *copy = NULL;
 	TMT_TRY(tmt_part_open(input->runtime, whole, &stream, err));
-	TMT_AUTOCLOSE int fd = tmt_stream_to_temporary(stream, err);
-	TMT_TRY(fd);
-	TMT_TRY(tmt_file_from_descriptor(fd, input->source->name, &copy, err));
+	TMT_TRY(tmt_hdf5_copy(stream, input->source->name, &copy, &file->offset, err));
 	file->source = copy;
-	file->offset = 0;
 	return tmt_catalog_hold(input->catalog, copy, err);
 }
 

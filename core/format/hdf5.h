@@ -22,6 +22,7 @@ enum { TMT_HDF5_FILE_FD = 3 };
 struct tmt_hdf5_request {
 	uint64_t path_len;    /* 0 for the listing */
 	uint64_t offset, len; /* of decoded bytes: whole elements, and at most a block */
+	uint64_t ignores_checksums;
 };
 
 struct tmt_hdf5_reply {
@@ -29,11 +30,12 @@ struct tmt_hdf5_reply {
 	uint64_t len;
 };
 
-/* An HDF5 file within a source that has a descriptor. */
+/* An HDF5 file within a local file, or within a source that has a descriptor. */
 struct tmt_hdf5_file {
 	uint64_t id; /* unique in the process */
 	struct tmt_source *source;
 	uint64_t offset, size;
+	bool ignores_checksums;
 };
 
 /* Sends one request to a helper for the file, and adds the reply's bytes to `out`. Thread-safe:

@@ -2,6 +2,7 @@
 
 #include "base/path.h"
 #include "format/hdf5.h"
+#include "source/file.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -59,17 +60,24 @@ static int spawn(const struct tmt_hdf5_file *file, int socket, struct tmt_error 
 	snprintf(offset, sizeof(offset), "%" PRIu64, file->offset);
 	snprintf(size, sizeof(size), "%" PRIu64, file->size);
 
+	/* A local file may keep no descriptor of its own. */
+	TMT_AUTOCLOSE int reopened = -1;
+	if (file->source->fd < 0)
+		TMT_TRY(reopened = tmt_file_duplicate(file->source, err));
+
 	posix_spawn_file_actions_t actions;
 	posix_spawn_file_actions_init(&actions);
 	posix_spawn_file_actions_adddup2(&actions, socket, STDIN_FILENO);
-	posix_spawn_file_actions_adddup2(&actions, file->source->fd, TMT_HDF5_FILE_FD);
+	posix_spawn_file_actions_adddup2(&actions, reopened < 0 ? file->source->fd : reopened,
+					 TMT_HDF5_FILE_FD);
 	posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
 	posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
 	int code = posix_spawn(&helper.pid, program.bytes, &actions, NULL,
 			       (char *[]){ program.bytes, offset, size, NULL }, environ);
 	posix_spawn_file_actions_destroy(&actions);
 	if (code)
-		return tmt_fail(err, EIO, "it is an HDF5 file, which takes %s: %s", program.bytes,
+		return tmt_fail(err, tmt_source_failure_may_pass(file->source, -code) ? code : EIO,
+				"it is an HDF5 file, which takes %s: %s", program.bytes,
 				strerror(code));
 	return 0;
 }
@@ -114,7 +122,7 @@ int tmt_hdf5_ask(const struct tmt_hdf5_file *file, struct tmt_span path, uint64_
 	TMT_LOCKED(&lock);
 	if (helper.file_id != file->id)
 		TMT_TRY(start_helper(file, err));
-	struct tmt_hdf5_request request = { path.len, offset, len };
+	struct tmt_hdf5_request request = { path.len, offset, len, file->ignores_checksums };
 	struct tmt_hdf5_reply reply;
 	char *bytes = NULL;
 	if (send_all(&request, sizeof(request)) && send_all(path.bytes, path.len) &&
@@ -123,8 +131,7 @@ int tmt_hdf5_ask(const struct tmt_hdf5_file *file, struct tmt_span path, uint64_
 	if (!bytes || !receive_all(bytes, reply.len)) {
 		stop_helper();
 		TMT_TRY(tmt_buffer_check(out, err));
-		return tmt_malformed(err,
-				     "libhdf5 crashed or hung on it, so it is probably damaged");
+		return tmt_malformed(err, "libhdf5 crashed, hung or was killed while reading it");
 	}
 	return reply.failed ?
 		       tmt_malformed(err, "%s", TMT_SHOW(((struct tmt_span){ bytes, reply.len }))) :

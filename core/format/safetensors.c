@@ -131,11 +131,14 @@ static int check_tiling(struct reader *reader, struct tmt_error *err)
 	uint64_t size = reader->input->size, expected = reader->data_start + end;
 	if (size < expected)
 		return tmt_format_cut_short(size, expected, err);
+	/* The bytes may as well have been inserted, as by a copy in text mode, which moves tensors.
+	 */
 	if (size > expected && !gaps_explained)
 		return tmt_malformed(err,
-				     "it has %" PRIu64 " bytes more than its header accounts for; "
-				     "download it again",
-				     size - expected);
+				     "it is a safetensors file with %" PRIu64
+				     " bytes more than its header accounts for; if a tool appended "
+				     "them, 'truncate -s %" PRIu64 "' mends it",
+				     size - expected, expected);
 	return 0;
 }
 

@@ -3,11 +3,28 @@
 #include "format/torch.h"
 
 #include "base/cbor.h"
+#include "base/log.h"
 #include "catalog/verify.h"
 #include "format/unread.h"
 
+#define UNUSED_STORAGE "it is a storage that no tensor is read from"
+
+static void warn_of_shards(const struct tmt_torch *torch)
+{
+	TMT_BUFFER(others);
+	if (torch->shards.count > 1)
+		tmt_buffer_printf(&others, "; likewise %zu more", torch->shards.count - 1);
+	if (torch->shards.count > 0)
+		tmt_log(TMT_WARNING,
+			"%s: '%s' is a %s, and its _local_tensor is only one rank's shard of it%s",
+			torch->input->source->name, torch->shards.first, torch->shards.class,
+			tmt_buffer_string(&others));
+}
+
 static int finish(struct tmt_torch *torch, int rc, struct tmt_error *err)
 {
+	if (rc == 0)
+		warn_of_shards(torch);
 	TMT_BUFFER(map);
 	tmt_buffer_add_byte(&map, TMT_CBOR_MAP << 5 | TMT_CBOR_INDEFINITE);
 	tmt_buffer_add_span(&map, tmt_buffer_span(&torch->attributes));
@@ -21,6 +38,7 @@ struct archive {
 	const struct tmt_zip *zip;
 	struct tmt_span folder; /* with its slash */
 	const char *pickle; /* "data" or "constants", which is also the folder of its storages */
+	bool *is_used;	    /* for each member */
 };
 
 /* -ENOENT if there is no such member. */
@@ -36,6 +54,7 @@ static int find_member(const struct archive *archive, const char *before, struct
 	if (!member)
 		return tmt_fail(err, ENOENT, "the archive lacks '%s'",
 				TMT_SHOW(tmt_buffer_span(&path)));
+	archive->is_used[member - archive->zip->members] = true;
 	return tmt_zip_part(archive->zip, member, true, out, err);
 }
 
@@ -89,15 +108,61 @@ static int walk_member(struct tmt_torch *torch, struct archive *archive, const c
 	TMT_TRY(tmt_pickle_spend(&(uint64_t){ pickle.allowance }, part.size, err));
 	TMT_TRY(open_checked(&cursor, torch, &part, "pickle", err));
 	TMT_TRY(tmt_pickle_read(&pickle, &cursor, &root));
+	if (tmt_cursor_left(&cursor) > 0)
+		TMT_TRY(tmt_catalog_skip(torch->input->catalog, tmt_span_of(name),
+					 "it has more data after its first pickle", err));
 	return tmt_torch_walk(torch, &pickle, root, prefix, err);
+}
+
+/* What PyTorch writes for itself, and TorchScript's code. `name` is within the folder. */
+static bool is_bookkeeping(struct tmt_span name)
+{
+	static const char *const names[] = {
+		"version",
+		".format_version",
+		".storage_alignment",
+		".data/version",
+		"bytecode.pkl",
+		"traced_inputs.pkl",
+		".data/serialization_id",
+		"mobile_debug_handles.pkl",
+	};
+	for (size_t i = 0; i < TMT_COUNT(names); i++)
+		if (tmt_span_is(name, names[i]))
+			return true;
+	return tmt_span_starts(name, "code/") &&
+	       (tmt_span_ends(name, ".py") || tmt_span_ends(name, ".debug_pkl"));
+}
+
+static int skip_unused_members(const struct archive *archive, struct tmt_error *err)
+{
+	const struct tmt_zip *zip = archive->zip;
+	for (size_t i = 0; i < zip->count; i++) {
+		const struct tmt_zip_member *member = &zip->members[i];
+		struct tmt_span start = { member->name.bytes,
+					  tmt_min(member->name.len, archive->folder.len) };
+		struct tmt_span name = tmt_span_equal(start, archive->folder) ?
+					       tmt_span_after(member->name, start.len) :
+					       TMT_NO_SPAN;
+		if (archive->is_used[i] || member->size == 0 || is_bookkeeping(name))
+			continue;
+		TMT_TRY(tmt_span_starts(name, "data/") || tmt_span_starts(name, "constants/") ?
+				tmt_catalog_skip(zip->input->catalog, member->name, UNUSED_STORAGE,
+						 err) :
+				tmt_unread_member(zip, member, err));
+	}
+	return 0;
 }
 
 int tmt_torch_read_zip(const struct tmt_zip *zip, const struct tmt_zip_member *pickle,
 		       struct tmt_error *err)
 {
-	struct archive archive = { zip,
-				   { pickle->name.bytes, pickle->name.len - strlen("data.pkl") },
-				   NULL };
+	TMT_AUTOFREE bool *is_used = calloc(zip->count, sizeof(*is_used));
+	if (!is_used)
+		return tmt_fail_memory(err);
+	struct archive archive = {
+		zip, { pickle->name.bytes, pickle->name.len - strlen("data.pkl") }, NULL, is_used
+	};
 	struct tmt_torch torch = { .input = zip->input,
 				   .find_storage = find_zip_storage,
 				   .storages = &archive };
@@ -108,13 +173,15 @@ int tmt_torch_read_zip(const struct tmt_zip *zip, const struct tmt_zip_member *p
 	/* TorchScript keeps here the tensors that tracing has folded into its code. */
 	if (rc == 0)
 		rc = walk_member(&torch, &archive, "constants", "constants", err);
+	if (rc == 0)
+		rc = skip_unused_members(&archive, err);
 	return finish(&torch, rc, err);
 }
 
 struct legacy_storage {
 	struct tmt_span key;
 	unsigned width;
-	bool is_placed;
+	bool is_placed, is_used;
 	uint64_t offset, size;
 };
 
@@ -143,9 +210,10 @@ static struct legacy_storage *storage_of(const struct tmt_buffer *storages, stru
 static int find_legacy_storage(const struct tmt_torch *torch, struct tmt_span key,
 			       struct tmt_part *out, struct tmt_error *err)
 {
-	const struct legacy_storage *storage = storage_of(torch->storages, key);
+	struct legacy_storage *storage = storage_of(torch->storages, key);
 	if (!storage || !storage->is_placed)
 		return tmt_malformed(err, "the file lacks its storage '%s'", TMT_SHOW(key));
+	storage->is_used = true;
 	*out = tmt_part_of_range(torch->input->source, storage->offset, storage->size);
 	return 0;
 }
@@ -178,12 +246,28 @@ static int place_storages(const struct tmt_pickle *pickle, const struct tmt_pick
 		if (count > INT64_MAX / 32)
 			return tmt_malformed(err, "storage '%s' has an impossible size",
 					     TMT_SHOW(key));
-		*storage = (struct legacy_storage){ key, storage->width, true, cursor->at,
-						    count * storage->width };
+		*storage = (struct legacy_storage){ key,   storage->width, true,
+						    false, cursor->at,	   count * storage->width };
 		if (storage->size > tmt_cursor_left(cursor))
 			return tmt_format_cut_short(cursor->stream->size,
 						    cursor->at + storage->size, err);
 		cursor->at += storage->size;
+	}
+	return 0;
+}
+
+static int skip_unused_storages(const struct tmt_format_input *input,
+				const struct tmt_buffer *storages, struct tmt_error *err)
+{
+	for (size_t i = 0; i < TMT_ITEM_COUNT(storages, struct legacy_storage); i++) {
+		const struct legacy_storage *storage =
+			TMT_ITEMS(storages, struct legacy_storage) + i;
+		if (storage->size == 0 || storage->is_used)
+			continue;
+		TMT_BUFFER(name);
+		tmt_buffer_printf(&name, "storage %s", TMT_SHOW(storage->key));
+		TMT_TRY(tmt_catalog_skip(input->catalog, tmt_buffer_span(&name), UNUSED_STORAGE,
+					 err));
 	}
 	return 0;
 }
@@ -202,7 +286,12 @@ static int legacy_read(const struct tmt_format_input *input, struct tmt_error *e
 	struct tmt_torch torch = { .input = input,
 				   .find_storage = find_legacy_storage,
 				   .storages = &storages };
-	return finish(&torch, tmt_torch_walk(&torch, &pickle, roots[OBJECT], "", err), err);
+	int rc = tmt_torch_walk(&torch, &pickle, roots[OBJECT], "", err);
+	if (rc == 0)
+		rc = skip_unused_storages(input, &storages, err);
+	if (rc == 0)
+		rc = tmt_unread_range(input, cursor.at, tmt_cursor_left(&cursor), err);
+	return finish(&torch, rc, err);
 }
 
 const struct tmt_format tmt_format_torch = {

@@ -15,6 +15,12 @@ struct tmt_torch {
 	struct tmt_buffer attributes; /* CBOR pairs */
 	uint64_t copied_bytes;	      /* of arrays that are within the pickle */
 	uint64_t allowance;	      /* for what the walk adds; see pickle.h */
+	/* Distributed tensors, of which the file has one rank's part. */
+	struct {
+		size_t count;
+		char first[TMT_SHOW_MAX];
+		const char *class; /* the first's */
+	} shards;
 };
 
 /* A storage as a persistent id refers to it. */
@@ -30,9 +36,19 @@ int tmt_torch_read_storage(const struct tmt_pickled *value, struct tmt_torch_sto
 			   struct tmt_error *err);
 
 /* Adds the value to the catalog, or to its skipped entries, if it is a tensor, an array or a
- * storage, and returns 1; else 0. `*state` gets the Python attributes of a tensor, or NULL. */
+ * storage, and returns 1; else 0. `*state` gets what else the value holds: the Python attributes of
+ * a tensor or the items of an array of objects; or NULL. */
 int tmt_torch_add_tensor(struct tmt_torch *torch, struct tmt_span name, struct tmt_pickled *value,
 			 struct tmt_pickled **state, struct tmt_error *err);
+
+/* A subclass of Tensor that has no data of its own, but other tensors among its attributes. */
+struct tmt_torch_wrapper {
+	struct tmt_span class;
+	struct tmt_pickled *dtype, *shape, *state; /* any may be NULL */
+};
+
+/* False if the value is no such tensor. */
+bool tmt_torch_read_wrapper(const struct tmt_pickled *value, struct tmt_torch_wrapper *out);
 
 /* Adds the item for a bool, an integer or a float, and is false for anything else. */
 bool tmt_torch_add_number(struct tmt_buffer *out, const struct tmt_pickled *value);

@@ -107,6 +107,21 @@ static struct call unwrap(const struct tmt_pickled *value, struct tmt_pickled **
 	return call;
 }
 
+bool tmt_torch_read_wrapper(const struct tmt_pickled *value, struct tmt_torch_wrapper *out)
+{
+	enum { CLASS, DTYPE, SHAPE };
+	struct tmt_pickled *state = NULL;
+	struct call call = unwrap(value, &state);
+	*out = (struct tmt_torch_wrapper){ tmt_pickled_name(argument(call, CLASS)),
+					   argument(call, DTYPE), argument(call, SHAPE), state };
+	/* Before PyTorch 1.12, a ShardedTensor was a plain object. */
+	if (calls(call, "torch.distributed.", "ShardedTensor")) {
+		*out = (struct tmt_torch_wrapper){ .class = call.function, .state = call.state };
+		return true;
+	}
+	return calls(call, "torch.", "_rebuild_wrapper_subclass");
+}
+
 /* One dense array. */
 struct piece {
 	struct tmt_array array;
@@ -446,6 +461,29 @@ static int add_described(struct tmt_torch *torch, struct description *descriptio
 	return tmt_catalog_add_copy(torch->input->catalog, &description->tensor, err);
 }
 
+/* Returns 1 if the array is one of strings, times or objects. `*items` gets the objects. */
+static int skip_numpy_objects(struct tmt_torch *torch, struct tmt_span name, struct call call,
+			      struct tmt_pickled **items, struct tmt_error *err)
+{
+	const struct tmt_pickled *dtype =
+		calls(call, "numpy.", "_reconstruct") ?
+			tmt_pickled_item(call.state, 2) :
+			argument(call, calls(call, "numpy.", "_frombuffer"));
+	struct tmt_span code = tmt_pickled_name(tmt_pickled_argument(dtype, 0));
+	bool has_objects = tmt_span_starts(code, "O");
+	if (!has_objects && !tmt_numpy_is_text_or_time(code))
+		return 0;
+	if (has_objects)
+		*items = tmt_pickled_item(call.state, 4);
+	TMT_TRY(tmt_pickle_spend(&torch->allowance, sizeof(struct tmt_skipped) + name.len, err));
+	TMT_TRY(tmt_catalog_skip_object(
+		torch->input->catalog, name,
+		has_objects ? "it is an array of Python objects; what it holds is served" :
+			      "it holds strings or times",
+		err));
+	return 1;
+}
+
 int tmt_torch_add_tensor(struct tmt_torch *torch, struct tmt_span name, struct tmt_pickled *value,
 			 struct tmt_pickled **state, struct tmt_error *err)
 {
@@ -457,6 +495,10 @@ int tmt_torch_add_tensor(struct tmt_torch *torch, struct tmt_span name, struct t
 	    !calls(call, "torch.", "_rebuild_sparse_tensor") &&
 	    !calls(call, "torch.", "_rebuild_meta_tensor_no_storage"))
 		return 0;
+
+	int is_object = is_numpy(call) ? skip_numpy_objects(torch, name, call, state, err) : 0;
+	if (is_object != 0)
+		return is_object;
 
 	/* About the most that the catalog and the tree will keep of it. */
 	TMT_TRY(tmt_pickle_spend(&torch->allowance, sizeof(struct description), err));

@@ -1,7 +1,10 @@
 /* Names all that a checkpoint's pickle holds. Keys and indices are joined with slashes, except
  * within a module, whose tensors get the dotted names of its state_dict(). */
 #include "base/cbor_write.h"
+#include "format/impostor.h"
 #include "format/torch.h"
+
+#include <stdio.h>
 
 struct walk {
 	struct tmt_torch *torch;
@@ -44,11 +47,28 @@ bool tmt_torch_add_number(struct tmt_buffer *out, const struct tmt_pickled *valu
 	return true;
 }
 
+/* Whether a string is binary, and has the words by which arrays are saved or pickled. */
+static bool hides_arrays(struct tmt_span bytes)
+{
+	static const char *const marks[] = { "_rebuild_",	"/data.pkl",
+					     "\x93NUMPY",	".npy",
+					     "numpy.core.",	"numpy._core.",
+					     "\"data_offsets\"" };
+	for (size_t i = 0; i < TMT_COUNT(marks); i++)
+		if (tmt_span_contains(bytes, marks[i]))
+			return !tmt_looks_like_text(bytes);
+	return false;
+}
+
 static int add_attribute(struct walk *walk, const struct tmt_pickled *value)
 {
 	struct tmt_buffer *out = &walk->torch->attributes;
 	struct tmt_span text = tmt_pickled_text(value);
 	TMT_TRY(tmt_pickle_spend(&walk->torch->allowance, text.len, walk->err));
+	if (hides_arrays(text))
+		TMT_TRY(tmt_catalog_skip(walk->torch->input->catalog, name_of(walk),
+					 "it is a string of bytes with arrays saved in it",
+					 walk->err));
 	tmt_cbor_add_text(out, name_of(walk));
 	if (text.bytes) {
 		bool is_text = value->kind != TMT_PICKLED_BYTES && tmt_utf8_valid(text);
@@ -130,6 +150,73 @@ static int visit_module(struct walk *walk, const struct tmt_pickled *state)
 	return 0;
 }
 
+static int visit_named(struct walk *walk, const char *name, struct tmt_pickled *value)
+{
+	struct tmt_pickled key = { .kind = TMT_PICKLED_TEXT, .text = tmt_span_of(name) };
+	return visit_under(walk, '/', &key, 0, value);
+}
+
+/* The state of an object with __slots__ is a pair: its dict or None, and a dict of the slots. */
+static struct tmt_pickled *slots_of(const struct tmt_pickled *state)
+{
+	struct tmt_pickled *dict = tmt_pickled_item(state, 0), *slots = tmt_pickled_item(state, 1);
+	bool is_pair = tmt_pickled_is(slots, TMT_PICKLED_DICT) && state->items.count == 2 &&
+		       (dict->kind == TMT_PICKLED_NONE || dict->kind == TMT_PICKLED_DICT);
+	return is_pair ? slots : NULL;
+}
+
+static int visit_attributes(struct walk *walk, struct tmt_pickled *state)
+{
+	struct tmt_pickled *slots = slots_of(state);
+	struct tmt_pickled *dict = slots ? tmt_pickled_item(state, 0) : state;
+	if (!tmt_pickled_is(dict, TMT_PICKLED_NONE))
+		TMT_TRY(visit(walk, dict));
+	return slots ? visit(walk, slots) : 0;
+}
+
+/* The state starts with a list of this rank's shards, each with a tensor and where that belongs. */
+static int visit_local_shards(struct walk *walk, const struct tmt_pickled *shards)
+{
+	for (size_t i = 0; tmt_pickled_item(shards, i); i++) {
+		struct tmt_pickled *state = tmt_pickled_item(shards, i)->state;
+		state = slots_of(state) ?: state;
+		TMT_TRY(take_steps(walk, state ? 1 + state->pairs.count : 1));
+		char tensor[48] = "_local_tensor", metadata[48] = "metadata";
+		if (shards->items.count > 1) {
+			snprintf(tensor, sizeof(tensor), "_local_tensor/%zu", i);
+			snprintf(metadata, sizeof(metadata), "metadata/%zu", i);
+		}
+		TMT_TRY(visit_named(walk, tensor, tmt_pickled_get(state, "tensor")));
+		TMT_TRY(visit_named(walk, metadata, tmt_pickled_get(state, "metadata")));
+	}
+	return 0;
+}
+
+static int visit_wrapper(struct walk *walk, const struct tmt_torch_wrapper *wrapper)
+{
+	struct tmt_torch *torch = walk->torch;
+	struct tmt_catalog *catalog = torch->input->catalog;
+	bool is_sharded = tmt_span_ends(wrapper->class, ".ShardedTensor");
+	bool is_distributed = is_sharded || tmt_span_ends(wrapper->class, ".DTensor");
+	if (is_distributed && torch->shards.count++ == 0) {
+		tmt_span_show(name_of(walk), torch->shards.first);
+		torch->shards.class = is_sharded ? "ShardedTensor" : "DTensor";
+	}
+	size_t served = tmt_catalog_count(catalog);
+	TMT_TRY(is_sharded ? visit_local_shards(walk, tmt_pickled_item(wrapper->state, 0)) :
+			     visit_attributes(walk, wrapper->state));
+	/* A rank can have no shard of a ShardedTensor. */
+	bool is_lost = tmt_catalog_count(catalog) == served && !is_sharded;
+	TMT_TRY(visit_named(walk, "dtype", wrapper->dtype));
+	TMT_TRY(visit_named(walk, "shape", wrapper->shape));
+	tmt_error_set(walk->err, "it is a subclass of Tensor (%s); %s", TMT_SHOW(wrapper->class),
+		      is_lost	     ? "no tensor in it can be read" :
+		      is_distributed ? "one rank's shard of it is served" :
+				       "the tensors in it are served");
+	return (is_lost ? tmt_catalog_skip : tmt_catalog_skip_object)(catalog, name_of(walk),
+								      walk->err->text, walk->err);
+}
+
 /* Calls that only wrap their first argument, a plain value or a list. */
 static bool is_transparent(struct tmt_span class)
 {
@@ -141,6 +228,9 @@ static bool is_transparent(struct tmt_span class)
 static int visit_object(struct walk *walk, struct tmt_pickled *object)
 {
 	struct tmt_span class = tmt_pickled_name(object);
+	struct tmt_torch_wrapper wrapper;
+	if (tmt_torch_read_wrapper(object, &wrapper))
+		return visit_wrapper(walk, &wrapper);
 	if (is_ordered_dict(object))
 		return visit_dict(walk, object, '/');
 	if (is_transparent(class))
@@ -148,6 +238,12 @@ static int visit_object(struct walk *walk, struct tmt_pickled *object)
 	if (tmt_pickled_is(object->state, TMT_PICKLED_DICT) &&
 	    (tmt_span_starts(class, "__torch__.") || tmt_pickled_get(object->state, "_modules")))
 		return visit_module(walk, object->state);
+
+	if (tmt_pickle_is_foreign_array(class)) {
+		tmt_error_set(walk->err, "it is an array that %s makes", TMT_SHOW(class));
+		return tmt_catalog_skip(walk->torch->input->catalog, name_of(walk), walk->err->text,
+					walk->err);
+	}
 
 	tmt_error_set(walk->err,
 		      "it is a Python object (%s), which is not run; what it holds is served",
@@ -165,7 +261,7 @@ static int visit_entered(struct walk *walk, struct tmt_pickled *value)
 	struct tmt_pickled *state = NULL;
 	int is_tensor = tmt_torch_add_tensor(walk->torch, name_of(walk), value, &state, walk->err);
 	if (is_tensor != 0)
-		return is_tensor < 0 ? is_tensor : visit(walk, state);
+		return is_tensor < 0 ? is_tensor : visit_attributes(walk, state);
 	switch (value->kind) {
 	case TMT_PICKLED_SEQUENCE:
 	case TMT_PICKLED_DICT:

@@ -1,7 +1,9 @@
 #include "open/shard_index.h"
 
 #include "base/cbor_write.h"
+#include "base/json.h"
 #include "catalog/attributes.h"
+#include "format/census.h"
 #include "stream/wrapped.h"
 
 struct mapping {
@@ -38,6 +40,23 @@ static int compare_files(const void *left, const void *right)
 					*(const struct tmt_span *)right);
 }
 
+/* Drops empty and "." components, so that one file has one spelling. Absent without memory. */
+static struct tmt_span clean_path(struct tmt_arena *arena, struct tmt_span path)
+{
+	if (!tmt_span_has(path, '/'))
+		return path;
+	char *clean = tmt_arena_alloc(arena, path.len, 1);
+	size_t len = 0;
+	for (size_t i = 0; clean && i < path.len; i++) {
+		bool starts_component = i == 0 || path.bytes[i - 1] == '/';
+		if (starts_component && tmt_span_starts(tmt_span_after(path, i), "./"))
+			i++;
+		else if (!starts_component || path.bytes[i] != '/' || i == 0)
+			clean[len++] = path.bytes[i];
+	}
+	return (struct tmt_span){ clean, len };
+}
+
 static int read_map(struct index *index, struct tmt_span map, struct tmt_error *err)
 {
 	if (tmt_cbor_kind(map) != TMT_CBOR_MAP)
@@ -49,6 +68,9 @@ static int read_map(struct index *index, struct tmt_span map, struct tmt_error *
 		if (!tmt_cbor_text(value, &mapping.file) || tmt_span_has(mapping.file, '\0'))
 			return tmt_malformed(err, "tensor '%s' is not mapped to a file name",
 					     TMT_SHOW(mapping.tensor));
+		mapping.file = clean_path(&index->input->catalog->arena, mapping.file);
+		if (!mapping.file.bytes)
+			return tmt_fail_memory(err);
 		tmt_buffer_add(&index->mappings, &mapping, sizeof(mapping));
 		tmt_buffer_add(&index->files, &mapping.file, sizeof(mapping.file));
 		TMT_TRY(tmt_catalog_check_count(TMT_ITEM_COUNT(&index->mappings, struct mapping),
@@ -165,10 +187,27 @@ static int read_shards(struct index *index, struct tmt_span root, struct tmt_err
 	return tmt_format_set_attributes(index->input, &merged, err);
 }
 
+/* Python writes the index, and its metadata can hold any float. */
+static int load_index(const struct tmt_format_input *input, struct tmt_span *out,
+		      struct tmt_error *err)
+{
+	TMT_TRY(tmt_format_check_header_size(input->size, err));
+	TMT_TRY(tmt_census_json(input, 0, input->size, err));
+	TMT_AUTOFREE char *text = malloc(input->size);
+	if (!text)
+		return tmt_fail_memory(err);
+	TMT_TRY(tmt_source_read(input->source, text, input->size, 0, err));
+	TMT_BUFFER(item);
+	TMT_TRY(tmt_json_parse_python(tmt_span_trim_text((struct tmt_span){ text, input->size }),
+				      &item, err));
+	*out = tmt_arena_copy(&input->catalog->arena, tmt_buffer_span(&item));
+	return out->bytes ? 0 : tmt_fail_memory(err);
+}
+
 static int index_read(const struct tmt_format_input *input, struct tmt_error *err)
 {
 	struct tmt_span root;
-	TMT_TRY(tmt_format_load_json(input, 0, input->size, &root, err));
+	TMT_TRY(load_index(input, &root, err));
 	struct index index = { .input = input };
 	int rc = read_shards(&index, root, err);
 	tmt_buffer_free(&index.mappings);

@@ -117,6 +117,8 @@ static int read_range(hid_t dataset, struct tmt_hdf5_request request, struct tmt
 	TMT_TRY(tmt_buffer_check(out, err));
 	if (rank < 0 || width == 0)
 		return helper_fail("it cannot be opened", err);
+	AUTOID transfer = H5Pcreate(H5P_DATASET_XFER);
+	H5Pset_edc_check(transfer, request.ignores_checksums ? H5Z_DISABLE_EDC : H5Z_ENABLE_EDC);
 
 	for (uint64_t done = 0, size; done < request.len / width; done += size) {
 		uint64_t at = request.offset / width + done, left = request.len / width - done;
@@ -134,8 +136,7 @@ static int read_range(hid_t dataset, struct tmt_hdf5_request request, struct tmt
 		AUTOID memory = rank ? H5Screate_simple(rank, counts, NULL) : H5Screate(H5S_SCALAR);
 		if ((rank > 0 &&
 		     H5Sselect_hyperslab(space, H5S_SELECT_SET, start, NULL, counts, NULL) < 0) ||
-		    H5Dread(dataset, type, memory, space, H5P_DEFAULT, out->bytes + done * width) <
-			    0)
+		    H5Dread(dataset, type, memory, space, transfer, out->bytes + done * width) < 0)
 			return helper_fail("it cannot be decoded", err);
 	}
 	return 0;

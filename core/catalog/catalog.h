@@ -88,8 +88,3 @@ int tmt_catalog_hold(struct tmt_catalog *catalog, struct tmt_source *source, str
  * to this catalog. */
 int tmt_catalog_absorb(struct tmt_catalog *catalog, struct tmt_catalog *other,
 		       struct tmt_error *err);
-
-/* Keeps only the tensors under the directory `path`, and takes it off their names. The others are
- * added to `hidden`, a buffer of tmt_tensor. */
-int tmt_catalog_restrict(struct tmt_catalog *catalog, const char *path, bool split_dots,
-			 struct tmt_buffer *hidden, struct tmt_error *err);

@@ -52,11 +52,6 @@ const struct tmt_format *tmt_format_of_name(const char *name)
 	return NULL;
 }
 
-bool tmt_format_is_usual_name(const char *name)
-{
-	return tmt_format_of_name(name);
-}
-
 int tmt_format_read(const struct tmt_format *format, struct tmt_runtime *runtime,
 		    struct tmt_source *source, uint64_t size, struct tmt_catalog **out,
 		    struct tmt_error *err)

@@ -39,7 +39,11 @@ const struct tmt_format *tmt_format_probe(struct tmt_span head, uint64_t size);
 
 /* The format whose files are usually called so, in any letter case, or NULL. */
 const struct tmt_format *tmt_format_of_name(const char *name);
-bool tmt_format_is_usual_name(const char *name);
+
+static inline bool tmt_format_is_usual_name(const char *name)
+{
+	return tmt_format_of_name(name);
+}
 
 /* Reads the first `size` bytes of a source as a container. */
 int tmt_format_read(const struct tmt_format *format, struct tmt_runtime *runtime,

@@ -6,7 +6,9 @@
 #include "catalog/array.h"
 #include "catalog/block_type.h"
 #include "format/cursor.h"
+#include "format/gguf_limits.h"
 #include "format/gguf_types.h"
+#include "format/metadata.h"
 #include "format/unread.h"
 #include "stream/wrapped.h"
 
@@ -369,7 +371,9 @@ static int gguf_read(const struct tmt_format_input *input, struct tmt_error *err
 				input->source->name);
 	if (gguf.types.count > 0)
 		TMT_TRY(keep_types(&gguf, err));
-	return tmt_format_set_attributes(input, &gguf.metadata, err);
+	TMT_TRY(tmt_format_set_attributes(input, &gguf.metadata, err));
+	tmt_gguf_note_faults(input->catalog);
+	return tmt_metadata_unpack(input->catalog, err);
 }
 
 const struct tmt_format tmt_format_gguf = {

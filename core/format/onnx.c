@@ -3,6 +3,7 @@
 #include "base/cbor_write.h"
 #include "base/protobuf.h"
 #include "catalog/array.h"
+#include "catalog/scheme.h"
 #include "format/cursor.h"
 #include "source/links.h"
 
@@ -10,7 +11,8 @@
 enum { MODEL_GRAPH = 7, MODEL_METADATA = 14, MODEL_TRAINING = 20, MODEL_FUNCTION = 25 };
 enum { GRAPH_NODE = 1, GRAPH_INITIALIZER = 5, GRAPH_SPARSE = 15, FUNCTION_NODE = 7 };
 enum { FUNCTION_NAME = 1, FUNCTION_DEFAULT = 11 };
-enum { NODE_OUTPUT = 2, NODE_NAME = 3, NODE_OPERATOR = 4, NODE_ATTRIBUTE = 5, NODE_DOMAIN = 7 };
+enum { NODE_INPUT = 1, NODE_OUTPUT = 2, NODE_NAME = 3, NODE_OPERATOR = 4 };
+enum { NODE_ATTRIBUTE = 5, NODE_DOMAIN = 7 };
 enum { ATTRIBUTE_NAME = 1, ATTRIBUTE_TENSOR = 5, ATTRIBUTE_GRAPH = 6, ATTRIBUTE_GRAPHS = 11 };
 enum { ATTRIBUTE_FLOATS = 7, ATTRIBUTE_INTS = 8, ATTRIBUTE_TENSORS = 10, ATTRIBUTE_REFERENCE = 21 };
 enum { ATTRIBUTE_SPARSE = 22, ATTRIBUTE_SPARSES = 23 };
@@ -42,7 +44,8 @@ struct onnx {
 	const struct tmt_format_input *input;
 	struct tmt_cursor cursor;
 	struct tmt_buffer attributes;
-	uint64_t text_bytes; /* of all that has been copied out of the file */
+	struct tmt_buffer scaled; /* struct tmt_scaled_input */
+	uint64_t text_bytes;	  /* of all that has been copied out of the file */
 	/* Most models keep all their external data in one file. */
 	struct tmt_span last_location;
 	struct tmt_source *last_external;
@@ -391,6 +394,37 @@ static int read_subgraphs(struct onnx *onnx, struct message attribute, unsigned 
 	return onnx->cursor.rc;
 }
 
+/* Notes which inputs of a node are quantized weights and their scales. */
+static void note_scaled_inputs(struct onnx *onnx, struct message node, struct tmt_span operation)
+{
+	static const struct {
+		const char *operation; /* or its end, as in TRT_FP8DequantizeLinear */
+		size_t codes, scale;
+	} operators[] = {
+		{ "DequantizeLinear", 0, 1 },	   { "GatherBlockQuantized", 0, 2 },
+		{ "MatMulNBits", 1, 2 },	   { "MatMulBnb4", 1, 2 },
+		{ "DynamicQuantizeMatMul", 1, 2 }, { "QLinearConv", 3, 4 },
+		{ "QLinearMatMul", 3, 4 },	   { "QGemm", 3, 4 },
+	};
+	for (size_t i = 0; i < TMT_COUNT(operators); i++) {
+		if (!tmt_span_ends(operation, operators[i].operation))
+			continue;
+		struct tmt_arena *arena = &onnx->input->catalog->arena;
+		struct tmt_scaled_input input = { 0 };
+		size_t index = 0;
+		FOR_FIELDS(field, onnx, node) {
+			if (field.head.number != NODE_INPUT)
+				continue;
+			if (index == operators[i].codes)
+				input.codes = text_of(onnx, field.body, arena);
+			if (index++ == operators[i].scale)
+				input.scale = text_of(onnx, field.body, arena);
+		}
+		if (input.codes.len > 0)
+			tmt_buffer_add(&onnx->scaled, &input, sizeof(input));
+	}
+}
+
 static int read_node(struct onnx *onnx, struct message node, unsigned depth, struct tmt_error *err)
 {
 	TMT_ARENA(arena);
@@ -403,6 +437,7 @@ static int read_node(struct onnx *onnx, struct message node, unsigned depth, str
 	struct tmt_span name = text_of(onnx, find(onnx, node, NODE_OUTPUT), &arena);
 	if (name.len == 0)
 		name = text_of(onnx, find(onnx, node, NODE_NAME), &arena);
+	note_scaled_inputs(onnx, node, operation);
 	size_t values = 0;
 	FOR_FIELDS(attribute, onnx, node) {
 		if (attribute.head.number != NODE_ATTRIBUTE)
@@ -530,6 +565,7 @@ static int read_model(struct onnx *onnx, struct tmt_error *err)
 	if (!has_graph)
 		return tmt_fail(err, ENOEXEC,
 				"it is protobuf, but not an ONNX model: it has no graph");
+	TMT_TRY(tmt_schemes_mark_onnx(onnx->input->catalog, &onnx->scaled, err));
 	tmt_buffer_add_byte(&onnx->attributes, TMT_CBOR_BREAK);
 	return tmt_format_set_attributes(onnx->input, &onnx->attributes, err);
 }
@@ -540,6 +576,7 @@ static int onnx_read(const struct tmt_format_input *input, struct tmt_error *err
 	int rc = read_model(&onnx, err);
 	tmt_cursor_close(&onnx.cursor);
 	tmt_buffer_free(&onnx.attributes);
+	tmt_buffer_free(&onnx.scaled);
 	return rc;
 }
 

@@ -2,8 +2,9 @@
 #include "base/json.h"
 #include "catalog/attributes.h"
 #include "catalog/layout.h"
-#include "format/export.h"
 #include "format/export_plan.h"
+#include "format/format.h"
+#include "format/metadata.h"
 
 enum { LENGTH_BYTES = 8 };
 /* The reference library reads no longer one. */
@@ -169,7 +170,7 @@ static int safetensors_read(const struct tmt_format_input *input, struct tmt_err
 	struct reader reader = { input, sizeof(length) + tmt_load_le64(length), { 0 } };
 	int rc = read_entries(&reader, header, err);
 	tmt_buffer_free(&reader.ranges);
-	return rc;
+	return rc < 0 ? rc : tmt_metadata_unpack(input->catalog, err);
 }
 
 const struct tmt_format tmt_format_safetensors = {
@@ -191,18 +192,13 @@ static void add_text(struct tmt_buffer *out, struct tmt_span text)
 
 static int add_metadata(struct tmt_buffer *out, struct tmt_span attributes, struct tmt_error *err)
 {
-	TMT_ATTRIBUTE_INDEX(index);
 	TMT_BUFFER(text);
-	TMT_TRY(tmt_attribute_index_build(&index, attributes, err));
 	tmt_buffer_add_string(out, "\"__metadata__\":{");
 	/* transformers refuses a file that does not say this. */
 	if (!tmt_cbor_get(attributes, "format").bytes)
 		tmt_buffer_add_string(out, "\"format\":\"pt\"");
 	struct tmt_cbor_cursor cursor = tmt_cbor_enter(attributes);
 	for (struct tmt_span key, value; tmt_attributes_next(&cursor, &key, &value);) {
-		if (tmt_attribute_index_get(&index, key).bytes != value.bytes ||
-		    tmt_span_is(key, TMT_GGUF_TYPES_KEY))
-			continue;
 		if (!tmt_span_ends(tmt_buffer_span(out), "{"))
 			tmt_buffer_add_byte(out, ',');
 		text.len = 0;

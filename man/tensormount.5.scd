@@ -15,7 +15,9 @@ file for each part. A lone array without a name is called *data*.
 
 Inode numbers are stable for the life of a mount. *st_blocks* follows the
 decoded size, so no tool takes a tensor for a sparse file. Times are at first
-those of the source.
+those of the latest changed of the source's files, overlay included. Whatever shows other
+bytes than before has another mtime: a view, a file in _.meta_, or a tensor that was
+renamed or linked while it still had that first time.
 
 # NAMES
 
@@ -24,17 +26,20 @@ every mount of one container:
 
 . A slash makes a directory, and with *-o tree* so does a dot. Leading, trailing
   and repeated ones are dropped.
-. Control characters, invalid UTF-8, and the dots of *.* and *..* are written
+. Control characters (those of text direction too), invalid UTF-8, and the dots of *.* and *..* are written
   %XX, byte by byte. A percent sign stays as it is.
 . A component that is empty, is longer than 255 bytes, or clashes with another
   is cut to fit and given *~* and eight hex digits. The plain name goes to _.as_
   and _.meta_ in the root, then to a directory, then to the first tensor whose
   name needed no cleaning, then to the first of the rest.
+. A tensor of several parts shares its directory with tensors whose names continue its
+  own, unless one of those could be taken for a part.
 
 The digits are the low 32 bits of the XXH3-64 of the full name, with a seed that
 counts up from 0 until the result is free. For a directory they are of the name
 up to that directory. Below 512 directories, the rest of a name is one
-component. *user.tensor.name* always has the name itself.
+component. So it is, with a warning, once a container has 32,768 directories plus 4 for
+each tensor. *user.tensor.name* always has the name itself.
 
 # EXTENDED ATTRIBUTES
 
@@ -69,6 +74,10 @@ Values are UTF-8 text, with no NUL or newline added.
 	The container's digest of the file's bytes, such as xxh3:2d06800538d394c2.
 	Absent if it has none, or only one of the compressed bytes.
 
+*user.tensor.wanted* (tensor file)
+	Only while they do not fit its bytes: the dtype, shape and layout that it should
+	have, such as f32 [2,4] dense.
+
 *user.tensor.format* (root)
 	zt2, zt1, safetensors, gguf, torch, npy, npz, onnx, hdf5 or idx.
 
@@ -99,7 +108,8 @@ _.meta/index.json_
 
 _.meta/index.tsv_
 	A line for each tensor: path, dtype (for a directory, its layout), shape and
-	size.
+	size. So that no spreadsheet runs a cell, a path that starts with a space or one of
+	=+-@" gets ./ in front, and a type has that character as %XX.
 
 _.meta/attrs/KEY_
 	Each attribute of the container, whatever its size. Keys are escaped like
@@ -112,7 +122,7 @@ _.meta/counters.json_
 
 _.meta/errors_
 	The latest 64 messages, since an errno explains nothing; then a line for
-	each dtype, shape or layout that does not fit yet.
+	each dtype, shape or layout that does not fit, with the command that mends it.
 
 # WRITING
 
@@ -125,13 +135,24 @@ unlinked or renamed over. *tensormount-store*(5) says when a change is safe.
 	a directory is joined to what is in it by a dot, unless the container's names
 	have a slash there. A name is refused if it is not UTF-8 (EINVAL), is over
 	1,024 bytes in zTensor 2 (ENAMETOOLONG), or belongs to a tensor that has another
-	path (EEXIST).
+	path (EEXIST). So is one that the next mount would show under another path: with
+	a control character, or with a dot under *-o tree* (EINVAL; give *rsync*
+	*--inplace* there), or in a *subdir* that is itself a tensor (ENOTDIR). The same
+	goes for *mkdir*, *link* and *rename*.
 
 *write*, *truncate*, *fallocate*, *mmap*
 	Work at any offset. Opening for writing costs nothing until the first
 	change; changing committed bytes copies the tensor. *fallocate* can also
 	zero a range; under *compress* it claims no space. A hole larger than both
-	64 GiB and the container's filesystem gets EFBIG.
+	64 GiB and the container's filesystem gets EFBIG. A change that keeps bytes of a
+	tensor that contradicts its checksum gets EIO; replacing, renaming and removing
+	it work.
+
+	Under an overlay on a URL, the copy is made when the tensor is opened for writing
+	without O_TRUNC, where the download holds up nobody else. With O_NONBLOCK, as in
+	*touch* and *truncate*, and for *truncate*(2), it is made at the first change, and
+	the kernel makes a *rename* or *unlink* of that file wait for it. A signal
+	interrupts either, and the tensor stays as it was.
 
 *close*
 	Commits what was written through that descriptor. A truncation alone,
@@ -158,7 +179,8 @@ unlinked or renamed over. *tensormount-store*(5) says when a change is safe.
 
 *mkdir*, *rmdir*, *chmod*, *chown*, *utimes*
 	Work, but empty directories, modes, owners and times last only as long as
-	the mount.
+	the mount. Set-user-ID and set-group-ID bits, on files and directories, behave as
+	on a disk. Past the limit on directories under *NAMES*, *mkdir* gets ENOSPC.
 
 *statfs*
 	The decoded size of the tensors as used, and the free space of the
@@ -166,6 +188,14 @@ unlinked or renamed over. *tensormount-store*(5) says when a change is safe.
 
 *symlink*, *mknod* of special files, xattrs outside *user.*
 	Refused, with EPERM or EOPNOTSUPP.
+
+# MODES OF VIEWS
+
+No view shows what a mode hides. A file or directory in _.as/npy_ has the owner and mode of
+the one that it shows, and *chmod* on either changes both. The files in _.meta_ and the
+whole-model views can be read only by a class of users (group, others) that may read
+every tensor and every directory above one. _.meta/attrs_ follows the root, whose
+xattrs it shows. Modes that are derived so cannot be set (EPERM).
 
 # SETTING TYPES
 
@@ -183,15 +213,30 @@ unlinked or renamed over. *tensormount-store*(5) says when a change is safe.
 
 Only a value that cannot be parsed gets EINVAL. The three are remembered in
 whatever order they come, before or after the data, and take effect whenever they
-fit the bytes together. Until then the tensor is stored as a flat array,
-_.meta/errors_ says so, and *tensormount unmount* warns of it. Removing one goes
-back to u8, a flat shape, or dense. Setting or removing any other
-*user.tensor.* name succeeds and does nothing, so *cp -a* and *rsync -X* work
-between mounts.
+fit the bytes together. Removing one goes back to u8, a flat shape, or dense. Setting
+a name that only describes, such as *user.tensor.digest*, succeeds and does nothing,
+so *cp -a* and *rsync -X* work between mounts. An unknown *user.tensor.* name gets
+EINVAL.
 
-New bytes keep a tensor's dtype, shape and layout if they still fit. If not, bytes
-written in place become a flat array of that dtype (or of u8, if even that does not
-fit), and an untyped file that is renamed over it stays u8.
+New bytes keep a tensor's dtype, shape and layout. If a file is changed in place to
+another number of whole rows, its first dimension follows, for GGUF blocks too. An
+untyped file that is renamed over a tensor takes that tensor's description as it is.
+
+## When the description does not fit
+
+The bytes are saved as a flat array of the dtype (or of u8, if even that does not fit),
+together with the description that was wanted, which takes effect as soon as it fits, in
+this mount or a later one. Until then no whole-model view opens, *tensormount convert*
+refuses the container, and unmounting a writable mount exits 1 and prints a *setfattr*
+that mends it:
+
+```
+$ printf x >>mnt/w; tensormount unmount mnt
+... w: stored as a flat array, ...; to make it fit, run on a writable
+mount: setfattr -n user.tensor.dtype -v 'u8' '/home/me/mnt/w' && ...
+```
+
+Removing *user.tensor.wanted* also accepts the flat array.
 
 ## Tensors of several parts
 
@@ -219,9 +264,32 @@ and parameters that the layout needs:
 
 Parameters get the types that the layout gives them: numbers, or JSON objects for
 *packing* and *zero_point*. While a directory's parts do not fit, as half way
-through replacing them, they are stored as separate tensors, and its layout, shape
-and attributes are held only in memory. To change such a tensor in one commit,
-build the new one beside it and exchange the two.
+through replacing them, they are stored as separate tensors, with the directory's
+layout, shape and attributes, and all of the section above applies. To change such a
+tensor in one commit, build the new one beside it and exchange the two. A lone part
+called *data* does not fit, since such a tensor is a file. A directory with neither a
+layout nor a shape is no tensor, and has its attributes only as long as the mount.
+
+## How a wanted description is stored
+
+In zTensor 2, 1.2 and overlays it is an attribute of an ordinary dense tensor, so other
+readers open the file: *tensormount.wanted* on a flat array, and
+*tensormount.wanted_directory* on each file of a directory. Each is a map:
+
+[[ *Key*
+:[ *Value*
+|  dtype
+:  text, as in *user.tensor.dtype*
+|  shape, layout
+:  text, as in the xattrs; absent if none is wanted
+|  requested
+:  true if a user set it, and false if the tensor had it; then whole rows fit too
+|  why
+:  text that says why it does not fit
+|  part
+:  for a directory, the name in it of the file that has this attribute
+|  attributes
+:  for a directory, its attributes, if any: a byte string that holds a CBOR map
 
 # SETTING ATTRIBUTES
 
@@ -230,7 +298,11 @@ The container's attributes can also be written, created, renamed and removed und
 _.meta/attrs_, up to 256 MiB each.
 
 A new key is text. An existing key keeps its type, and a value that is not of that
-type gets EINVAL; remove the key to change its type. So *cp -a* keeps bytes, dtype,
+type gets EINVAL; remove the key to change its type. Under _.meta/attrs_ the *write* fails
+as soon as that can be told, and otherwise the *close*. One line that replaces a string of
+one line there loses its line end, so *echo* adds none.
+
+So *cp -a* keeps bytes, dtype,
 shape, layout and a layout's parameters. It does not keep names that had to be
 escaped, the types of other attributes, or attributes that are not listed.
 

@@ -6,61 +6,92 @@
 
 #include <sys/statvfs.h>
 
-struct tmt_content {
-	struct tmt_runtime *runtime;
-	struct tmt_editor *editor;
-	_Atomic uint64_t size;
-	atomic_bool is_growing;
+/* The committed bytes. They never change, so whoever has a reference reads them without the
+ * content's lock, and a reader that waits for a server holds up no edit. */
+struct committed {
+	atomic_uint references;
+	struct tmt_tensor *file; /* of one part */
 
-	pthread_rwlock_t lock;	      /* for the rest */
-	struct tmt_tensor *committed; /* of one part */
-	struct tmt_draft *draft;      /* may be kept while it is not dirty */
-	bool is_dirty, has_writes;
-	uint64_t expected;
-	struct tmt_writer *writers;
-
-	pthread_mutex_t opening; /* for these, among readers */
+	pthread_mutex_t opening; /* for the rest */
 	struct tmt_stream *stream;
 	struct tmt_tensor *to_verify;
 	atomic_bool *verified;
 	char *damage; /* why the stream does not open, so that it is not tried at every read */
 };
 
+struct tmt_content {
+	struct tmt_runtime *runtime;
+	struct tmt_editor *editor;
+	_Atomic uint64_t size;
+	atomic_bool is_growing;
+	pthread_mutex_t fetching; /* held by tmt_content_fetch(), and taken before the lock */
+
+	pthread_rwlock_t lock; /* for the rest */
+	struct committed *committed;
+	struct tmt_draft *draft;   /* may be kept while it is not dirty */
+	struct tmt_draft *fetched; /* the start of the committed bytes, ready to become the draft */
+	bool is_dirty, has_writes;
+	uint64_t expected;
+	struct tmt_writer *writers;
+};
+
+static void committed_unref_at(struct committed **at)
+{
+	struct committed *committed = *at;
+	if (!committed || --committed->references > 0)
+		return;
+	tmt_stream_unref(committed->stream);
+	pthread_mutex_destroy(&committed->opening);
+	free(committed->damage);
+	free(committed->to_verify);
+	free(committed->file);
+	free(committed);
+}
+#define AUTOCOMMITTED TMT_CLEANUP(committed_unref_at)
+
+/* NULL without memory. */
+static struct committed *committed_new(const struct tmt_content_setup *setup)
+{
+	AUTOCOMMITTED struct committed *committed = calloc(1, sizeof(*committed));
+	if (!committed)
+		return NULL;
+	committed->references = 1;
+	pthread_mutex_init(&committed->opening, NULL);
+	committed->verified = setup->verified;
+	if (!(committed->file = tmt_tensor_clone(setup->file)) ||
+	    (setup->to_verify && !(committed->to_verify = tmt_tensor_clone(setup->to_verify))))
+		return NULL;
+	return TMT_TAKE(committed);
+}
+
+static struct committed *committed_ref(struct committed *committed)
+{
+	committed->references++;
+	return committed;
+}
+
 struct tmt_content *tmt_content_new(const struct tmt_content_setup *setup)
 {
-	struct tmt_content *content = calloc(1, sizeof(*content));
-	if (!content)
+	TMT_AUTOFREE struct tmt_content *content = calloc(1, sizeof(*content));
+	if (!content || !(content->committed = committed_new(setup)))
 		return NULL;
 	content->runtime = setup->runtime;
 	content->editor = setup->editor;
 	content->size = setup->file->parts[0].size;
-	content->committed = tmt_tensor_clone(setup->file);
-	content->to_verify = setup->to_verify ? tmt_tensor_clone(setup->to_verify) : NULL;
-	content->verified = setup->verified;
 
 	/* Readers that overlap must not keep a writer waiting for ever. */
 	pthread_rwlockattr_t kind;
 	pthread_rwlockattr_init(&kind);
 	pthread_rwlockattr_setkind_np(&kind, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
 	pthread_rwlock_init(&content->lock, &kind);
-	pthread_mutex_init(&content->opening, NULL);
-	if (!content->committed || (setup->to_verify && !content->to_verify)) {
-		tmt_content_free(content);
-		return NULL;
-	}
-	return content;
-}
-
-static void forget_stream(struct tmt_content *content)
-{
-	tmt_stream_unref(TMT_TAKE(content->stream));
-	free(TMT_TAKE(content->to_verify));
-	free(TMT_TAKE(content->damage));
+	pthread_mutex_init(&content->fetching, NULL);
+	return TMT_TAKE(content);
 }
 
 static void drop_draft(struct tmt_content *content)
 {
 	tmt_draft_free(TMT_TAKE(content->draft));
+	tmt_draft_free(TMT_TAKE(content->fetched));
 	content->is_growing = false;
 }
 
@@ -69,10 +100,9 @@ void tmt_content_free(struct tmt_content *content)
 	if (!content)
 		return;
 	drop_draft(content);
-	forget_stream(content);
-	free(content->committed);
+	committed_unref_at(&content->committed);
 	pthread_rwlock_destroy(&content->lock);
-	pthread_mutex_destroy(&content->opening);
+	pthread_mutex_destroy(&content->fetching);
 	free(content);
 }
 
@@ -97,33 +127,29 @@ void tmt_content_unlock_at(struct tmt_content **content)
 	pthread_rwlock_unlock(&(*content)->lock);
 }
 
-static int open_stream(struct tmt_content *content, struct tmt_error *err)
+static int open_stream(struct tmt_runtime *runtime, struct committed *committed,
+		       struct tmt_error *err)
 {
-	TMT_TRY_LOCKED(&content->opening, err);
-	if (content->stream)
+	TMT_TRY_LOCKED(&committed->opening, err);
+	if (committed->stream)
 		return 0;
-	if (content->damage)
-		return tmt_malformed(err, "%s", content->damage);
+	if (committed->damage)
+		return tmt_malformed(err, "%s", committed->damage);
 	int rc = 0;
-	if (content->to_verify) {
-		rc = tmt_verify_tensor(content->runtime, content->to_verify, err);
-		*content->verified = rc == 0;
+	if (committed->to_verify) {
+		rc = tmt_verify_tensor(runtime, committed->to_verify, err);
+		*committed->verified = rc == 0;
 	}
 	if (rc == 0)
-		rc = tmt_part_open(content->runtime, content->committed->parts, &content->stream,
-				   err);
+		rc = tmt_part_open(runtime, committed->file->parts, &committed->stream, err);
 	if (rc == -EBADMSG)
-		content->damage = strdup(err->text);
+		committed->damage = strdup(err->text);
 	return rc;
 }
 
-static int read_locked(struct tmt_content *content, size_t len, uint64_t offset,
-		       struct tmt_reading *out, struct tmt_error *err)
+static int read_draft(struct tmt_content *content, size_t len, uint64_t offset,
+		      struct tmt_reading *out, struct tmt_error *err)
 {
-	if (!content->is_dirty) {
-		TMT_TRY(open_stream(content, err));
-		return tmt_reading_from_stream(out, content->stream, len, offset, err);
-	}
 	len = tmt_clamp_read(len, offset, content->size);
 	if (len == 0)
 		return 0;
@@ -134,11 +160,67 @@ static int read_locked(struct tmt_content *content, size_t len, uint64_t offset,
 int tmt_content_read(struct tmt_content *content, size_t len, uint64_t offset,
 		     struct tmt_reading *out, struct tmt_error *err)
 {
-	/* What is lent is committed or cached, so it stays as it is after the lock has gone. */
 	pthread_rwlock_rdlock(&content->lock);
-	int rc = read_locked(content, len, offset, out, err);
+	AUTOCOMMITTED struct committed *committed =
+		content->is_dirty ? NULL : committed_ref(content->committed);
+	int rc = committed ? 0 : read_draft(content, len, offset, out, err);
 	pthread_rwlock_unlock(&content->lock);
-	return rc;
+	if (!committed)
+		return rc;
+	/* What is lent is committed or cached, so it outlasts the reference. */
+	TMT_TRY(open_stream(content->runtime, committed, err));
+	return tmt_reading_from_stream(out, committed->stream, len, offset, err);
+}
+
+static int copy_committed(const struct tmt_content *content, struct committed *committed,
+			  uint64_t len, uint64_t grow_to, struct tmt_draft **out,
+			  struct tmt_error *err)
+{
+	/* A truncation reads only the start, and so would not meet the check of the whole. */
+	if (len < committed->file->parts[0].size)
+		TMT_TRY(tmt_verify_part(content->runtime, committed->file->parts, err));
+	TMT_TRY(open_stream(content->runtime, committed, err));
+	return tmt_draft_from(content->editor, committed->file->parts, committed->stream, len,
+			      grow_to, out, err);
+}
+
+static bool has_fetched(const struct tmt_content *content, uint64_t len)
+{
+	return content->fetched && tmt_draft_size(content->fetched) >= len;
+}
+
+/* A reference to the committed bytes if their first `*len` are still to be fetched, else NULL. */
+static struct committed *find_unfetched(struct tmt_content *content, uint64_t *len)
+{
+	TMT_CONTENT_LOCKED(content);
+	*len = tmt_min(*len, content->size);
+	if (*len == 0 || content->draft || !content->committed->file->parts[0].origin ||
+	    has_fetched(content, *len))
+		return NULL;
+	return committed_ref(content->committed);
+}
+
+int tmt_content_fetch(struct tmt_content *content, uint64_t len, struct tmt_error *err)
+{
+	if (!content->editor->base_is_remote)
+		return 0;
+	/* Looks before it waits, since a change that needs no download must not queue behind one.
+	 */
+	AUTOCOMMITTED struct committed *needed = find_unfetched(content, &len);
+	if (!needed)
+		return 0;
+	TMT_TRY_LOCKED(&content->fetching, err);
+	AUTOCOMMITTED struct committed *committed = find_unfetched(content, &len);
+	struct tmt_draft *draft = NULL;
+	if (!committed)
+		return 0;
+	TMT_TRY(copy_committed(content, committed, len, 0, &draft, err));
+
+	TMT_CONTENT_LOCKED(content);
+	if (content->committed == committed && !content->draft)
+		TMT_SWAP(content->fetched, draft);
+	tmt_draft_free(draft);
+	return 0;
 }
 
 void tmt_content_add_writer(struct tmt_content *content, struct tmt_writer *writer)
@@ -153,6 +235,8 @@ void tmt_content_remove_writer(struct tmt_content *content, struct tmt_writer *w
 	while (*at != writer)
 		at = &(*at)->next;
 	*at = writer->next;
+	if (!content->writers)
+		tmt_draft_free(TMT_TAKE(content->fetched));
 	if (!content->writers && content->draft && !content->is_dirty)
 		tmt_draft_rest(content->draft);
 }
@@ -176,7 +260,7 @@ static void mark_clean(struct tmt_content *content, int failure)
 	}
 	content->is_dirty = content->has_writes = false;
 	content->expected = 0;
-	content->size = content->committed->parts[0].size;
+	content->size = content->committed->file->parts[0].size;
 }
 
 void tmt_content_discard(struct tmt_content *content, int failure)
@@ -188,6 +272,9 @@ void tmt_content_discard(struct tmt_content *content, int failure)
 /* Records the outcome of a change to the draft. */
 static int changed(struct tmt_content *content, struct tmt_writer *writer, bool is_write, int rc)
 {
+	/* Only making a draft waits for a server, and until there is one nothing has changed. */
+	if (rc == -EINTR && !content->draft)
+		return rc;
 	writer->has_changed = content->is_dirty = true;
 	writer->has_written |= is_write;
 	content->has_writes |= is_write;
@@ -198,7 +285,8 @@ static int changed(struct tmt_content *content, struct tmt_writer *writer, bool 
 	return rc;
 }
 
-/* Sees to a draft that has the first `keep` bytes. `grow_to` is as for tmt_draft_from(). */
+/* Creates the draft if needed, with at least the first `keep` bytes. `grow_to` is as for
+ * tmt_draft_from(). */
 static int ready_draft(struct tmt_content *content, uint64_t keep, uint64_t grow_to,
 		       struct tmt_error *err)
 {
@@ -206,13 +294,13 @@ static int ready_draft(struct tmt_content *content, uint64_t keep, uint64_t grow
 		drop_draft(content);
 	if (content->draft)
 		return 0;
-	if (keep == 0) {
+	if (keep == 0)
 		TMT_TRY(tmt_draft_new(content->editor, &content->draft, err));
-	} else {
-		TMT_TRY(open_stream(content, err));
-		TMT_TRY(tmt_draft_from(content->editor, content->committed->parts, content->stream,
-				       keep, grow_to, &content->draft, err));
-	}
+	else if (has_fetched(content, keep))
+		content->draft = TMT_TAKE(content->fetched);
+	else
+		TMT_TRY(copy_committed(content, content->committed, keep, grow_to, &content->draft,
+				       err));
 	tmt_draft_expect(content->draft, content->expected);
 	return 0;
 }
@@ -291,13 +379,12 @@ static int seal_and_publish(struct tmt_content *content, bool final, tmt_content
 {
 	struct tmt_part part;
 	TMT_TRY(tmt_draft_seal(content->draft, final, &part, err));
-	TMT_AUTOFREE struct tmt_tensor *sealed =
-		tmt_tensor_clone(&(struct tmt_tensor){ .parts = &part, .part_count = 1 });
+	AUTOCOMMITTED struct committed *sealed = committed_new(&(struct tmt_content_setup){
+		.file = &(struct tmt_tensor){ .parts = &part, .part_count = 1 } });
 	if (!sealed)
 		return tmt_fail_memory(err);
 	TMT_TRY(publish(context, &part, err));
-	free(content->committed);
-	content->committed = TMT_TAKE(sealed);
+	TMT_SWAP(content->committed, sealed);
 	return 0;
 }
 
@@ -311,7 +398,7 @@ int tmt_content_commit(struct tmt_content *content, bool final, tmt_content_publ
 		tmt_content_discard(content, rc);
 		return rc;
 	}
-	forget_stream(content);
+	tmt_draft_free(TMT_TAKE(content->fetched));
 	content->is_growing = tmt_draft_committed(content->draft);
 	if (!content->is_growing)
 		drop_draft(content);
@@ -322,6 +409,10 @@ int tmt_content_commit(struct tmt_content *content, bool final, tmt_content_publ
 void tmt_content_share(struct tmt_content *content)
 {
 	assert(!content->is_dirty);
-	drop_draft(content);
-	content->committed->parts[0].can_grow = false;
+	struct tmt_part *part = content->committed->file->parts;
+	if (content->draft)
+		drop_draft(content);
+	/* Readers have no lock, so it is written only where that matters. */
+	if (part->can_grow)
+		part->can_grow = false;
 }

@@ -47,6 +47,11 @@ uint64_t tmt_content_size(const struct tmt_content *content);
 int tmt_content_read(struct tmt_content *content, size_t len, uint64_t offset,
 		     struct tmt_reading *out, struct tmt_error *err);
 
+/* If the first `len` committed bytes are on a server, copies them for a change that keeps them.
+ * Call it as a writer, before taking the lock, so that nobody waits for the lock behind a download.
+ * It can be interrupted, and a failure changes nothing. */
+int tmt_content_fetch(struct tmt_content *content, uint64_t len, struct tmt_error *err);
+
 /* Whether freeing it would lose the means to append cheaply, and to compress it in the end. */
 bool tmt_content_is_growing(const struct tmt_content *content);
 
@@ -65,8 +70,8 @@ bool tmt_content_is_dirty(const struct tmt_content *content);
 bool tmt_content_has_writes(const struct tmt_content *content); /* not just a truncation */
 
 /* When one of these fails, or a commit does, the content goes back to what was last committed,
- * and each writer that loses a change fails from then on. -EFBIG for an absurd size is the one
- * failure that changes nothing. */
+ * and each writer that loses a change fails from then on. -EFBIG for an absurd size, and
+ * -EINTR, change nothing. */
 int tmt_content_write(struct tmt_content *content, struct tmt_writer *writer, struct tmt_span bytes,
 		      uint64_t offset, struct tmt_error *err);
 int tmt_content_resize(struct tmt_content *content, struct tmt_writer *writer, uint64_t size,

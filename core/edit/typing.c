@@ -57,6 +57,33 @@ bool tmt_typing_infers(const struct tmt_typing *typing)
 	return false;
 }
 
+struct tmt_span tmt_typing_type_name(const struct tmt_typing *typing)
+{
+	return typing->foreign_type.bytes ? typing->foreign_type : tmt_span_of(typing->dtype->name);
+}
+
+void tmt_typing_add_shape(struct tmt_buffer *out, const struct tmt_typing *typing)
+{
+	tmt_buffer_add_string(out, typing->has_shape ? "[" : "[-1");
+	for (size_t i = 0; typing->has_shape && i < typing->rank; i++) {
+		tmt_buffer_add_string(out, i > 0 ? "," : "");
+		if (typing->shape[i] == TMT_INFERRED)
+			tmt_buffer_add_string(out, "-1");
+		else
+			tmt_buffer_add_u64(out, typing->shape[i]);
+	}
+	tmt_buffer_add_byte(out, ']');
+}
+
+void tmt_typing_add_text(struct tmt_buffer *out, const struct tmt_typing *typing)
+{
+	tmt_buffer_add_span(out, tmt_typing_type_name(typing));
+	tmt_buffer_add_byte(out, ' ');
+	tmt_typing_add_shape(out, typing);
+	tmt_buffer_add_byte(out, ' ');
+	tmt_buffer_add_span(out, typing->layout);
+}
+
 void tmt_assembly_free(struct tmt_assembly *assembly)
 {
 	tmt_buffer_free(&assembly->attributes);
@@ -191,6 +218,26 @@ int tmt_typing_fit(const struct tmt_typing *typing, const struct tmt_tensor *bef
 		TMT_SWAP(assembly->attributes, attributes);
 	assembly->tensor = tensor;
 	return 0;
+}
+
+bool tmt_typing_fit_rows(struct tmt_typing *typing, const struct tmt_tensor *file)
+{
+	struct tmt_part part = file->parts[0];
+	struct tmt_typing rows = *typing;
+	struct tmt_error ignored;
+	TMT_ASSEMBLY(assembly);
+	if (!typing->has_shape || typing->rank == 0 || tmt_typing_infers(typing))
+		return false;
+	part.dtype = typing->dtype;
+	part.foreign_type = typing->foreign_type;
+	assembly.tensor = *file;
+	assembly.tensor.parts = &part;
+	rows.shape[0] = TMT_INFERRED;
+	if (tmt_typing_fit(typing, NULL, &assembly, &ignored) != -EBADMSG ||
+	    tmt_typing_fit(&rows, NULL, &assembly, &ignored) < 0)
+		return false;
+	typing->shape[0] = assembly.shape[0];
+	return true;
 }
 
 int tmt_typing_fit_file(const struct tmt_typing *typing, const struct tmt_tensor *before,

@@ -30,10 +30,23 @@ bool tmt_typing_is_plain(const struct tmt_typing *typing);
 
 bool tmt_typing_infers(const struct tmt_typing *typing);
 
+struct tmt_span tmt_typing_type_name(const struct tmt_typing *typing);
+
+/* Adds the shape as JSON, with -1 for a dimension that follows the size. */
+void tmt_typing_add_shape(struct tmt_buffer *out, const struct tmt_typing *typing);
+
 /* These read a user's text, and borrow from it. -EINVAL if it cannot be parsed. */
 int tmt_typing_set_dtype(struct tmt_typing *typing, struct tmt_span text, struct tmt_error *err);
 int tmt_typing_set_shape(struct tmt_typing *typing, struct tmt_span text, struct tmt_error *err);
 int tmt_typing_set_layout(struct tmt_typing *typing, struct tmt_span text, struct tmt_error *err);
+
+/* All three as one text, "f32 [2,3] dense", and back. */
+void tmt_typing_add_text(struct tmt_buffer *out, const struct tmt_typing *typing);
+int tmt_typing_set_text(struct tmt_typing *typing, struct tmt_span text, struct tmt_error *err);
+
+/* If the bytes of `file`, a tensor of one part, are whole rows of the typing's shape but another
+ * number of them, makes that number its first dimension and returns true. */
+bool tmt_typing_fit_rows(struct tmt_typing *typing, const struct tmt_tensor *file);
 
 /* A tensor that is being put together, with the memory that its description needs. */
 struct tmt_assembly {

@@ -111,3 +111,20 @@ int tmt_typing_set_layout(struct tmt_typing *typing, struct tmt_span text, struc
 	typing->native_layout = TMT_NO_SPAN;
 	return 0;
 }
+
+static struct tmt_span take_word(struct tmt_span *text)
+{
+	struct tmt_span word = { text->bytes, 0 };
+	while (word.len < text->len && text->bytes[word.len] != ' ')
+		word.len++;
+	*text = tmt_span_trim(tmt_span_after(*text, word.len));
+	return word;
+}
+
+int tmt_typing_set_text(struct tmt_typing *typing, struct tmt_span text, struct tmt_error *err)
+{
+	text = clean(text);
+	TMT_TRY(tmt_typing_set_dtype(typing, take_word(&text), err));
+	TMT_TRY(tmt_typing_set_shape(typing, take_word(&text), err));
+	return tmt_typing_set_layout(typing, text, err);
+}

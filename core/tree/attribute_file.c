@@ -1,5 +1,6 @@
 #include "tree/attribute_file.h"
 
+#include "edit/attribute_text.h"
 #include "format/gguf_types.h"
 #include "open/mappings.h"
 #include "tree/naming.h"
@@ -13,6 +14,9 @@
 struct tmt_attribute_edit {
 	struct tmt_buffer text;
 	bool is_dirty;
+	/* The open that last committed `text`, if it is still the value. That open goes on from its
+	 * own text, which may be longer than the value as it is shown. */
+	const struct tmt_handle *author;
 	unsigned writers;
 };
 
@@ -89,7 +93,22 @@ static int commit_with(struct tmt_tree *tree, struct tmt_span attributes, struct
 	TMT_SWAP(tree->attribute_bytes, updated);
 	TMT_SWAP(tree->attribute_index, index);
 	tree->attributes = span;
-	tree->generation++;
+	tmt_tree_note_change(tree);
+	return 0;
+}
+
+/* Adds the item that `text` stands for, as a value of `key` in place of `previous`. */
+static int parse_text(struct tmt_buffer *out, const struct tmt_tree *tree, struct tmt_span key,
+		      struct tmt_span previous, struct tmt_span text, struct tmt_error *err)
+{
+	TMT_BUFFER(value);
+	struct tmt_span type = tmt_attributes_get(tree->container->catalog->attribute_types, key);
+	TMT_TRY(tmt_attribute_parse(&value, text, previous, err));
+	/* A key that was removed and made again is text, whatever it was. */
+	if (type.bytes && previous.bytes && tmt_cbor_kind(previous) != TMT_CBOR_TEXT &&
+	    !tmt_span_equal(previous, tmt_buffer_span(&value)))
+		return tmt_gguf_conform(out, tmt_buffer_span(&value), type, err);
+	TMT_SWAP(*out, value);
 	return 0;
 }
 
@@ -97,16 +116,16 @@ static int commit_text(struct tmt_tree *tree, struct tmt_span attributes, struct
 		       struct tmt_span text, struct tmt_error *err)
 {
 	TMT_BUFFER(value);
-	TMT_BUFFER(typed);
-	struct tmt_span previous = tmt_attributes_get(attributes, key);
-	struct tmt_span type = tmt_attributes_get(tree->container->catalog->attribute_types, key);
-	TMT_TRY(tmt_attribute_parse(&value, text, previous, err));
-	/* A key that was removed and made again is text, whatever it was. */
-	if (!type.bytes || !previous.bytes || tmt_cbor_kind(previous) == TMT_CBOR_TEXT ||
-	    tmt_span_equal(previous, tmt_buffer_span(&value)))
-		return commit_with(tree, attributes, key, tmt_buffer_span(&value), err);
-	TMT_TRY(tmt_gguf_conform(&typed, tmt_buffer_span(&value), type, err));
-	return commit_with(tree, attributes, key, tmt_buffer_span(&typed), err);
+	TMT_TRY(parse_text(&value, tree, key, tmt_attributes_get(attributes, key), text, err));
+	return commit_with(tree, attributes, key, tmt_buffer_span(&value), err);
+}
+
+/* The same for text from a file, which may have a line end that is not meant. */
+static int commit_file_text(struct tmt_tree *tree, struct tmt_span attributes, struct tmt_span key,
+			    struct tmt_span text, struct tmt_error *err)
+{
+	return commit_text(tree, attributes, key,
+			   tmt_attribute_text_trim(text, tmt_attributes_get(attributes, key)), err);
 }
 
 int tmt_attribute_file_drop(struct tmt_tree *tree, struct tmt_node *node, struct tmt_error *err)
@@ -128,7 +147,7 @@ int tmt_attribute_file_move(struct tmt_tree *tree, struct tmt_node *node, struct
 		return commit_with(tree, rest, key, value, err);
 	add_text(&text, tree, node);
 	TMT_TRY(tmt_buffer_check(&text, err));
-	return commit_text(tree, rest, key, tmt_buffer_span(&text), err);
+	return commit_file_text(tree, rest, key, tmt_buffer_span(&text), err);
 }
 
 static struct tmt_node *file_for(const struct tmt_tree *tree, struct tmt_span key)
@@ -148,6 +167,8 @@ int tmt_container_attribute_set(struct tmt_tree *tree, struct tmt_span key, stru
 		return tmt_fail_memory(err);
 	int rc = text.bytes ? commit_text(tree, tree->attributes, key, text, err) :
 			      tmt_attribute_file_drop(tree, node, err);
+	if (rc == 0 && node->attribute_edit)
+		node->attribute_edit->author = NULL;
 	if (rc < 0 ? !existing : !text.bytes)
 		tmt_node_remove(tree, node);
 	else if (rc == 0)
@@ -168,6 +189,7 @@ static int fail_writer(struct tmt_handle *handle, int rc)
 {
 	struct tmt_node *node = handle->node;
 	node->attribute_edit->is_dirty = false;
+	node->attribute_edit->author = NULL;
 	handle->writer = (struct tmt_writer){ .failure = rc };
 	if (node->parent && !stored_value(handle->tree, node).bytes)
 		tmt_node_remove(handle->tree, node);
@@ -183,7 +205,7 @@ static int begin_change(struct tmt_handle *handle, uint64_t size, bool cut, stru
 	if (size > MAX_VALUE)
 		return fail_writer(handle,
 				   tmt_fail(err, EFBIG, "an attribute is limited to 256 MiB"));
-	if (!edit->is_dirty) {
+	if (!edit->is_dirty && edit->author != handle) {
 		tmt_buffer_free(&edit->text);
 		add_text(&edit->text, handle->tree, handle->node);
 	}
@@ -216,6 +238,8 @@ static void attribute_close(struct tmt_handle *handle)
 {
 	struct tmt_node *node = handle->node;
 	TMT_LOCKED(&handle->tree->lock);
+	if (handle->has_edit && node->attribute_edit->author == handle)
+		node->attribute_edit->author = NULL;
 	if (handle->has_edit && --node->attribute_edit->writers == 0) {
 		tmt_buffer_free(&node->attribute_edit->text);
 		free(TMT_TAKE(node->attribute_edit));
@@ -235,17 +259,33 @@ static int attribute_read(struct tmt_handle *handle, size_t len, uint64_t offset
 	return tmt_reading_from_bytes(out, tmt_buffer_span(&text), len, offset, err);
 }
 
+/* Few programs check close(), so a value that can already be told to be wrong fails the write. */
+static int check_appended(struct tmt_handle *handle, size_t start, struct tmt_error *err)
+{
+	TMT_BUFFER(value);
+	const struct tmt_node *node = handle->node;
+	struct tmt_span previous = stored_value(handle->tree, node);
+	struct tmt_span text = tmt_buffer_span(&node->attribute_edit->text);
+	if (!tmt_attribute_text_is_decided(text, start, previous))
+		return 0;
+	int rc = parse_text(&value, handle->tree, tmt_node_component(node), previous, text, err);
+	return rc < 0 ? fail_writer(handle, rc) : 0;
+}
+
 static int attribute_write(struct tmt_handle *handle, struct tmt_span bytes, uint64_t offset,
 			   struct tmt_error *err)
 {
 	TMT_LOCKED(&handle->tree->lock);
+	struct tmt_buffer *text = &handle->node->attribute_edit->text;
+	TMT_TRY(begin_change(handle, 0, false, err));
+	size_t old_len = text->len;
 	if (offset == TMT_APPEND)
-		offset = attribute_size(handle->tree, handle->node);
+		offset = old_len;
 	TMT_TRY(begin_change(handle, offset + bytes.len, false, err));
 	if (bytes.len > 0)
-		memcpy(handle->node->attribute_edit->text.bytes + offset, bytes.bytes, bytes.len);
+		memcpy(text->bytes + offset, bytes.bytes, bytes.len);
 	handle->writer.has_written = true;
-	return 0;
+	return offset == old_len ? check_appended(handle, old_len, err) : 0;
 }
 
 static int attribute_resize(struct tmt_handle *handle, uint64_t size, struct tmt_error *err)
@@ -267,9 +307,10 @@ static int attribute_commit(struct tmt_handle *handle, enum tmt_occasion occasio
 	handle->writer.has_changed = handle->writer.has_written = false;
 	if (!is_dirty(node))
 		return 0;
-	int rc = commit_text(tree, tree->attributes, tmt_node_component(node),
-			     tmt_buffer_span(&node->attribute_edit->text), err);
+	int rc = commit_file_text(tree, tree->attributes, tmt_node_component(node),
+				  tmt_buffer_span(&node->attribute_edit->text), err);
 	node->attribute_edit->is_dirty = false;
+	node->attribute_edit->author = handle;
 	return rc < 0 ? fail_writer(handle, rc) : 0;
 }
 

@@ -1,7 +1,8 @@
 /* Syncing, and the end of a writable mount. */
 #include "base/log.h"
 #include "source/file.h"
-#include "tree/meta.h"
+#include "tree/misfit.h"
+#include "tree/npy_file.h"
 #include "tree/tensor_file.h"
 
 enum { RELEASE_WAIT_MS = 500 };
@@ -51,11 +52,32 @@ static void compress_grown_files(struct tmt_tree *tree)
 	}
 }
 
-static int check_losses(const struct tmt_tree *tree, struct tmt_error *err)
+/* Returns whether there was any. */
+static bool add_unfinished_saves(struct tmt_buffer *out, const struct tmt_tree *tree)
 {
-	if (tree->losses > 0)
+	bool found = false;
+	for (const struct tmt_node *node = tree->nodes; node; node = node->next) {
+		if (node->file != &tmt_npy_file_ops || !tmt_npy_file_is_unfinished(node))
+			continue;
+		TMT_BUFFER(path);
+		tmt_node_add_path(&path, node);
+		tmt_buffer_printf(
+			out, "%s: %s: only its header was written, so the tensor stays as it was\n",
+			TMT_SHOW(tmt_span_of(tree->container->source->name)),
+			TMT_SHOW(tmt_buffer_span(&path)));
+		found = true;
+	}
+	return found;
+}
+
+/* Adds a line for each edit that is not in effect, and fails if the user has to act. */
+static int check_edits(struct tmt_tree *tree, struct tmt_buffer *warnings, struct tmt_error *err)
+{
+	TMT_LOCKED(&tree->lock);
+	tmt_misfit_add_lines(warnings, tree);
+	if (add_unfinished_saves(warnings, tree) || tree->losses > 0)
 		return tmt_fail(err, EIO, "changes were lost that no write or close could report");
-	return 0;
+	return tmt_misfit_check(tree, err);
 }
 
 int tmt_tree_prepare_finish(struct tmt_tree *tree, struct tmt_buffer *warnings,
@@ -70,13 +92,11 @@ int tmt_tree_prepare_finish(struct tmt_tree *tree, struct tmt_buffer *warnings,
 	if (tree->open_writers == 0)
 		compress_grown_files(tree);
 
-	pthread_mutex_lock(&tree->lock);
-	tmt_meta_add_misfits(warnings, tree);
-	pthread_mutex_unlock(&tree->lock);
+	TMT_TRY(tmt_tree_sync(tree, err));
+	int rc = check_edits(tree, warnings, err);
 	if (tree->losses > 0)
 		tmt_log_recent(warnings);
-	TMT_TRY(tmt_tree_sync(tree, err));
-	return check_losses(tree, err);
+	return rc;
 }
 
 static void drop_unclosed(struct tmt_handle *handle)
@@ -90,11 +110,9 @@ static void drop_unclosed(struct tmt_handle *handle)
 	handle->node->file->discard(handle);
 }
 
-static void log_misfits(struct tmt_tree *tree)
+static void log_lines(struct tmt_buffer *text)
 {
-	TMT_BUFFER(text);
-	tmt_meta_add_misfits(&text, tree);
-	for (const char *line = tmt_buffer_string(&text), *end; (end = strchr(line, '\n'));
+	for (const char *line = tmt_buffer_string(text), *end; (end = strchr(line, '\n'));
 	     line = end + 1)
 		tmt_log(TMT_WARNING, "%.*s", (int)(end - line), line);
 }
@@ -112,7 +130,6 @@ int tmt_tree_finish(struct tmt_tree *tree, bool interrupted, struct tmt_error *e
 		tmt_handle_release(handle);
 	}
 	compress_grown_files(tree);
-	log_misfits(tree);
 	/* Files that were growing hold room, where the last manifest is about to go. */
 	for (struct tmt_node *node = tree->nodes; node; node = node->next)
 		if (node->file == &tmt_tensor_file_ops && node->content) {
@@ -120,5 +137,8 @@ int tmt_tree_finish(struct tmt_tree *tree, bool interrupted, struct tmt_error *e
 			tmt_content_discard(node->content, 0);
 		}
 	TMT_TRY(tmt_store_finish(tree->editor.store, err));
-	return check_losses(tree, err);
+	TMT_BUFFER(warnings);
+	int rc = check_edits(tree, &warnings, err);
+	log_lines(&warnings);
+	return rc;
 }

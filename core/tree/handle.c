@@ -128,6 +128,16 @@ int tmt_handle_write(struct tmt_handle *handle, struct tmt_span bytes, uint64_t 
 	return handle->is_writable ? handle->node->file->write(handle, bytes, offset, err) : -EBADF;
 }
 
+bool tmt_handle_clear_setid(struct tmt_handle *handle)
+{
+	struct tmt_node *node = handle->node->shown ?: handle->node;
+	TMT_LOCKED(&handle->tree->lock);
+	mode_t old = node->identity.mode;
+	/* Without group execution, the set-group-ID bit grants nothing, and Linux keeps it. */
+	node->identity.mode &= ~(mode_t)(S_ISUID | (old & S_IXGRP ? S_ISGID : 0));
+	return node->identity.mode != old;
+}
+
 void tmt_handle_note_mapped(struct tmt_handle *handle)
 {
 	handle->is_mapped = true;

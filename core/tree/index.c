@@ -17,11 +17,30 @@ struct tmt_span tmt_index_encoding_of(const struct tmt_tensor *tensor)
 	return first;
 }
 
-/* Sorting is quicker with the names at hand. */
-struct named_node {
-	struct tmt_span name;
-	const struct tmt_node *node;
+/* A tensor as it was when the list was made. Sorting is quicker with the name at hand. */
+struct item {
+	struct tmt_span name, path;
+	struct tmt_tensor *tensor;
+	uint64_t inode;
+	bool is_clone;
 };
+
+/* All that the index shows, so that it can be sorted and written without the tree's lock. */
+struct list {
+	struct tmt_buffer items;
+	struct tmt_span attributes;
+	struct tmt_arena arena;
+};
+
+static void list_free(struct list *list)
+{
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&list->items, struct item); i++)
+		if (TMT_ITEMS(&list->items, struct item)[i].is_clone)
+			free(TMT_ITEMS(&list->items, struct item)[i].tensor);
+	tmt_buffer_free(&list->items);
+	tmt_arena_free(&list->arena);
+}
+#define LIST(name) TMT_CLEANUP(list_free) struct list name = { 0 }
 
 /* How much of two names has no say in their order. Most have a long start in common. */
 static size_t shared_start(struct tmt_span a, struct tmt_span b)
@@ -37,38 +56,64 @@ static size_t shared_start(struct tmt_span a, struct tmt_span b)
 	return len;
 }
 
-static int compare_nodes(const void *left, const void *right)
+static int compare_items(const void *left, const void *right)
 {
-	const struct named_node *a = left, *b = right;
+	const struct item *a = left, *b = right;
 	size_t skip = shared_start(a->name, b->name);
 	int order = tmt_span_compare_natural(tmt_span_after(a->name, skip),
 					     tmt_span_after(b->name, skip));
-	return order ? order : tmt_order(a->node->inode, b->node->inode);
+	return order ? order : tmt_order(a->inode, b->inode);
 }
 
-static bool visit_locked(struct tmt_tree *tree, tmt_index_visitor *visit, void *context)
+static bool add_item(struct list *list, const struct tmt_node *node, struct tmt_buffer *path)
 {
-	TMT_BUFFER(nodes);
+	struct item *item = tmt_buffer_extend(&list->items, sizeof(*item));
+	if (!item)
+		return false;
+	path->len = 0;
+	tmt_node_add_path(path, node);
+	/* Only an edit frees a record's tensor, and never one of the catalog's. */
+	bool needs_clone = node->record.is_owned && node->tree->editor.store;
+	*item = (struct item){
+		.path = tmt_arena_copy(&list->arena, tmt_buffer_span(path)),
+		.tensor = needs_clone ? tmt_tensor_clone(node->record.tensor) : node->record.tensor,
+		.inode = node->inode,
+		.is_clone = needs_clone,
+	};
+	if (item->tensor)
+		item->name = item->tensor->name;
+	return item->tensor && item->path.bytes && !path->failed;
+}
+
+static bool make_list(struct list *list, struct tmt_tree *tree)
+{
 	TMT_BUFFER(path);
-	for (struct tmt_node *node = tree->nodes; node; node = node->next)
-		if (node->record.role == TMT_TENSOR)
-			tmt_buffer_add(&nodes,
-				       &(struct named_node){ node->record.tensor->name, node },
-				       sizeof(struct named_node));
-	tmt_buffer_sort(&nodes, sizeof(struct named_node), compare_nodes);
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&nodes, struct named_node); i++) {
-		const struct tmt_node *node = TMT_ITEMS(&nodes, struct named_node)[i].node;
-		path.len = 0;
-		tmt_node_add_path(&path, node);
-		visit(context, node->record.tensor, tmt_buffer_span(&path));
-	}
-	return !nodes.failed && !path.failed;
+	TMT_LOCKED(&tree->lock);
+	list->attributes = tree->attributes;
+	if (tree->attribute_bytes.len > 0 &&
+	    !(list->attributes = tmt_arena_copy(&list->arena, tree->attributes)).bytes)
+		return false;
+	for (const struct tmt_node *node = tree->nodes; node; node = node->next)
+		if (node->record.role == TMT_TENSOR && !add_item(list, node, &path))
+			return false;
+	return true;
+}
+
+static void visit_in_order(struct list *list, tmt_index_visitor *visit, void *context)
+{
+	tmt_buffer_sort(&list->items, sizeof(struct item), compare_items);
+	const struct item *items = TMT_ITEMS(&list->items, struct item);
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&list->items, struct item); i++)
+		visit(context, items[i].tensor, items[i].path);
 }
 
 bool tmt_index_visit(struct tmt_tree *tree, tmt_index_visitor *visit, void *context)
 {
-	TMT_LOCKED(&tree->lock);
-	return visit_locked(tree, visit, context);
+	LIST(list);
+	if (!make_list(&list, tree))
+		return false;
+	visit_in_order(&list, visit, context);
+	return true;
 }
 
 static void add_text_field(struct tmt_buffer *out, const char *opening, struct tmt_span text)
@@ -141,11 +186,15 @@ static void add_tensor_json(void *out, const struct tmt_tensor *tensor, struct t
 void tmt_index_add_json(struct tmt_buffer *out, struct tmt_tree *tree)
 {
 	const struct tmt_catalog *catalog = tree->container->catalog;
-	add_text_field(out, "{\"format\": ", tmt_span_of(catalog->format));
-	add_attributes_field(out, tree->attributes);
-	tmt_buffer_add_string(out, ",\n \"tensors\": [");
-	if (!visit_locked(tree, add_tensor_json, out))
+	LIST(list);
+	if (!make_list(&list, tree)) {
 		out->failed = true;
+		return;
+	}
+	add_text_field(out, "{\"format\": ", tmt_span_of(catalog->format));
+	add_attributes_field(out, list.attributes);
+	tmt_buffer_add_string(out, ",\n \"tensors\": [");
+	visit_in_order(&list, add_tensor_json, out);
 	tmt_buffer_add_string(out, "],\n \"skipped\": [");
 	for (size_t i = 0; i < TMT_ITEM_COUNT(&catalog->skipped, struct tmt_skipped); i++) {
 		const struct tmt_skipped *skipped =
@@ -158,11 +207,23 @@ void tmt_index_add_json(struct tmt_buffer *out, struct tmt_tree *tree)
 	tmt_buffer_add_string(out, "]}\n");
 }
 
+/* A spreadsheet runs a cell that starts so, at once or after it has dropped spaces or quotes. */
+static bool may_be_formula(struct tmt_span cell)
+{
+	return cell.len > 0 && cell.bytes[0] && strchr("=+-@\" ", cell.bytes[0]);
+}
+
 static void add_tensor_tsv(void *out, const struct tmt_tensor *tensor, struct tmt_span path)
 {
+	struct tmt_span type = tmt_index_type_of(tensor);
+	tmt_buffer_add_string(out, may_be_formula(path) ? "./" : "");
 	tmt_buffer_add_escaped(out, path);
 	tmt_buffer_add_byte(out, '\t');
-	tmt_buffer_add_escaped(out, tmt_index_type_of(tensor));
+	if (may_be_formula(type)) {
+		tmt_buffer_printf(out, "%%%02X", (unsigned)type.bytes[0]);
+		type = tmt_span_after(type, 1);
+	}
+	tmt_buffer_add_escaped(out, type);
 	tmt_buffer_add_byte(out, '\t');
 	tmt_tensor_add_shape(out, tensor);
 	tmt_buffer_add_byte(out, '\t');
@@ -172,6 +233,6 @@ static void add_tensor_tsv(void *out, const struct tmt_tensor *tensor, struct tm
 
 void tmt_index_add_tsv(struct tmt_buffer *out, struct tmt_tree *tree)
 {
-	if (!visit_locked(tree, add_tensor_tsv, out))
+	if (!tmt_index_visit(tree, add_tensor_tsv, out))
 		out->failed = true;
 }

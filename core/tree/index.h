@@ -3,7 +3,7 @@
 
 #include "tree/tree.h"
 
-/* Gets each tensor and its path. It must not call into the tree. */
+/* Gets each tensor and its path. In a writable tree, the tensor lasts only for the call. */
 typedef void tmt_index_visitor(void *context, const struct tmt_tensor *tensor,
 			       struct tmt_span path);
 
@@ -18,7 +18,7 @@ typedef bool tmt_index_container_visitor(void *context, struct tmt_tree *tree,
 bool tmt_index_visit_containers(struct tmt_tree *tree, tmt_index_container_visitor *visit,
 				void *context);
 
-/* .meta/index.json and .meta/index.tsv. These need the tree's lock, or its only thread. */
+/* .meta/index.json and .meta/index.tsv. Thread-safe. */
 void tmt_index_add_json(struct tmt_buffer *out, struct tmt_tree *tree);
 void tmt_index_add_tsv(struct tmt_buffer *out, struct tmt_tree *tree);
 

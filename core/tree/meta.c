@@ -5,6 +5,7 @@
 #include "store/blob_list.h"
 #include "tree/attribute_file.h"
 #include "tree/index.h"
+#include "tree/misfit.h"
 
 /* What takes a walk over all tensors is kept until the tree changes. */
 struct remembered {
@@ -68,6 +69,7 @@ static uint64_t dead_bytes(struct tmt_tree *tree)
 static void add_counters(struct tmt_buffer *out, struct tmt_tree *tree)
 {
 	const struct tmt_counters *counters = &tree->container->runtime->counters;
+	TMT_LOCKED(&tree->lock);
 	tmt_buffer_printf(out,
 			  "{\"bytes_served\": %" PRIu64 ", \"bytes_decoded\": %" PRIu64
 			  ", \"bytes_fetched\": %" PRIu64 ", \"cache_hits\": %" PRIu64
@@ -77,34 +79,16 @@ static void add_counters(struct tmt_buffer *out, struct tmt_tree *tree)
 			  (uint64_t)counters->cache_misses, dead_bytes(tree));
 }
 
-void tmt_meta_add_misfits(struct tmt_buffer *out, struct tmt_tree *tree)
-{
-	for (const struct tmt_node *node = tree->nodes; node; node = node->next) {
-		if (!node->record.misfit || !node->parent)
-			continue;
-		TMT_BUFFER(path);
-		tmt_node_add_path(&path, node);
-		tmt_buffer_printf(
-			out, "%s: %s: %s: %s\n",
-			TMT_SHOW(tmt_span_of(tree->container->source->name)),
-			TMT_SHOW(tmt_buffer_span(&path)),
-			node->file ? "stored as a flat array, since its dtype, shape and "
-				     "layout do not fit its bytes" :
-				     "its layout, shape and attributes are not stored, and its "
-				     "files are separate tensors",
-			node->record.misfit);
-	}
-}
-
 static void add_errors(struct tmt_buffer *out, struct tmt_tree *tree)
 {
 	tmt_log_recent(out);
-	tmt_meta_add_misfits(out, tree);
+	TMT_LOCKED(&tree->lock);
+	tmt_misfit_add_lines(out, tree);
 }
 
 struct tmt_report {
 	const char *name;
-	void (*add)(struct tmt_buffer *out, struct tmt_tree *tree);
+	void (*add)(struct tmt_buffer *out, struct tmt_tree *tree); /* takes the tree's lock */
 	int remembered_size; /* REMEMBERED if it changes even while the tree does not */
 };
 
@@ -115,23 +99,39 @@ static const struct tmt_report reports[] = {
 	{ "errors", add_errors, REMEMBERED },
 };
 
+/* Lets go of the tree's lock meanwhile. */
+static struct remembered measure(struct tmt_tree *tree, const struct tmt_report *report)
+{
+	TMT_BUFFER(text);
+	uint64_t generation = tree->generation;
+	pthread_mutex_unlock(&tree->lock);
+	report->add(&text, tree);
+	pthread_mutex_lock(&tree->lock);
+	return (struct remembered){ !text.failed, generation, text.len };
+}
+
 static uint64_t report_size(struct tmt_tree *tree, struct tmt_node *node)
 {
-	struct remembered unknown = { 0 }, *size = &unknown;
-	if (node->report->remembered_size != REMEMBERED)
-		size = recall(tree, node->report->remembered_size);
-	if (!size->is_known) {
-		TMT_BUFFER(text);
-		node->report->add(&text, tree);
-		size->value = text.len;
-		size->is_known = !text.failed;
+	int which = node->report->remembered_size;
+	if (which == REMEMBERED) {
+		tmt_node_touch(node, true);
+		return measure(tree, node->report).value;
 	}
-	return size->value;
+	if (!recall(tree, which)->is_known) {
+		/* One at a time, since each takes the memory of the whole text. */
+		tmt_tree_lock_generating(tree);
+		if (!recall(tree, which)->is_known) {
+			struct remembered size = measure(tree, node->report);
+			tree->report_cache->values[which] = size;
+		}
+		pthread_mutex_unlock(&tree->generating);
+	}
+	node->mtime = node->ctime = tree->mtime;
+	return tree->report_cache->values[which].value;
 }
 
 static int report_open(struct tmt_handle *handle, int flags, bool is_new, struct tmt_error *err)
 {
-	TMT_LOCKED(&handle->tree->lock);
 	handle->node->report->add(&handle->snapshot, handle->tree);
 	return tmt_buffer_check(&handle->snapshot, err);
 }

@@ -13,6 +13,3 @@ struct tmt_totals {
 };
 
 struct tmt_totals tmt_meta_totals(struct tmt_tree *tree);
-
-/* Adds a line for each node whose dtype, shape, layout or attributes are not in the container. */
-void tmt_meta_add_misfits(struct tmt_buffer *out, struct tmt_tree *tree);

@@ -1,5 +1,6 @@
 #include "tree/node.h"
 
+#include "tree/access.h"
 #include "tree/mirror.h"
 
 /* Cookies 1 and 2 are those of "." and "..". */
@@ -18,12 +19,13 @@ struct tmt_node *tmt_node_new(struct tmt_tree *tree, enum tmt_area area,
 	node->references = 1;
 	node->area = area;
 	node->file = file;
-	node->atime = node->mtime = node->ctime = tree->container->source->mtime;
+	node->atime = node->mtime = node->ctime = tree->initial_mtime;
 	const struct tmt_options *options = &tree->container->options;
 	mode_t mode = !file ? 0777 : file->write ? 0666 : 0444;
 	node->identity =
 		(struct tmt_identity){ mode & ~options->umask, options->uid, options->gid };
 	if (!file) {
+		tree->directory_count += area == TMT_AREA_TENSORS;
 		node->last_cookie = FIRST_COOKIE - 1;
 		node->separator = options->tree ? '.' : '/';
 	}
@@ -48,6 +50,7 @@ static void free_node(struct tmt_tree *tree, struct tmt_node *node)
 	*(node == tree->nodes ? &tree->nodes : &node->previous->next) = node->next;
 	if (node->next)
 		node->next->previous = node->previous;
+	tree->directory_count -= !node->file && node->area == TMT_AREA_TENSORS;
 	if (!node->file)
 		tmt_buffer_free(&node->listing);
 	else if (node->file->free)
@@ -281,9 +284,18 @@ void tmt_node_touch(struct tmt_node *node, bool content_too)
 		node->mtime = node->ctime;
 }
 
+bool tmt_node_touch_moved(struct tmt_node *node)
+{
+	bool is_initial =
+		memcmp(&node->mtime, &node->tree->initial_mtime, sizeof(node->mtime)) == 0;
+	if (is_initial)
+		tmt_node_touch(node, true);
+	return is_initial;
+}
+
 static bool is_volatile(const struct tmt_tree *tree, const struct tmt_node *node)
 {
-	if (node->area == TMT_AREA_NPY)
+	if (node->area == TMT_AREA_NPY || node == tree->attributes_directory)
 		return tmt_tree_is_writable(tree);
 	/* A file that has never been committed disappears if its first commit fails. */
 	return node->file && !node->mirror &&
@@ -294,21 +306,23 @@ void tmt_node_describe(struct tmt_tree *tree, struct tmt_node *node, struct tmt_
 {
 	uint64_t size = node->file ? tmt_min(node->file->size(tree, node), INT64_MAX) : 0;
 	nlink_t links = node->file || node->mirror || node->shown ? 1 : 2 + node->directory_count;
+	struct tmt_identity identity = tmt_access_identity(tree, node);
+	const struct tmt_node *timed = node->shown && !node->file ? node->shown : node;
 	*out = (struct tmt_entry){
 		.node = node,
 		.status = {
 			.st_ino = node->inode,
-			.st_mode = (node->file ? S_IFREG : S_IFDIR) | node->identity.mode,
+			.st_mode = (node->file ? S_IFREG : S_IFDIR) | identity.mode,
 			.st_nlink = tmt_node_is_attached(tree, node) ? links : 0,
-			.st_uid = node->identity.uid,
-			.st_gid = node->identity.gid,
+			.st_uid = identity.uid,
+			.st_gid = identity.gid,
 			.st_size = (off_t)size,
 			/* Programs size their reads by this, and large reads are cheap ones. */
 			.st_blksize = node->file ? TMT_MIB : 32 * TMT_KIB,
 			.st_blocks = (blkcnt_t)((size + 511) / 512),
-			.st_atim = node->atime,
-			.st_mtim = node->mtime,
-			.st_ctim = node->ctime,
+			.st_atim = timed->atime,
+			.st_mtim = timed->mtime,
+			.st_ctim = timed->ctime,
 		},
 		.is_volatile = is_volatile(tree, node),
 		.is_mirrored = node->mirror != NULL,

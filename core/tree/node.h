@@ -14,6 +14,12 @@
 /* Deep enough for any name of 1,024 bytes, and shallow enough to recurse. */
 enum { TMT_MAX_DEPTH = 512 };
 
+/* A directory takes memory, and a short name can ask for hundreds. */
+static inline size_t tmt_max_directories(size_t tensors)
+{
+	return 32768 + 4 * tensors;
+}
+
 enum tmt_area {
 	TMT_AREA_TENSORS,
 	TMT_AREA_META,	     /* what cannot be written of .meta and .as */
@@ -39,7 +45,9 @@ struct tmt_record {
 };
 
 /* What a kind of file does. Each is called without a lock, but for size() and free(). close() and
- * free() may be NULL; those from write() on are NULL for a file that cannot be written. */
+ * free() may be NULL; those from write() on are NULL for a file that cannot be written.
+ *
+ * The size() of a file in .meta or .as may let go of the tree's lock while it works. */
 struct tmt_file_ops {
 	uint64_t (*size)(struct tmt_tree *tree, struct tmt_node *node);
 	int (*open)(struct tmt_handle *handle, int flags, bool is_new, struct tmt_error *err);
@@ -96,6 +104,8 @@ struct tmt_node {
 			unsigned content_users;
 			bool is_typed; /* by the user, if only as bytes */
 			atomic_bool is_verified, was_changed;
+			/* Its draft is a save to .as/npy, which alone may commit it. */
+			atomic_bool is_being_saved;
 		};
 		struct tmt_attribute_edit *attribute_edit;
 		const struct tmt_report *report;
@@ -118,6 +128,10 @@ struct tmt_tree {
 	tmt_tree_observer *observer;
 	void *observer_context;
 	atomic_uint open_writers, losses;
+	const char *mountpoint;	       /* may be NULL */
+	struct timespec initial_mtime; /* of every node that the container gave */
+	/* Held while a report or a view is made without the tree's lock, and taken before it. */
+	pthread_mutex_t generating;
 
 	pthread_mutex_t lock; /* for the rest */
 	struct tmt_table names;
@@ -127,7 +141,14 @@ struct tmt_tree {
 	struct tmt_span attributes;	   /* the container's */
 	struct tmt_buffer attribute_bytes; /* hold them once they have been edited */
 	struct tmt_attribute_index attribute_index;
-	uint64_t generation; /* rises with each change */
+	uint64_t generation;   /* rises with each change */
+	struct timespec mtime; /* of the latest one */
+	size_t tensor_count, directory_count;
+	struct {
+		bool is_known;
+		uint64_t generation;
+		mode_t value;
+	} model_mode; /* see access.h */
 	struct tmt_staged *staged;
 	struct tmt_report_cache *report_cache;
 	/* Compressed files that were closed lately keep their decoders, and so their cached blocks.
@@ -154,6 +175,12 @@ struct tmt_handle {
 
 /* -EROFS, and what to do about it. Needs no lock. */
 int tmt_tree_check_writable(const struct tmt_tree *tree, struct tmt_error *err);
+
+/* Starts a new generation. */
+void tmt_tree_note_change(struct tmt_tree *tree);
+
+/* Takes `generating` while the tree's lock is held, by letting go of that for a moment. */
+void tmt_tree_lock_generating(struct tmt_tree *tree);
 
 /* A node that is in no directory, with one reference. NULL without memory. */
 struct tmt_node *tmt_node_new(struct tmt_tree *tree, enum tmt_area area,
@@ -227,7 +254,11 @@ void tmt_node_add_key(struct tmt_buffer *out, const struct tmt_tree *tree,
 /* Sets its ctime to now, and with `content_too` its mtime. */
 void tmt_node_touch(struct tmt_node *node, bool content_too);
 
-/* Takes no reference. */
+/* For a node that has come to another path. All nodes start with the same mtime, so the one that
+ * was there may have had this size and time. Returns whether the mtime had to change. */
+bool tmt_node_touch_moved(struct tmt_node *node);
+
+/* Takes no reference, but the caller needs one, since it calls size(). */
 void tmt_node_describe(struct tmt_tree *tree, struct tmt_node *node, struct tmt_entry *out);
 
 /* Opens a file, without the lock. */
@@ -254,3 +285,4 @@ int tmt_tree_remove_with_parts(struct tmt_tree *tree, struct tmt_place place,
 /* These pass a change on to the observer. */
 void tmt_tree_tell_of_name(const struct tmt_tree *tree, struct tmt_place place);
 void tmt_tree_tell_of_content(const struct tmt_tree *tree, const struct tmt_node *node);
+void tmt_tree_tell_of_status(const struct tmt_tree *tree, const struct tmt_node *node);

@@ -89,11 +89,9 @@ struct tmt_node *tmt_npy_twin(struct tmt_tree *tree, struct tmt_node *shown, boo
 	}
 	twin->references = 0;
 	twin->inode = inode_of_twin(shown, is_file);
-	twin->identity = shown->identity;
-	twin->identity.mode &= is_file ? 0666 : 07777;
 	twin->atime = shown->atime;
-	twin->mtime = shown->mtime;
-	twin->ctime = shown->ctime;
+	/* A new dtype or shape changes the .npy file, but only the ctime of the tensor's own. */
+	twin->mtime = twin->ctime = shown->ctime;
 	return *place = twin;
 }
 

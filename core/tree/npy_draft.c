@@ -92,6 +92,11 @@ static const struct tmt_tensor *array_of(const struct tmt_npy_draft *draft)
 	return tmt_catalog_at(draft->described, 0);
 }
 
+uint64_t tmt_npy_draft_declared(const struct tmt_npy_draft *draft)
+{
+	return array_of(draft)->parts->size;
+}
+
 static int read_header(struct tmt_npy_draft *draft, struct tmt_runtime *runtime,
 		       struct tmt_error *err)
 {

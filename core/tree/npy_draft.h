@@ -26,6 +26,9 @@ static inline uint64_t tmt_npy_draft_size(const struct tmt_npy_draft *draft, uin
 	return draft->held + (draft->is_direct ? tensor_size : 0);
 }
 
+/* How many bytes of data a whole header declares. */
+uint64_t tmt_npy_draft_declared(const struct tmt_npy_draft *draft);
+
 int tmt_npy_draft_read(const struct tmt_npy_draft *draft, struct tmt_handle *inner, size_t len,
 		       uint64_t offset, struct tmt_reading *out, struct tmt_error *err);
 

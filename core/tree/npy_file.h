@@ -16,3 +16,6 @@ bool tmt_npy_file_is_dirty(const struct tmt_node *node);
 
 /* If not, its name should go to a new node. */
 bool tmt_npy_file_is_current(const struct tmt_node *node);
+
+/* Whether it was closed with only a header, and has not replaced its tensor. */
+bool tmt_npy_file_is_unfinished(const struct tmt_node *node);

@@ -19,6 +19,32 @@ int tmt_place_check_editable(const struct tmt_tree *tree, const struct tmt_node 
 	return tmt_node_is_attached(tree, directory) ? 0 : -ENOENT;
 }
 
+/* The next mount makes paths from names, so a path that its name would not give is refused. */
+static int check_survives(const struct tmt_tree *tree, struct tmt_place place,
+			  struct tmt_error *err)
+{
+	struct tmt_span name = tmt_span_of(place.name), prefix = tree->container->catalog->prefix;
+	bool splits_dots = tree->container->options.tree;
+	if (!tmt_naming_is_clean(name))
+		return tmt_fail(err, EINVAL, "the name '%s' has a control character",
+				TMT_SHOW(name));
+	if (place.directory->area != TMT_AREA_TENSORS)
+		return 0;
+	if (splits_dots && tmt_span_has(name, '.'))
+		return tmt_fail(
+			err, EINVAL,
+			"under -o tree a dot makes a directory, so no file can be called '%s'",
+			TMT_SHOW(name));
+	for (struct tmt_span above = { prefix.bytes, 0 }; above.len < prefix.len; above.len++) {
+		char next = prefix.bytes[above.len];
+		if ((next == '/' || (next == '.' && splits_dots)) &&
+		    tmt_store_has(tree->editor.store, above))
+			return tmt_fail(err, ENOTDIR, "subdir leads through the tensor '%s'",
+					TMT_SHOW(above));
+	}
+	return 0;
+}
+
 int tmt_place_check(const struct tmt_tree *tree, struct tmt_place place, bool free_too,
 		    struct tmt_error *err)
 {
@@ -28,8 +54,10 @@ int tmt_place_check(const struct tmt_tree *tree, struct tmt_place place, bool fr
 		return -ENAMETOOLONG;
 	if (tmt_naming_is_reserved(tree, place.directory, name))
 		return tmt_fail(err, EPERM, "the name '%s' is reserved", place.name);
-	if (place.directory->area == TMT_AREA_ATTRIBUTES)
-		return tmt_store_check_name(tree->editor.store, name, err);
+	if (place.directory->area == TMT_AREA_ATTRIBUTES) {
+		TMT_TRY(tmt_store_check_name(tree->editor.store, name, err));
+		return check_survives(tree, place, err);
+	}
 
 	TMT_BUFFER(key);
 	tmt_node_add_key(&key, tree, place.directory, name);
@@ -38,7 +66,7 @@ int tmt_place_check(const struct tmt_tree *tree, struct tmt_place place, bool fr
 	if (free_too && tmt_store_has(tree->editor.store, tmt_buffer_span(&key)))
 		return tmt_fail(err, EEXIST, "the name '%s' belongs to a tensor under another path",
 				TMT_SHOW(tmt_buffer_span(&key)));
-	return 0;
+	return check_survives(tree, place, err);
 }
 
 struct tmt_node *tmt_place_find(const struct tmt_tree *tree, struct tmt_place place)
@@ -60,6 +88,10 @@ static int add_node(struct tmt_tree *tree, struct tmt_place place, const struct 
 		return tmt_fail_memory(err);
 	node->identity = identity;
 	node->identity.mode &= 07777;
+	if (place.directory->identity.mode & S_ISGID) {
+		node->identity.gid = place.directory->identity.gid;
+		node->identity.mode |= file ? 0 : S_ISGID;
+	}
 	tmt_node_touch(node, true);
 	node->atime = node->mtime;
 	tmt_node_touch(place.directory, true);
@@ -138,6 +170,9 @@ int tmt_tree_mkdir(struct tmt_tree *tree, struct tmt_node *directory, const char
 	TMT_LOCKED(&tree->lock);
 	if (directory->area != TMT_AREA_TENSORS)
 		return -EPERM;
+	if (tree->directory_count > tmt_max_directories(tree->tensor_count))
+		return tmt_fail(err, ENOSPC, "%zu tensors can have at most %zu directories",
+				tree->tensor_count, tmt_max_directories(tree->tensor_count));
 	TMT_TRY(add_node(tree, (struct tmt_place){ directory, name }, NULL, identity, &node, err));
 	node->references++;
 	tmt_node_describe(tree, node, out);
@@ -157,6 +192,8 @@ int tmt_tree_link(struct tmt_tree *tree, struct tmt_node *node, struct tmt_node 
 	TMT_LOCKED(&tree->lock);
 	if (node->record.role == TMT_UNSAVED)
 		return -ENOENT;
+	if (tmt_content_is_dirty(held.content) && node->is_being_saved)
+		return tmt_fail(err, EBUSY, "it is being saved through .as/npy");
 	/* Two tensors may have the same range, but not ranges that overlap. */
 	tmt_content_share(held.content);
 	node->record.tensor->parts[0].can_grow = false;
@@ -165,7 +202,10 @@ int tmt_tree_link(struct tmt_tree *tree, struct tmt_node *node, struct tmt_node 
 	TMT_TRY(add_node(tree, (struct tmt_place){ directory, name }, node->file, node->identity,
 			 &copy, err));
 	TMT_TRY(give_record(tree, copy, *node->record.tensor, err));
+	copy->identity = node->identity;
 	copy->mtime = node->mtime;
+	tmt_node_touch_moved(copy);
+	copy->was_changed = node->was_changed;
 	copy->is_typed = node->is_typed;
 	int rc = tmt_plan_finish(tree, tmt_plan_copy(tree, copy, node, err), err);
 	if (rc < 0) {

@@ -1,6 +1,7 @@
 #include "tree/plan.h"
 
 #include "catalog/layout.h"
+#include "tree/misfit.h"
 
 struct tmt_staged {
 	struct tmt_node *node;
@@ -74,12 +75,17 @@ static int stage_role(struct tmt_tree *tree, struct tmt_node *node, enum tmt_rol
 static int commit(struct tmt_tree *tree, struct tmt_error *err)
 {
 	TMT_BUFFER(changes);
+	TMT_ARENA(arena);
 	for (const struct tmt_staged *staged = tree->staged; staged; staged = staged->next) {
 		const struct tmt_record *before = &staged->node->record, *after = &staged->record;
 		struct tmt_change change = {
 			before->role == TMT_TENSOR ? before->tensor : NULL,
 			after->role == TMT_TENSOR ? after->tensor : NULL,
 		};
+		if (change.after && staged->node->file)
+			TMT_TRY(tmt_misfit_store(&change.after, after,
+						 planned(staged->node->parent),
+						 tmt_node_component(staged->node), &arena, err));
 		if (change.before || change.after)
 			tmt_buffer_add(&changes, &change, sizeof(change));
 	}
@@ -90,6 +96,16 @@ static int commit(struct tmt_tree *tree, struct tmt_error *err)
 			       TMT_ITEM_COUNT(&changes, struct tmt_change), NULL, err);
 }
 
+/* Leaves the node's old record in `record`. */
+static void adopt_record(struct tmt_tree *tree, struct tmt_node *node, struct tmt_record *record)
+{
+	tree->tensor_count += record->role == TMT_TENSOR;
+	tree->tensor_count -= node->record.role == TMT_TENSOR;
+	TMT_SWAP(node->record, *record);
+	node->version++;
+	tmt_node_touch(node, false);
+}
+
 int tmt_plan_finish(struct tmt_tree *tree, int rc, struct tmt_error *err)
 {
 	if (rc == 0)
@@ -98,14 +114,13 @@ int tmt_plan_finish(struct tmt_tree *tree, int rc, struct tmt_error *err)
 		struct tmt_staged *staged = tree->staged;
 		tree->staged = staged->next;
 		staged->node->staged = NULL;
-		tmt_record_free(rc == 0 ? &staged->node->record : &staged->record);
-		if (rc == 0) {
-			staged->node->record = staged->record;
-			staged->node->version++;
-		}
+		if (rc == 0)
+			adopt_record(tree, staged->node, &staged->record);
+		tmt_record_free(&staged->record);
 		free(staged);
 	}
-	tree->generation++;
+	if (rc == 0)
+		tmt_tree_note_change(tree);
 	return rc;
 }
 
@@ -132,14 +147,23 @@ static int gather_parts(const struct tmt_node *directory, const struct tmt_typin
 		if (tmt_cbor_count(file->attributes) > 0)
 			return tmt_malformed(err, "'%s' has attributes, which a part cannot have",
 					     child->name);
+		if (planned(child)->misfit)
+			return tmt_malformed(err, "'%s' does not fit its own dtype and shape",
+					     TMT_SHOW(tmt_span_of(child->name)));
 		struct tmt_part part = file->parts[0];
 		part.name = tmt_node_component(child);
 		tmt_buffer_add(parts, &part, sizeof(part));
 	}
+	if (parts->len == sizeof(struct tmt_part) &&
+	    tmt_span_equal(TMT_ITEMS(parts, struct tmt_part)->name, TMT_DATA))
+		return tmt_malformed(err, "a tensor whose only part is 'data' has to be a file");
 	return tmt_buffer_check(parts, err);
 }
 
-static int stage_children(struct tmt_tree *tree, struct tmt_node *directory, struct tmt_error *err)
+/* With `all_files`, also those whose role stays, since they store what is wanted for the directory.
+ */
+static int stage_children(struct tmt_tree *tree, struct tmt_node *directory, bool all_files,
+			  struct tmt_error *err)
 {
 	struct tmt_typing typing;
 	tmt_plan_typing(directory, &typing);
@@ -148,6 +172,8 @@ static int stage_children(struct tmt_tree *tree, struct tmt_node *directory, str
 			TMT_TRY(stage_role(tree, child, TMT_PART, err));
 		else if (planned(child)->role == TMT_PART)
 			TMT_TRY(stage_role(tree, child, TMT_TENSOR, err));
+		else if (all_files && child->file && planned(child)->role == TMT_TENSOR)
+			TMT_TRY(stage(tree, child, *planned(child), err));
 	}
 	return 0;
 }
@@ -180,6 +206,7 @@ static int revise_directory(struct tmt_tree *tree, struct tmt_node *directory,
 		assembly.tensor.part_count = 0;
 
 	bool was_tensor = record.role == TMT_TENSOR;
+	bool was_pending = tmt_misfit_is_pending(&record);
 	bool has_anything = typing.layout.bytes || typing.has_shape ||
 			    tmt_cbor_count(assembly.tensor.attributes) > 0;
 	record.tensor = &assembly.tensor;
@@ -188,7 +215,9 @@ static int revise_directory(struct tmt_tree *tree, struct tmt_node *directory,
 	record.misfit = !fits && has_anything ? why.text : NULL;
 	/* First, because its parts borrow from the children's records. */
 	TMT_TRY(stage(tree, directory, record, err));
-	return fits || was_tensor ? stage_children(tree, directory, err) : 0;
+	bool all_files = was_pending || tmt_misfit_is_pending(&record);
+	return fits || was_tensor || all_files ? stage_children(tree, directory, all_files, err) :
+						 0;
 }
 
 int tmt_plan_regroup(struct tmt_tree *tree, struct tmt_node *directory, struct tmt_error *err)
@@ -219,6 +248,7 @@ static int revise_file(struct tmt_tree *tree, struct tmt_node *node,
 	tmt_plan_typing(node, &typing);
 	if (revision->typing)
 		typing = *revision->typing;
+	bool is_resized = revision->bytes && revision->bytes->size != part.size;
 	if (revision->bytes) {
 		part = with_bytes(part, revision->bytes);
 		if (record.role == TMT_UNSAVED && node->parent)
@@ -233,15 +263,20 @@ static int revise_file(struct tmt_tree *tree, struct tmt_node *node,
 	if (revision->typing_waits)
 		return stage(tree, node, record, err);
 
+	if (is_resized && !typing.is_requested)
+		tmt_typing_fit_rows(&typing, &assembly.tensor);
 	struct tmt_error why;
 	int rc = tmt_typing_fit_file(&typing, revision->replaces ?: as_stored(node), &assembly,
 				     &why);
 	if (rc == -ENOMEM)
 		return tmt_fail_memory(err);
 	bool fits = rc == 0;
-	if (!fits && revision->replaces)
+	if (!fits && revision->only_if_it_fits)
 		return 0;
-	record.misfit = !fits && typing.is_requested ? why.text : NULL;
+	record.misfit = fits ? NULL : why.text;
+	/* Codes that get another type are no longer those of their quantized layer. */
+	if (part.dtype != planned(node)->tensor->parts[0].dtype)
+		assembly.tensor.scheme = NULL;
 	/* Any dtype fits no bytes, and they are probably still to come. */
 	bool is_settled = fits && (part.size > 0 || !typing.is_requested);
 	typing.is_requested &= !is_settled;
@@ -261,9 +296,9 @@ int tmt_plan_revise(struct tmt_tree *tree, struct tmt_node *node,
 
 static int rekey(struct tmt_tree *tree, struct tmt_node *node, size_t depth, struct tmt_error *err)
 {
-	if (depth > TMT_MAX_DEPTH + 1)
-		return tmt_fail(err, ENAMETOOLONG, "directories would nest too deeply");
 	struct tmt_record record = *planned(node);
+	if (depth > TMT_MAX_DEPTH && record.role != TMT_PART)
+		return tmt_fail(err, ENAMETOOLONG, "directories would nest too deeply");
 	if (record.tensor && record.role != TMT_PART) {
 		struct tmt_tensor tensor = *record.tensor;
 		tensor.key = tensor.name = TMT_NO_SPAN;

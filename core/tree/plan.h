@@ -20,8 +20,9 @@ struct tmt_revision {
 	/* For a file whose new bytes are still to come: the typing is only remembered. */
 	bool typing_waits;
 	/* If set, the typing and attributes are this tensor's, which the file is taking the place
-	 * of. They are dropped altogether if they do not fit. */
+	 * of. */
 	const struct tmt_tensor *replaces;
+	bool only_if_it_fits; /* and otherwise the revision is dropped */
 };
 
 /* Stages the revision of a file or directory, and what follows for a tensor that it is part of. */

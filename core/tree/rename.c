@@ -38,6 +38,8 @@ struct renaming {
 	struct tmt_node *target; /* NULL if the name is free */
 	struct tmt_place to;
 	bool exchanges;
+	/* Gets the nodes whose mtime the rename changes, each with a reference. */
+	struct tmt_buffer *touched;
 };
 
 static int check_renaming(struct tmt_tree *tree, const struct renaming *move, unsigned flags,
@@ -71,13 +73,19 @@ static int inherit_typing(struct tmt_tree *tree, struct tmt_node *node, const st
 	if (!node->file || node->is_typed || !tmt_typing_is_plain(&own))
 		return 0;
 	tmt_typing_of(from->record.tensor, &inherited);
-	inherited.has_shape |= from->record.role != TMT_PART;
+	if (from->record.wanted)
+		inherited = *from->record.wanted;
+	if (tmt_typing_is_plain(&inherited))
+		return 0;
+	inherited.has_shape |= from->record.role != TMT_PART && !from->record.wanted;
 	/* A layout's parameters are among the attributes. */
 	bool needs_attributes = !tmt_span_equal(inherited.layout, TMT_DENSE) &&
 				tmt_cbor_count(node->record.tensor->attributes) == 0;
 	struct tmt_revision revision = {
 		.typing = &inherited,
 		.replaces = from->record.tensor,
+		/* Bytes that the container gave as u8 may well be meant so. */
+		.only_if_it_fits = !node->was_changed,
 		.attributes = needs_attributes ? &from->record.tensor->attributes : NULL,
 	};
 	return tmt_plan_revise(tree, node, &revision, err);
@@ -115,6 +123,18 @@ static int find_seat(const struct renaming *move, struct seat *seat, struct tmt_
 	return seat->name.name ? 0 : tmt_fail_memory(err);
 }
 
+static void touch_moved(struct tmt_node *node, struct tmt_buffer *touched)
+{
+	/* With one reference, it is known only to its directory. */
+	if (node->file && tmt_node_touch_moved(node) && node->references > 1) {
+		tmt_buffer_add(touched, &node, sizeof(struct tmt_node *));
+		node->references += !touched->failed;
+	}
+	if (!node->file)
+		TMT_FOR_CHILDREN(child, node)
+			touch_moved(child, touched);
+}
+
 static int carry_out(struct tmt_tree *tree, const struct renaming *move, struct tmt_error *err)
 {
 	struct tmt_node *node = move->node, *target = move->target;
@@ -148,6 +168,9 @@ static int carry_out(struct tmt_tree *tree, const struct renaming *move, struct 
 	free(move->exchanges ? target_seat.name.name : old.name.name);
 	if (target && !move->exchanges)
 		tmt_node_unref(tree, target, 1);
+	if (target && move->exchanges)
+		touch_moved(target, move->touched);
+	touch_moved(node, move->touched);
 	tmt_node_touch(node, false);
 	tmt_node_touch(old.directory, true);
 	tmt_node_touch(seat.directory, true);
@@ -168,6 +191,17 @@ static int commit_file_at(struct tmt_tree *tree, struct tmt_place place, struct 
 	return rc;
 }
 
+static int rename_committed(struct tmt_tree *tree, struct tmt_place from, struct tmt_place to,
+			    unsigned flags, struct tmt_buffer *touched, struct tmt_error *err)
+{
+	TMT_LOCKED(&tree->lock);
+	TMT_TRY(tmt_place_check_editable(tree, from.directory, err));
+	struct renaming move = { tmt_place_find(tree, from), tmt_place_find(tree, to), to,
+				 flags & RENAME_EXCHANGE, touched };
+	TMT_TRY(check_renaming(tree, &move, flags, err));
+	return move.node == move.target ? 0 : carry_out(tree, &move, err);
+}
+
 int tmt_tree_rename(struct tmt_tree *tree, struct tmt_place from, struct tmt_place to,
 		    unsigned flags, struct tmt_error *err)
 {
@@ -180,10 +214,12 @@ int tmt_tree_rename(struct tmt_tree *tree, struct tmt_place from, struct tmt_pla
 	if (flags & RENAME_EXCHANGE)
 		TMT_TRY(commit_file_at(tree, to, err));
 
-	TMT_LOCKED(&tree->lock);
-	TMT_TRY(tmt_place_check_editable(tree, from.directory, err));
-	struct renaming move = { tmt_place_find(tree, from), tmt_place_find(tree, to), to,
-				 flags & RENAME_EXCHANGE };
-	TMT_TRY(check_renaming(tree, &move, flags, err));
-	return move.node == move.target ? 0 : carry_out(tree, &move, err);
+	TMT_BUFFER(touched);
+	TMT_TRY(rename_committed(tree, from, to, flags, &touched, err));
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&touched, struct tmt_node *); i++) {
+		struct tmt_node *node = TMT_ITEMS(&touched, struct tmt_node *)[i];
+		tmt_tree_tell_of_status(tree, node);
+		tmt_tree_forget(tree, node, 1);
+	}
+	return 0;
 }

@@ -136,6 +136,8 @@ static int commit(struct publication publication, bool final, struct tmt_error *
 
 int tmt_tensor_file_commit(const struct tmt_held_file *held, bool final, struct tmt_error *err)
 {
+	if (held->content && held->node->is_being_saved)
+		return 0;
 	return commit((struct publication){ held, NULL }, final, err);
 }
 
@@ -156,13 +158,8 @@ static int changed(const struct tmt_handle *handle, int rc)
 	return note_change(&file, rc);
 }
 
-static int tensor_open(struct tmt_handle *handle, int flags, bool is_new, struct tmt_error *err)
+static int start_writing(struct tmt_handle *handle, int flags, bool is_new, struct tmt_error *err)
 {
-	handle->content = use_content(handle->tree, handle->node);
-	if (!handle->content)
-		return tmt_fail_memory(err);
-	if (!handle->is_writable)
-		return 0;
 	TMT_CONTENT_LOCKED(handle->content);
 	tmt_content_add_writer(handle->content, &handle->writer);
 	if (is_new) {
@@ -175,6 +172,20 @@ static int tensor_open(struct tmt_handle *handle, int flags, bool is_new, struct
 	return flags & O_TRUNC ? changed(handle, tmt_content_resize(handle->content,
 								    &handle->writer, 0, err)) :
 				 0;
+}
+
+static int tensor_open(struct tmt_handle *handle, int flags, bool is_new, struct tmt_error *err)
+{
+	handle->content = use_content(handle->tree, handle->node);
+	if (!handle->content)
+		return tmt_fail_memory(err);
+	if (!handle->is_writable)
+		return 0;
+	TMT_TRY(start_writing(handle, flags, is_new, err));
+	/* During a write the kernel locks the file, and a rename or unlink would wait for that with
+	 * the directory locked. During an open it locks nothing, so this is the time to download.
+	 */
+	return flags & O_NONBLOCK ? 0 : tmt_content_fetch(handle->content, UINT64_MAX, err);
 }
 
 static void tensor_close(struct tmt_handle *handle)
@@ -197,6 +208,7 @@ static int tensor_read(struct tmt_handle *handle, size_t len, uint64_t offset,
 static int tensor_write(struct tmt_handle *handle, struct tmt_span bytes, uint64_t offset,
 			struct tmt_error *err)
 {
+	TMT_TRY(tmt_content_fetch(handle->content, UINT64_MAX, err));
 	TMT_CONTENT_LOCKED(handle->content);
 	if (offset == TMT_APPEND)
 		offset = tmt_content_size(handle->content);
@@ -206,6 +218,8 @@ static int tensor_write(struct tmt_handle *handle, struct tmt_span bytes, uint64
 
 static int tensor_resize(struct tmt_handle *handle, uint64_t size, struct tmt_error *err)
 {
+	if (size != tmt_content_size(handle->content))
+		TMT_TRY(tmt_content_fetch(handle->content, size, err));
 	TMT_CONTENT_LOCKED(handle->content);
 	return changed(handle, tmt_content_resize(handle->content, &handle->writer, size, err));
 }
@@ -229,6 +243,8 @@ static int tensor_allocate(struct tmt_handle *handle, int mode, uint64_t offset,
 	const int zeroing = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE;
 	if (mode & ~(zeroing | FALLOC_FL_KEEP_SIZE))
 		return -EOPNOTSUPP;
+	if (mode & zeroing || (mode == 0 && offset + len > tmt_content_size(handle->content)))
+		TMT_TRY(tmt_content_fetch(handle->content, UINT64_MAX, err));
 	TMT_CONTENT_LOCKED(handle->content);
 	if (mode == FALLOC_FL_KEEP_SIZE) {
 		tmt_content_expect(handle->content, offset + len);
@@ -247,6 +263,8 @@ static int tensor_commit(struct tmt_handle *handle, enum tmt_occasion occasion,
 	TMT_CONTENT_LOCKED(handle->content);
 	if (!tmt_writer_commits_at(&handle->writer, occasion))
 		return occasion == TMT_AT_RELEASE ? 0 : handle->writer.failure;
+	if (handle->node->is_being_saved && handle->writer.has_changed)
+		return tmt_fail(err, EBUSY, "it is also being saved through .as/npy");
 	return tmt_tensor_file_commit(&file, false, err);
 }
 

@@ -21,7 +21,8 @@ void tmt_tensor_file_let_go(struct tmt_held_file *held);
 int tmt_tensor_file_hold(struct tmt_tree *tree, struct tmt_node *node, struct tmt_held_file *held,
 			 struct tmt_error *err);
 
-/* Commits the held file's pending changes, as tmt_content_commit(). */
+/* Commits the held file's pending changes, as tmt_content_commit(). Those of a save to .as/npy
+ * stay pending. */
 int tmt_tensor_file_commit(const struct tmt_held_file *held, bool final, struct tmt_error *err);
 
 /* The same, and in that one commit makes it a dense tensor of this type. */

@@ -1,6 +1,7 @@
 /* The tree's life, and looking around in it. */
 #include "base/log.h"
 #include "catalog/name.h"
+#include "tree/access.h"
 #include "tree/build.h"
 #include "tree/meta.h"
 #include "tree/mirror.h"
@@ -29,6 +30,8 @@ int tmt_tree_new(struct tmt_container *container, struct tmt_tree **out, struct 
 	tree->editor.runtime = container->runtime;
 	tree->editor.compress = container->options.compress;
 	tree->editor.compress_level = container->options.compress_level;
+	tree->editor.base_is_remote = container->remote;
+	tree->mtime = tree->initial_mtime = container->mtime;
 	tree->editor.planes = container->options.planes;
 	if (container->options.planes && container->store &&
 	    tmt_store_version(container->store) != &tmt_zt2)
@@ -37,6 +40,7 @@ int tmt_tree_new(struct tmt_container *container, struct tmt_tree **out, struct 
 			container->source->name);
 	tree->attributes = container->catalog->attributes;
 	pthread_mutex_init(&tree->editor.late_packing, NULL);
+	pthread_mutex_init(&tree->generating, NULL);
 	pthread_mutex_init(&tree->lock, NULL);
 	TMT_TRY(populate(tree, err));
 	*out = TMT_TAKE(tree);
@@ -75,6 +79,24 @@ int tmt_tree_check_writable(const struct tmt_tree *tree, struct tmt_error *err)
 		"it is mounted read-only; mount a zTensor file with -w, or anything with -o overlay=FILE.zt");
 }
 
+void tmt_tree_set_mountpoint(struct tmt_tree *tree, const char *path)
+{
+	tree->mountpoint = path;
+}
+
+void tmt_tree_note_change(struct tmt_tree *tree)
+{
+	tree->generation++;
+	clock_gettime(CLOCK_REALTIME, &tree->mtime);
+}
+
+void tmt_tree_lock_generating(struct tmt_tree *tree)
+{
+	pthread_mutex_unlock(&tree->lock);
+	pthread_mutex_lock(&tree->generating);
+	pthread_mutex_lock(&tree->lock);
+}
+
 struct tmt_node *tmt_tree_root(const struct tmt_tree *tree)
 {
 	return tree->root;
@@ -110,6 +132,12 @@ void tmt_tree_tell_of_content(const struct tmt_tree *tree, const struct tmt_node
 {
 	if (tree->observer)
 		tree->observer(tree->observer_context, node, NULL);
+}
+
+void tmt_tree_tell_of_status(const struct tmt_tree *tree, const struct tmt_node *node)
+{
+	if (tree->observer)
+		tree->observer(tree->observer_context, node, "");
 }
 
 static int look_up(struct tmt_tree *tree, struct tmt_node *directory, struct tmt_span name,
@@ -197,30 +225,61 @@ int tmt_tree_list(struct tmt_tree *tree, struct tmt_node *directory, uint64_t co
 	if (directory == tree->views_directory)
 		TMT_TRY(tmt_views_refresh(tree));
 	for (struct tmt_node *child; (child = tmt_node_child_after(directory, cookie));) {
+		child->references++;
 		tmt_node_describe(tree, child, &entry);
 		cookie = child->cookie;
-		if (!accept(context, child->name, &entry, cookie))
+		bool is_taken = accept(context, child->name, &entry, cookie);
+		tmt_node_unref(tree, child, !(is_taken && reference));
+		if (!is_taken)
 			break;
-		child->references += reference;
 	}
 	return 0;
 }
 
-void tmt_tree_set_status(struct tmt_tree *tree, struct tmt_node *node,
-			 const struct tmt_status_change *change)
+/* The node that has the mode and owner which `node` shows, or NULL if they are worked out. */
+static struct tmt_node *owner_of_identity(struct tmt_node *node)
+{
+	if (node->shown)
+		return !node->file == !node->shown->file ? node->shown : NULL;
+	bool is_derived =
+		node->area == TMT_AREA_ATTRIBUTES || (node->area == TMT_AREA_META && node->file);
+	return is_derived ? NULL : node;
+}
+
+static int set_status(struct tmt_tree *tree, struct tmt_node *node,
+		      const struct tmt_status_change *change)
 {
 	TMT_LOCKED(&tree->lock);
-	if (change->mode)
-		node->identity.mode = *change->mode & 07777;
-	if (change->uid)
-		node->identity.uid = *change->uid;
-	if (change->gid)
-		node->identity.gid = *change->gid;
+	struct tmt_identity old = tmt_access_identity(tree, node);
+	struct tmt_node *owner = owner_of_identity(node);
+	struct tmt_identity new = owner ? owner->identity : old;
+	new.mode = change->mode ? *change->mode & 07777 : new.mode;
+	new.uid = change->uid ? *change->uid : new.uid;
+	new.gid = change->gid ? *change->gid : new.gid;
+	if (!owner && memcmp(&old, &new, sizeof(old)) != 0)
+		return -EPERM;
+	if (owner && (change->mode || change->uid || change->gid)) {
+		owner->identity = new;
+		tmt_node_touch(owner, false);
+		tmt_access_forget(tree);
+	}
+	struct tmt_node *timed = node->shown && !node->file ? node->shown : node;
 	if (change->atime)
-		node->atime = *change->atime;
+		timed->atime = *change->atime;
 	if (change->mtime)
-		node->mtime = *change->mtime;
-	tmt_node_touch(node, false);
+		timed->mtime = *change->mtime;
+	tmt_node_touch(timed, false);
+	return 0;
+}
+
+int tmt_tree_set_status(struct tmt_tree *tree, struct tmt_node *node,
+			const struct tmt_status_change *change)
+{
+	tree = node->tree;
+	TMT_TRY(set_status(tree, node, change));
+	if (node->shown)
+		tmt_tree_tell_of_status(tree, node->shown);
+	return 0;
 }
 
 int tmt_tree_statfs(struct tmt_tree *tree, struct statvfs *out)

@@ -29,6 +29,9 @@ static inline void tmt_tree_free_at(struct tmt_tree **tree)
 
 bool tmt_tree_is_writable(const struct tmt_tree *tree);
 
+/* For the paths in commands that messages suggest. `path` must outlive the tree. */
+void tmt_tree_set_mountpoint(struct tmt_tree *tree, const char *path);
+
 /* Needs no reference. */
 struct tmt_node *tmt_tree_root(const struct tmt_tree *tree);
 
@@ -37,7 +40,8 @@ void tmt_tree_report(struct tmt_tree *tree, const struct tmt_node *node,
 		     const struct tmt_error *err);
 
 /* Hears of each change that was asked for under another path: to the name `name` in the directory
- * `node`, or if that is NULL, to the content of the file `node`. It may block for a moment. */
+ * `node`; if that is NULL, to the content of the file `node`; if it is empty, only to the status of
+ * `node`. It may block for a moment. */
 typedef void tmt_tree_observer(void *context, const struct tmt_node *node, const char *name);
 
 /* Call it before the tree is shared. tmt_tree_finish() ends it. */
@@ -87,7 +91,8 @@ struct tmt_file_traits {
 	unsigned poor_reads; /* as counted by tmt_handle_note_poor_read(), over all its opens */
 };
 
-/* Honours the access mode and O_TRUNC. */
+/* Honours the access mode and O_TRUNC. Opening a remote tensor for writing downloads it, unless
+ * O_NONBLOCK leaves that to the first change. */
 int tmt_tree_open(struct tmt_tree *tree, struct tmt_node *node, int flags, struct tmt_handle **out,
 		  struct tmt_error *err);
 
@@ -103,6 +108,10 @@ void tmt_handle_note_poor_read(struct tmt_handle *handle);
 #define TMT_APPEND UINT64_MAX /* as an offset: the end of the file */
 int tmt_handle_write(struct tmt_handle *handle, struct tmt_span bytes, uint64_t offset,
 		     struct tmt_error *err);
+
+/* Clears the set-user-ID and set-group-ID bits, as a change by an unprivileged user must. Returns
+ * whether the mode has changed. */
+bool tmt_handle_clear_setid(struct tmt_handle *handle);
 
 /* Notes that writes come from a mapping, and so may have no close after them. */
 void tmt_handle_note_mapped(struct tmt_handle *handle);
@@ -167,8 +176,9 @@ struct tmt_status_change {
 	const struct timespec *atime, *mtime;
 };
 
-void tmt_tree_set_status(struct tmt_tree *tree, struct tmt_node *node,
-			 const struct tmt_status_change *change);
+/* -EPERM for another mode or owner on a file whose own follow from what it shows. */
+int tmt_tree_set_status(struct tmt_tree *tree, struct tmt_node *node,
+			const struct tmt_status_change *change);
 
 /* Extended attributes. Names outside "user." give -EOPNOTSUPP. */
 
@@ -191,11 +201,13 @@ int tmt_tree_sync(struct tmt_tree *tree, struct tmt_error *err);
 void tmt_tree_count_loss(struct tmt_tree *tree);
 
 /* Does the slow part of finishing while the tree is still in use, and adds a line for each thing
- * that the user should know before it goes. Fails if anything is or will be lost. */
+ * that the user should know before it goes. Fails if anything is or will be lost, or with -EDOM if
+ * all is saved but some dtype, shape or layout does not fit its bytes. */
 int tmt_tree_prepare_finish(struct tmt_tree *tree, struct tmt_buffer *warnings,
 			    struct tmt_error *err);
 
 /* Leaves the container complete. No other call may be running, and only tmt_tree_free() may
  * follow. What a program has written and not closed is dropped rather than passed off as whole.
- * With `interrupted`, files may still be open, so that also goes for truncations and mappings. */
+ * With `interrupted`, files may still be open, so that also goes for truncations and mappings.
+ * Fails as tmt_tree_prepare_finish() does. */
 int tmt_tree_finish(struct tmt_tree *tree, bool interrupted, struct tmt_error *err);

@@ -3,7 +3,10 @@
 #include "tree/views.h"
 
 #include "base/log.h"
+#include "edit/wanted.h"
 #include "format/export.h"
+#include "tree/access.h"
+#include "tree/misfit.h"
 
 static const struct view_kind {
 	const char *name;
@@ -16,6 +19,7 @@ static const struct view_kind {
 /* Made when the node is first looked at. */
 struct tmt_model_view {
 	uint64_t generation;
+	bool is_ready;
 	struct tmt_catalog *snapshot; /* NULL in a tree that cannot change */
 	struct tmt_buffer clones;     /* struct tmt_tensor *, which the snapshot borrows from */
 	struct tmt_stream *stream;    /* NULL if the format cannot hold the model */
@@ -57,26 +61,61 @@ static int take_snapshot(const struct tmt_tree *tree, struct tmt_model_view *vie
 	return 0;
 }
 
-static int open_stream(const struct tmt_tree *tree, const char *name, struct tmt_model_view *view)
+/* Needs no lock. */
+static int open_stream(const struct tmt_container *container, const char *name,
+		       struct tmt_model_view *view)
 {
-	const struct tmt_container *container = tree->container;
+	const struct tmt_catalog *catalog = view->snapshot ?: container->catalog;
 	const struct view_kind *kind = kinds;
 	while (strcmp(kind->name, name) != 0)
 		kind++;
-	if (tmt_tree_is_writable(tree))
-		TMT_TRY(take_snapshot(tree, view, &view->why));
-	return tmt_export_open(kind->format, container->runtime,
-			       view->snapshot ?: container->catalog, container->options.verify,
+	for (size_t i = 0; i < tmt_catalog_count(catalog); i++)
+		TMT_TRY(tmt_wanted_check(tmt_catalog_at(catalog, i), &view->why));
+	return tmt_export_open(kind->format, container->runtime, catalog, container->options.verify,
 			       &view->stream, &view->why);
+}
+
+static void start_view(struct tmt_tree *tree, struct tmt_node *node)
+{
+	struct tmt_model_view *view = node->model = calloc(1, sizeof(*view));
+	if (!view)
+		return;
+	view->generation = tree->generation;
+	node->mtime = node->ctime = tree->mtime;
+	if (tmt_misfit_check(tree, &view->why) < 0)
+		view->failure = -ENOTSUP;
+	else if (tmt_tree_is_writable(tree))
+		view->failure = take_snapshot(tree, view, &view->why);
+}
+
+/* Making the header of a large model takes a while, so the tree's lock is let go meanwhile. */
+static void finish_view(struct tmt_tree *tree, struct tmt_node *node)
+{
+	struct tmt_model_view *view = node->model;
+	tmt_tree_lock_generating(tree);
+	if (!view->is_ready && !view->failure) {
+		pthread_mutex_unlock(&tree->lock);
+		int rc = open_stream(tree->container, node->name, view);
+		pthread_mutex_lock(&tree->lock);
+		view->failure = rc;
+	}
+	view->is_ready = true;
+	pthread_mutex_unlock(&tree->generating);
 }
 
 static uint64_t model_size(struct tmt_tree *tree, struct tmt_node *node)
 {
-	if (!node->model && (node->model = calloc(1, sizeof(*node->model)))) {
-		node->model->generation = tree->generation;
-		node->model->failure = open_stream(tree, node->name, node->model);
-	}
-	return node->model && node->model->stream ? node->model->stream->size : 0;
+	if (!node->model)
+		start_view(tree, node);
+	if (!node->model)
+		return 0;
+	/* An outdated view keeps its mode, since it may hold a private tensor that is now gone. */
+	if (node->model->generation == tree->generation)
+		node->identity.mode =
+			0444 & ~tree->container->options.umask & tmt_access_model_mode(tree);
+	if (!node->model->is_ready)
+		finish_view(tree, node);
+	return node->model->stream ? node->model->stream->size : 0;
 }
 
 static int model_open(struct tmt_handle *handle, int flags, bool is_new, struct tmt_error *err)
@@ -84,7 +123,7 @@ static int model_open(struct tmt_handle *handle, int flags, bool is_new, struct 
 	const struct tmt_container *container = handle->tree->container;
 	TMT_LOCKED(&handle->tree->lock);
 	const struct tmt_model_view *view = handle->node->model;
-	if (!view)
+	if (!view || !view->is_ready)
 		return tmt_fail_memory(err);
 	if (view->failure)
 		return tmt_fail(err, -view->failure, "%s", view->why.text);
@@ -131,7 +170,6 @@ static int refresh(struct tmt_tree *tree, struct tmt_node *old)
 	uint64_t cookie = old->cookie;
 	tmt_node_remove(tree, old);
 	tmt_node_attach(tree, tree->views_directory, node, cookie);
-	tmt_node_touch(node, true);
 	return 0;
 }
 

@@ -1,5 +1,6 @@
 /* Extended attributes: user.tensor.* describe a tensor, and user.KEY is the container's own KEY. */
 #include "catalog/attributes.h"
+#include "edit/wanted.h"
 #include "tree/attribute_file.h"
 #include "tree/mirror.h"
 #include "tree/plan.h"
@@ -126,21 +127,36 @@ static bool get_format(const struct subject *subject, struct tmt_buffer *out)
 	return subject->container && add_if_present(out, tmt_span_of(subject->container->format));
 }
 
-static void unset_dtype(struct tmt_typing *typing, bool is_file)
+static bool get_wanted(const struct subject *subject, struct tmt_buffer *out)
+{
+	const struct tmt_record *record = &subject->node->record;
+	if (!subject->part || !record->misfit)
+		return false;
+	tmt_typing_add_text(out, record->wanted);
+	return true;
+}
+
+static void unset_dtype(struct tmt_typing *typing, const struct tmt_node *node)
 {
 	typing->dtype = tmt_u8;
 	typing->foreign_type = TMT_NO_SPAN;
 }
 
-static void unset_shape(struct tmt_typing *typing, bool is_file)
+static void unset_shape(struct tmt_typing *typing, const struct tmt_node *node)
 {
 	typing->has_shape = false;
 }
 
-static void unset_layout(struct tmt_typing *typing, bool is_file)
+static void unset_layout(struct tmt_typing *typing, const struct tmt_node *node)
 {
-	typing->layout = is_file ? TMT_DENSE : TMT_NO_SPAN;
+	typing->layout = node->file ? TMT_DENSE : TMT_NO_SPAN;
 	typing->native_layout = TMT_NO_SPAN;
+}
+
+static void unset_wanted(struct tmt_typing *typing, const struct tmt_node *node)
+{
+	if (node->file && node->record.misfit)
+		tmt_typing_of(node->record.tensor, typing);
 }
 
 static const struct property {
@@ -148,7 +164,7 @@ static const struct property {
 	bool (*get)(const struct subject *subject, struct tmt_buffer *out);
 	/* NULL for those that only describe. */
 	int (*set)(struct tmt_typing *typing, struct tmt_span text, struct tmt_error *err);
-	void (*unset)(struct tmt_typing *typing, bool is_file);
+	void (*unset)(struct tmt_typing *typing, const struct tmt_node *node);
 } properties[] = {
 	{ OURS "name", get_name, NULL, NULL },
 	{ OURS "dtype", get_dtype, tmt_typing_set_dtype, unset_dtype },
@@ -159,6 +175,8 @@ static const struct property {
 	{ OURS "stored_size", get_stored_size, NULL, NULL },
 	{ OURS "digest", get_digest, NULL, NULL },
 	{ OURS "format", get_format, NULL, NULL },
+	/* Last, so that a copy gets it after the flat description that it overrides. */
+	{ OURS "wanted", get_wanted, tmt_typing_set_text, unset_wanted },
 };
 
 static const struct property *find_property(const char *name)
@@ -262,7 +280,7 @@ static int plan_property(struct tmt_tree *tree, struct tmt_node *node,
 	if (value.bytes)
 		TMT_TRY(property->set(&typing, value, err));
 	else
-		property->unset(&typing, node->file != NULL);
+		property->unset(&typing, node);
 	typing.is_requested |= value.bytes != NULL;
 	revision.typing = &typing;
 	return tmt_plan_revise(tree, node, &revision, err);
@@ -283,6 +301,8 @@ static int plan_attribute(struct tmt_tree *tree, struct tmt_node *node, struct t
 	struct tmt_span attributes = subject_of(tree, node).attributes;
 	if (node->record.role == TMT_PART)
 		return tmt_fail(err, EOPNOTSUPP, "a part has no attributes; its directory has");
+	if (text.bytes && tmt_wanted_is_key(key))
+		return tmt_fail(err, EINVAL, "the name is reserved");
 	TMT_TRY(tmt_store_check_name(tree->editor.store, key, err));
 	if (text.bytes)
 		TMT_TRY(tmt_attribute_parse(&value, text, tmt_attributes_get(attributes, key),
@@ -317,15 +337,23 @@ static int set_locked(struct tmt_tree *tree, struct tmt_node *node, const char *
 	return tmt_plan_finish(tree, plan_attribute(tree, node, key, value, revision, err), err);
 }
 
+static int fail_unknown(const char *name, struct tmt_error *err)
+{
+	return tmt_fail(err, EINVAL, "'%s' is not one of " OURS "dtype, shape and layout",
+			TMT_SHOW(tmt_span_of(name)));
+}
+
 int tmt_xattr_set(struct tmt_tree *tree, struct tmt_node *node, const char *name,
 		  struct tmt_span value, int flags, struct tmt_error *err)
 {
 	if (!has_prefix(name, USER) || node->area != TMT_AREA_TENSORS)
 		return -EOPNOTSUPP;
 	TMT_TRY(tmt_tree_check_writable(tree, err));
-	/* cp -a and rsync -X copy all of ours, also those that only describe. */
 	const struct property *property = find_property(name);
-	if (has_prefix(name, OURS) && (!property || !property->set || node == tree->root))
+	if (has_prefix(name, OURS) && !property)
+		return value.bytes ? fail_unknown(name, err) : -ENODATA;
+	/* cp -a and rsync -X copy all of ours, also those that only describe. */
+	if (property && (!property->set || node == tree->root))
 		return 0;
 
 	/* The attribute is meant for the bytes that have been written, so they go in with it. */

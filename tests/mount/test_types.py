@@ -42,7 +42,7 @@ def test_a_type_that_does_not_fit_waits_and_is_reported(mount):
         assert f"{name}: stored as a flat array" in m.errors()
     sh(f"head -c 8 /dev/zero >> {m}/later")
     assert "later" not in m.errors()
-    [warning] = m.unmount().splitlines()
+    [warning, _] = m.unmount(status=1).splitlines()
     assert "never" in warning and "24 bytes" in warning
     assert upstream.dense("m.zt") == {
         "later": ("f32", [2, 4], SIX + bytes(8)),
@@ -64,7 +64,8 @@ def test_an_inferred_dimension_follows_appends(mount):
     ("size", "in_place", "renamed_over"),
     [
         (24, ("f32", [2, 3]), ("f32", [2, 3])),
-        (8, ("f32", [2]), ("u8", [8])),
+        (8, ("f32", [2]), ("f32", [2])),
+        (36, ("f32", [3, 3]), ("f32", [9])),
         (7, ("u8", [7]), ("u8", [7])),
     ],
 )
@@ -81,7 +82,8 @@ def test_new_bytes_keep_the_type_if_it_fits(mount, size, in_place, renamed_over)
     set_type(m / "typed", dtype="u8")
     os.replace(m / "untyped", m / "b")
     os.replace(m / "typed", m / "c")
-    assert m.unmount() == ""
+    misfits = {24: 0, 36: 1}.get(size, 2)
+    assert m.unmount(status=min(misfits, 1)).count("stored as a flat array") == misfits
     found = {name: tensor[:2] for name, tensor in upstream.dense("m.zt").items()}
     assert found == {"a": in_place, "b": renamed_over, "c": ("u8", [size])}
 
@@ -93,7 +95,7 @@ def test_only_what_cannot_be_parsed_is_refused(mount):
         with fails_with(errno.EINVAL):
             set_type(m / "w", **values)
     assert "'flaot' is not" in m.errors()
-    set_type(m / "w", name="other", digest="xxh3:0", encoding="zstd", unheard_of=1, dtype="f64")
+    set_type(m / "w", name="other", digest="xxh3:0", encoding="zstd", dtype="f64")
     os.removexattr(m / "w", "user.tensor.digest")
     assert (xattr(m / "w", "tensor.name"), type_of(m / "w")) == ("w", ("f64", [3]))
     os.removexattr(m / "w", "user.tensor.dtype")
@@ -178,7 +180,7 @@ def test_editing_the_parts_of_a_tensor(mount):
 
     m = mount("m.zt", "-w")
     (m / "s/values").rename(m / "values")
-    assert "s: its layout, shape and attributes are not stored" in m.unmount()
+    assert "s: its files are stored as separate tensors" in m.unmount(status=1)
     assert sorted(upstream.read("m.zt")) == ["s/indices", "s/indptr", "values"]
 
 

@@ -51,8 +51,8 @@ static int drop_parameters(struct tmt_tensor *tensor, struct tmt_arena *arena,
 	return tensor->attributes.bytes ? 0 : tmt_fail_memory(err);
 }
 
-int tmt_tensor_as_dtype(struct tmt_tensor *tensor, const struct tmt_dtype *dtype, bool verify,
-			struct tmt_arena *arena, struct tmt_error *err)
+static int replace_by_computed(struct tmt_tensor *tensor, const struct tmt_dtype *dtype,
+			       bool verify, struct tmt_arena *arena, struct tmt_error *err)
 {
 	struct computed *computed = tmt_arena_alloc(arena, 1, sizeof(*computed));
 	if (!computed)
@@ -91,7 +91,7 @@ int tmt_tensor_as_numpy(struct tmt_tensor *tensor, bool verify, struct tmt_arena
 				"its values; the tensor's own file has them as they are stored",
 				tmt_scheme_name(tensor->scheme));
 	TMT_TRY(tmt_dense_check(tensor, err));
-	return tmt_tensor_as_dtype(tensor, tmt_dense_exact_dtype(tensor), verify, arena, err);
+	return replace_by_computed(tensor, tmt_dense_exact_dtype(tensor), verify, arena, err);
 }
 
 static bool is_plain(const struct tmt_tensor *tensor)
@@ -110,7 +110,7 @@ static int apply_dtype(struct tmt_tensor *tensor, const struct tmt_dtype *dtype,
 	if (tmt_dense_check(tensor, err) < 0)
 		return stored == dtype || tmt_tensor_fault(tensor).bytes ? 0 : -ENOTSUP;
 	tensor->follows_dtype = true;
-	return stored == dtype ? 0 : tmt_tensor_as_dtype(tensor, dtype, verify, arena, err);
+	return stored == dtype ? 0 : replace_by_computed(tensor, dtype, verify, arena, err);
 }
 
 /* GGUF's key for the type that most tensors have. */
@@ -160,10 +160,4 @@ int tmt_catalog_apply_dtype(struct tmt_catalog *catalog, const struct tmt_dtype 
 		TMT_TRY(rc);
 	}
 	return update_file_type(catalog, dtype, err);
-}
-
-int tmt_catalog_as_dtype(struct tmt_catalog *catalog, const struct tmt_dtype *dtype, bool verify,
-			 const char *source, struct tmt_error *err)
-{
-	return tmt_catalog_apply_dtype(catalog, dtype, verify, err);
 }

@@ -9,12 +9,6 @@
 int tmt_catalog_apply_dtype(struct tmt_catalog *catalog, const struct tmt_dtype *dtype, bool verify,
 			    struct tmt_error *err);
 
-int tmt_catalog_as_dtype(struct tmt_catalog *catalog, const struct tmt_dtype *dtype, bool verify,
-			 const char *source, struct tmt_error *err);
-
-int tmt_tensor_as_dtype(struct tmt_tensor *tensor, const struct tmt_dtype *dtype, bool verify,
-			struct tmt_arena *arena, struct tmt_error *err);
-
 /* Does so for one tensor, with a type that NumPy has and that holds its values. What the original
  * points to must last as long as the arena. */
 int tmt_tensor_as_numpy(struct tmt_tensor *tensor, bool verify, struct tmt_arena *arena,

@@ -18,6 +18,7 @@ from harness import (
     MIB,
     corpus_file,
     fails_with,
+    refusal,
     run,
     set_type,
     tensors_of,
@@ -60,6 +61,15 @@ def assert_serves(path, values, target, any_nan=False):
     assert same.all(), (path.name, np.argwhere(~same)[:3], found[~same][:3], expected[~same][:3])
 
 
+def overflows(values, target):
+    return np.isfinite(values) & np.isinf(values.astype(TARGETS[target]))
+
+
+def within_range(values, target):
+    """With zeros for the finite values that are too large for the target."""
+    return np.where(overflows(values, target), np.zeros_like(values), values)
+
+
 def assert_any_range_reads_alike(path):
     whole, rng = path.read_bytes(), random.Random(path.name)
     with open(path, "rb", buffering=0) as file:
@@ -74,6 +84,7 @@ def test_every_value_of_the_narrow_floats(mount, target, build):
     for name, dtype in SMALL_FLOATS.items():
         width = np.dtype(dtype).itemsize
         arrays[name] = np.arange(256**width, dtype=f"u{width}").view(dtype)
+        arrays[name] = arrays[name][~overflows(arrays[name].astype("f4"), target)]
     entries = [(name, name, [array.size], array.tobytes()) for name, array in arrays.items()]
     entries.append(("F4", "F4", [512], bytes(range(256))))
     nibbles = np.stack([np.arange(256) % 16, np.arange(256) // 16], 1).astype("u1").reshape(-1)
@@ -96,6 +107,7 @@ def test_wide_floats_round_to_nearest_even(mount, target, build):
     doubles = np.concatenate(
         [np.nextafter(finite, 1e99), np.nextafter(finite, -1e99), [1e300, np.nan]]
     )
+    singles, doubles = within_range(singles, target), within_range(doubles, target)
     np.savez("m.npz", singles=singles, doubles=doubles)
     m = mount("m.npz", f"dtype={target},io=direct", build)
     assert_serves(m / "singles", singles, target)
@@ -112,6 +124,8 @@ def test_gguf_blocks_of_any_bits(mount, target, build):
             kind = gguf.GGMLQuantizationType[name]
             elements, size = gguf.GGML_QUANT_SIZES[kind]
             rows = RNG.integers(256, size=(151, 3 * 256 // elements * size + size), dtype="u1")
+            blocks = rows.reshape(-1, size)
+            blocks[overflows(gguf.dequantize(blocks, kind), target).any(axis=1)] = 0
             writer.add_tensor(name, rows, raw_dtype=kind)
             expected[name] = gguf.dequantize(rows, kind)
 
@@ -135,22 +149,33 @@ def test_a_read_costs_only_the_blocks_that_it_touches(mount):
     assert m.meta("counters.json")["bytes_fetched"] - before == 2 * 144
 
 
-def test_what_cannot_be_converted_stays_and_is_named(mount):
-    def fill(writer):
-        writer.add_tensor(
-            "odd", np.ones((1, 66), "u1"), raw_dtype=gguf.GGMLQuantizationType.IQ2_XXS
-        )
-
-    arrays = {"ids": np.arange(3), "w.weight_scale": np.ones(1, "f4")}
-    path = write_gguf("m.gguf", arrays, fill)
-    m = mount(path, "dtype=f32")
-    assert tensors_of(m) == tensors_of(mount(path))
-    assert "'odd' stays as it is stored: its layout gguf.iq2_xxs" in m.errors()
-    assert "such as 'w.weight_scale', are not applied" in m.errors()
-    assert "ids" not in m.errors()
+def test_integers_stay_and_the_mount_is_read_only(mount):
+    np.savez("m.npz", ids=np.arange(3), flags=np.ones(2, bool), z=np.ones(2, "c8"))
+    m = mount("m.npz", "dtype=f16")
+    assert tensors_of(m) == tensors_of(mount("m.npz")) and m.errors() == ""
     with fails_with(errno.EROFS):
         (m / "new").write_bytes(b"1")
-    assert "cannot be written" in run("-w", "-o", "dtype=f32", path, ".", status=2).stderr
+    assert "cannot be written" in run("-w", "-o", "dtype=f32", "m.npz", ".", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "stored, value, target",
+    [("f4", 65520, "f16"), ("f4", -3.4e38, "bf16"), ("f8", 1e39, "f32"), ("f8", 70000, "f16")],
+)
+def test_a_cast_that_overflows_is_an_error(mount, stored, value, target):
+    array = np.full(1000, np.inf, stored)
+    array[700] = value
+    np.savez("m.npz", big=array, infinite=array[:700])
+    cause = f"{float(array[700]):.9g}, element 700 of tensor 'big', is too large for {target}"
+    for path in ["out.zt", "out.safetensors"]:
+        assert cause in refusal("convert", "m.npz", path, "-o", f"dtype={target}")
+        assert not os.path.exists(path)
+    m = mount("m.npz", f"dtype={target}")
+    assert_serves(m / "infinite", array[:700], target)
+    for path in ["big", ".as/npy/big.npy", ".as/model.safetensors"]:
+        with fails_with(errno.EIO):
+            (m / path).read_bytes()
+    assert cause in m.errors()
 
 
 def add_tensor(path, layout, shape, parts, **attributes):
@@ -229,7 +254,9 @@ def test_zt_groups(mount, order):
 
 def test_zt_mx(mount, target):
     shape, expected = (37, 96), {}
-    exponents = RNG.integers(256, size=37 * 3, dtype="u1")
+    # The largest element is under 2**16, and 255 stands for NaN.
+    exponents = RNG.integers(128 if target == "f16" else 239, size=37 * 3, dtype="u1")
+    exponents[5] = 255
     scales = np.repeat(exponents.view(ml_dtypes.float8_e8m0fnu).astype("f8"), 32).reshape(shape)
     codes = RNG.integers(256, size=shape, dtype="u1")
     kinds = {
@@ -246,8 +273,12 @@ def test_zt_mx(mount, target):
         parts = {"data": (name, stored), "scales": ("f8_e8m0", exponents)}
         add_tensor(m / name, "mx", shape, parts, block_size=32, scale_form="e8m0_exponent")
         expected[name] = (elements * scales).astype("f4")
+    parts = {"data": ("f8_e4m3fn", np.full(2, 0x7E, "u1")), "scales": ("f8_e8m0", np.uint8(254))}
+    add_tensor(m / "huge", "mx", [2], parts, block_size=2, scale_form="e8m0_exponent")
     assert m.unmount() == ""
     m = mount("m.zt", f"dtype={target}")
+    with fails_with(errno.EIO):
+        (m / "huge").read_bytes()
     for name, values in expected.items():
         assert_serves(m / name, values, target, any_nan=True)
 
@@ -292,6 +323,43 @@ def test_sparse_tensors_become_dense(mount, target, shape):
         assert_serves(m / name, dense, target)
         if dense.size:
             assert_any_range_reads_alike(m / name)
+
+
+def test_wide_values_pass_through_no_narrower_type(mount):
+    # The first 64-bit integers lie just above a half-way point of f32, and f64 rounds onto it.
+    arrays = {
+        "i64": np.array([2**62 + 2**38 + 1, -(2**53) - 1], "i8"),
+        "u64": np.array([2**63 + 2**39 + 1, 2**64 - 1], "u8"),
+        "i32": np.array([2**24 + 1, -(2**31)], "i4"),
+        "f64": np.array([0.1, 1e-300]),
+    }
+    m = mount("m.zt", "create")
+    for name, values in arrays.items():
+        parts = {"coords": ("u32", np.array([0, 2], "u4")), "values": (name, values)}
+        add_tensor(m / name, "sparse_coo", [3], parts)
+    parts = {"data": ("u8", np.uint8([1, 2])), "scales": ("f32", np.float32([3]))}
+    add_tensor(
+        m / "groups",
+        "quant_group",
+        [2],
+        parts | {"zeros": ("f64", np.array([1 + 2**-30]))},
+        bits=8,
+        axis=0,
+        group_size=2,
+        packing={"word": "u8", "order": "lsb_first", "per_word": 1},
+        zero_point={"form": "tensor", "packing": "plain"},
+        scale_form="f32_factors",
+    )
+    assert m.unmount() == ""
+    stored, m = mount("m.zt"), mount("m.zt", "dtype=f32")
+    for name, values in arrays.items():
+        dense = np.insert(values, 1, 0)
+        assert samples.described(np.load(stored / f".as/npy/{name}.npy")) == samples.described(
+            dense
+        )
+        assert_serves(m / name, dense, "f32")
+    assert np.fromfile(m / "i64", "f4")[0] == 2**62 + 2**39
+    assert_serves(m / "groups", (np.array([1, 2]) - (1 + 2**-30)) * 3, "f32")
 
 
 def test_a_huge_sparse_tensor_costs_what_is_read_and_a_bad_index_is_an_error(mount):

@@ -87,6 +87,13 @@ def test_llama_cpp_runs_the_view_and_sees_edits(mount):
     assert sha256(model) == before
 
 
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+def test_llama_cpp_runs_the_view_under_dtype(mount, dtype):
+    model = corpus_file("gguf/stories260K.gguf")
+    story, log = llama(mount(model, f"dtype={dtype}") / ".as/model.gguf")
+    assert story[:40] == llama(model)[0][:40] and re.search(rf"type +{dtype}: +\d+ tensors", log)
+
+
 OPENCL = """
 import sys, numpy as np, pyopencl as cl
 weights = np.memmap(sys.argv[1], "<f4", "r")

@@ -332,7 +332,7 @@ def test_npy_files_can_be_mapped_copied_and_piped(mount, create):
     [
         (b"not an array at all", "not a .npy file"),
         (saved(np.ones(3))[:50], "before the end of its .npy header"),
-        (saved(np.array(["text"])), "not a plain number"),
+        (saved(np.array(["text"])), "it holds strings"),
         (saved(np.ones((3, 4)).T)[:-1], "must be whole"),
     ],
 )

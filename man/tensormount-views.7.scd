@@ -16,13 +16,13 @@ whoever has the old one open keeps the model that they opened.
 
 A view that cannot hold some tensor has size 0 and fails to open with EOPNOTSUPP, and
 _.meta/errors_ names the tensor. Entries that the container lists as skipped are in no
-view, and opening a whole-model one warns of that. Tensors' own attributes are in none.
+view, and opening a whole-model one warns of that.
 
 ## .as/model.safetensors
 
 Tensors keep their names. Those of wider types come first, so that each is aligned.
-The container's attributes are the metadata, as text or JSON, with *format* set to *pt*
-if it is missing.
+The container's attributes are the metadata (see ATTRIBUTES IN METADATA), with *format*
+set to *pt* if it is missing.
 
 It cannot hold quantized and sparse tensors (add *-o dtype*), types that safetensors
 lacks, a name that is repeated or not UTF-8, or a header of over 100 MB.
@@ -35,17 +35,32 @@ the three *split.* keys that described them are dropped. So the view of a well-f
 file that nobody has edited is that file, byte for byte.
 
 Attributes from other formats get the first type that holds them exactly: u32 (not in
-arrays), i32, u64, i64, f32, f64. Maps, and arrays of mixed kinds, become strings of
-JSON. No tensor or key is renamed: llama.cpp runs only a model that already has its
+arrays), i32, u64, i64, f32, f64. Maps, arrays of arrays and arrays of mixed kinds become
+strings of JSON. No tensor or key is renamed: llama.cpp runs only a model that already has its
 names.
 
 It holds f64, f32, f16, bf16, the signed integers and ggml's blocks, unless those are
-from a big-endian file.
+from a big-endian file. It also refuses what ggml could not open, unless the source is a
+GGUF file with the same fault:
+
+- a name of 64 bytes or more, or with a NUL
+- more than four dimensions, or a size of 0 in any but the last
+- a *general.alignment* that is not a power of two of type u32
+- an attribute with an empty name
+
+With *-o dtype=f16* or *bf16*, the tensors that ggml needs as f32 are written as f32,
+straight from what is stored. Those are scalars and vectors, and by llama.cpp's names,
+norms, biases, expert routers, position tables and the small operands of Mamba and RWKV;
+with *bf16*, also convolution kernels.
 
 ## .as/npy/PATH.npy
 
 Each tensor, as *np.save* would write it. Types that NumPy lacks, and quantized and
-sparse tensors, come as dense f32. A name that is too long for the suffix, or would then
+sparse tensors, come as dense f32; a sparse tensor of f64, or of 32- or 64-bit integers,
+keeps its type. Codes that have separate scales (see below) are not converted: such a file
+fails to open with EOPNOTSUPP, unless NumPy has the stored type.
+
+A name that is too long for the suffix, or would then
 be a directory's, is cut and given *~* and eight hex digits.
 
 On a writable mount:
@@ -62,17 +77,39 @@ On a writable mount:
 - *mkdir*, *rmdir*, *rename* and *unlink* act on the tensors. A tensor of several parts
   must be removed before its name can be saved to.
 
+# ATTRIBUTES IN METADATA
+
+safetensors and GGUF have no place for a tensor's own attributes, and hold some values
+only as JSON text. The views and *convert* add two keys where they are needed:
+
+*tensormount.tensor_attributes*
+	JSON: {"_tensor_": {"_key_": _value_}}.
+
+*tensormount.types*
+	JSON. Under *json*, each key whose text stands for another kind of value, with null,
+	or with the value's CBOR in hex if JSON cannot express it (NaN, bytes). Under *gguf*,
+	the GGUF types of attributes that came from such a file.
+
+tensormount reads both back and does not show them, so attributes come through either
+format with their tensors and types. If another program has changed a value's text, the
+text counts.
+
 # -o dtype=f32|f16|bf16
 
 Serves float, quantized and sparse tensors as dense ones of that type, in the tree and in
 the views. Dense integers, bools and complex numbers stay as they are. The mount is
 read-only. *user.tensor.encoding* and *stored_size* still describe what is stored; a
-layout's parameters and the digest are not shown.
+layout's parameters and the digest are not shown. *general.file_type*, if the model has it,
+names the new type.
 
 Values are rounded once, to nearest even, and NaN stays NaN. Casts equal those of NumPy
 and ml_dtypes bit for bit. Quantized values are worked out as f32, which equals what the
-gguf package and PyTorch give, and are then cast. A read costs only the blocks that it
+gguf package and PyTorch give, and are then cast. 32-bit codes, and a quant_group's wide
+scales and zero points, are worked out in f64 instead. A read costs only the blocks that it
 touches. On x86-64 the loops use AVX2 if the processor has it.
+
+A finite value that is too large for the type, such as 70000 for f16, fails *convert*, and
+a read of it gets EIO. The message names the tensor and the value.
 
 [[ *From*
 :[ *Converted*
@@ -85,9 +122,9 @@ touches. On x86-64 the loops use AVX2 if the processor has it.
 |  PyTorch
 :  per-tensor and per-channel affine of 8 or 32 bits; COO, CSR, CSC, BSR and BSC, with batches and dense dimensions
 
-Any other float or quantized tensor stays as it is stored, with a warning. So do blocks
-from a big-endian GGUF file. Scales that are tensors of their own, as in FP8, GPTQ, AWQ
-and bitsandbytes checkpoints, are not applied, and their usual names bring a warning.
+A model with any other float, quantized or sparse tensor is refused, and so is one with
+blocks from a big-endian GGUF file, or with separate scales. *-o except* or *only* can
+leave such tensors out.
 
 Repeated entries of a sparse tensor are added up. Compressed rows of up to 262,144
 elements are read where they lie. Other sparse tensors are sorted when they are first
@@ -101,6 +138,46 @@ zTensor's specification leaves some things open, which are read so:
   each element, else one for each whole run along *axis*.
 - Codes are unsigned, unless each fills a word of a signed type.
 - An mx element of i8 is OCP's INT8, the integer divided by 64.
+
+# SEPARATE SCALES
+
+Many quantized models store a layer as a tensor of codes and other tensors of scales. The
+codes are not the layer's values, and tensormount does not apply the scales. It tells
+such layers by their tensors' names and types:
+
+[[ *Scheme*
+:[ *Names end in*
+|  FP8
+:  an 8-bit float with \_scale, \_scale_inv, scale_weight, qscale_weight or scale
+|  compressed-tensors
+:  weight_packed; an integer weight with weight_scale
+|  NVFP4
+:  weight_scale_2, weight_global_scale
+|  GPTQ, AWQ, Marlin
+:  qweight, qzeros, g_idx; B with s
+|  bitsandbytes
+:  absmax, quant_map, quant_state, SCB
+|  MXFP4
+:  blocks with scales
+
+It also knows MLX, HQQ, EXL2, EXL3, AQLM, Quanto and torchao, and in ONNX the weights of
+DequantizeLinear and of the quantized operators. An 8-bit matrix without a scale counts too
+if it is a float or a *weight*, and the model has other such layers, the file is named as a
+shard (_-00001-of-00002_), or the _config.json_ beside it has a *quantization_config*. Any other
+FP8 tensor is an ordinary float.
+
+[[ *Use*
+:[ *Result for such a layer*
+|  its own files; other views and *convert*
+:  codes and scales as they are stored
+|  *-o dtype*
+:  refused by the scheme's name, unless the codes are left out
+|  _.as/npy_, *extract --npy*
+:  as stored, or refused if NumPy lacks the codes' type
+|  *diff*
+:  compared by bytes, whatever *--atol* says
+|  *stats*
+:  the figures of the stored numbers, with a warning
 
 # SEE ALSO
 

@@ -7,8 +7,8 @@ tensormount-formats - what tensormount reads of each format, and of a directory
 # FORMATS
 
 A file is recognised by its content. Any of them may be inside gzip or zstd. Every
-tensor is served little-endian and in C order. What is not served is named in a
-warning and under *skipped* in _.meta/index.json_.
+tensor is served little-endian and in C order. What is not served is listed under
+*skipped* in _.meta/index.json_; see *SKIPPED ENTRIES*.
 
 [[ *Format*
 :< *Read*
@@ -27,13 +27,13 @@ warning and under *skipped* in _.meta/index.json_.
 :  version 1
 |  PyTorch
 :  zip, zip64 and the legacy stream; nested values, modules, TorchScript; strided, tied, fp8, sparse and quantized tensors; NumPy arrays; shard indexes
-:  meta tensors; the tar format; pickles that torch.save did not write; protocol 0
+:  meta tensors; arrays saved within a byte string, or pickled by other libraries; the tar format; torch.export and torch.package; pickles that torch.save did not write; protocol 0
 |  NumPy
-:  .npy 1 to 3; .npz, stored or deflated
+:  .npy 1 to 3; .npz, stored or deflated; the types of ml_dtypes
 :  objects, strings, records, dates, long double
 |  ONNX
-:  initializers and Constant nodes of all graphs and functions; raw, typed and external data
-:  strings, sparse tensors, segments; tensors that are attributes of other operators (not listed)
+:  initializers, Constant nodes and tensors in attributes, of all graphs and functions; raw, typed and external data
+:  strings, sparse tensors, segments
 |  HDF5, Keras
 :  contiguous, compact and chunked data; libhdf5's own filters and LZF; .keras archives; attributes of strings or numbers
 :  strings and other compounds; soft and external links; data in other files; other filters
@@ -44,20 +44,41 @@ warning and under *skipped* in _.meta/index.json_.
 PyTorch's distributed checkpoints (.distcp), TensorFlow's checkpoints and Zarr are
 refused by name.
 
+# SKIPPED ENTRIES
+
+A skipped entry is one of two kinds.
+
+*Lost*
+	An array of numbers, or what may hold one: a damaged entry, an array of a kind
+	that is not read, a storage that no tensor uses, a binary member of an archive,
+	a link to another file. Bytes that no header accounts for, between the tensors of
+	a GGUF or after the end of a GGUF, PyTorch or NumPy file, are named by their
+	offsets, as _bytes 4096-8191_; up to 64 KiB of zeros are padding. A warning names
+	every lost entry, and the commands fail on one; see *tensormount*(1).
+
+*Objects*
+	What is no array of numbers: Python objects, strings, times, soft links, text
+	in an archive or after a file's end. They cost one warning for each file, and no
+	failure.
+
 # NOTES
 
 *zTensor*
 	Shard _S_ of _model.zt_ is looked for as _model-S.zt_, then as
 	_blobs/ALGORITHM/HEX_, and then among the other _.zt_ files beside it by size
 	and digest. One that is found by name is checked by its size and structure;
-	only *-o verify* tells it from another of the same size. In version 1, a
-	compressed part whose size the manifest does not give is decoded at opening.
+	its digest is checked when a part in it that has no digest of its own is first
+	read. In version 1, a compressed part whose size the manifest does not give is decoded at opening.
+
+*safetensors*
+	A file with bytes after its last tensor is refused, since they may have been
+	inserted anywhere. The message gives the size to cut it to if they were appended.
 
 *Shard indexes*
 	An index such as _model.safetensors.index.json_ stands for all the files in
 	its *weight_map*. A tensor that the map does not list is served too; a second
 	copy of one that it lists is skipped. The attributes are those of the shards
-	and the index's *metadata*.
+	and the index's *metadata*, which may hold NaN and Infinity as Python writes them.
 
 *GGUF*
 	Name the first part of a split. Quantized tensors are their blocks as stored,
@@ -70,6 +91,12 @@ refused by name.
 	joined with slashes, but a module's tensors have the dotted names of its
 	*state_dict*. Numbers and strings become attributes of the container, under the
 	same paths. Any other object is listed as skipped, and what it holds is served.
+	A CRC of 0, which PyTorch writes when told to leave CRCs out, is not checked.
+
+	The tensors inside a subclass of Tensor are named by attribute, as _w/qdata_. Of a
+	DTensor or ShardedTensor, a file has one rank's shard. That is _w/\_local_tensor_,
+	numbered if there are several, and a warning says so. The attributes _w/shape_
+	and _w/dtype_ describe the whole.
 
 	Sparse COO and CSR tensors get our layouts, with unsigned indices. Those with
 	batches, blocks, dense dimensions or compressed columns keep PyTorch's, such as
@@ -78,16 +105,37 @@ refused by name.
 	*zero_point*, or torch.per_channel_affine with the parts *scales* and *zeros*
 	and the attribute *axis*.
 
+*NumPy*
+	The array of a .npy file is _data_; those saved after it are _data_1_, _data_2_ and
+	so on. NumPy does not record which type of ml_dtypes an array had, so only bf16
+	and f8_e5m2 can be told. The others are served as their bytes, with the dtype V1.
+	An array of objects is lost if it holds arrays or lists of numbers, or is over
+	4 MiB.
+
 *ONNX*
-	A Constant is named after its output. The model's metadata and producer are
-	attributes.
+	A Constant is named after its output. A tensor in an attribute of another node
+	is _OUTPUT/ATTRIBUTE_, and so is a list of numbers in an operator of ai.onnx.ml.
+	Other lists, and the number that ConstantOfShape fills with, are settings of the
+	graph, which is not served. The model's metadata and producer are attributes.
+	External data behind a link that leads out of the model's folder needs
+	*-o outside_links*.
 
 *HDF5*
 	A dataset appears under each hard link that reaches it. A group's attributes
-	are the container's, under the group's path. libhdf5 runs in the program
+	are the container's, under the group's path. An attribute of records or complex
+	numbers, or of more than 8 Mi numbers, is skipped. A file that its writer has
+	marked as open is refused. One that is compressed or remote is first copied to
+	*TMPDIR*, up to 1 TiB. libhdf5 runs in the program
 	*tensormount-hdf5*, which must lie beside *tensormount* or in _../libexec_
 	from there; if it crashes, or hangs
 	for two minutes, that read gives EIO and the mount goes on.
+
+# MEMORY
+
+Headers are held in memory, beside the cache. A header is at most 1 GiB, and the listing
+of an HDF5 file 512 MiB. A pickle may expand to 64 MiB and 160 times the size of its
+file, but to no more than 4 GiB, which is about a million tensors; what is made from it
+has the same limit. A file that is past a limit is refused.
 
 # A DIRECTORY
 
@@ -96,13 +144,34 @@ name, with its own _.meta_, and is opened when it is first entered; one that the
 fails gives EIO and a line in the log. A shard index, or the first part of a split,
 is the whole model.
 
-Tensor files are told by their usual extensions together with their first bytes;
-those ending in .gz, .zst or .index.json, by name alone. Other files pass through as
-they are. A directory is read once, when it is first entered.
+A local file is told by its content, whatever its name, also inside gzip or zstd and
+when it is cut short. A zip archive counts if its members are those of PyTorch, NumPy
+or Keras, and JSON with no other extension if it has a *weight_map* in its first 4 KiB.
+Other files pass through as they are. A directory is read once, when it is first
+entered.
 
-Symbolic links are followed. Special files, broken links, and links that lead in a
-circle or into the mount are left out with a warning. The mount point must be
-neither inside the directory nor above it.
+Names count where content cannot: for ONNX and IDX, which have no reliable magic; for
+files on a server; and for a file that is empty, unreadable, a Git LFS or git-annex
+pointer, or a server's error page. Binary data that is not recognised counts too under
+these names, except _.bin_ and _.idx_. They match in any letter case, and may be followed
+by _.gz_, _.zst_ or _.zstd_:
+
+	.zt .safetensors .sft .gguf .pt .pth .bin .ckpt .pt.tar .pth.tar .ckpt.tar .npy
+	.npz .onnx .h5 .hdf5 .hdf .keras .idx -idxN-TYPE .index.json .index.VARIANT.json
+
+What macOS and editors leave (.\_NAME, .DS_Store, NAME~, swap files) is never a tensor file.
+
+Each entry has the owner and mode of the real file, and follows a *chmod* of it within a
+second. A tensor file's directory can be entered by those who can read the file and all its
+shards. Rights that an access control list, or a directory on the way to a link's target,
+denies to anyone in a class are taken from that class. As with a bind mount, the directories
+above the source do not count.
+
+Symbolic links are followed to tensor files and directories. One that leads out of the source
+to any other file is left out with a warning, unless *-o outside_links* is given. So are special
+files, broken links, and links that lead in a circle or into the mount; but one with the name of
+a tensor file counts as a tensor file that does not open. So does a part of a split whose
+first part is missing. The mount point must be neither inside the directory nor above it.
 
 Any number of files can be open. Once they hold half of the descriptors allowed,
 further ones are opened anew for each read, without splicing, and give EIO if they

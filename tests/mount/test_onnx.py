@@ -96,9 +96,12 @@ def test_external_data_behind_links(mount, one_file):
     for number, name in enumerate(sorted(os.listdir("snapshot"))):
         os.rename(f"snapshot/{name}", f"blobs/{number}")
         os.symlink(f"../blobs/{number}", f"snapshot/{name}")
-    assert tensors_of(mount("snapshot/m.onnx")) == {n: described(a) for n, a in arrays.items()}
+    assert "outside_links" in refusal("ls", "snapshot/m.onnx")
+    found = tensors_of(mount("snapshot/m.onnx", "outside_links"))
+    assert found == {name: described(array) for name, array in arrays.items()}
     os.truncate("blobs/0", 100)
-    assert "external data 'a': it is cut short" in refusal("ls", "snapshot/m.onnx")
+    line = refusal("ls", "-o", "outside_links", "snapshot/m.onnx")
+    assert "external data 'a': it is cut short" in line
 
 
 def test_a_model_that_is_cut_short_or_points_outside(mount):

@@ -63,6 +63,7 @@ static int mount_and_serve(struct invocation *invocation, struct tmt_error *err)
 		TMT_TRY(keep_apart(container->directory, mountpoint, err));
 	TMT_TRY(tmt_mappings_check_own_globs(container, err));
 	TMT_TRY(tmt_tree_new(container, &tree, err));
+	tmt_tree_set_mountpoint(tree, mountpoint);
 	if (!invocation->is_unconfined)
 		confine_for_serving(container);
 	if (container->directory && tmt_directory_lacks_tensors(container))
@@ -71,8 +72,10 @@ static int mount_and_serve(struct invocation *invocation, struct tmt_error *err)
 	bool interrupted = true;
 	struct tmt_error unsaved = { "" };
 	int rc = session_run(tree, container->runtime, invocation, &mounter, &interrupted, err);
-	if (tmt_tree_finish(tree, interrupted, &unsaved) < 0)
-		return tmt_fail(err, EIO, "%s: not all is saved: %s", name, unsaved.text);
+	int saved = tmt_tree_finish(tree, interrupted, &unsaved);
+	if (saved < 0)
+		return tmt_fail(err, EIO, "%s: %s%s", name,
+				saved == -EDOM ? "" : "not all is saved: ", unsaved.text);
 	return rc;
 }
 

@@ -32,11 +32,12 @@ static void wait_for_daemon(const struct mount *mount, int process)
 			mount->path);
 }
 
+/* A line may end in a command to run, so it is not cut as those of the log are. */
 static void print_warnings(char *lines)
 {
 	for (char *line; (line = strsep(&lines, "\n"));)
 		if (*line)
-			tmt_log(TMT_WARNING, "%s", line);
+			messages_write(TMT_WARNING, line);
 }
 
 static int unmount(const char *given, struct tmt_error *err)
@@ -52,6 +53,9 @@ static int unmount(const char *given, struct tmt_error *err)
 	wait_for_daemon(&mount, process);
 	farewell.warnings[sizeof(farewell.warnings) - 1] = '\0';
 	print_warnings(farewell.warnings);
+	if (farewell.failed == CONTROL_TYPE_MISMATCH)
+		return tmt_fail(err, EDOM, "unmounted, but in %s %.*s", mount.source,
+				(int)sizeof(farewell.failure), farewell.failure);
 	if (farewell.failed)
 		return tmt_fail(err, EIO, "unmounted, but not all is saved in %s: %.*s",
 				mount.source, (int)sizeof(farewell.failure), farewell.failure);

@@ -9,10 +9,12 @@
 struct control_farewell {
 	uint64_t pid_namespace; /* within which `pid` means the daemon */
 	int32_t pid;
-	int32_t failed;
+	int32_t failed; /* 0, or one of those below */
 	char failure[1024];
 	char warnings[15000]; /* lines */
 };
+
+enum { CONTROL_NOT_SAVED = 1, CONTROL_TYPE_MISMATCH = 2 };
 
 #define CONTROL_PREPARE_UNMOUNT _IOR('Z', 0xa1, struct control_farewell)
 

@@ -26,15 +26,26 @@ static void *send_notice(void *argument)
 	return NULL;
 }
 
+void invalidation_drop_status(const struct filesystem *filesystem, fuse_ino_t ino)
+{
+	/* A negative offset leaves the pages alone. */
+	fuse_lowlevel_notify_inval_inode(filesystem->session, ino, -1, 0);
+}
+
 static void note_change(void *context, const struct tmt_node *node, const char *name)
 {
 	struct filesystem *filesystem = context;
+	fuse_ino_t ino = node == tmt_tree_root(filesystem->tree) ? FUSE_ROOT_ID : (uintptr_t)node;
+	if (name && !*name) {
+		invalidation_drop_status(filesystem, ino);
+		return;
+	}
 	size_t size = name ? strlen(name) + 1 : 1;
 	struct notice *notice = malloc(sizeof(*notice) + size);
 	if (!notice)
 		return;
 	notice->filesystem = filesystem;
-	notice->ino = node == tmt_tree_root(filesystem->tree) ? FUSE_ROOT_ID : (uintptr_t)node;
+	notice->ino = ino;
 	memcpy(notice->name, name ? name : "", size);
 
 	pthread_t thread;

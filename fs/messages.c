@@ -9,7 +9,7 @@
 static FILE *log_file;
 static bool uses_syslog;
 
-static void write_line(enum tmt_severity severity, const char *line)
+void messages_write(enum tmt_severity severity, const char *line)
 {
 	const char *label = severity == TMT_WARNING ? "warning: " : "";
 	terminal_print(
@@ -30,7 +30,7 @@ static void write_line(enum tmt_severity severity, const char *line)
 
 void messages_to_stderr(void)
 {
-	tmt_log_set_sink(write_line);
+	tmt_log_set_sink(messages_write);
 }
 
 int messages_open_log(const char *path, bool foreground, struct tmt_error *err)

@@ -6,6 +6,10 @@
 
 enum { EXIT_USAGE = 2 }; /* beside EXIT_SUCCESS and EXIT_FAILURE */
 
+/* Writes a line that has no control characters, whatever its length. */
+void messages_write(enum tmt_severity severity, const char *line);
+
+/* Sends the log of core there. */
 void messages_to_stderr(void);
 
 /* Adds the file `path` or, if that is NULL and the mount will run in the background, syslog. */

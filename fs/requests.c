@@ -62,9 +62,8 @@ void reply_result(fuse_req_t req, fuse_ino_t ino, int rc, const struct tmt_error
 
 void reply_change(fuse_req_t req, fuse_ino_t ino, int rc, const struct tmt_error *err)
 {
-	/* With a negative offset this leaves the pages alone, and so takes none of their locks. */
 	if (rc < 0)
-		fuse_lowlevel_notify_inval_inode(filesystem_of(req)->session, ino, -1, 0);
+		invalidation_drop_status(filesystem_of(req), ino);
 	reply_result(req, ino, rc, err);
 }
 
@@ -144,8 +143,11 @@ static void request_setattr(fuse_req_t req, fuse_ino_t ino, struct stat *status,
 		.atime = which & FUSE_SET_ATTR_ATIME ? &status->st_atim : NULL,
 		.mtime = which & FUSE_SET_ATTR_MTIME ? &status->st_mtim : NULL,
 	};
-	tmt_tree_set_status(tree_of(req), node_of(req, ino), &change);
-	request_getattr(req, ino, info);
+	rc = tmt_tree_set_status(tree_of(req), node_of(req, ino), &change);
+	if (rc < 0)
+		fuse_reply_err(req, -rc);
+	else
+		request_getattr(req, ino, info);
 }
 
 /* tar makes files this way when it restores xattrs. */
@@ -363,8 +365,9 @@ static void request_ioctl(fuse_req_t req, fuse_ino_t ino, unsigned command, void
 	struct tmt_error err = { "" };
 	struct control_farewell farewell = { .pid_namespace = control_pid_namespace(),
 					     .pid = getpid() };
-	farewell.failed =
-		INTERRUPTIBLE(req, tmt_tree_prepare_finish(tree_of(req), &warnings, &err)) < 0;
+	int rc = INTERRUPTIBLE(req, tmt_tree_prepare_finish(tree_of(req), &warnings, &err));
+	if (rc < 0)
+		farewell.failed = rc == -EDOM ? CONTROL_TYPE_MISMATCH : CONTROL_NOT_SAVED;
 	snprintf(farewell.failure, sizeof(farewell.failure), "%s", err.text);
 	const char *more = "...\nand more, which are in the log";
 	size_t room = sizeof(farewell.warnings) - strlen(more) - 1;

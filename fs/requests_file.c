@@ -10,6 +10,13 @@ struct tmt_handle *handle_of(const struct fuse_file_info *info)
 	return (struct tmt_handle *)(uintptr_t)info->fh;
 }
 
+/* The kernel leaves this to us for direct writes and O_TRUNC. */
+static void clear_setid_bits(fuse_req_t req, fuse_ino_t ino, struct tmt_handle *handle)
+{
+	if (fuse_req_ctx(req)->uid != 0 && tmt_handle_clear_setid(handle))
+		invalidation_drop_status(filesystem_of(req), ino);
+}
+
 void request_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 {
 	struct tmt_error err = { "" };
@@ -20,6 +27,8 @@ void request_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 		reply_result(req, ino, rc, &err);
 		return;
 	}
+	if (info->flags & O_TRUNC)
+		clear_setid_bits(req, ino, handle);
 	caching_choose(req, handle, info);
 	caching_preload(req, ino, info);
 	if (fuse_reply_open(req, info) != 0)
@@ -81,6 +90,8 @@ void request_write(fuse_req_t req, fuse_ino_t ino, const char *bytes, size_t siz
 			       tmt_handle_write(handle_of(info), (struct tmt_span){ bytes, size },
 						appends ? TMT_APPEND : (uint64_t)offset, &err));
 	if (rc == 0) {
+		if (!info->writepage)
+			clear_setid_bits(req, ino, handle_of(info));
 		fuse_reply_write(req, size);
 		return;
 	}
@@ -96,6 +107,8 @@ void request_fallocate(fuse_req_t req, fuse_ino_t ino, int mode, off_t offset, o
 	struct tmt_error err = { "" };
 	int rc = INTERRUPTIBLE(req, tmt_handle_allocate(handle_of(info), mode, (uint64_t)offset,
 							(uint64_t)length, &err));
+	if (rc == 0)
+		clear_setid_bits(req, ino, handle_of(info));
 	reply_change(req, ino, rc, &err);
 }
 

@@ -27,11 +27,44 @@ A tensor whose name zTensor 2 cannot hold (empty, repeated, not UTF-8, with NUL,
 
 # THE BASE
 
-An overlay is refused on any base but the one that it was made for, wherever that now lies.
-A base of up to 8 MiB is told by all its bytes. A larger one is told by its size, all that
-lies before and behind the tensors in each file, and up to 512 samples of 4 KiB spread over
-the tensors (32 if the overlay was made on a URL). Two models that differ only between the
-samples are not told apart.
+An overlay applies only to the tensors that it was made for, wherever they now lie. A base is
+accepted in these cases:
+
+[[ *The base*
+:[ *Is recognized by*
+:[ *Which reads*
+|  is unchanged
+:  each file's inode, size, mtime and ctime; or its URL and ETag, time or commit
+:  nothing
+|  has the same bytes, and is of up to 8 MiB
+:  a hash of its files
+:  all of it
+|  was copied, moved, compacted or given another mode
+:  a hash of its tensors' names, shapes, types and bytes
+:  each tensor for which it has no XXH3 digest
+
+A writable mount records the files that it found, so the tensors are read once after a move.
+Other commands record nothing, and read them each time.
+
+The hash of the tensors is computed in the background when the overlay is made. Unmounting
+waits three seconds for it at most, and the next writable mount starts it again. No more than
+8 MiB is downloaded to compute or check it. Without the hash, a base that is not known to be
+unchanged is refused.
+
+*-o rebase* accepts any base. A writable mount records it as the overlay's base; any other use
+leaves the overlay as it is. A tensor that was renamed, linked or retyped then has the new base's
+bytes, so that base must have it, in a size that fits and, if the two bases differ in their
+tensors' names, shapes or types, in the type that the overlay gives it.
+
+```
+$ tensormount -o overlay=edits.zt,rebase step-2000.safetensors mnt
+```
+
+An overlay of version 1 has only samples of its base. It is accepted on any base of the same
+size that has those, and becomes version 2 at its next edit.
+
+A new overlay is no more readable than its base. Tensors and views have the latest mtime of the
+overlay and of the base's files.
 
 A zTensor file that has tensors or attributes, and is not an overlay, is refused.
 
@@ -41,7 +74,8 @@ An overlay is a zTensor 2 file. A tensor whose bytes are all new is an object, a
 base's tensor of that name. The attribute *tensormount.overlay* is a map of the rest:
 
 *version*
-	1. A higher one is refused.
+	2. A higher one is refused. Version 1 differs only in having no *stamp*, *list* or *content*
+	in *base*.
 
 *base*
 	A map. *size* is the sum of the sizes of the base's files. *ranges* is a flat array of
@@ -49,7 +83,18 @@ base's tensor of that name. The attribute *tensormount.overlay* is a map of the 
 	those bytes, spelled as a digest. Files are numbered from 0 in the order in which they
 	are opened: the one that is named, then its shards in natural order, its parts, or its
 	external data. A zTensor file's shards do not count, as it holds their digests. A file
-	inside gzip or zstd counts by what it holds.
+	inside gzip or zstd counts by what it holds. The ranges cover a base of up to 8 MiB. Of a
+	larger one they cover all that lies before and behind the tensors in each file, and up to
+	512 samples of 4 KiB (32 for a URL).
+
+	*stamp* is a number that stands for the files as they were found, and is missing if a
+	server gave nothing to tell them by. It is only ever compared.
+
+	*list* and *content* are XXH3-64 digests over the tensors, sorted by the bytes of their
+	names. For *list*, a tensor gives these CBOR items: name, layout, shape, and each part's
+	name, type and size. For *content*, each part gives a line: the XXH3-64 digest of its
+	decoded bytes; or, in a zTensor shard and without such a digest, the shard's digest, *@* and
+	its offset; or nothing if it is damaged. *content* is missing until it is known.
 
 *set*, *unset*
 	The container's attributes that have other values than in the base, or are new; and those

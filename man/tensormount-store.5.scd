@@ -11,7 +11,8 @@ source takes an overlay, which is such a file; see *tensormount-overlay*(5).
 
 *W1. Nothing is overwritten.*
 	Bytes that were in the file when it was mounted never change, apart from the
-	unused end that a crash left. A mount with no edit leaves the file identical.
+	unused end that a crash left. A mount with no edit leaves the file identical,
+	except that an overlay records what it has learned about its base.
 
 *W2. The file is always whole.*
 	Stop or kill the daemon at any moment, and the file opens in the upstream
@@ -36,8 +37,9 @@ source takes an overlay, which is such a file; see *tensormount-overlay*(5).
 	A full disk or an I/O error reaches *write* or *close*. Nothing more from that
 	open is committed, every *close* of it fails, and the last committed content
 	returns; a new file disappears. The same goes for others who had uncommitted
-	writes to that file. After a failed sync, or once another program has resized,
-	replaced or deleted the container, every change is refused.
+	writes to that file. After a failed sync, or once another program has overwritten,
+	resized, replaced or deleted the container, every change is refused, and
+	unmounting leaves the file alone.
 
 *W6. Cost is linear.*
 	Writing N tensors takes time and space linear in N and their bytes. One
@@ -94,6 +96,26 @@ still takes renames, removals and the unmount.
 
 After a kill the slots remain. The file is valid, and the next edit reuses its free
 room.
+
+# WHEN ANOTHER PROGRAM CHANGES A FILE
+
+Every read of a local file, of any format, is followed by a look at its size, mtime and
+ctime. Once its bytes may have changed, reads fail with EIO until it is mounted again.
+
+Renaming, linking, *chmod*, *chown*, deleting it and renaming another file over it are no
+change. A write is one even if its mtime is put back, as by *cp -p*, and so is *touch*.
+A mount tells the two kinds apart with *inotify*(7), for up to 1,024 files. Otherwise, as in
+other commands or for another machine's changes over NFS, a new ctime counts as a change
+unless it comes with a new mode, owner or number of links.
+
+A zTensor file may also be appended to, by a writable mount or by upstream's library.
+That is told from an overwrite by the manifest that was read, with its digests, being still in
+place. A manifest in a slot does not stay, so there the digests are compared with those of
+the file's present manifest. For such a file, and for one that lacks digests, up to 32
+samples of its blobs must stay the same too.
+
+A writer checks before it writes that the file has the size and the journal that it left
+there, and that nobody else has written to it while it was idle.
 
 # THE JOURNAL
 

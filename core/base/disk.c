@@ -3,7 +3,26 @@
 #include "base/path.h"
 
 #include <fcntl.h>
+#include <stdatomic.h>
+#include <sys/stat.h>
 #include <sys/uio.h>
+
+static _Atomic uint64_t changes_started = 1, changes_ended = 1;
+
+/* The result of a system call that changes a file. */
+#define COUNTED(call)                                                                              \
+	__extension__({                                                                            \
+		changes_started++;                                                                 \
+		ssize_t counted_ = (call);                                                         \
+		changes_ended++;                                                                   \
+		counted_;                                                                          \
+	})
+
+uint64_t tmt_disk_change_count(void)
+{
+	uint64_t ended = changes_ended;
+	return changes_started == ended ? ended : 0;
+}
 
 int tmt_disk_read(int fd, void *out, size_t len, uint64_t offset, struct tmt_error *err)
 {
@@ -23,7 +42,7 @@ static int write_pieces(int fd, struct iovec pieces[static 2], uint64_t offset, 
 			struct tmt_error *err)
 {
 	while (pieces[0].iov_len + pieces[1].iov_len > 0) {
-		ssize_t wrote = pwritev2(fd, pieces, 2, (off_t)offset, flags);
+		ssize_t wrote = COUNTED(pwritev2(fd, pieces, 2, (off_t)offset, flags));
 		if (wrote < 0 && errno != EINTR)
 			return tmt_fail_errno(err, "cannot write");
 		size_t left = wrote > 0 ? (size_t)wrote : 0;
@@ -58,21 +77,23 @@ int tmt_disk_sync(int fd, struct tmt_error *err)
 
 int tmt_disk_truncate(int fd, uint64_t size, struct tmt_error *err)
 {
-	return ftruncate(fd, (off_t)size) < 0 ? tmt_fail_errno(err, "cannot set the size") : 0;
+	return COUNTED(ftruncate(fd, (off_t)size)) < 0 ?
+		       tmt_fail_errno(err, "cannot set the size") :
+		       0;
 }
 
 int tmt_disk_allocate(int fd, uint64_t offset, uint64_t len, struct tmt_error *err)
 {
-	if (len == 0 ||
-	    TEMP_FAILURE_RETRY(fallocate(fd, FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)len)) == 0)
+	if (len == 0 || COUNTED(TEMP_FAILURE_RETRY(fallocate(fd, FALLOC_FL_KEEP_SIZE, (off_t)offset,
+							     (off_t)len))) == 0)
 		return 0;
 	return errno == EOPNOTSUPP ? 0 : tmt_fail_errno(err, "cannot make room");
 }
 
 bool tmt_disk_punch(int fd, uint64_t offset, uint64_t len)
 {
-	return len == 0 || fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset,
-				     (off_t)len) == 0;
+	return len == 0 || COUNTED(fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+					     (off_t)offset, (off_t)len)) == 0;
 }
 
 int tmt_disk_zero(int fd, uint64_t offset, uint64_t len, struct tmt_error *err)
@@ -100,6 +121,12 @@ int tmt_disk_copy(int from, uint64_t from_offset, int to, uint64_t to_offset, ui
 			TMT_TRY(tmt_disk_write(to, chunk, part, to_offset + done, err));
 	}
 	return 0;
+}
+
+void tmt_disk_set_mtime(int fd, struct timespec mtime)
+{
+	const struct timespec times[2] = { { .tv_nsec = UTIME_OMIT }, mtime };
+	COUNTED(futimens(fd, times));
 }
 
 int tmt_disk_sync_name(const char *path, struct tmt_error *err)

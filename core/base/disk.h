@@ -30,6 +30,13 @@ int tmt_disk_zero(int fd, uint64_t offset, uint64_t len, struct tmt_error *err);
 int tmt_disk_copy(int from, uint64_t from_offset, int to, uint64_t to_offset, uint64_t len,
 		  struct tmt_error *err);
 
+/* Does nothing if we do not own the file. */
+void tmt_disk_set_mtime(int fd, struct timespec mtime);
+
+/* Rises with each change that this process makes to any file; 0 while one is under way. It tells
+ * other programs' writes from ours, so no change to a container may bypass this file. */
+uint64_t tmt_disk_change_count(void);
+
 /* Makes the name `path` survive power loss. */
 int tmt_disk_sync_name(const char *path, struct tmt_error *err);
 

@@ -4,17 +4,19 @@
 #include "format/impostor.h"
 #include "open/mappings.h"
 #include "open/shard_index.h"
+#include "open/warnings.h"
 #include "open/zt_shards.h"
 #include "source/file.h"
 #include "source/memory.h"
 #include "source/url.h"
+#include "store/appends.h"
 #include "store/new_file.h"
 #include "store/recover.h"
 #include "stream/wrapped.h"
 
 #include <sys/stat.h>
 
-enum { RETRY_FOR_MS = 3000, RETRY_PAUSE_MS = 5, MAX_WARNINGS = 20 };
+enum { RETRY_FOR_MS = 3000, RETRY_PAUSE_MS = 5 };
 
 /* The cache keeps each file once, under its hash, in models--OWNER--NAME/blobs. */
 static bool is_in_hugging_face_cache(const char *path)
@@ -60,8 +62,7 @@ static int read_catalog(struct tmt_container *container, struct tmt_error *err)
 		return 0;
 	if (source->wrapper)
 		zt->why_read_only = "it is inside gzip or zstd";
-	/* A manifest with a journal is a writer's scratch, and will move; blobs never do. */
-	TMT_TRY(tmt_file_allow_appends(source, zt->has_journal ? zt->blobs_end : zt->size, err));
+	TMT_TRY(tmt_appends_allow(container->runtime, source, container->catalog, err));
 	if (zt->has_journal && !tmt_file_has_other_writer(source))
 		return tmt_recover_check(container->runtime, container->catalog, err);
 	return 0;
@@ -82,6 +83,9 @@ static int open_for_reading(struct tmt_container *container, const char *path,
 		TMT_TRY(tmt_file_open(path, &container->source, err));
 		bool had_writer = tmt_file_has_other_writer(container->source);
 		int rc = read_catalog(container, err);
+		/* A header that was read while the file changed may be a mixture of two. */
+		if (rc == 0)
+			rc = tmt_source_check(container->source, err);
 		bool may_pass = (rc == -EUCLEAN || rc == -EIO) &&
 				(had_writer || tmt_file_was_touched(container->source));
 		if (!may_pass || tmt_now_ms() > deadline)
@@ -119,27 +123,6 @@ static int open_as_asked(struct tmt_container *container, const char *path, stru
 	TMT_TRY(open_for_reading(container, path, err));
 	tmt_log(TMT_WARNING, "%s: mounted read-only: %s", path, why.text);
 	return 0;
-}
-
-static void warn_of_problems(const struct tmt_catalog *catalog, const char *path)
-{
-	size_t problems = 0;
-	const struct tmt_skipped *skipped = TMT_ITEMS(&catalog->skipped, struct tmt_skipped);
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&catalog->skipped, struct tmt_skipped); i++)
-		if (++problems <= MAX_WARNINGS)
-			tmt_log(TMT_WARNING, "%s: '%s' is skipped: %s", path,
-				TMT_SHOW(skipped[i].name), skipped[i].why);
-	for (size_t i = 0; i < tmt_catalog_count(catalog); i++) {
-		const struct tmt_tensor *tensor = tmt_catalog_at(catalog, i);
-		struct tmt_span fault = tmt_tensor_fault(tensor);
-		if (fault.bytes && ++problems <= MAX_WARNINGS)
-			tmt_log(TMT_WARNING, "%s: tensor '%s' cannot be read: %.*s", path,
-				TMT_SHOW(tensor->key), (int)fault.len, fault.bytes);
-	}
-	if (problems > MAX_WARNINGS)
-		tmt_log(TMT_WARNING,
-			"%s: %zu more are skipped or cannot be read; 'tensormount ls --json' names all",
-			path, problems - MAX_WARNINGS);
 }
 
 /* `name` is its real path, or the remote's name. */
@@ -247,11 +230,19 @@ static void count_overlay_file(struct tmt_container *container)
 	count_file(container, file);
 }
 
+static int make_runtime(struct tmt_container *container, struct tmt_error *err)
+{
+	if (!(container->runtime = tmt_runtime_new(container->options.cache_size)))
+		return tmt_fail_memory(err);
+	container->runtime->ignores_checksums = container->options.noverify;
+	container->runtime->outside_links = container->options.outside_links;
+	return 0;
+}
+
 static int open_container(struct tmt_container *container, const char *path, struct tmt_error *err)
 {
-	if (!container->runtime &&
-	    !(container->runtime = tmt_runtime_new(container->options.cache_size)))
-		return tmt_fail_memory(err);
+	if (!container->runtime)
+		TMT_TRY(make_runtime(container, err));
 	TMT_TRY(open_source(container, path, err));
 	if (container->directory)
 		return 0;
@@ -261,8 +252,21 @@ static int open_container(struct tmt_container *container, const char *path, str
 	TMT_TRY(tmt_mappings_apply(container, err));
 	if (container->overlay)
 		count_overlay_file(container);
-	warn_of_problems(container->catalog, container->source->name);
+	tmt_warn_of_problems(container->catalog, container->source->name);
 	return 0;
+}
+
+static void explain_torn_end(const struct tmt_container *container, struct tmt_error *err)
+{
+	struct tmt_error cause = *err;
+	bool is_local = container->source && tmt_file_is_local(container->source);
+	if (is_local && tmt_file_has_other_writer(container->source))
+		tmt_error_set(err, "%s: another process is writing it; try again", cause.text);
+	else
+		tmt_error_set(err, "%s: it is cut short, or its end is damaged%s", cause.text,
+			      is_local ? "; if a write to it was interrupted, 'tensormount repair' "
+					 "goes back to its last whole state" :
+					 "");
 }
 
 static int open_with(const char *path, const struct tmt_options *options,
@@ -281,13 +285,8 @@ static int open_with(const char *path, const struct tmt_options *options,
 		container->parent = directory;
 	}
 	int rc = open_container(container, path, err);
-	if (rc == -EUCLEAN) {
-		struct tmt_error cause = *err;
-		tmt_error_set(err,
-			      "%s: its download was cut short, or a write was; for the latter, "
-			      "'tensormount repair' goes back to its last whole state",
-			      cause.text);
-	}
+	if (rc == -EUCLEAN)
+		explain_torn_end(container, err);
 	if (rc < 0)
 		return tmt_fail_in(err, rc, "%s", tmt_url_add_public(&name, path));
 	*out = TMT_TAKE(container);

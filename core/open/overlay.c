@@ -21,6 +21,8 @@ static int open_file(struct tmt_container *container, struct tmt_error *err)
 static int merge(struct tmt_container *container, struct tmt_overlay *overlay,
 		 struct tmt_error *err)
 {
+	overlay->delta.fingerprint.is_writable = overlay->file->store;
+	overlay->delta.fingerprint.rebases = container->options.rebase;
 	TMT_TRY(tmt_delta_merge(&overlay->delta, container->runtime, container->catalog,
 				overlay->file->catalog, err));
 	container->store = TMT_TAKE(overlay->file->store);

@@ -3,30 +3,25 @@
 #include "base/digest.h"
 #include "base/disk.h"
 #include "base/path.h"
+#include "base/permissions.h"
+#include "source/watch.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 
-enum { LOCK_WAIT_MS = 3000, DESCRIPTOR_WAIT_MS = 2000, POLL_MS = 10, ANCHOR_BYTES = 4096 };
+enum { LOCK_WAIT_MS = 3000, DESCRIPTOR_WAIT_MS = 2000, POLL_MS = 10 };
+
+enum opened_as { SHARED, LOCKED, TEMPORARY };
 
 struct file {
 	struct tmt_source source;
-	bool is_locked;
 	/* Set if the source has no descriptor, and opens the file anew each time. */
 	char *real_path;
 	dev_t device;
 	ino_t inode;
-
-	pthread_mutex_t lock; /* for the rest */
-	uint64_t seen_size;
-	struct timespec seen_mtime;
-	bool seen_writer;
-	bool has_changed;
-	uint64_t anchor; /* 0 if appends are not allowed */
-	uint64_t anchor_hash;
-
+	struct tmt_monitor *monitor;
 	char path[];
 };
 
@@ -41,6 +36,7 @@ static atomic_uint descriptors_held;
 
 void tmt_file_watch_changes(void)
 {
+	tmt_watch_enable();
 }
 
 static bool is_out_of_descriptors(void)
@@ -111,14 +107,11 @@ bool tmt_file_was_touched(struct tmt_source *source)
 bool tmt_file_has_other_writer(struct tmt_source *source)
 {
 	struct file *file = as_file(source);
-	if (!file || file->is_locked)
+	if (!file)
 		return false;
 	struct tmt_error ignored;
 	DESCRIPTOR(fd, file, &ignored);
-	if (flock(fd, LOCK_SH | LOCK_NB) < 0)
-		return errno == EWOULDBLOCK;
-	flock(fd, LOCK_UN);
-	return false;
+	return tmt_monitor_sees_writer(file->monitor, fd);
 }
 
 static int file_read(struct tmt_source *source, void *out, size_t len, uint64_t offset,
@@ -129,57 +122,17 @@ static int file_read(struct tmt_source *source, void *out, size_t len, uint64_t 
 	return tmt_disk_read(fd, out, len, offset, err);
 }
 
-static int hash_anchor(struct file *file, uint64_t *hash, struct tmt_error *err)
+struct tmt_monitor *tmt_file_monitor(struct tmt_source *source)
 {
-	char bytes[ANCHOR_BYTES];
-	size_t len = tmt_min(file->anchor, sizeof(bytes));
-	TMT_TRY(file_read(&file->source, bytes, len, file->anchor - len, err));
-	*hash = tmt_hash(bytes, len, 0);
-	return 0;
-}
-
-int tmt_file_allow_appends(struct tmt_source *source, uint64_t anchor, struct tmt_error *err)
-{
-	struct file *file = as_file(source);
-	if (!file)
-		return 0;
-	file->anchor = anchor;
-	file->seen_writer = tmt_file_has_other_writer(source);
-	return hash_anchor(file, &file->anchor_hash, err);
-}
-
-/* An append leaves the anchor alone. It also changes the size, unless it goes into room that a
- * writer with the lock has reserved. */
-static bool is_append(struct file *file, const struct stat *status)
-{
-	struct tmt_error ignored;
-	uint64_t hash;
-	if (!file->anchor || hash_anchor(file, &hash, &ignored) < 0 || hash != file->anchor_hash)
-		return false;
-	bool had_writer = file->seen_writer;
-	file->seen_writer = file->is_locked || tmt_file_has_other_writer(&file->source);
-	return had_writer || file->seen_writer || (uint64_t)status->st_size != file->seen_size;
+	return as_file(source) ? as_file(source)->monitor : NULL;
 }
 
 static int file_check(struct tmt_source *source, struct tmt_error *err)
 {
 	struct file *file = (struct file *)source;
-	struct stat status;
-	TMT_LOCKED(&file->lock);
 	DESCRIPTOR(fd, file, err);
 	TMT_TRY(fd);
-	if (fstat(fd, &status) < 0)
-		return tmt_fail(err, EIO, "%s has been moved or deleted; mount it again",
-				source->name);
-	if (!file->has_changed && !stat_matches(&status, file->seen_size, file->seen_mtime)) {
-		file->has_changed = !is_append(file, &status);
-		file->seen_size = (uint64_t)status.st_size;
-		file->seen_mtime = status.st_mtim;
-	}
-	if (file->has_changed)
-		return tmt_fail(err, EIO, "%s has changed since it was opened; mount it again",
-				source->name);
-	return 0;
+	return tmt_monitor_check(file->monitor, fd, err);
 }
 
 /* Looks beside the path as it was given: in the Hugging Face cache it is a link into a folder of
@@ -197,6 +150,7 @@ static void file_destroy(struct tmt_source *source)
 {
 	descriptors_held -= source->fd >= 0;
 	tmt_close_at(&source->fd);
+	tmt_monitor_free(((struct file *)source)->monitor);
 	free(((struct file *)source)->real_path);
 	free(source);
 }
@@ -225,24 +179,40 @@ static int open_regular(const char *path, int access, struct tmt_error *err)
 			fd;
 }
 
+static uint64_t stamp_of(const struct stat *status)
+{
+	/* Without the device, whose number may differ after a reboot or on another machine. */
+	const uint64_t words[] = {
+		htole64(status->st_ino),	 htole64(status->st_size),
+		htole64(status->st_ctim.tv_sec), htole64(status->st_ctim.tv_nsec),
+		htole64(status->st_mtim.tv_sec), htole64(status->st_mtim.tv_nsec),
+	};
+	return tmt_hash(words, sizeof(words), 0);
+}
+
 /* Takes `*fd` if it succeeds. */
-static int wrap(const char *path, int *fd, bool is_locked, struct tmt_source **out,
+static int wrap(const char *path, int *fd, enum opened_as how, struct tmt_source **out,
 		struct tmt_error *err)
 {
 	struct stat status;
 	if (fstat(*fd, &status) < 0)
 		return tmt_fail_errno(err, "cannot examine the file");
 	size_t path_size = strlen(path) + 1;
-	struct file *file = calloc(1, sizeof(*file) + path_size);
+	TMT_AUTOFREE struct file *file = calloc(1, sizeof(*file) + path_size);
 	if (!file)
 		return tmt_fail_memory(err);
+	file->monitor = tmt_monitor_new(&file->source, *fd, &status, how == LOCKED);
+	if (!file->monitor)
+		return tmt_fail_memory(err);
 	memcpy(file->path, path, path_size);
-	pthread_mutex_init(&file->lock, NULL);
-	file->is_locked = is_locked;
-	file->seen_size = (uint64_t)status.st_size;
-	tmt_source_init(&file->source, &file_ops, file->path, file->seen_size);
-	file->source.mtime = file->seen_mtime = status.st_mtim;
-	file->source.audience = tmt_audience_of(status.st_mode, status.st_gid);
+	tmt_source_init(&file->source, &file_ops, file->path, (uint64_t)status.st_size);
+	/* A temporary copy must not make a container look new, private or changed. */
+	file->source.stamp = how == TEMPORARY ? 1 : stamp_of(&status);
+	if (how != TEMPORARY) {
+		file->source.mtime = status.st_mtim;
+		file->source.audience =
+			tmt_audience_of(tmt_permissions_of(path, &status).mode, status.st_gid);
+	}
 	file->device = status.st_dev;
 	file->inode = status.st_ino;
 	/* Doubles the kernel's readahead, so that the disk works on while a reply is copied. */
@@ -250,7 +220,7 @@ static int wrap(const char *path, int *fd, bool is_locked, struct tmt_source **o
 	file->source.fd = tmt_take_fd(fd);
 	descriptors_held++;
 
-	*out = &file->source;
+	*out = &TMT_TAKE(file)->source;
 	return 0;
 }
 
@@ -258,7 +228,7 @@ int tmt_file_open(const char *path, struct tmt_source **out, struct tmt_error *e
 {
 	TMT_AUTOCLOSE int fd = open_regular(path, O_RDONLY, err);
 	TMT_TRY(fd);
-	TMT_TRY(wrap(path, &fd, false, out, err));
+	TMT_TRY(wrap(path, &fd, SHARED, out, err));
 	/* Half of the limit is left for pipes, temporary files and those that are opened anew. */
 	struct rlimit limit;
 	struct file *file = as_file(*out);
@@ -276,10 +246,7 @@ int tmt_file_from_descriptor(int fd, const char *name, struct tmt_source **out,
 	TMT_AUTOCLOSE int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
 	if (copy < 0)
 		return tmt_fail_errno(err, "cannot open");
-	TMT_TRY(wrap(name, &copy, false, out, err));
-	(*out)->mtime = (struct timespec){ 0 };
-	(*out)->audience = (struct tmt_audience){ 0 };
-	return 0;
+	return wrap(name, &copy, TEMPORARY, out, err);
 }
 
 /* A record lock on the first byte, which is independent of flock(), says "closing". */
@@ -328,7 +295,7 @@ int tmt_file_open_locked(const char *path, struct tmt_source **out, struct tmt_e
 		TMT_TRY(fd);
 		TMT_TRY(take_lock(fd, err));
 		if (path_names_file(path, fd))
-			return wrap(path, &fd, true, out, err);
+			return wrap(path, &fd, LOCKED, out, err);
 	}
 	return tmt_fail(err, EBUSY, "another process keeps replacing it");
 }

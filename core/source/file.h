@@ -1,7 +1,7 @@
 /* The transport for local files, and the lock that their writers take. */
 #pragma once
 
-#include "source/source.h"
+#include "source/monitor.h"
 
 /* From now on, refuses absolute paths that lead through this one, which has no links in it. Call
  * it before any thread is started. */
@@ -40,6 +40,5 @@ bool tmt_file_has_other_writer(struct tmt_source *source);
 /* Whether the size or time differs from when the file was opened. */
 bool tmt_file_was_touched(struct tmt_source *source);
 
-/* Lets tmt_source_check() pass when the file has only been appended to, which it tells by the
- * bytes just before `anchor` staying as they are. Call it before the source is shared. */
-int tmt_file_allow_appends(struct tmt_source *source, uint64_t anchor, struct tmt_error *err);
+/* What decides tmt_source_check(), or NULL. */
+struct tmt_monitor *tmt_file_monitor(struct tmt_source *source);

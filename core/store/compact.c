@@ -2,6 +2,7 @@
 
 #include "base/disk.h"
 #include "base/log.h"
+#include "catalog/verify.h"
 #include "source/file.h"
 #include "store/blob_list.h"
 #include "store/manifest.h"
@@ -21,6 +22,24 @@ static void plan_free(struct layout_plan *plan)
 {
 	tmt_buffer_free(&plan->blobs);
 	tmt_buffer_free(&plan->targets);
+}
+
+/* What compacting drops may be the last good copy of a damaged tensor. */
+static int check_blobs(struct tmt_runtime *runtime, const struct tmt_catalog *catalog,
+		       struct tmt_error *err)
+{
+	for (size_t i = 0; i < tmt_catalog_count(catalog); i++) {
+		const struct tmt_tensor *tensor = tmt_catalog_at(catalog, i);
+		for (const struct tmt_part *part = tensor->parts;
+		     part < tensor->parts + tensor->part_count; part++) {
+			int rc = part->shard || part->fault.bytes ?
+					 0 :
+					 tmt_verify_part(runtime, part, err);
+			if (rc < 0)
+				return tmt_fail_in(err, rc, "tensor '%s'", TMT_SHOW(tensor->key));
+		}
+	}
+	return 0;
 }
 
 static int plan_layout(const struct tmt_catalog *catalog, struct layout_plan *plan,
@@ -121,6 +140,7 @@ int tmt_compact(struct tmt_runtime *runtime, struct tmt_source *source, struct t
 		return tmt_fail_errno(err, "cannot resolve the path");
 	TMT_CLEANUP(plan_free) struct layout_plan plan = { 0 };
 	TMT_BUFFER(manifest);
+	TMT_TRY(check_blobs(runtime, catalog, err));
 	TMT_TRY(plan_layout(catalog, &plan, err));
 	TMT_TRY(render_manifest(catalog, &plan, &manifest, err));
 
@@ -136,7 +156,7 @@ int tmt_compact(struct tmt_runtime *runtime, struct tmt_source *source, struct t
 				   tmt_round_up(plan.data_end, plan.alignment), err));
 	TMT_TRY(tmt_new_file_read_back(&file, catalog->zt->version->format, runtime,
 				       tmt_catalog_count(catalog), new_size, err));
-	if (tmt_file_was_touched(source))
+	if (tmt_file_was_touched(source) || tmt_source_check(source, err) < 0)
 		return tmt_fail(err, EBUSY, "another program changed it meanwhile");
 	return tmt_new_file_publish(&file, path, true, err);
 }

@@ -3,13 +3,12 @@
 
 #include "catalog/attributes.h"
 #include "catalog/layout.h"
-#include "store/identity.h"
 
 void tmt_delta_free(struct tmt_delta *delta)
 {
 	tmt_buffer_free(&delta->base);
 	tmt_buffer_free(&delta->by_name);
-	tmt_buffer_free(&delta->identity);
+	tmt_fingerprint_free(&delta->fingerprint);
 }
 
 bool tmt_delta_can_name(struct tmt_span name)
@@ -95,7 +94,7 @@ static int take_base(struct tmt_delta *delta, struct tmt_catalog *catalog, struc
 			tensor->parts[j].native = TMT_NO_SPAN;
 		}
 	}
-	return sort_by_name(&delta->base, &delta->by_name, err);
+	return 0;
 }
 
 struct merger {
@@ -168,6 +167,12 @@ static int read_borrowed_part(const struct tmt_delta *delta, struct tmt_span nam
 	*out = *original;
 	out->name = name;
 	tmt_zt_set_type(out, tmt_dtype_named(dtype), logical);
+	/* The note does not say whether its type was the old base's or was set by an edit. */
+	if (delta->fingerprint.may_have_other_types &&
+	    !tmt_span_equal(tmt_part_type_name(out), tmt_part_type_name(original)))
+		return tmt_fail(err, EINVAL, "it is %s, but this base has '%s' as %s",
+				TMT_SHOW(tmt_part_type_name(out)), TMT_SHOW(key),
+				TMT_SHOW(tmt_part_type_name(original)));
 	return 0;
 }
 
@@ -257,10 +262,11 @@ static int merge_attributes(struct tmt_catalog *catalog, struct tmt_span record,
 	return catalog->attributes.bytes ? 0 : tmt_fail_memory(err);
 }
 
-static int check_record(const struct tmt_catalog *file, struct tmt_span record,
+/* `*version` is 0 for a new overlay. */
+static int check_record(const struct tmt_catalog *file, struct tmt_span record, uint64_t *version,
 			struct tmt_error *err)
 {
-	uint64_t version;
+	*version = 0;
 	if (!file->zt || file->zt->version != &tmt_zt2)
 		return tmt_fail(err, EINVAL, "it is not a zTensor 2 file");
 	if (!record.bytes && tmt_catalog_count(file) + tmt_cbor_count(file->attributes) > 0)
@@ -268,9 +274,10 @@ static int check_record(const struct tmt_catalog *file, struct tmt_span record,
 				"it is a model of its own, not an overlay; name a new file");
 	if (!record.bytes)
 		return 0;
-	if (tmt_cbor_uint(tmt_cbor_get(record, "version"), &version) && version > TMT_DELTA_VERSION)
+	if (tmt_cbor_uint(tmt_cbor_get(record, "version"), version) && *version > TMT_DELTA_VERSION)
 		return tmt_fail(err, ENOTSUP, "it was written by a newer tensormount");
-	if (tmt_cbor_kind(tmt_cbor_get(record, TMT_OVERLAY_NOTES_KEY)) != TMT_CBOR_MAP)
+	if (*version == 0 ||
+	    tmt_cbor_kind(tmt_cbor_get(record, TMT_OVERLAY_NOTES_KEY)) != TMT_CBOR_MAP)
 		return tmt_malformed(err, "its attribute '" TMT_OVERLAY_KEY "' is damaged");
 	return 0;
 }
@@ -280,11 +287,13 @@ int tmt_delta_merge(struct tmt_delta *delta, struct tmt_runtime *runtime,
 		    struct tmt_error *err)
 {
 	struct tmt_span record = tmt_cbor_get(file->attributes, TMT_OVERLAY_KEY);
-	TMT_TRY(check_record(file, record, err));
-	TMT_TRY(record.bytes ?
-			tmt_identity_check(runtime, catalog, tmt_cbor_get(record, "base"), err) :
-			tmt_identity_make(runtime, catalog, &delta->identity, err));
-	delta->file_attributes = file->attributes;
+	uint64_t version;
+	TMT_TRY(check_record(file, record, &version, err));
+	TMT_TRY(sort_by_name(&catalog->tensors, &delta->by_name, err));
+	delta->fingerprint.runtime = runtime;
+	delta->fingerprint.tensors = &delta->by_name;
+	TMT_TRY(tmt_fingerprint_match(&delta->fingerprint, catalog, tmt_cbor_get(record, "base"),
+				      version, err));
 	TMT_TRY(take_base(delta, catalog, err));
 
 	TMT_CLEANUP(merger_free) struct merger merger = { .delta = delta, .catalog = catalog };

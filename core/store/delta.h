@@ -3,6 +3,7 @@
  */
 #pragma once
 
+#include "store/base_fingerprint.h"
 #include "store/manifest.h"
 
 /* A part of the base. */
@@ -15,8 +16,7 @@ struct tmt_delta {
 	struct tmt_buffer base;	   /* tmt_tensor, as the base has them */
 	struct tmt_buffer by_name; /* pointers to those, by key and occurrence */
 	struct tmt_span base_attributes;
-	struct tmt_span file_attributes; /* the overlay's, as it was opened */
-	struct tmt_buffer identity;	 /* of the base, while the file has no record yet */
+	struct tmt_fingerprint fingerprint; /* set its options before merging */
 };
 
 void tmt_delta_free(struct tmt_delta *delta);
@@ -39,9 +39,13 @@ int tmt_delta_add(const struct tmt_delta *delta, struct tmt_manifest *manifest,
 int tmt_delta_set_attributes(const struct tmt_delta *delta, struct tmt_manifest *manifest,
 			     struct tmt_span attributes, struct tmt_error *err);
 
+/* Records the fingerprint, which makes the overlay one of the current version. */
+int tmt_delta_record_base(const struct tmt_delta *delta, struct tmt_manifest *manifest,
+			  struct tmt_error *err);
+
 /* The rest is shared by the reader and the writer of the record. */
 
-enum { TMT_DELTA_VERSION = 1 };
+enum { TMT_DELTA_VERSION = 2 };
 
 /* The layout of an object that has only those parts of a tensor that are not the base's. */
 #define TMT_DELTA_PARTS_LAYOUT "tensormount.parts/1"

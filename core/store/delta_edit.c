@@ -216,28 +216,49 @@ static int add_difference(struct tmt_cbor_map *record, struct tmt_span key, stru
 		       CHANGED_ATTRIBUTES, err);
 }
 
+/* Starts from the record as it is. The manifest puts the notes in place of the empty map. */
+static void copy_record(struct tmt_cbor_map *record, const struct tmt_manifest *manifest)
+{
+	tmt_cbor_map_copy_others(record,
+				 tmt_cbor_get(tmt_manifest_attributes(manifest), TMT_OVERLAY_KEY),
+				 (const char *const[]){ TMT_OVERLAY_NOTES_KEY, NULL });
+	tmt_cbor_add_head(tmt_cbor_map_key(record, TMT_SPAN(TMT_OVERLAY_NOTES_KEY)), TMT_CBOR_MAP,
+			  0);
+}
+
+static int set_record(struct tmt_manifest *manifest, const struct tmt_cbor_map *record,
+		      struct tmt_error *err)
+{
+	TMT_BUFFER(encoded);
+	TMT_BUFFER(all);
+	tmt_cbor_map_finish(record, &encoded);
+	TMT_TRY(tmt_buffer_check(&encoded, err));
+	tmt_attributes_with(&all, tmt_manifest_attributes(manifest), TMT_SPAN(TMT_OVERLAY_KEY),
+			    tmt_buffer_span(&encoded));
+	TMT_TRY(tmt_buffer_check(&all, err));
+	return tmt_manifest_set_attributes(manifest, tmt_buffer_span(&all), err);
+}
+
 int tmt_delta_set_attributes(const struct tmt_delta *delta, struct tmt_manifest *manifest,
 			     struct tmt_span attributes, struct tmt_error *err)
 {
 	TMT_CBOR_MAP(record);
-	TMT_BUFFER(encoded);
-	TMT_BUFFER(all);
-	tmt_cbor_map_copy_others(&record, tmt_cbor_get(delta->file_attributes, TMT_OVERLAY_KEY),
-				 (const char *const[]){ TMT_OVERLAY_NOTES_KEY, NULL });
-	tmt_cbor_add_uint(tmt_cbor_map_key(&record, TMT_SPAN("version")), TMT_DELTA_VERSION);
-	if (delta->identity.len > 0)
-		tmt_buffer_add_span(tmt_cbor_map_key(&record, TMT_SPAN("base")),
-				    tmt_buffer_span(&delta->identity));
-	tmt_cbor_add_head(tmt_cbor_map_key(&record, TMT_SPAN(TMT_OVERLAY_NOTES_KEY)), TMT_CBOR_MAP,
-			  0);
+	copy_record(&record, manifest);
 	TMT_TRY(add_difference(&record, TMT_SPAN("set"), attributes, delta->base_attributes, false,
 			       err));
 	TMT_TRY(add_difference(&record, TMT_SPAN("unset"), delta->base_attributes, attributes, true,
 			       err));
-	tmt_cbor_map_finish(&record, &encoded);
-	TMT_TRY(tmt_buffer_check(&encoded, err));
-	tmt_attributes_with(&all, delta->file_attributes, TMT_SPAN(TMT_OVERLAY_KEY),
-			    tmt_buffer_span(&encoded));
-	TMT_TRY(tmt_buffer_check(&all, err));
-	return tmt_manifest_set_attributes(manifest, tmt_buffer_span(&all), err);
+	return set_record(manifest, &record, err);
+}
+
+int tmt_delta_record_base(const struct tmt_delta *delta, struct tmt_manifest *manifest,
+			  struct tmt_error *err)
+{
+	if (!tmt_manifest_attributes(manifest).bytes)
+		TMT_TRY(tmt_delta_set_attributes(delta, manifest, delta->base_attributes, err));
+	TMT_CBOR_MAP(record);
+	copy_record(&record, manifest);
+	tmt_cbor_add_uint(tmt_cbor_map_key(&record, TMT_SPAN("version")), TMT_DELTA_VERSION);
+	tmt_fingerprint_encode(&delta->fingerprint, tmt_cbor_map_key(&record, TMT_SPAN("base")));
+	return set_record(manifest, &record, err);
 }

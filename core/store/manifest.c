@@ -138,6 +138,11 @@ bool tmt_manifest_has(const struct tmt_manifest *manifest, struct tmt_span key)
 	return entry && entry->object.span.bytes;
 }
 
+struct tmt_span tmt_manifest_attributes(const struct tmt_manifest *manifest)
+{
+	return manifest->attributes.object.span;
+}
+
 uint64_t tmt_manifest_size_bound(const struct tmt_manifest *manifest)
 {
 	enum { ROOT_KEYS_AND_JOURNAL = 256 };

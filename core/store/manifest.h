@@ -14,6 +14,9 @@ void tmt_manifest_free(struct tmt_manifest *manifest); /* takes NULL too */
 size_t tmt_manifest_count(const struct tmt_manifest *manifest);
 bool tmt_manifest_has(const struct tmt_manifest *manifest, struct tmt_span key);
 
+/* Absent if there are none. Valid until they are set. */
+struct tmt_span tmt_manifest_attributes(const struct tmt_manifest *manifest);
+
 /* No less than tmt_manifest_render() would add. */
 uint64_t tmt_manifest_size_bound(const struct tmt_manifest *manifest);
 

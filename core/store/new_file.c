@@ -2,6 +2,7 @@
 
 #include "base/disk.h"
 #include "base/path.h"
+#include "base/permissions.h"
 #include "source/file.h"
 
 #include <fnmatch.h>
@@ -69,6 +70,19 @@ static int name_temporarily(struct tmt_new_file *file, const char *path, struct 
 	}
 }
 
+static void narrow_to_replaced(struct tmt_new_file *file, const char *path)
+{
+	struct stat status;
+	if (fstatat(file->directory, path, &status, 0) < 0)
+		return;
+	TMT_BUFFER(whole_path);
+	if (file->directory != AT_FDCWD)
+		tmt_buffer_printf(&whole_path, "/proc/self/fd/%d/", file->directory);
+	tmt_buffer_add_string(&whole_path, path);
+	mode_t mode = tmt_permissions_of(tmt_buffer_string(&whole_path), &status).mode;
+	file->audience = tmt_audience_common(file->audience, tmt_audience_of(mode, status.st_gid));
+}
+
 /* The file stays private if we may not give it to the group. */
 static void share_with_group(const struct tmt_new_file *file)
 {
@@ -80,10 +94,7 @@ static void share_with_group(const struct tmt_new_file *file)
 
 int tmt_new_file_open(struct tmt_new_file *file, const char *path, struct tmt_error *err)
 {
-	struct stat replaced;
-	if (fstatat(file->directory, path, &replaced, 0) == 0)
-		file->audience = tmt_audience_common(
-			file->audience, tmt_audience_of(replaced.st_mode, replaced.st_gid));
+	narrow_to_replaced(file, path);
 	/* A file without a name leaves nothing behind when we are killed. */
 	TMT_BUFFER(directory);
 	if (access("/proc/self/fd", F_OK) == 0)

@@ -57,6 +57,28 @@ static int free_slot(const struct tmt_scratch *scratch)
 	return slot;
 }
 
+static int begin_write(const struct tmt_scratch *scratch, struct tmt_error *err)
+{
+	return tmt_monitor_begin_write(scratch->monitor, scratch->file_size, err);
+}
+
+/* The journal, with its random session, marks the file as ours. A version 2 footer has the hash of
+ * it, and a 1.2 manifest starts with it. Returns `rc`. */
+static int end_write(const struct tmt_scratch *scratch, int rc)
+{
+	enum { UP_TO_JOURNAL_END = 64 };
+	struct tmt_span mark = { (const char *)scratch->footer, scratch->version->footer_size };
+	uint64_t offset = footer_offset(scratch);
+	if (scratch->is_broken || scratch->file_size <= scratch->start || scratch->slot_size == 0) {
+		mark = TMT_NO_SPAN;
+	} else if (scratch->version->manifest_meets_footer) {
+		mark = (struct tmt_span){ scratch->current->bytes.bytes, UP_TO_JOURNAL_END };
+		offset = scratch->current_offset;
+	}
+	tmt_monitor_end_write(scratch->monitor, mark, offset);
+	return rc;
+}
+
 /* The image's bytes, for a place that leaves `gap` bytes between it and its footer. */
 static struct tmt_span with_gap(const struct tmt_scratch *scratch, struct tmt_image *image,
 				uint64_t gap)
@@ -126,21 +148,25 @@ static int write_current(struct tmt_scratch *scratch, struct tmt_image *image, b
 	}
 	memcpy(scratch->footer, footer, sizeof(footer));
 	scratch->current_slot = slot;
+	scratch->current_offset = offset;
 	return 0;
 }
 
 int tmt_scratch_publish(struct tmt_scratch *scratch, struct tmt_image *image, struct tmt_error *err)
 {
 	assert(tmt_scratch_fits(scratch, image->bytes.len));
-	TMT_TRY(write_current(scratch, image, false, err));
-	replace_image(&scratch->current, image);
-	return 0;
+	TMT_TRY(begin_write(scratch, err));
+	int rc = write_current(scratch, image, false, err);
+	if (rc == 0)
+		replace_image(&scratch->current, image);
+	return end_write(scratch, rc);
 }
 
 int tmt_scratch_keep(struct tmt_scratch *scratch, struct tmt_image *image, struct tmt_error *err)
 {
 	int slot = free_slot(scratch);
-	TMT_TRY(write_kept(scratch, image, slot, err));
+	TMT_TRY(begin_write(scratch, err));
+	TMT_TRY(end_write(scratch, write_kept(scratch, image, slot, err)));
 	scratch->durable_slot = slot;
 	replace_image(&scratch->durable, image);
 	return 0;
@@ -156,8 +182,9 @@ static int establish(struct tmt_scratch *moved, const struct tmt_scratch *old,
 	if (version->manifest_meets_footer) {
 		/* This is the one write that a kill can tear. */
 		struct tmt_span manifest = with_gap(moved, moved->current, 0);
-		TMT_TRY(write_with_footer(moved, manifest, footer_offset(moved) - manifest.len,
-					  moved->footer, err));
+		moved->current_offset = footer_offset(moved) - manifest.len;
+		TMT_TRY(write_with_footer(moved, manifest, moved->current_offset, moved->footer,
+					  err));
 		moved->current_slot = SLOTS - 1;
 	} else {
 		TMT_TRY(tmt_disk_read(moved->fd, moved->footer, version->footer_size,
@@ -186,17 +213,27 @@ int tmt_scratch_move(struct tmt_scratch *scratch, uint64_t start, uint64_t len,
 				     moved.file_size - moved.start > TMT_MAX_HEADER))
 		return tmt_fail(err, EFBIG, "the manifest would outgrow the format's limit");
 
+	TMT_TRY(begin_write(scratch, err));
 	int rc = establish(&moved, scratch, err);
 	if (rc < 0) {
 		struct tmt_error ignored;
 		scratch->is_broken |=
 			tmt_disk_truncate(scratch->fd, scratch->file_size, &ignored) < 0 ||
 			tmt_disk_sync(scratch->fd, &ignored) < 0 || moved.is_broken;
-		return rc;
+		return end_write(scratch, rc);
 	}
 	tmt_disk_punch(scratch->fd, scratch->start, scratch->file_size - scratch->start);
 	*scratch = moved;
-	return 0;
+	return end_write(scratch, 0);
+}
+
+static int truncate_to(struct tmt_scratch *scratch, uint64_t size, struct tmt_error *err)
+{
+	TMT_TRY(begin_write(scratch, err));
+	int rc = tmt_disk_truncate(scratch->fd, size, err);
+	if (rc == 0)
+		scratch->file_size = size;
+	return end_write(scratch, rc);
 }
 
 int tmt_scratch_cut(struct tmt_scratch *scratch, uint64_t size, struct tmt_error *err)
@@ -209,10 +246,9 @@ int tmt_scratch_cut(struct tmt_scratch *scratch, uint64_t size, struct tmt_error
 	while (fcntl(scratch->fd, F_SETLEASE, F_WRLCK) < 0 && errno == EAGAIN &&
 	       tmt_now_ms() < deadline)
 		tmt_sleep_ms(2);
-	int rc = tmt_disk_truncate(scratch->fd, size, err);
+	int rc = truncate_to(scratch, size, err);
 	fcntl(scratch->fd, F_SETLEASE, F_UNLCK);
 	TMT_TRY(rc);
-	scratch->file_size = size;
 	return tmt_disk_sync(scratch->fd, err);
 }
 
@@ -222,8 +258,9 @@ int tmt_scratch_finish(struct tmt_scratch *scratch, struct tmt_span manifest, ui
 	uint64_t end = offset + manifest.len + scratch->version->footer_size;
 	uint8_t footer[TMT_ZT_FOOTER_MAX];
 	assert(end <= scratch->start);
+	TMT_TRY(begin_write(scratch, err));
 	/* On a full disk, the room for this manifest is that of the slot which is not needed. */
 	tmt_disk_punch(scratch->fd, slot_offset(scratch, free_slot(scratch)), scratch->slot_size);
-	TMT_TRY(write_with_footer(scratch, manifest, offset, footer, err));
+	TMT_TRY(end_write(scratch, write_with_footer(scratch, manifest, offset, footer, err)));
 	return tmt_scratch_cut(scratch, end, err);
 }

@@ -9,10 +9,11 @@
  * a sector. tensormount-store(5) explains why that survives a crash.
  *
  * Not thread-safe. When a call fails the file is as it was, or else `is_broken` is set; it is also
- * set if a sync has failed. */
+ * set if a sync has failed. No call writes to a file that another program has changed. */
 #pragma once
 
 #include "format/zt.h"
+#include "source/monitor.h"
 
 /* A rendered manifest. */
 struct tmt_image {
@@ -31,6 +32,7 @@ static inline void tmt_image_unref_at(struct tmt_image **image)
 
 struct tmt_scratch {
 	int fd;
+	struct tmt_monitor *monitor;
 	const struct tmt_zt_version *version;
 	uint64_t file_size;
 	bool is_broken;
@@ -44,6 +46,7 @@ struct tmt_scratch {
 	uint64_t slot_size; /* 0 before the first move */
 	int current_slot, durable_slot;
 	uint8_t footer[TMT_ZT_FOOTER_MAX];
+	uint64_t current_offset; /* of the manifest that the footer points to */
 };
 
 void tmt_scratch_free(struct tmt_scratch *scratch);

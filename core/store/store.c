@@ -2,7 +2,9 @@
 
 #include "base/disk.h"
 #include "base/log.h"
+#include "source/file.h"
 #include "store/delta.h"
+#include "store/hash_job.h"
 #include "store/scratch.h"
 #include "store/timer.h"
 
@@ -11,15 +13,18 @@
 
 /* Both leave time for the work itself within the second and the five seconds promised. */
 enum { GROUP_MS = 500, SYNC_MS = 3000 };
+/* How long unmounting waits for the hash of an overlay's base. */
+enum { HASH_WAIT_MS = 3000 };
 #define MIN_HEADROOM (16 * TMT_MIB)
 #define NOTHING UINT64_MAX
 
 struct tmt_store {
 	struct tmt_source *source;
 	const struct tmt_zt_file *file;
-	const struct tmt_delta *delta; /* NULL unless it is an overlay */
-	uint64_t first_free;	       /* where this mount's blobs start */
+	struct tmt_delta *delta; /* NULL unless it is an overlay */
+	uint64_t first_free;	 /* where this mount's blobs start */
 	struct tmt_timer commit_timer, sync_timer;
+	struct tmt_hash_job hash_job;
 	pthread_mutex_t sync_lock; /* taken before `lock` */
 
 	pthread_mutex_t lock; /* for the rest */
@@ -32,6 +37,7 @@ struct tmt_store {
 	bool has_grouped;		  /* changes that are not in the file yet */
 	bool grouping_failed;
 	bool has_unsynced;
+	uint64_t checked_at_ms;
 };
 
 const struct tmt_zt_version *tmt_store_version(const struct tmt_store *store)
@@ -78,6 +84,8 @@ static int check_writable(struct tmt_store *store, struct tmt_error *err)
 		return tmt_fail(err, EIO, "the file has been deleted or replaced");
 	if ((uint64_t)status.st_size != store->scratch.file_size)
 		return tmt_fail(err, EIO, "another program has changed the file");
+	TMT_TRY(tmt_source_check(store->source, err));
+	store->checked_at_ms = tmt_now_ms();
 	return 0;
 }
 
@@ -105,8 +113,6 @@ static int begin(struct tmt_store *store, struct tmt_error *err)
 {
 	struct tmt_scratch *scratch = &store->scratch;
 	TMT_TRY(check_writable(store, err));
-	if (scratch->slot_size == 0)
-		TMT_TRY(tmt_source_check(store->source, err));
 	if (scratch->current)
 		return 0;
 	/* What a crash left is about to be reused, its durable manifest included. */
@@ -153,6 +159,10 @@ int tmt_store_grow(struct tmt_store *store, struct tmt_extent *extent, uint64_t 
 		   uint64_t hoped, struct tmt_error *err)
 {
 	TMT_LOCKED(&store->lock);
+	/* This comes before every write, and a check costs as much as a small one. */
+	if (needed <= extent->capacity && store->scratch.current && !store->scratch.is_broken &&
+	    store->checked_at_ms == tmt_now_ms())
+		return 0;
 	TMT_TRY(begin(store, err));
 	if (needed <= extent->capacity)
 		return 0;
@@ -286,10 +296,10 @@ static int commit_or_group(struct tmt_store *store, struct tmt_error *err)
 	return 0;
 }
 
-int tmt_store_apply(struct tmt_store *store, const struct tmt_change *changes, size_t count,
-		    const struct tmt_span *attributes, struct tmt_error *err)
+static int apply_locked(struct tmt_store *store, const struct tmt_change *changes, size_t count,
+			const struct tmt_span *attributes, struct tmt_error *err)
 {
-	TMT_LOCKED(&store->lock);
+	struct tmt_fingerprint *base = store->delta ? &store->delta->fingerprint : NULL;
 	TMT_TRY(begin(store, err));
 	struct tmt_zt_journal before = store->journal;
 	uint64_t lowest = NOTHING;
@@ -298,6 +308,12 @@ int tmt_store_apply(struct tmt_store *store, const struct tmt_change *changes, s
 	store->journal.unsynced_from = tmt_min(before.unsynced_from, lowest);
 
 	int rc = edit_manifest(store, changes, count, attributes, err);
+	bool records_base =
+		rc == 0 && base &&
+		(base->due == TMT_RECORD_NOW ||
+		 (base->due == TMT_RECORD_AT_EDIT && tmt_manifest_differs(store->manifest)));
+	if (records_base)
+		rc = tmt_delta_record_base(store->delta, store->manifest, err);
 	bool differs = rc == 0 && tmt_manifest_differs(store->manifest);
 	if (differs)
 		rc = commit_or_group(store, err);
@@ -311,7 +327,18 @@ int tmt_store_apply(struct tmt_store *store, const struct tmt_change *changes, s
 	store->unsynced_since_snapshot = tmt_min(store->unsynced_since_snapshot, lowest);
 	store->has_changed = store->has_unsynced = true;
 	tmt_timer_arm(&store->sync_timer, SYNC_MS);
+	if (records_base && base->due == TMT_RECORD_AT_EDIT)
+		tmt_hash_job_start(&store->hash_job);
+	if (records_base)
+		base->due = TMT_RECORD_NEVER;
 	return 0;
+}
+
+int tmt_store_apply(struct tmt_store *store, const struct tmt_change *changes, size_t count,
+		    const struct tmt_span *attributes, struct tmt_error *err)
+{
+	TMT_LOCKED(&store->lock);
+	return apply_locked(store, changes, count, attributes, err);
 }
 
 /* The state to make durable, or NULL if it is so already. */
@@ -402,6 +429,7 @@ int tmt_store_open(struct tmt_source *source, const struct tmt_zt_file *file,
 	store->unsynced_since_snapshot = NOTHING;
 	store->scratch = (struct tmt_scratch){
 		.fd = source->fd,
+		.monitor = tmt_file_monitor(source),
 		.version = file->version,
 		.file_size = file->size,
 		.start = used,
@@ -418,26 +446,45 @@ int tmt_store_open(struct tmt_source *source, const struct tmt_zt_file *file,
 	return 0;
 }
 
-int tmt_store_cover(struct tmt_store *store, const struct tmt_delta *delta, struct tmt_error *err)
+static void record_base_hash(void *context, const struct tmt_hash_text *hash)
+{
+	struct tmt_store *store = context;
+	struct tmt_error err;
+	TMT_LOCKED(&store->lock);
+	store->delta->fingerprint.content = *hash;
+	store->delta->fingerprint.due = TMT_RECORD_NOW;
+	if (apply_locked(store, NULL, 0, NULL, &err) < 0)
+		tmt_log(TMT_WARNING, "%s: cannot record the hash of its base: %s",
+			store->source->name, err.text);
+}
+
+int tmt_store_cover(struct tmt_store *store, struct tmt_delta *delta, struct tmt_error *err)
 {
 	store->delta = delta;
+	store->hash_job = (struct tmt_hash_job){ .base = &delta->fingerprint,
+						 .record = record_base_hash,
+						 .context = store };
 	TMT_TRY(tmt_manifest_keep_notes(store->manifest, err));
-	return delta->identity.len > 0 ?
-		       tmt_store_apply(store, NULL, 0, &delta->base_attributes, err) :
+	return delta->fingerprint.due == TMT_RECORD_NOW ?
+		       tmt_store_apply(store, NULL, 0, NULL, err) :
 		       0;
+}
+
+void tmt_store_start_background(struct tmt_store *store)
+{
+	if (!store || !store->delta)
+		return;
+	TMT_LOCKED(&store->lock);
+	if (store->delta->fingerprint.due != TMT_RECORD_AT_EDIT)
+		tmt_hash_job_start(&store->hash_job);
 }
 
 static int drop_scratch(struct tmt_store *store, struct tmt_error *err)
 {
 	const struct tmt_zt_version *version = store->file->version;
 	TMT_TRY(check_writable(store, err));
-	if (!store->has_changed && !store->file->has_journal) {
-		TMT_TRY(tmt_scratch_cut(&store->scratch, store->file->size, err));
-		/* With its old size and a new time, readers would take it for overwritten. */
-		futimens(store->source->fd,
-			 (struct timespec[]){ { .tv_nsec = UTIME_OMIT }, store->source->mtime });
-		return 0;
-	}
+	if (!store->has_changed && !store->file->has_journal)
+		return tmt_scratch_cut(&store->scratch, store->file->size, err);
 
 	TMT_BUFFER(manifest);
 	tmt_manifest_render(store->manifest, NULL, &manifest);
@@ -447,14 +494,40 @@ static int drop_scratch(struct tmt_store *store, struct tmt_error *err)
 	return tmt_scratch_finish(&store->scratch, tmt_buffer_span(&manifest), offset, err);
 }
 
+/* Readers and backup tools tell by the mtime whether the file has changed. */
+static void settle_mtime(struct tmt_store *store)
+{
+	enum { COARSEST_TICK_S = 2 };
+	struct tmt_error ignored;
+	struct stat status;
+	struct timespec before = store->source->mtime;
+	if (check_writable(store, &ignored) < 0 || fstat(store->source->fd, &status) < 0)
+		return;
+	bool has_moved =
+		status.st_mtim.tv_sec != before.tv_sec || status.st_mtim.tv_nsec != before.tv_nsec;
+	if (store->has_changed && !has_moved)
+		tmt_disk_set_mtime(store->source->fd,
+				   (struct timespec){ before.tv_sec + COARSEST_TICK_S, 0 });
+	else if (!store->has_changed && has_moved && store->scratch.file_size == store->file->size)
+		tmt_monitor_announce_undone(store->scratch.monitor);
+}
+
 int tmt_store_finish(struct tmt_store *store, struct tmt_error *err)
 {
+	tmt_store_start_background(store);
+	if (!tmt_hash_job_end(&store->hash_job, HASH_WAIT_MS))
+		tmt_log(TMT_WARNING,
+			"%s: its base is not hashed yet, so moving that needs '-o rebase'; the next "
+			"writable mount starts the hash again",
+			store->source->name);
 	tmt_timer_stop(&store->commit_timer);
 	tmt_timer_stop(&store->sync_timer);
 	TMT_TRY(tmt_store_sync(store, err));
 	if (store->scratch.slot_size > 0 && drop_scratch(store, err) < 0)
 		tmt_log(TMT_WARNING, "%s: all is saved, but the file's unused end remains: %s",
 			store->source->name, err->text);
+	if (store->scratch.current)
+		settle_mtime(store);
 	return 0;
 }
 
@@ -462,6 +535,7 @@ void tmt_store_free(struct tmt_store *store)
 {
 	if (!store)
 		return;
+	tmt_hash_job_end(&store->hash_job, 0);
 	tmt_timer_stop(&store->commit_timer);
 	tmt_timer_stop(&store->sync_timer);
 	tmt_scratch_free(&store->scratch);

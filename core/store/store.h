@@ -19,11 +19,16 @@ int tmt_store_open(struct tmt_source *source, const struct tmt_zt_file *file,
 		   struct tmt_store **out, struct tmt_error *err);
 
 /* Makes a new store an overlay's: from now on its names, changes and attributes are those of the
- * merged model. `delta` must outlive it. A file that has no base yet is given this one. */
-int tmt_store_cover(struct tmt_store *store, const struct tmt_delta *delta, struct tmt_error *err);
+ * merged model. `delta` must outlive it. Records the base if that is new or has moved. */
+int tmt_store_cover(struct tmt_store *store, struct tmt_delta *delta, struct tmt_error *err);
 
-/* Syncs, and leaves the file without scratch. Fails only if a change may have been lost. No other
- * call may be running, and only tmt_store_free() may follow. */
+/* Starts hashing an overlay's base if that is still to be done. It reads tensors, so call it once
+ * the process is confined. Takes NULL too. */
+void tmt_store_start_background(struct tmt_store *store);
+
+/* Waits a few seconds at most for that hash, syncs, and leaves the file without scratch. Fails only
+ * if a change may have been lost. No other call may be running, and only tmt_store_free() may
+ * follow. */
 int tmt_store_finish(struct tmt_store *store, struct tmt_error *err);
 
 /* Without tmt_store_finish(), leaves the file as a kill would. Takes NULL too. */

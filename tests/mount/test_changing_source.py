@@ -1,11 +1,11 @@
 """Files that change under a mount, other than the one file that test_reading.py changes: those that
 it names, those inside another, and all of them while they are read."""
 
-import contextlib
 import errno
 import gzip
 import json
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -22,7 +22,7 @@ import pickles
 import samples
 import test_gguf
 import test_onnx
-from harness import KIB, MIB
+from harness import KIB, MIB, fails_with, sh
 from test_numpy import npy
 
 OLD, NEW = (np.frombuffer(samples.noise(6 * MIB, seed), "i1").reshape(2048, -1) for seed in (1, 2))
@@ -99,9 +99,10 @@ KINDS = ["deflated", "gzip", "transposed", "hdf5", "shard", "split", "external",
 
 
 @pytest.mark.parametrize("kind", [*KINDS, "directory", "passed through"])
-def test_reads_during_a_change_give_the_old_bytes_or_eio(mount, kind):
+def test_reads_during_a_change_give_the_old_bytes_or_eio(mount, monkeypatch, kind):
     os.mkdir("new")
-    with contextlib.chdir("new"):
+    with monkeypatch.context() as patch:
+        patch.chdir("new")
         other = os.path.abspath(write(kind, NEW)[3])
     source, options, name, changed = write(kind, OLD)
     original = shutil.copy(changed, "original")
@@ -122,6 +123,77 @@ def test_reads_during_a_change_give_the_old_bytes_or_eio(mount, kind):
         elif kind != "passed through":
             assert during == after == len(starts)
         mounted.unmount()
+
+
+def last_piece(path):
+    with open(path, "rb", buffering=0) as file:
+        return os.pread(file.fileno(), PIECE, OLD.size - PIECE)
+
+
+@pytest.mark.parametrize("kind", ["plain", "gzip", "shard", "external", "base", "directory"])
+def test_a_write_is_noticed_even_if_its_time_is_put_back(mount, kind):
+    source, options, name, changed = write("transposed" if kind == "plain" else kind, OLD)
+    mounted = mount(source, f"cache=1M,io=direct,{options}".strip(","))
+    assert read_pieces(mounted / name, [0]) == 1
+    before = os.stat(changed)
+    with open(changed, "r+b") as file:
+        file.seek(5 * MIB)
+        file.write(b"other bytes")
+    # As cp -p does. The new mode alone would explain the new ctime.
+    os.chmod(changed, 0o640)
+    os.utime(changed, ns=(before.st_atime_ns, before.st_mtime_ns))
+    with fails_with(errno.EIO):
+        last_piece(mounted / name)
+
+
+def test_a_write_through_a_mapping_is_noticed_even_if_its_time_is_put_back(mount):
+    Path("m").write_bytes(npy(OLD))
+    os.utime("m", (1, 1))
+    mounted = mount("m", "io=direct")
+    np.load("m", mmap_mode="r+")[-1] = 0
+    os.utime("m", (1, 1))
+    with fails_with(errno.EIO):
+        last_piece(mounted / "data")
+
+
+@pytest.mark.parametrize("kind", ["shard", "base"])
+def test_names_modes_and_links_are_no_change(mount, kind):
+    source, options, name, changed = write(kind, OLD)
+    mounted = mount(source, f"io=direct,{options}".strip(","))
+    for command in [
+        "chmod 600 {}",
+        "chmod 600 {}",
+        "chmod 644 {0}; chmod 600 {0}",
+        "ln {} link",
+        "ln {} other; rm other",
+        "chown 1:1 {}",
+        "mv {} moved",
+        "mv moved {}",
+        "echo >new; mv new {}",
+        "rm link",
+    ]:
+        sh(command.format(changed))
+        assert last_piece(mounted / name) == OLD.tobytes()[-PIECE:], command
+
+
+def test_running_out_of_descriptors_is_not_remembered(mount):
+    names = [f"s{number}" for number in range(40)]
+    os.mkdir("d")
+    for name in names:
+        samples.write_safetensors(f"d/{name}", [(name, "U8", [len(name)], name.encode())])
+    Path("d/m.safetensors.index.json").write_text(json.dumps({"weight_map": {n: n for n in names}}))
+    mounted = mount("d", "io=direct")
+    pid, (_, most) = mounted.process.pid, resource.getrlimit(resource.RLIMIT_NOFILE)
+    # So few that the last shards keep no descriptor, and are opened for each read.
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, (60, most))
+    last = mounted / "m.safetensors.index.json" / names[-1]
+    assert last.read_bytes() == b"s39"
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, (3, most))
+    with pytest.raises(OSError):
+        last.read_bytes()
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, (60, most))
+    assert last.read_bytes() == b"s39"
+    assert "Too many open files" in mounted.log.read_text()
 
 
 MAPPER = """

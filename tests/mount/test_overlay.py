@@ -408,6 +408,6 @@ def test_a_damaged_record_is_refused(mount, note, cause):
     samples.write_zt2("edits.zt", {"objects": {}, "attributes": {"tensormount.overlay": damaged}})
     assert cause in refusal("ls", "-o", OVERLAY, base)
     samples.write_zt2(
-        "edits.zt", {"objects": {}, "attributes": {"tensormount.overlay": {"version": 2}}}
+        "edits.zt", {"objects": {}, "attributes": {"tensormount.overlay": {"version": 3}}}
     )
     assert "newer tensormount" in refusal("ls", "-o", OVERLAY, base)

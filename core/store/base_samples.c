@@ -1,10 +1,9 @@
-#include "store/identity.h"
+#include "store/base_samples.h"
 
 #include "base/cbor_write.h"
 
 /* Each sample of a remote model is a request. */
 enum { LOCAL_SAMPLES = 512, REMOTE_SAMPLES = 32, SAMPLE_SIZE = 4096, MOST_FILES = 1024 };
-#define WHOLE_UP_TO (8 * TMT_MIB)
 
 struct file {
 	struct tmt_source *source;
@@ -32,13 +31,21 @@ static struct file *file_at(const struct files *files, size_t index)
 }
 
 /* A zTensor file has the digests of its shards, which may be missing. */
+static size_t source_count(const struct tmt_catalog *base)
+{
+	return base->zt ? 1 : TMT_ITEM_COUNT(&base->sources, struct tmt_source *);
+}
+
+static bool is_in_memory(const struct tmt_source *source)
+{
+	return !source->ops->open_sibling;
+}
+
 static int list_files(const struct tmt_catalog *base, struct files *files, struct tmt_error *err)
 {
-	size_t count = base->zt ? 1 : TMT_ITEM_COUNT(&base->sources, struct tmt_source *);
-	for (size_t i = 0; i < count; i++) {
+	for (size_t i = 0; i < source_count(base); i++) {
 		struct tmt_source *source = TMT_ITEMS(&base->sources, struct tmt_source *)[i];
-		bool is_in_memory = !source->ops->open_sibling;
-		if (is_in_memory)
+		if (is_in_memory(source))
 			continue;
 		files->size += source->size;
 		if (files->count < MOST_FILES)
@@ -47,6 +54,21 @@ static int list_files(const struct tmt_catalog *base, struct files *files, struc
 		files->count = TMT_ITEM_COUNT(&files->list, struct file);
 	}
 	return tmt_buffer_check(&files->list, err);
+}
+
+uint64_t tmt_base_stamp(const struct tmt_catalog *base)
+{
+	uint64_t stamp = 0;
+	for (size_t i = 0; i < source_count(base); i++) {
+		const struct tmt_source *source = TMT_ITEMS(&base->sources, struct tmt_source *)[i];
+		if (is_in_memory(source))
+			continue;
+		uint64_t word = htole64((source->outer ?: source)->stamp);
+		if (word == 0)
+			return 0;
+		stamp = tmt_hash(&word, sizeof(word), stamp);
+	}
+	return stamp;
 }
 
 /* The number of the file that has the part's bytes, or the number of files. */
@@ -138,13 +160,13 @@ static int hash_ranges(struct tmt_runtime *runtime, const struct files *files,
 	return 0;
 }
 
-int tmt_identity_make(struct tmt_runtime *runtime, const struct tmt_catalog *base,
-		      struct tmt_buffer *out, struct tmt_error *err)
+int tmt_base_samples_take(struct tmt_runtime *runtime, const struct tmt_catalog *base,
+			  struct tmt_buffer *out, struct tmt_error *err)
 {
 	TMT_CLEANUP(files_free) struct files files = { 0 };
 	TMT_BUFFER(ranges);
 	TMT_TRY(list_files(base, &files, err));
-	if (files.size <= WHOLE_UP_TO) {
+	if (files.size <= TMT_SAMPLED_WHOLE_UP_TO) {
 		for (size_t i = 0; i < files.count; i++)
 			add_range(&ranges, i, 0, file_at(&files, i)->source->size);
 	} else {
@@ -180,31 +202,31 @@ static bool read_ranges(struct tmt_span list, const struct files *files, struct 
 		    !tmt_cbor_uint(length, &range.length) || range.file >= files->count ||
 		    !tmt_within(range.offset, range.length,
 				file_at(files, range.file)->source->size) ||
-		    (total += range.length) > files->size + WHOLE_UP_TO)
+		    (total += range.length) > files->size + TMT_SAMPLED_WHOLE_UP_TO)
 			return false;
 		tmt_buffer_add(ranges, &range, sizeof(range));
 	}
 	return true;
 }
 
-int tmt_identity_check(struct tmt_runtime *runtime, const struct tmt_catalog *base,
-		       struct tmt_span identity, struct tmt_error *err)
+int tmt_base_samples_check(struct tmt_runtime *runtime, const struct tmt_catalog *base,
+			   struct tmt_span samples, struct tmt_error *err)
 {
 	TMT_CLEANUP(files_free) struct files files = { 0 };
 	TMT_BUFFER(ranges);
 	char hash[TMT_DIGEST_TEXT_MAX] = "";
 	uint64_t size;
 	TMT_TRY(list_files(base, &files, err));
-	if (!tmt_cbor_uint(tmt_cbor_get(identity, "size"), &size))
+	if (!tmt_cbor_uint(tmt_cbor_get(samples, "size"), &size))
 		return tmt_malformed(err, "it does not say what its base is");
 	if (size != files.size)
 		return tmt_fail(err, EINVAL,
 				"it was made for another base, of %" PRIu64
 				" bytes instead of %" PRIu64,
 				size, files.size);
-	if (read_ranges(tmt_cbor_get(identity, "ranges"), &files, &ranges))
+	if (read_ranges(tmt_cbor_get(samples, "ranges"), &files, &ranges))
 		TMT_TRY(hash_ranges(runtime, &files, &ranges, hash, err));
-	if (!hash[0] || !tmt_cbor_text_is(tmt_cbor_get(identity, "hash"), hash))
+	if (!hash[0] || !tmt_cbor_text_is(tmt_cbor_get(samples, "hash"), hash))
 		return tmt_fail(
 			err, EINVAL,
 			"it was made for another base, of the same size but with other content");

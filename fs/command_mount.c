@@ -66,6 +66,7 @@ static int mount_and_serve(struct invocation *invocation, struct tmt_error *err)
 	tmt_tree_set_mountpoint(tree, mountpoint);
 	if (!invocation->is_unconfined)
 		confine_for_serving(container);
+	tmt_store_start_background(container->store);
 	if (container->directory && tmt_directory_lacks_tensors(container))
 		tmt_log(TMT_WARNING, "%s: there is no tensor file in it", name);
 

@@ -122,8 +122,8 @@ A skipped entry is one of two kinds.
 
 *HDF5*
 	A dataset appears under each hard link that reaches it. A group's attributes
-	are the container's, under the group's path. An attribute of records or complex
-	numbers, or of more than 8 Mi numbers, is skipped. A file that its writer has
+	are the container's, under the group's path. In an attribute, a complex number
+	is a pair; one of records, or of more than 8 Mi numbers, is skipped. A file that its writer has
 	marked as open is refused. One that is compressed or remote is first copied to
 	*TMPDIR*, up to 1 TiB. libhdf5 runs in the program
 	*tensormount-hdf5*, which must lie beside *tensormount* or in _../libexec_

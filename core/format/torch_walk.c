@@ -54,9 +54,11 @@ static bool hides_arrays(struct tmt_span bytes)
 					     "\x93NUMPY",	".npy",
 					     "numpy.core.",	"numpy._core.",
 					     "\"data_offsets\"" };
+	if (!tmt_span_has(bytes, '\0'))
+		return false;
 	for (size_t i = 0; i < TMT_COUNT(marks); i++)
 		if (tmt_span_contains(bytes, marks[i]))
-			return !tmt_looks_like_text(bytes);
+			return true;
 	return false;
 }
 

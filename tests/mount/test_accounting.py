@@ -210,10 +210,10 @@ def test_hdf5_entries_are_lost_only_if_they_may_hold_numbers():
     with h5py.File("m.h5", "w") as file:
         file["w"], file["x"], file["text"] = MATRIX, np.arange(2), "words"
         file["w"].dims[0].attach_scale(file["x"])
-        file["w"].attrs["phase"] = np.ones(2, "c8")
+        file["w"].attrs["table"] = np.ones(2, "f4,i4")
         file["records"] = np.zeros(2, [("a", "S2"), ("b", "f4")])
         file["soft"], file["external"] = h5py.SoftLink("/w"), h5py.ExternalLink("other.h5", "/w")
-    expected = (["w", "x"], ["external", "records", "w/phase"], ["soft", "text"])
+    expected = (["w", "x"], ["external", "records", "w/table"], ["soft", "text"])
     assert account("m.h5") == expected
 
     members = {"config.json": "{}", "model.weights.h5": Path("m.h5").read_bytes()}

@@ -62,7 +62,7 @@ def test_filters_in_an_unusual_order(mount):
 
 def test_attributes_and_what_is_skipped(mount):
     with h5py.File("m.h5", "w") as file:
-        file.attrs.update(config="{}", sizes=[1, -2], rate=0.5)
+        file.attrs.update(config="{}", sizes=[1, -2], rate=0.5, phase=1 - 2j)
         file.create_group("layer").attrs["names"] = ["a", "b"]
         file.create_dataset("bf", data=np.frombuffer(b"\x80\x3f", "V2")).attrs["dtype"] = "bfloat16"
         file["text"] = "words"
@@ -77,6 +77,7 @@ def test_attributes_and_what_is_skipped(mount):
         "config": "{}",
         "sizes": [1, -2],
         "rate": 0.5,
+        "phase": [1, -2],
         "layer/names": ["a", "b"],
     }
 

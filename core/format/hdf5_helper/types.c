@@ -118,11 +118,31 @@ static void add_string(struct tmt_buffer *out, const char *bytes, size_t most)
 	tmt_buffer_add_span(out, text);
 }
 
+/* Each number is a list of its real and its imaginary part. */
+static bool add_complex_values(hid_t attribute, size_t count, struct tmt_buffer *out)
+{
+	AUTOID pair = H5Tcreate(H5T_COMPOUND, 2 * sizeof(double));
+	H5Tinsert(pair, "r", 0, H5T_NATIVE_DOUBLE);
+	H5Tinsert(pair, "i", sizeof(double), H5T_NATIVE_DOUBLE);
+	TMT_AUTOFREE double *parts = calloc(2 * count + 1, sizeof(*parts));
+	if (!parts || H5Aread(attribute, pair, parts) < 0)
+		return false;
+	for (size_t i = 0; i < count; i++) {
+		tmt_cbor_add_head(out, TMT_CBOR_ARRAY, 2);
+		tmt_cbor_add_float(out, parts[2 * i]);
+		tmt_cbor_add_float(out, parts[2 * i + 1]);
+	}
+	return true;
+}
+
 /* Adds the values of an attribute that holds strings or numbers, and is false for any other. */
 static bool add_values(hid_t attribute, size_t count, struct tmt_buffer *out)
 {
 	AUTOID type = H5Aget_type(attribute);
 	H5T_class_t class = H5Tget_class(type);
+	if (class == H5T_COMPOUND && complex_name(type))
+		return count <= MAX_ATTRIBUTE / sizeof(double) &&
+		       add_complex_values(attribute, count, out);
 	bool is_integer = class == H5T_INTEGER || class == H5T_ENUM;
 	bool is_signed = is_integer && H5Tget_sign(type) == H5T_SGN_2,
 	     is_variable = H5Tis_variable_str(type) > 0;
@@ -199,10 +219,11 @@ const char *helper_why_attribute_is_lost(hid_t object, const char *name)
 	/* Dimension scales keep their links in records of a reference and an index. */
 	if (count == 0 || !helper_holds_numbers(type) || H5Tdetect_class(type, H5T_REFERENCE) > 0)
 		return NULL;
-	if (class != H5T_INTEGER && class != H5T_ENUM && class != H5T_FLOAT)
+	if (class != H5T_INTEGER && class != H5T_ENUM && class != H5T_FLOAT &&
+	    (class != H5T_COMPOUND || !complex_name(type)))
 		return "it is an attribute of records, lists or an unusual type of number";
 	if ((uint64_t)count > MAX_ATTRIBUTE / sizeof(double))
-		return "it is an attribute that is over the limit of 64 MiB";
+		return "it is an attribute that is over the limit of 8 Mi numbers";
 	TMT_BUFFER(values);
 	return add_values(attribute, (size_t)count, &values) ?
 		       NULL :

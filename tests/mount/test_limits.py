@@ -250,7 +250,9 @@ AT_A_LIMIT = {
     "punctuation in a long string": lambda: safetensors(
         b'{"__metadata__":{"a":"\\"' + b":" * TOO_MANY + b'"}}' + b" " * (40 * MIB)
     ),
-    "many values in a pickle": lambda: checkpoint(pickle.dumps([True] * 200_000, 2)),
+    "many values in a pickle": lambda: write(
+        pickles.zipped({"m/data.pkl": pickle.dumps([True] * 200_000, 2)})
+    ),
     "a deflated checkpoint": lambda: write(
         pickles.checkpoint([tensor(ONE) for _ in range(5000)], zipfile.ZIP_DEFLATED)
     ),

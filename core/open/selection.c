@@ -126,7 +126,8 @@ static bool has_name(const struct tmt_buffer *sorted, struct tmt_span name)
 static bool has_name_starting(const struct tmt_buffer *sorted, struct tmt_span start)
 {
 	struct tmt_span found = lower_bound(sorted, start);
-	return found.len >= start.len && memcmp(found.bytes, start.bytes, start.len) == 0;
+	return found.bytes && found.len >= start.len &&
+	       memcmp(found.bytes, start.bytes, start.len) == 0;
 }
 
 /* Returns 1 or 0, or a negative errno. */

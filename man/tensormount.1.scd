@@ -49,8 +49,9 @@ that of the tensor file.
 	unless _source_ has the name of a command.
 
 *unmount* _mountpoint_
-	Saves everything, unmounts, and waits for the daemon to end. Warns of
-	each dtype, shape or layout that never fitted its tensor. Fails if the
+	Saves everything, unmounts, and waits for the daemon to end. If a
+	tensor's dtype, shape or layout does not fit its bytes, it is saved all the same,
+	but the command exits with 1 and prints the *setfattr* that mends it. It also fails if the
 	mount is in use, which leaves it mounted; if a change was lost that no
 	*write* or *close* could report; or if the daemon of a writable mount had
 	died.
@@ -90,7 +91,7 @@ that of the tensor file.
 
 	What the format cannot hold is refused before anything is written;
 	*tensormount-views*(7) says what safetensors and GGUF hold. So is a source
-	with a tensor that cannot be read. Its checksums are checked on the way, so that
+	with a tensor that cannot be read, or that *unmount* asked to have mended. Its checksums are checked on the way, so that
 	damaged bytes never get a new digest.
 
 	safetensors and GGUF get the tensors' own attributes in their metadata. A GGUF file
@@ -278,11 +279,12 @@ The first five apply in this order: *overlay*, *only* and *except*, *subdir*, *d
 	the Hugging Face cache.
 
 *create*
-	If _source_ is missing, make an empty zTensor file. Implies *rw*.
+	If _source_ is missing, make an empty zTensor file. A name with another format's
+	extension is refused. Implies *rw*.
 
 *rebase*
-	Move the *overlay* onto _source_, although it was made for another model; see
-	*tensormount-overlay*(5).
+	Apply the *overlay* to _source_ although it was made for another model. A writable
+	mount records _source_ as its base. See *tensormount-overlay*(5).
 
 *io*=*auto*|*direct*|*cached*
 	How reads meet the kernel's page cache; see *tensormount-performance*(7).

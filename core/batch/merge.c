@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "batch/models.h"
 #include "catalog/attributes.h"
+#include "edit/wanted.h"
 #include "format/export.h"
 
 /* A tensor or an attribute of one of the containers. */
@@ -70,6 +71,9 @@ static int merge_tensors(const struct tmt_container *const *containers, size_t c
 				tmt_error_set(err, "%.*s", (int)fault.len, fault.bytes);
 				return tmt_fail_in_tensor(err, -EBADMSG, containers[i], &tensor);
 			}
+			int rc = tmt_wanted_check(&tensor, err);
+			if (rc < 0)
+				return tmt_fail_in(err, rc, "%s", containers[i]->source->name);
 			tensor.key = tensor.name;
 			add_entry(&names, (struct entry){ .name = tensor.name, .container = i });
 			TMT_TRY(tmt_catalog_add(merged, &tensor, err));

@@ -4,7 +4,8 @@
 #include "open/container.h"
 
 /* The result borrows from the containers, has their tensors under the names that they are served
- * by, and has nothing skipped. Fails for a tensor that cannot be read or whose name is taken. Of
- * attributes with one key and different values the first stays, with a warning. */
+ * by, and has nothing skipped. Fails for a tensor that cannot be read, whose name is taken, or
+ * whose wanted type does not fit it. Of attributes with one key and different values the first
+ * stays, with a warning. */
 int tmt_merge(const struct tmt_container *const *containers, size_t count, struct tmt_catalog **out,
 	      struct tmt_error *err);

@@ -18,6 +18,9 @@ A view that cannot hold some tensor has size 0 and fails to open with EOPNOTSUPP
 _.meta/errors_ names the tensor. Entries that the container lists as skipped are in no
 view, and opening a whole-model one warns of that.
 
+No whole-model view opens while a tensor's dtype, shape or layout does not fit its bytes.
+Views follow the modes of what they show. *tensormount*(5) describes both.
+
 ## .as/model.safetensors
 
 Tensors keep their names. Those of wider types come first, so that each is aligned.
@@ -71,7 +74,12 @@ On a writable mount:
   they are closed.
 - The header must be written first. What is not a .npy file of plain numbers, or has
   another suffix, gets EINVAL, and the tensor stays as it was. So it does if nothing is
-  written. Data that is short of its header is kept as a flat array until the rest comes.
+  written.
+- A save replaces a tensor only when it has exactly the data that its header declares.
+  More fails the *close*. With less at the last close, as when the writer is killed, the
+  tensor stays as it was and unmounting exits 1; a header alone may be completed by a later
+  open, as *open_memmap* does. A new tensor that is short is kept as a flat array until the
+  rest comes.
 - A file that needs no conversion can be changed in place, as by *mmap_mode="r+"*. All
   who have that inode open see the writes.
 - *mkdir*, *rmdir*, *rename* and *unlink* act on the tensors. A tensor of several parts

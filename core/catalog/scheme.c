@@ -314,6 +314,12 @@ int tmt_schemes_refuse(const struct tmt_catalog *catalog, struct tmt_error *err)
 	}
 	if (!named)
 		return 0;
+	if (named->scheme->evidence == CONTEXT)
+		return tmt_fail(
+			err, ENOTSUP,
+			"tensor '%s' seems to be quantized with %s, and its scale is missing "
+			"or in another shard",
+			TMT_SHOW(named->key), named->scheme->name);
 	return tmt_fail(
 		err, ENOTSUP,
 		"tensor '%s' belongs to a layer quantized with %s, whose scales are tensors "

@@ -456,9 +456,8 @@ also what a missing zTensor shard does to the tensors in it.
 Files that a file names must lie beside or below it. They may be symbolic links, but
 see *outside_links*.
 
-If a source changes under a mount, reads give the old bytes or EIO. A change is
-told by the file's size and modification time, after each read; appending to a
-zTensor file does not count as one.
+If a source changes while it is read, reads give the old bytes or EIO.
+*tensormount-store*(5) says what counts as a change; appending to a zTensor file does not.
 
 The limits are 10 million tensors, 1 GiB of header, rank 64, nesting 256 (32 in
 zTensor 2), and a zstd window of 128 MiB.

@@ -8,7 +8,8 @@ tensormount-remote - models on web servers, in S3 and on the Hugging Face hub
 
 *http*[*s*]*://*_HOST_/_FILE_++
 *s3://*_BUCKET_[/_KEY_]++
-*hf://*[*datasets/*|*spaces/*]_OWNER_/_REPOSITORY_[*@*_REVISION_][/_PATH_]
+*hf://*[*datasets/*|*spaces/*|*kernels/*]_OWNER_/_REPOSITORY_[*@*_REVISION_][/_PATH_]++
+*hf://buckets/*_OWNER_/_BUCKET_[/_PATH_]
 
 # DESCRIPTION
 
@@ -31,8 +32,9 @@ An S3 prefix, a repository and a folder in a repository are mirrored as a local
 directory is, except that tensor files are told by their names alone. Each
 folder is listed when it is first entered.
 
-The libraries _libcurl.so.4_ and, for S3, _libexpat.so.1_ are loaded only when a
-URL needs them. The build option *-Dremote=disabled* leaves URLs out.
+URLs need libcurl 7.78 or later. It is loaded only for a URL, since linking it
+would triple the processor time that a local mount takes to start. The build
+option *-Dremote=disabled* leaves URLs out.
 
 # SERVICES
 
@@ -43,11 +45,12 @@ to http is refused.
 
 ## HTTP
 
-The user and password come from the URL, where *ps*(1) shows them, or from
-_~/.netrc_. The URL's query is also sent for the files beside it.
+The user and password come from the URL or from _~/.netrc_. The URL's query is
+also sent for the files beside it.
 
-A server that ignores *Range* costs a warning and one download of the whole
-file, before the mount appears. That file must fit in *cache_dir_size*.
+A file is downloaded whole when it is opened, with a warning, if its server
+ignores *Range*, or gives neither a strong ETag nor a time that would show a
+change. That file must fit in *cache_dir_size*.
 
 ## S3
 
@@ -63,8 +66,8 @@ otherwise. A variable wins over the profile's setting.
 |  AWS_SECRET_ACCESS_KEY
 :  aws_secret_access_key
 :  none
-|  AWS_SESSION_TOKEN
-:  aws_session_token
+|  AWS_SECURITY_TOKEN, AWS_SESSION_TOKEN
+:  aws_security_token, aws_session_token
 :  none
 |  AWS_REGION, AWS_DEFAULT_REGION
 :  region
@@ -75,6 +78,12 @@ otherwise. A variable wins over the profile's setting.
 |  AWS_CA_BUNDLE
 :  ca_bundle
 :  as for HTTP
+|  AWS_USE_FIPS_ENDPOINT
+:  use_fips_endpoint
+:  false
+|  AWS_USE_DUALSTACK_ENDPOINT
+:  use_dualstack_endpoint
+:  false
 
 *AWS_PROFILE* picks the profile, from *AWS_SHARED_CREDENTIALS_FILE*
 (_~/.aws/credentials_) and *AWS_CONFIG_FILE* (_~/.aws/config_).
@@ -82,15 +91,40 @@ otherwise. A variable wins over the profile's setting.
 *AWS_IGNORE_CONFIGURED_ENDPOINT_URLS=true* the endpoints.
 
 An endpoint, such as that of MinIO, R2 or Google Cloud Storage, is addressed as
-_ENDPOINT_/_BUCKET_/_KEY_. If the server says that the bucket is in another
-region, that region is used.
+_ENDPOINT_/_BUCKET_/_KEY_, or with the bucket in the host's name if the profile
+has *addressing_style = virtual* under *s3*. If the server says that the bucket
+is in another region, the request is signed anew for that region.
 
-Keys are read once, at the start. No instance metadata service is asked and no
-program is run, so a profile with a role, SSO or *credential_process* needs:
+Keys come from the first of these sources that is configured. If that one fails,
+so does the request: no other keys are tried.
 
-```
-$ eval "$(aws configure export-credentials --format env)"
-```
+[[ *Source*
+:[ *Keys come from*
+|  AWS_ACCESS_KEY_ID
+:  the environment
+|  a role, SSO or web identity
+:  the AWS CLI
+|  keys in the credentials file
+:  that file
+|  login_session
+:  the AWS CLI
+|  credential_process
+:  that command
+|  keys in the config file
+:  that file
+
+The AWS CLI must be version 2, and in *PATH*. It is run as *aws configure
+export-credentials*, with the metadata services of instances and containers
+turned off; tensormount asks none either. A *credential_process* is split into
+words as by a shell, but nothing is expanded. Either program has 2 minutes, and
+may prompt on the terminal only at the start. It is run outside the daemon's
+sandbox, by a process named *tensormount-key* that runs nothing else and ends
+with the daemon.
+
+A program's keys are renewed from 10 minutes before they expire, while reads go
+on. When the server refuses keys, the program is run or the file is read again,
+and the request is repeated if the keys have changed. Keys in the environment
+cannot be renewed, so a long job should use a profile.
 
 A key that cannot be a file name, or that is also a prefix, is left out with a
 warning.
@@ -100,11 +134,42 @@ warning.
 _REVISION_ is a branch, a tag, a commit or *refs/pr/*_N_, and *main* by default.
 Write any other slash in it as *%2F*. It is turned into a commit at the start,
 and every file of the mount comes from that commit. Given a whole commit hash,
-what is cached of a file can be read with no network.
+what is cached can be read with no network. A bucket has no revisions, and its
+files are pinned as on any server.
 
-The token is *HF_TOKEN*, or the content of *HF_TOKEN_PATH*, of
-*HF_HOME*_/token_ or of _~/.cache/huggingface/token_. *HF_ENDPOINT* names
-another hub. A signed address that has expired is asked for again.
+A link to a repository, folder or file on huggingface.co, hf.co or
+*HF_ENDPOINT* means the same as its *hf://* form, and its query is dropped. These
+name one file:
+
+```
+hf://distilbert/distilgpt2@main/model.safetensors
+https://huggingface.co/distilbert/distilgpt2/blob/main/model.safetensors
+hf://distilbert/distilgpt2/blob/main/model.safetensors
+```
+
+The last form, also with *tree* or *resolve*, is a plain path if the repository
+has a folder of that name.
+
+[[ *Variable*
+:[ *Meaning*
+|  HF_TOKEN
+:  the token
+|  HF_TOKEN_PATH
+:  otherwise its file; by default HF_HOME/token
+|  HF_HOME
+:  by default ~/.cache/huggingface
+|  HF_HUB_DISABLE_IMPLICIT_TOKEN=1
+:  no token is sent
+|  HF_ENDPOINT
+:  another hub
+|  HF_HUB_OFFLINE=1, TRANSFORMERS_OFFLINE=1
+:  no request is made
+
+Offline, only the disk cache described below is read, and a revision means the
+commit that it had when it was last opened.
+
+The hub limits how often it may be asked for a file's signed address. All reads
+of a file share one address, and one new one when it has expired.
 
 # WHAT IS FETCHED
 
@@ -121,6 +186,15 @@ Half of *-o cache*, but from 16M to 256M, holds the data on its way. With the
 default, a request is at most 4 MiB, and readers share 56 MiB of read-ahead.
 *bytes_fetched* in _.meta/counters.json_ counts the files' bytes that came over
 the network.
+
+Each open file keeps some 600 bytes and its address in the same memory. When
+they fill three quarters of it, opening another fails.
+
+Part of a tensor is served without fetching the rest, and so before its digest
+or CRC can be checked. The read that completes a tensor waits for the check, as
+does a read out of order once all of the tensor is cached. Where one checksum
+covers more than the tensor (a PyTorch storage that several share, a zTensor
+shard whose parts have no digests), that read fetches all that it covers.
 
 These cost more at opening:
 
@@ -139,20 +213,22 @@ These cost more at opening:
 
 A file is pinned when it is opened: to the hub's commit, or else to its size and
 its ETag or time. An answer from any other version is dropped, so a read gives
-the old bytes or EIO. Mount again to get the new ones. If the server gives
-neither an ETag nor a time, only the size can be compared, and a warning says
-so. Times, and the ETags of nginx, count whole seconds, so a file that was
-written in the current second is opened in the next.
+the old bytes or EIO. Mount again to get the new ones. A file that cannot be
+pinned is read from a copy that came in one answer. Times, and the ETags of
+nginx, count whole seconds, so a file that was written in the current second is
+opened in the next.
 
 A lost connection, a stall, and the statuses 408, 429 and 5xx are retried after
 pauses that double from 0.25 s to 8 s. A body that is cut short is resumed, and
-progress starts the count afresh. *Retry-After* holds back all requests; if it
-asks for more than 2 minutes, the read fails at once.
+progress starts the count afresh. *Retry-After* holds back all requests. A 429
+whose *RateLimit* header reports a used-up quota, as the hub's does, is repeated
+when the quota is reset. A wait of 5 seconds or more is logged; if the server
+asks for more than 10 minutes, the read fails at once.
 
 When the retries are used up the read gives EIO, and the log says why. The next
 read tries again. While a server stalls, what has been listed or cached stays
-available and the mount can be unmounted. A signal ends a read that has waited
-for a second.
+available and the mount can be unmounted. A signal ends a read or a listing that
+has waited for a second, whether for a server, a quota or new keys.
 
 # THE DISK CACHE
 

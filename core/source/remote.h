@@ -21,7 +21,8 @@ static inline uint64_t tmt_remote_memory(uint64_t cache_size)
 }
 
 /* Pins what the URL names. If that is a file, sets `*file`; if a directory, leaves it NULL.
- * Reads the environment, and may start threads. */
+ * Reads the environment, and may start threads and a process, so call it before confining this one.
+ */
 int tmt_remote_new(const char *url, const struct tmt_remote_setup *setup, struct tmt_remote **out,
 		   struct tmt_source **file, struct tmt_error *err);
 

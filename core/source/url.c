@@ -1,3 +1,4 @@
+/* Recognises URLs, and hides their secrets even if they are malformed. */
 #include "source/url.h"
 
 #include <ctype.h>
@@ -17,32 +18,51 @@ bool tmt_is_url(const char *source)
 	return after_scheme(source);
 }
 
-const char *tmt_url_host(const char *url)
+static const char *after_credentials(const char *authority)
 {
-	const char *authority = strstr(url, "://") + 3;
 	size_t len = strcspn(authority, "/?#");
 	const char *at = memrchr(authority, '@', len), *colon = memchr(authority, ':', len);
-	/* A password may have been typed with a slash in it. Then no port follows the colon. */
+	/* A password may have been typed with "/", "?" or "#" in it. Then no port follows the
+	 * colon. */
 	if (!at && colon && *authority != '[' &&
 	    (colon + 1 == authority + len ||
-	     colon + 1 + strspn(colon + 1, DIGITS) < authority + len))
-		at = strrchr(colon, '@');
+	     colon + 1 + strspn(colon + 1, DIGITS) < authority + len) &&
+	    (at = strchr(colon, '@')))
+		at = memrchr(at, '@', strcspn(at, "/?#"));
 	return at ? at + 1 : authority;
+}
+
+const char *tmt_url_host(const char *url)
+{
+	return after_credentials(strstr(url, "://") + strlen("://"));
+}
+
+/* Like after_scheme(), but also for a URL that is mistyped or has something before it. */
+static const char *after_any_scheme(const char *source)
+{
+	const char *mark = strstr(source, "://");
+	if (strncasecmp(source, "http:/", 6) == 0 || strncasecmp(source, "https:/", 7) == 0)
+		mark = strchr(source, ':');
+	return mark ? mark + 1 + strspn(mark + 1, "/") : NULL;
 }
 
 const char *tmt_url_add_public(struct tmt_buffer *out, const char *source)
 {
-	const char *rest = after_scheme(source);
-	/* On the hub, "@" starts a revision. */
-	bool is_hub = strncasecmp(source, "hf:", 3) == 0;
-	if (!rest || (is_hub && rest[strcspn(rest, ":/")] != ':')) {
+	const char *rest = after_any_scheme(source);
+	if (!rest) {
 		tmt_buffer_add_string(out, source);
 		return tmt_buffer_string(out);
 	}
 	tmt_buffer_add(out, source, (size_t)(rest - source));
-	rest = tmt_url_host(source);
-	/* S3 has no queries, and a key may hold any character. */
-	tmt_buffer_add(out, rest, strcspn(rest, strncasecmp(source, "s3:", 3) == 0 ? "" : "?#"));
+	/* On the hub, "@" starts a revision. */
+	bool is_hub = strncasecmp(source, "hf:", 3) == 0;
+	if (!is_hub || rest[strcspn(rest, ":/")] == ':')
+		rest = after_credentials(rest);
+	size_t len = strcspn(rest, "?#");
+	/* There and in S3 a name may hold any character, so only what looks like a query goes. */
+	if (is_hub || strncasecmp(source, "s3:", 3) == 0)
+		len = strchr(strchrnul(rest, '?'), '=') ? strcspn(rest, "?") : strlen(rest);
+	tmt_buffer_add(out, rest, len);
 	return tmt_buffer_string(out);
 }
 

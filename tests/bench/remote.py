@@ -105,8 +105,7 @@ class Clients:
             command = "dd", f"if={mountpoint / name}", "bs=1M", "status=none"
             seconds = timed(lambda: run("timeout", "600", *command), allocates=SIZE)
             if name == "w":
-                with (mountpoint / name).open("rb") as file:
-                    assert hashlib.file_digest(file, "sha256").hexdigest() == self.digest
+                assert hashlib.sha256((mountpoint / name).read_bytes()).hexdigest() == self.digest
             return seconds
         finally:
             run("fusermount3", "-uz", mountpoint)

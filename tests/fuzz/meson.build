@@ -13,6 +13,7 @@ if libcurl.found() and expat.found()
     fuzz_sources += files('listings.c')
     fuzz_arguments += '-DFUZZ_REMOTE'
     fuzz_wrapped += ['tmt_http_back_off', 'tmt_http_get', 'tmt_read_settings']
+    fuzz_wrapped += ['tmt_cache_space_open', 'tmt_runner_free', 'tmt_runner_new', 'tmt_runner_poll']
 endif
 
 fuzz_targets = declare_dependency(

@@ -23,14 +23,25 @@ import samples
 from harness import TOP, run, sh, wait_until
 
 PROGRAMS = TOP / "build" / "programs" / "bin"
+SETTINGS = r"HF_|HUGGING|TRANSFORMERS_OFFLINE|AWS_|TENSORMOUNT_(TIMEOUT|RETRIES)|.*_proxy$"
+
+
+def write_script(path, text):
+    Path(path).parent.mkdir(exist_ok=True)
+    Path(path).write_text(f"#!/bin/sh\n{text}\n")
+    Path(path).chmod(0o755)
 
 
 @pytest.fixture(autouse=True)
 def private_environment(tmp_path, monkeypatch):
     """No credential, proxy, endpoint or cache of this machine reaches a test."""
     for name in list(os.environ):
-        if re.match(r"HF_|HUGGING|AWS_|TENSORMOUNT_(TIMEOUT|RETRIES)|.*_proxy$", name, re.I):
+        if re.match(SETTINGS, name, re.I):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    # A real AWS CLI would call Amazon. A test that wants a stand-in writes bin/aws itself.
+    write_script(tmp_path / "bin/aws", "echo 'no AWS CLI in tests' >&2; exit 1")
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin", prepend=os.pathsep)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
@@ -175,7 +186,8 @@ def cached_files(directory="cache"):
 
 
 class Hub(Web):
-    """One repository, whose files redirect to signed addresses on `cdn`."""
+    """One repository, whose files redirect to signed addresses on `cdn`. An address is bound to
+    the range that it was asked for with."""
 
     PAGE = 3
 
@@ -199,6 +211,7 @@ class Hub(Web):
         if request.headers["Authorization"]:
             return Answer(400)
         is_valid = request.query["signature"] == f"secret{self.signature}"
+        is_valid &= request.query.get("range") in (None, request.headers["Range"])
         return self.cdn.file(request) if is_valid else Answer(403)
 
     def answer(self, request):
@@ -221,6 +234,7 @@ class Hub(Web):
         if path not in self.commits[commit]:
             return Answer(404, {"X-Error-Code": "EntryNotFound"})
         address = f"{self.cdn.url}/{commit}/{quote(path)}?signature=secret{self.signature}"
+        address += "&range=" + quote(request.headers.get("Range", ""))
         return Answer(302, {"Location": address, "X-Repo-Commit": commit})
 
     def listing(self, request, files, directory):

@@ -344,20 +344,36 @@ def test_a_source_that_changes(mount, web, validator):
     assert (mount(url) / "w").read_bytes() == new
 
 
+@pytest.mark.parametrize("size", [1000, 6 * MIB])
 @pytest.mark.parametrize("etag", [None, 'W/"weak"'])
-def test_a_version_that_cannot_be_told_is_not_kept(web, etag):
+def test_a_change_that_the_server_would_not_show(mount, web, etag, size):
     def answer(request):
         answer = web.file(request)
         answer.headers["ETag"] = etag
         return answer
 
     web.answer = answer
-    for seed in 1, 2:
-        data = samples.noise(MIB, seed)
-        result = run("cat", publish(web, {"w": data}), "w", text=False)
-        assert result.stdout == data
-        assert (b"would go unnoticed" in result.stderr) == (etag is None)
+    old, new = samples.noise(size, 1), samples.noise(size, 2)
+    url = publish(web, {"w": old})
+    mounted = mount(url, "io=direct")
+    assert ("all of it is downloaded" in mounted.log.read_text()) == (size > MIB)
+    assert len(web.requests) <= 2
+    publish(web, {"w": new})
+    assert cat(url, "w") == new
     assert servers.cached_files() == []
+    assert (mounted / "w").read_bytes() == old
+
+
+def test_without_validators_what_cannot_be_had_at_once_is_refused(web, url):
+    def answer(request):
+        request.headers.replace_header("Range", f"bytes={request.start}-{request.start + MIB}")
+        answer = web.file(request)
+        answer.headers["ETag"] = None
+        return answer
+
+    web.answer = answer
+    assert "does not send all of it at once" in refusal("ls", url)
+    assert "raise -o cache_dir_size" in refusal("ls", url, "-o", "cache_dir_size=2M")
 
 
 def test_a_file_written_twice_within_the_second_that_its_etag_names(web):
@@ -519,7 +535,7 @@ def test_a_proxy(web, url, monkeypatch):
         (Answer(200, body=b"<!DOCTYPE html><title>Sign in</title>"), "HTML"),
         (Answer(200, {"ETag": '"e"'}), "empty"),
         (Answer(200, body=bytes(100_000), breaks_at=10), "99990 bytes"),
-        (Answer(206, {"Content-Range": "bytes 0-0/*"}, b"x"), "unusable range"),
+        (Answer(206, {"Content-Range": "bytes 1-0/*"}, b"x"), "unusable range"),
         (Answer(302, {"Location": "/again"}), "redirects more than 10 times"),
         (Answer(302, {"Location": "file:///dev/null"}), "not a valid http or https address"),
     ],

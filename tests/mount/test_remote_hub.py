@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
@@ -211,6 +212,162 @@ def test_entering_can_fail_or_be_interrupted_and_then_succeed(mount, hub, monkey
     assert reader.wait(timeout=30) == -signal.SIGTERM
     hub.released.set()
     assert (mounted / path).read_bytes() == FILES.get(path, OLD)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "HUB/owner/model/blob/main/a%20b/1",
+        "HUB/owner/model/resolve/main/a%20b/1?download=true",
+        "HUB/owner/model/raw/refs%2Fpr%2F7/a b/1#top",
+        "HUB/models/owner/model/blob/refs/pr/7/a%20b/1",
+        "hf://owner/model/blob/main/a%20b/1",
+        "hf://owner/model/resolve/refs/pr/7/a b/1?download=true",
+    ],
+)
+def test_a_link_to_a_file(hub, monkeypatch, form):
+    hub.token, hub.is_gated = "dummy", True
+    monkeypatch.setenv("HF_TOKEN", "dummy")
+    hub.commit({"a b/1": model(x=b"revised")}, "refs/pr/7")
+    assert cat(form.replace("HUB", hub.url), "x") == (b"one" if "main" in form else b"revised")
+
+
+@pytest.mark.parametrize(
+    ("repository", "link", "path"),
+    [
+        ("owner/model", "owner/model", "config.json"),
+        ("owner/model", "owner/model/tree/main", "config.json"),
+        ("owner/model", "owner/model/tree/main/a%20b/", "2"),
+        ("owner/blob", "owner/blob/tree/main", "config.json"),
+        ("gpt2", "gpt2/tree/main", "config.json"),
+        ("datasets/owner/set", "datasets/owner/set/tree/main", "config.json"),
+        ("kernels/owner/fast", "kernels/owner/fast", "config.json"),
+    ],
+)
+def test_a_link_to_a_folder(hub, repository, link, path):
+    hub.repository = repository
+    expected = FILES.get(path) or FILES[f"a b/{path}"]
+    assert cat(f"{hub.url}/{link}", path) == expected
+    assert cat(f"hf://{repository}@main/a b", "1") == FILES["a b/1"]
+
+
+def test_a_folder_that_is_really_called_blob(hub):
+    hub.commit({"blob/main/m": model(w=b"inner"), "m": model(w=b"outer")})
+    assert cat(f"{URL}/blob/main/m", "w") == b"inner"
+
+
+def test_a_download_link_on_a_mirror_without_an_api(web, monkeypatch):
+    monkeypatch.setenv("HF_ENDPOINT", web.url)
+    for data in OLD, NEW:
+        assert cat(web.put("owner/model/resolve/main/m", model(w=data)), "w") == data
+    assert web.sent() < 5 * len(OLD)
+
+
+def test_a_bucket(mount, web, monkeypatch):
+    monkeypatch.setenv("HF_ENDPOINT", web.url)
+    monkeypatch.setenv("TENSORMOUNT_RETRIES", "0")
+    name = "buckets/owner/b/resolve/run/m.safetensors"
+    web.put(name, model(w=OLD))
+    entries = [
+        {"type": "file", "path": "run/m.safetensors", "size": len(web.files[name][0])},
+        {"type": "directory", "path": "run2"},
+    ]
+    web.answer = lambda request: (
+        Answer(200, body=json.dumps(entries).encode())
+        if request.target == "/api/buckets/owner/b/tree/run?recursive=false"
+        else web.file(request)
+    )
+    mounted = mount("hf://buckets/owner/b/run")
+    assert os.listdir(mounted) == ["m.safetensors"]
+    assert os.listdir(mounted / "m.safetensors") == ["w"]
+    web.put(name, model(w=NEW))
+    with fails_with(errno.EIO):
+        (mounted / "m.safetensors/w").read_bytes()
+    assert cat(f"{web.url}/{name}", "w") == NEW
+    assert "no revisions" in refusal("ls", "hf://buckets/owner/b@main")
+
+
+def test_parallel_fetches_share_a_resolve(mount, hub):
+    data = samples.noise(40 * MIB)
+    hub.commit({"m": model(w=data)})
+    mounted, answer = mount(f"{URL}/m"), hub.answer_at_cdn
+    assert not any(request.headers["Range"] for request in hub.requests)
+    hub.sent()
+
+    def expire_once_and_drop_connections(request):
+        hub.signature |= request.start > 12 * MIB
+        found = answer(request)
+        found.breaks_at = MIB if len(found.body) > MIB else None
+        return found
+
+    hub.cdn.answer = expire_once_and_drop_connections
+    hub.answer = servers.delayed(hub.answer, 0.1)
+    assert (mounted / "w").read_bytes() == data
+    assert len(hub.requests) == 1
+
+
+def test_the_rate_limit_is_waited_for(hub, monkeypatch):
+    monkeypatch.setenv("TENSORMOUNT_RETRIES", "1")
+    answer, opens_at = hub.answer, []
+
+    def limited(request):
+        opens_at.append(time.time() + 1)
+        is_open = time.time() >= opens_at[0]
+        return answer(request) if is_open else Answer(429, {"RateLimit": quotas})
+
+    hub.answer, quotas = limited, '"pages";r=7;t=9999, "api"; r=0; t=1'
+    assert cat(URL, "config.json") == b"{}"
+
+
+def test_a_long_wait_is_announced_and_can_be_interrupted(mount, hub):
+    mounted, answer = mount(URL), hub.answer
+    assert os.listdir(mounted / "model.safetensors") == ["w"]
+    hub.answer = lambda request: Answer(429, {"RateLimit": '"api";r=0;t=299'})
+    reader = subprocess.Popen(["ls", mounted / "a b"])
+    wait_until(lambda: "waiting 300 s" in mounted.log.read_text())
+    assert (mounted / "model.safetensors/w").read_bytes() == OLD
+    reader.terminate()
+    assert reader.wait(timeout=30) == -signal.SIGTERM
+    hub.answer = answer
+    assert "deeper" in os.listdir(mounted / "a b")
+
+
+def test_offline_only_the_cache_is_used(hub, monkeypatch):
+    assert cat(URL, "model.safetensors/w") == OLD
+    assert cat(f"{URL}/a b", "1") == FILES["a b/1"]
+    hub.sent(), hub.cdn.sent()
+    assert cat(f"{URL}@{hub.revisions['main']}", "model.safetensors/w") == OLD
+    monkeypatch.setenv("HF_HUB_OFFLINE", "on")
+    assert cat(URL, "model.safetensors/w") == OLD
+    assert cat(f"{URL}/a b", "1") == FILES["a b/1"]
+    for url in f"{URL}/a b/2", "hf://owner/other":
+        assert "HF_HUB_OFFLINE" in refusal("ls", url)
+    assert hub.requests == hub.cdn.requests == []
+
+
+@pytest.mark.parametrize(
+    "environment",
+    [
+        {"HUGGING_FACE_HUB_TOKEN": "dummy"},
+        {"HF_TOKEN": "dummy", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"},
+    ],
+)
+def test_tokens_that_are_not_sent(hub, environment):
+    run("ls", URL, env=os.environ | environment)
+    assert hub.requests and not any(request.headers["Authorization"] for request in hub.requests)
+
+
+@pytest.mark.parametrize(
+    ("message", "words"),
+    [
+        ("Invalid credentials in Authorization header", "does not accept your token"),
+        ("Invalid username or password.", "no such repository"),
+    ],
+)
+def test_a_bad_token_is_told_from_a_missing_repository(hub, monkeypatch, message, words):
+    monkeypatch.setenv("HF_TOKEN", "dummy")
+    hub.answer = lambda request: Answer(401, {"X-Error-Message": message})
+    assert words in refusal("ls", URL)
 
 
 @pytest.mark.full

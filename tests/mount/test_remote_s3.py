@@ -10,7 +10,7 @@ import safetensors.numpy
 
 import samples
 import servers
-from harness import MIB, refusal, run
+from harness import MIB, TOP, refusal, run
 from servers import Answer, Seaweed, cat
 
 web, private_environment = servers.web, servers.private_environment
@@ -18,6 +18,7 @@ web, private_environment = servers.web, servers.private_environment
 DATA = samples.noise(9 * MIB)
 MODEL = safetensors.numpy.save({"w": np.frombuffer(DATA, "u1")})
 ODD = "a b+c=d&e%f,g~h@é(1)"
+OTHER_LIBCURLS = ["7.81", "8.14.1", "newest"]
 MANY = [f"f{i}" for i in range(1010)]
 
 
@@ -41,11 +42,23 @@ def keys(monkeypatch):
 
 
 @pytest.mark.full
-def test_seaweedfs(mount, store, keys, monkeypatch):
+def test_seaweedfs(mount, store, keys, monkeypatch, long):
     """One test, so that the server starts once however the tests are shared out."""
     monkeypatch.setenv("AWS_ENDPOINT_URL", store.url)
+    for name in ["system", *(OTHER_LIBCURLS if long else [])]:
+        with monkeypatch.context() as patch:
+            patch.setenv("XDG_CACHE_HOME", os.path.abspath(f"cache-{name}"))
+            library = Path("/usr") if name == "system" else TOP / "build" / f"libcurl-{name}/lib"
+            patch.setenv("LD_LIBRARY_PATH", str(library))
+            mounted = mount("s3://private/models/m.safetensors")
+            maps = Path(f"/proc/{mounted.process.pid}/maps").read_text()
+            assert re.search(f" {re.escape(str(library.resolve()))}/.*libcurl", maps)
+            assert (mounted / "w").read_bytes() == DATA
+            check_seaweedfs(mount, patch)
+
+
+def check_seaweedfs(mount, monkeypatch):
     url = "s3://private/models/m.safetensors"
-    assert (mount(url) / "w").read_bytes() == DATA
     bucket = mount("s3://private")
     assert os.listdir(bucket) == ["many", "models"]
     assert os.listdir(bucket / "many") == MANY
@@ -64,7 +77,7 @@ def test_seaweedfs(mount, store, keys, monkeypatch):
     assert "AccessDenied (HTTP 403) to an unsigned request" in refusal("ls", url)
     assert cat("s3://public", "m.safetensors/w") == DATA
 
-    os.mkdir(".aws")
+    os.makedirs(".aws", exist_ok=True)
     Path(".aws/credentials").write_text(
         f"[work]\naws_access_key_id={Seaweed.KEY_ID}\naws_secret_access_key = {Seaweed.SECRET}\n"
     )
@@ -111,7 +124,7 @@ CREDENTIALS = "[default]\r\naws_access_key_id = from-file\r\naws_secret_access_k
         ({"AWS_CONFIG_FILE": "missing"}, ("from-file", "us-east-1")),
         ({"AWS_SHARED_CREDENTIALS_FILE": "missing"}, None),
         ({"AWS_NO_SIGN_REQUEST": "YES"}, None),
-        ({"AWS_PROFILE": "federated"}, None),
+        ({"AWS_PROFILE": "federated"}, "uses sso_session, which needs 'aws configure export-"),
         ({"AWS_PROFILE": "absent"}, "no AWS profile 'absent'"),
         ({"AWS_ACCESS_KEY_ID": "given"}, "no secret key"),
         ({"AWS_REGION": "a/b"}, "not an AWS region"),
@@ -127,7 +140,6 @@ def test_where_settings_come_from(mock, environment, expected):
         assert expected in stderr and mock.requests == []
     else:
         assert [signer(request) for request in mock.requests] == [expected]
-        assert ("go unsigned" in stderr) == ("federated" in environment.values())
 
 
 def test_the_endpoint_for_s3_alone_comes_first(mock, monkeypatch):
@@ -136,14 +148,58 @@ def test_the_endpoint_for_s3_alone_comes_first(mock, monkeypatch):
     assert cat("s3://bucket/m", "w") == b"data"
 
 
+@pytest.mark.parametrize("status", [301, 302, 307, 400])
 @pytest.mark.parametrize("told_in", ["header", "body"])
-def test_a_bucket_in_another_region(mock, keys, told_in):
-    wrong = {
-        "header": Answer(301, {"x-amz-bucket-region": "eu-west-3"}),
-        "body": Answer(400, body=b"<Error><Region>eu-west-3</Region></Error>"),
-    }[told_in]
+def test_a_bucket_in_another_region(mock, keys, monkeypatch, told_in, status):
+    monkeypatch.setenv("TENSORMOUNT_RETRIES", "0")
+    wrong = Answer(status, {"Location": "/elsewhere"})
+    if told_in == "header":
+        wrong.headers["x-amz-bucket-region"] = "eu-west-3"
+    else:
+        wrong.body = b"<Error><Region>eu-west-3</Region></Error>"
     mock.answer = lambda request: mock.file(request) if "eu-west-3" in signer(request) else wrong
     assert cat("s3://bucket/m", "w") == b"data"
+    assert [request.path for request in mock.requests] == ["/bucket/m"] * 2
+
+
+def test_a_region_that_is_named_only_after_mounting(mount, mock, keys):
+    wrong = Answer(307, {"x-amz-bucket-region": "eu-west-3"})
+    mock.answer = lambda request: listing([("m", len(mock.files["bucket/m"][0]))])
+    mounted = mount("s3://bucket")
+    mock.answer = lambda request: mock.file(request) if "eu-west-3" in signer(request) else wrong
+    assert (mounted / "m").read_bytes() == mock.files["bucket/m"][0]
+
+
+def test_a_server_that_never_settles_on_a_region(mock, keys):
+    mock.answer = lambda request: Answer(301, {"x-amz-bucket-region": f"r-{len(mock.requests)}"})
+    assert "the bucket is in the region" in refusal("ls", "s3://bucket/m")
+
+
+def test_the_bucket_in_the_name_of_an_endpoint(mock, keys, monkeypatch):
+    """The mock is the proxy, so no name is looked up."""
+    os.mkdir(".aws")
+    Path(".aws/config").write_text("[default]\ns3 =\n  addressing_style = virtual\n")
+    assert cat("s3://bucket/m", "w") == b"data"
+    monkeypatch.setenv("http_proxy", mock.url)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://localhost")
+    mock.files["m"] = mock.files.pop("bucket/m")
+    assert cat("s3://bucket/m", "w") == b"data"
+    assert mock.requests[-1].target == "http://bucket.localhost/m"
+
+
+def test_a_prefix_where_a_missing_key_is_forbidden(mock, keys):
+    denied = Answer(403, body=b"<Error><Code>AccessDenied</Code></Error>")
+    mock.answer = lambda request: (
+        listing([("p/notes", 1)]) if request.query.get("prefix") == "p/" else denied
+    )
+    run("ls", "s3://bucket/p")
+    assert "AccessDenied" in refusal("ls", "s3://bucket/q")
+
+
+def test_an_archived_object(mock):
+    mock.answer = lambda _: Answer(403, body=b"<Error><Code>InvalidObjectState</Code></Error>")
+    line = refusal("ls", "s3://bucket/m")
+    assert "must be restored" in line and "AWS_ACCESS_KEY_ID" not in line
 
 
 def test_a_session_token_is_signed_and_does_not_follow_a_redirect(mock, keys, monkeypatch):

@@ -1,181 +1,138 @@
-/* The files are read by hand because they are not quite INI: an indented line belongs to the key
- * above it. */
+/* Picks AWS settings from variables and files, in botocore's order of precedence. */
 #include "source/remote/aws_settings.h"
 
-#include "base/log.h"
 #include "source/remote/environment.h"
 
-#include <ctype.h>
-
-struct files {
-	struct tmt_arena *arena;
-	struct tmt_buffer config, credentials;
-	const char *profile;
-	bool lacks_memory;
+/* A profile's section in each of the two files. */
+struct sections {
+	struct tmt_aws_section credentials, config;
 };
 
-static struct tmt_span take_line(struct tmt_span *text)
+static const char *absolute_path(struct tmt_arena *arena, const char *path)
 {
-	const char *end = memchr(text->bytes, '\n', text->len);
-	struct tmt_span line = { text->bytes, end ? (size_t)(end - text->bytes) : text->len };
-	*text = tmt_span_after(*text, line.len + (end != NULL));
-	return line;
+	bool is_relative = *path != '/' && strncmp(path, "~/", 2) != 0;
+	TMT_AUTOFREE char *here = is_relative ? getcwd(NULL, 0) : NULL;
+	return here ? tmt_arena_printf(arena, "%s/%s", here, path) : path;
 }
 
-static bool is_heading_of(struct tmt_span line, const char *kind, const char *name)
+int tmt_aws_profile_find(struct tmt_arena *arena, struct tmt_aws_profile *out,
+			 struct tmt_error *err)
 {
-	const char *end = memchr(line.bytes, ']', line.len);
-	if (!end)
-		return false;
-	line = tmt_span_trim((struct tmt_span){ line.bytes + 1, (size_t)(end - line.bytes - 1) });
-	return tmt_span_starts(line, kind) &&
-	       tmt_span_is(tmt_span_trim(tmt_span_after(line, strlen(kind))), name);
+	const char *config = TMT_VARIABLE("AWS_CONFIG_FILE");
+	const char *credentials = TMT_VARIABLE("AWS_SHARED_CREDENTIALS_FILE");
+	out->name = TMT_VARIABLE("AWS_PROFILE", "AWS_DEFAULT_PROFILE") ?: "default";
+	out->config_path = absolute_path(arena, config ?: "~/.aws/config");
+	out->credentials_path = absolute_path(arena, credentials ?: "~/.aws/credentials");
+	return out->config_path && out->credentials_path ? 0 : tmt_fail_memory(err);
 }
 
-/* The lines under "[KIND NAME]", or an absent span. */
-static struct tmt_span section(const struct tmt_buffer *file, const char *kind, const char *name)
+static const char *setting(const struct sections *profile, const char *key)
 {
-	struct tmt_span found = TMT_NO_SPAN;
-	for (struct tmt_span rest = tmt_span_trim_text(tmt_buffer_span(file)); rest.len > 0;) {
-		struct tmt_span line = tmt_span_trim(take_line(&rest));
-		if (!tmt_span_starts(line, "["))
-			continue;
-		if (found.bytes)
-			return (struct tmt_span){ found.bytes, (size_t)(line.bytes - found.bytes) };
-		if (is_heading_of(line, kind, name))
-			found = rest;
-	}
-	return found;
+	return tmt_aws_section_get(profile->credentials, key) ?:
+		       tmt_aws_section_get(profile->config, key);
 }
 
-/* The value of `key`, which is indented under "`parent` =" unless that is "". NULL for none. */
-static const char *value_in(struct files *files, struct tmt_span lines, const char *parent,
-			    const char *key)
+static const char *variable_or_setting(const char *name, const struct sections *profile,
+				       const char *key)
 {
-	struct tmt_span above = TMT_SPAN("");
-	while (lines.len > 0) {
-		struct tmt_span line = take_line(&lines);
-		const char *equals = memchr(line.bytes, '=', line.len);
-		if (!equals)
-			continue;
-		size_t before = (size_t)(equals - line.bytes);
-		struct tmt_span name = tmt_span_trim((struct tmt_span){ line.bytes, before });
-		struct tmt_span value = tmt_span_trim(tmt_span_after(line, before + 1));
-		if (tmt_span_starts(name, "#") || tmt_span_starts(name, ";"))
-			continue;
-		if (!isblank((uint8_t)*line.bytes))
-			above = value.len == 0 ? name : TMT_SPAN("");
-		if (value.len > 0 && tmt_span_is(above, parent) && tmt_span_is(name, key)) {
-			const char *copy = tmt_arena_copy(files->arena, value).bytes;
-			files->lacks_memory |= !copy;
-			return copy;
-		}
-	}
-	return NULL;
+	return TMT_VARIABLE(name) ?: setting(profile, key);
 }
 
-static struct tmt_span in_credentials(const struct files *files)
+static const char *find_endpoint(const struct sections *profile)
 {
-	return section(&files->credentials, "", files->profile);
-}
-
-static struct tmt_span in_config(const struct files *files)
-{
-	struct tmt_span found = section(&files->config, "profile ", files->profile);
-	return found.bytes || strcmp(files->profile, "default") != 0 ?
-		       found :
-		       section(&files->config, "", "default");
-}
-
-static const char *setting(struct files *files, const char *key)
-{
-	return value_in(files, in_credentials(files), "", key) ?:
-		       value_in(files, in_config(files), "", key);
-}
-
-static bool is_yes(const char *value)
-{
-	return value && (strcasecmp(value, "true") == 0 || strcasecmp(value, "yes") == 0 ||
-			 strcmp(value, "1") == 0);
-}
-
-static const char *find_endpoint(struct files *files)
-{
-	if (is_yes(TMT_VARIABLE("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS") ?:
-			   setting(files, "ignore_configured_endpoint_urls")))
+	if (tmt_is_yes(variable_or_setting("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS", profile,
+					   "ignore_configured_endpoint_urls")))
 		return NULL;
 	const char *found = TMT_VARIABLE("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL");
-	const char *services = setting(files, "services");
-	if (!found && services)
-		found = value_in(files, section(&files->config, "services ", services), "s3",
-				 "endpoint_url");
-	return found ?: setting(files, "endpoint_url");
+	struct tmt_aws_section services = { profile->config.file, "services",
+					    setting(profile, "services") };
+	if (!found && services.name)
+		found = tmt_aws_section_get(services, "s3.endpoint_url");
+	return found ?: setting(profile, "endpoint_url");
 }
 
-/* The three come from one place, or none. */
-static void find_keys(struct files *files, struct tmt_aws_settings *out)
+static bool take_keys(struct tmt_aws_section section, enum tmt_aws_place place,
+		      struct tmt_aws_settings *out)
 {
-	static const char *const indirect[] = { "role_arn", "sso_session", "sso_start_url",
-						"credential_process" };
-	if ((out->key_id = TMT_VARIABLE("AWS_ACCESS_KEY_ID"))) {
-		out->secret = TMT_VARIABLE("AWS_SECRET_ACCESS_KEY");
-		out->session_token = TMT_VARIABLE("AWS_SESSION_TOKEN");
+	if (!(out->keys.id = tmt_aws_section_get(section, "aws_access_key_id")))
+		return false;
+	out->keys.secret = tmt_aws_section_get(section, "aws_secret_access_key");
+	out->keys.token = tmt_aws_section_get(section, "aws_security_token") ?:
+				  tmt_aws_section_get(section, "aws_session_token");
+	out->keys_place = place;
+	return true;
+}
+
+static const char *find_role_or_sso(const struct sections *profile)
+{
+	static const char *const keys[] = { "role_arn", "web_identity_token_file", "sso_account_id",
+					    "sso_role_name" };
+	for (size_t i = 0; i < TMT_COUNT(keys); i++)
+		if (setting(profile, keys[i]))
+			return keys[i];
+	return TMT_VARIABLE("AWS_WEB_IDENTITY_TOKEN_FILE") ? "AWS_WEB_IDENTITY_TOKEN_FILE" : NULL;
+}
+
+/* The first source that is configured is the only one used, even if it then fails. */
+static void find_keys(const struct sections *profile, struct tmt_aws_settings *out)
+{
+	if ((out->keys.id = TMT_VARIABLE("AWS_ACCESS_KEY_ID"))) {
+		out->keys.secret = TMT_VARIABLE("AWS_SECRET_ACCESS_KEY");
+		out->keys.token = TMT_VARIABLE("AWS_SECURITY_TOKEN", "AWS_SESSION_TOKEN");
+		out->keys_place = TMT_AWS_IN_ENVIRONMENT;
 		return;
 	}
-	struct tmt_span places[] = { in_credentials(files), in_config(files) };
-	for (size_t i = 0; i < TMT_COUNT(places); i++)
-		if ((out->key_id = value_in(files, places[i], "", "aws_access_key_id"))) {
-			out->secret = value_in(files, places[i], "", "aws_secret_access_key");
-			out->session_token = value_in(files, places[i], "", "aws_session_token");
-			return;
-		}
-	for (size_t i = 0; i < TMT_COUNT(indirect); i++)
-		if (setting(files, indirect[i])) {
-			tmt_log(TMT_WARNING,
-				"the AWS profile '%s' has %s instead of keys, so requests go unsigned; "
-				"'aws configure export-credentials --format env' gives keys",
-				files->profile, indirect[i]);
-			return;
-		}
+	if ((out->needs_cli_for = find_role_or_sso(profile)) ||
+	    take_keys(profile->credentials, TMT_AWS_IN_CREDENTIALS, out))
+		return;
+	if (setting(profile, "login_session")) {
+		out->needs_cli_for = "login_session";
+		return;
+	}
+	if ((out->credential_process = setting(profile, "credential_process")) ||
+	    take_keys(profile->config, TMT_AWS_IN_CONFIG, out))
+		return;
+	/* SSO without an account gives no keys, which the CLI explains better than a refusal by S3.
+	 */
+	out->needs_cli_for = setting(profile, "sso_session")   ? "sso_session" :
+			     setting(profile, "sso_start_url") ? "sso_start_url" :
+								 NULL;
 }
 
-static int read_all(struct files *files, struct tmt_aws_settings *out, struct tmt_error *err)
+int tmt_aws_settings_read(const struct tmt_aws_profile *profile, struct tmt_aws_settings *out,
+			  struct tmt_error *err)
 {
-	TMT_TRY(tmt_read_settings(TMT_VARIABLE("AWS_CONFIG_FILE") ?: "~/.aws/config",
-				  &files->config, err));
-	TMT_TRY(tmt_read_settings(TMT_VARIABLE("AWS_SHARED_CREDENTIALS_FILE") ?:
-										"~/.aws/credentials",
-				  &files->credentials, err));
-	if (strcmp(files->profile, "default") != 0 && !in_credentials(files).bytes &&
-	    !in_config(files).bytes)
-		return tmt_fail(err, EINVAL, "there is no AWS profile '%s'", files->profile);
+	TMT_TRY(tmt_aws_file_read(profile->config_path, &out->config, err));
+	TMT_TRY(tmt_aws_file_read(profile->credentials_path, &out->credentials, err));
+	struct sections sections = { .credentials = { &out->credentials, NULL, profile->name },
+				     .config = { &out->config, "profile", profile->name } };
+	if (strcmp(profile->name, "default") != 0 &&
+	    !tmt_aws_section_exists(sections.credentials) &&
+	    !tmt_aws_section_exists(sections.config))
+		return tmt_fail(err, EINVAL, "there is no AWS profile '%s'", profile->name);
 
-	*out = (struct tmt_aws_settings){
-		.region = TMT_VARIABLE("AWS_REGION", "AWS_DEFAULT_REGION") ?:
-									     setting(files, "region"),
-		.endpoint = find_endpoint(files),
-		.authorities = TMT_VARIABLE("AWS_CA_BUNDLE") ?: setting(files, "ca_bundle"),
-	};
+	out->region =
+		TMT_VARIABLE("AWS_REGION", "AWS_DEFAULT_REGION") ?: setting(&sections, "region");
 	out->region = out->region ?: "us-east-1";
-	if (!is_yes(TMT_VARIABLE("AWS_NO_SIGN_REQUEST")))
-		find_keys(files, out);
-	if (files->lacks_memory)
-		return tmt_fail_memory(err);
-	if (out->key_id && !out->secret)
+	out->endpoint = find_endpoint(&sections);
+	out->authorities = variable_or_setting("AWS_CA_BUNDLE", &sections, "ca_bundle");
+	out->addressing_style = setting(&sections, "s3.addressing_style");
+	out->uses_fips = tmt_is_yes(
+		variable_or_setting("AWS_USE_FIPS_ENDPOINT", &sections, "use_fips_endpoint"));
+	out->uses_dual_stack =
+		tmt_is_yes(setting(&sections, "s3.use_dualstack_endpoint") ?:
+				   variable_or_setting("AWS_USE_DUALSTACK_ENDPOINT", &sections,
+						       "use_dualstack_endpoint"));
+	if (!tmt_is_yes(TMT_VARIABLE("AWS_NO_SIGN_REQUEST")))
+		find_keys(&sections, out);
+	if (out->keys.id && !out->keys.secret)
 		return tmt_fail(err, EINVAL,
 				"there is an AWS access key, but no secret key with it");
 	return 0;
 }
 
-int tmt_aws_settings_read(struct tmt_arena *arena, struct tmt_aws_settings *out,
-			  struct tmt_error *err)
+void tmt_aws_settings_free(struct tmt_aws_settings *settings)
 {
-	struct files files = {
-		.arena = arena,
-		.profile = TMT_VARIABLE("AWS_PROFILE", "AWS_DEFAULT_PROFILE") ?: "default",
-	};
-	int rc = read_all(&files, out, err);
-	tmt_buffer_free(&files.config);
-	tmt_buffer_free(&files.credentials);
-	return rc;
+	tmt_aws_file_free(&settings->config);
+	tmt_aws_file_free(&settings->credentials);
 }

@@ -235,6 +235,46 @@ bool tmt_disk_cache_write(struct tmt_disk_cache *cache, const struct tmt_cached_
 	return true;
 }
 
+/* A note's name leads to this, and this to its bytes. */
+struct note_head {
+	uint64_t len, hash;
+};
+
+/* The file of a note's head, or if `head` is given, of its bytes. */
+static bool find_note(const char *name, const struct note_head *head, struct tmt_cached_file *out)
+{
+	TMT_BUFFER(identity);
+	struct tmt_error ignored;
+	tmt_buffer_printf(&identity, "note\n%s\n", name);
+	if (head)
+		tmt_buffer_add(&identity, head, sizeof(*head));
+	return tmt_cached_file_init(out, &identity, head ? head->len : sizeof(*head), &ignored) ==
+	       0;
+}
+
+void tmt_disk_cache_remember(struct tmt_disk_cache *cache, const char *name, struct tmt_span note)
+{
+	struct tmt_cached_file file;
+	struct note_head head = { note.len, tmt_hash(note.bytes, note.len, 0) };
+	if (find_note(name, &head, &file) && tmt_disk_cache_write(cache, &file, note, 0) &&
+	    find_note(name, NULL, &file))
+		tmt_disk_cache_write(cache, &file,
+				     (struct tmt_span){ (const char *)&head, sizeof(head) }, 0);
+}
+
+bool tmt_disk_cache_recall(struct tmt_disk_cache *cache, const char *name, struct tmt_buffer *note)
+{
+	struct tmt_cached_file file;
+	struct note_head head = { 0 };
+	if (!find_note(name, NULL, &file) ||
+	    tmt_disk_cache_read(cache, &file, &head, sizeof(head), 0) < sizeof(head) ||
+	    !find_note(name, &head, &file))
+		return false;
+	tmt_buffer_resize(note, head.len);
+	return !note->failed &&
+	       tmt_disk_cache_read(cache, &file, note->bytes, head.len, 0) == head.len;
+}
+
 void tmt_disk_cache_drop(struct tmt_disk_cache *cache, const struct tmt_cached_file *file)
 {
 	/* The size is a server's claim. Beyond this, segments are left to be evicted. */
@@ -266,7 +306,7 @@ int tmt_disk_cache_check_fits(const struct tmt_disk_cache *cache, uint64_t size,
 	if (size <= cache->space.limit)
 		return 0;
 	return tmt_fail(err, EFBIG,
-			"the server sends it only whole, and it does not fit in the cache of %s; "
+			"it can only be downloaded whole, and does not fit in the cache of %s; "
 			"raise -o cache_dir_size, or download it",
 			TMT_SHOW_SIZE(cache->space.limit));
 }

@@ -43,6 +43,12 @@ uint64_t tmt_disk_cache_seek(struct tmt_disk_cache *cache, const struct tmt_cach
 bool tmt_disk_cache_write(struct tmt_disk_cache *cache, const struct tmt_cached_file *file,
 			  struct tmt_span bytes, uint64_t offset);
 
+/* A note is a short run of bytes under a name, and replaces the earlier one of that name. Secrets
+ * may be in the name. Recalling adds the note to an empty buffer, and returns whether it is there.
+ */
+void tmt_disk_cache_remember(struct tmt_disk_cache *cache, const char *name, struct tmt_span note);
+bool tmt_disk_cache_recall(struct tmt_disk_cache *cache, const char *name, struct tmt_buffer *note);
+
 /* Deletes the blocks of a file that nobody will ask for again. */
 void tmt_disk_cache_drop(struct tmt_disk_cache *cache, const struct tmt_cached_file *file);
 

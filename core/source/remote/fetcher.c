@@ -36,7 +36,8 @@ struct tmt_fetcher {
 	pthread_mutex_t lock; /* for the rest, and the extents */
 	pthread_cond_t has_work, has_finished;
 	struct extent *oldest, *newest;
-	uint64_t memory_used;
+	uint64_t memory_used;	  /* by extents */
+	uint64_t memory_reserved; /* for open files */
 	unsigned extent_count;
 	bool is_stopped;
 	unsigned thread_count, idle_threads, threads_ahead;
@@ -101,7 +102,8 @@ static char *new_buffer(struct tmt_fetcher *fetcher, size_t len)
 
 static bool has_room(const struct tmt_fetcher *fetcher, size_t len)
 {
-	return fetcher->memory_used + len <= fetcher->memory && fetcher->extent_count < MAX_EXTENTS;
+	return fetcher->memory_used + fetcher->memory_reserved + len <= fetcher->memory &&
+	       fetcher->extent_count < MAX_EXTENTS;
 }
 
 static bool make_room(struct tmt_fetcher *fetcher, size_t len)
@@ -247,6 +249,22 @@ struct tmt_fetcher *tmt_fetcher_new(struct tmt_disk_cache *cache, uint64_t memor
 	return fetcher;
 }
 
+bool tmt_fetcher_reserve(struct tmt_fetcher *fetcher, size_t size)
+{
+	TMT_LOCKED(&fetcher->lock);
+	if (fetcher->memory_reserved + size > fetcher->memory / 4 * 3)
+		return false;
+	fetcher->memory_reserved += size;
+	make_room(fetcher, 0);
+	return true;
+}
+
+void tmt_fetcher_give_back(struct tmt_fetcher *fetcher, size_t size)
+{
+	TMT_LOCKED(&fetcher->lock);
+	fetcher->memory_reserved -= size;
+}
+
 void tmt_fetcher_stop(struct tmt_fetcher *fetcher)
 {
 	TMT_LOCKED(&fetcher->lock);
@@ -365,6 +383,30 @@ int tmt_fetcher_read(struct tmt_fetcher *fetcher, struct tmt_fetched_file *file,
 			TMT_TRY(read_server(fetcher, &need, err));
 	}
 	return 0;
+}
+
+/* Where the bytes in memory that start at `offset` end; `offset` or less if there are none. */
+static uint64_t end_in_memory(struct tmt_fetcher *fetcher, const struct tmt_fetched_file *file,
+			      uint64_t offset)
+{
+	TMT_LOCKED(&fetcher->lock);
+	const struct extent *extent = find(fetcher, file, offset, &(uint64_t){ 0 });
+	return extent ? extent->delivery.offset + extent->ready : offset;
+}
+
+bool tmt_fetcher_has(struct tmt_fetcher *fetcher, const struct tmt_fetched_file *file,
+		     uint64_t from, uint64_t to)
+{
+	/* Memory comes first, since blocks move from there to the disk. */
+	for (from = from / BLOCK * BLOCK; from < to;) {
+		uint64_t end = end_in_memory(fetcher, file, from);
+		if (end <= from)
+			end = tmt_disk_cache_seek(fetcher->cache, &file->cached, from, to, false);
+		if (end <= from)
+			return false;
+		from = end;
+	}
+	return true;
 }
 
 static void queue_gaps(struct tmt_fetcher *fetcher, struct tmt_fetched_file *file, uint64_t from,

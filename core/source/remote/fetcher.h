@@ -39,6 +39,11 @@ static inline size_t tmt_fetcher_stride(uint64_t memory)
 	return tmt_round_up(memory / 32, TMT_REMOTE_BLOCK);
 }
 
+/* Counts what is kept for a file against the fetcher's memory, until it is given back. Returns
+ * false if too little would be left for blocks. */
+bool tmt_fetcher_reserve(struct tmt_fetcher *fetcher, size_t size);
+void tmt_fetcher_give_back(struct tmt_fetcher *fetcher, size_t size);
+
 /* Cancels every fetch, now and from now on. */
 void tmt_fetcher_stop(struct tmt_fetcher *fetcher);
 
@@ -48,6 +53,10 @@ void tmt_fetcher_free(struct tmt_fetcher *fetcher);
 /* Reads a range within the file. */
 int tmt_fetcher_read(struct tmt_fetcher *fetcher, struct tmt_fetched_file *file, void *out,
 		     size_t len, uint64_t offset, struct tmt_error *err);
+
+/* Whether all of a range has arrived, in memory or on disk. */
+bool tmt_fetcher_has(struct tmt_fetcher *fetcher, const struct tmt_fetched_file *file,
+		     uint64_t from, uint64_t to);
 
 /* Starts on the blocks of a range that are neither there nor on their way, with one request for
  * each run of them, if there is memory. */

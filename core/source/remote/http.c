@@ -1,12 +1,13 @@
+/* Drives libcurl, and paces the retries. */
 #include "source/remote/http.h"
 
 #include "base/digest.h"
 #include "base/interrupt.h"
+#include "base/log.h"
 #include "source/remote/environment.h"
-#include "source/remote/libraries.h"
+#include "source/remote/libcurl.h"
 
 enum {
-	MAX_REDIRECTS = 10,
 	MAX_IDLE_CONNECTIONS = 32,
 	MAX_HEADERS = 256 * 1024,
 	MAX_EXCUSE = 8 * 1024,
@@ -18,11 +19,11 @@ enum {
 	DEFAULT_RETRIES = 5,
 	FIRST_PAUSE_MS = 250,
 	MAX_DOUBLINGS = 5,
-	MAX_RETRY_AFTER_S = 120,
+	MAX_CORRECTIONS = 3,
+	/* The hub's quotas are reset every 5 minutes. */
+	MAX_WAIT_S = 10 * 60,
+	LONG_WAIT_S = 5,
 };
-
-/* The SHA-256 of nothing, which is the body of every request. */
-#define EMPTY_PAYLOAD "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 
 /* A multi handle keeps the sockets open, and lets a transfer be left at any moment. */
 struct connection {
@@ -34,6 +35,7 @@ struct tmt_http {
 	char *authority_file, *authority_directory;
 	unsigned timeout_s, retries;
 	_Atomic uint64_t not_before;
+	_Atomic uint64_t announced_until; /* the end of the last wait that was logged */
 
 	pthread_mutex_t lock; /* for the rest */
 	size_t idle_count;
@@ -52,36 +54,6 @@ struct transfer {
 	uint64_t received;
 	char curl_words[CURL_ERROR_SIZE];
 };
-
-void tmt_reply_free(struct tmt_reply *reply)
-{
-	tmt_buffer_free(&reply->url);
-	tmt_buffer_free(&reply->headers);
-	tmt_buffer_free(&reply->excuse);
-}
-
-struct tmt_span tmt_reply_header(const struct tmt_reply *reply, const char *name)
-{
-	size_t name_len = strlen(name);
-	struct tmt_span rest = tmt_buffer_span(&reply->headers);
-	for (const char *end; (end = memchr(rest.bytes, '\n', rest.len));) {
-		struct tmt_span line = { rest.bytes, (size_t)(end - rest.bytes) };
-		if (line.len > name_len && line.bytes[name_len] == ':' &&
-		    strncasecmp(line.bytes, name, name_len) == 0)
-			return tmt_span_trim(tmt_span_after(line, name_len + 1));
-		rest = tmt_span_after(rest, line.len + 1);
-	}
-	return TMT_NO_SPAN;
-}
-
-time_t tmt_reply_time(const struct tmt_reply *reply, const char *name)
-{
-	struct tmt_span value = tmt_reply_header(reply, name);
-	struct tm parts = { 0 };
-	return value.bytes && strptime(TMT_SHOW(value), "%a, %d %b %Y %T GMT", &parts) ?
-		       timegm(&parts) :
-		       0;
-}
 
 /* The daemon leaves its working directory. */
 static int resolve_path(const char *path, char **out, struct tmt_error *err)
@@ -156,33 +128,6 @@ static bool keep_connection(struct tmt_http *http, struct connection connection)
 	return true;
 }
 
-static bool add_url_part(struct tmt_buffer *out, CURLU *url, CURLUPart part, const char *suffix)
-{
-	char *text;
-	if (tmt_curl.url_get(url, part, &text, CURLU_DEFAULT_PORT) != CURLUE_OK)
-		return false;
-	tmt_buffer_printf(out, "%s%s", text, suffix);
-	tmt_curl.free(text);
-	return true;
-}
-
-int tmt_http_add_origin(struct tmt_buffer *out, const char *url, struct tmt_error *err)
-{
-	TMT_TRY(tmt_curl_load(err));
-	CURLU *parsed = tmt_curl.url();
-	if (!parsed)
-		return tmt_fail_memory(err);
-	bool is_valid =
-		(strncasecmp(url, "http://", 7) == 0 || strncasecmp(url, "https://", 8) == 0) &&
-		tmt_curl.url_set(parsed, CURLUPART_URL, url, 0) == CURLUE_OK &&
-		add_url_part(out, parsed, CURLUPART_SCHEME, "://") &&
-		add_url_part(out, parsed, CURLUPART_HOST, ":") &&
-		add_url_part(out, parsed, CURLUPART_PORT, "");
-	tmt_curl.url_cleanup(parsed);
-	return is_valid ? tmt_buffer_check(out, err) :
-			  tmt_fail(err, EINVAL, "it is not a valid http or https address");
-}
-
 static bool is_for_caller(long status)
 {
 	return status / 100 == 2 || status == 304 || status == 416;
@@ -197,6 +142,9 @@ static size_t receive_header(char *line, size_t one, size_t len, void *context)
 	/* Each status line starts afresh: a proxy's, or that of an interim answer, comes first. */
 	if (tmt_span_starts((struct tmt_span){ line, len }, "HTTP/"))
 		headers->len = 0;
+	/* A line that starts with white space continues the header above it. */
+	if (len > 0 && (*line == ' ' || *line == '\t'))
+		headers->len = tmt_span_trim(tmt_buffer_span(headers)).len;
 	tmt_buffer_add(headers, line, len);
 	return headers->failed || headers->len > MAX_HEADERS ? 0 : len;
 }
@@ -246,15 +194,11 @@ static bool add_header(struct transfer *transfer, const char *start, const char 
 
 static bool set_credentials(struct transfer *transfer, const struct tmt_credentials *credentials)
 {
-	TMT_BUFFER(scope);
-	if (credentials->signing_region) {
-		tmt_buffer_printf(&scope, "aws:amz:%s:s3", credentials->signing_region);
-		if (scope.failed || !SET(AWS_SIGV4, tmt_buffer_string(&scope)) ||
-		    !add_header(transfer, "x-amz-content-sha256: ", EMPTY_PAYLOAD))
-			return false;
-	}
-	return (!credentials->header || add_header(transfer, credentials->header, "")) &&
-	       (!credentials->may_use_netrc || SET(NETRC, (long)CURL_NETRC_OPTIONAL)) &&
+	TMT_AUTOFREE char *lines = strdup(credentials->headers ?: "");
+	bool is_ready = lines;
+	for (char *rest = lines; is_ready && rest && *rest;)
+		is_ready = add_header(transfer, strsep(&rest, "\n"), "");
+	return is_ready && (!credentials->may_use_netrc || SET(NETRC, (long)CURL_NETRC_OPTIONAL)) &&
 	       (!credentials->user ||
 		(SET(USERNAME, credentials->user) && SET(PASSWORD, credentials->password)));
 }
@@ -287,19 +231,24 @@ static bool set_options(struct transfer *transfer)
 	       SET(HTTPHEADER, transfer->headers);
 }
 
-static int check_wanted(const struct tmt_request *request, struct tmt_error *err)
+static int check_wanted(const atomic_bool *cancelled, struct tmt_error *err)
 {
-	return request->cancelled && *request->cancelled ? tmt_fail(err, EINTR, "cancelled") :
-							   tmt_interrupt_check(err);
+	return cancelled && *cancelled ? tmt_fail(err, EINTR, "cancelled") :
+					 tmt_interrupt_check(err);
 }
 
-static int wait_until(uint64_t moment, const struct tmt_request *request, struct tmt_error *err)
+static int wait_until(uint64_t moment, const atomic_bool *cancelled, struct tmt_error *err)
 {
 	for (uint64_t now; (now = tmt_now_ms()) < moment;) {
-		TMT_TRY(check_wanted(request, err));
+		TMT_TRY(check_wanted(cancelled, err));
 		tmt_sleep_ms(tmt_min(moment - now, TMT_INTERRUPT_POLL_MS));
 	}
-	return check_wanted(request, err);
+	return check_wanted(cancelled, err);
+}
+
+int tmt_pause(uint64_t ms, const atomic_bool *cancelled, struct tmt_error *err)
+{
+	return wait_until(tmt_now_ms() + ms, cancelled, err);
 }
 
 /* Returns libcurl's result, or a negative errno. */
@@ -313,7 +262,7 @@ static int drive(struct transfer *transfer)
 		const CURLMsg *done = tmt_curl.multi_info_read(multi, &left);
 		if (done)
 			return (int)done->data.result;
-		TMT_TRY(check_wanted(transfer->request, transfer->err));
+		TMT_TRY(check_wanted(transfer->request->cancelled, transfer->err));
 		if (transfer->received >= progress + LEAST_PROGRESS) {
 			progress = transfer->received;
 			progress_at = tmt_now_ms();
@@ -345,32 +294,27 @@ static int perform(struct transfer *transfer)
 	TMT_TRY(transfer->verdict);
 	if (result == CURLE_OK || transfer->verdict == TMT_HTTP_ENOUGH)
 		return 0;
-	/* libcurl's own words about a bad proxy repeat its URL, password included. */
-	bool has_words = *transfer->curl_words && !strchr(transfer->curl_words, '@');
+	/* libcurl's own words may repeat a URL, such as a proxy's, with its password or query. */
+	bool has_words = *transfer->curl_words && !strpbrk(transfer->curl_words, "@?");
 	tmt_error_set(transfer->err, "%s",
 		      has_words ? transfer->curl_words : tmt_curl.easy_strerror(result));
 	return may_pass(result) ? -EAGAIN : -EIO;
 }
 
-/* Asks for reply->url. After a redirect, `next` holds where to. */
-static int exchange(struct transfer *transfer, const struct tmt_credentials *credentials,
-		    struct tmt_buffer *next)
+static int exchange(struct transfer *transfer, const struct tmt_credentials *credentials)
 {
 	struct tmt_reply *reply = transfer->reply;
-	reply->status = 0;
-	reply->headers.len = reply->excuse.len = 0;
-	bool is_ready = (reply->is_from_elsewhere || set_credentials(transfer, credentials)) &&
-			set_options(transfer);
+	bool is_ready = set_credentials(transfer, credentials) && set_options(transfer);
 	int rc = is_ready ? perform(transfer) :
 			    tmt_fail(transfer->err, ENOTSUP, "libcurl refuses one of our options");
 	char *location = NULL;
 	if (rc == 0 && !is_for_caller(reply->status))
 		tmt_curl.easy_getinfo(transfer->connection.easy, CURLINFO_REDIRECT_URL, &location);
 	if (location)
-		tmt_buffer_add_string(next, location);
+		tmt_buffer_add_string(&reply->location, location);
 	tmt_curl.easy_reset(transfer->connection.easy);
 	tmt_curl.slist_free_all(transfer->headers);
-	return rc < 0 ? rc : tmt_buffer_check(next, transfer->err);
+	return rc < 0 ? rc : tmt_buffer_check(&reply->location, transfer->err);
 }
 
 static int judge_status(long status, struct tmt_error *err)
@@ -382,78 +326,70 @@ static int judge_status(long status, struct tmt_error *err)
 	if (status == 401 || status == 403)
 		return tmt_fail(err, EACCES, "access is denied (HTTP %ld)", status);
 	tmt_error_set(err, "the server answers HTTP %ld", status);
-	return status == 408 || status == 429 || (status >= 500 && status != 501) ? -EAGAIN : -EIO;
-}
-
-static int follow(const struct transfer *blank, const struct tmt_credentials *credentials)
-{
-	struct tmt_reply *reply = blank->reply;
-	struct tmt_error *err = blank->err;
-	bool was_secure = false;
-	for (int redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
-		TMT_BUFFER(origin);
-		TMT_BUFFER(next);
-		if (tmt_http_add_origin(&origin, tmt_buffer_string(&reply->url), err) < 0)
-			return tmt_fail_in(err, -EIO, "%s", redirects ? "a redirect" : "a request");
-		bool is_secure = tmt_span_starts(tmt_buffer_span(&origin), "https:");
-		if (was_secure && !is_secure)
-			return tmt_fail(err, EIO,
-					"it redirects from https to %s, which is not secure",
-					tmt_buffer_string(&origin));
-		was_secure = is_secure;
-		reply->is_from_elsewhere =
-			strcasecmp(tmt_buffer_string(&origin), credentials->origin) != 0;
-
-		struct transfer transfer = *blank;
-		TMT_TRY(exchange(&transfer, credentials, &next));
-		if (next.len == 0)
-			return judge_status(reply->status, err);
-		reply->url.len = 0;
-		tmt_buffer_add_span(&reply->url, tmt_buffer_span(&next));
-	}
-	return tmt_fail(err, EIO, "it redirects more than %d times", MAX_REDIRECTS);
+	return status == 408 || status == 429 || (status >= 500 && status != 501 && status != 505) ?
+		       -EAGAIN :
+		       -EIO;
 }
 
 int tmt_http_get(struct tmt_http *http, const struct tmt_credentials *credentials,
 		 const struct tmt_request *request, struct tmt_reply *reply, struct tmt_error *err)
 {
 	reply->status = 0;
-	reply->url.len = reply->headers.len = 0;
+	reply->url.len = reply->headers.len = reply->location.len = reply->excuse.len = 0;
 	tmt_buffer_add_string(&reply->url, request->url);
-	TMT_TRY(wait_until(http->not_before, request, err));
-	struct transfer blank = { .http = http, .request = request, .reply = reply, .err = err };
-	blank.connection = take_connection(http);
-	int rc = blank.connection.multi && blank.connection.easy ? follow(&blank, credentials) :
-								   tmt_fail_memory(err);
-	if (!keep_connection(http, blank.connection))
-		disconnect(blank.connection);
-	return rc;
+	TMT_TRY(tmt_buffer_check(&reply->url, err));
+	struct connection connection = take_connection(http);
+	struct transfer transfer = { .http = http,
+				     .request = request,
+				     .reply = reply,
+				     .err = err,
+				     .connection = connection };
+	int rc = connection.multi && connection.easy ? exchange(&transfer, credentials) :
+						       tmt_fail_memory(err);
+	if (!keep_connection(http, connection))
+		disconnect(connection);
+	return rc < 0 || reply->location.len > 0 ? rc : judge_status(reply->status, err);
 }
 
-static uint64_t seconds_asked_for(const struct tmt_reply *reply)
+int tmt_http_await_turn(struct tmt_http *http, const struct tmt_request *request,
+			struct tmt_error *err)
 {
-	uint64_t seconds;
-	if (tmt_span_to_u64(tmt_reply_header(reply, "Retry-After"), &seconds))
-		return seconds;
-	time_t then = tmt_reply_time(reply, "Retry-After");
-	time_t now = tmt_reply_time(reply, "Date") ?: time(NULL);
-	return then > now ? (uint64_t)(then - now) : 0;
+	return wait_until(http->not_before, request->cancelled, err);
 }
 
-int tmt_http_back_off(struct tmt_http *http, unsigned *failures, const struct tmt_request *request,
-		      const struct tmt_reply *reply, struct tmt_error *err)
+/* Requests that are refused together get one line in the log. */
+static void announce_wait(struct tmt_http *http, uint64_t seconds, const struct tmt_reply *reply)
 {
-	uint64_t asked = seconds_asked_for(reply), now = tmt_now_ms();
-	if (asked > MAX_RETRY_AFTER_S)
+	uint64_t until = tmt_now_ms() + seconds * 1000;
+	if (seconds >= LONG_WAIT_S &&
+	    atomic_exchange(&http->announced_until, until) + LONG_WAIT_S * 1000 <= until)
+		tmt_log(TMT_WARNING, "the server %s (HTTP %ld); waiting %" PRIu64 " s, as it asks",
+			reply->status == 429 ? "has a rate limit, which is reached" : "is busy",
+			reply->status, seconds);
+}
+
+int tmt_http_back_off(struct tmt_http *http, struct tmt_retries *retries,
+		      const struct tmt_request *request, const struct tmt_reply *reply,
+		      struct tmt_error *err)
+{
+	if (reply->is_corrected)
+		return retries->after_correction++ < MAX_CORRECTIONS ? 0 : -EIO;
+	/* A quota covers one kind of request, so the others are not held back. */
+	uint64_t reset = reply->status == 429 ? tmt_reply_quota_reset(reply) : 0;
+	uint64_t hold = tmt_reply_retry_after(reply), asked = tmt_max(reset, hold),
+		 now = tmt_now_ms();
+	if (asked > MAX_WAIT_S)
 		return tmt_fail_in(err, -EIO, "told to come back in %" PRIu64 " s", asked);
-	if (asked > 0)
-		http->not_before = tmt_max(http->not_before, now + asked * 1000);
-	if (*failures == http->retries)
-		return *failures ?
-			       tmt_fail_in(err, -EIO, "gave up after %u attempts", *failures + 1) :
+	if (hold > 0)
+		http->not_before = tmt_max(http->not_before, now + hold * 1000);
+	unsigned failures = retries->after_failure++;
+	if (failures == http->retries)
+		return failures ?
+			       tmt_fail_in(err, -EIO, "gave up after %u attempts", failures + 1) :
 			       -EIO;
+	announce_wait(http, asked, reply);
 	/* Up to half is taken off, so that requests that failed together come back apart. */
-	uint64_t pause = FIRST_PAUSE_MS << tmt_min((*failures)++, MAX_DOUBLINGS);
-	pause -= tmt_hash(&now, sizeof(now), (uintptr_t)failures) % (pause / 2);
-	return wait_until(now + pause, request, err);
+	uint64_t pause = FIRST_PAUSE_MS << tmt_min(failures, MAX_DOUBLINGS);
+	pause -= tmt_hash(&now, sizeof(now), (uintptr_t)retries) % (pause / 2);
+	return wait_until(now + tmt_max(pause, asked * 1000), request->cancelled, err);
 }

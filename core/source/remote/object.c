@@ -1,20 +1,23 @@
+/* Reads a remote file through the fetcher, and fetches its ranges. */
 #include "source/remote/object.h"
 
 #include "base/disk.h"
 #include "base/path.h"
+#include "source/remote/address.h"
 #include "source/remote/pin.h"
 
 /* Formats that end in a footer have their index just before it. */
 #define TAIL (192 * TMT_KIB)
 /* How much of an answer is read in vain, at most, to get to the range that was asked for. */
 #define MAX_SKIP (16 * TMT_MIB)
+enum { MAX_REFUSALS = 2 };
 
 struct object {
 	struct tmt_source source;
 	struct tmt_fetched_file file;
 	struct tmt_remote *remote;
-	const char *path;     /* the end of the name */
-	pthread_mutex_t lock; /* for the pin's address, which is empty once it has failed */
+	const char *path; /* the end of the name */
+	struct tmt_address address;
 	struct tmt_pin pin;
 	char name[];
 };
@@ -22,6 +25,7 @@ struct object {
 struct fetch {
 	struct object *object;
 	struct tmt_delivery *delivery;
+	struct tmt_address_claim claim;
 	uint64_t skip, left; /* of the answer's body */
 };
 
@@ -32,11 +36,17 @@ static int begin(void *context, const struct tmt_reply *reply, struct tmt_error 
 	uint64_t offset = fetch->delivery->offset + fetch->delivery->filled;
 	struct tmt_answer answer;
 	TMT_TRY(tmt_answer_read(reply, offset, &answer, err));
+	if (answer.version.size == TMT_UNKNOWN_SIZE &&
+	    tmt_within(answer.offset, answer.len, pinned->size))
+		answer.version.size = pinned->size;
 	/* The hub's servers each have ETags of their own. */
 	if (fetch->object->remote->service->is_immutable ?
 		    answer.version.size != pinned->size :
 		    !tmt_version_equal(pinned, &answer.version))
 		return tmt_fail(err, EIO, "it has changed since it was opened; mount it again");
+	if (reply->status == 416)
+		return tmt_fail(err, EIO, "the server refuses a range within it (HTTP 416)");
+	tmt_address_set(&fetch->object->address, &fetch->claim, tmt_buffer_span(&reply->url));
 	fetch->skip = offset - answer.offset;
 	if (fetch->skip > MAX_SKIP)
 		return tmt_fail(err, EAGAIN, "the server has stopped heeding ranges");
@@ -57,43 +67,25 @@ static int take(void *context, struct tmt_span bytes, struct tmt_error *err)
 	return skipped + len < bytes.len ? TMT_HTTP_ENOUGH : 0;
 }
 
-/* Adds the address that worked last, or else the file's own. Returns whether those differ. */
-static bool add_address(struct object *object, struct tmt_buffer *out)
-{
-	const struct tmt_service *service = object->remote->service;
-	service->type->add_url(service, object->path, out);
-	TMT_LOCKED(&object->lock);
-	struct tmt_span known = tmt_buffer_span(&object->pin.address);
-	if (known.len == 0 || object->pin.address.failed ||
-	    tmt_span_equal(known, tmt_buffer_span(out)))
-		return false;
-	out->len = 0;
-	tmt_buffer_add_span(out, known);
-	return true;
-}
-
-static void set_address(struct object *object, struct tmt_span address)
-{
-	TMT_LOCKED(&object->lock);
-	object->pin.address.len = 0;
-	tmt_buffer_add_span(&object->pin.address, address);
-}
-
 static int fetch_range(struct object *object, struct tmt_delivery *delivery, struct tmt_error *err)
 {
 	struct tmt_service *service = object->remote->service;
 	struct fetch fetch = { .object = object, .delivery = delivery };
-	bool may_go_direct = true;
-	for (unsigned failures = 0; delivery->filled < delivery->len;) {
-		TMT_BUFFER(url);
+	unsigned refusals = 0; /* of known addresses, in a row */
+	for (struct tmt_retries retries = { 0 }; delivery->filled < delivery->len;) {
+		TMT_BUFFER(own);
+		TMT_BUFFER(known);
 		TMT_REPLY(reply);
-		bool is_direct = may_go_direct && add_address(object, &url);
-		if (!may_go_direct)
-			service->type->add_url(service, object->path, &url);
-		TMT_TRY(tmt_buffer_check(&url, err));
+		service->type->add_url(service, object->path, &own);
+		TMT_TRY(tmt_buffer_check(&own, err));
+		/* Some addresses are good for one request only, and so cannot be shared. */
+		if (refusals < MAX_REFUSALS)
+			TMT_TRY(tmt_address_get(&object->address, &delivery->cancelled, &known,
+						&fetch.claim, err));
 		size_t before = delivery->filled;
 		struct tmt_request request = {
-			.url = tmt_buffer_string(&url),
+			.url = tmt_buffer_string(known.len ? &known : &own),
+			.is_resolved = known.len > 0,
 			.offset = delivery->offset + before,
 			.len = delivery->len - before,
 			.cancelled = &delivery->cancelled,
@@ -102,24 +94,34 @@ static int fetch_range(struct object *object, struct tmt_delivery *delivery, str
 			.context = &fetch,
 		};
 		int rc = tmt_service_get(service, &request, &reply, err);
+		tmt_address_release(&object->address, &fetch.claim);
 		if (rc == 0 && fetch.left > 0)
 			rc = tmt_fail(err, EAGAIN, "the server's answer is cut short");
-		if (rc == 0 || delivery->filled == delivery->len) {
-			set_address(object, tmt_buffer_span(&reply.url));
-			continue;
-		}
 		if (rc == -EINTR)
 			return rc;
-		may_go_direct = false;
-		set_address(object, TMT_SPAN(""));
-		/* Signed addresses expire in the normal course of things. */
-		if (is_direct && (rc != -EAGAIN || reply.status == 401 || reply.status == 403))
+		if (rc == 0 || delivery->filled - before >= TMT_REMOTE_BLOCK) {
+			retries = (struct tmt_retries){ 0 };
+			refusals = 0;
+		}
+		if (rc == 0 || delivery->filled == delivery->len)
 			continue;
+		bool is_redirected = strcmp(request.url, tmt_buffer_string(&own)) != 0;
+		/* Signed addresses expire in the normal course of things. */
+		if (is_redirected &&
+		    (rc != -EAGAIN || reply.status == 401 || reply.status == 403)) {
+			tmt_address_forget(&object->address, request.url);
+			refusals++;
+			continue;
+		}
 		if (rc != -EAGAIN)
 			return rc;
-		if (delivery->filled - before >= TMT_REMOTE_BLOCK)
-			failures = 0;
-		TMT_TRY(tmt_http_back_off(service->http, &failures, &request, &reply, err));
+		/* One lost connection does not discredit an address, and a new one may cost quota.
+		 */
+		bool has_failed_before = retries.after_failure > 0;
+		rc = tmt_http_back_off(service->http, &retries, &request, &reply, err);
+		if (is_redirected && (has_failed_before || rc == -EIO))
+			tmt_address_forget(&object->address, request.url);
+		TMT_TRY(rc);
 	}
 	return 0;
 }
@@ -169,6 +171,13 @@ static void object_follow(struct tmt_source *source, struct tmt_visit visit)
 		tmt_readahead_follow(&object->remote->readahead, &object->file, visit);
 }
 
+static bool object_is_cached(struct tmt_source *source, uint64_t offset, uint64_t len)
+{
+	struct object *object = (struct object *)source;
+	return source->fd >= 0 || len == 0 ||
+	       tmt_fetcher_has(object->remote->fetcher, &object->file, offset, offset + len);
+}
+
 static int object_check(struct tmt_source *source, struct tmt_error *err)
 {
 	return 0;
@@ -199,6 +208,8 @@ static void object_destroy(struct tmt_source *source)
 	if (!object->pin.is_shared)
 		tmt_disk_cache_drop(remote->cache, &object->file.cached);
 	tmt_pin_free(&object->pin);
+	tmt_address_free(&object->address);
+	tmt_fetcher_give_back(remote->fetcher, sizeof(*object) + strlen(object->name) + 1);
 	free(object);
 }
 
@@ -209,20 +220,24 @@ static const struct tmt_source_ops object_ops = {
 	.destroy = object_destroy,
 	.expect = object_expect,
 	.follow = object_follow,
+	.is_cached = object_is_cached,
 };
 
 int tmt_object_open(struct tmt_remote *remote, const char *path, struct tmt_source **out,
 		    struct tmt_error *err)
 {
 	const struct tmt_service *service = remote->service;
-	TMT_AUTOFREE struct object *object =
-		calloc(1, sizeof(*object) + strlen(service->prefix) + strlen(path) + 1);
+	size_t size = sizeof(struct object) + strlen(service->prefix) + strlen(path) + 1;
+	TMT_AUTOFREE struct object *object = calloc(1, size);
 	if (!object)
 		return tmt_fail_memory(err);
 	char *path_in_name = stpcpy(object->name, service->prefix);
 	stpcpy(path_in_name, path);
 	struct tmt_pin *pin = &object->pin;
 	int rc = tmt_pin_file(remote, path, object->name, pin, err);
+	if (rc == 0 && !tmt_fetcher_reserve(remote->fetcher, size))
+		rc = tmt_fail(err, EMFILE,
+			      "too many remote files are open for the memory; raise -o cache");
 	if (rc < 0) {
 		tmt_pin_free(pin);
 		return rc;
@@ -231,9 +246,12 @@ int tmt_object_open(struct tmt_remote *remote, const char *path, struct tmt_sour
 	object->remote = remote;
 	object->path = path_in_name;
 	object->file = (struct tmt_fetched_file){ pin->cached, object_fetch };
-	pthread_mutex_init(&object->lock, NULL);
+	tmt_address_init(&object->address, remote->fetcher);
+	tmt_address_set(&object->address, &(struct tmt_address_claim){ 0 },
+			tmt_buffer_span(&pin->address));
 	tmt_source_init(&object->source, &object_ops, object->name, pin->version.size);
 	object->source.is_remote = true;
+	object->source.stamp = pin->stamp;
 	object->source.fd = pin->whole_fd;
 	object->source.mtime = pin->version.modified && !service->is_immutable ?
 				       (struct timespec){ .tv_sec = pin->version.modified } :
@@ -242,6 +260,7 @@ int tmt_object_open(struct tmt_remote *remote, const char *path, struct tmt_sour
 		tmt_fetcher_give_start(remote->fetcher, &object->file,
 				       tmt_buffer_span(&pin->start));
 	tmt_buffer_free(&pin->start);
+	tmt_buffer_free(&pin->address);
 	*out = &TMT_TAKE(object)->source;
 	return 0;
 }

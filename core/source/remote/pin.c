@@ -1,12 +1,18 @@
+/* Makes the first requests for a remote file. */
 #include "source/remote/pin.h"
 
+#include "base/digest.h"
 #include "base/disk.h"
 #include "base/log.h"
 #include "base/units.h"
+#include "source/url.h"
 
 #include <sys/random.h>
 
 #define BLOCK TMT_REMOTE_BLOCK
+/* The length of a range that goes to the end of any file. */
+#define TO_THE_END ((uint64_t)1 << 62)
+enum { MAX_REPEATS = 8, MAX_MEASURING_STEPS = 10000 };
 
 /* What the disk cache remembers of a URL. */
 struct record {
@@ -23,18 +29,22 @@ struct probe {
 	struct record record;
 	bool has_record;
 	bool has_warned, has_waited;
+	uint64_t len; /* of the range to ask for */
+	/* For a server that does not state the size. */
+	bool is_measured;
+	struct tmt_version measured;
 
 	/* Of the attempt. */
-	bool is_void, is_downloading;
+	enum { ACCEPT, REPEAT, WAIT_AND_REPEAT, MEASURE_AND_REPEAT } verdict;
+	bool is_downloading;
 	uint64_t received;
 };
 
 static void add_place(const struct probe *probe, struct tmt_buffer *out)
 {
 	const struct tmt_service *service = probe->remote->service;
-	/* A web server may give each user another file. */
-	if (service->credentials.user && !service->credentials.signing_region)
-		tmt_buffer_add_string(out, service->credentials.user);
+	if (service->user)
+		tmt_buffer_add_string(out, service->user);
 	tmt_buffer_add_byte(out, '\n');
 	service->type->add_url(service, probe->path, out);
 }
@@ -104,9 +114,9 @@ static void adopt_record(struct probe *probe)
 	probe->pin->is_shared = true;
 }
 
-static int ask_again(struct probe *probe)
+static int ask_again(struct probe *probe, int verdict)
 {
-	probe->is_void = true;
+	probe->verdict = verdict;
 	return TMT_HTTP_ENOUGH;
 }
 
@@ -118,10 +128,10 @@ static int confirm_record(struct probe *probe, const struct tmt_reply *reply, st
 	adopt_record(probe);
 	TMT_TRY(derive_key(probe, reply, err));
 	probe->has_record = strcmp(probe->pin->cached.key, probe->record.cached.key) == 0;
-	return probe->has_record ? 0 : ask_again(probe);
+	return probe->has_record ? 0 : ask_again(probe, REPEAT);
 }
 
-static int begin_download(struct probe *probe, struct tmt_error *err)
+static int begin_download(struct probe *probe, const char *why, struct tmt_error *err)
 {
 	struct tmt_pin *pin = probe->pin;
 	struct tmt_disk_cache *cache = probe->remote->cache;
@@ -131,13 +141,27 @@ static int begin_download(struct probe *probe, struct tmt_error *err)
 	pin->whole_fd = tmt_disk_cache_begin_whole(cache, size == TMT_UNKNOWN_SIZE ? 0 : size, err);
 	TMT_TRY(pin->whole_fd);
 	probe->is_downloading = true;
-	if (!probe->has_warned)
-		tmt_log(TMT_WARNING,
-			"%s: the server ignores ranges, so all of it is downloaded (%s)",
-			probe->name,
+	if (!probe->has_warned && size > BLOCK)
+		tmt_log(TMT_WARNING, "%s: %s, so all of it is downloaded (%s)", probe->name, why,
 			size == TMT_UNKNOWN_SIZE ? "size unknown" : TMT_SHOW_SIZE(size));
 	probe->has_warned = true;
 	return 0;
+}
+
+/* Only a single answer is sure to be of a single version. */
+static int begin_snapshot(struct probe *probe, const struct tmt_answer *answer,
+			  struct tmt_error *err)
+{
+	static const char why[] = "the server gives no ETag or time that would show a change";
+	uint64_t size = answer->version.size;
+	if (answer->is_whole || answer->len == size)
+		return begin_download(probe, why, err);
+	if (probe->len >= size)
+		return tmt_fail(err, EIO, "%s, and does not send all of it at once", why);
+	/* With a byte to spare, a file that has grown since it was measured shows it. */
+	probe->len = size + probe->is_measured;
+	int rc = tmt_disk_cache_check_fits(probe->remote->cache, size, err);
+	return rc < 0 ? tmt_fail_in(err, rc, "%s", why) : ask_again(probe, REPEAT);
 }
 
 static int begin(void *context, const struct tmt_reply *reply, struct tmt_error *err)
@@ -151,21 +175,31 @@ static int begin(void *context, const struct tmt_reply *reply, struct tmt_error 
 
 	struct tmt_answer answer;
 	TMT_TRY(tmt_answer_read(reply, 0, &answer, err));
-	pin->version = answer.version;
-	if (!probe->has_waited && !probe->remote->service->is_immutable &&
-	    tmt_version_is_unsettled(&pin->version, reply)) {
-		probe->has_waited = true;
-		tmt_sleep_ms(1000);
-		return ask_again(probe);
+	if (!answer.is_whole && answer.version.size == TMT_UNKNOWN_SIZE) {
+		answer.version.size = probe->measured.size;
+		if (!probe->is_measured || answer.len > answer.version.size ||
+		    !tmt_version_equal(&answer.version, &probe->measured))
+			return ask_again(probe, MEASURE_AND_REPEAT);
 	}
+	pin->version = answer.version;
+	if (reply->status == 416 && pin->version.size > 0) {
+		probe->len = tmt_min(pin->version.size, probe->len);
+		return ask_again(probe, REPEAT);
+	}
+	bool is_immutable = probe->remote->service->is_immutable;
+	if (!probe->has_waited && !is_immutable && tmt_version_is_unsettled(&pin->version, reply))
+		return ask_again(probe, WAIT_AND_REPEAT);
 	/* Without a size, a body that is cut short may pass for the whole. */
 	pin->is_shared = pin->version.size != TMT_UNKNOWN_SIZE &&
-			 (probe->remote->service->is_immutable ||
-			  tmt_version_is_unique(&pin->version, reply));
+			 (is_immutable || tmt_version_is_unique(&pin->version, reply));
 	TMT_TRY(derive_key(probe, reply, err));
-	if (answer.is_whole && pin->version.size > BLOCK)
-		return begin_download(probe, err);
-	return pin->version.size == 0 ? TMT_HTTP_ENOUGH : 0;
+	if (pin->version.size == 0)
+		return TMT_HTTP_ENOUGH;
+	if (answer.is_whole && pin->version.size > probe->len)
+		return begin_download(probe, "the server ignores ranges", err);
+	if (!is_immutable && !tmt_version_shows_changes(&pin->version, reply))
+		return begin_snapshot(probe, &answer, err);
+	return 0;
 }
 
 static int take(void *context, struct tmt_span bytes, struct tmt_error *err)
@@ -185,31 +219,101 @@ static int take(void *context, struct tmt_span bytes, struct tmt_error *err)
 	return rc < 0 ? tmt_fail_in(err, rc, "the cache cannot hold the download") : 0;
 }
 
-static int ask(struct probe *probe, struct tmt_reply *reply, struct tmt_error *err)
+/* Makes the request to the file's URL, with retries. */
+static int get(struct probe *probe, struct tmt_request request, struct tmt_reply *reply,
+	       struct tmt_error *err)
 {
 	struct tmt_service *service = probe->remote->service;
-	const char *etag = probe->record.version.etag;
-	for (unsigned failures = 0;;) {
+	for (struct tmt_retries retries = { 0 };;) {
 		TMT_BUFFER(url);
 		service->type->add_url(service, probe->path, &url);
 		TMT_TRY(tmt_buffer_check(&url, err));
-		struct tmt_request request = {
-			.url = tmt_buffer_string(&url),
-			.len = BLOCK,
-			.unless_etag = probe->has_record && *etag == '"' ? etag : NULL,
-			.begin = begin,
-			.take = take,
-			.context = probe,
-		};
-		probe->has_record = request.unless_etag;
-		probe->is_void = probe->is_downloading = false;
+		request.url = tmt_buffer_string(&url);
+		request.unless_etag = probe->has_record ? request.unless_etag : NULL;
+		probe->verdict = ACCEPT;
+		probe->is_downloading = false;
 		probe->received = probe->pin->start.len = 0;
 		int rc = tmt_service_get(service, &request, reply, err);
-		if (rc == -EAGAIN)
-			TMT_TRY(tmt_http_back_off(service->http, &failures, &request, reply, err));
-		else if (rc < 0 || !probe->is_void)
+		if (rc != -EAGAIN)
 			return rc;
+		TMT_TRY(tmt_http_back_off(service->http, &retries, &request, reply, err));
 	}
+}
+
+static int skip_body(void *context, const struct tmt_reply *reply, struct tmt_error *err)
+{
+	return TMT_HTTP_ENOUGH;
+}
+
+/* Asks for all from the last byte that is known on, until that is the only one: a server may send
+ * less than it has. Only the headers are read. */
+static int measure(struct probe *probe, struct tmt_error *err)
+{
+	struct tmt_request request = { .len = TO_THE_END, .begin = skip_body };
+	for (int step = 0; step < MAX_MEASURING_STEPS; step++) {
+		TMT_REPLY(reply);
+		struct tmt_answer answer;
+		TMT_TRY(get(probe, request, &reply, err));
+		if (tmt_answer_read(&reply, request.offset, &answer, err) < 0)
+			return -EIO;
+		probe->measured = answer.version;
+		uint64_t end = answer.offset + answer.len;
+		if (answer.version.size == TMT_UNKNOWN_SIZE && end == request.offset + 1)
+			probe->measured.size = end;
+		probe->is_measured = probe->measured.size != TMT_UNKNOWN_SIZE;
+		if (probe->is_measured)
+			return 0;
+		if (answer.is_whole)
+			break;
+		request.offset = end - 1;
+	}
+	return tmt_fail(err, EIO, "the server does not say how large it is");
+}
+
+static int ask(struct probe *probe, struct tmt_reply *reply, struct tmt_error *err)
+{
+	const char *etag = probe->record.version.etag;
+	probe->has_record &= *etag == '"';
+	for (int repeats = 0; repeats <= MAX_REPEATS; repeats++) {
+		struct tmt_request request = { .len = probe->len,
+					       .unless_etag = etag,
+					       .begin = begin,
+					       .take = take,
+					       .context = probe };
+		TMT_TRY(get(probe, request, reply, err));
+		if (probe->verdict == ACCEPT)
+			return 0;
+		if (probe->verdict == WAIT_AND_REPEAT) {
+			probe->has_waited = true;
+			TMT_TRY(tmt_pause(1000, NULL, err));
+		} else if (probe->verdict == MEASURE_AND_REPEAT) {
+			TMT_TRY(measure(probe, err));
+		}
+	}
+	return tmt_fail(err, EIO,
+			"it keeps changing, or the server's answers contradict each other");
+}
+
+/* Overlays store the stamp, so its recipe is fixed. Unlike the key, it leaves out what differs when
+ * a URL is signed anew or a redirect leads to another mirror. */
+static int derive_stamp(struct probe *probe, const char *address, struct tmt_error *err)
+{
+	const struct tmt_service *service = probe->remote->service;
+	struct tmt_pin *pin = probe->pin;
+	TMT_BUFFER(url);
+	TMT_BUFFER(identity);
+	service->type->add_url(service, probe->path, &url);
+	tmt_url_add_public(&identity, tmt_buffer_string(&url));
+	tmt_buffer_printf(&identity, "\n%" PRIu64, pin->version.size);
+	if (!service->is_immutable) {
+		const char *path = strchrnul(tmt_url_host(address), '/'), *etag = pin->version.etag;
+		tmt_buffer_printf(&identity, "\n%.*s\n%s\n%" PRId64, (int)strcspn(path, "?#"), path,
+				  etag, *etag == '"' ? 0 : pin->version.modified);
+	}
+	if (url.failed || identity.failed)
+		return tmt_fail_memory(err);
+	pin->stamp = pin->is_shared ? tmt_hash(identity.bytes, identity.len, 0) | 1 : 0;
+	return 0;
 }
 
 static int finish_download(struct probe *probe, struct tmt_error *err)
@@ -230,11 +334,13 @@ int tmt_pin_file(struct tmt_remote *remote, const char *path, const char *name, 
 		 struct tmt_error *err)
 {
 	*pin = (struct tmt_pin){ .whole_fd = -1 };
-	struct probe probe = { .remote = remote, .path = path, .name = name, .pin = pin };
+	struct probe probe = {
+		.remote = remote, .path = path, .name = name, .pin = pin, .len = BLOCK
+	};
 	TMT_TRY(recall(&probe, err));
 	if (probe.has_record && remote->service->is_immutable) {
 		adopt_record(&probe);
-		return 0;
+		return derive_stamp(&probe, NULL, err);
 	}
 
 	TMT_REPLY(reply);
@@ -243,12 +349,7 @@ int tmt_pin_file(struct tmt_remote *remote, const char *path, const char *name, 
 		TMT_TRY(finish_download(&probe, err));
 	if (pin->start.len < tmt_min(BLOCK, pin->version.size))
 		pin->start.len = 0;
-	if (!pin->is_shared && !*pin->version.etag && !pin->version.modified && pin->whole_fd < 0 &&
-	    pin->start.len < pin->version.size)
-		tmt_log(TMT_WARNING,
-			"%s: the server gives no ETag and no time, so a change that keeps the size "
-			"would go unnoticed",
-			name);
+	TMT_TRY(derive_stamp(&probe, tmt_buffer_string(&reply.url), err));
 	tmt_buffer_add_span(&pin->address, tmt_buffer_span(&reply.url));
 	return pin->is_shared && !probe.has_record ? remember(&probe, err) : 0;
 }

@@ -1,7 +1,8 @@
 /* The first request for a file, which settles the version that all later ones must agree with.
  *
  * It asks for the first block. The disk cache remembers the outcome, so that the next mount can
- * ask whether that still holds, and for an immutable file need not ask at all. */
+ * ask whether that still holds, and for an immutable file need not ask at all. A file whose changes
+ * would not show in the server's answers is downloaded in one piece. */
 #pragma once
 
 #include "source/remote/session.h"
@@ -11,7 +12,8 @@ struct tmt_pin {
 	struct tmt_version version;
 	struct tmt_cached_file cached;
 	bool is_shared; /* whether other mounts can tell this version, and use its blocks */
-	int whole_fd;	/* the file, if the server would only send all of it; else -1 */
+	uint64_t stamp; /* as in tmt_source */
+	int whole_fd;	/* the file, if it had to be downloaded whole; else -1 */
 	struct tmt_buffer start;   /* the first block, if that came */
 	struct tmt_buffer address; /* where the redirects led, if it was asked */
 };

@@ -1,3 +1,4 @@
+/* Opens a URL as a file or a directory, and lists directories. */
 #include "base/log.h"
 #include "source/remote/object.h"
 
@@ -26,13 +27,15 @@ static int open_file_or_directory(struct tmt_remote *remote, struct tmt_source *
 		return list(remote, service->path, &remote->top, err);
 	TMT_AUTOSOURCE struct tmt_source *source = NULL;
 	int rc = tmt_object_open(remote, service->path, &source, err);
-	/* Some stores answer for a directory as for an empty file. */
-	if (service->type->list && (source ? source->size == 0 : rc == -ENOENT)) {
+	/* Stores answer for a directory as for a missing file, an empty one, or a forbidden one. */
+	if (service->type->list &&
+	    (source ? source->size == 0 : rc == -ENOENT || rc == -EACCES || service->is_offline)) {
 		struct tmt_error why;
 		int listed = list(remote, service->path, &remote->top, &why);
 		if (listed == 0)
 			return 0;
-		if (listed == -EIO || listed == -EINTR)
+		tmt_listing_free(&remote->top);
+		if (listed == -EINTR || (listed == -EIO && rc != -EACCES && !service->is_offline))
 			return tmt_fail(err, -listed, "%s", why.text);
 	}
 	*file = TMT_TAKE(source);
@@ -42,8 +45,8 @@ static int open_file_or_directory(struct tmt_remote *remote, struct tmt_source *
 static int start(struct tmt_remote *remote, const char *url, const struct tmt_remote_setup *setup,
 		 struct tmt_source **file, struct tmt_error *err)
 {
-	TMT_TRY(tmt_service_new(url, &remote->service, err));
 	TMT_TRY(tmt_disk_cache_new(setup->cache_dir, setup->cache_dir_size, &remote->cache, err));
+	TMT_TRY(tmt_service_new(url, remote->cache, &remote->service, err));
 	struct tmt_service *service = remote->service;
 	int prefix_len =
 		(int)strlen(service->prefix) - (*service->path == '\0' && service->type->list);
@@ -55,7 +58,7 @@ static int start(struct tmt_remote *remote, const char *url, const struct tmt_re
 	remote->bytes_fetched = setup->bytes_fetched;
 	tmt_readahead_init(&remote->readahead, remote->fetcher, setup->memory);
 	TMT_TRY(open_file_or_directory(remote, file, err));
-	service->is_settled = true;
+	remote->has_top = !*file;
 	return 0;
 }
 
@@ -105,14 +108,19 @@ static const char *why_not_a_file(const char *name, const struct tmt_remote_entr
 int tmt_remote_list(struct tmt_remote *remote, const char *name, tmt_remote_visitor *visit,
 		    void *context, struct tmt_error *err)
 {
-	TMT_CLEANUP(tmt_listing_free) struct tmt_listing below = { 0 };
-	const struct tmt_listing *listing = strcmp(name, remote->name) == 0 ? &remote->top : &below;
-	int rc = listing == &below ? list(remote, path_of(remote, name), &below, err) : 0;
+	TMT_CLEANUP(tmt_listing_free) struct tmt_listing listing = { 0 };
+	bool is_top = strcmp(name, remote->name) == 0;
+	int rc = 0;
+	if (is_top && atomic_exchange(&remote->has_top, false))
+		TMT_SWAP(listing, remote->top);
+	else
+		rc = list(remote, is_top ? remote->service->path : path_of(remote, name), &listing,
+			  err);
 	if (rc < 0)
 		return tmt_fail_in(err, rc, "%s", name);
 	const struct tmt_remote_entry *entries =
-		TMT_ITEMS(&listing->entries, struct tmt_remote_entry);
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&listing->entries, struct tmt_remote_entry); i++) {
+		TMT_ITEMS(&listing.entries, struct tmt_remote_entry);
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&listing.entries, struct tmt_remote_entry); i++) {
 		const char *why = why_not_a_file(entries[i].name, i > 0 ? &entries[i - 1] : NULL);
 		if (why)
 			tmt_log(TMT_WARNING, "%s: '%s' is left out: %s", name,
@@ -140,8 +148,8 @@ void tmt_remote_free(struct tmt_remote *remote)
 	if (!remote)
 		return;
 	tmt_fetcher_free(remote->fetcher);
-	tmt_disk_cache_free(remote->cache);
 	tmt_service_free(remote->service);
+	tmt_disk_cache_free(remote->cache);
 	tmt_listing_free(&remote->top);
 	free(remote);
 }

@@ -1,27 +1,33 @@
+/* The table of services, and what they share: redirects, documents and listings. */
 #include "source/remote/service.h"
 
+#include "source/remote/url_parts.h"
 #include "source/url.h"
 
 #define MAX_DOCUMENT (64 * TMT_MIB)
-enum { MAX_ENTRIES = 1000 * 1000 };
+enum { MAX_ENTRIES = 1000 * 1000, MAX_REDIRECTS = 10 };
 
+/* The first that takes a URL gets it. */
 static const struct tmt_service_type *const types[] = {
+	&tmt_service_hub,
 	&tmt_service_http,
 	&tmt_service_https,
 	&tmt_service_s3,
-	&tmt_service_hub,
 };
 
 static const struct tmt_service_type *type_of(const char *url)
 {
 	size_t len = strcspn(url, ":");
 	for (size_t i = 0; i < TMT_COUNT(types); i++)
-		if (strlen(types[i]->scheme) == len && strncasecmp(url, types[i]->scheme, len) == 0)
+		if ((strlen(types[i]->scheme) == len &&
+		     strncasecmp(url, types[i]->scheme, len) == 0) ||
+		    (types[i]->claims && types[i]->claims(url)))
 			return types[i];
 	return NULL;
 }
 
-int tmt_service_new(const char *url, struct tmt_service **out, struct tmt_error *err)
+int tmt_service_new(const char *url, struct tmt_disk_cache *cache, struct tmt_service **out,
+		    struct tmt_error *err)
 {
 	const struct tmt_service_type *type = type_of(url);
 	if (!type)
@@ -31,6 +37,7 @@ int tmt_service_new(const char *url, struct tmt_service **out, struct tmt_error 
 	if (!service)
 		return tmt_fail_memory(err);
 	service->type = type;
+	service->cache = cache;
 	service->mtime.tv_sec = time(NULL);
 	int rc = type->start(service, url, err);
 	if (rc < 0)
@@ -44,21 +51,54 @@ void tmt_service_free(struct tmt_service *service)
 {
 	if (!service)
 		return;
+	if (service->type->stop)
+		service->type->stop(service);
 	tmt_http_free(service->http);
 	tmt_arena_free(&service->arena);
 	free(service);
 }
 
+/* One step of a chain of redirects. `*is_secure` says whether the step before used https. */
+static int get_once(struct tmt_service *service, const struct tmt_request *request, bool *is_secure,
+		    struct tmt_reply *reply, struct tmt_error *err)
+{
+	TMT_URL_PARTS(url);
+	if (tmt_url_parse(request->url, &url, err) < 0)
+		return tmt_fail_in(err, -EIO, "a redirect or link");
+	if (*is_secure && !tmt_span_starts(tmt_span_of(url.origin), "https:"))
+		return tmt_fail(err, EIO, "it redirects from https to %s, which is not secure",
+				url.origin);
+	*is_secure = tmt_span_starts(tmt_span_of(url.origin), "https:");
+	reply->is_from_elsewhere = strcasecmp(url.origin, service->origin) != 0;
+	if (!reply->is_from_elsewhere)
+		return service->type->get(service, request, reply, err);
+	int rc = tmt_http_get(service->http, &(struct tmt_credentials){ 0 }, request, reply, err);
+	if (rc == 0 || rc == -EINTR || reply->status < 300)
+		return rc;
+	/* A signed address may expire on its way to us, and the next attempt gets a new one. */
+	return tmt_fail_in(err, rc == -EACCES ? -EAGAIN : rc, "after a redirect");
+}
+
 int tmt_service_get(struct tmt_service *service, const struct tmt_request *request,
 		    struct tmt_reply *reply, struct tmt_error *err)
 {
-	int rc = tmt_http_get(service->http, &service->credentials, request, reply, err);
-	if (rc == 0 || rc == -EINTR || reply->status < 300)
-		return rc;
-	if (!reply->is_from_elsewhere)
-		return service->type->explain(service, reply, rc, err);
-	/* A signed address may expire on its way to us, and the next attempt gets a new one. */
-	return tmt_fail_in(err, rc == -EACCES ? -EAGAIN : rc, "after a redirect");
+	TMT_BUFFER(url);
+	struct tmt_request step = *request;
+	bool is_secure = false;
+	tmt_reply_free(reply);
+	*reply = (struct tmt_reply){ 0 };
+	if (service->is_offline)
+		return tmt_fail(err, EIO, "it is not cached, and HF_HUB_OFFLINE forbids requests");
+	TMT_TRY(tmt_http_await_turn(service->http, request, err));
+	for (int redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
+		TMT_TRY(get_once(service, &step, &is_secure, reply, err));
+		if (reply->location.len == 0)
+			return 0;
+		TMT_SWAP(url, reply->location);
+		step.url = tmt_buffer_string(&url);
+		step.is_resolved = false;
+	}
+	return tmt_fail(err, EIO, "it redirects more than %d times", MAX_REDIRECTS);
 }
 
 int tmt_service_keep(struct tmt_service *service, const struct tmt_buffer *text, const char **out,
@@ -72,8 +112,10 @@ int tmt_service_keep_endpoint(struct tmt_service *service, const char *given, co
 			      struct tmt_error *err)
 {
 	TMT_BUFFER(text);
-	int rc = tmt_http_add_origin(&text, given, err);
-	text.len = 0;
+	TMT_URL_PARTS(parts);
+	int rc = tmt_url_parse(given, &parts, err);
+	if (rc == 0 && strpbrk(given, "?#"))
+		rc = tmt_fail(err, EINVAL, "it cannot have a query");
 	if (rc == -EINVAL)
 		return tmt_fail_in(err, rc, "the endpoint '%s'", tmt_url_add_public(&text, given));
 	TMT_TRY(rc);
@@ -86,11 +128,15 @@ int tmt_service_keep_endpoint(struct tmt_service *service, const char *given, co
 int tmt_service_connect(struct tmt_service *service, const char *url, const char *authorities,
 			struct tmt_error *err)
 {
-	TMT_BUFFER(origin);
+	TMT_URL_PARTS(parts);
 	if (!service->http)
 		TMT_TRY(tmt_http_new(authorities, &service->http, err));
-	TMT_TRY(tmt_http_add_origin(&origin, url, err));
-	return tmt_service_keep(service, &origin, &service->credentials.origin, err);
+	TMT_TRY(tmt_url_parse(url, &parts, err));
+	const char *origin = tmt_arena_printf(&service->arena, "%s", parts.origin);
+	if (!origin)
+		return tmt_fail_memory(err);
+	service->origin = origin;
+	return 0;
 }
 
 int tmt_service_set_path(struct tmt_service *service, const char *path, struct tmt_error *err)
@@ -100,18 +146,6 @@ int tmt_service_set_path(struct tmt_service *service, const char *path, struct t
 	span.len -= tmt_span_ends(span, "/");
 	service->path = tmt_arena_copy(&service->arena, span).bytes;
 	return service->path ? 0 : tmt_fail_memory(err);
-}
-
-int tmt_service_set_header(struct tmt_service *service, const char *start, struct tmt_span secret,
-			   struct tmt_error *err)
-{
-	TMT_BUFFER(line);
-	for (size_t i = 0; i < secret.len; i++)
-		if ((uint8_t)secret.bytes[i] < ' ')
-			return tmt_fail(err, EINVAL, "the token has a control character in it");
-	tmt_buffer_add_string(&line, start);
-	tmt_buffer_add_span(&line, secret);
-	return tmt_service_keep(service, &line, &service->credentials.header, err);
 }
 
 static int take_document(void *body, struct tmt_span bytes, struct tmt_error *err)
@@ -126,7 +160,7 @@ int tmt_service_get_document(struct tmt_service *service, tmt_url_maker *add_url
 			     const void *context, struct tmt_buffer *body, struct tmt_reply *reply,
 			     struct tmt_error *err)
 {
-	for (unsigned failures = 0;;) {
+	for (struct tmt_retries retries = { 0 };;) {
 		TMT_BUFFER(url);
 		add_url(context, &url);
 		TMT_TRY(tmt_buffer_check(&url, err));
@@ -137,15 +171,8 @@ int tmt_service_get_document(struct tmt_service *service, tmt_url_maker *add_url
 		int rc = tmt_service_get(service, &request, reply, err);
 		if (rc != -EAGAIN)
 			return rc;
-		TMT_TRY(tmt_http_back_off(service->http, &failures, &request, reply, err));
+		TMT_TRY(tmt_http_back_off(service->http, &retries, &request, reply, err));
 	}
-}
-
-struct timespec tmt_service_parse_time(struct tmt_span text)
-{
-	struct tm parts = { 0 };
-	bool is_valid = text.bytes && strptime(TMT_SHOW(text), "%Y-%m-%dT%T", &parts);
-	return (struct timespec){ .tv_sec = is_valid ? timegm(&parts) : 0 };
 }
 
 int tmt_listing_add(struct tmt_listing *listing, struct tmt_span name,

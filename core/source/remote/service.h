@@ -4,6 +4,7 @@
 
 #include "base/arena.h"
 #include "source/remote.h"
+#include "source/remote/disk_cache.h"
 #include "source/remote/http.h"
 
 struct tmt_service;
@@ -17,6 +18,8 @@ struct tmt_listing {
 struct tmt_service_type {
 	const char *scheme;
 	size_t size; /* of its struct, which starts with a tmt_service */
+	/* Optional. Whether it takes a URL of another scheme, too. */
+	bool (*claims)(const char *url);
 	/* Fills in the service, and makes its `http`. */
 	int (*start)(struct tmt_service *service, const char *url, struct tmt_error *err);
 	void (*add_url)(const struct tmt_service *service, const char *path,
@@ -26,9 +29,12 @@ struct tmt_service_type {
 	 */
 	int (*list)(struct tmt_service *service, const char *path, struct tmt_listing *out,
 		    struct tmt_error *err);
-	/* May put a refusal in better words, and returns what it counts as. */
-	int (*explain)(struct tmt_service *service, const struct tmt_reply *reply, int rc,
-		       struct tmt_error *err);
+	/* Makes a request to the service's own origin, as tmt_http_get() does, but with the
+	 * service's credentials and its words for a refusal. */
+	int (*get)(struct tmt_service *service, const struct tmt_request *request,
+		   struct tmt_reply *reply, struct tmt_error *err);
+	/* Optional. Frees what `start` has made, even in part. */
+	void (*stop)(struct tmt_service *service);
 };
 
 extern const struct tmt_service_type tmt_service_http, tmt_service_https, tmt_service_s3,
@@ -37,23 +43,24 @@ extern const struct tmt_service_type tmt_service_http, tmt_service_https, tmt_se
 struct tmt_service {
 	const struct tmt_service_type *type;
 	struct tmt_http *http;
-	struct tmt_credentials credentials;
-	const char *prefix;    /* with a path behind it, names a file in messages */
-	const char *path;      /* of what the URL names, with no slash at its end */
-	bool names_directory;  /* for certain; otherwise a file is tried first */
-	bool is_immutable;     /* whether a file's URL alone stands for its content */
-	struct timespec mtime; /* of what has none of its own */
-	/* Set once the URL has been opened. Until then one thread uses the service, and may change
-	 * it.
-	 */
-	bool is_settled;
-	struct tmt_arena arena;
+	struct tmt_disk_cache *cache;
+	const char *_Atomic origin; /* the only one that gets credentials */
+	const char *user;	    /* if the server may give each user other files; else NULL */
+	const char *prefix;	    /* with a path behind it, names a file in messages */
+	const char *path;	    /* of what the URL names, with no slash at its end */
+	bool names_directory;	    /* for certain; otherwise a file is tried first */
+	bool is_immutable;	    /* whether a file's URL alone stands for its content */
+	struct timespec mtime;	    /* of what has none of its own */
+	bool is_offline;	    /* then every request fails */
+	struct tmt_arena arena;	    /* not thread-safe */
 };
 
-int tmt_service_new(const char *url, struct tmt_service **out, struct tmt_error *err);
+/* `cache` must outlive the service. */
+int tmt_service_new(const char *url, struct tmt_disk_cache *cache, struct tmt_service **out,
+		    struct tmt_error *err);
 void tmt_service_free(struct tmt_service *service); /* takes NULL too */
 
-/* tmt_http_get() with the service's credentials, and its words for a refusal. */
+/* One attempt at a request, which follows redirects. Fails as tmt_http_get() does. */
 int tmt_service_get(struct tmt_service *service, const struct tmt_request *request,
 		    struct tmt_reply *reply, struct tmt_error *err);
 
@@ -67,7 +74,7 @@ int tmt_service_keep(struct tmt_service *service, const struct tmt_buffer *text,
 int tmt_service_keep_endpoint(struct tmt_service *service, const char *given, const char **out,
 			      struct tmt_error *err);
 
-/* Makes `http`, and binds the credentials to the origin of `url`. */
+/* Makes `http`, and sets `origin` to that of `url`. */
 int tmt_service_connect(struct tmt_service *service, const char *url, const char *authorities,
 			struct tmt_error *err);
 
@@ -75,18 +82,11 @@ int tmt_service_connect(struct tmt_service *service, const char *url, const char
  */
 int tmt_service_set_path(struct tmt_service *service, const char *path, struct tmt_error *err);
 
-/* Makes "`start``secret`" the credentials' header. */
-int tmt_service_set_header(struct tmt_service *service, const char *start, struct tmt_span secret,
-			   struct tmt_error *err);
-
 /* Gets a whole document of bounded size, with retries. `add_url` is asked before each attempt. */
 typedef void tmt_url_maker(const void *context, struct tmt_buffer *out);
 int tmt_service_get_document(struct tmt_service *service, tmt_url_maker *add_url,
 			     const void *context, struct tmt_buffer *body, struct tmt_reply *reply,
 			     struct tmt_error *err);
-
-/* Reads "2024-02-19T11:09:53", whatever follows. Zero if it is not such a time. */
-struct timespec tmt_service_parse_time(struct tmt_span text);
 
 /* Adds an entry under a copy of `name`. Refuses a listing of more than a million. */
 int tmt_listing_add(struct tmt_listing *listing, struct tmt_span name,

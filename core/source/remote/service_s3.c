@@ -1,18 +1,31 @@
-/* s3://BUCKET/KEY, at Amazon or at any endpoint with the same interface. libcurl signs a URL as it
- * is spelled, so paths and queries are built in the canonical form of Signature Version 4. */
-#include "source/remote/aws_settings.h"
+/* s3://BUCKET/KEY, at Amazon or at any endpoint with the same interface. */
+#include "source/remote/aws_keys.h"
+#include "source/remote/iso_time.h"
 #include "source/remote/service.h"
+#include "source/remote/sigv4.h"
 #include "source/remote/xml.h"
 #include "source/url.h"
+
+#include <arpa/inet.h>
 
 #define HOST_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789-"
 #define NAME_CHARACTERS HOST_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZ._"
 
+/* Each move to another region leaves its strings in the arena. */
+enum { MAX_MOVES = 100 };
+
 struct s3 {
 	struct tmt_service service;
+	struct tmt_aws_profile profile;
 	struct tmt_aws_settings settings;
+	struct tmt_aws_keyring *keyring; /* NULL if requests go unsigned */
 	const char *bucket;
-	const char *bucket_url; /* with no slash at its end */
+
+	/* The server may send us to another region at any time. */
+	pthread_mutex_t lock; /* for a move, and the arena */
+	unsigned moves;
+	const char *_Atomic region;
+	const char *_Atomic bucket_url; /* with no slash at its end */
 };
 
 static bool consists_of(const char *text, const char *characters)
@@ -20,32 +33,67 @@ static bool consists_of(const char *text, const char *characters)
 	return *text && text[strspn(text, characters)] == '\0';
 }
 
-static int aim_at_region(struct s3 *s3, const char *region, struct tmt_error *err)
+/* An IP address has no names below it. */
+static bool is_numeric_host(const char *authority)
+{
+	char host[INET_ADDRSTRLEN] = "";
+	size_t len = strcspn(authority, ":");
+	memcpy(host, authority, len < sizeof(host) ? len : 0);
+	return *authority == '[' || inet_aton(host, &(struct in_addr){ 0 });
+}
+
+static void add_bucket_url(const struct s3 *s3, const char *region, struct tmt_buffer *out)
+{
+	const struct tmt_aws_settings *settings = &s3->settings;
+	const char *endpoint = settings->endpoint, *host = endpoint ? tmt_url_host(endpoint) : NULL;
+	const char *style = settings->addressing_style ?: "auto";
+	/* Certificates do not cover a bucket with dots as part of the host's name. */
+	bool is_in_host = consists_of(s3->bucket, HOST_CHARACTERS) &&
+			  (endpoint ? strcmp(style, "virtual") == 0 && !is_numeric_host(host) :
+				      strcmp(style, "path") != 0);
+	tmt_buffer_add_span(out, endpoint ?
+					 (struct tmt_span){ endpoint, (size_t)(host - endpoint) } :
+					 TMT_SPAN("https://"));
+	if (is_in_host)
+		tmt_buffer_printf(out, "%s.", s3->bucket);
+	if (endpoint)
+		tmt_buffer_add_string(out, host);
+	else
+		tmt_buffer_printf(out, "s3%s%s.%s.amazonaws.com%s",
+				  settings->uses_fips ? "-fips" : "",
+				  settings->uses_dual_stack ? ".dualstack" : "", region,
+				  strncmp(region, "cn-", 3) == 0 ? ".cn" : "");
+	if (!is_in_host)
+		tmt_buffer_printf(out, "/%s", s3->bucket);
+}
+
+static int move_to_region(struct s3 *s3, struct tmt_span name, struct tmt_error *err)
 {
 	struct tmt_service *service = &s3->service;
+	TMT_LOCKED(&s3->lock);
+	if (s3->region && tmt_span_is(name, s3->region))
+		return 0;
+	if (++s3->moves > MAX_MOVES)
+		return tmt_fail(err, EIO, "the server keeps changing the bucket's region");
+	const char *region = tmt_arena_copy(&service->arena, name).bytes, *bucket_url;
+	if (!region)
+		return tmt_fail_memory(err);
 	if (!consists_of(region, NAME_CHARACTERS))
-		return tmt_fail(err, EINVAL, "'%s' is not an AWS region",
-				TMT_SHOW(tmt_span_of(region)));
-	s3->settings.region = region;
-	if (s3->settings.key_id)
-		service->credentials.signing_region = region;
-
+		return tmt_fail(err, EINVAL, "'%s' is not an AWS region", TMT_SHOW(name));
 	TMT_BUFFER(url);
-	const char *domain = strncmp(region, "cn-", 3) == 0 ? "amazonaws.com.cn" : "amazonaws.com";
-	if (s3->settings.endpoint)
-		tmt_buffer_printf(&url, "%s/%s", s3->settings.endpoint, s3->bucket);
-	else if (consists_of(s3->bucket, HOST_CHARACTERS))
-		tmt_buffer_printf(&url, "https://%s.s3.%s.%s", s3->bucket, region, domain);
-	else /* Amazon's certificates do not cover a name with dots. */
-		tmt_buffer_printf(&url, "https://s3.%s.%s/%s", region, domain, s3->bucket);
-	TMT_TRY(tmt_service_keep(service, &url, &s3->bucket_url, err));
-	return tmt_service_connect(service, s3->bucket_url, s3->settings.authorities, err);
+	add_bucket_url(s3, region, &url);
+	TMT_TRY(tmt_service_keep(service, &url, &bucket_url, err));
+	TMT_TRY(tmt_service_connect(service, bucket_url, s3->settings.authorities, err));
+	s3->bucket_url = bucket_url;
+	s3->region = region;
+	return 0;
 }
 
 static int s3_start(struct tmt_service *service, const char *url, struct tmt_error *err)
 {
 	struct s3 *s3 = (struct s3 *)service;
 	struct tmt_aws_settings *settings = &s3->settings;
+	pthread_mutex_init(&s3->lock, NULL);
 	const char *rest = url + strlen("s3://");
 	size_t len = strcspn(rest, "/");
 	s3->bucket = tmt_arena_copy(&service->arena, (struct tmt_span){ rest, len }).bytes;
@@ -58,16 +106,20 @@ static int s3_start(struct tmt_service *service, const char *url, struct tmt_err
 			"write it as s3://BUCKET/KEY; keys come from AWS_ACCESS_KEY_ID or ~/.aws");
 	TMT_TRY(tmt_service_set_path(service, rest + len + (rest[len] == '/'), err));
 
-	TMT_TRY(tmt_aws_settings_read(&service->arena, settings, err));
+	TMT_TRY(tmt_aws_profile_find(&service->arena, &s3->profile, err));
+	TMT_TRY(tmt_aws_settings_read(&s3->profile, settings, err));
 	if (settings->endpoint)
 		TMT_TRY(tmt_service_keep_endpoint(service, settings->endpoint, &settings->endpoint,
 						  err));
-	service->credentials.user = settings->key_id;
-	service->credentials.password = settings->secret;
-	if (settings->session_token)
-		TMT_TRY(tmt_service_set_header(service, "x-amz-security-token: ",
-					       tmt_span_of(settings->session_token), err));
-	return aim_at_region(s3, settings->region, err);
+	TMT_TRY(move_to_region(s3, tmt_span_of(settings->region), err));
+	return tmt_aws_keyring_new(&s3->profile, settings, &s3->keyring, err);
+}
+
+static void s3_stop(struct tmt_service *service)
+{
+	struct s3 *s3 = (struct s3 *)service;
+	tmt_aws_keyring_free(s3->keyring);
+	tmt_aws_settings_free(&s3->settings);
 }
 
 static void s3_add_url(const struct tmt_service *service, const char *path, struct tmt_buffer *out)
@@ -164,7 +216,7 @@ static int read_entries(void *context, const char *path, struct tmt_span text,
 	    strcmp(path, RESULT "/CommonPrefixes/Prefix") == 0)
 		tmt_buffer_add_span(&pages->key, text);
 	else if (strcmp(path, RESULT "/Contents/LastModified") == 0)
-		pages->entry.mtime = tmt_service_parse_time(text);
+		pages->entry.mtime.tv_sec = tmt_parse_iso_time(text);
 	else if (strcmp(path, RESULT "/Contents/Size") == 0 &&
 		 !tmt_span_to_u64(text, &pages->entry.size))
 		return tmt_fail(err, EIO, "the server lists a size of '%s'", TMT_SHOW(text));
@@ -226,33 +278,82 @@ static int read_refusal(void *context, const char *path, struct tmt_span text,
 	return 0;
 }
 
-static int s3_explain(struct tmt_service *service, const struct tmt_reply *reply, int rc,
-		      struct tmt_error *err)
+/* What stores say of keys that have expired or been replaced. */
+static bool blames_keys(const char *code)
 {
-	struct s3 *s3 = (struct s3 *)service;
-	struct refusal refusal = { "", "" };
-	struct tmt_error ignored;
-	tmt_xml_walk(tmt_buffer_span(&reply->excuse), read_refusal, &refusal, &ignored);
-	struct tmt_span region = tmt_reply_header(reply, "x-amz-bucket-region");
-	region = region.len ? region : tmt_span_of(refusal.region);
-	if (!service->is_settled && region.len > 0 && !tmt_span_is(region, s3->settings.region) &&
-	    (reply->status == 301 || reply->status == 400)) {
-		const char *kept = tmt_arena_copy(&service->arena, region).bytes;
-		TMT_TRY(kept ? aim_at_region(s3, kept, err) : tmt_fail_memory(err));
-		return tmt_fail(err, EAGAIN, "the bucket is in the region %s", kept);
-	}
-	if (strcmp(refusal.code, "NoSuchBucket") == 0)
+	static const char *const codes[] = { "ExpiredToken",	    "ExpiredTokenException",
+					     "InvalidAccessKeyId",  "InvalidToken",
+					     "InvalidTokenId",	    "SignatureDoesNotMatch",
+					     "TokenRefreshRequired" };
+	for (size_t i = 0; i < TMT_COUNT(codes); i++)
+		if (strcmp(code, codes[i]) == 0)
+			return true;
+	return false;
+}
+
+static const char *advice_for(const struct s3 *s3, const char *code, int rc)
+{
+	if (strcmp(code, "InvalidObjectState") == 0)
+		return "; the object is archived, and must be restored first";
+	if (strcmp(code, "RequestTimeTooSkewed") == 0)
+		return "; check this machine's clock";
+	if (strncmp(code, "ExpiredToken", strlen("ExpiredToken")) == 0)
+		return "; the keys have expired, and their source has no newer ones";
+	return rc == -EACCES && !s3->keyring ?
+		       " to an unsigned request; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE" :
+		       "";
+}
+
+static int explain(const struct s3 *s3, const char *code, long status, int rc,
+		   struct tmt_error *err)
+{
+	if (strcmp(code, "NoSuchBucket") == 0)
 		return tmt_fail(err, ENOENT, "there is no such bucket");
 	if (rc == -ENOENT)
 		return tmt_fail(err, ENOENT, "there is no such object");
-	if (*refusal.code)
-		tmt_error_set(err, "the server answers %s (HTTP %ld)%s", refusal.code,
-			      reply->status,
-			      rc == -EACCES && !s3->settings.key_id ?
-				      " to an unsigned request; set AWS_ACCESS_KEY_ID and "
-				      "AWS_SECRET_ACCESS_KEY, or AWS_PROFILE" :
-				      "");
-	return strcmp(refusal.code, "RequestTimeout") == 0 ? -EAGAIN : rc;
+	if (*code && rc < 0)
+		tmt_error_set(err, "the server answers %s (HTTP %ld)%s", code, status,
+			      advice_for(s3, code, rc));
+	return strcmp(code, "RequestTimeout") == 0 ? -EAGAIN : rc;
+}
+
+static int s3_get(struct tmt_service *service, const struct tmt_request *request,
+		  struct tmt_reply *reply, struct tmt_error *err)
+{
+	struct s3 *s3 = (struct s3 *)service;
+	TMT_ARENA(arena);
+	TMT_BUFFER(headers);
+	struct tmt_aws_keys keys = { 0 };
+	const char *region = s3->region;
+	if (s3->keyring) {
+		TMT_TRY(tmt_aws_keyring_get(s3->keyring, request->cancelled, &arena, &keys, err));
+		TMT_TRY(tmt_sigv4_add_headers(&headers, request->url, &keys, region, err));
+	}
+	struct tmt_credentials credentials = { .headers = tmt_buffer_string(&headers) };
+	int rc = tmt_http_get(service->http, &credentials, request, reply, err);
+	if (rc == -EINTR || reply->status < 300 || (rc == 0 && reply->location.len == 0))
+		return rc;
+
+	struct refusal refusal = { "", "" };
+	struct tmt_error ignored;
+	tmt_xml_walk(tmt_buffer_span(&reply->excuse), read_refusal, &refusal, &ignored);
+	/* A redirect to another region is not followed, but the request signed anew for it. */
+	struct tmt_span named = tmt_reply_header(reply, "x-amz-bucket-region");
+	named = named.len ? named : tmt_span_of(refusal.region);
+	if (named.len > 0 && !tmt_span_is(named, region) && reply->status <= 400) {
+		TMT_TRY(move_to_region(s3, named, err));
+		reply->is_corrected = true;
+		return tmt_fail(err, EAGAIN, "the bucket is in the region %s", TMT_SHOW(named));
+	}
+	rc = explain(s3, refusal.code, reply->status, rc, err);
+	/* Some stores answer only AccessDenied to keys that have expired. */
+	bool is_blamed = blames_keys(refusal.code);
+	if (rc == 0 || !s3->keyring || (!is_blamed && rc != -EACCES))
+		return rc;
+	int replaced =
+		tmt_aws_keyring_replace(s3->keyring, &keys, is_blamed, request->cancelled, err);
+	reply->is_corrected = replaced > 0;
+	return replaced > 0 ? -EAGAIN : replaced < 0 ? replaced : rc;
 }
 
 const struct tmt_service_type tmt_service_s3 = {
@@ -261,5 +362,6 @@ const struct tmt_service_type tmt_service_s3 = {
 	.start = s3_start,
 	.add_url = s3_add_url,
 	.list = s3_list,
-	.explain = s3_explain,
+	.get = s3_get,
+	.stop = s3_stop,
 };

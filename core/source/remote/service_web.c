@@ -1,10 +1,12 @@
 /* http:// and https://. The files beside the URL are asked for with its query, which may be what
  * grants access to them. */
 #include "source/remote/service.h"
+#include "source/remote/url_parts.h"
 #include "source/url.h"
 
 struct web {
 	struct tmt_service service;
+	struct tmt_credentials credentials;
 	const char *directory, *file, *query; /* the URL in three, without user and password */
 };
 
@@ -28,37 +30,41 @@ static int keep_tidied(struct tmt_service *service, const char *text, size_t len
 	return tmt_service_keep(service, &tidied, out, err);
 }
 
-static int read_user(struct tmt_service *service, struct tmt_span user, struct tmt_error *err)
+/* Adds the URL without its user and password. libcurl would refuse a password that is typed with a
+ * slash in it, and this way a password is exactly what messages leave out. */
+static int take_credentials(struct web *web, const char *url, struct tmt_buffer *rest,
+			    struct tmt_error *err)
 {
-	const char *colon = memchr(user.bytes, ':', user.len);
-	size_t len = colon ? (size_t)(colon - user.bytes) : user.len;
-	TMT_TRY(keep_decoded(service, tmt_span_after(user, len + (colon != NULL)),
-			     &service->credentials.password, err));
-	return keep_decoded(service, (struct tmt_span){ user.bytes, len },
-			    &service->credentials.user, err);
+	struct tmt_service *service = &web->service;
+	const char *start = strstr(url, "://") + strlen("://"), *host = tmt_url_host(url);
+	tmt_buffer_printf(rest, "%.*s%s", (int)(start - url), url, host);
+	TMT_TRY(tmt_buffer_check(rest, err));
+	web->credentials.may_use_netrc = host == start;
+	if (host == start)
+		return 0;
+	struct tmt_span both = { start, (size_t)(host - 1 - start) };
+	struct tmt_span user = { start, tmt_min(strcspn(start, ":"), both.len) };
+	TMT_TRY(keep_decoded(service, user, &service->user, err));
+	web->credentials.user = service->user;
+	return keep_decoded(service, tmt_span_after(both, tmt_min(user.len + 1, both.len)),
+			    &web->credentials.password, err);
 }
 
 static int web_start(struct tmt_service *service, const char *url, struct tmt_error *err)
 {
 	struct web *web = (struct web *)service;
-	const char *authority = strstr(url, "://") + 3, *host = tmt_url_host(url);
-	if (host > authority)
-		TMT_TRY(read_user(service,
-				  (struct tmt_span){ authority, (size_t)(host - 1 - authority) },
-				  err));
-	service->credentials.may_use_netrc = host == authority;
-
-	const char *path = host + strcspn(host, "/?#"), *query = path + strcspn(path, "?#");
-	const char *slash = memrchr(path, '/', (size_t)(query - path));
-	const char *file = slash ? slash + 1 : query, *folders;
-	if (file == query && *query != '?')
+	TMT_BUFFER(bare);
+	TMT_URL_PARTS(parts);
+	TMT_TRY(take_credentials(web, url, &bare, err));
+	TMT_TRY(tmt_url_parse(tmt_buffer_string(&bare), &parts, err));
+	const char *file = strrchr(parts.path, '/') + 1, *folders, *query = parts.query ?: "";
+	if (!*file && !*query)
 		return tmt_fail(err, EISDIR,
 				"HTTP has no directories; name a file or a shard index");
-	TMT_TRY(keep_tidied(service, path, (size_t)(file - path), &folders, err));
-	TMT_TRY(keep_tidied(service, file, (size_t)(query - file), &web->file, err));
-	TMT_TRY(keep_tidied(service, query, strcspn(query, "#"), &web->query, err));
-	web->directory = tmt_arena_printf(&service->arena, "%.*s%.*s%s", (int)(authority - url),
-					  url, (int)(path - host), host, slash ? folders : "/");
+	TMT_TRY(keep_tidied(service, parts.path, (size_t)(file - parts.path), &folders, err));
+	TMT_TRY(keep_tidied(service, file, strlen(file), &web->file, err));
+	TMT_TRY(keep_tidied(service, query, strlen(query), &web->query, err));
+	web->directory = tmt_arena_printf(&service->arena, "%s%s", parts.origin, folders);
 	if (!web->directory)
 		return tmt_fail_memory(err);
 	TMT_TRY(keep_decoded(service, tmt_span_of(web->directory), &service->prefix, err));
@@ -75,16 +81,19 @@ static void web_add_url(const struct tmt_service *service, const char *path, str
 		tmt_buffer_add_string(out, web->file);
 	else
 		tmt_url_add_encoded(out, path, "/");
-	tmt_buffer_add_string(out, web->query);
+	if (*web->query)
+		tmt_buffer_printf(out, "?%s", web->query);
 }
 
-static int web_explain(struct tmt_service *service, const struct tmt_reply *reply, int rc,
-		       struct tmt_error *err)
+static int web_get(struct tmt_service *service, const struct tmt_request *request,
+		   struct tmt_reply *reply, struct tmt_error *err)
 {
-	if (reply->status == 401 && !service->credentials.user)
+	const struct web *web = (const struct web *)service;
+	int rc = tmt_http_get(service->http, &web->credentials, request, reply, err);
+	if (rc == -EACCES && reply->status == 401 && !service->user)
 		tmt_error_set(err,
 			      "it needs a user and a password (HTTP 401); put them in ~/.netrc");
-	else if (rc == -EACCES && *((struct web *)service)->query)
+	else if (rc == -EACCES && *web->query)
 		tmt_error_set(err, "access is denied (HTTP %ld); a signed address may have expired",
 			      reply->status);
 	return rc;
@@ -93,7 +102,7 @@ static int web_explain(struct tmt_service *service, const struct tmt_reply *repl
 #define WEB(name)                                                                                  \
 	{                                                                                          \
 		.scheme = (name), .size = sizeof(struct web), .start = web_start,                  \
-		.add_url = web_add_url, .explain = web_explain                                     \
+		.add_url = web_add_url, .get = web_get                                             \
 	}
 
 const struct tmt_service_type tmt_service_http = WEB("http"), tmt_service_https = WEB("https");

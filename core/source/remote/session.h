@@ -11,5 +11,7 @@ struct tmt_remote {
 	struct tmt_fetcher *fetcher;
 	struct tmt_readahead readahead;
 	_Atomic uint64_t *bytes_fetched;
-	struct tmt_listing top; /* of the directory that the URL names */
+	/* Of the directory that the URL names, until it is first asked for. */
+	struct tmt_listing top;
+	atomic_bool has_top;
 };

@@ -1,3 +1,4 @@
+/* Reads the range and the validators of an answer, as RFC 9110 defines them. */
 #include "source/remote/version.h"
 
 #include "base/digest.h"
@@ -14,16 +15,25 @@ static bool take_number(struct tmt_span *text, char end, uint64_t *out)
 	return tmt_span_to_u64(digits, out) && *out <= INT64_MAX;
 }
 
+/* Content-Range after its unit, or an absent span. */
+static struct tmt_span range_text(struct tmt_span header)
+{
+	size_t len = strlen("bytes ");
+	bool has_unit = header.len > len && strncasecmp(header.bytes, "bytes", len - 1) == 0;
+	return has_unit ? tmt_span_trim(tmt_span_after(header, len)) : TMT_NO_SPAN;
+}
+
 static int read_range(const struct tmt_reply *reply, struct tmt_answer *out, struct tmt_error *err)
 {
-	struct tmt_span header = tmt_reply_header(reply, "Content-Range");
+	struct tmt_span header = tmt_reply_header(reply, "Content-Range"),
+			text = range_text(header);
 	uint64_t last, announced = out->len;
-	if (!tmt_span_starts(header, "bytes "))
+	if (!text.bytes)
 		return tmt_fail(err, EIO, "the server sends a part without saying which");
-	struct tmt_span text = tmt_span_after(header, strlen("bytes "));
+	out->version.size = TMT_UNKNOWN_SIZE;
 	if (!take_number(&text, '-', &out->offset) || !take_number(&text, '/', &last) ||
-	    !take_number(&text, 0, &out->version.size) || last < out->offset ||
-	    last >= out->version.size)
+	    !(tmt_span_is(text, "*") || take_number(&text, 0, &out->version.size)) ||
+	    last < out->offset || last >= tmt_min(out->version.size, INT64_MAX))
 		return tmt_fail(err, EIO, "the server sends an unusable range, '%s'",
 				TMT_SHOW(header));
 	out->len = last - out->offset + 1;
@@ -47,18 +57,27 @@ static void read_validators(const struct tmt_reply *reply, struct tmt_version *o
 int tmt_answer_read(const struct tmt_reply *reply, uint64_t offset, struct tmt_answer *out,
 		    struct tmt_error *err)
 {
-	*out = (struct tmt_answer){ .is_whole = reply->status == 200 };
+	struct tmt_span range = range_text(tmt_reply_header(reply, "Content-Range"));
+	/* A proxy that has passed an answer on may call it 203, and some call a part 200. */
+	bool is_success = reply->status == 200 || reply->status == 203;
+	*out = (struct tmt_answer){ .is_whole = is_success && !range.bytes };
 	read_validators(reply, &out->version);
-	/* No range of an empty file can be had. Of any other, this says that it has shrunk. */
-	if (reply->status == 416)
+	/* No range of an empty file can be had, and some servers refuse one that goes past the end.
+	 */
+	if (reply->status == 416) {
+		if (tmt_span_starts(range, "*/") &&
+		    !take_number(&(struct tmt_span){ range.bytes + 2, range.len - 2 }, 0,
+				 &out->version.size))
+			out->version.size = 0;
 		return 0;
+	}
 	if (!tmt_span_to_u64(tmt_reply_header(reply, "Content-Length"), &out->len) ||
 	    out->len > INT64_MAX)
 		out->len = TMT_UNKNOWN_SIZE;
 	out->version.size = out->len;
 	if (out->is_whole)
 		return 0;
-	if (reply->status != 206)
+	if (reply->status != 206 && !is_success)
 		return tmt_fail(err, EIO, "the server answers HTTP %ld", reply->status);
 	TMT_TRY(read_range(reply, out, err));
 	if (out->offset > offset || out->offset + out->len <= offset)
@@ -82,7 +101,14 @@ static bool rests_on_time(const struct tmt_version *version)
 bool tmt_version_is_unsettled(const struct tmt_version *version, const struct tmt_reply *reply)
 {
 	return version->modified && rests_on_time(version) &&
-	       tmt_reply_time(reply, "Date") == version->modified;
+	       (tmt_reply_time(reply, "Date") ?: time(NULL)) == version->modified;
+}
+
+/* A weak ETag may stay the same when the bytes change. */
+bool tmt_version_shows_changes(const struct tmt_version *version, const struct tmt_reply *reply)
+{
+	return (has_strong_etag(version) || version->modified) &&
+	       !tmt_version_is_unsettled(version, reply);
 }
 
 bool tmt_version_is_unique(const struct tmt_version *version, const struct tmt_reply *reply)

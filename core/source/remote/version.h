@@ -1,7 +1,7 @@
 /* What a server's answer says of the file that it is part of. */
 #pragma once
 
-#include "source/remote/http.h"
+#include "source/remote/reply.h"
 
 #define TMT_UNKNOWN_SIZE UINT64_MAX
 
@@ -12,7 +12,7 @@ struct tmt_version {
 	char etag[240];	  /* "" if there is none; one that is too long is replaced by its hash */
 };
 
-/* The part of the file that an answer carries. */
+/* The part of the file that an answer carries. The file's size may be TMT_UNKNOWN_SIZE. */
 struct tmt_answer {
 	struct tmt_version version;
 	uint64_t offset, len; /* `len` may be TMT_UNKNOWN_SIZE if it is the whole */
@@ -25,6 +25,9 @@ int tmt_answer_read(const struct tmt_reply *reply, uint64_t offset, struct tmt_a
 
 /* Whether the file was written in this very second, and could be again without a trace. */
 bool tmt_version_is_unsettled(const struct tmt_version *version, const struct tmt_reply *reply);
+
+/* Whether a later answer with other content would show another version. */
+bool tmt_version_shows_changes(const struct tmt_version *version, const struct tmt_reply *reply);
 
 /* Whether no other content can ever come with the same version. */
 bool tmt_version_is_unique(const struct tmt_version *version, const struct tmt_reply *reply);

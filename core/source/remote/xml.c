@@ -1,8 +1,9 @@
+/* Walks an XML document with Expat. */
 #include "source/remote/xml.h"
 
 #include "base/buffer.h"
-#include "source/remote/libraries.h"
 
+#include <expat.h>
 #include <limits.h>
 
 struct walk {
@@ -42,18 +43,17 @@ int tmt_xml_walk(struct tmt_span document, tmt_xml_visitor *visit, void *context
 		 struct tmt_error *err)
 {
 	assert(document.len <= INT_MAX);
-	TMT_TRY(tmt_expat_load(err));
-	XML_Parser parser = tmt_expat.ParserCreate(NULL);
+	XML_Parser parser = XML_ParserCreate(NULL);
 	if (!parser)
 		return tmt_fail_memory(err);
 	struct walk walk = { .visit = visit, .context = context, .err = err };
-	tmt_expat.SetUserData(parser, &walk);
-	tmt_expat.SetElementHandler(parser, enter, leave);
-	tmt_expat.SetCharacterDataHandler(parser, add_text);
-	if (tmt_expat.Parse(parser, document.bytes, (int)document.len, true) != XML_STATUS_OK &&
+	XML_SetUserData(parser, &walk);
+	XML_SetElementHandler(parser, enter, leave);
+	XML_SetCharacterDataHandler(parser, add_text);
+	if (XML_Parse(parser, document.bytes, (int)document.len, true) != XML_STATUS_OK &&
 	    walk.rc == 0)
 		walk.rc = tmt_fail(err, EIO, "the server's answer is not XML");
-	tmt_expat.ParserFree(parser);
+	XML_ParserFree(parser);
 	tmt_buffer_free(&walk.path);
 	tmt_buffer_free(&walk.text);
 	return walk.rc;

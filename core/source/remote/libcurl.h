@@ -1,12 +1,11 @@
-/* libcurl and libexpat, loaded when first needed. Linking libcurl brings some thirty libraries
- * with it, and would cost every command milliseconds. */
+/* libcurl, loaded when a URL first needs it. Linking it would bring some thirty libraries into
+ * every command, and triple the processor time that a local mount takes to start. */
 #pragma once
 
 #include "base/error.h"
 
 #define CURL_DISABLE_TYPECHECK
 #include <curl/curl.h>
-#include <expat.h>
 
 #define TMT_CURL_FUNCTIONS(X)                                                                      \
 	X(easy_cleanup)                                                                            \
@@ -16,6 +15,7 @@
 	X(easy_setopt)                                                                             \
 	X(easy_strerror)                                                                           \
 	X(free)                                                                                    \
+	X(getdate)                                                                                 \
 	X(global_init)                                                                             \
 	X(multi_add_handle)                                                                        \
 	X(multi_cleanup)                                                                           \
@@ -31,25 +31,11 @@
 	X(url_get)                                                                                 \
 	X(url_set)
 
-#define TMT_EXPAT_FUNCTIONS(X)                                                                     \
-	X(Parse)                                                                                   \
-	X(ParserCreate)                                                                            \
-	X(ParserFree)                                                                              \
-	X(SetCharacterDataHandler)                                                                 \
-	X(SetElementHandler)                                                                       \
-	X(SetUserData)
-
 #define TMT_CURL_MEMBER(name) __typeof__(curl_##name) *(name);
-#define TMT_EXPAT_MEMBER(name) __typeof__(XML_##name) *(name);
 
 extern struct tmt_curl {
 	TMT_CURL_FUNCTIONS(TMT_CURL_MEMBER)
 } tmt_curl;
 
-extern struct tmt_expat {
-	TMT_EXPAT_FUNCTIONS(TMT_EXPAT_MEMBER)
-} tmt_expat;
-
-/* Each fills its table, once. Thread-safe. */
+/* Fills the table, once. Thread-safe. */
 int tmt_curl_load(struct tmt_error *err);
-int tmt_expat_load(struct tmt_error *err);

@@ -46,7 +46,7 @@ static void warn_of_objects(const struct tmt_catalog *catalog, const char *path)
 			first->why);
 	else if (count > 1)
 		tmt_log(TMT_WARNING,
-			"%s: '%s' is skipped, with %zu more that are not arrays of numbers; "
+			"%s: '%s' is skipped, with %zu more; none is an array of numbers, and "
 			"'tensormount ls --json' names all",
 			path, TMT_SHOW(first->name), count - 1);
 }

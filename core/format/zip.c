@@ -1,12 +1,13 @@
 #include "format/zip.h"
 
 #include "catalog/array.h"
-#include "catalog/verify.h"
-#include "format/hdf5.h"
+#include "format/archive.h"
+#include "format/unread.h"
 
 enum { END = 22, MAX_COMMENT = 65535, LOCATOR = 20, END64 = 56, ENTRY = 46, LOCAL_HEADER = 30 };
 enum { LOCAL_HEADER_HINT = 512 }; /* with a name, and the header of an array behind it */
-enum { STORED = 0, DEFLATED = 8 };
+enum { STORED = 0, DEFLATED = 8, MAX_DEFLATE_RATIO = 1032 };
+#define SEVERAL ", or several archives were written into one file"
 
 static unsigned load_le16(const char *bytes)
 {
@@ -26,6 +27,7 @@ static bool zip_probe(struct tmt_span head, uint64_t size)
 
 struct directory {
 	uint64_t count, size, offset;
+	uint64_t archive_end; /* what follows in the file is not part of this archive */
 };
 
 static int find_directory(const struct tmt_format_input *input, struct directory *out,
@@ -41,19 +43,28 @@ static int find_directory(const struct tmt_format_input *input, struct directory
 			   at - 1 + END + load_le16(tail + at - 1 + 20) <= len))
 		at--;
 	if (at-- == 0)
-		return tmt_malformed(err,
-				     "it is a zip archive that is cut short; download it again");
+		return tmt_malformed(
+			err,
+			"it is a zip archive without its directory: it is cut short, or still being written");
 	*out = (struct directory){ load_le16(tail + at + 10), tmt_load_le32(tail + at + 12),
-				   tmt_load_le32(tail + at + 16) };
-	if (at < LOCATOR || !has_signature(tail + at - LOCATOR, "\6\7"))
+				   tmt_load_le32(tail + at + 16), 0 };
+	/* An end record that does not follow its directory is that of a later archive. */
+	uint64_t record = input->size - len + at, end = record + END + load_le16(tail + at + 20);
+	if (at < LOCATOR || !has_signature(tail + at - LOCATOR, "\6\7")) {
+		out->archive_end =
+			out->offset + out->size >= record ? end : out->offset + out->size;
 		return 0;
+	}
 
 	struct tmt_span end64;
-	TMT_TRY(tmt_format_load(input, tmt_load_le64(tail + at - LOCATOR + 8), END64, &end64, err));
+	uint64_t record64 = tmt_load_le64(tail + at - LOCATOR + 8);
+	TMT_TRY(tmt_format_load(input, record64, END64, &end64, err));
 	if (!has_signature(end64.bytes, "\6\6"))
-		return tmt_malformed(err, "its zip64 directory is damaged");
+		return tmt_malformed(err, "its zip64 directory is damaged" SEVERAL);
 	*out = (struct directory){ tmt_load_le64(end64.bytes + 32), tmt_load_le64(end64.bytes + 40),
-				   tmt_load_le64(end64.bytes + 48) };
+				   tmt_load_le64(end64.bytes + 48), end };
+	if (record64 + 12 + tmt_load_le64(end64.bytes + 4) + LOCATOR < record)
+		out->archive_end = out->offset + out->size;
 	return 0;
 }
 
@@ -139,6 +150,8 @@ int tmt_zip_part(const struct tmt_zip *zip, const struct tmt_zip_member *member,
 	    !tmt_within(offset, member->stored_size, input->size) ||
 	    (member->method == STORED && member->stored_size != member->size))
 		return tmt_malformed(err, "its entry in the archive is damaged");
+	if (member->size / MAX_DEFLATE_RATIO > member->stored_size)
+		return tmt_malformed(err, "its deflate data is cut short");
 	*out = tmt_part_of_range(input->source, offset, member->stored_size);
 	if (member->method == DEFLATED) {
 		out->encoding = &tmt_encoding_deflate;
@@ -152,55 +165,6 @@ int tmt_zip_part(const struct tmt_zip *zip, const struct tmt_zip_member *member,
 					member->method == DEFLATED };
 	out->member = covered;
 	return 0;
-}
-
-static bool is_torch_pickle(struct tmt_span name)
-{
-	const char *slash = name.len ? memchr(name.bytes, '/', name.len) : NULL;
-	return slash &&
-	       tmt_span_is(tmt_span_after(name, (size_t)(slash - name.bytes)), "/data.pkl");
-}
-
-static int read_keras(const struct tmt_zip *zip, const struct tmt_zip_member *member,
-		      struct tmt_error *err)
-{
-	struct tmt_catalog *catalog = zip->input->catalog;
-	struct tmt_part weights;
-	TMT_TRY(tmt_zip_part(zip, member, true, &weights, err));
-	int rc = tmt_hdf5_read_part(zip->input, &weights, err);
-	/* A CRC that is wrong explains a failure better than libhdf5 can. */
-	if (rc == -EBADMSG)
-		TMT_TRY(tmt_verify_part(zip->input->runtime, &weights, err));
-	TMT_TRY(rc);
-	/* Tensors with another source lie in a copy of the member, checked as it was made. */
-	for (size_t i = 0; i < tmt_catalog_count(catalog); i++) {
-		struct tmt_part *part = tmt_catalog_at(catalog, i)->parts;
-		if (part->source == weights.source)
-			part->member = weights.member;
-	}
-	return 0;
-}
-
-static int read_content(const struct tmt_zip *zip, struct tmt_error *err)
-{
-	bool has_arrays = false;
-	for (const struct tmt_zip_member *member = zip->members; member < zip->members + zip->count;
-	     member++) {
-		if (is_torch_pickle(member->name))
-			return tmt_torch_read_zip(zip, member, err);
-		if (tmt_span_is(member->name, "model.weights.h5"))
-			return read_keras(zip, member, err);
-		if (tmt_span_ends(member->name, ".zarray") ||
-		    tmt_span_ends(member->name, "zarr.json"))
-			return tmt_fail(err, ENOEXEC,
-					"it is a Zarr store, which tensormount does not read");
-		has_arrays |= tmt_span_ends(member->name, ".npy");
-	}
-	if (!has_arrays)
-		return tmt_fail(
-			err, ENOEXEC,
-			"it is a zip archive, but not PyTorch's or NumPy's; unpack it first");
-	return tmt_npz_read(zip, err);
 }
 
 /* Entries that all point at the same bytes would have them inflated again and again. One entry with
@@ -231,7 +195,7 @@ int tmt_zip_open(const struct tmt_format_input *input, struct tmt_zip *out, stru
 	for (struct tmt_zip_member member; take_member(&rest, &member);)
 		count++;
 	if (rest.len > 0 || count < directory.count)
-		return tmt_malformed(err, "its zip directory is damaged");
+		return tmt_malformed(err, "its zip directory is damaged" SEVERAL);
 	TMT_TRY(tmt_catalog_check_count(count, err));
 
 	struct tmt_zip_member *members = tmt_arena_alloc(arena, count, sizeof(*members));
@@ -244,7 +208,8 @@ int tmt_zip_open(const struct tmt_format_input *input, struct tmt_zip *out, stru
 		by_name[i] = &members[i];
 	}
 	qsort(by_name, count, sizeof(*by_name), compare_members);
-	*out = (struct tmt_zip){ input, members, count, by_name, covered };
+	*out = (struct tmt_zip){ input,	  members, count,
+				 by_name, covered, tmt_min(directory.archive_end, input->size) };
 	return check_sizes(out, err);
 }
 
@@ -255,7 +220,8 @@ static int zip_read(const struct tmt_format_input *input, struct tmt_error *err)
 	/* Each member's own header is read next, which from a server is best done all at once. */
 	for (size_t i = 0; i < zip.count; i++)
 		tmt_source_expect(input->source, zip.members[i].header_offset, LOCAL_HEADER_HINT);
-	return zip.count ? read_content(&zip, err) : tmt_npz_read(&zip, err);
+	TMT_TRY(tmt_archive_read(&zip, err));
+	return tmt_unread_range(input, zip.end, input->size - zip.end, err);
 }
 
 const struct tmt_format tmt_format_zip = {

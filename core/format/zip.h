@@ -18,6 +18,7 @@ struct tmt_zip {
 	size_t count;
 	const struct tmt_zip_member **by_name;
 	struct tmt_member *covered; /* for each member, what its parts point to */
+	uint64_t end;		    /* any bytes from here on are not part of the archive */
 };
 
 /* Reads the directory, into the catalog's arena. */

@@ -3,7 +3,10 @@
 #include "base/digest.h"
 #include "base/interrupt.h"
 
+#include <malloc.h>
+
 #define MIN_ROOM (4 * TMT_MIB)
+#define TRIM_EVERY (4 * TMT_MIB)
 /* Enough for reads that the kernel delivers out of order, and for readers that trail another. */
 #define SPENT_KEPT (8 * TMT_MIB)
 
@@ -19,6 +22,7 @@ struct tmt_cache {
 	struct tmt_table blocks;
 	struct queue idle, spent;
 	uint64_t size, used, charged, owners;
+	uint64_t displaced; /* bytes of blocks that charges have evicted since the last trim */
 };
 
 static uint64_t cost(size_t capacity)
@@ -107,12 +111,25 @@ static struct queue *queue_to_shrink(struct tmt_cache *cache, uint64_t wanted)
 	return full && cache->idle.oldest ? &cache->idle : NULL;
 }
 
-void tmt_cache_charge(struct tmt_cache *cache, int64_t bytes)
+/* Returns whether enough blocks have made way since the last time to give their memory back. */
+static bool charge(struct tmt_cache *cache, int64_t bytes)
 {
 	TMT_LOCKED(&cache->lock);
 	cache->charged += (uint64_t)bytes;
+	uint64_t before = cache->used;
 	for (struct queue *queue; bytes > 0 && (queue = queue_to_shrink(cache, 0));)
 		free(evict_oldest(cache, queue));
+	if ((cache->displaced += before - cache->used) < TRIM_EVERY)
+		return false;
+	cache->displaced = 0;
+	return true;
+}
+
+void tmt_cache_charge(struct tmt_cache *cache, int64_t bytes)
+{
+	/* Decoders map memory of their own, and cannot reuse the holes that blocks leave. */
+	if (charge(cache, bytes))
+		malloc_trim(0);
 }
 
 static uint64_t hash_key(struct tmt_block_key key)

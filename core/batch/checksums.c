@@ -78,6 +78,31 @@ static int compare_checksums(const void *left, const void *right)
 			      &((const struct tmt_checksum *)right)->range);
 }
 
+static bool leaves_tensors_out(const struct tmt_options *options)
+{
+	return options->subdir || options->only.len > 0 || options->except.len > 0;
+}
+
+/* Where options leave tensors out, damage to those must not fail the rest. */
+static void drop_unused(struct tmt_checksums *checksums, const struct tmt_models *models)
+{
+	struct tmt_checksum *all = TMT_ITEMS(&checksums->list, struct tmt_checksum);
+	for (size_t i = 0; i < tmt_selected_count(models); i++) {
+		const struct tmt_tensor *tensor = tmt_selected_at(models, i)->tensor;
+		for (size_t j = 0; j < tensor->part_count; j++) {
+			const struct tmt_checksum *used =
+				tmt_checksum_of(checksums, &tensor->parts[j]);
+			if (used)
+				all[used - all].is_used = true;
+		}
+	}
+	size_t kept = 0;
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&checksums->list, struct tmt_checksum); i++)
+		if (all[i].is_used || !leaves_tensors_out(&all[i].container->options))
+			all[kept++] = all[i];
+	checksums->list.len = kept * sizeof(*all);
+}
+
 int tmt_checksums_find(struct tmt_checksums *checksums, const struct tmt_models *models,
 		       struct tmt_progress *progress, struct tmt_error *err)
 {
@@ -96,11 +121,12 @@ int tmt_checksums_find(struct tmt_checksums *checksums, const struct tmt_models 
 	struct tmt_checksum *all = TMT_ITEMS(&checksums->list, struct tmt_checksum);
 	size_t kept = 0;
 	for (size_t i = 0; i < TMT_ITEM_COUNT(&checksums->list, struct tmt_checksum); i++)
-		if (kept == 0 || compare_checksums(&all[kept - 1], &all[i]) != 0) {
-			progress->total += all[i].range.size;
+		if (kept == 0 || compare_checksums(&all[kept - 1], &all[i]) != 0)
 			all[kept++] = all[i];
-		}
 	checksums->list.len = kept * sizeof(*all);
+	drop_unused(checksums, models);
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&checksums->list, struct tmt_checksum); i++)
+		progress->total += all[i].range.size;
 	return 0;
 }
 

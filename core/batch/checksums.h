@@ -8,6 +8,7 @@
 struct tmt_checksum {
 	const struct tmt_container *container;
 	struct tmt_part range; /* the bytes that it covers; `name` is a member's */
+	bool is_used;	       /* a selected tensor lies in those bytes */
 	const char *failure;   /* NULL if they match it */
 };
 

@@ -96,8 +96,6 @@ static void cover_by_shard(const struct tmt_part *part, struct coverage *out)
 	out->chunk = tmt_shard_chunk(part->shard, part->source);
 	out->use.is_range = out->use.is_hashed_as_served = part->encoding == &tmt_encoding_raw;
 	out->use.start = part->offset;
-	/* Nothing else tells it from another file of its name and size. */
-	out->use.is_checked_first = true;
 }
 
 /* False if no checksum of a known kind covers the part. */
@@ -123,6 +121,7 @@ struct tmt_chunk tmt_shard_chunk(const struct tmt_shard *shard, struct tmt_sourc
 		.size = shard->size,
 		.kind = tmt_digest_kind_of(shard->digest),
 		.digest = shard->digest,
+		.shard = shard->name,
 	};
 }
 
@@ -135,10 +134,7 @@ int tmt_part_check(struct tmt_runtime *runtime, const struct tmt_part *part, str
 	if (part->fault.bytes || coverage.is_of_decoded)
 		TMT_TRY(open_decoded(runtime, part, &decoded, err));
 	coverage.chunk.decoded = decoded;
-	int rc = tmt_chunk_check(runtime, &coverage.chunk, err);
-	if (rc < 0 && coverage.use.is_checked_first)
-		tmt_error_prefix(err, "shard '%s'", TMT_SHOW(part->shard->name));
-	return rc;
+	return tmt_chunk_check(runtime, &coverage.chunk, err);
 }
 
 static int add_check(const struct tmt_part *part, struct tmt_stream *decoded,
@@ -152,7 +148,7 @@ static int add_check(const struct tmt_part *part, struct tmt_stream *decoded,
 	}
 	coverage.chunk.decoded = coverage.is_of_decoded ? decoded : NULL;
 	coverage.use.has_checked_frames =
-		!coverage.use.is_checked_first && tmt_seekable_has_checksums(decoded);
+		!coverage.chunk.shard.bytes && tmt_seekable_has_checksums(decoded);
 	return tmt_checked_open(elements, &coverage.chunk, coverage.use, out, err);
 }
 

@@ -207,6 +207,8 @@ static void judge(struct tmt_check *check)
 	tmt_digest_text(check->state->digest, found);
 	tmt_error_set(&why, "its %s is %s, but the %s records %s", is_zip ? "CRC" : "digest", found,
 		      is_zip ? "archive" : "container", TMT_SHOW(check->chunk.digest));
+	if (check->chunk.shard.bytes)
+		tmt_error_prefix(&why, "shard '%s'", TMT_SHOW(check->chunk.shard));
 	record_failure(check, &why);
 }
 

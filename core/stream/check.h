@@ -16,6 +16,7 @@ struct tmt_chunk {
 	struct tmt_stream *decoded;
 	enum tmt_digest_kind kind;
 	struct tmt_span digest;
+	struct tmt_span shard; /* its name, if it is a whole shard; must last while it is read */
 };
 
 /* One user's hold on the check of a chunk. It must stay where it is while it is open. */

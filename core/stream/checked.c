@@ -77,7 +77,8 @@ static bool must_wait(struct checked *self, uint64_t offset, size_t len)
 	if (!is_local(chunk->source))
 		return !is_sequential(self, offset, len, false) &&
 		       tmt_source_is_cached(chunk->source, chunk->offset, chunk->stored_size);
-	return self->use.is_checked_first || self->stream.size <= SMALL_STREAM ||
+	/* Nothing but its digest tells a shard from another file of its name and size. */
+	return chunk->shard.bytes || self->stream.size <= SMALL_STREAM ||
 	       !is_sequential(self, offset, len, true);
 }
 

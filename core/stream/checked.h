@@ -15,7 +15,6 @@ struct tmt_chunk_use {
 	uint64_t start;
 	bool is_hashed_as_served; /* it is a range, and the checksum is of the decoded bytes */
 	bool has_checked_frames;
-	bool is_checked_first; /* no read of a local chunk goes before the verdict */
 };
 
 int tmt_checked_open(struct tmt_stream *inner, const struct tmt_chunk *chunk,

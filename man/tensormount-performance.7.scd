@@ -15,6 +15,7 @@ says why. "container" is the same bytes read from the container's file.
 Read by *dd bs=1M*, *cat*, *np.fromfile*, or a sum over *np.memmap*. The container is in the page
 cache, except for "cold". "4k" is *dd bs=4k* over 128 MiB, and "reopened" comes after one such read
 of 64 KiB. Readers share 512 MiB. "io-cached" is *-o io=cached*; all else has the default options.
+"checked" compares those with *-o noverify*, for a zTensor file and for an .npz.
 
 ```
 row                    baseline          ours  ratio  range      floor
@@ -195,10 +196,36 @@ and libfuse 3.14 or later. Elsewhere each mode means *cached*.
 
 # MEMORY
 
-The daemon's anonymous memory stays within *cache* + 32 MiB + 1 KiB for each tensor, plus 1 KiB
-and a few times its size for each of the container's attributes, and up to 2 MiB for each
-request beyond twelve that is being served at the same moment. Decoders and compressors count
-against *cache*; a zstd window that is larger than *cache* comes on top.
+The daemon's anonymous memory stays within *cache* + 32 MiB, plus these:
+
+[[ *For each*
+:[ *At most*
+|  tensor
+:  1 KiB, and three times the length of its name
+|  directory
+:  512 bytes; a container has at most 32,768, and 4 more for each tensor
+|  attribute of a container
+:  1 KiB, and a few times its size
+|  tensor file in a mirror, or shard, that has been looked into
+:  16 KiB
+|  open file
+:  4 KiB; for a whole-model view, its header as well
+|  request beyond twelve that is being served at the same moment
+:  2 MiB
+
+Decoded blocks, decoders with their windows, seek tables, compressors, the buffers of remote
+files and the verdicts on checksums count against *cache*. A decoder that has stopped in the middle
+of its data keeps its window until all such windows take three quarters of *cache*, or 12 MiB if
+that is more; then those that have been idle longest are dropped.
+
+What is in use cannot be dropped, and comes on top where *cache* is too small for it:
+
+- the windows of the decoders that are at work, and of the two that worked last: 2 to 8 MiB each at
+  zstd's usual levels, and at most 128 MiB
+- the frame that a request is decoding, stored and decoded, if it is one of over 1 MiB; the limit is
+  16 MiB
+- the seek tables of open tensors, and of the last eight: up to 16 bytes for each frame
+- the verdicts: 200 bytes and 2 KiB a GiB for each stored chunk of over 64 KiB that has been read
 
 Worker threads decode up to 4 MiB ahead of each sequential reader. Blocks that such a
 reader has finished are reused first, so streaming a model does not push out what other
@@ -209,18 +236,39 @@ A raw tensor that has to come from the disk is brought into the page cache up to
 A random read of seekable zstd decodes one frame: 128 KiB as tensormount writes it, 1 MiB
 as upstream does.
 
+# CHECKSUMS
+
+The unit that is checked is the stored chunk: a zTensor part, a member of a zip archive, or a shard
+whose parts have no digests. Its verdict is kept for the mount, and shared by every open and every
+tensor that lies in it. Chunks of up to 64 KiB are checked again at each open instead.
+
+[[ *Reader*
+:[ *Cost*
+|  from front to back
+:  hashed beside its reads; the last read waits for the rest of the chunk
+|  any other, of a local tensor
+:  its first read waits for one pass over the chunk
+|  of up to 1 MiB, or in a shard without digests of its parts
+:  the same
+|  of frames that have checksums, or of a remote tensor
+:  none, until it has read the whole tensor or a remote one is all cached
+
+A raw tensor is still spliced, and a worker reads it a second time from the page cache to hash it.
+SHA-256 is several times slower than such a read, and so sets the pace of the first pass over a
+tensor that has that digest. *-o noverify* turns all of this off.
+
 # DATA WITHOUT A SEEK TABLE
 
 zTensor 1's single zstd frames, deflate, gzip and ONNX's lists of numbers can only be decoded
 from their start. Reading them forwards is one pass. Once a reader goes back past the cache, or far
-ahead, the decoder saves its state at even intervals in an unlinked file in *TMPDIR*, so
+ahead, or comes back to a decoder that was dropped, the decoder saves its state at even intervals in an unlinked file in *TMPDIR*, so
 that any order of reads takes linear time. That file holds at most a quarter of the
 tensor's size and at most 1 GiB. Without it the bytes are still right, but going back is
 slow.
 
-Data with a checksum, such as a deflated member of a zip, is decoded once before any of it is
-served, since a checksum vouches for it only at its end. A file inside gzip or zstd is decoded
-once when it is mounted, to find its size. Any other mount reads headers only.
+A single zstd frame that has a checksum is decoded once before any of it is served, since the
+checksum vouches for it only at its end. A file inside gzip or zstd is decoded once when it is
+mounted, to check it and to find its size.
 
 # TRANSPOSES AND HDF5
 

@@ -123,6 +123,13 @@ class Inputs:
         header, size = safetensors_header({"w": (self.scale.size // 2,)})
         return self._kept("large.safetensors", lambda path: write_weights(path, size, header))
 
+    def large_npz(self) -> Path:
+        def make(path: Path) -> None:
+            with path.open("wb") as file:
+                np.savez(file, w=np.memmap(self.large() / "w", np.uint16, "r"))
+
+        return self._kept("large.npz", make)
+
     def large_zstd(self) -> Path:
         return self._kept(
             "large.zst", lambda path: run("zstd", "-q", self.large() / "w", "-o", path)

@@ -123,6 +123,11 @@ def rows(inputs: Inputs) -> Iterator[Row]:
         )
         return Race(name, through(partial(raw, is_cached=is_cached), read, again), [baseline])
 
+    def against_noverify(name: str, source: Callable[[], Path]) -> Race:
+        unchecked = through(lambda: mount.ours(source(), "noverify"), dd)
+        checked = through(lambda: mount.ours(source()), dd)
+        return Race(name, checked, [Baseline("noverify", unchecked, 0.80, 0.95)])
+
     def unaligned() -> Path:
         return cached(inputs.large_container())
 
@@ -140,6 +145,8 @@ def rows(inputs: Inputs) -> Iterator[Row]:
         through(lambda: mount.ours(unaligned()), dd),
         [Baseline("the container", plain(unaligned, dd))],
     )
+    yield against_noverify("raw-checked", container)
+    yield against_noverify("raw-checked-zip", lambda: cached(inputs.large_npz()))
     yield against_container("cold-dd", dd, 0.80, 1.0, is_cached=False)
     yield against_container("cold-fromfile", fromfile, 0.50, 1.0, is_cached=False)
     yield against_container("memmap-first", memmap_sum, 0.22, 0.5)

@@ -78,8 +78,10 @@ def test_a_bad_file_fails_at_the_expected_stage(mount, tmp_path, path, entry):
         assert str(path) in refusal(path, tmp_path)
         return
     if entry["reject"] == "verify":
-        read_everything(mount(path))
-    mounted = mount(path, "verify" if entry["reject"] == "verify" else "")
+        read_everything(mount(path, "noverify"))
+    # Digests count by default; the rules for content only under -o verify.
+    breaks_a_rule = entry["reject"] == "verify" and "digest" not in entry["why"]
+    mounted = mount(path, "verify" if breaks_a_rule else "")
     with fails_with(errno.EIO):
         read_everything(mounted)
     assert path.name in mounted.errors()

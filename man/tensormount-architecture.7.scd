@@ -50,7 +50,9 @@ NUL. Headers state who owns what, and which locks a call needs.
 
 # A READ
 
-. Mounting reads only headers, into a catalog. The tree makes a node for each tensor.
+. Mounting reads the headers into a catalog, and the tree makes a node for each tensor. It reads
+  more only where it must: a file inside gzip or zstd, the unsynced data of a crashed writer, and
+  an overlay's base that has moved.
 . The first read of an open file stacks its streams (_catalog/tensor.c_): a range of the
   source, its encoding, a gather if it is strided, a swap if it is big-endian.
 . The read asks the top stream to lend its bytes. A raw range lends a piece of the file, and
@@ -80,8 +82,9 @@ They are taken in this order:
 . the store's lock for syncing, then its lock for the manifest and the free space
 . those within streams, the cache and sources, which call nothing above them
 
-A wait that may be behind a server can be interrupted (_base/interrupt.h_). The kernel is sent
-notices only from threads that hold no lock and serve no request.
+A wait that may be behind a server can be interrupted (_base/interrupt.h_). A notice to the kernel
+that takes its locks is sent from a thread of its own, for which the request that caused it waits a
+second at most.
 
 # ADDING A FORMAT
 

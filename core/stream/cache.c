@@ -119,7 +119,8 @@ static bool charge(struct tmt_cache *cache, int64_t bytes)
 	uint64_t before = cache->used;
 	for (struct queue *queue; bytes > 0 && (queue = queue_to_shrink(cache, 0));)
 		free(evict_oldest(cache, queue));
-	if ((cache->displaced += before - cache->used) < TRIM_EVERY)
+	cache->displaced += before - cache->used;
+	if (cache->displaced < TRIM_EVERY)
 		return false;
 	cache->displaced = 0;
 	return true;

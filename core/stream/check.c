@@ -219,7 +219,8 @@ static int hash(struct tmt_check *check, struct tmt_span bytes, struct tmt_error
 	if (!state->digest && !(state->digest = tmt_digest_new(check->chunk.kind)))
 		return tmt_fail_memory(err);
 	tmt_digest_add(state->digest, bytes.bytes, bytes.len);
-	if ((state->position += bytes.len) == hashed_size(&check->chunk))
+	state->position += bytes.len;
+	if (state->position == hashed_size(&check->chunk))
 		judge(check);
 	return 0;
 }

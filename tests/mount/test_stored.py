@@ -23,6 +23,10 @@ def contents(mounted):
     }
 
 
+def named_by(errors):
+    return sorted(line.split(": ")[1] for line in errors.splitlines())
+
+
 @pytest.fixture(autouse=True)
 def copies(tmp_path):
     shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
@@ -43,13 +47,16 @@ def test_it_opens_whole(mount, name):
     assert (index["attributes"], index["skipped"]) == (expected["attributes"], [])
     for path, values in expected["xattrs"].items():
         assert {key: xattr(mounted / path, key) for key in values} == values
-    assert mounted.errors() == ""
+    assert named_by(mounted.errors()) == expected.get("misfits", [])
 
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_it_can_still_be_added_to(mount, name):
     mounted = open_copy(mount, name, "rw")
     (mounted / "later").write_bytes(b"")
-    assert mounted.unmount() == ""
+    if "misfits" in EXPECTED[name]:
+        assert "do not fit its bytes" in mounted.unmount(status=1)
+    else:
+        assert mounted.unmount() == ""
     found = contents(open_copy(mount, name, "ro"))
     assert found == EXPECTED[name]["files"] | {"later": ["u8", [0], hashlib.sha256().hexdigest()]}

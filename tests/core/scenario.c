@@ -48,7 +48,8 @@ static const struct step steps[] = {
 	{ WRITE, "far", .offset = 17 * TMT_MIB, .len = 100, .flags = NEW },
 	{ .action = REMOVE, .path = "far" },
 	{ .action = SYNC },
-	{ WRITE, "b", .len = 50, .flags = O_TRUNC },
+	{ WRITE, "b", .len = 48, .flags = O_TRUNC },
+	{ SET, "b", .other = "user.tensor.shape", .value = "4,3" },
 	{ SET, "b", .other = "user.note", .value = "last" },
 };
 

@@ -173,7 +173,7 @@ def test_one_part_of_a_tensor_can_change(mount):
     np.arange(3, dtype="f4").tofile(m / "csr/values")
     os.rename(m / "coo/values", m / "loose")
     os.unlink(m / "coo/coords")
-    m.unmount()
+    m.unmount(status=1)
     assert upstream.read("edits.zt")["csr"]["parts"] == {
         "values": ("f32", np.arange(3, dtype="f4").tobytes())
     }

@@ -193,7 +193,9 @@ static void describe(void *context, const struct tmt_tensor *tensor, struct tmt_
 	struct tmt_buffer *text = context, *paths = text + 1;
 	tmt_buffer_add_span(text, tensor->key);
 	tmt_buffer_add_span(text, tensor->layout);
-	tmt_buffer_add_span(text, tensor->attributes);
+	/* An empty map is not stored. */
+	if (tmt_cbor_count(tensor->attributes) > 0)
+		tmt_buffer_add_span(text, tensor->attributes);
 	tmt_buffer_add_span(text, tmt_index_type_of(tensor));
 	tmt_tensor_add_shape(text, tensor);
 	for (size_t i = 0; i < tensor->part_count; i++) {

@@ -40,6 +40,8 @@ int tmt_misfit_load(struct tmt_tree *tree, struct tmt_node *node, struct tmt_err
 		TMT_TRY(tmt_wanted_set(&tensor.attributes, &rest, TMT_WANTED_DIRECTORY_KEY, NULL,
 				       err));
 	}
+	if (tmt_cbor_count(tensor.attributes) == 0)
+		tensor.attributes = TMT_NO_SPAN;
 	return rest.len > 0 ? own(&node->record, &tensor, err) : 0;
 }
 

@@ -154,7 +154,9 @@ static void assert_can_be_edited(int variant)
 	MUST(scenario_mount(CRASHED, variant, &mounted));
 	MUST(scenario_add_one_more(mounted.tree));
 	uint64_t expected = scenario_tree_state(mounted.tree);
-	MUST(tmt_tree_finish(mounted.tree, false, &err));
+	/* A crash may have fallen between setting a shape and setting a layout. */
+	int finished = tmt_tree_finish(mounted.tree, false, &err);
+	ENSURE(finished == 0 || finished == -EDOM, "%s", err.text);
 	scenario_free(&mounted);
 	MUST(scenario_file_state(CRASHED, &state));
 	ck_assert_uint_eq(state, expected);

@@ -5,10 +5,12 @@ import io
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import samples
 import upstream
@@ -282,3 +284,21 @@ def test_whatever_changes_gets_another_mtime(mount):
     assert changed(swapped, look(m)) == 4
     m.unmount()
     assert changed(first, look(mount("m.safetensors", "overlay=e.zt"))) == 6
+
+
+def test_views_are_made_while_the_model_changes(mount):
+    m = mount("m.zt", "create", "tsan")
+
+    def edit():
+        for number in range(40):
+            (m / "temporary").write_bytes(bytes([number]))
+            (m / "temporary").rename(m / f"t{number % 8}")
+            view = safetensors.numpy.load((m / ".as/model.safetensors").read_bytes())
+            assert view[f"t{number % 8}"].tolist() == [number]
+
+    with ThreadPoolExecutor() as pool:
+        editing = pool.submit(edit)
+        while not editing.done():
+            sh(f"ls -l {m}/.as {m}/.meta & cat {m}/.meta/index.tsv {m}/.meta/errors; wait $!")
+            assert all(tensor["size"] == 1 for tensor in m.meta("index.json")["tensors"])
+        editing.result()

@@ -42,6 +42,7 @@ tensormount = executable(
     'tensormount',
     fs_sources,
     c_args: fs_arguments,
+    include_directories: 'fs',
     dependencies: [core, fuse],
     install: true,
 )

@@ -6,7 +6,7 @@
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 
-struct control_farewell {
+struct unmount_reply {
 	uint64_t pid_namespace; /* within which `pid` means the daemon */
 	int32_t pid;
 	int32_t failed; /* 0, or one of those below */
@@ -16,7 +16,7 @@ struct control_farewell {
 
 enum { CONTROL_NOT_SAVED = 1, CONTROL_TYPE_MISMATCH = 2 };
 
-#define CONTROL_PREPARE_UNMOUNT _IOR('Z', 0xa1, struct control_farewell)
+#define CONTROL_PREPARE_UNMOUNT _IOR('Z', 0xa1, struct unmount_reply)
 
 /* 0 if it is not known. */
 static inline uint64_t control_pid_namespace(void)

@@ -16,7 +16,7 @@ ninja --quiet -C "$build"
 find "$build" -name '*.gcda' -delete
 
 status=0
-"$build/tests/test-core" >"$build/core.log" 2>&1 &
+"$build/tests/test-unit" >"$build/core.log" 2>&1 &
 core=$!
 (cd "$top/tests" && TENSORMOUNT_TEST_BUILD=coverage "$top/build/venv-test/bin/pytest" "$@") ||
 	status=1

@@ -1,4 +1,4 @@
-# core/faults.c stands between core and these, to record them or make them fail.
+# unit/faults.c stands between core and these, to record them or make them fail.
 wrapped = [
     'aligned_alloc',
     'calloc',
@@ -18,19 +18,19 @@ foreach name : wrapped
 endforeach
 
 test_core = executable(
-    'test-core',
+    'test-unit',
     files(
-        'core/faults.c',
-        'core/fixture.c',
-        'core/main.c',
-        'core/scenario.c',
-        'core/test_base.c',
-        'core/test_failures.c',
-        'core/test_power_loss.c',
-        'core/test_space.c',
-        'core/test_stacks.c',
-        'core/test_streams.c',
-        'core/test_typing.c',
+        'unit/faults.c',
+        'unit/fixture.c',
+        'unit/main.c',
+        'unit/scenario.c',
+        'unit/test_base.c',
+        'unit/test_failures.c',
+        'unit/test_power_loss.c',
+        'unit/test_space.c',
+        'unit/test_stacks.c',
+        'unit/test_streams.c',
+        'unit/test_type_spec.c',
     ),
     dependencies: [core, dependency('check')],
     link_args: wrap_arguments,

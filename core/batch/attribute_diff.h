@@ -1,7 +1,7 @@
 /* How two sets of attributes differ, by value, whichever formats they were stored in. */
 #pragma once
 
-#include "catalog/tensor.h"
+#include "model/tensor.h"
 
 struct tmt_attribute_difference {
 	const struct tmt_tensor *tensor; /* NULL for an attribute of the container */

@@ -2,8 +2,8 @@
 
 #include "batch/checksums.h"
 #include "batch/pipeline.h"
-#include "catalog/layout.h"
-#include "catalog/verify.h"
+#include "model/layout.h"
+#include "model/verify.h"
 
 struct piece {
 	const struct tmt_selected *selected;
@@ -100,7 +100,7 @@ static void finish(void *context, void *item)
 static void visit_damaged_entries(const struct tmt_audit *audit,
 				  const struct tmt_container *container)
 {
-	const struct tmt_buffer *list = &container->catalog->skipped;
+	const struct tmt_buffer *list = &container->model->skipped;
 	for (size_t i = 0; i < TMT_ITEM_COUNT(list, struct tmt_skipped); i++) {
 		const struct tmt_skipped *skipped = TMT_ITEMS(list, struct tmt_skipped) + i;
 		struct tmt_error err;
@@ -122,7 +122,7 @@ int tmt_audit_run(const struct tmt_audit *audit, const struct tmt_models *models
 						      finish };
 	TMT_CLEANUP(run_free) struct run run = { .audit = audit, .models = models };
 	for (size_t i = 0; i < tmt_models_count(models); i++)
-		visit_damaged_entries(audit, tmt_model_at(models, i)->container);
+		visit_damaged_entries(audit, tmt_models_at(models, i)->container);
 	TMT_TRY(tmt_checksums_find(&run.checksums, models, audit->progress, err));
 	for (size_t i = 0; i < tmt_selected_count(models); i++)
 		audit->progress->total += work_of(&run, tmt_selected_at(models, i)->tensor);

@@ -2,9 +2,9 @@
 
 #include "base/path.h"
 #include "batch/pipeline.h"
-#include "catalog/array.h"
-#include "catalog/verify.h"
-#include "format/zip.h"
+#include "format/archive/zip.h"
+#include "model/array.h"
+#include "model/verify.h"
 
 struct piece {
 	struct tmt_checksum *checksum;
@@ -46,7 +46,7 @@ static int find_members(struct tmt_checksums *checksums, const struct tmt_contai
 	const struct tmt_format *format;
 	if (tmt_format_detect(source, &format, err) < 0 || format != &tmt_format_zip)
 		return 0;
-	TMT_AUTOCATALOG struct tmt_catalog *scratch = tmt_catalog_new();
+	TMT_AUTOMODEL struct tmt_model *scratch = tmt_model_new();
 	if (!scratch)
 		return tmt_fail_memory(err);
 	struct tmt_format_input input = { container->runtime, source, source->size, scratch };
@@ -109,8 +109,8 @@ int tmt_checksums_find(struct tmt_checksums *checksums, const struct tmt_models 
 	for (size_t i = 0; i < tmt_selected_count(models); i++)
 		find_shards(checksums, tmt_selected_at(models, i));
 	for (size_t i = 0; i < tmt_models_count(models); i++) {
-		const struct tmt_container *container = tmt_model_at(models, i)->container;
-		const struct tmt_buffer *sources = &container->catalog->sources;
+		const struct tmt_container *container = tmt_models_at(models, i)->container;
+		const struct tmt_buffer *sources = &container->model->sources;
 		for (size_t j = 0; j < TMT_ITEM_COUNT(sources, struct tmt_source *); j++)
 			TMT_TRY(find_members(checksums, container,
 					     TMT_ITEMS(sources, struct tmt_source *)[j], err));

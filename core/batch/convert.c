@@ -117,12 +117,12 @@ static int copy_to_output(void *context, const void *bytes, size_t len, uint64_t
 	return tmt_output_write(output, (struct tmt_span){ bytes, len }, err);
 }
 
-static int check_space(const struct tmt_conversion *conversion, const struct tmt_catalog *catalog,
+static int check_space(const struct tmt_conversion *conversion, const struct tmt_model *model,
 		       int fd, struct tmt_error *err)
 {
 	struct tmt_space_needed needed = { 0 };
-	for (size_t i = 0; i < tmt_catalog_count(catalog); i++) {
-		const struct tmt_tensor *tensor = tmt_catalog_at(catalog, i);
+	for (size_t i = 0; i < tmt_model_count(model); i++) {
+		const struct tmt_tensor *tensor = tmt_model_at(model, i);
 		tmt_space_needed_add(&needed, tensor, tmt_tensor_size(tensor));
 	}
 	/* A zTensor file stores equal tensors once. */
@@ -133,14 +133,14 @@ static int check_space(const struct tmt_conversion *conversion, const struct tmt
 }
 
 static int write_file(const struct tmt_conversion *conversion, const struct sources *sources,
-		      struct tmt_catalog *catalog, struct tmt_output *output, struct tmt_error *err)
+		      struct tmt_model *model, struct tmt_output *output, struct tmt_error *err)
 {
 	struct tmt_runtime *runtime = sources->containers[0]->runtime;
 	const struct tmt_format *format = format_of(conversion);
 	TMT_AUTOSTREAM struct tmt_stream *exported = NULL;
 	TMT_TRY(writes_zt(conversion) ?
-			tmt_zt_plan(runtime, catalog, conversion->options->new_version, err) :
-			tmt_export_open(format, runtime, catalog, true, &exported, err));
+			tmt_zt_plan(runtime, model, conversion->options->new_version, err) :
+			tmt_export_open(format, runtime, model, true, &exported, err));
 
 	TMT_NEW_FILE(file);
 	for (size_t i = 0; i < sources->count; i++)
@@ -148,20 +148,19 @@ static int write_file(const struct tmt_conversion *conversion, const struct sour
 			tmt_audience_common(file.audience, sources->containers[i]->audience);
 	output->has_failed = true;
 	TMT_TRY(tmt_new_file_open(&file, conversion->destination, err));
-	TMT_TRY(check_space(conversion, catalog, file.fd, err));
+	TMT_TRY(check_space(conversion, model, file.fd, err));
 	*output = (struct tmt_output){ .fd = file.fd, .progress = conversion->progress };
 	if (exported) {
 		conversion->progress->total = exported->size;
 		TMT_TRY(tmt_stream_scan(exported, exported->size, copy_to_output, output, err));
 	} else {
-		TMT_TRY(tmt_zt_write(runtime, catalog, conversion->options, conversion->alignment,
+		TMT_TRY(tmt_zt_write(runtime, model, conversion->options, conversion->alignment,
 				     &file, output, err));
 	}
 
 	uint64_t size;
 	output->has_failed = true;
-	TMT_TRY(tmt_new_file_read_back(&file, format, runtime, tmt_catalog_count(catalog), &size,
-				       err));
+	TMT_TRY(tmt_new_file_read_back(&file, format, runtime, tmt_model_count(model), &size, err));
 	return tmt_new_file_publish(&file, conversion->destination, conversion->replace, err);
 }
 
@@ -179,15 +178,15 @@ static void warn_of_loss(const struct sources *sources, const char *destination)
 int tmt_convert(const struct tmt_conversion *conversion, struct tmt_error *err)
 {
 	TMT_CLEANUP(sources_free) struct sources sources = { 0 };
-	TMT_AUTOCATALOG struct tmt_catalog *catalog = NULL;
+	TMT_AUTOMODEL struct tmt_model *model = NULL;
 	TMT_AUTOCLOSE int held = -1;
 	TMT_TRY(check_destination(conversion, err));
 	TMT_TRY(hold_destination(conversion->destination, &held, err));
 	TMT_TRY(open_sources(conversion, &sources, err));
-	TMT_TRY(tmt_merge(sources.containers, sources.count, &catalog, err));
+	TMT_TRY(tmt_merge(sources.containers, sources.count, &model, err));
 
 	struct tmt_output output = { 0 };
-	int rc = write_file(conversion, &sources, catalog, &output, err);
+	int rc = write_file(conversion, &sources, model, &output, err);
 	if (rc < 0 && output.has_failed)
 		return tmt_fail_in(err, rc, "%s", conversion->destination);
 	if (rc < 0)

@@ -1,16 +1,16 @@
 #include "batch/diff.h"
 
 #include "batch/canonical.h"
+#include "batch/f64_reader.h"
 #include "batch/limits.h"
 #include "batch/models.h"
 #include "batch/pipeline.h"
-#include "batch/reals.h"
-#include "catalog/attributes.h"
-#include "catalog/block_type.h"
-#include "catalog/dense.h"
-#include "catalog/layout.h"
-#include "catalog/verify.h"
 #include "format/format.h"
+#include "model/attributes.h"
+#include "model/block_type.h"
+#include "model/dense.h"
+#include "model/layout.h"
+#include "model/verify.h"
 
 #include <math.h>
 
@@ -24,7 +24,7 @@ struct piece {
 	bool has_values; /* both, and as many */
 	bool is_split;
 	bool is_past_limit; /* `err` says so, and only bytes that are stored may be read */
-	struct tmt_reals_share share;
+	struct tmt_f64_reader_share share;
 	struct tmt_distance distance;
 	int rc;
 	struct tmt_error err;
@@ -137,7 +137,7 @@ static bool count_exact_values(const struct tmt_tensor *tensor, uint64_t *count)
 	const struct tmt_part *values = tmt_tensor_part(tensor, "values");
 	if (values && (tmt_dtype_is(values->dtype, "i64") || tmt_dtype_is(values->dtype, "u64")))
 		return false;
-	return tmt_reals_count(tensor, count, &ignored) == 0;
+	return tmt_f64_reader_count(tensor, count, &ignored) == 0;
 }
 
 static int blame(const struct run *run, const struct piece *piece, int side, int rc,
@@ -194,8 +194,8 @@ static int compare_part(const struct run *run, const struct piece *piece, size_t
 	return 0;
 }
 
-static void compare_block(const struct tmt_reals *a, const struct tmt_reals *b, size_t count,
-			  double tolerance, struct tmt_distance *distance)
+static void compare_block(const struct tmt_f64_reader *a, const struct tmt_f64_reader *b,
+			  size_t count, double tolerance, struct tmt_distance *distance)
 {
 	struct tmt_distance sum = *distance;
 	for (size_t i = 0; i < count; i++) {
@@ -216,21 +216,21 @@ static void compare_block(const struct tmt_reals *a, const struct tmt_reals *b, 
 
 static int compare_values(const struct run *run, struct piece *piece, struct tmt_error *err)
 {
-	TMT_REALS(a);
-	TMT_REALS(b);
-	struct tmt_reals *values[SIDES] = { &a, &b };
+	TMT_F64_READER(a);
+	TMT_F64_READER(b);
+	struct tmt_f64_reader *values[SIDES] = { &a, &b };
 	for (int side = A; side < SIDES; side++)
 		TMT_TRY(blame(run, piece, side,
-			      tmt_reals_open(values[side], runtime_of(run, side),
-					     piece->tensors[side], err),
+			      tmt_f64_reader_open(values[side], runtime_of(run, side),
+						  piece->tensors[side], err),
 			      err));
-	for (uint64_t done = 0; done < piece->share.count; done += TMT_REALS_BLOCK) {
-		size_t count = tmt_min(piece->share.count - done, TMT_REALS_BLOCK);
+	for (uint64_t done = 0; done < piece->share.count; done += TMT_F64_READER_BLOCK) {
+		size_t count = tmt_min(piece->share.count - done, TMT_F64_READER_BLOCK);
 		for (int side = A; side < SIDES; side++)
-			TMT_TRY(blame(
-				run, piece, side,
-				tmt_reals_read(values[side], piece->share.first + done, count, err),
-				err));
+			TMT_TRY(blame(run, piece, side,
+				      tmt_f64_reader_read(values[side], piece->share.first + done,
+							  count, err),
+				      err));
 		compare_block(&a, &b, count, run->comparison->tolerance, &piece->distance);
 	}
 	return 0;
@@ -308,8 +308,8 @@ static void plan_pair(struct run *run, struct piece *piece)
 			piece->is_past_limit = true;
 	}
 	piece->is_split = piece->has_values && !piece->is_past_limit && is_dense(a) &&
-			  tmt_reals_can_split(a) && tmt_reals_can_split(b);
-	piece->share = tmt_reals_take_share(&run->next_value, count, piece->is_split);
+			  tmt_f64_reader_can_split(a) && tmt_f64_reader_can_split(b);
+	piece->share = tmt_f64_reader_take_share(&run->next_value, count, piece->is_split);
 	piece->distance.count = piece->share.count;
 }
 
@@ -390,8 +390,8 @@ static int compare_tensors(const void *left, const void *right)
 
 static int sort_side(struct side *side, struct tmt_error *err)
 {
-	for (size_t i = 0; i < tmt_catalog_count(side->container->catalog); i++) {
-		const struct tmt_tensor *tensor = tmt_catalog_at(side->container->catalog, i);
+	for (size_t i = 0; i < tmt_model_count(side->container->model); i++) {
+		const struct tmt_tensor *tensor = tmt_model_at(side->container->model, i);
 		tmt_buffer_add(&side->sorted, &tensor, sizeof(struct tmt_tensor *));
 	}
 	tmt_buffer_sort(&side->sorted, sizeof(struct tmt_tensor *), compare_tensors);
@@ -404,9 +404,9 @@ static void run_free(struct run *run)
 		tmt_buffer_free(&run->sides[side].sorted);
 }
 
-static bool is_gguf(const struct tmt_catalog *catalog)
+static bool is_gguf(const struct tmt_model *model)
 {
-	return strcmp(catalog->format, tmt_format_gguf.name) == 0;
+	return strcmp(model->format, tmt_format_gguf.name) == 0;
 }
 
 int tmt_diff_run(const struct tmt_comparison *comparison, struct tmt_error *err)
@@ -418,11 +418,11 @@ int tmt_diff_run(const struct tmt_comparison *comparison, struct tmt_error *err)
 	run.sides[B].container = comparison->b;
 	for (int side = A; side < SIDES; side++)
 		TMT_TRY(sort_side(&run.sides[side], err));
-	for (size_t i = 0; i < tmt_catalog_count(comparison->a->catalog); i++)
+	for (size_t i = 0; i < tmt_model_count(comparison->a->model); i++)
 		comparison->progress->total +=
-			tmt_tensor_size(tmt_catalog_at(comparison->a->catalog, i));
+			tmt_tensor_size(tmt_model_at(comparison->a->model, i));
 
-	const struct tmt_catalog *a = comparison->a->catalog, *b = comparison->b->catalog;
+	const struct tmt_model *a = comparison->a->model, *b = comparison->b->model;
 	run.attributes = (struct tmt_attribute_comparison){ is_gguf(a) || is_gguf(b),
 							    comparison->visit_attribute,
 							    comparison->context };

@@ -5,7 +5,7 @@
 #include "batch/limits.h"
 #include "batch/output.h"
 #include "batch/tree_file.h"
-#include "catalog/name.h"
+#include "model/name.h"
 #include "store/new_file.h"
 
 #include <limits.h>

@@ -5,7 +5,7 @@
  * has one allowance of 2^34 values for all its tensors. */
 #pragma once
 
-#include "catalog/tensor.h"
+#include "model/tensor.h"
 
 /* Zeroed at first. */
 struct tmt_allowance {

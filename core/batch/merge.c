@@ -2,9 +2,9 @@
 
 #include "base/log.h"
 #include "batch/models.h"
-#include "catalog/attributes.h"
-#include "edit/wanted.h"
 #include "format/export.h"
+#include "model/attributes.h"
+#include "model/wanted.h"
 
 /* A tensor or an attribute of one of the containers. */
 struct entry {
@@ -60,12 +60,12 @@ static int check_names(const struct tmt_container *const *containers, struct tmt
 }
 
 static int merge_tensors(const struct tmt_container *const *containers, size_t count,
-			 struct tmt_catalog *merged, struct tmt_error *err)
+			 struct tmt_model *merged, struct tmt_error *err)
 {
 	TMT_BUFFER(names);
 	for (size_t i = 0; i < count; i++)
-		for (size_t j = 0; j < tmt_catalog_count(containers[i]->catalog); j++) {
-			struct tmt_tensor tensor = *tmt_catalog_at(containers[i]->catalog, j);
+		for (size_t j = 0; j < tmt_model_count(containers[i]->model); j++) {
+			struct tmt_tensor tensor = *tmt_model_at(containers[i]->model, j);
 			struct tmt_span fault = tmt_tensor_fault(&tensor);
 			if (fault.bytes) {
 				tmt_error_set(err, "%.*s", (int)fault.len, fault.bytes);
@@ -76,7 +76,7 @@ static int merge_tensors(const struct tmt_container *const *containers, size_t c
 				return tmt_fail_in(err, rc, "%s", containers[i]->source->name);
 			tensor.key = tensor.name;
 			add_entry(&names, (struct entry){ .name = tensor.name, .container = i });
-			TMT_TRY(tmt_catalog_add(merged, &tensor, err));
+			TMT_TRY(tmt_model_add(merged, &tensor, err));
 		}
 	return check_names(containers, &names, err);
 }
@@ -89,20 +89,20 @@ static void list_map(struct tmt_span map, size_t container, struct tmt_buffer *e
 		add_entry(entries, entry);
 }
 
-static void list_attributes(const struct tmt_catalog *catalog, size_t container,
+static void list_attributes(const struct tmt_model *model, size_t container,
 			    struct tmt_buffer *entries)
 {
 	TMT_BUFFER(types);
-	struct tmt_span stored_types = tmt_cbor_get(catalog->attributes, TMT_GGUF_TYPES_KEY);
+	struct tmt_span stored_types = tmt_cbor_get(model->attributes, TMT_GGUF_TYPES_KEY);
 	if (tmt_cbor_kind(stored_types) != TMT_CBOR_MAP)
 		stored_types = TMT_NO_SPAN;
-	list_map(catalog->attribute_types.bytes ? catalog->attribute_types : stored_types,
-		 container, &types);
+	list_map(model->attribute_types.bytes ? model->attribute_types : stored_types, container,
+		 &types);
 	tmt_buffer_sort(&types, sizeof(struct entry), compare_entries);
 	entries->failed |= types.failed;
 
 	struct entry entry = { .container = container };
-	struct tmt_cbor_cursor cursor = tmt_cbor_enter(catalog->attributes);
+	struct tmt_cbor_cursor cursor = tmt_cbor_enter(model->attributes);
 	while (tmt_attributes_next(&cursor, &entry.name, &entry.value)) {
 		const struct entry *type =
 			bsearch(&entry, tmt_buffer_span(&types).bytes,
@@ -159,24 +159,24 @@ static int make_map(const struct tmt_buffer *list, bool of_types, struct tmt_are
 }
 
 static int merge_attributes(const struct tmt_container *const *containers, size_t count,
-			    struct tmt_catalog *merged, struct tmt_error *err)
+			    struct tmt_model *merged, struct tmt_error *err)
 {
 	TMT_BUFFER(entries);
 	for (size_t i = 0; i < count; i++)
-		list_attributes(containers[i]->catalog, i, &entries);
+		list_attributes(containers[i]->model, i, &entries);
 	TMT_TRY(tmt_buffer_check(&entries, err));
 	drop_repeats(containers, &entries);
 	TMT_TRY(make_map(&entries, false, &merged->arena, &merged->attributes, err));
 	return make_map(&entries, true, &merged->arena, &merged->attribute_types, err);
 }
 
-int tmt_merge(const struct tmt_container *const *containers, size_t count, struct tmt_catalog **out,
+int tmt_merge(const struct tmt_container *const *containers, size_t count, struct tmt_model **out,
 	      struct tmt_error *err)
 {
-	TMT_AUTOCATALOG struct tmt_catalog *merged = tmt_catalog_new();
+	TMT_AUTOMODEL struct tmt_model *merged = tmt_model_new();
 	if (!merged)
 		return tmt_fail_memory(err);
-	merged->format = containers[0]->catalog->format;
+	merged->format = containers[0]->model->format;
 	TMT_TRY(merge_tensors(containers, count, merged, err));
 	TMT_TRY(merge_attributes(containers, count, merged, err));
 	*out = TMT_TAKE(merged);

@@ -1,4 +1,4 @@
-/* Several catalogs as one. */
+/* Several models as one. */
 #pragma once
 
 #include "open/container.h"
@@ -7,5 +7,5 @@
  * by, and has nothing skipped. Fails for a tensor that cannot be read, whose name is taken, or
  * whose wanted type does not fit it. Of attributes with one key and different values the first
  * stays, with a warning. */
-int tmt_merge(const struct tmt_container *const *containers, size_t count, struct tmt_catalog **out,
+int tmt_merge(const struct tmt_container *const *containers, size_t count, struct tmt_model **out,
 	      struct tmt_error *err);

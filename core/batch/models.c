@@ -1,8 +1,8 @@
 #include "batch/models.h"
 
-#include "catalog/glob.h"
-#include "open/mappings.h"
+#include "model/glob.h"
 #include "open/selection.h"
+#include "open/transforms.h"
 #include "source/url.h"
 #include "tree/index.h"
 
@@ -26,7 +26,7 @@ static bool add_model(void *context, struct tmt_tree *tree, const struct tmt_con
 		      struct tmt_span path)
 {
 	struct tmt_models *models = context;
-	struct tmt_model model = { tmt_arena_copy(&models->arena, path), container, tree };
+	struct tmt_model_file model = { tmt_arena_copy(&models->arena, path), container, tree };
 	tmt_buffer_add(&models->models, &model, sizeof(model));
 	models->models.failed |= !model.file.bytes;
 	return true;
@@ -40,10 +40,10 @@ static int compare_strings(const void *left, const void *right)
 /* A zTensor shard is not listed: it may have tensors of its own, which its root does not show. */
 static void list_shards(const struct tmt_container *container, struct tmt_buffer *names)
 {
-	const struct tmt_catalog *catalog = container->catalog;
-	struct tmt_source **sources = TMT_ITEMS(&catalog->sources, struct tmt_source *);
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&catalog->sources, struct tmt_source *); i++)
-		if (!catalog->zt && strcmp(sources[i]->name, container->source->name) != 0)
+	const struct tmt_model *model = container->model;
+	struct tmt_source **sources = TMT_ITEMS(&model->sources, struct tmt_source *);
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&model->sources, struct tmt_source *); i++)
+		if (!model->zt && strcmp(sources[i]->name, container->source->name) != 0)
 			tmt_buffer_add(names, &sources[i]->name, sizeof(char *));
 }
 
@@ -51,16 +51,16 @@ static int drop_shards(struct tmt_models *models, struct tmt_error *err)
 {
 	TMT_BUFFER(shards);
 	for (size_t i = 0; i < tmt_models_count(models); i++)
-		list_shards(tmt_model_at(models, i)->container, &shards);
+		list_shards(tmt_models_at(models, i)->container, &shards);
 	tmt_buffer_sort(&shards, sizeof(char *), compare_strings);
 	size_t kept = 0;
 	for (size_t i = 0; i < tmt_models_count(models); i++) {
-		const struct tmt_model *model = tmt_model_at(models, i);
+		const struct tmt_model_file *model = tmt_models_at(models, i);
 		if (!bsearch(&model->container->source->name, tmt_buffer_span(&shards).bytes,
 			     TMT_ITEM_COUNT(&shards, char *), sizeof(char *), compare_strings))
-			*tmt_model_at(models, kept++) = *model;
+			*tmt_models_at(models, kept++) = *model;
 	}
-	models->models.len = kept * sizeof(struct tmt_model);
+	models->models.len = kept * sizeof(struct tmt_model_file);
 	return tmt_buffer_check(&shards, err);
 }
 
@@ -79,7 +79,7 @@ static void count_loss(struct tmt_loss *loss, const struct tmt_container *contai
 static int list_models(struct tmt_models *models, struct tmt_error *err)
 {
 	if (!models->container->directory) {
-		struct tmt_model model = { .container = models->container };
+		struct tmt_model_file model = { .container = models->container };
 		tmt_buffer_add(&models->models, &model, sizeof(model));
 		return tmt_buffer_check(&models->models, err);
 	}
@@ -96,9 +96,9 @@ int tmt_models_open(struct tmt_models *models, const char *source,
 	TMT_TRY(list_models(models, err));
 	size_t tensors = 0;
 	for (size_t i = 0; i < tmt_models_count(models); i++) {
-		const struct tmt_container *container = tmt_model_at(models, i)->container;
-		const struct tmt_buffer *skipped = &container->catalog->skipped;
-		tensors += tmt_catalog_count(container->catalog);
+		const struct tmt_container *container = tmt_models_at(models, i)->container;
+		const struct tmt_buffer *skipped = &container->model->skipped;
+		tensors += tmt_model_count(container->model);
 		for (size_t j = 0; j < TMT_ITEM_COUNT(skipped, struct tmt_skipped); j++)
 			count_loss(&models->loss, container,
 				   TMT_ITEMS(skipped, struct tmt_skipped) + j);
@@ -121,12 +121,12 @@ int tmt_models_check_globs(const struct tmt_models *sources, size_t count, struc
 		if (models->is_incomplete)
 			return 0;
 		for (size_t i = 0; i < tmt_models_count(models); i++)
-			tmt_buffer_add(&containers, &tmt_model_at(models, i)->container,
+			tmt_buffer_add(&containers, &tmt_models_at(models, i)->container,
 				       sizeof(struct tmt_container *));
 	}
 	TMT_TRY(tmt_buffer_check(&containers, err));
-	return tmt_mappings_check_globs(TMT_ITEMS(&containers, const struct tmt_container *),
-					TMT_ITEM_COUNT(&containers, struct tmt_container *), err);
+	return tmt_transforms_check_globs(TMT_ITEMS(&containers, const struct tmt_container *),
+					  TMT_ITEM_COUNT(&containers, struct tmt_container *), err);
 }
 
 int tmt_models_check_loss(const struct tmt_models *models, struct tmt_error *err)
@@ -151,12 +151,12 @@ int tmt_models_only(const struct tmt_models *models, const struct tmt_container 
 	if (models->is_incomplete)
 		return tmt_fail(err, EIO, "%s: not every file in it opens; name the one you mean",
 				name);
-	const struct tmt_model *chosen = tmt_model_at(models, 0);
+	const struct tmt_model_file *chosen = tmt_models_at(models, 0);
 	for (size_t i = 1; i < tmt_models_count(models); i++) {
-		const struct tmt_model *model = tmt_model_at(models, i);
-		if (tmt_catalog_count(chosen->container->catalog) == 0)
+		const struct tmt_model_file *model = tmt_models_at(models, i);
+		if (tmt_model_count(chosen->container->model) == 0)
 			chosen = model;
-		else if (tmt_catalog_count(model->container->catalog) > 0)
+		else if (tmt_model_count(model->container->model) > 0)
 			return tmt_fail(err, EINVAL,
 					"%s: it holds several models, such as %s and %s; name one",
 					name, TMT_SHOW(chosen->file), TMT_SHOW(model->file));
@@ -167,7 +167,7 @@ int tmt_models_only(const struct tmt_models *models, const struct tmt_container 
 
 struct selection {
 	struct tmt_models *models;
-	const struct tmt_model *model;
+	const struct tmt_model_file *model;
 	const char *const *patterns;
 	size_t pattern_count;
 	bool *has_matched;
@@ -177,7 +177,7 @@ struct selection {
 /* Running out of memory marks the list of selected tensors as failed. */
 static bool is_wanted(struct selection *selection, struct tmt_span name, struct tmt_span path)
 {
-	const struct tmt_model *model = selection->model;
+	const struct tmt_model_file *model = selection->model;
 	struct tmt_error ignored;
 	if (selection->pattern_count == 0)
 		return true;
@@ -205,7 +205,7 @@ static void consider(void *context, const struct tmt_tensor *tensor, struct tmt_
 static void consider_skipped(struct selection *selection)
 {
 	const struct tmt_container *container = selection->model->container;
-	const struct tmt_buffer *list = &container->catalog->skipped;
+	const struct tmt_buffer *list = &container->model->skipped;
 	for (size_t i = 0; i < TMT_ITEM_COUNT(list, struct tmt_skipped); i++) {
 		const struct tmt_skipped *skipped = TMT_ITEMS(list, struct tmt_skipped) + i;
 		if (skipped->kind != TMT_SKIP_OBJECT &&
@@ -229,7 +229,7 @@ int tmt_models_select(struct tmt_models *models, char *const *patterns, size_t c
 	TMT_TRY(tmt_models_check_globs(models, 1, err));
 	if (!models->tree) {
 		TMT_TRY(tmt_tree_new(models->container, &models->tree, err));
-		tmt_model_at(models, 0)->tree = models->tree;
+		tmt_models_at(models, 0)->tree = models->tree;
 	}
 	TMT_AUTOFREE bool *has_matched = calloc(count + 1, sizeof(bool));
 	if (!has_matched)
@@ -240,7 +240,7 @@ int tmt_models_select(struct tmt_models *models, char *const *patterns, size_t c
 				       .has_matched = has_matched };
 	models->loss = (struct tmt_loss){ 0 };
 	for (size_t i = 0; i < tmt_models_count(models); i++) {
-		selection.model = tmt_model_at(models, i);
+		selection.model = tmt_models_at(models, i);
 		if (!tmt_index_visit(selection.model->tree, consider, &selection))
 			models->selected.failed = true;
 		consider_skipped(&selection);

@@ -4,14 +4,14 @@
 
 #include "tree/tree.h"
 
-struct tmt_model {
+struct tmt_model_file {
 	struct tmt_span file; /* its path within a directory source, or absent */
 	const struct tmt_container *container;
 	struct tmt_tree *tree; /* NULL until tensors are selected */
 };
 
 struct tmt_selected {
-	const struct tmt_model *model;
+	const struct tmt_model_file *model;
 	const struct tmt_tensor *tensor;
 	struct tmt_span path; /* in the model's tree; has a NUL behind it */
 };
@@ -27,7 +27,7 @@ struct tmt_loss {
 struct tmt_models {
 	struct tmt_container *container;
 	struct tmt_tree *tree;
-	struct tmt_buffer models;   /* tmt_model */
+	struct tmt_buffer models;   /* tmt_model_file */
 	struct tmt_buffer selected; /* tmt_selected: model by model, in natural order */
 	struct tmt_loss loss;
 	bool is_incomplete; /* a file of the directory did not open; that was logged */
@@ -70,12 +70,12 @@ static inline const struct tmt_selected *tmt_selected_at(const struct tmt_models
 
 static inline size_t tmt_models_count(const struct tmt_models *models)
 {
-	return TMT_ITEM_COUNT(&models->models, struct tmt_model);
+	return TMT_ITEM_COUNT(&models->models, struct tmt_model_file);
 }
 
-static inline struct tmt_model *tmt_model_at(const struct tmt_models *models, size_t index)
+static inline struct tmt_model_file *tmt_models_at(const struct tmt_models *models, size_t index)
 {
-	return TMT_ITEMS(&models->models, struct tmt_model) + index;
+	return TMT_ITEMS(&models->models, struct tmt_model_file) + index;
 }
 
 /* Puts the names of the file and the tensor in front of an explanation, and returns `rc`. */

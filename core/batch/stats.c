@@ -1,11 +1,11 @@
 #include "batch/stats.h"
 
 #include "base/log.h"
+#include "batch/f64_reader.h"
 #include "batch/limits.h"
 #include "batch/pipeline.h"
-#include "batch/reals.h"
-#include "catalog/scheme.h"
-#include "catalog/verify.h"
+#include "model/transform/scheme.h"
+#include "model/verify.h"
 
 #include <math.h>
 
@@ -14,7 +14,7 @@ enum { LANES = 4 };
 
 struct piece {
 	const struct tmt_selected *selected;
-	struct tmt_reals_share share;
+	struct tmt_f64_reader_share share;
 	double bytes_per_value;
 	struct tmt_stats stats;
 	int rc;
@@ -65,7 +65,7 @@ static size_t pad(double *values, size_t count, double filling)
 /* Each term is scaled first, so that the mean is finite exactly if all values are. */
 static double mean_of(double *values, size_t count)
 {
-	double sums[LANES] = { 0 }, scale = 1.0 / TMT_REALS_BLOCK;
+	double sums[LANES] = { 0 }, scale = 1.0 / TMT_F64_READER_BLOCK;
 	for (size_t i = 0, end = pad(values, count, 0); i < end; i += LANES)
 		for (size_t lane = 0; lane < LANES; lane++)
 			sums[lane] += values[i + lane] * scale;
@@ -122,13 +122,13 @@ static struct tmt_stats measure_block(double *values, size_t count)
 static int measure(struct run *run, struct piece *piece, struct tmt_error *err)
 {
 	const struct tmt_container *container = piece->selected->model->container;
-	TMT_REALS(values);
+	TMT_F64_READER(values);
 	if (container->options.verify && piece->share.first == 0)
 		TMT_TRY(tmt_verify_tensor(container->runtime, piece->selected->tensor, err));
-	TMT_TRY(tmt_reals_open(&values, container->runtime, piece->selected->tensor, err));
-	for (uint64_t done = 0; done < piece->share.count; done += TMT_REALS_BLOCK) {
-		size_t count = tmt_min(piece->share.count - done, TMT_REALS_BLOCK);
-		TMT_TRY(tmt_reals_read(&values, piece->share.first + done, count, err));
+	TMT_TRY(tmt_f64_reader_open(&values, container->runtime, piece->selected->tensor, err));
+	for (uint64_t done = 0; done < piece->share.count; done += TMT_F64_READER_BLOCK) {
+		size_t count = tmt_min(piece->share.count - done, TMT_F64_READER_BLOCK);
+		TMT_TRY(tmt_f64_reader_read(&values, piece->share.first + done, count, err));
 		struct tmt_stats block = measure_block(values.block, count);
 		combine(&piece->stats, &block);
 		run->progress->done += (uint64_t)(piece->bytes_per_value * (double)count);
@@ -145,11 +145,11 @@ static bool next_piece(void *context, void *out)
 	piece->selected = tmt_selected_at(run->models, run->next_tensor);
 	const struct tmt_tensor *tensor = piece->selected->tensor;
 	uint64_t total = 0;
-	piece->rc = tmt_reals_count(tensor, &total, &piece->err);
+	piece->rc = tmt_f64_reader_count(tensor, &total, &piece->err);
 	if (piece->rc == 0 && run->next_value == 0)
 		piece->rc = tmt_allowance_charge(&run->allowance, tensor, &piece->err);
-	piece->share = tmt_reals_take_share(&run->next_value, total,
-					    piece->rc == 0 && tmt_reals_can_split(tensor));
+	piece->share = tmt_f64_reader_take_share(
+		&run->next_value, total, piece->rc == 0 && tmt_f64_reader_can_split(tensor));
 	piece->bytes_per_value = (double)tmt_tensor_size(tensor) / (double)tmt_max(total, 1);
 	run->next_tensor += piece->share.is_last;
 	return true;
@@ -177,7 +177,7 @@ static void finish(void *context, void *item)
 
 static void warn_of_codes(const struct tmt_models *models)
 {
-	const struct tmt_model *warned = NULL;
+	const struct tmt_model_file *warned = NULL;
 	for (size_t i = 0; i < tmt_selected_count(models); i++) {
 		const struct tmt_selected *selected = tmt_selected_at(models, i);
 		const struct tmt_tensor *tensor = selected->tensor;

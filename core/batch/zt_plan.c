@@ -1,17 +1,17 @@
 #include "batch/zt_plan.h"
 
 #include "batch/canonical.h"
-#include "catalog/attributes.h"
-#include "catalog/layout.h"
-#include "catalog/verify.h"
 #include "format/export.h"
+#include "model/attributes.h"
+#include "model/layout.h"
+#include "model/verify.h"
 
 /* How deep an attribute's value may nest in zTensor 2, given where it lies in the manifest. */
 enum { FILE_VALUE_DEPTH = 30, TENSOR_VALUE_DEPTH = 28 };
 
 struct plan {
 	struct tmt_runtime *runtime;
-	struct tmt_catalog *catalog;
+	struct tmt_model *model;
 	const struct tmt_zt_version *version;
 	bool is_version_2;
 };
@@ -48,7 +48,7 @@ static int plan_attributes(const struct plan *plan, struct tmt_span *attributes,
 	tmt_canonical_add(&canonical, *attributes);
 	TMT_TRY(tmt_buffer_check(&canonical, err));
 	if (!tmt_span_equal(*attributes, tmt_buffer_span(&canonical)))
-		*attributes = tmt_arena_copy(&plan->catalog->arena, tmt_buffer_span(&canonical));
+		*attributes = tmt_arena_copy(&plan->model->arena, tmt_buffer_span(&canonical));
 	if (!attributes->bytes)
 		return tmt_fail_memory(err);
 	struct tmt_cbor_cursor cursor = tmt_cbor_enter(*attributes);
@@ -101,7 +101,7 @@ static int plan_parts(const struct plan *plan, struct tmt_tensor *tensor, struct
 {
 	const struct tmt_part *original = tensor->parts;
 	if (tensor->part_count > 1) {
-		TMT_TRY(tmt_catalog_make_parts(plan->catalog, tensor, tensor->part_count, err));
+		TMT_TRY(tmt_model_make_parts(plan->model, tensor, tensor->part_count, err));
 		memcpy(tensor->parts, original, tensor->part_count * sizeof(*original));
 		qsort(tensor->parts, tensor->part_count, sizeof(*original), compare_parts);
 	}
@@ -125,15 +125,15 @@ static int plan_tensor(const struct plan *plan, struct tmt_tensor *tensor, struc
 	return plan_layout(plan, tensor, err);
 }
 
-static int keep_attribute_types(struct tmt_catalog *catalog, struct tmt_error *err)
+static int keep_attribute_types(struct tmt_model *model, struct tmt_error *err)
 {
-	if (!catalog->attribute_types.bytes)
+	if (!model->attribute_types.bytes)
 		return 0;
 	TMT_BUFFER(all);
-	tmt_attributes_with(&all, catalog->attributes, TMT_SPAN(TMT_GGUF_TYPES_KEY),
-			    catalog->attribute_types);
-	catalog->attributes = tmt_arena_copy(&catalog->arena, tmt_buffer_span(&all));
-	return all.failed || !catalog->attributes.bytes ? tmt_fail_memory(err) : 0;
+	tmt_attributes_with(&all, model->attributes, TMT_SPAN(TMT_GGUF_TYPES_KEY),
+			    model->attribute_types);
+	model->attributes = tmt_arena_copy(&model->arena, tmt_buffer_span(&all));
+	return all.failed || !model->attributes.bytes ? tmt_fail_memory(err) : 0;
 }
 
 static int compare_tensors(const void *left, const void *right)
@@ -142,15 +142,15 @@ static int compare_tensors(const void *left, const void *right)
 				((const struct tmt_tensor *)right)->key);
 }
 
-int tmt_zt_plan(struct tmt_runtime *runtime, struct tmt_catalog *catalog,
+int tmt_zt_plan(struct tmt_runtime *runtime, struct tmt_model *model,
 		const struct tmt_zt_version *version, struct tmt_error *err)
 {
-	struct plan plan = { runtime, catalog, version, version == &tmt_zt2 };
-	TMT_TRY(keep_attribute_types(catalog, err));
-	TMT_TRY(plan_attributes(&plan, &catalog->attributes, FILE_VALUE_DEPTH, err));
-	tmt_buffer_sort(&catalog->tensors, sizeof(struct tmt_tensor), compare_tensors);
-	for (size_t i = 0; i < tmt_catalog_count(catalog); i++) {
-		struct tmt_tensor *tensor = tmt_catalog_at(catalog, i);
+	struct plan plan = { runtime, model, version, version == &tmt_zt2 };
+	TMT_TRY(keep_attribute_types(model, err));
+	TMT_TRY(plan_attributes(&plan, &model->attributes, FILE_VALUE_DEPTH, err));
+	tmt_buffer_sort(&model->tensors, sizeof(struct tmt_tensor), compare_tensors);
+	for (size_t i = 0; i < tmt_model_count(model); i++) {
+		struct tmt_tensor *tensor = tmt_model_at(model, i);
 		int rc = plan_tensor(&plan, tensor, err);
 		if (rc < 0)
 			return tmt_fail_in(err, rc, "tensor '%s'", TMT_SHOW(tensor->key));

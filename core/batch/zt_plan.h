@@ -1,10 +1,10 @@
-/* A catalog as a new zTensor file will describe it. */
+/* A model as a new zTensor file will describe it. */
 #pragma once
 
-#include "format/zt.h"
+#include "format/zt/zt.h"
 
-/* Changes the catalog: tensors and parts go into the order of their names, attributes into their
+/* Changes the model: tensors and parts go into the order of their names, attributes into their
  * canonical form, and layouts get the version's spelling. Fails, naming the tensor or attribute,
  * for whatever the version cannot hold. Reads no data but the indices of CSR matrices. */
-int tmt_zt_plan(struct tmt_runtime *runtime, struct tmt_catalog *catalog,
+int tmt_zt_plan(struct tmt_runtime *runtime, struct tmt_model *model,
 		const struct tmt_zt_version *version, struct tmt_error *err);

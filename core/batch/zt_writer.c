@@ -2,8 +2,8 @@
 
 #include "base/disk.h"
 #include "base/log.h"
-#include "catalog/verify.h"
-#include "edit/packer.h"
+#include "edit/compressor.h"
+#include "model/verify.h"
 #include "store/manifest.h"
 
 #define CANONICAL_ALIGNMENT (64 * TMT_KIB)
@@ -27,12 +27,12 @@ struct writer {
 
 	/* Of the part that is being written. */
 	struct tmt_digest *digest;
-	struct tmt_packer *packer;
+	struct tmt_compressor *compressor;
 };
 
 static void writer_free(struct writer *writer)
 {
-	tmt_packer_free(writer->packer);
+	tmt_compressor_free(writer->compressor);
 	tmt_manifest_free(writer->manifest);
 	tmt_table_free(&writer->blobs);
 	tmt_arena_free(&writer->arena);
@@ -51,7 +51,7 @@ static int append(void *context, struct tmt_span stored, struct tmt_span decoded
 
 static bool is_packing(const struct writer *writer)
 {
-	return writer->packer && !tmt_packer_gave_up(writer->packer);
+	return writer->compressor && !tmt_compressor_gave_up(writer->compressor);
 }
 
 static int take_bytes(void *context, const void *bytes, size_t len, uint64_t offset,
@@ -59,20 +59,23 @@ static int take_bytes(void *context, const void *bytes, size_t len, uint64_t off
 {
 	struct writer *writer = context;
 	struct tmt_span span = { bytes, len };
-	return is_packing(writer) ? tmt_packer_write(writer->packer, span, err) :
+	return is_packing(writer) ? tmt_compressor_write(writer->compressor, span, err) :
 				    append(writer, span, span, err);
 }
 
-static int start_packer(struct writer *writer, const struct tmt_part *part, struct tmt_error *err)
+static int start_compressor(struct writer *writer, const struct tmt_part *part,
+			    struct tmt_error *err)
 {
-	struct tmt_packer_output output = { .append = append, .context = writer };
-	writer->packer = tmt_packer_new(writer->runtime, writer->options->compress_level, output);
-	if (!writer->packer)
+	struct tmt_compressor_output output = { .append = append, .context = writer };
+	writer->compressor =
+		tmt_compressor_new(writer->runtime, writer->options->compress_level, output);
+	if (!writer->compressor)
 		return tmt_fail_memory(err);
 	size_t width = tmt_dtype_storage(part->dtype)->bits / 8;
-	/* Plain bytes are often wider numbers or blocks, whose width the packer then guesses. */
+	/* Plain bytes are often wider numbers or blocks, whose width the compressor then guesses.
+	 */
 	if (writer->options->planes)
-		tmt_packer_use_planes(writer->packer, part->dtype == tmt_u8 ? 0 : width);
+		tmt_compressor_use_planes(writer->compressor, part->dtype == tmt_u8 ? 0 : width);
 	return 0;
 }
 
@@ -83,15 +86,16 @@ static int copy_bytes(struct writer *writer, const struct tmt_part *from, struct
 	TMT_TRY(tmt_part_open(writer->runtime, from, &stream, err));
 	tmt_digest_reset(writer->digest);
 	if (writer->options->compress && from->size > 0)
-		TMT_TRY(start_packer(writer, from, err));
+		TMT_TRY(start_compressor(writer, from, err));
 	TMT_TRY(tmt_stream_scan(stream, stream->size, take_bytes, writer, err));
 	if (is_packing(writer))
-		TMT_TRY(tmt_packer_finish(writer->packer, err));
-	to->encoding = writer->packer ? tmt_packer_encoding(writer->packer) : &tmt_encoding_raw;
+		TMT_TRY(tmt_compressor_finish(writer->compressor, err));
+	to->encoding = writer->compressor ? tmt_compressor_encoding(writer->compressor) :
+					    &tmt_encoding_raw;
 	if (to->encoding == &tmt_encoding_seekable_zstd)
 		to->encoding = writer->version->compressed;
 	to->stored_size = writer->output->position - to->offset;
-	tmt_packer_free(TMT_TAKE(writer->packer));
+	tmt_compressor_free(TMT_TAKE(writer->compressor));
 	return 0;
 }
 
@@ -176,13 +180,13 @@ static int write_tensor(struct writer *writer, const struct tmt_tensor *from, st
 	return tmt_manifest_add(writer->manifest, &written, err);
 }
 
-static int write_tensors(struct writer *writer, const struct tmt_catalog *catalog,
+static int write_tensors(struct writer *writer, const struct tmt_model *model,
 			 struct tmt_error *err)
 {
-	for (size_t i = 0; i < tmt_catalog_count(catalog); i++)
-		writer->output->progress->total += tmt_tensor_size(tmt_catalog_at(catalog, i));
-	for (size_t i = 0; i < tmt_catalog_count(catalog); i++) {
-		const struct tmt_tensor *tensor = tmt_catalog_at(catalog, i);
+	for (size_t i = 0; i < tmt_model_count(model); i++)
+		writer->output->progress->total += tmt_tensor_size(tmt_model_at(model, i));
+	for (size_t i = 0; i < tmt_model_count(model); i++) {
+		const struct tmt_tensor *tensor = tmt_model_at(model, i);
 		int rc = write_tensor(writer, tensor, err);
 		if (rc < 0 && !writer->output->has_failed)
 			tmt_error_prefix(err, "tensor '%s'", TMT_SHOW(tensor->key));
@@ -191,7 +195,7 @@ static int write_tensors(struct writer *writer, const struct tmt_catalog *catalo
 	return 0;
 }
 
-int tmt_zt_write(struct tmt_runtime *runtime, const struct tmt_catalog *catalog,
+int tmt_zt_write(struct tmt_runtime *runtime, const struct tmt_model *model,
 		 const struct tmt_options *options, uint64_t alignment, struct tmt_new_file *file,
 		 struct tmt_output *output, struct tmt_error *err)
 {
@@ -213,9 +217,9 @@ int tmt_zt_write(struct tmt_runtime *runtime, const struct tmt_catalog *catalog,
 	if (!writer.digest || !tmt_table_init(&writer.blobs))
 		return tmt_fail_memory(err);
 	TMT_TRY(tmt_manifest_new(&empty, &writer.manifest, err));
-	TMT_TRY(tmt_manifest_set_attributes(writer.manifest, catalog->attributes, err));
+	TMT_TRY(tmt_manifest_set_attributes(writer.manifest, model->attributes, err));
 	output->position = TMT_ZT_MAGIC_SIZE;
-	TMT_TRY(write_tensors(&writer, catalog, err));
+	TMT_TRY(write_tensors(&writer, model, err));
 
 	TMT_BUFFER(manifest);
 	tmt_manifest_render(writer.manifest, NULL, &manifest);

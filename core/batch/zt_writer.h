@@ -6,8 +6,8 @@
 #include "open/options.h"
 #include "store/new_file.h"
 
-/* The catalog has been through tmt_zt_plan(), and `output` writes to the empty `file`. `alignment`
+/* The model has been through tmt_zt_plan(), and `output` writes to the empty `file`. `alignment`
  * is 0 for the usual one. A tensor that fails its digest in the source is an error. */
-int tmt_zt_write(struct tmt_runtime *runtime, const struct tmt_catalog *catalog,
+int tmt_zt_write(struct tmt_runtime *runtime, const struct tmt_model *model,
 		 const struct tmt_options *options, uint64_t alignment, struct tmt_new_file *file,
 		 struct tmt_output *output, struct tmt_error *err);

@@ -2,7 +2,7 @@
 
 #include "base/interrupt.h"
 #include "base/units.h"
-#include "catalog/verify.h"
+#include "model/verify.h"
 
 #include <sys/statvfs.h>
 
@@ -58,8 +58,8 @@ static struct committed *committed_new(const struct tmt_content_setup *setup)
 	committed->references = 1;
 	pthread_mutex_init(&committed->opening, NULL);
 	committed->verified = setup->verified;
-	if (!(committed->file = tmt_tensor_clone(setup->file)) ||
-	    (setup->to_verify && !(committed->to_verify = tmt_tensor_clone(setup->to_verify))))
+	if (!(committed->file = tmt_tensor_copy(setup->file)) ||
+	    (setup->to_verify && !(committed->to_verify = tmt_tensor_copy(setup->to_verify))))
 		return NULL;
 	return TMT_TAKE(committed);
 }

@@ -1,7 +1,7 @@
 #include "edit/draft.h"
 
 #include "base/disk.h"
-#include "edit/packer.h"
+#include "edit/compressor.h"
 
 #define MAX_BUFFERED (256 * TMT_KIB)
 #define MAX_BUFFERED_IN_ALL (8 * TMT_MIB)
@@ -17,9 +17,9 @@ struct tmt_draft {
 	uint64_t filled; /* the rest, up to `size`, is zeros that are stored nowhere yet */
 	uint64_t expected;
 
-	struct tmt_buffer buffer;  /* BUFFERED */
-	struct tmt_packer *packer; /* PACKED */
-	bool packer_is_counted;
+	struct tmt_buffer buffer;	   /* BUFFERED */
+	struct tmt_compressor *compressor; /* PACKED */
+	bool compressor_is_counted;
 
 	struct tmt_extent extent;
 	uint64_t used;	 /* of the extent */
@@ -55,14 +55,14 @@ static void drop_buffer(struct tmt_draft *draft)
 	tmt_buffer_free(&draft->buffer);
 }
 
-static void drop_packer(struct tmt_draft *draft)
+static void drop_compressor(struct tmt_draft *draft)
 {
-	tmt_packer_free(TMT_TAKE(draft->packer));
-	if (!draft->packer_is_counted)
+	tmt_compressor_free(TMT_TAKE(draft->compressor));
+	if (!draft->compressor_is_counted)
 		return;
-	draft->packer_is_counted = false;
-	draft->editor->streaming_packers--;
-	tmt_cache_charge(draft->editor->runtime->cache, -(int64_t)TMT_PACKER_MEMORY);
+	draft->compressor_is_counted = false;
+	draft->editor->streaming_compressors--;
+	tmt_cache_charge(draft->editor->runtime->cache, -(int64_t)TMT_COMPRESSOR_MEMORY);
 }
 
 void tmt_draft_free(struct tmt_draft *draft)
@@ -70,7 +70,7 @@ void tmt_draft_free(struct tmt_draft *draft)
 	if (!draft)
 		return;
 	drop_buffer(draft);
-	drop_packer(draft);
+	drop_compressor(draft);
 	if (draft->extent.capacity > 0)
 		tmt_store_trim(draft->editor->store, &draft->extent, draft->frozen, draft->used);
 	free(draft->digest);
@@ -228,38 +228,39 @@ static const struct tmt_encoding *packed_encoding(const struct tmt_draft *draft)
 static int start_packing(struct tmt_draft *draft, struct tmt_error *err)
 {
 	draft->form = PACKED;
-	draft->packer =
-		tmt_packer_new(draft->editor->runtime, draft->editor->compress_level,
-			       (struct tmt_packer_output){ append_packed, read_extent, draft });
-	if (!draft->packer)
+	draft->compressor = tmt_compressor_new(
+		draft->editor->runtime, draft->editor->compress_level,
+		(struct tmt_compressor_output){ append_packed, read_extent, draft });
+	if (!draft->compressor)
 		return tmt_fail_memory(err);
 	if (packed_encoding(draft) == &tmt_encoding_planes)
-		tmt_packer_use_planes(draft->packer, 0);
+		tmt_compressor_use_planes(draft->compressor, 0);
 	return 0;
 }
 
-/* A packer lives as long as its writer pleases, so only as many stream as the cache has room for.
+/* A compressor lives as long as its writer pleases, so only as many stream as the cache has room
+ * for.
  */
 static bool may_stream_packed(struct tmt_draft *draft)
 {
 	struct tmt_editor *editor = draft->editor;
 	if (!editor->compress || draft->is_growing)
 		return false;
-	if (editor->streaming_packers++ > 0 &&
-	    tmt_cache_room(editor->runtime->cache) < 4 * TMT_PACKER_MEMORY) {
-		editor->streaming_packers--;
+	if (editor->streaming_compressors++ > 0 &&
+	    tmt_cache_room(editor->runtime->cache) < 4 * TMT_COMPRESSOR_MEMORY) {
+		editor->streaming_compressors--;
 		return false;
 	}
-	tmt_cache_charge(editor->runtime->cache, TMT_PACKER_MEMORY);
-	draft->packer_is_counted = true;
+	tmt_cache_charge(editor->runtime->cache, TMT_COMPRESSOR_MEMORY);
+	draft->compressor_is_counted = true;
 	return true;
 }
 
 static void notice_giving_up(struct tmt_draft *draft)
 {
-	if (!tmt_packer_gave_up(draft->packer))
+	if (!tmt_compressor_gave_up(draft->compressor))
 		return;
-	drop_packer(draft);
+	drop_compressor(draft);
 	draft->form = RAW;
 	draft->hashed = draft->filled;
 	draft->is_incompressible = true;
@@ -267,7 +268,7 @@ static void notice_giving_up(struct tmt_draft *draft)
 
 static int write_packed(struct tmt_draft *draft, struct tmt_span bytes, struct tmt_error *err)
 {
-	TMT_TRY(tmt_packer_write(draft->packer, bytes, err));
+	TMT_TRY(tmt_compressor_write(draft->compressor, bytes, err));
 	draft->filled += bytes.len;
 	notice_giving_up(draft);
 	return 0;
@@ -284,7 +285,7 @@ int tmt_draft_read(struct tmt_draft *draft, void *out, size_t len, uint64_t offs
 	if (stored == 0)
 		return 0;
 	if (draft->form == PACKED)
-		return tmt_packer_read(draft->packer, out, stored, offset, err);
+		return tmt_compressor_read(draft->compressor, out, stored, offset, err);
 	if (draft->form == RAW)
 		return read_extent(draft, out, stored, offset, err);
 	memcpy(out, draft->buffer.bytes + offset, stored);
@@ -303,7 +304,7 @@ static int copy_in(void *context, const void *bytes, size_t len, uint64_t offset
 							      write_raw(draft, span, offset, err);
 }
 
-/* A packer is tied to its draft's address, so one that changes sides can only be freed. */
+/* A compressor is tied to its draft's address, so one that changes sides can only be freed. */
 static void swap_content(struct tmt_draft *draft, struct tmt_draft *copy)
 {
 	TMT_SWAP(*draft, *copy);
@@ -461,16 +462,16 @@ static int finish_packing(struct tmt_draft *draft, struct tmt_error *err)
 			err));
 	if (draft->form != PACKED)
 		return 0;
-	TMT_TRY(tmt_packer_finish(draft->packer, err));
+	TMT_TRY(tmt_compressor_finish(draft->compressor, err));
 	notice_giving_up(draft);
-	drop_packer(draft);
+	drop_compressor(draft);
 	return 0;
 }
 
 /* The draft stays as it is if compressing does not pay, or if the disk has no room for both. */
 static int pack_late(struct tmt_draft *draft, struct tmt_error *err)
 {
-	TMT_LOCKED(&draft->editor->late_packing);
+	TMT_LOCKED(&draft->editor->late_compression);
 	AUTODRAFT struct tmt_draft *copy = NULL;
 	int rc = copy_as(draft, PACKED, draft->size, &copy, err);
 	if (rc == 0)

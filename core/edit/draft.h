@@ -6,8 +6,8 @@
  * a plain range of the container, which is compressed when it is sealed. */
 #pragma once
 
-#include "catalog/tensor.h"
 #include "edit/editor.h"
+#include "model/tensor.h"
 
 struct tmt_draft;
 

@@ -13,6 +13,6 @@ struct tmt_editor {
 
 	/* These keep memory bounded however many files are open. */
 	_Atomic uint64_t buffered_bytes;
-	atomic_uint streaming_packers;
-	pthread_mutex_t late_packing; /* held while compressing what is complete already */
+	atomic_uint streaming_compressors;
+	pthread_mutex_t late_compression; /* held while compressing what is complete already */
 };

@@ -3,7 +3,7 @@
 #include "base/digest.h"
 #include "base/workspace.h"
 #include "edit/plane_choice.h"
-#include "stream/planes.h"
+#include "stream/codec/planes.h"
 
 #include <zstd.h>
 

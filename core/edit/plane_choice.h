@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/span.h"
-#include "stream/plane_order.h"
+#include "stream/codec/plane_order.h"
 
 /* The order, no wider than `widest`, whose planes a sample says will be the smallest. */
 struct tmt_plane_order tmt_choose_planes(struct tmt_span bytes, unsigned widest);

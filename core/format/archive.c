@@ -1,8 +1,8 @@
 #include "format/archive.h"
 
-#include "catalog/verify.h"
-#include "format/hdf5.h"
+#include "format/hdf5/hdf5.h"
 #include "format/unread.h"
+#include "model/verify.h"
 
 #define KERAS_WEIGHTS "model.weights.h5"
 
@@ -21,7 +21,7 @@ static bool is_torch_pickle(struct tmt_span name)
 static int read_keras(const struct tmt_zip *zip, const struct tmt_zip_member *weights,
 		      struct tmt_error *err)
 {
-	struct tmt_catalog *catalog = zip->input->catalog;
+	struct tmt_model *model = zip->input->model;
 	struct tmt_part part;
 	TMT_TRY(tmt_zip_part(zip, weights, true, &part, err));
 	int rc = tmt_hdf5_read_part(zip->input, &part, err);
@@ -30,9 +30,9 @@ static int read_keras(const struct tmt_zip *zip, const struct tmt_zip_member *we
 		TMT_TRY(tmt_verify_part(zip->input->runtime, &part, err));
 	TMT_TRY(rc);
 	/* Tensors with another source lie in a copy of the member, checked as it was made. */
-	for (size_t i = 0; i < tmt_catalog_count(catalog); i++)
-		if (tmt_catalog_at(catalog, i)->parts->source == part.source)
-			tmt_catalog_at(catalog, i)->parts->member = part.member;
+	for (size_t i = 0; i < tmt_model_count(model); i++)
+		if (tmt_model_at(model, i)->parts->source == part.source)
+			tmt_model_at(model, i)->parts->member = part.member;
 	for (const struct tmt_zip_member *member = zip->members; member < zip->members + zip->count;
 	     member++)
 		if (member != weights && !tmt_span_is(member->name, "config.json") &&
@@ -119,10 +119,10 @@ int tmt_archive_holds_tensors(struct tmt_runtime *runtime, struct tmt_source *so
 {
 	if (!source)
 		return starts_with_tensors(head);
-	TMT_AUTOCATALOG struct tmt_catalog *catalog = tmt_catalog_new();
-	if (!catalog)
+	TMT_AUTOMODEL struct tmt_model *model = tmt_model_new();
+	if (!model)
 		return tmt_fail_memory(err);
-	struct tmt_format_input input = { runtime, source, source->size, catalog };
+	struct tmt_format_input input = { runtime, source, source->size, model };
 	struct tmt_zip zip;
 	int rc = tmt_zip_open(&input, &zip, err);
 	if (rc == -EBADMSG || rc == -EFBIG)

@@ -1,7 +1,7 @@
 /* Which format a zip archive holds, and the members that this format has no use for. */
 #pragma once
 
-#include "format/zip.h"
+#include "format/archive/zip.h"
 
 /* Reads the archive as PyTorch's, NumPy's or Keras's. -ENOEXEC if it is none of them. */
 int tmt_archive_read(const struct tmt_zip *zip, struct tmt_error *err);

@@ -1,7 +1,7 @@
 #include "format/cursor.h"
 
 #include "base/units.h"
-#include "catalog/array.h"
+#include "model/array.h"
 
 void tmt_cursor_close(struct tmt_cursor *cursor)
 {

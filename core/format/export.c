@@ -1,12 +1,12 @@
 #include "format/export.h"
 
-#include "catalog/as_dtype.h"
-#include "catalog/dense.h"
-#include "catalog/layout.h"
-#include "catalog/verify.h"
 #include "format/export_plan.h"
-#include "format/gguf_types.h"
+#include "format/gguf/types.h"
 #include "format/metadata.h"
+#include "model/dense.h"
+#include "model/layout.h"
+#include "model/transform/as_dtype.h"
+#include "model/verify.h"
 
 static int add_piece(struct tmt_concat *plan, struct tmt_piece piece, uint64_t alignment,
 		     struct tmt_error *err)
@@ -76,12 +76,12 @@ static int compare_names(const void *left, const void *right)
 }
 
 /* What both formats ask. */
-static int check_tensors(const struct tmt_format *format, const struct tmt_catalog *catalog,
+static int check_tensors(const struct tmt_format *format, const struct tmt_model *model,
 			 struct tmt_error *err)
 {
 	TMT_BUFFER(names);
-	for (size_t i = 0; i < tmt_catalog_count(catalog); i++) {
-		const struct tmt_tensor *tensor = tmt_catalog_at(catalog, i);
+	for (size_t i = 0; i < tmt_model_count(model); i++) {
+		const struct tmt_tensor *tensor = tmt_model_at(model, i);
 		struct tmt_span fault = tmt_tensor_fault(tensor);
 		if (fault.bytes)
 			return tmt_fail(err, ENOTSUP, "tensor '%s' cannot be read: %.*s",
@@ -112,27 +112,26 @@ static bool is_text(struct tmt_span value)
 	return tmt_cbor_text(value, &text) && tmt_utf8_valid(text);
 }
 
-static int plan_safetensors(const struct tmt_catalog *catalog, struct tmt_concat *plan,
+static int plan_safetensors(const struct tmt_model *model, struct tmt_concat *plan,
 			    struct tmt_error *err)
 {
 	TMT_BUFFER(metadata);
-	TMT_TRY(tmt_metadata_pack(&metadata, catalog, is_text, tmt_gguf_recorded_types(catalog),
-				  err));
-	struct tmt_catalog packed = *catalog;
+	TMT_TRY(tmt_metadata_pack(&metadata, model, is_text, tmt_gguf_recorded_types(model), err));
+	struct tmt_model packed = *model;
 	packed.attributes = tmt_buffer_span(&metadata);
 	return tmt_safetensors_plan(&packed, plan, err);
 }
 
 int tmt_export_open(const struct tmt_format *format, struct tmt_runtime *runtime,
-		    const struct tmt_catalog *catalog, bool verify, struct tmt_stream **out,
+		    const struct tmt_model *model, bool verify, struct tmt_stream **out,
 		    struct tmt_error *err)
 {
 	assert(format == &tmt_format_gguf || format == &tmt_format_safetensors);
 	TMT_CONCAT(plan);
 	plan.open = verify ? open_verified : open_as_it_is;
-	TMT_TRY(check_tensors(format, catalog, err));
-	TMT_TRY(format == &tmt_format_gguf ? tmt_gguf_plan(catalog, &plan, err) :
-					     plan_safetensors(catalog, &plan, err));
+	TMT_TRY(check_tensors(format, model, err));
+	TMT_TRY(format == &tmt_format_gguf ? tmt_gguf_plan(model, &plan, err) :
+					     plan_safetensors(model, &plan, err));
 	return tmt_concat_open(runtime, &plan, out, err);
 }
 

@@ -1,14 +1,13 @@
-/* For the formats that can be written as one stream: from a catalog to a header and its pieces. */
+/* For the formats that can be written as one stream: from a model to a header and its pieces. */
 #pragma once
 
-#include "catalog/catalog.h"
-#include "stream/concat.h"
+#include "model/model.h"
+#include "stream/layout/concat.h"
 
 /* Each fails with -ENOTSUP for what its format cannot hold. */
-int tmt_safetensors_plan(const struct tmt_catalog *catalog, struct tmt_concat *plan,
+int tmt_safetensors_plan(const struct tmt_model *model, struct tmt_concat *plan,
 			 struct tmt_error *err);
-int tmt_gguf_plan(const struct tmt_catalog *catalog, struct tmt_concat *plan,
-		  struct tmt_error *err);
+int tmt_gguf_plan(const struct tmt_model *model, struct tmt_concat *plan, struct tmt_error *err);
 
 /* Appends a tensor of one part to the body, with zeros up to a multiple of `alignment`. */
 int tmt_plan_add_tensor(struct tmt_concat *plan, const struct tmt_tensor *tensor,

@@ -2,9 +2,9 @@
 
 #include "base/json.h"
 #include "base/units.h"
-#include "format/census.h"
-#include "format/hdf5.h"
-#include "format/impostor.h"
+#include "format/format_hint.h"
+#include "format/hdf5/hdf5.h"
+#include "format/header_limits.h"
 
 /* YAJL scans a string again from its start with each piece, so pieces are large. */
 #define JSON_PIECE (32 * TMT_MIB)
@@ -33,7 +33,7 @@ int tmt_format_detect(struct tmt_source *source, const struct tmt_format **out,
 	struct tmt_span head = { bytes, tmt_min(source->size, sizeof(bytes)) };
 	/* These hold other formats' files back to back, and so start like one. */
 	if (tmt_span_ends(tmt_span_of(source->name), ".distcp"))
-		return tmt_fail(err, ENOEXEC, "%s", tmt_impostor_of_name(source->name));
+		return tmt_fail(err, ENOEXEC, "%s", tmt_format_hint_of_name(source->name));
 	TMT_TRY(tmt_source_read(source, bytes, head.len, 0, err));
 	if ((*out = tmt_format_probe(head, source->size)))
 		return 0;
@@ -41,7 +41,7 @@ int tmt_format_detect(struct tmt_source *source, const struct tmt_format **out,
 	if (tmt_hdf5_follows_user_block(source, head))
 		return 0;
 	return tmt_fail(err, ENOEXEC, "%s",
-			tmt_impostor_of_name(source->name) ?: tmt_impostor_describe(head));
+			tmt_format_hint_of_name(source->name) ?: tmt_format_hint_describe(head));
 }
 
 const struct tmt_format *tmt_format_of_name(const char *name)
@@ -53,16 +53,16 @@ const struct tmt_format *tmt_format_of_name(const char *name)
 }
 
 int tmt_format_read(const struct tmt_format *format, struct tmt_runtime *runtime,
-		    struct tmt_source *source, uint64_t size, struct tmt_catalog **out,
+		    struct tmt_source *source, uint64_t size, struct tmt_model **out,
 		    struct tmt_error *err)
 {
-	TMT_AUTOCATALOG struct tmt_catalog *catalog = tmt_catalog_new();
-	if (!catalog)
+	TMT_AUTOMODEL struct tmt_model *model = tmt_model_new();
+	if (!model)
 		return tmt_fail_memory(err);
-	catalog->format = format->name;
-	TMT_TRY(tmt_catalog_hold(catalog, source, err));
-	TMT_TRY(format->read(&(struct tmt_format_input){ runtime, source, size, catalog }, err));
-	*out = TMT_TAKE(catalog);
+	model->format = format->name;
+	TMT_TRY(tmt_model_hold(model, source, err));
+	TMT_TRY(format->read(&(struct tmt_format_input){ runtime, source, size, model }, err));
+	*out = TMT_TAKE(model);
 	return 0;
 }
 
@@ -95,7 +95,7 @@ int tmt_format_load(const struct tmt_format_input *input, uint64_t offset, uint6
 		    struct tmt_span *out, struct tmt_error *err)
 {
 	TMT_TRY(check_header(input, offset, len, err));
-	char *bytes = tmt_arena_alloc(&input->catalog->arena, len, 1);
+	char *bytes = tmt_arena_alloc(&input->model->arena, len, 1);
 	if (!bytes)
 		return tmt_fail_memory(err);
 	*out = (struct tmt_span){ bytes, len };
@@ -121,7 +121,7 @@ int tmt_format_load_json(const struct tmt_format_input *input, uint64_t offset, 
 			 struct tmt_span *out, struct tmt_error *err)
 {
 	TMT_TRY(check_header(input, offset, len, err));
-	TMT_TRY(tmt_census_json(input, offset, len, err));
+	TMT_TRY(tmt_header_limits_check_json(input, offset, len, err));
 	TMT_AUTOFREE char *piece = malloc(tmt_min(len + 1, JSON_PIECE));
 	if (!piece)
 		return tmt_fail_memory(err);
@@ -129,23 +129,22 @@ int tmt_format_load_json(const struct tmt_format_input *input, uint64_t offset, 
 	TMT_BUFFER(item);
 	struct json_range range = { input->source, offset, offset + len, piece };
 	TMT_TRY(tmt_json_parse_pieces(read_json_piece, &range, &item, err));
-	*out = tmt_arena_copy(&input->catalog->arena, tmt_buffer_span(&item));
+	*out = tmt_arena_copy(&input->model->arena, tmt_buffer_span(&item));
 	return out->bytes ? 0 : tmt_fail_memory(err);
 }
 
 int tmt_format_set_attributes(const struct tmt_format_input *input, const struct tmt_buffer *map,
 			      struct tmt_error *err)
 {
-	input->catalog->attributes = tmt_arena_copy(&input->catalog->arena, tmt_buffer_span(map));
-	return map->failed || !input->catalog->attributes.bytes ? tmt_fail_memory(err) : 0;
+	input->model->attributes = tmt_arena_copy(&input->model->arena, tmt_buffer_span(map));
+	return map->failed || !input->model->attributes.bytes ? tmt_fail_memory(err) : 0;
 }
 
-int tmt_format_skip(struct tmt_catalog *catalog, struct tmt_span name, int rc,
-		    struct tmt_error *err)
+int tmt_format_skip(struct tmt_model *model, struct tmt_span name, int rc, struct tmt_error *err)
 {
 	if (rc == -EBADMSG)
-		return tmt_catalog_skip_damaged(catalog, name, err->text, err);
-	return rc == -ENOTSUP ? tmt_catalog_skip(catalog, name, err->text, err) : rc;
+		return tmt_model_skip_damaged(model, name, err->text, err);
+	return rc == -ENOTSUP ? tmt_model_skip(model, name, err->text, err) : rc;
 }
 
 int tmt_format_cut_short(uint64_t size, uint64_t expected, struct tmt_error *err)

@@ -2,7 +2,7 @@
  * format.c. */
 #pragma once
 
-#include "catalog/catalog.h"
+#include "model/model.h"
 
 enum { TMT_PROBE_BYTES = 1024 };
 
@@ -10,7 +10,7 @@ struct tmt_format_input {
 	struct tmt_runtime *runtime;
 	struct tmt_source *source;
 	uint64_t size; /* of the container: the source's, unless repair is trying a shorter one */
-	struct tmt_catalog *catalog;
+	struct tmt_model *model;
 };
 
 struct tmt_format {
@@ -19,7 +19,7 @@ struct tmt_format {
 	bool has_weak_magic;	   /* files of other kinds can pass `probe` by chance */
 	/* Whether a file that starts with `head`, at most TMT_PROBE_BYTES, is meant to be one. */
 	bool (*probe)(struct tmt_span head, uint64_t size);
-	/* Fills the catalog from the headers. A problem with one tensor makes it skipped or gives
+	/* Fills the model from the headers. A problem with one tensor makes it skipped or gives
 	 * it a fault; a failure refuses the whole file. -EUCLEAN says that the end of a zTensor
 	 * file is torn, so that an earlier state may lie before it. */
 	int (*read)(const struct tmt_format_input *input, struct tmt_error *err);
@@ -47,29 +47,28 @@ static inline bool tmt_format_is_usual_name(const char *name)
 
 /* Reads the first `size` bytes of a source as a container. */
 int tmt_format_read(const struct tmt_format *format, struct tmt_runtime *runtime,
-		    struct tmt_source *source, uint64_t size, struct tmt_catalog **out,
+		    struct tmt_source *source, uint64_t size, struct tmt_model **out,
 		    struct tmt_error *err);
 
 /* For formats: these refuse, with -EFBIG, what is over the limit. */
 int tmt_format_check_header_size(uint64_t size, struct tmt_error *err);
 int tmt_format_check_rank(uint64_t rank, struct tmt_error *err);
 
-/* For formats: reads a header into the catalog's arena, if it is within the limit. */
+/* For formats: reads a header into the model's arena, if it is within the limit. */
 int tmt_format_load(const struct tmt_format_input *input, uint64_t offset, uint64_t len,
 		    struct tmt_span *out, struct tmt_error *err);
 
-/* For formats: reads JSON as a CBOR item in the catalog's arena. */
+/* For formats: reads JSON as a CBOR item in the model's arena. */
 int tmt_format_load_json(const struct tmt_format_input *input, uint64_t offset, uint64_t len,
 			 struct tmt_span *out, struct tmt_error *err);
 
-/* For formats: gives the catalog a copy of a CBOR map as its attributes. */
+/* For formats: gives the model a copy of a CBOR map as its attributes. */
 int tmt_format_set_attributes(const struct tmt_format_input *input, const struct tmt_buffer *map,
 			      struct tmt_error *err);
 
 /* For formats: lets a failure cost only the entry `name`, if it is -EBADMSG for one that is damaged
  * or -ENOTSUP for one that we do not serve. Returns any other `rc` as it is. */
-int tmt_format_skip(struct tmt_catalog *catalog, struct tmt_span name, int rc,
-		    struct tmt_error *err);
+int tmt_format_skip(struct tmt_model *model, struct tmt_span name, int rc, struct tmt_error *err);
 
 /* For formats: the failure for a file of `size` bytes that should have `expected`. */
 int tmt_format_cut_short(uint64_t size, uint64_t expected, struct tmt_error *err);

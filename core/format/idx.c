@@ -1,7 +1,7 @@
 /* IDX, the format of MNIST: two zeros, a type, a rank, then the dimensions and the data, all
  * big-endian. */
-#include "catalog/array.h"
 #include "format/format.h"
+#include "model/array.h"
 
 static const struct tmt_dtype *dtype_of(uint8_t code)
 {
@@ -53,8 +53,8 @@ static int idx_read(const struct tmt_format_input *input, struct tmt_error *err)
 	TMT_TRY(tmt_format_check_rank(array.rank, err));
 	struct tmt_part part = tmt_part_of_range(input->source, 0, input->size);
 	tmt_array_pack(&array, false);
-	TMT_TRY(tmt_array_to_part(input->catalog, &array, &part, err));
-	return tmt_catalog_add_file(input->catalog, TMT_DATA, array.shape, array.rank, part, err);
+	TMT_TRY(tmt_array_to_part(input->model, &array, &part, err));
+	return tmt_model_add_file(input->model, TMT_DATA, array.shape, array.rank, part, err);
 }
 
 const struct tmt_format tmt_format_idx = {

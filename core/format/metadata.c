@@ -2,9 +2,9 @@
 
 #include "base/cbor_write.h"
 #include "base/json.h"
-#include "catalog/attributes.h"
-#include "catalog/layout.h"
 #include "format/export.h"
+#include "model/attributes.h"
+#include "model/layout.h"
 
 #include <math.h>
 
@@ -60,20 +60,20 @@ static bool survives_json(struct tmt_span item)
 	}
 }
 
-struct packer {
+struct compressor {
 	struct tmt_cbor_map metadata, json;
 };
 
-static void packer_free(struct packer *packer)
+static void compressor_free(struct compressor *compressor)
 {
-	tmt_cbor_map_free(&packer->metadata);
-	tmt_cbor_map_free(&packer->json);
+	tmt_cbor_map_free(&compressor->metadata);
+	tmt_cbor_map_free(&compressor->json);
 }
 
-static void pack_as_text(struct packer *packer, struct tmt_span key, struct tmt_span value)
+static void pack_as_text(struct compressor *compressor, struct tmt_span key, struct tmt_span value)
 {
-	add_as_text(tmt_cbor_map_key(&packer->metadata, key), value);
-	struct tmt_buffer *exact = tmt_cbor_map_key(&packer->json, key);
+	add_as_text(tmt_cbor_map_key(&compressor->metadata, key), value);
+	struct tmt_buffer *exact = tmt_cbor_map_key(&compressor->json, key);
 	if (survives_json(value)) {
 		tmt_buffer_add_byte(exact, TMT_CBOR_NULL);
 	} else {
@@ -83,11 +83,11 @@ static void pack_as_text(struct packer *packer, struct tmt_span key, struct tmt_
 	}
 }
 
-static void add_tensor_attributes(struct tmt_buffer *out, const struct tmt_catalog *catalog)
+static void add_tensor_attributes(struct tmt_buffer *out, const struct tmt_model *model)
 {
 	TMT_CBOR_MAP(tensors);
-	for (size_t i = 0; i < tmt_catalog_count(catalog); i++) {
-		const struct tmt_tensor *tensor = tmt_catalog_at(catalog, i);
+	for (size_t i = 0; i < tmt_model_count(model); i++) {
+		const struct tmt_tensor *tensor = tmt_model_at(model, i);
 		if (tmt_cbor_count(tensor->attributes) == 0)
 			continue;
 		TMT_BUFFER(own);
@@ -100,59 +100,60 @@ static void add_tensor_attributes(struct tmt_buffer *out, const struct tmt_catal
 	tmt_cbor_map_finish(&tensors, out);
 }
 
-static int check_unused(const struct tmt_catalog *catalog, const char *key, struct tmt_error *err)
+static int check_unused(const struct tmt_model *model, const char *key, struct tmt_error *err)
 {
-	if (tmt_cbor_get(catalog->attributes, key).bytes)
+	if (tmt_cbor_get(model->attributes, key).bytes)
 		return tmt_fail(err, ENOTSUP,
 				"its attribute '%s' is in the way of the metadata of that name",
 				key);
 	return 0;
 }
 
-static int pack_types(struct packer *packer, struct tmt_span gguf_types, struct tmt_error *err)
+static int pack_types(struct compressor *compressor, struct tmt_span gguf_types,
+		      struct tmt_error *err)
 {
 	TMT_CBOR_MAP(fields);
 	TMT_BUFFER(types);
-	tmt_cbor_map_finish(&packer->json, tmt_cbor_map_key(&fields, TMT_SPAN("json")));
+	tmt_cbor_map_finish(&compressor->json, tmt_cbor_map_key(&fields, TMT_SPAN("json")));
 	if (tmt_cbor_count(gguf_types) > 0)
 		tmt_buffer_add_span(tmt_cbor_map_key(&fields, TMT_SPAN("gguf")), gguf_types);
 	tmt_cbor_map_finish(&fields, &types);
 	TMT_TRY(tmt_buffer_check(&types, err));
-	add_as_text(tmt_cbor_map_key(&packer->metadata, TMT_SPAN(TYPES_KEY)),
+	add_as_text(tmt_cbor_map_key(&compressor->metadata, TMT_SPAN(TYPES_KEY)),
 		    tmt_buffer_span(&types));
 	return 0;
 }
 
-int tmt_metadata_pack(struct tmt_buffer *out, const struct tmt_catalog *catalog,
+int tmt_metadata_pack(struct tmt_buffer *out, const struct tmt_model *model,
 		      tmt_metadata_holds *holds, struct tmt_span gguf_types, struct tmt_error *err)
 {
-	TMT_CLEANUP(packer_free) struct packer packer = { 0 };
+	TMT_CLEANUP(compressor_free) struct compressor compressor = { 0 };
 	TMT_ATTRIBUTE_INDEX(index);
-	TMT_TRY(tmt_attribute_index_build(&index, catalog->attributes, err));
-	struct tmt_cbor_cursor cursor = tmt_cbor_enter(catalog->attributes);
+	TMT_TRY(tmt_attribute_index_build(&index, model->attributes, err));
+	struct tmt_cbor_cursor cursor = tmt_cbor_enter(model->attributes);
 	for (struct tmt_span key, value; tmt_attributes_next(&cursor, &key, &value);) {
 		/* Of a key that is repeated, the last value counts. */
 		if (tmt_attribute_index_get(&index, key).bytes != value.bytes ||
 		    tmt_span_is(key, TMT_GGUF_TYPES_KEY))
 			continue;
 		if (holds(value))
-			tmt_buffer_add_span(tmt_cbor_map_key(&packer.metadata, key), value);
+			tmt_buffer_add_span(tmt_cbor_map_key(&compressor.metadata, key), value);
 		else
-			pack_as_text(&packer, key, value);
+			pack_as_text(&compressor, key, value);
 	}
 
 	TMT_BUFFER(tensors);
-	add_tensor_attributes(&tensors, catalog);
+	add_tensor_attributes(&tensors, model);
 	TMT_TRY(tmt_buffer_check(&tensors, err));
 	if (tmt_cbor_count(tmt_buffer_span(&tensors)) > 0) {
-		TMT_TRY(check_unused(catalog, TENSORS_KEY, err));
-		pack_as_text(&packer, TMT_SPAN(TENSORS_KEY), tmt_buffer_span(&tensors));
+		TMT_TRY(check_unused(model, TENSORS_KEY, err));
+		pack_as_text(&compressor, TMT_SPAN(TENSORS_KEY), tmt_buffer_span(&tensors));
 	}
-	if (packer.json.count > 0) {
-		TMT_TRY(check_unused(catalog, TYPES_KEY, err));
-		TMT_TRY(pack_types(&packer, gguf_types, err));
+	if (compressor.json.count > 0) {
+		TMT_TRY(check_unused(model, TYPES_KEY, err));
+		TMT_TRY(pack_types(&compressor, gguf_types, err));
 	}
-	finish_in_order(&packer.metadata, out);
+	finish_in_order(&compressor.metadata, out);
 	return tmt_buffer_check(out, err);
 }
 
@@ -197,23 +198,23 @@ static void add_unpacked(struct tmt_buffer *out, struct tmt_span item, struct tm
 		tmt_buffer_add_span(out, item);
 }
 
-static int keep(struct tmt_catalog *catalog, const struct tmt_buffer *item, struct tmt_span *out,
+static int keep(struct tmt_model *model, const struct tmt_buffer *item, struct tmt_span *out,
 		struct tmt_error *err)
 {
 	TMT_TRY(tmt_buffer_check(item, err));
-	*out = tmt_arena_copy(&catalog->arena, tmt_buffer_span(item));
+	*out = tmt_arena_copy(&model->arena, tmt_buffer_span(item));
 	return out->bytes ? 0 : tmt_fail_memory(err);
 }
 
-static int unpack_tensor_attributes(struct tmt_catalog *catalog, struct tmt_span tensors,
+static int unpack_tensor_attributes(struct tmt_model *model, struct tmt_span tensors,
 				    struct tmt_error *err)
 {
 	TMT_ATTRIBUTE_INDEX(index);
 	TMT_TRY(tmt_attribute_index_build(&index, tensors, err));
 	/* Each entry is copied for a tensor of its name, and a file can repeat a name endlessly. */
 	size_t left = tensors.len;
-	for (size_t i = 0; i < tmt_catalog_count(catalog); i++) {
-		struct tmt_tensor *tensor = tmt_catalog_at(catalog, i);
+	for (size_t i = 0; i < tmt_model_count(model); i++) {
+		struct tmt_tensor *tensor = tmt_model_at(model, i);
 		struct tmt_span own = tmt_attribute_index_get(&index, tensor->key);
 		if (tmt_cbor_kind(own) != TMT_CBOR_MAP)
 			continue;
@@ -225,15 +226,15 @@ static int unpack_tensor_attributes(struct tmt_catalog *catalog, struct tmt_span
 		/* What the tensor has so far are its layout's parameters. */
 		TMT_BUFFER(all);
 		tmt_attributes_patch(&all, own, tensor->attributes, TMT_NO_SPAN);
-		TMT_TRY(keep(catalog, &all, &tensor->attributes, err));
+		TMT_TRY(keep(model, &all, &tensor->attributes, err));
 	}
 	return 0;
 }
 
-int tmt_metadata_unpack(struct tmt_catalog *catalog, struct tmt_error *err)
+int tmt_metadata_unpack(struct tmt_model *model, struct tmt_error *err)
 {
 	TMT_BUFFER(types);
-	bool has_types = add_parsed(&types, tmt_cbor_get(catalog->attributes, TYPES_KEY));
+	bool has_types = add_parsed(&types, tmt_cbor_get(model->attributes, TYPES_KEY));
 	TMT_TRY(tmt_buffer_check(&types, err));
 	struct tmt_span fields = has_types ? tmt_buffer_span(&types) : TMT_NO_SPAN;
 	if (tmt_cbor_kind(fields) != TMT_CBOR_MAP ||
@@ -244,8 +245,8 @@ int tmt_metadata_unpack(struct tmt_catalog *catalog, struct tmt_error *err)
 
 	TMT_CBOR_MAP(attributes);
 	TMT_ATTRIBUTE_INDEX(index);
-	TMT_TRY(tmt_attribute_index_build(&index, catalog->attributes, err));
-	struct tmt_cbor_cursor cursor = tmt_cbor_enter(catalog->attributes);
+	TMT_TRY(tmt_attribute_index_build(&index, model->attributes, err));
+	struct tmt_cbor_cursor cursor = tmt_cbor_enter(model->attributes);
 	for (struct tmt_span key, item; tmt_attributes_next(&cursor, &key, &item);) {
 		if (tmt_span_is(key, TYPES_KEY) ||
 		    tmt_attribute_index_get(&index, key).bytes != item.bytes)
@@ -255,16 +256,16 @@ int tmt_metadata_unpack(struct tmt_catalog *catalog, struct tmt_error *err)
 		TMT_TRY(tmt_buffer_check(&value, err));
 		struct tmt_span unpacked = tmt_buffer_span(&value);
 		if (tmt_span_is(key, TENSORS_KEY) && tmt_cbor_kind(unpacked) == TMT_CBOR_MAP)
-			TMT_TRY(unpack_tensor_attributes(catalog, unpacked, err));
+			TMT_TRY(unpack_tensor_attributes(model, unpacked, err));
 		else
 			tmt_buffer_add_span(tmt_cbor_map_key(&attributes, key), unpacked);
 	}
 
 	struct tmt_span gguf_types = tmt_cbor_get(fields, "gguf");
-	if (tmt_cbor_kind(gguf_types) == TMT_CBOR_MAP && !catalog->attribute_types.bytes &&
-	    !(catalog->attribute_types = tmt_arena_copy(&catalog->arena, gguf_types)).bytes)
+	if (tmt_cbor_kind(gguf_types) == TMT_CBOR_MAP && !model->attribute_types.bytes &&
+	    !(model->attribute_types = tmt_arena_copy(&model->arena, gguf_types)).bytes)
 		return tmt_fail_memory(err);
 	TMT_BUFFER(map);
 	finish_in_order(&attributes, &map);
-	return keep(catalog, &map, &catalog->attributes, err);
+	return keep(model, &map, &model->attributes, err);
 }

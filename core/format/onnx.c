@@ -2,9 +2,9 @@
  * nodes. */
 #include "base/cbor_write.h"
 #include "base/protobuf.h"
-#include "catalog/array.h"
-#include "catalog/scheme.h"
 #include "format/cursor.h"
+#include "model/array.h"
+#include "model/transform/scheme.h"
 #include "source/links.h"
 
 /* The numbers of the fields that are used, by message. */
@@ -166,7 +166,7 @@ static int open_external(struct onnx *onnx, struct tmt_span location, struct tmt
 	if (onnx->last_external && tmt_span_equal(location, onnx->last_location))
 		return 0;
 	TMT_AUTOSOURCE struct tmt_source *source = NULL;
-	onnx->last_location = tmt_arena_copy(&onnx->input->catalog->arena, location);
+	onnx->last_location = tmt_arena_copy(&onnx->input->model->arena, location);
 	if (!onnx->last_location.bytes)
 		return tmt_fail_memory(err);
 	TMT_TRY(tmt_source_open_sibling(onnx->input->source, onnx->last_location.bytes, &source,
@@ -175,7 +175,7 @@ static int open_external(struct onnx *onnx, struct tmt_span location, struct tmt
 	if (!onnx->input->runtime->outside_links)
 		TMT_TRY(tmt_source_check_inside(onnx->input->source, source, err));
 	onnx->last_external = source;
-	return tmt_catalog_hold(onnx->input->catalog, source, err);
+	return tmt_model_hold(onnx->input->model, source, err);
 }
 
 /* A failure here refuses the model, as a missing shard does. */
@@ -236,23 +236,22 @@ static struct tmt_part place_numbers(struct onnx *onnx, const struct value *valu
 
 static int add_value(struct onnx *onnx, struct value *value, struct tmt_error *err)
 {
-	struct tmt_catalog *catalog = onnx->input->catalog;
+	struct tmt_model *model = onnx->input->model;
 	const struct tmt_dtype *dtype =
 		value->type.dtype ? tmt_dtype_named(tmt_span_of(value->type.dtype)) : NULL;
 	uint64_t count, size = 0;
 	TMT_TRY(onnx->cursor.rc);
 	if (value->holds_strings)
-		return tmt_catalog_skip_object(catalog, value->name, "it holds strings", err);
+		return tmt_model_skip_object(model, value->name, "it holds strings", err);
 	if (!value->obstacle && !dtype)
 		value->obstacle = "its type is unknown";
 	if (value->obstacle)
-		return tmt_catalog_skip(catalog, value->name, value->obstacle, err);
+		return tmt_model_skip(model, value->name, value->obstacle, err);
 	if (value->has_damaged_shape ||
 	    !tmt_tensor_count(&(struct tmt_tensor){ .shape = value->shape, .rank = value->rank },
 			      &count) ||
 	    !tmt_dtype_size(dtype, count, &size) || size >= INT64_MAX)
-		return tmt_catalog_skip_damaged(catalog, value->name, "its shape is impossible",
-						err);
+		return tmt_model_skip_damaged(model, value->name, "its shape is impossible", err);
 
 	struct tmt_part part = part_of(onnx, value->raw);
 	if (value->is_external)
@@ -261,10 +260,10 @@ static int add_value(struct onnx *onnx, struct value *value, struct tmt_error *e
 		part = place_numbers(onnx, value, dtype, size);
 	TMT_TRY(onnx->cursor.rc);
 	if (part.size != size)
-		return tmt_catalog_skip_damaged(
-			catalog, value->name, "its data does not have the size of its shape", err);
+		return tmt_model_skip_damaged(model, value->name,
+					      "its data does not have the size of its shape", err);
 	part.dtype = dtype;
-	return tmt_catalog_add_file(catalog, value->name, value->shape, value->rank, part, err);
+	return tmt_model_add_file(model, value->name, value->shape, value->rank, part, err);
 }
 
 /* `name` is absent if the tensor's own is to be used. */
@@ -375,8 +374,8 @@ static int read_attribute(struct onnx *onnx, struct message attribute, struct tm
 		TMT_TRY(tmt_format_check_header_size(onnx->text_bytes += name.len, err));
 		if (is_list)
 			return read_list(onnx, attribute, (unsigned)number, name, err);
-		TMT_TRY(is_sparse ? tmt_catalog_skip(onnx->input->catalog, name,
-						     "it is a sparse attribute", err) :
+		TMT_TRY(is_sparse ? tmt_model_skip(onnx->input->model, name,
+						   "it is a sparse attribute", err) :
 				    read_tensor(onnx, field.body, name, err));
 	}
 	return onnx->cursor.rc;
@@ -409,7 +408,7 @@ static void note_scaled_inputs(struct onnx *onnx, struct message node, struct tm
 	for (size_t i = 0; i < TMT_COUNT(operators); i++) {
 		if (!tmt_span_ends(operation, operators[i].operation))
 			continue;
-		struct tmt_arena *arena = &onnx->input->catalog->arena;
+		struct tmt_arena *arena = &onnx->input->model->arena;
 		struct tmt_scaled_input input = { 0 };
 		size_t index = 0;
 		FOR_FIELDS(field, onnx, node) {
@@ -445,8 +444,8 @@ static int read_node(struct onnx *onnx, struct message node, unsigned depth, str
 		if (is_constant && ++values == 1)
 			TMT_TRY(read_constant(onnx, attribute.body, name, err));
 		if (values == 2)
-			TMT_TRY(tmt_catalog_skip_damaged(
-				onnx->input->catalog, name,
+			TMT_TRY(tmt_model_skip_damaged(
+				onnx->input->model, name,
 				"it has further values, but a Constant can have only one", err));
 		if (!is_constant && !is_fill)
 			TMT_TRY(read_attribute(onnx, attribute.body, name,
@@ -463,7 +462,7 @@ static int skip_sparse(struct onnx *onnx, struct message sparse, struct tmt_erro
 	struct tmt_span name =
 		text_of(onnx, find(onnx, find(onnx, sparse, SPARSE_VALUES), NAME), &arena);
 	TMT_TRY(onnx->cursor.rc);
-	return tmt_catalog_skip(onnx->input->catalog, name, "it is a sparse initializer", err);
+	return tmt_model_skip(onnx->input->model, name, "it is a sparse initializer", err);
 }
 
 static bool is_initializer(const struct field *field)
@@ -475,7 +474,7 @@ static int check_count(struct onnx *onnx, struct message graph, struct tmt_error
 {
 	uint64_t count = 0;
 	FOR_FIELDS(field, onnx, graph)
-		TMT_TRY(tmt_catalog_check_count(count += is_initializer(&field), err));
+		TMT_TRY(tmt_model_check_count(count += is_initializer(&field), err));
 	return onnx->cursor.rc;
 }
 
@@ -565,7 +564,7 @@ static int read_model(struct onnx *onnx, struct tmt_error *err)
 	if (!has_graph)
 		return tmt_fail(err, ENOEXEC,
 				"it is protobuf, but not an ONNX model: it has no graph");
-	TMT_TRY(tmt_schemes_mark_onnx(onnx->input->catalog, &onnx->scaled, err));
+	TMT_TRY(tmt_schemes_mark_onnx(onnx->input->model, &onnx->scaled, err));
 	tmt_buffer_add_byte(&onnx->attributes, TMT_CBOR_BREAK);
 	return tmt_format_set_attributes(onnx->input, &onnx->attributes, err);
 }

@@ -2,10 +2,10 @@
 
 #include "base/path.h"
 #include "format/archive.h"
-#include "format/hdf5.h"
-#include "format/impostor.h"
+#include "format/format_hint.h"
+#include "format/hdf5/hdf5.h"
 #include "source/file.h"
-#include "stream/decoder.h"
+#include "stream/codec/decoder.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -76,7 +76,7 @@ static int holds_tensors(struct tmt_runtime *runtime, const struct candidate *fi
 			 struct tmt_error *err)
 {
 	bool has_usual_name = tmt_format_of_name(file->name);
-	if (is_index(file) || (has_usual_name && tmt_impostor_is_placeholder(file->head)))
+	if (is_index(file) || (has_usual_name && tmt_format_hint_is_placeholder(file->head)))
 		return 1;
 	if (tmt_looks_like_text(file->head))
 		return 0;
@@ -120,7 +120,7 @@ static int holds_compressed_tensors(struct tmt_runtime *runtime, struct candidat
 int tmt_is_tensor_file(struct tmt_runtime *runtime, const char *path, struct tmt_error *err)
 {
 	const char *name = tmt_path_file_name(path);
-	if (tmt_name_is_leftover(name) || tmt_impostor_of_name(name))
+	if (tmt_name_is_leftover(name) || tmt_format_hint_of_name(name))
 		return 0;
 	TMT_AUTOSOURCE struct tmt_source *source = NULL;
 	int rc = tmt_file_open(path, &source, err);

@@ -1,10 +1,10 @@
 /* safetensors: the length of a JSON header, the header, then the tensors back to back. */
 #include "base/json.h"
-#include "catalog/attributes.h"
-#include "catalog/layout.h"
 #include "format/export_plan.h"
 #include "format/format.h"
 #include "format/metadata.h"
+#include "model/attributes.h"
+#include "model/layout.h"
 
 enum { LENGTH_BYTES = 8 };
 /* The reference library reads no longer one. */
@@ -79,7 +79,7 @@ static int read_tensor(struct reader *reader, struct tmt_span name, struct tmt_s
 {
 	enum { DTYPE, SHAPE, OFFSETS, FIELDS };
 	static const char *const keys[] = { "dtype", "shape", "data_offsets", NULL };
-	struct tmt_catalog *catalog = reader->input->catalog;
+	struct tmt_model *model = reader->input->model;
 	struct tmt_span fields[FIELDS], dtype;
 	struct range range;
 	tmt_cbor_fields(entry, keys, fields);
@@ -90,8 +90,8 @@ static int read_tensor(struct reader *reader, struct tmt_span name, struct tmt_s
 		return tmt_malformed(err, "its 'dtype' is missing or not a string");
 
 	struct tmt_tensor tensor = { .key = name, .layout = TMT_DENSE };
-	TMT_TRY(tmt_catalog_make_shape(catalog, &tensor, fields[SHAPE], err));
-	TMT_TRY(tmt_catalog_make_parts(catalog, &tensor, 1, err));
+	TMT_TRY(tmt_model_make_shape(model, &tensor, fields[SHAPE], err));
+	TMT_TRY(tmt_model_make_parts(model, &tensor, 1, err));
 	tensor.parts[0] = (struct tmt_part){
 		.name = TMT_DATA,
 		.size = range.end - range.begin,
@@ -102,7 +102,7 @@ static int read_tensor(struct reader *reader, struct tmt_span name, struct tmt_s
 	};
 	set_dtype(&tensor.parts[0], dtype);
 	TMT_TRY(tmt_layout_check(&tensor, err));
-	return tmt_catalog_add(catalog, &tensor, err);
+	return tmt_model_add(model, &tensor, err);
 }
 
 static int compare_ranges(const void *left, const void *right)
@@ -118,7 +118,7 @@ static int check_tiling(struct reader *reader, struct tmt_error *err)
 	tmt_buffer_sort(&reader->ranges, sizeof(struct range), compare_ranges);
 	const struct range *ranges = TMT_ITEMS(&reader->ranges, struct range);
 	/* An entry that was skipped may be what a gap belongs to. */
-	bool gaps_explained = reader->input->catalog->skipped.len > 0;
+	bool gaps_explained = reader->input->model->skipped.len > 0;
 	uint64_t end = 0;
 	for (size_t i = 0; i < TMT_ITEM_COUNT(&reader->ranges, struct range); i++) {
 		bool repeats = i > 0 && compare_ranges(&ranges[i - 1], &ranges[i]) == 0;
@@ -145,15 +145,15 @@ static int check_tiling(struct reader *reader, struct tmt_error *err)
 
 static int read_entries(struct reader *reader, struct tmt_span header, struct tmt_error *err)
 {
-	struct tmt_catalog *catalog = reader->input->catalog;
+	struct tmt_model *model = reader->input->model;
 	struct tmt_cbor_cursor cursor = tmt_cbor_enter(header);
 	for (struct tmt_span name, entry; tmt_attributes_next(&cursor, &name, &entry);) {
 		if (tmt_span_is(name, "__metadata__") &&
 		    (tmt_cbor_kind(entry) == TMT_CBOR_MAP || tmt_cbor_is_null(entry))) {
-			catalog->attributes = tmt_cbor_is_null(entry) ? TMT_NO_SPAN : entry;
+			model->attributes = tmt_cbor_is_null(entry) ? TMT_NO_SPAN : entry;
 			continue;
 		}
-		int rc = tmt_format_skip(catalog, name, read_tensor(reader, name, entry, err), err);
+		int rc = tmt_format_skip(model, name, read_tensor(reader, name, entry, err), err);
 		if (rc < 0)
 			return tmt_fail_in(err, rc, "tensor '%s'", TMT_SHOW(name));
 	}
@@ -170,7 +170,7 @@ static int safetensors_read(const struct tmt_format_input *input, struct tmt_err
 	struct reader reader = { input, sizeof(length) + tmt_load_le64(length), { 0 } };
 	int rc = read_entries(&reader, header, err);
 	tmt_buffer_free(&reader.ranges);
-	return rc < 0 ? rc : tmt_metadata_unpack(input->catalog, err);
+	return rc < 0 ? rc : tmt_metadata_unpack(input->model, err);
 }
 
 const struct tmt_format tmt_format_safetensors = {
@@ -212,10 +212,10 @@ static int add_metadata(struct tmt_buffer *out, struct tmt_span attributes, stru
 }
 
 /* A type that we do not know has a name here only if it came from such a file. */
-static struct tmt_span name_of_type(const struct tmt_catalog *catalog, const struct tmt_part *part)
+static struct tmt_span name_of_type(const struct tmt_model *model, const struct tmt_part *part)
 {
 	if (part->foreign_type.bytes)
-		return strcmp(catalog->format, tmt_format_safetensors.name) == 0 ?
+		return strcmp(model->format, tmt_format_safetensors.name) == 0 ?
 			       part->foreign_type :
 			       TMT_NO_SPAN;
 	for (size_t i = 0; i < TMT_COUNT(dtype_names); i++)
@@ -224,11 +224,11 @@ static struct tmt_span name_of_type(const struct tmt_catalog *catalog, const str
 	return TMT_NO_SPAN;
 }
 
-static int add_entry(const struct tmt_catalog *catalog, const struct tmt_tensor *tensor,
+static int add_entry(const struct tmt_model *model, const struct tmt_tensor *tensor,
 		     struct tmt_concat *plan, struct tmt_error *err)
 {
 	struct tmt_buffer *out = &plan->header;
-	struct tmt_span type = name_of_type(catalog, tensor->parts);
+	struct tmt_span type = name_of_type(model, tensor->parts);
 	uint64_t elements;
 	tmt_tensor_count(tensor, &elements);
 	if (!type.bytes || !tmt_span_equal(tensor->layout, TMT_DENSE))
@@ -251,19 +251,19 @@ static int add_entry(const struct tmt_catalog *catalog, const struct tmt_tensor 
 	return tmt_plan_add_tensor(plan, tensor, 1, err);
 }
 
-int tmt_safetensors_plan(const struct tmt_catalog *catalog, struct tmt_concat *plan,
+int tmt_safetensors_plan(const struct tmt_model *model, struct tmt_concat *plan,
 			 struct tmt_error *err)
 {
 	struct tmt_buffer *out = &plan->header;
 	tmt_buffer_resize(out, LENGTH_BYTES);
 	tmt_buffer_add_byte(out, '{');
-	TMT_TRY(add_metadata(out, catalog->attributes, err));
+	TMT_TRY(add_metadata(out, model->attributes, err));
 	/* There may be no gaps, so the widest types come first to keep every tensor aligned. */
 	for (unsigned bits = 64; bits >= 8; bits /= 2)
-		for (size_t i = 0; i < tmt_catalog_count(catalog); i++) {
-			const struct tmt_tensor *tensor = tmt_catalog_at(catalog, i);
+		for (size_t i = 0; i < tmt_model_count(model); i++) {
+			const struct tmt_tensor *tensor = tmt_model_at(model, i);
 			if (tmt_min(tmt_max(tensor->parts->dtype->bits, 8), 64) == bits)
-				TMT_TRY(add_entry(catalog, tensor, plan, err));
+				TMT_TRY(add_entry(model, tensor, plan, err));
 		}
 	tmt_buffer_printf(out, "}%*s", (int)(7 - out->len % 8), "");
 	TMT_TRY(tmt_buffer_check(out, err));

@@ -2,7 +2,7 @@
 
 #include "base/path.h"
 #include "format/cursor.h"
-#include "format/impostor.h"
+#include "format/format_hint.h"
 
 #include <stdio.h>
 
@@ -23,12 +23,11 @@ int tmt_unread_range(const struct tmt_format_input *input, uint64_t offset, uint
 		if (tmt_all_zero(bytes, len))
 			return 0;
 		if (tmt_looks_like_text((struct tmt_span){ bytes, len }))
-			return tmt_catalog_skip_object(input->catalog, tmt_span_of(name),
-						       "it is text that no header accounts for",
-						       err);
+			return tmt_model_skip_object(input->model, tmt_span_of(name),
+						     "it is text that no header accounts for", err);
 	}
-	return tmt_catalog_skip(input->catalog, tmt_span_of(name),
-				"it is data that no header accounts for", err);
+	return tmt_model_skip(input->model, tmt_span_of(name),
+			      "it is data that no header accounts for", err);
 }
 
 static int skip_by_content(const struct tmt_zip *zip, const struct tmt_zip_member *member,
@@ -43,20 +42,20 @@ static int skip_by_content(const struct tmt_zip *zip, const struct tmt_zip_membe
 	if (!tmt_looks_like_text(head))
 		return tmt_fail(err, ENOTSUP,
 				"it is a member of the archive that no tensor is read from");
-	return tmt_catalog_skip_object(zip->input->catalog, member->name,
-				       "it is a text file in the archive", err);
+	return tmt_model_skip_object(zip->input->model, member->name,
+				     "it is a text file in the archive", err);
 }
 
 int tmt_unread_member(const struct tmt_zip *zip, const struct tmt_zip_member *member,
 		      struct tmt_error *err)
 {
-	struct tmt_catalog *catalog = zip->input->catalog;
+	struct tmt_model *model = zip->input->model;
 	if (member->size == 0)
 		return 0;
 	TMT_BUFFER(path);
 	tmt_buffer_add_span(&path, member->name);
 	if (tmt_name_is_leftover(tmt_path_file_name(tmt_buffer_string(&path))))
-		return tmt_catalog_skip_object(catalog, member->name,
-					       "it was left by macOS or an editor", err);
-	return tmt_format_skip(catalog, member->name, skip_by_content(zip, member, err), err);
+		return tmt_model_skip_object(model, member->name,
+					     "it was left by macOS or an editor", err);
+	return tmt_format_skip(model, member->name, skip_by_content(zip, member, err), err);
 }

@@ -2,7 +2,7 @@
  * an object; anything else may hold an array, and so counts as lost. */
 #pragma once
 
-#include "format/zip.h"
+#include "format/archive/zip.h"
 
 /* A range of the input, which is named by its offsets. A short run of zeros is only padding. */
 int tmt_unread_range(const struct tmt_format_input *input, uint64_t offset, uint64_t len,

@@ -1,9 +1,9 @@
 #include "open/container.h"
 
 #include "base/log.h"
-#include "format/impostor.h"
-#include "open/mappings.h"
+#include "format/format_hint.h"
 #include "open/shard_index.h"
+#include "open/transforms.h"
 #include "open/warnings.h"
 #include "open/zt_shards.h"
 #include "source/file.h"
@@ -12,7 +12,7 @@
 #include "store/appends.h"
 #include "store/new_file.h"
 #include "store/recover.h"
-#include "stream/wrapped.h"
+#include "stream/codec/wrapped.h"
 
 #include <sys/stat.h>
 
@@ -43,7 +43,7 @@ int tmt_container_lock(const char *path, struct tmt_source **out, struct tmt_err
 	return tmt_file_open_locked(path, out, err);
 }
 
-static int read_catalog(struct tmt_container *container, struct tmt_error *err)
+static int read_model(struct tmt_container *container, struct tmt_error *err)
 {
 	TMT_AUTOSOURCE struct tmt_source *source = NULL;
 	const struct tmt_format *format;
@@ -51,26 +51,27 @@ static int read_catalog(struct tmt_container *container, struct tmt_error *err)
 		container->options.before_parsing(container);
 	TMT_TRY(tmt_source_unwrap(container->runtime, container->source, &source, err));
 	int rc = tmt_format_detect(source, &format, err);
-	if (rc == -ENOEXEC && !tmt_impostor_of_name(source->name) && tmt_shard_index_probe(source))
-		return tmt_shard_index_read(container->runtime, source, &container->catalog, err);
+	if (rc == -ENOEXEC && !tmt_format_hint_of_name(source->name) &&
+	    tmt_shard_index_probe(source))
+		return tmt_shard_index_read(container->runtime, source, &container->model, err);
 	TMT_TRY(rc);
-	TMT_TRY(tmt_format_read(format, container->runtime, source, source->size,
-				&container->catalog, err));
+	TMT_TRY(tmt_format_read(format, container->runtime, source, source->size, &container->model,
+				err));
 
-	struct tmt_zt_file *zt = container->catalog->zt;
+	struct tmt_zt_file *zt = container->model->zt;
 	if (!zt)
 		return 0;
 	if (source->wrapper)
 		zt->why_read_only = "it is inside gzip or zstd";
-	TMT_TRY(tmt_appends_allow(container->runtime, source, container->catalog, err));
+	TMT_TRY(tmt_appends_allow(container->runtime, source, container->model, err));
 	if (zt->has_journal && !tmt_file_has_other_writer(source))
-		return tmt_recover_check(container->runtime, container->catalog, err);
+		return tmt_recover_check(container->runtime, container->model, err);
 	return 0;
 }
 
 static void forget_source(struct tmt_container *container)
 {
-	tmt_catalog_free(TMT_TAKE(container->catalog));
+	tmt_model_unref(TMT_TAKE(container->model));
 	tmt_source_unref(TMT_TAKE(container->source));
 }
 
@@ -82,7 +83,7 @@ static int open_for_reading(struct tmt_container *container, const char *path,
 		forget_source(container);
 		TMT_TRY(tmt_file_open(path, &container->source, err));
 		bool had_writer = tmt_file_has_other_writer(container->source);
-		int rc = read_catalog(container, err);
+		int rc = read_model(container, err);
 		/* A header that was read while the file changed may be a mixture of two. */
 		if (rc == 0)
 			rc = tmt_source_check(container->source, err);
@@ -100,8 +101,8 @@ static int open_for_writing(struct tmt_container *container, const char *path,
 		TMT_TRY(tmt_create_container(path, container->options.new_version,
 					     (struct tmt_audience){ 0 }, err));
 	TMT_TRY(tmt_container_lock(path, &container->source, err));
-	TMT_TRY(read_catalog(container, err));
-	const struct tmt_zt_file *zt = container->catalog->zt;
+	TMT_TRY(read_model(container, err));
+	const struct tmt_zt_file *zt = container->model->zt;
 	if (!zt || zt->why_read_only)
 		return tmt_fail(err, EROFS, "%s",
 				zt ? zt->why_read_only :
@@ -141,9 +142,9 @@ static int open_directory(struct tmt_container *container, const char *name, str
 		return tmt_fail(err, EINVAL,
 				"subdir needs a tensor file; name the directory itself instead");
 	container->directory = strdup(name);
-	container->catalog = tmt_catalog_new();
+	container->model = tmt_model_new();
 	container->source = tmt_memory_source_new(TMT_SPAN(""));
-	if (!container->directory || !container->catalog || !container->source)
+	if (!container->directory || !container->model || !container->source)
 		return tmt_fail_memory(err);
 	container->source->name = container->directory;
 	container->mtime = container->source->mtime = mtime;
@@ -156,8 +157,8 @@ static int open_path(struct tmt_container *container, const char *path, struct t
 	TMT_TRY(tmt_file_check_outside(path, err));
 	if (stat(path, &status) < 0 || !S_ISDIR(status.st_mode) || container->borrows_runtime)
 		return open_as_asked(container, path, err);
-	if (tmt_impostor_of_name(path))
-		return tmt_fail(err, ENOEXEC, "%s", tmt_impostor_of_name(path));
+	if (tmt_format_hint_of_name(path))
+		return tmt_fail(err, ENOEXEC, "%s", tmt_format_hint_of_name(path));
 	TMT_AUTOFREE char *real = realpath(path, NULL);
 	return real ? open_directory(container, real, status.st_mtim, err) :
 		      tmt_fail_errno(err, "cannot resolve the path");
@@ -182,7 +183,7 @@ static int open_url(struct tmt_container *container, const char *url, struct tmt
 	const char *name = tmt_remote_name(container->remote);
 	if (!container->source)
 		return open_directory(container, name, tmt_remote_mtime(container->remote), err);
-	TMT_TRY(read_catalog(container, err));
+	TMT_TRY(read_model(container, err));
 	if (would_write)
 		tmt_log(TMT_WARNING, "%s: mounted read-only: %s", name, why_read_only);
 	return 0;
@@ -194,7 +195,7 @@ static int open_source(struct tmt_container *container, const char *path, struct
 		return tmt_is_url(path) ? open_url(container, path, err) :
 					  open_path(container, path, err);
 	TMT_TRY(tmt_remote_open(container->remote, path, &container->source, err));
-	return read_catalog(container, err);
+	return read_model(container, err);
 }
 
 static bool is_later(struct timespec a, struct timespec b)
@@ -212,7 +213,7 @@ static void count_file(struct tmt_container *container, const struct tmt_source 
 
 static void count_base_files(struct tmt_container *container)
 {
-	const struct tmt_buffer *files = &container->catalog->sources;
+	const struct tmt_buffer *files = &container->model->sources;
 	container->mtime = container->source->mtime;
 	count_file(container, container->source);
 	for (size_t i = 0; i < TMT_ITEM_COUNT(files, struct tmt_source *); i++)
@@ -246,13 +247,13 @@ static int open_container(struct tmt_container *container, const char *path, str
 	TMT_TRY(open_source(container, path, err));
 	if (container->directory)
 		return 0;
-	TMT_TRY(tmt_zt_shards_resolve(container->runtime, container->source, container->catalog,
+	TMT_TRY(tmt_zt_shards_resolve(container->runtime, container->source, container->model,
 				      err));
 	count_base_files(container);
-	TMT_TRY(tmt_mappings_apply(container, err));
+	TMT_TRY(tmt_transforms_apply(container, err));
 	if (container->overlay)
 		count_overlay_file(container);
-	tmt_warn_of_problems(container->catalog, container->source->name);
+	tmt_warn_of_problems(container->model, container->source->name);
 	return 0;
 }
 
@@ -316,7 +317,7 @@ void tmt_container_free(struct tmt_container *container)
 	if (!container->borrows_runtime)
 		tmt_remote_stop(container->remote);
 	tmt_store_free(container->store);
-	tmt_mappings_free(container);
+	tmt_transforms_free(container);
 	forget_source(container);
 	if (!container->borrows_runtime) {
 		tmt_runtime_free(container->runtime);

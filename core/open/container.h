@@ -1,4 +1,4 @@
-/* From a SOURCE and its options to a catalog, and to a store if it is to be written. */
+/* From a SOURCE and its options to a model, and to a store if it is to be written. */
 #pragma once
 
 #include "open/options.h"
@@ -10,17 +10,17 @@ struct tmt_container {
 	struct tmt_runtime *runtime;
 	struct tmt_remote *remote; /* NULL unless the source is a URL */
 	bool borrows_runtime;	   /* and the remote */
-	char *directory; /* its real path or URL, if the source is one; the catalog is then empty */
+	char *directory; /* its real path or URL, if the source is one; the model is then empty */
 	struct tmt_source *source;
 	/* The latest mtime of the files that it is made of (shards, external data and the overlay
 	 * too), as they were opened; and who may read all of them. */
 	struct timespec mtime;
 	struct tmt_audience audience;
-	struct tmt_catalog *catalog;
+	struct tmt_model *model;
 	struct tmt_store *store;	    /* NULL if it is read-only */
-	struct tmt_overlay *overlay;	    /* if set, the store is that of its file */
+	struct tmt_open_overlay *overlay;   /* if set, the store is that of its file */
 	const struct tmt_container *parent; /* the directory source that it is a file of, or NULL */
-	struct tmt_mappings *mappings;	    /* private to mappings.c; NULL for a directory */
+	struct tmt_transforms *transforms;  /* private to transforms.c; NULL for a directory */
 	/* The blobs of the tensors that subdir= hides, as in blob_list.h. */
 	struct tmt_buffer hidden_blobs;
 };

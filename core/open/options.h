@@ -3,7 +3,7 @@
 
 #include "base/buffer.h"
 #include "base/spelling.h"
-#include "format/zt.h"
+#include "format/zt/zt.h"
 
 struct tmt_container;
 

@@ -1,6 +1,6 @@
 #include "open/overlay.h"
 
-#include "open/mappings.h"
+#include "open/transforms.h"
 #include "store/new_file.h"
 
 static int open_file(struct tmt_container *container, struct tmt_error *err)
@@ -18,13 +18,13 @@ static int open_file(struct tmt_container *container, struct tmt_error *err)
 	return tmt_container_open(path, &options, &container->overlay->file, err);
 }
 
-static int merge(struct tmt_container *container, struct tmt_overlay *overlay,
+static int merge(struct tmt_container *container, struct tmt_open_overlay *overlay,
 		 struct tmt_error *err)
 {
 	overlay->delta.fingerprint.is_writable = overlay->file->store;
 	overlay->delta.fingerprint.rebases = container->options.rebase;
-	TMT_TRY(tmt_delta_merge(&overlay->delta, container->runtime, container->catalog,
-				overlay->file->catalog, err));
+	TMT_TRY(tmt_overlay_merge(&overlay->delta, container->runtime, container->model,
+				  overlay->file->model, err));
 	container->store = TMT_TAKE(overlay->file->store);
 	return container->store ? tmt_store_cover(container->store, &overlay->delta, err) : 0;
 }
@@ -32,7 +32,7 @@ static int merge(struct tmt_container *container, struct tmt_overlay *overlay,
 int tmt_overlay_apply(struct tmt_container *container, struct tmt_error *err)
 {
 	const char *path = container->options.overlay;
-	if (tmt_cbor_get(container->catalog->attributes, TMT_OVERLAY_KEY).bytes)
+	if (tmt_cbor_get(container->model->attributes, TMT_OVERLAY_KEY).bytes)
 		return tmt_fail(err, EINVAL,
 				"overlay: %s: its base would be an overlay too; name the model "
 				"itself as the source",

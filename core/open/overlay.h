@@ -1,4 +1,4 @@
-/* Opens the file of -o overlay, and lays its changes over the container's catalog. */
+/* Opens the file of -o overlay, and lays its changes over the container's model. */
 #pragma once
 
 #include "open/container.h"

@@ -1,10 +1,10 @@
 #include "open/selection.h"
 
 #include "base/cbor_write.h"
-#include "catalog/attributes.h"
-#include "catalog/glob.h"
 #include "format/export.h"
-#include "format/gguf_types.h"
+#include "format/gguf/types.h"
+#include "model/attributes.h"
+#include "model/glob.h"
 
 enum verdict { SELECTED, NOT_IN_ONLY, EXCEPTED };
 
@@ -65,40 +65,39 @@ static int compare_names(const void *left, const void *right)
 	return tmt_span_compare(*(const struct tmt_span *)left, *(const struct tmt_span *)right);
 }
 
-static int select_tensors(struct selector *selector, struct tmt_catalog *catalog,
+static int select_tensors(struct selector *selector, struct tmt_model *model,
 			  struct tmt_buffer *left_out, struct tmt_error *err)
 {
 	size_t kept = 0;
-	for (size_t i = 0; i < tmt_catalog_count(catalog); i++) {
-		struct tmt_tensor tensor = *tmt_catalog_at(catalog, i);
+	for (size_t i = 0; i < tmt_model_count(model); i++) {
+		struct tmt_tensor tensor = *tmt_model_at(model, i);
 		int verdict = judge(selector, tensor.name, err);
 		TMT_TRY(verdict);
 		tmt_buffer_add(verdict == SELECTED ? &selector->kept : &selector->dropped,
 			       &tensor.name, sizeof(tensor.name));
 		if (verdict == SELECTED)
-			*tmt_catalog_at(catalog, kept++) = tensor;
+			*tmt_model_at(model, kept++) = tensor;
 		else
 			tmt_buffer_add(left_out, &tensor, sizeof(tensor));
 	}
-	catalog->tensors.len = kept * sizeof(struct tmt_tensor);
+	model->tensors.len = kept * sizeof(struct tmt_tensor);
 	tmt_buffer_sort(&selector->kept, sizeof(struct tmt_span), compare_names);
 	tmt_buffer_sort(&selector->dropped, sizeof(struct tmt_span), compare_names);
 	left_out->failed |= selector->kept.failed || selector->dropped.failed;
 	return tmt_buffer_check(left_out, err);
 }
 
-static int select_skipped(struct selector *selector, struct tmt_catalog *catalog,
-			  struct tmt_error *err)
+static int select_skipped(struct selector *selector, struct tmt_model *model, struct tmt_error *err)
 {
-	struct tmt_skipped *skipped = TMT_ITEMS(&catalog->skipped, struct tmt_skipped);
+	struct tmt_skipped *skipped = TMT_ITEMS(&model->skipped, struct tmt_skipped);
 	size_t kept = 0;
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&catalog->skipped, struct tmt_skipped); i++) {
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&model->skipped, struct tmt_skipped); i++) {
 		int verdict = judge(selector, skipped[i].name, err);
 		TMT_TRY(verdict);
 		if (verdict == SELECTED)
 			skipped[kept++] = skipped[i];
 	}
-	catalog->skipped.len = kept * sizeof(*skipped);
+	model->skipped.len = kept * sizeof(*skipped);
 	return 0;
 }
 
@@ -174,16 +173,16 @@ static int select_pairs(struct selector *selector, struct tmt_arena *arena, stru
 	return 0;
 }
 
-int tmt_selection_apply(struct tmt_catalog *catalog, const struct tmt_options *options,
+int tmt_selection_apply(struct tmt_model *model, const struct tmt_options *options,
 			struct tmt_span file, struct tmt_buffer *left_out, bool *has_matched,
 			struct tmt_error *err)
 {
 	TMT_CLEANUP(selector_free) struct selector selector = { .options = options, .file = file };
 	selector.has_matched = has_matched;
-	TMT_TRY(select_tensors(&selector, catalog, left_out, err));
-	TMT_TRY(select_skipped(&selector, catalog, err));
+	TMT_TRY(select_tensors(&selector, model, left_out, err));
+	TMT_TRY(select_skipped(&selector, model, err));
 	/* The recorded types name the attributes that are left out, so they are selected too. */
-	catalog->attribute_types = tmt_gguf_recorded_types(catalog);
-	TMT_TRY(select_pairs(&selector, &catalog->arena, &catalog->attribute_types, err));
-	return select_pairs(&selector, &catalog->arena, &catalog->attributes, err);
+	model->attribute_types = tmt_gguf_recorded_types(model);
+	TMT_TRY(select_pairs(&selector, &model->arena, &model->attribute_types, err));
+	return select_pairs(&selector, &model->arena, &model->attributes, err);
 }

@@ -1,7 +1,7 @@
 /* The mapping behind -o only=GLOB and -o except=GLOB. */
 #pragma once
 
-#include "catalog/catalog.h"
+#include "model/model.h"
 #include "open/options.h"
 
 /* The globs are numbered: first those of `only`, then those of `except`. */
@@ -11,7 +11,7 @@ size_t tmt_selection_glob_count(const struct tmt_options *options);
  * `left_out`, a buffer of tmt_tensor. An attribute whose key is a path is selected like a tensor,
  * but follows the tensor or directory that it belongs to. `file` is the container's path in a
  * directory source, or absent. Sets has_matched[i] for each glob that matches anything. */
-int tmt_selection_apply(struct tmt_catalog *catalog, const struct tmt_options *options,
+int tmt_selection_apply(struct tmt_model *model, const struct tmt_options *options,
 			struct tmt_span file, struct tmt_buffer *left_out, bool *has_matched,
 			struct tmt_error *err);
 

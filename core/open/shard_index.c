@@ -2,9 +2,9 @@
 
 #include "base/cbor_write.h"
 #include "base/json.h"
-#include "catalog/attributes.h"
-#include "format/census.h"
-#include "stream/wrapped.h"
+#include "format/header_limits.h"
+#include "model/attributes.h"
+#include "stream/codec/wrapped.h"
 
 struct mapping {
 	struct tmt_span tensor, file;
@@ -68,13 +68,13 @@ static int read_map(struct index *index, struct tmt_span map, struct tmt_error *
 		if (!tmt_cbor_text(value, &mapping.file) || tmt_span_has(mapping.file, '\0'))
 			return tmt_malformed(err, "tensor '%s' is not mapped to a file name",
 					     TMT_SHOW(mapping.tensor));
-		mapping.file = clean_path(&index->input->catalog->arena, mapping.file);
+		mapping.file = clean_path(&index->input->model->arena, mapping.file);
 		if (!mapping.file.bytes)
 			return tmt_fail_memory(err);
 		tmt_buffer_add(&index->mappings, &mapping, sizeof(mapping));
 		tmt_buffer_add(&index->files, &mapping.file, sizeof(mapping.file));
-		TMT_TRY(tmt_catalog_check_count(TMT_ITEM_COUNT(&index->mappings, struct mapping),
-						err));
+		TMT_TRY(tmt_model_check_count(TMT_ITEM_COUNT(&index->mappings, struct mapping),
+					      err));
 	}
 	TMT_TRY(tmt_buffer_check(&index->mappings, err));
 	TMT_TRY(tmt_buffer_check(&index->files, err));
@@ -103,7 +103,7 @@ static void add_attributes(struct index *index, struct tmt_span map)
 static int take_tensor(struct index *index, struct tmt_span file, const struct tmt_tensor *tensor,
 		       struct tmt_error *err)
 {
-	struct tmt_catalog *catalog = index->input->catalog;
+	struct tmt_model *model = index->input->model;
 	struct mapping *mapping =
 		bsearch(&(struct mapping){ .tensor = tensor->key }, index->mappings.bytes,
 			TMT_ITEM_COUNT(&index->mappings, struct mapping), sizeof(*mapping),
@@ -111,19 +111,19 @@ static int take_tensor(struct index *index, struct tmt_span file, const struct t
 	if (mapping && !tmt_span_equal(mapping->file, file)) {
 		tmt_error_set(err, "it is a second copy, in %s; the index has it in %s",
 			      TMT_SHOW(file), TMT_SHOW(mapping->file));
-		return tmt_catalog_skip(catalog, tensor->key, err->text, err);
+		return tmt_model_skip(model, tensor->key, err->text, err);
 	}
 	if (mapping)
 		mapping->found = true;
-	return tensor->parts ? tmt_catalog_add(catalog, tensor, err) : 0;
+	return tensor->parts ? tmt_model_add(model, tensor, err) : 0;
 }
 
 static int read_shard(struct index *index, const struct tmt_sibling *outer, struct tmt_error *err)
 {
-	struct tmt_catalog *catalog = index->input->catalog;
+	struct tmt_model *model = index->input->model;
 	struct tmt_span file = tmt_span_of(outer->relative);
 	TMT_AUTOSOURCE struct tmt_source *source = NULL;
-	TMT_AUTOCATALOG struct tmt_catalog *shard = NULL;
+	TMT_AUTOMODEL struct tmt_model *shard = NULL;
 	const struct tmt_format *format;
 	TMT_TRY(tmt_source_unwrap(index->input->runtime, outer->source, &source, err));
 	TMT_TRY(tmt_format_detect(source, &format, err));
@@ -131,11 +131,11 @@ static int read_shard(struct index *index, const struct tmt_sibling *outer, stru
 	if (shard->zt)
 		return tmt_malformed(err, "it is a zTensor file, and those list their own shards");
 
-	catalog->format = shard->format;
-	TMT_TRY(tmt_catalog_absorb(catalog, shard, err));
+	model->format = shard->format;
+	TMT_TRY(tmt_model_absorb(model, shard, err));
 	add_attributes(index, shard->attributes);
-	for (size_t i = 0; i < tmt_catalog_count(shard); i++)
-		TMT_TRY(take_tensor(index, file, tmt_catalog_at(shard, i), err));
+	for (size_t i = 0; i < tmt_model_count(shard); i++)
+		TMT_TRY(take_tensor(index, file, tmt_model_at(shard, i), err));
 	/* What the shard has but cannot serve is accounted for, and costs only itself. */
 	for (size_t i = 0; i < TMT_ITEM_COUNT(&shard->skipped, struct tmt_skipped); i++) {
 		struct tmt_tensor absent = {
@@ -153,7 +153,7 @@ static int list_shards(struct index *index, struct tmt_error *err)
 		if (i > 0 && tmt_span_equal(files[i - 1], files[i]))
 			continue;
 		struct tmt_sibling shard = {
-			.relative = tmt_arena_copy(&index->input->catalog->arena, files[i]).bytes
+			.relative = tmt_arena_copy(&index->input->model->arena, files[i]).bytes
 		};
 		if (!shard.relative)
 			return tmt_fail_memory(err);
@@ -192,7 +192,7 @@ static int load_index(const struct tmt_format_input *input, struct tmt_span *out
 		      struct tmt_error *err)
 {
 	TMT_TRY(tmt_format_check_header_size(input->size, err));
-	TMT_TRY(tmt_census_json(input, 0, input->size, err));
+	TMT_TRY(tmt_header_limits_check_json(input, 0, input->size, err));
 	TMT_AUTOFREE char *text = malloc(input->size);
 	if (!text)
 		return tmt_fail_memory(err);
@@ -200,7 +200,7 @@ static int load_index(const struct tmt_format_input *input, struct tmt_span *out
 	TMT_BUFFER(item);
 	TMT_TRY(tmt_json_parse_python(tmt_span_trim_text((struct tmt_span){ text, input->size }),
 				      &item, err));
-	*out = tmt_arena_copy(&input->catalog->arena, tmt_buffer_span(&item));
+	*out = tmt_arena_copy(&input->model->arena, tmt_buffer_span(&item));
 	return out->bytes ? 0 : tmt_fail_memory(err);
 }
 
@@ -220,7 +220,7 @@ static int index_read(const struct tmt_format_input *input, struct tmt_error *er
 }
 
 int tmt_shard_index_read(struct tmt_runtime *runtime, struct tmt_source *source,
-			 struct tmt_catalog **out, struct tmt_error *err)
+			 struct tmt_model **out, struct tmt_error *err)
 {
 	/* The name stands only if the index lists no file. */
 	static const struct tmt_format index = { .name = "safetensors", .read = index_read };

@@ -9,4 +9,4 @@ bool tmt_shard_index_probe(struct tmt_source *source);
 
 /* Fails if a file is missing, or lacks a tensor that the map puts in it. */
 int tmt_shard_index_read(struct tmt_runtime *runtime, struct tmt_source *source,
-			 struct tmt_catalog **out, struct tmt_error *err);
+			 struct tmt_model **out, struct tmt_error *err);

@@ -1,8 +1,8 @@
 #include "open/subdir.h"
 
-#include "catalog/name.h"
 #include "format/export.h"
-#include "format/gguf_types.h"
+#include "format/gguf/types.h"
+#include "model/name.h"
 
 void tmt_subdir_free(struct tmt_subdir *subdir)
 {
@@ -41,32 +41,32 @@ static void add_new_prefix(struct tmt_buffer *out, struct tmt_name_cursor path)
 	}
 }
 
-static int restrict_tensors(struct tmt_catalog *catalog, struct tmt_name_cursor path,
+static int restrict_tensors(struct tmt_model *model, struct tmt_name_cursor path,
 			    struct tmt_buffer *left_out, struct tmt_error *err)
 {
 	TMT_BUFFER(scratch);
 	size_t kept = 0;
-	for (size_t i = 0; i < tmt_catalog_count(catalog); i++) {
-		struct tmt_tensor tensor = *tmt_catalog_at(catalog, i);
+	for (size_t i = 0; i < tmt_model_count(model); i++) {
+		struct tmt_tensor tensor = *tmt_model_at(model, i);
 		size_t len = prefix_len(tensor.key, path, &scratch);
 		if (len == 0) {
 			tmt_buffer_add(left_out, &tensor, sizeof(tensor));
 			continue;
 		}
 		if (kept == 0)
-			catalog->prefix = (struct tmt_span){ tensor.key.bytes, len };
+			model->prefix = (struct tmt_span){ tensor.key.bytes, len };
 		tensor.name = tmt_span_after(tensor.key, len);
-		*tmt_catalog_at(catalog, kept++) = tensor;
+		*tmt_model_at(model, kept++) = tensor;
 	}
-	catalog->tensors.len = kept * sizeof(struct tmt_tensor);
+	model->tensors.len = kept * sizeof(struct tmt_tensor);
 
 	if (kept == 0) {
 		scratch.len = 0;
 		add_new_prefix(&scratch, path);
-		catalog->prefix = tmt_arena_copy(&catalog->arena, tmt_buffer_span(&scratch));
+		model->prefix = tmt_arena_copy(&model->arena, tmt_buffer_span(&scratch));
 	}
-	return catalog->prefix.bytes && !scratch.failed && !left_out->failed ? 0 :
-									       tmt_fail_memory(err);
+	return model->prefix.bytes && !scratch.failed && !left_out->failed ? 0 :
+									     tmt_fail_memory(err);
 }
 
 /* Whether `name` is the directory `path` or one above it. */
@@ -79,13 +79,13 @@ static bool encloses(struct tmt_span name, struct tmt_name_cursor path, struct t
 	return true;
 }
 
-static int restrict_skipped(struct tmt_catalog *catalog, struct tmt_name_cursor path,
+static int restrict_skipped(struct tmt_model *model, struct tmt_name_cursor path,
 			    struct tmt_error *err)
 {
 	TMT_BUFFER(scratch);
-	struct tmt_skipped *skipped = TMT_ITEMS(&catalog->skipped, struct tmt_skipped);
+	struct tmt_skipped *skipped = TMT_ITEMS(&model->skipped, struct tmt_skipped);
 	size_t kept = 0;
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&catalog->skipped, struct tmt_skipped); i++) {
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&model->skipped, struct tmt_skipped); i++) {
 		struct tmt_skipped entry = skipped[i];
 		size_t len = prefix_len(entry.name, path, &scratch);
 		/* An unread entry that encloses the directory may hold some of its tensors. */
@@ -95,7 +95,7 @@ static int restrict_skipped(struct tmt_catalog *catalog, struct tmt_name_cursor 
 		entry.name = tmt_span_after(entry.name, len);
 		skipped[kept++] = entry;
 	}
-	catalog->skipped.len = kept * sizeof(*skipped);
+	model->skipped.len = kept * sizeof(*skipped);
 	return tmt_buffer_check(&scratch, err);
 }
 
@@ -129,28 +129,28 @@ static bool is_global(const struct tmt_subdir *subdir, const char *format, struc
 	       memcmp(key.bytes, subdir->architecture.bytes, len) == 0;
 }
 
-static int keep_map(struct tmt_catalog *catalog, const struct tmt_cbor_map *map,
-		    struct tmt_span *out, struct tmt_error *err)
+static int keep_map(struct tmt_model *model, const struct tmt_cbor_map *map, struct tmt_span *out,
+		    struct tmt_error *err)
 {
 	TMT_BUFFER(item);
 	tmt_cbor_add_head(&item, TMT_CBOR_MAP, map->count);
 	tmt_buffer_add_span(&item, tmt_buffer_span(&map->pairs));
-	*out = tmt_arena_copy(&catalog->arena, tmt_buffer_span(&item));
+	*out = tmt_arena_copy(&model->arena, tmt_buffer_span(&item));
 	return map->pairs.failed || item.failed || !out->bytes ? tmt_fail_memory(err) : 0;
 }
 
 /* Finds the stored key of each attribute that is served. Where two would be served under one key,
  * the later wins, so those below the directory are listed after the global ones. */
-static int map_keys(struct tmt_subdir *subdir, struct tmt_catalog *catalog,
-		    struct tmt_name_cursor path, struct tmt_span *keys, struct tmt_error *err)
+static int map_keys(struct tmt_subdir *subdir, struct tmt_model *model, struct tmt_name_cursor path,
+		    struct tmt_span *keys, struct tmt_error *err)
 {
 	TMT_CBOR_MAP(global);
 	TMT_CBOR_MAP(below);
 	TMT_BUFFER(scratch);
-	struct tmt_cbor_cursor cursor = tmt_cbor_enter(catalog->attributes);
+	struct tmt_cbor_cursor cursor = tmt_cbor_enter(model->attributes);
 	for (struct tmt_span key, value; tmt_attributes_next(&cursor, &key, &value);) {
 		size_t len = prefix_len(key, path, &scratch);
-		if (is_global(subdir, catalog->format, key))
+		if (is_global(subdir, model->format, key))
 			tmt_cbor_add_text(tmt_cbor_map_key(&global, key), key);
 		else if (len > 0 && !tmt_span_is(key, TMT_GGUF_TYPES_KEY))
 			tmt_cbor_add_text(tmt_cbor_map_key(&below, tmt_span_after(key, len)), key);
@@ -158,12 +158,12 @@ static int map_keys(struct tmt_subdir *subdir, struct tmt_catalog *catalog,
 	tmt_buffer_add_span(&global.pairs, tmt_buffer_span(&below.pairs));
 	global.count += below.count;
 	global.pairs.failed |= below.pairs.failed || scratch.failed;
-	TMT_TRY(keep_map(catalog, &global, keys, err));
+	TMT_TRY(keep_map(model, &global, keys, err));
 	return tmt_attribute_index_build(&subdir->stored_keys, *keys, err);
 }
 
 /* Replaces a map of attributes, or of their GGUF types, by the pairs that are served. */
-static int restrict_pairs(const struct tmt_subdir *subdir, struct tmt_catalog *catalog,
+static int restrict_pairs(const struct tmt_subdir *subdir, struct tmt_model *model,
 			  struct tmt_span keys, struct tmt_span *map, struct tmt_error *err)
 {
 	if (!map->bytes)
@@ -179,10 +179,10 @@ static int restrict_pairs(const struct tmt_subdir *subdir, struct tmt_catalog *c
 		if (value.bytes && wins)
 			tmt_buffer_add_span(tmt_cbor_map_key(&served, key), value);
 	}
-	return keep_map(catalog, &served, map, err);
+	return keep_map(model, &served, map, err);
 }
 
-int tmt_subdir_apply(struct tmt_subdir *subdir, struct tmt_catalog *catalog, const char *path,
+int tmt_subdir_apply(struct tmt_subdir *subdir, struct tmt_model *model, const char *path,
 		     bool split_dots, struct tmt_buffer *left_out, struct tmt_error *err)
 {
 	struct tmt_name_cursor wanted = { tmt_span_of(path), split_dots, 0 };
@@ -190,22 +190,22 @@ int tmt_subdir_apply(struct tmt_subdir *subdir, struct tmt_catalog *catalog, con
 		wanted.name = tmt_span_after(wanted.name, 2);
 	if (tmt_name_at_end(wanted) || tmt_span_is(wanted.name, "."))
 		return 0;
-	TMT_TRY(restrict_tensors(catalog, wanted, left_out, err));
-	TMT_TRY(restrict_skipped(catalog, wanted, err));
+	TMT_TRY(restrict_tensors(model, wanted, left_out, err));
+	TMT_TRY(restrict_skipped(model, wanted, err));
 
 	struct tmt_span keys;
-	subdir->stored_attributes = catalog->attributes;
-	tmt_cbor_text(tmt_cbor_get(catalog->attributes, "general.architecture"),
+	subdir->stored_attributes = model->attributes;
+	tmt_cbor_text(tmt_cbor_get(model->attributes, "general.architecture"),
 		      &subdir->architecture);
-	TMT_TRY(map_keys(subdir, catalog, wanted, &keys, err));
-	catalog->attribute_types = tmt_gguf_recorded_types(catalog);
-	TMT_TRY(restrict_pairs(subdir, catalog, keys, &catalog->attribute_types, err));
-	return restrict_pairs(subdir, catalog, keys, &catalog->attributes, err);
+	TMT_TRY(map_keys(subdir, model, wanted, &keys, err));
+	model->attribute_types = tmt_gguf_recorded_types(model);
+	TMT_TRY(restrict_pairs(subdir, model, keys, &model->attribute_types, err));
+	return restrict_pairs(subdir, model, keys, &model->attributes, err);
 }
 
 /* Adds a map of the attributes `served` under their stored keys. */
 static void add_with_stored_keys(struct tmt_buffer *out, const struct tmt_subdir *subdir,
-				 const struct tmt_catalog *catalog, struct tmt_span served)
+				 const struct tmt_model *model, struct tmt_span served)
 {
 	TMT_CBOR_MAP(map);
 	TMT_BUFFER(new_key);
@@ -213,8 +213,8 @@ static void add_with_stored_keys(struct tmt_buffer *out, const struct tmt_subdir
 	for (struct tmt_span key, value, stored; tmt_attributes_next(&cursor, &key, &value);) {
 		if (!tmt_cbor_text(tmt_attribute_index_get(&subdir->stored_keys, key), &stored)) {
 			new_key.len = 0;
-			if (!is_global(subdir, catalog->format, key))
-				tmt_buffer_add_span(&new_key, catalog->prefix);
+			if (!is_global(subdir, model->format, key))
+				tmt_buffer_add_span(&new_key, model->prefix);
 			tmt_buffer_add_span(&new_key, key);
 			stored = tmt_buffer_span(&new_key);
 		}
@@ -225,13 +225,13 @@ static void add_with_stored_keys(struct tmt_buffer *out, const struct tmt_subdir
 }
 
 void tmt_subdir_add_stored_attributes(struct tmt_buffer *out, const struct tmt_subdir *subdir,
-				      const struct tmt_catalog *catalog, struct tmt_span served)
+				      const struct tmt_model *model, struct tmt_span served)
 {
 	TMT_BUFFER(at_first);
 	TMT_BUFFER(now);
 	TMT_BUFFER(hidden);
-	add_with_stored_keys(&at_first, subdir, catalog, catalog->attributes);
-	add_with_stored_keys(&now, subdir, catalog, served);
+	add_with_stored_keys(&at_first, subdir, model, model->attributes);
+	add_with_stored_keys(&now, subdir, model, served);
 	if (!at_first.failed)
 		tmt_attributes_patch(&hidden, subdir->stored_attributes, TMT_NO_SPAN,
 				     tmt_buffer_span(&at_first));

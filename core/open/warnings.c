@@ -33,12 +33,12 @@ static void add_loss(struct losses *losses, struct tmt_span name, bool is_skippe
 		flush_names(losses);
 }
 
-static void warn_of_objects(const struct tmt_catalog *catalog, const char *path)
+static void warn_of_objects(const struct tmt_model *model, const char *path)
 {
-	const struct tmt_skipped *skipped = TMT_ITEMS(&catalog->skipped, struct tmt_skipped);
+	const struct tmt_skipped *skipped = TMT_ITEMS(&model->skipped, struct tmt_skipped);
 	const struct tmt_skipped *first = NULL;
 	size_t count = 0;
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&catalog->skipped, struct tmt_skipped); i++)
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&model->skipped, struct tmt_skipped); i++)
 		if (skipped[i].kind == TMT_SKIP_OBJECT && count++ == 0)
 			first = &skipped[i];
 	if (count == 1)
@@ -51,16 +51,16 @@ static void warn_of_objects(const struct tmt_catalog *catalog, const char *path)
 			path, TMT_SHOW(first->name), count - 1);
 }
 
-void tmt_warn_of_problems(const struct tmt_catalog *catalog, const char *path)
+void tmt_warn_of_problems(const struct tmt_model *model, const char *path)
 {
-	warn_of_objects(catalog, path);
+	warn_of_objects(model, path);
 	struct losses losses = { .path = path };
-	const struct tmt_skipped *skipped = TMT_ITEMS(&catalog->skipped, struct tmt_skipped);
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&catalog->skipped, struct tmt_skipped); i++)
+	const struct tmt_skipped *skipped = TMT_ITEMS(&model->skipped, struct tmt_skipped);
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&model->skipped, struct tmt_skipped); i++)
 		if (skipped[i].kind != TMT_SKIP_OBJECT)
 			add_loss(&losses, skipped[i].name, true, tmt_span_of(skipped[i].why));
-	for (size_t i = 0; i < tmt_catalog_count(catalog); i++) {
-		const struct tmt_tensor *tensor = tmt_catalog_at(catalog, i);
+	for (size_t i = 0; i < tmt_model_count(model); i++) {
+		const struct tmt_tensor *tensor = tmt_model_at(model, i);
 		struct tmt_span fault = tmt_tensor_fault(tensor);
 		if (fault.bytes)
 			add_loss(&losses, tensor->key, false, fault);

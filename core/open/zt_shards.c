@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 #include "base/path.h"
-#include "catalog/part_stream.h"
+#include "model/part_stream.h"
 
 #include <dirent.h>
 
@@ -17,7 +17,7 @@ static int try_file(struct finder *finder, const char *name, bool check_digest,
 		    struct tmt_error *err)
 {
 	TMT_AUTOSOURCE struct tmt_source *source = NULL;
-	TMT_AUTOCATALOG struct tmt_catalog *catalog = NULL;
+	TMT_AUTOMODEL struct tmt_model *model = NULL;
 	const struct tmt_format *format;
 	TMT_TRY(tmt_source_open_sibling(finder->root, name, &source, err));
 	if (source->size != finder->shard->size)
@@ -26,7 +26,7 @@ static int try_file(struct finder *finder, const char *name, bool check_digest,
 	TMT_TRY(tmt_format_detect(source, &format, err));
 	if (format != &tmt_format_zt2)
 		return tmt_malformed(err, "it is not a zTensor 2 file");
-	TMT_TRY(tmt_format_read(format, finder->runtime, source, source->size, &catalog, err));
+	TMT_TRY(tmt_format_read(format, finder->runtime, source, source->size, &model, err));
 	if (check_digest) {
 		struct tmt_chunk whole = tmt_shard_chunk(finder->shard, source);
 		TMT_TRY(tmt_chunk_check(finder->runtime, &whole, err));
@@ -97,11 +97,11 @@ struct outcome {
 };
 
 int tmt_zt_shards_resolve(struct tmt_runtime *runtime, struct tmt_source *root,
-			  struct tmt_catalog *catalog, struct tmt_error *err)
+			  struct tmt_model *model, struct tmt_error *err)
 {
 	/* A manifest may list any number of shards, and each search reads the directory. */
 	enum { MAX_FAILED_SEARCHES = 8 };
-	const struct tmt_zt_file *zt = catalog->zt;
+	const struct tmt_zt_file *zt = model->zt;
 	if (!zt || zt->shard_count == 0)
 		return 0;
 	TMT_AUTOFREE struct outcome *outcomes = calloc(zt->shard_count, sizeof(*outcomes));
@@ -113,21 +113,21 @@ int tmt_zt_shards_resolve(struct tmt_runtime *runtime, struct tmt_source *root,
 		int rc = find_shard(&finder, missing < MAX_FAILED_SEARCHES, err);
 		TMT_AUTOSOURCE struct tmt_source *found = finder.found;
 		if (found) {
-			TMT_TRY(tmt_catalog_hold(catalog, found, err));
+			TMT_TRY(tmt_model_hold(model, found, err));
 			outcomes[i].source = found;
 			continue;
 		}
 		if (may_pass(&finder, rc))
 			return rc;
-		outcomes[i].fault = tmt_arena_copy(&catalog->arena, tmt_span_of(err->text));
+		outcomes[i].fault = tmt_arena_copy(&model->arena, tmt_span_of(err->text));
 		if (!outcomes[i].fault.bytes)
 			return tmt_fail_memory(err);
 		if (missing++ < MAX_FAILED_SEARCHES)
 			tmt_log(TMT_WARNING, "%s: %s", root->name, err->text);
 	}
 
-	for (size_t i = 0; i < tmt_catalog_count(catalog); i++) {
-		const struct tmt_tensor *tensor = tmt_catalog_at(catalog, i);
+	for (size_t i = 0; i < tmt_model_count(model); i++) {
+		const struct tmt_tensor *tensor = tmt_model_at(model, i);
 		for (struct tmt_part *part = tensor->parts;
 		     part < tensor->parts + tensor->part_count; part++) {
 			if (!part->shard)

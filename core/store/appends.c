@@ -29,11 +29,10 @@ static int compare_blobs(const void *left, const void *right)
 }
 
 /* Fills `out` with those that lie in the file itself, sorted. */
-static int list_blobs(const struct tmt_catalog *catalog, struct tmt_buffer *out,
-		      struct tmt_error *err)
+static int list_blobs(const struct tmt_model *model, struct tmt_buffer *out, struct tmt_error *err)
 {
-	for (size_t i = 0; i < tmt_catalog_count(catalog); i++) {
-		const struct tmt_tensor *tensor = tmt_catalog_at(catalog, i);
+	for (size_t i = 0; i < tmt_model_count(model); i++) {
+		const struct tmt_tensor *tensor = tmt_model_at(model, i);
 		for (const struct tmt_part *part = tensor->parts;
 		     part < tensor->parts + tensor->part_count; part++) {
 			struct blob blob = { part->offset, part->stored_size, 0 };
@@ -41,7 +40,7 @@ static int list_blobs(const struct tmt_catalog *catalog, struct tmt_buffer *out,
 				blob.digest_hash =
 					tmt_hash(part->digest.bytes, part->digest.len, 0);
 			if (!part->shard && blob.length > 0 &&
-			    tmt_within(blob.offset, blob.length, catalog->zt->size))
+			    tmt_within(blob.offset, blob.length, model->zt->size))
 				tmt_buffer_add(out, &blob, sizeof(blob));
 		}
 	}
@@ -53,14 +52,14 @@ static int read_present_blobs(const struct digest_test *test, int fd, struct tmt
 			      struct tmt_error *err)
 {
 	TMT_AUTOSOURCE struct tmt_source *source = NULL;
-	TMT_AUTOCATALOG struct tmt_catalog *catalog = NULL;
+	TMT_AUTOMODEL struct tmt_model *model = NULL;
 	const struct tmt_format *format;
 	TMT_TRY(tmt_file_from_descriptor(fd, test->name, &source, err));
 	TMT_TRY(tmt_format_detect(source, &format, err));
 	if (format != test->format)
 		return tmt_fail(err, EIO, "it is of another format");
-	TMT_TRY(tmt_format_read(format, test->runtime, source, source->size, &catalog, err));
-	return list_blobs(catalog, out, err);
+	TMT_TRY(tmt_format_read(format, test->runtime, source, source->size, &model, err));
+	return list_blobs(model, out, err);
 }
 
 /* A committed blob is never written again, so no later state gives it another digest. */
@@ -116,14 +115,14 @@ static int allow_after_finished(struct tmt_monitor *monitor, const struct tmt_zt
 }
 
 int tmt_appends_allow(struct tmt_runtime *runtime, struct tmt_source *source,
-		      const struct tmt_catalog *catalog, struct tmt_error *err)
+		      const struct tmt_model *model, struct tmt_error *err)
 {
-	const struct tmt_zt_file *file = catalog->zt;
+	const struct tmt_zt_file *file = model->zt;
 	struct tmt_monitor *monitor = tmt_file_monitor(source);
 	if (!monitor || !file->version)
 		return 0;
 	TMT_BUFFER(list);
-	TMT_TRY(list_blobs(catalog, &list, err));
+	TMT_TRY(list_blobs(model, &list, err));
 	const struct blob *blobs = TMT_ITEMS(&list, struct blob);
 	size_t count = TMT_ITEM_COUNT(&list, struct blob);
 	if (!file->has_journal)

@@ -1,10 +1,10 @@
 /* Lets a zTensor file be read while others append to it, and tells an append from an overwrite. */
 #pragma once
 
-#include "format/zt.h"
+#include "format/zt/zt.h"
 
-/* From now on, tmt_source_check() passes for as long as `source` keeps the blobs of `catalog`,
+/* From now on, tmt_source_check() passes for as long as `source` keeps the blobs of `model`,
  * which was read from it. Does nothing unless it is a local file. Call it before the source is
  * shared. */
 int tmt_appends_allow(struct tmt_runtime *runtime, struct tmt_source *source,
-		      const struct tmt_catalog *catalog, struct tmt_error *err);
+		      const struct tmt_model *model, struct tmt_error *err);

@@ -1,7 +1,7 @@
 /* The ranges of a container's own file that its tensors use. */
 #pragma once
 
-#include "catalog/tensor.h"
+#include "model/tensor.h"
 
 struct tmt_blob {
 	uint64_t offset, length;

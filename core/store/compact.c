@@ -2,7 +2,7 @@
 
 #include "base/disk.h"
 #include "base/log.h"
-#include "catalog/verify.h"
+#include "model/verify.h"
 #include "source/file.h"
 #include "store/blob_list.h"
 #include "store/manifest.h"
@@ -25,11 +25,11 @@ static void plan_free(struct layout_plan *plan)
 }
 
 /* What compacting drops may be the last good copy of a damaged tensor. */
-static int check_blobs(struct tmt_runtime *runtime, const struct tmt_catalog *catalog,
+static int check_blobs(struct tmt_runtime *runtime, const struct tmt_model *model,
 		       struct tmt_error *err)
 {
-	for (size_t i = 0; i < tmt_catalog_count(catalog); i++) {
-		const struct tmt_tensor *tensor = tmt_catalog_at(catalog, i);
+	for (size_t i = 0; i < tmt_model_count(model); i++) {
+		const struct tmt_tensor *tensor = tmt_model_at(model, i);
 		for (const struct tmt_part *part = tensor->parts;
 		     part < tensor->parts + tensor->part_count; part++) {
 			int rc = part->shard || part->fault.bytes ?
@@ -42,13 +42,13 @@ static int check_blobs(struct tmt_runtime *runtime, const struct tmt_catalog *ca
 	return 0;
 }
 
-static int plan_layout(const struct tmt_catalog *catalog, struct layout_plan *plan,
+static int plan_layout(const struct tmt_model *model, struct layout_plan *plan,
 		       struct tmt_error *err)
 {
-	for (size_t i = 0; i < tmt_catalog_count(catalog); i++)
-		tmt_blob_list_add(&plan->blobs, tmt_catalog_at(catalog, i));
+	for (size_t i = 0; i < tmt_model_count(model); i++)
+		tmt_blob_list_add(&plan->blobs, tmt_model_at(model, i));
 	tmt_blob_list_merge(&plan->blobs);
-	plan->alignment = tmt_blob_list_alignment(&plan->blobs, catalog->zt->version->alignment);
+	plan->alignment = tmt_blob_list_alignment(&plan->blobs, model->zt->version->alignment);
 	plan->data_end = TMT_ZT_MAGIC_SIZE;
 	for (size_t i = 0; i < TMT_ITEM_COUNT(&plan->blobs, struct tmt_blob); i++) {
 		const struct tmt_blob *blob = &TMT_ITEMS(&plan->blobs, struct tmt_blob)[i];
@@ -80,11 +80,11 @@ static uint64_t new_offset(const struct layout_plan *plan, const struct tmt_part
 	return TMT_ITEMS(&plan->targets, uint64_t)[blob - blobs] + (part->offset - blob->offset);
 }
 
-static int move_tensors(struct tmt_catalog *catalog, const struct layout_plan *plan,
+static int move_tensors(struct tmt_model *model, const struct layout_plan *plan,
 			struct tmt_manifest *manifest, struct tmt_error *err)
 {
-	for (size_t i = 0; i < tmt_catalog_count(catalog); i++) {
-		struct tmt_tensor *tensor = tmt_catalog_at(catalog, i);
+	for (size_t i = 0; i < tmt_model_count(model); i++) {
+		struct tmt_tensor *tensor = tmt_model_at(model, i);
 		for (size_t j = 0; j < tensor->part_count; j++)
 			if (!tensor->parts[j].shard)
 				tensor->parts[j].offset = new_offset(plan, &tensor->parts[j]);
@@ -94,12 +94,12 @@ static int move_tensors(struct tmt_catalog *catalog, const struct layout_plan *p
 	return 0;
 }
 
-static int render_manifest(struct tmt_catalog *catalog, const struct layout_plan *plan,
+static int render_manifest(struct tmt_model *model, const struct layout_plan *plan,
 			   struct tmt_buffer *out, struct tmt_error *err)
 {
 	struct tmt_manifest *manifest;
-	TMT_TRY(tmt_manifest_new(catalog->zt, &manifest, err));
-	int rc = move_tensors(catalog, plan, manifest, err);
+	TMT_TRY(tmt_manifest_new(model->zt, &manifest, err));
+	int rc = move_tensors(model, plan, manifest, err);
 	if (rc == 0)
 		tmt_manifest_render(manifest, NULL, out);
 	tmt_manifest_free(manifest);
@@ -131,7 +131,7 @@ static void copy_identity(const struct tmt_source *source, int to)
 	fchmod(to, status.st_mode & (S_ISUID | S_ISVTX | S_IRWXU | group_bits | S_IRWXO));
 }
 
-int tmt_compact(struct tmt_runtime *runtime, struct tmt_source *source, struct tmt_catalog *catalog,
+int tmt_compact(struct tmt_runtime *runtime, struct tmt_source *source, struct tmt_model *model,
 		uint64_t *new_size, struct tmt_error *err)
 {
 	/* If it is a link, the link stays and the file that it leads to is replaced. */
@@ -140,9 +140,9 @@ int tmt_compact(struct tmt_runtime *runtime, struct tmt_source *source, struct t
 		return tmt_fail_errno(err, "cannot resolve the path");
 	TMT_CLEANUP(plan_free) struct layout_plan plan = { 0 };
 	TMT_BUFFER(manifest);
-	TMT_TRY(check_blobs(runtime, catalog, err));
-	TMT_TRY(plan_layout(catalog, &plan, err));
-	TMT_TRY(render_manifest(catalog, &plan, &manifest, err));
+	TMT_TRY(check_blobs(runtime, model, err));
+	TMT_TRY(plan_layout(model, &plan, err));
+	TMT_TRY(render_manifest(model, &plan, &manifest, err));
 
 	TMT_NEW_FILE(file);
 	TMT_TRY(tmt_new_file_open(&file, path, err));
@@ -152,10 +152,10 @@ int tmt_compact(struct tmt_runtime *runtime, struct tmt_source *source, struct t
 		TMT_TRY(tmt_disk_copy(source->fd, blob->offset, file.fd,
 				      TMT_ITEMS(&plan.targets, uint64_t)[i], blob->length, err));
 	}
-	TMT_TRY(tmt_new_file_frame(&file, catalog->zt->version, tmt_buffer_span(&manifest),
+	TMT_TRY(tmt_new_file_frame(&file, model->zt->version, tmt_buffer_span(&manifest),
 				   tmt_round_up(plan.data_end, plan.alignment), err));
-	TMT_TRY(tmt_new_file_read_back(&file, catalog->zt->version->format, runtime,
-				       tmt_catalog_count(catalog), new_size, err));
+	TMT_TRY(tmt_new_file_read_back(&file, model->zt->version->format, runtime,
+				       tmt_model_count(model), new_size, err));
 	if (tmt_file_was_touched(source) || tmt_source_check(source, err) < 0)
 		return tmt_fail(err, EBUSY, "another program changed it meanwhile");
 	return tmt_new_file_publish(&file, path, true, err);

@@ -1,6 +1,6 @@
 #include "store/manifest.h"
 
-#include "catalog/attributes.h"
+#include "model/attributes.h"
 
 #include <search.h>
 
@@ -184,7 +184,7 @@ int tmt_manifest_add(struct tmt_manifest *manifest, const struct tmt_tensor *ten
 	if (tmt_manifest_has(manifest, tensor->key))
 		return tmt_fail(err, EEXIST, "the container has a tensor '%s' already",
 				TMT_SHOW(tensor->key));
-	TMT_TRY(tmt_catalog_check_count(manifest->objects.count + 1, err));
+	TMT_TRY(tmt_model_check_count(manifest->objects.count + 1, err));
 	TMT_BUFFER(object);
 	manifest->file->version->add_object(&object, tensor);
 	TMT_TRY(tmt_buffer_check(&object, err));

@@ -2,7 +2,7 @@
  * those that no edit touches are written back byte for byte. Not thread-safe. */
 #pragma once
 
-#include "format/zt.h"
+#include "format/zt/zt.h"
 
 struct tmt_manifest;
 

@@ -139,12 +139,12 @@ int tmt_new_file_read_back(const struct tmt_new_file *file, const struct tmt_for
 			   struct tmt_error *err)
 {
 	TMT_AUTOSOURCE struct tmt_source *source = NULL;
-	TMT_AUTOCATALOG struct tmt_catalog *catalog = NULL;
+	TMT_AUTOMODEL struct tmt_model *model = NULL;
 	TMT_TRY(tmt_file_from_descriptor(file->fd, "the new file", &source, err));
-	int rc = tmt_format_read(format, runtime, source, source->size, &catalog, err);
+	int rc = tmt_format_read(format, runtime, source, source->size, &model, err);
 	if (rc < 0)
 		return tmt_fail_in(err, rc, "the new file would not open");
-	if (tmt_catalog_count(catalog) != tensors)
+	if (tmt_model_count(model) != tensors)
 		return tmt_fail(err, EIO, "the new file would lack tensors");
 	*size = source->size;
 	return 0;

@@ -1,7 +1,7 @@
 /* A file that gets its name only when it is complete. */
 #pragma once
 
-#include "format/zt.h"
+#include "format/zt/zt.h"
 
 #include <fcntl.h>
 

@@ -1,19 +1,19 @@
 #include "store/recover.h"
 
 #include "base/disk.h"
-#include "catalog/verify.h"
+#include "model/verify.h"
 #include "store/new_file.h"
 
-int tmt_recover_check(struct tmt_runtime *runtime, const struct tmt_catalog *catalog,
+int tmt_recover_check(struct tmt_runtime *runtime, const struct tmt_model *model,
 		      struct tmt_error *err)
 {
-	if (!catalog->zt || !catalog->zt->has_journal)
+	if (!model->zt || !model->zt->has_journal)
 		return 0;
-	for (size_t i = 0; i < tmt_catalog_count(catalog); i++) {
-		const struct tmt_tensor *tensor = tmt_catalog_at(catalog, i);
+	for (size_t i = 0; i < tmt_model_count(model); i++) {
+		const struct tmt_tensor *tensor = tmt_model_at(model, i);
 		for (size_t j = 0; j < tensor->part_count; j++) {
 			const struct tmt_part *part = &tensor->parts[j];
-			if (part->shard || part->offset < catalog->zt->journal.unsynced_from)
+			if (part->shard || part->offset < model->zt->journal.unsynced_from)
 				continue;
 			int rc = tmt_verify_digest(runtime, part, err);
 			if (rc == -EBADMSG)
@@ -31,7 +31,7 @@ struct search {
 	struct tmt_runtime *runtime;
 	struct tmt_source *source;
 	const struct tmt_zt_version *version;
-	struct tmt_catalog *best;
+	struct tmt_model *best;
 };
 
 static bool is_bad_content(int rc)
@@ -41,10 +41,10 @@ static bool is_bad_content(int rc)
 
 /* A 1.2 trailer does not say where its file starts. If that is within a tensor, its magic lies as
  * far before its manifest as its blobs reach, or else its last blob has other bytes here. */
-static int check_start_of_1_2(const struct search *search, const struct tmt_catalog *catalog,
+static int check_start_of_1_2(const struct search *search, const struct tmt_model *model,
 			      struct tmt_error *err)
 {
-	const struct tmt_zt_file *file = catalog->zt;
+	const struct tmt_zt_file *file = model->zt;
 	char magic[TMT_ZT_MAGIC_SIZE];
 	uint64_t start = file->manifest_offset - file->blobs_end;
 	TMT_TRY(tmt_source_read(search->source, magic, sizeof(magic), start, err));
@@ -52,8 +52,8 @@ static int check_start_of_1_2(const struct search *search, const struct tmt_cata
 	    memcmp(magic, search->version->magic, sizeof(magic)) == 0)
 		return tmt_malformed(err, "this is a file within the file");
 
-	for (size_t i = 0; i < tmt_catalog_count(catalog); i++) {
-		const struct tmt_tensor *tensor = tmt_catalog_at(catalog, i);
+	for (size_t i = 0; i < tmt_model_count(model); i++) {
+		const struct tmt_tensor *tensor = tmt_model_at(model, i);
 		for (const struct tmt_part *part = tensor->parts;
 		     part < tensor->parts + tensor->part_count; part++)
 			if (part->offset + part->stored_size == file->blobs_end) {
@@ -65,12 +65,12 @@ static int check_start_of_1_2(const struct search *search, const struct tmt_cata
 }
 
 /* A tensor may hold a zTensor file, whose footers must not pass for ours. */
-static int check_not_embedded(const struct search *search, const struct tmt_catalog *catalog,
+static int check_not_embedded(const struct search *search, const struct tmt_model *model,
 			      struct tmt_error *err)
 {
-	const struct tmt_zt_file *file = catalog->zt;
+	const struct tmt_zt_file *file = model->zt;
 	if (search->version->manifest_meets_footer)
-		return check_start_of_1_2(search, catalog, err);
+		return check_start_of_1_2(search, model, err);
 	/* Files that were created empty all start with the same manifest, so its hash is no proof.
 	 */
 	uint64_t end = file->manifest_offset + file->manifest.len + search->version->footer_size;
@@ -88,16 +88,16 @@ static bool is_newer(const struct tmt_zt_file *file, const struct tmt_zt_file *t
 /* Takes the state that ends at `size` if it is whole and the newest so far. */
 static int consider(struct search *search, uint64_t size, struct tmt_error *err)
 {
-	TMT_AUTOCATALOG struct tmt_catalog *catalog = NULL;
+	TMT_AUTOMODEL struct tmt_model *model = NULL;
 	TMT_TRY(tmt_format_read(search->version->format, search->runtime, search->source, size,
-				&catalog, err));
-	if (search->best && !is_newer(catalog->zt, search->best->zt))
+				&model, err));
+	if (search->best && !is_newer(model->zt, search->best->zt))
 		return 0;
 	if (size < search->source->size)
-		TMT_TRY(check_not_embedded(search, catalog, err));
-	TMT_TRY(tmt_recover_check(search->runtime, catalog, err));
-	tmt_catalog_free(search->best);
-	search->best = TMT_TAKE(catalog);
+		TMT_TRY(check_not_embedded(search, model, err));
+	TMT_TRY(tmt_recover_check(search->runtime, model, err));
+	tmt_model_unref(search->best);
+	search->best = TMT_TAKE(model);
 	return 0;
 }
 
@@ -186,13 +186,13 @@ int tmt_repair(struct tmt_runtime *runtime, struct tmt_source *source,
 {
 	struct search search = { .runtime = runtime, .source = source };
 	int rc = find_last_whole_state(&search, err);
-	TMT_AUTOCATALOG struct tmt_catalog *whole = search.best;
+	TMT_AUTOMODEL struct tmt_model *whole = search.best;
 	*report = (struct tmt_repair_report){ .size_before = source->size };
 	if (rc < 0 || !whole)
 		return tmt_negative(rc);
 
 	report->size_after = whole->zt->size;
-	report->tensors = tmt_catalog_count(whole);
+	report->tensors = tmt_model_count(whole);
 	if (report->size_after == report->size_before)
 		return 0;
 	rc = save_cut(source, report, err);

@@ -1,11 +1,11 @@
 /* Telling a whole zTensor file from one that power loss has torn, and mending the latter. */
 #pragma once
 
-#include "format/zt.h"
+#include "format/zt/zt.h"
 
 /* Checks the digests of the blobs that the manifest's journal calls unsynced. -EUCLEAN if one
  * did not reach the disk. Needless while their writer is alive. */
-int tmt_recover_check(struct tmt_runtime *runtime, const struct tmt_catalog *catalog,
+int tmt_recover_check(struct tmt_runtime *runtime, const struct tmt_model *model,
 		      struct tmt_error *err);
 
 struct tmt_repair_report {

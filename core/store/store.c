@@ -3,9 +3,9 @@
 #include "base/disk.h"
 #include "base/log.h"
 #include "source/file.h"
-#include "store/delta.h"
-#include "store/hash_job.h"
-#include "store/scratch.h"
+#include "store/manifest_slots.h"
+#include "store/overlay/hash_job.h"
+#include "store/overlay/overlay.h"
 #include "store/timer.h"
 
 #include <sys/random.h>
@@ -21,8 +21,8 @@ enum { HASH_WAIT_MS = 3000 };
 struct tmt_store {
 	struct tmt_source *source;
 	const struct tmt_zt_file *file;
-	struct tmt_delta *delta; /* NULL unless it is an overlay */
-	uint64_t first_free;	 /* where this mount's blobs start */
+	struct tmt_overlay *delta; /* NULL unless it is an overlay */
+	uint64_t first_free;	   /* where this mount's blobs start */
 	struct tmt_timer commit_timer, sync_timer;
 	struct tmt_hash_job hash_job;
 	pthread_mutex_t sync_lock; /* taken before `lock` */
@@ -30,7 +30,7 @@ struct tmt_store {
 	pthread_mutex_t lock; /* for the rest */
 	struct tmt_manifest *manifest;
 	struct tmt_space space;
-	struct tmt_scratch scratch;
+	struct tmt_slots scratch;
 	struct tmt_zt_journal journal;
 	uint64_t unsynced_since_snapshot; /* unsynced_from, once the running sync is done */
 	bool has_changed;		  /* at all, since it was opened */
@@ -63,7 +63,7 @@ int tmt_store_check_name(const struct tmt_store *store, struct tmt_span name, st
 bool tmt_store_has(struct tmt_store *store, struct tmt_span key)
 {
 	TMT_LOCKED(&store->lock);
-	return store->delta ? tmt_delta_has(store->delta, store->manifest, key) :
+	return store->delta ? tmt_overlay_has(store->delta, store->manifest, key) :
 			      tmt_manifest_has(store->manifest, key);
 }
 
@@ -95,9 +95,9 @@ int tmt_store_check(struct tmt_store *store, struct tmt_error *err)
 	return check_writable(store, err);
 }
 
-static int render(struct tmt_store *store, struct tmt_image **out, struct tmt_error *err)
+static int render(struct tmt_store *store, struct tmt_encoded_manifest **out, struct tmt_error *err)
 {
-	TMT_AUTOIMAGE struct tmt_image *image = calloc(1, sizeof(*image));
+	TMT_AUTO_ENCODED_MANIFEST struct tmt_encoded_manifest *image = calloc(1, sizeof(*image));
 	if (!image)
 		return tmt_fail_memory(err);
 	image->references = 1;
@@ -111,7 +111,7 @@ static int render(struct tmt_store *store, struct tmt_image **out, struct tmt_er
 /* Readies the file for its first edit, while the manifest is still as it was read. */
 static int begin(struct tmt_store *store, struct tmt_error *err)
 {
-	struct tmt_scratch *scratch = &store->scratch;
+	struct tmt_slots *scratch = &store->scratch;
 	TMT_TRY(check_writable(store, err));
 	if (scratch->current)
 		return 0;
@@ -120,24 +120,24 @@ static int begin(struct tmt_store *store, struct tmt_error *err)
 		TMT_TRY(tmt_disk_sync(scratch->fd, err));
 	TMT_TRY(render(store, &scratch->current, err));
 	if (store->file->has_journal)
-		scratch->durable = tmt_image_ref(scratch->current);
+		scratch->durable = tmt_encoded_manifest_ref(scratch->current);
 	return 0;
 }
 
 /* Makes room for data up to `end` and for the manifest as it is now. */
 static int make_room(struct tmt_store *store, uint64_t end, struct tmt_error *err)
 {
-	struct tmt_scratch *scratch = &store->scratch;
+	struct tmt_slots *scratch = &store->scratch;
 	uint64_t len =
 		tmt_max(tmt_manifest_size_bound(store->manifest), scratch->current->bytes.len);
-	if (end <= scratch->start && tmt_scratch_fits(scratch, len))
+	if (end <= scratch->start && tmt_slots_fits(scratch, len))
 		return 0;
 	/* Headroom is a hole, and keeps the number of moves logarithmic. */
 	uint64_t used = end - store->first_free;
 	uint64_t headroom =
 		tmt_max(MIN_HEADROOM, tmt_max(used / 2, 3 * tmt_min(used, TMT_GIB / 3)));
-	int rc = tmt_scratch_move(scratch, end + headroom, len, err);
-	return rc == -EFBIG && !scratch->is_broken ? tmt_scratch_move(scratch, end, len, err) : rc;
+	int rc = tmt_slots_move(scratch, end + headroom, len, err);
+	return rc == -EFBIG && !scratch->is_broken ? tmt_slots_move(scratch, end, len, err) : rc;
 }
 
 static int grow(struct tmt_store *store, struct tmt_extent *extent, uint64_t size,
@@ -201,10 +201,10 @@ void tmt_store_trim(struct tmt_store *store, struct tmt_extent *extent, uint64_t
 
 static int commit(struct tmt_store *store, struct tmt_error *err)
 {
-	TMT_AUTOIMAGE struct tmt_image *image = NULL;
+	TMT_AUTO_ENCODED_MANIFEST struct tmt_encoded_manifest *image = NULL;
 	TMT_TRY(check_writable(store, err));
 	TMT_TRY(render(store, &image, err));
-	TMT_TRY(tmt_scratch_publish(&store->scratch, image, err));
+	TMT_TRY(tmt_slots_publish(&store->scratch, image, err));
 	store->has_grouped = store->grouping_failed = false;
 	return 0;
 }
@@ -239,7 +239,7 @@ static void note_blobs(const struct tmt_store *store, struct tmt_change change,
 static int remove_tensor(struct tmt_store *store, const struct tmt_tensor *tensor,
 			 struct tmt_error *err)
 {
-	return store->delta ? tmt_delta_remove(store->delta, store->manifest, tensor, err) :
+	return store->delta ? tmt_overlay_remove(store->delta, store->manifest, tensor, err) :
 			      tmt_manifest_remove(store->manifest, tensor->key, err);
 }
 
@@ -247,7 +247,7 @@ static int add_tensor(struct tmt_store *store, const struct tmt_tensor *tensor,
 		      struct tmt_error *err)
 {
 	if (store->delta)
-		return tmt_delta_add(store->delta, store->manifest, tensor, err);
+		return tmt_overlay_add(store->delta, store->manifest, tensor, err);
 	TMT_TRY(tmt_store_check_name(store, tensor->key, err));
 	return tmt_manifest_add(store->manifest, tensor, err);
 }
@@ -256,7 +256,7 @@ static int set_attributes(struct tmt_store *store, struct tmt_span attributes,
 			  struct tmt_error *err)
 {
 	if (store->delta)
-		return tmt_delta_set_attributes(store->delta, store->manifest, attributes, err);
+		return tmt_overlay_set_attributes(store->delta, store->manifest, attributes, err);
 	TMT_CBOR_MAP(map);
 	TMT_BUFFER(sorted);
 	tmt_cbor_map_copy_others(&map, attributes, (const char *const[]){ NULL });
@@ -313,7 +313,7 @@ static int apply_locked(struct tmt_store *store, const struct tmt_change *change
 		(base->due == TMT_RECORD_NOW ||
 		 (base->due == TMT_RECORD_AT_EDIT && tmt_manifest_differs(store->manifest)));
 	if (records_base)
-		rc = tmt_delta_record_base(store->delta, store->manifest, err);
+		rc = tmt_overlay_record_base(store->delta, store->manifest, err);
 	bool differs = rc == 0 && tmt_manifest_differs(store->manifest);
 	if (differs)
 		rc = commit_or_group(store, err);
@@ -342,14 +342,15 @@ int tmt_store_apply(struct tmt_store *store, const struct tmt_change *changes, s
 }
 
 /* The state to make durable, or NULL if it is so already. */
-static int take_snapshot(struct tmt_store *store, struct tmt_image **out, struct tmt_error *err)
+static int take_snapshot(struct tmt_store *store, struct tmt_encoded_manifest **out,
+			 struct tmt_error *err)
 {
 	TMT_LOCKED(&store->lock);
 	if (!store->has_unsynced)
 		return 0;
 	TMT_TRY(check_writable(store, err));
 	TMT_TRY(commit_grouped(store, err));
-	*out = tmt_image_ref(store->scratch.current);
+	*out = tmt_encoded_manifest_ref(store->scratch.current);
 	store->has_unsynced = false;
 	store->unsynced_since_snapshot = NOTHING;
 	return 0;
@@ -358,7 +359,7 @@ static int take_snapshot(struct tmt_store *store, struct tmt_image **out, struct
 int tmt_store_sync(struct tmt_store *store, struct tmt_error *err)
 {
 	TMT_LOCKED(&store->sync_lock);
-	struct tmt_image *snapshot = NULL;
+	struct tmt_encoded_manifest *snapshot = NULL;
 	TMT_TRY(take_snapshot(store, &snapshot, err));
 	if (!snapshot)
 		return 0;
@@ -371,11 +372,11 @@ int tmt_store_sync(struct tmt_store *store, struct tmt_error *err)
 	if (rc == 0)
 		rc = check_writable(store, err);
 	if (rc == 0)
-		rc = tmt_scratch_keep(&store->scratch, snapshot, err);
+		rc = tmt_slots_keep(&store->scratch, snapshot, err);
 	if (rc == 0)
 		store->journal.unsynced_from = store->unsynced_since_snapshot;
 	store->has_unsynced |= rc < 0;
-	tmt_image_unref(snapshot);
+	tmt_encoded_manifest_unref(snapshot);
 	pthread_mutex_unlock(&store->lock);
 	return rc;
 }
@@ -427,7 +428,7 @@ int tmt_store_open(struct tmt_source *source, const struct tmt_zt_file *file,
 	store->first_free = store->space.tail = tmt_round_up(used, file->version->alignment);
 	store->journal = (struct tmt_zt_journal){ .data_end = used, .unsynced_from = NOTHING };
 	store->unsynced_since_snapshot = NOTHING;
-	store->scratch = (struct tmt_scratch){
+	store->scratch = (struct tmt_slots){
 		.fd = source->fd,
 		.monitor = tmt_file_monitor(source),
 		.version = file->version,
@@ -458,7 +459,7 @@ static void record_base_hash(void *context, const struct tmt_hash_text *hash)
 			store->source->name, err.text);
 }
 
-int tmt_store_cover(struct tmt_store *store, struct tmt_delta *delta, struct tmt_error *err)
+int tmt_store_cover(struct tmt_store *store, struct tmt_overlay *delta, struct tmt_error *err)
 {
 	store->delta = delta;
 	store->hash_job = (struct tmt_hash_job){ .base = &delta->fingerprint,
@@ -484,14 +485,14 @@ static int drop_scratch(struct tmt_store *store, struct tmt_error *err)
 	const struct tmt_zt_version *version = store->file->version;
 	TMT_TRY(check_writable(store, err));
 	if (!store->has_changed && !store->file->has_journal)
-		return tmt_scratch_cut(&store->scratch, store->file->size, err);
+		return tmt_slots_cut(&store->scratch, store->file->size, err);
 
 	TMT_BUFFER(manifest);
 	tmt_manifest_render(store->manifest, NULL, &manifest);
 	TMT_TRY(tmt_buffer_check(&manifest, err));
 	uint64_t offset = tmt_round_up(store->journal.data_end, version->manifest_alignment);
 	TMT_TRY(make_room(store, offset + manifest.len + version->footer_size, err));
-	return tmt_scratch_finish(&store->scratch, tmt_buffer_span(&manifest), offset, err);
+	return tmt_slots_finish(&store->scratch, tmt_buffer_span(&manifest), offset, err);
 }
 
 /* Readers and backup tools tell by the mtime whether the file has changed. */
@@ -538,7 +539,7 @@ void tmt_store_free(struct tmt_store *store)
 	tmt_hash_job_end(&store->hash_job, 0);
 	tmt_timer_stop(&store->commit_timer);
 	tmt_timer_stop(&store->sync_timer);
-	tmt_scratch_free(&store->scratch);
+	tmt_slots_free(&store->scratch);
 	tmt_manifest_free(store->manifest);
 	free(store);
 }

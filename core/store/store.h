@@ -4,10 +4,10 @@
  * on those bytes are never written again and never given back. All calls are thread-safe. */
 #pragma once
 
-#include "format/zt.h"
+#include "format/zt/zt.h"
 #include "store/space.h"
 
-struct tmt_delta;
+struct tmt_overlay;
 struct tmt_store;
 
 /* Up to this many tensors, every change is in the file before tmt_store_apply() returns. */
@@ -20,7 +20,7 @@ int tmt_store_open(struct tmt_source *source, const struct tmt_zt_file *file,
 
 /* Makes a new store an overlay's: from now on its names, changes and attributes are those of the
  * merged model. `delta` must outlive it. Records the base if that is new or has moved. */
-int tmt_store_cover(struct tmt_store *store, struct tmt_delta *delta, struct tmt_error *err);
+int tmt_store_cover(struct tmt_store *store, struct tmt_overlay *delta, struct tmt_error *err);
 
 /* Starts hashing an overlay's base if that is still to be done. It reads tensors, so call it once
  * the process is confined. Takes NULL too. */

@@ -1,10 +1,10 @@
-#include "stream/warming.h"
+#include "stream/prefetch.h"
 
 struct range {
 	struct tmt_stream stream;
 	struct tmt_source *source;
 	uint64_t start;
-	struct tmt_warming warming;
+	struct tmt_prefetch prefetch;
 };
 
 /* A remote source counts what it takes from the network instead. */
@@ -40,7 +40,7 @@ static int range_borrow(struct tmt_stream *stream, size_t len, uint64_t offset,
 		.source = tmt_source_ref(range->source),
 		.source_offset = range->start + offset,
 	};
-	tmt_warming_follow(&range->warming, out->source_offset, len);
+	tmt_prefetch_follow(&range->prefetch, out->source_offset, len);
 	count_fetched(range, len);
 	return 0;
 }
@@ -66,7 +66,7 @@ int tmt_range_open(struct tmt_runtime *runtime, struct tmt_source *source, uint6
 	tmt_stream_init(&range->stream, &range_ops, runtime, size);
 	range->source = tmt_source_ref(source);
 	range->start = offset;
-	tmt_warming_init(&range->warming, &range->stream, source->fd, offset + size);
+	tmt_prefetch_init(&range->prefetch, &range->stream, source->fd, offset + size);
 	*out = &range->stream;
 	return 0;
 }

@@ -3,7 +3,7 @@
 
 #include "base/workers.h"
 #include "stream/cache.h"
-#include "stream/decoder_pool.h"
+#include "stream/codec/decoder_pool.h"
 
 #include <stdatomic.h>
 

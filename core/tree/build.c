@@ -3,11 +3,11 @@
 #include "tree/build.h"
 
 #include "base/log.h"
-#include "catalog/layout.h"
-#include "catalog/name.h"
-#include "tree/misfit.h"
+#include "model/layout.h"
+#include "model/name.h"
 #include "tree/naming.h"
 #include "tree/tensor_file.h"
+#include "tree/type_mismatch.h"
 
 struct leaf {
 	struct tmt_node *directory; /* NULL once it is placed */
@@ -63,7 +63,7 @@ static bool add_part(struct tmt_tree *tree, struct tmt_node *directory, struct t
 	uint64_t count = tmt_part_count(&part);
 	part.name = TMT_DATA;
 	node->record = (struct tmt_record){
-		.tensor = tmt_tensor_clone(&(struct tmt_tensor){
+		.tensor = tmt_tensor_copy(&(struct tmt_tensor){
 			.layout = TMT_DENSE,
 			.shape = &count,
 			.rank = 1,
@@ -114,7 +114,8 @@ static bool place(struct tmt_tree *tree, struct tmt_tensor *tensor, struct leaf 
 	for (size_t i = 0; !is_file && i < tensor->part_count; i++)
 		if (!add_part(tree, node, tensor->parts[i]))
 			return false;
-	return !is_file || !tensor->attributes.bytes || tmt_misfit_load(tree, node, &ignored) == 0;
+	return !is_file || !tensor->attributes.bytes ||
+	       tmt_mismatch_load(tree, node, &ignored) == 0;
 }
 
 static bool has_its_plain_name_free(const struct tmt_tree *tree, const struct leaf *leaf)
@@ -125,21 +126,21 @@ static bool has_its_plain_name_free(const struct tmt_tree *tree, const struct le
 
 int tmt_build_tensors(struct tmt_tree *tree, struct tmt_error *err)
 {
-	const struct tmt_catalog *catalog = tree->container->catalog;
-	size_t count = tree->tensor_count = tmt_catalog_count(catalog);
+	const struct tmt_model *model = tree->container->model;
+	size_t count = tree->tensor_count = tmt_model_count(model);
 	TMT_AUTOFREE struct leaf *leaves = calloc(count + 1, sizeof(*leaves));
 	bool ok = leaves;
 	for (size_t i = 0; ok && i < count; i++)
-		ok = make_directories(tree, tmt_catalog_at(catalog, i)->name, &leaves[i]);
+		ok = make_directories(tree, tmt_model_at(model, i)->name, &leaves[i]);
 	if (is_full(tree))
 		tmt_log(TMT_WARNING,
 			"%s: its names ask for more than %zu directories; beyond those, the rest of a name is one file name",
 			tree->container->source->name, tmt_max_directories(count));
 	for (size_t i = 0; ok && i < count; i++)
 		if (has_its_plain_name_free(tree, &leaves[i]))
-			ok = place(tree, tmt_catalog_at(catalog, i), &leaves[i], true);
+			ok = place(tree, tmt_model_at(model, i), &leaves[i], true);
 	for (size_t i = 0; ok && i < count; i++)
 		if (leaves[i].directory)
-			ok = place(tree, tmt_catalog_at(catalog, i), &leaves[i], false);
+			ok = place(tree, tmt_model_at(model, i), &leaves[i], false);
 	return ok ? 0 : tmt_fail_memory(err);
 }

@@ -1,9 +1,9 @@
 /* Syncing, and the end of a writable mount. */
 #include "base/log.h"
 #include "source/file.h"
-#include "tree/misfit.h"
-#include "tree/npy_file.h"
 #include "tree/tensor_file.h"
+#include "tree/type_mismatch.h"
+#include "tree/views/npy_file.h"
 
 enum { RELEASE_WAIT_MS = 500 };
 
@@ -74,10 +74,10 @@ static bool add_unfinished_saves(struct tmt_buffer *out, const struct tmt_tree *
 static int check_edits(struct tmt_tree *tree, struct tmt_buffer *warnings, struct tmt_error *err)
 {
 	TMT_LOCKED(&tree->lock);
-	tmt_misfit_add_lines(warnings, tree);
+	tmt_mismatch_add_lines(warnings, tree);
 	if (add_unfinished_saves(warnings, tree) || tree->losses > 0)
 		return tmt_fail(err, EIO, "changes were lost that no write or close could report");
-	return tmt_misfit_check(tree, err);
+	return tmt_mismatch_check(tree, err);
 }
 
 int tmt_tree_prepare_finish(struct tmt_tree *tree, struct tmt_buffer *warnings,

@@ -95,20 +95,20 @@ struct tmt_file_traits tmt_handle_traits(const struct tmt_handle *handle)
 						 .was_changed = true };
 	if (handle->stream)
 		return (struct tmt_file_traits){ .size = handle->stream->size,
-						 .poor_reads = handle->node->poor_reads };
+						 .small_reads = handle->node->small_reads };
 	if (!handle->content)
 		return (struct tmt_file_traits){ .is_generated = true };
 	return (struct tmt_file_traits){
 		.size = tmt_content_size(handle->content),
 		.was_changed = handle->node->was_changed,
-		.poor_reads = handle->node->poor_reads,
+		.small_reads = handle->node->small_reads,
 	};
 }
 
-void tmt_handle_note_poor_read(struct tmt_handle *handle)
+void tmt_handle_note_small_read(struct tmt_handle *handle)
 {
-	if (handle->node->poor_reads < UINT16_MAX)
-		handle->node->poor_reads++;
+	if (handle->node->small_reads < UINT16_MAX)
+		handle->node->small_reads++;
 }
 
 int tmt_handle_read(struct tmt_handle *handle, size_t len, uint64_t offset, struct tmt_reading *out,

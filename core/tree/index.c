@@ -72,11 +72,11 @@ static bool add_item(struct list *list, const struct tmt_node *node, struct tmt_
 		return false;
 	path->len = 0;
 	tmt_node_add_path(path, node);
-	/* Only an edit frees a record's tensor, and never one of the catalog's. */
+	/* Only an edit frees a record's tensor, and never one of the model's. */
 	bool needs_clone = node->record.is_owned && node->tree->editor.store;
 	*item = (struct item){
 		.path = tmt_arena_copy(&list->arena, tmt_buffer_span(path)),
-		.tensor = needs_clone ? tmt_tensor_clone(node->record.tensor) : node->record.tensor,
+		.tensor = needs_clone ? tmt_tensor_copy(node->record.tensor) : node->record.tensor,
 		.inode = node->inode,
 		.is_clone = needs_clone,
 	};
@@ -185,20 +185,20 @@ static void add_tensor_json(void *out, const struct tmt_tensor *tensor, struct t
 
 void tmt_index_add_json(struct tmt_buffer *out, struct tmt_tree *tree)
 {
-	const struct tmt_catalog *catalog = tree->container->catalog;
+	const struct tmt_model *model = tree->container->model;
 	LIST(list);
 	if (!make_list(&list, tree)) {
 		out->failed = true;
 		return;
 	}
-	add_text_field(out, "{\"format\": ", tmt_span_of(catalog->format));
+	add_text_field(out, "{\"format\": ", tmt_span_of(model->format));
 	add_attributes_field(out, list.attributes);
 	tmt_buffer_add_string(out, ",\n \"tensors\": [");
 	visit_in_order(&list, add_tensor_json, out);
 	tmt_buffer_add_string(out, "],\n \"skipped\": [");
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&catalog->skipped, struct tmt_skipped); i++) {
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&model->skipped, struct tmt_skipped); i++) {
 		const struct tmt_skipped *skipped =
-			&TMT_ITEMS(&catalog->skipped, struct tmt_skipped)[i];
+			&TMT_ITEMS(&model->skipped, struct tmt_skipped)[i];
 		start_member(out);
 		add_text_field(out, "{\"name\": ", skipped->name);
 		add_text_field(out, ", \"why\": ", tmt_span_of(skipped->why));

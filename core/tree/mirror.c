@@ -61,7 +61,7 @@ static struct tmt_permissions narrow_by_container(struct tmt_permissions permiss
 						  const struct tmt_container *root,
 						  const struct tmt_container *container)
 {
-	const struct tmt_buffer *sources = &container->catalog->sources;
+	const struct tmt_buffer *sources = &container->model->sources;
 	narrow_by_source(&permissions, root, container->source);
 	for (size_t i = 0; i < TMT_ITEM_COUNT(sources, struct tmt_source *); i++)
 		narrow_by_source(&permissions, root, TMT_ITEMS(sources, struct tmt_source *)[i]);

@@ -1,6 +1,6 @@
 #include "tree/naming.h"
 
-#include "catalog/name.h"
+#include "model/name.h"
 
 #define MARK_LEN (sizeof("~01234567") - 1)
 

@@ -41,7 +41,7 @@ void tmt_record_free(struct tmt_record *record)
 	if (record->is_owned)
 		free(record->tensor);
 	free(record->wanted);
-	free(record->misfit);
+	free(record->mismatch);
 	*record = (struct tmt_record){ 0 };
 }
 
@@ -272,7 +272,7 @@ void tmt_node_add_key(struct tmt_buffer *out, const struct tmt_tree *tree,
 		tmt_node_add_key(out, tree, directory->parent, tmt_node_component(directory));
 		tmt_buffer_add_byte(out, (unsigned char)directory->separator);
 	} else {
-		tmt_buffer_add_span(out, tree->container->catalog->prefix);
+		tmt_buffer_add_span(out, tree->container->model->prefix);
 	}
 	tmt_buffer_add_span(out, component);
 }

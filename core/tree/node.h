@@ -4,9 +4,9 @@
  * all that is declared here needs the tree's lock. Reading a tensor takes only its content's. */
 #pragma once
 
-#include "catalog/attributes.h"
 #include "edit/content.h"
-#include "edit/typing.h"
+#include "model/attributes.h"
+#include "model/type_spec.h"
 #include "tree/tree.h"
 
 #include <limits.h>
@@ -38,10 +38,10 @@ enum tmt_role {
  * committed bytes. A directory has one if it is a tensor or has been given attributes. */
 struct tmt_record {
 	struct tmt_tensor *tensor;
-	bool is_owned; /* rather than the catalog's */
+	bool is_owned; /* rather than the model's */
 	enum tmt_role role;
-	struct tmt_typing *wanted; /* NULL unless it says more than the tensor does */
-	char *misfit;		   /* why `wanted` is not in effect, if the user should know */
+	struct tmt_type_spec *wanted; /* NULL unless it says more than the tensor does */
+	char *mismatch;		      /* why `wanted` is not in effect, if the user should know */
 };
 
 /* What a kind of file does. Each is called without a lock, but for size() and free(). close() and
@@ -86,7 +86,7 @@ struct tmt_node {
 	struct tmt_record record;
 	struct tmt_staged *staged; /* see plan.h */
 	uint32_t version;	   /* rises with each new record */
-	atomic_uint poor_reads;
+	atomic_uint small_reads;
 
 	/* See npy.h. A twin holds a reference to the node that it shows, and not the reverse. */
 	struct tmt_node *shown, *file_twin, *directory_twin;

@@ -2,11 +2,11 @@
  * what follows for the container, and puts the tree back if that fails. */
 #include "tree/place.h"
 
-#include "tree/attribute_file.h"
 #include "tree/naming.h"
-#include "tree/npy.h"
-#include "tree/plan.h"
+#include "tree/revise.h"
 #include "tree/tensor_file.h"
+#include "tree/views/attributes.h"
+#include "tree/views/npy.h"
 
 int tmt_place_check_editable(const struct tmt_tree *tree, const struct tmt_node *directory,
 			     struct tmt_error *err)
@@ -23,7 +23,7 @@ int tmt_place_check_editable(const struct tmt_tree *tree, const struct tmt_node 
 static int check_survives(const struct tmt_tree *tree, struct tmt_place place,
 			  struct tmt_error *err)
 {
-	struct tmt_span name = tmt_span_of(place.name), prefix = tree->container->catalog->prefix;
+	struct tmt_span name = tmt_span_of(place.name), prefix = tree->container->model->prefix;
 	bool splits_dots = tree->container->options.tree;
 	if (!tmt_naming_is_clean(name))
 		return tmt_fail(err, EINVAL, "the name '%s' has a control character",
@@ -103,7 +103,7 @@ static int give_record(struct tmt_tree *tree, struct tmt_node *node, struct tmt_
 		       struct tmt_error *err)
 {
 	tensor.key = tensor.name = TMT_NO_SPAN;
-	node->record = (struct tmt_record){ .tensor = tmt_tensor_clone(&tensor), .is_owned = true };
+	node->record = (struct tmt_record){ .tensor = tmt_tensor_copy(&tensor), .is_owned = true };
 	if (node->record.tensor)
 		return 0;
 	tmt_node_remove(tree, node);

@@ -19,7 +19,7 @@ bool tmt_handle_preload(struct tmt_handle *handle, size_t limit, struct tmt_read
 	unsigned none = 0;
 	struct tmt_error ignored;
 	return part->size > 0 && part->size <= limit && is_cheap(part) &&
-	       atomic_compare_exchange_strong(&node->poor_reads, &none, 1) &&
+	       atomic_compare_exchange_strong(&node->small_reads, &none, 1) &&
 	       tmt_handle_read(handle, part->size, 0, out, &ignored) == 0 &&
 	       tmt_reading_to_memory(out, &ignored) == 0;
 }

@@ -1,9 +1,9 @@
 /* Renaming. As in place.c, the tree changes first, and is put back if the commit fails. */
-#include "tree/attribute_file.h"
-#include "tree/npy.h"
 #include "tree/place.h"
-#include "tree/plan.h"
+#include "tree/revise.h"
 #include "tree/tensor_file.h"
+#include "tree/views/attributes.h"
+#include "tree/views/npy.h"
 
 #include <stdio.h>
 
@@ -68,21 +68,21 @@ static int check_renaming(struct tmt_tree *tree, const struct renaming *move, un
 static int inherit_typing(struct tmt_tree *tree, struct tmt_node *node, const struct tmt_node *from,
 			  struct tmt_error *err)
 {
-	struct tmt_typing own, inherited;
+	struct tmt_type_spec own, inherited;
 	tmt_plan_typing(node, &own);
-	if (!node->file || node->is_typed || !tmt_typing_is_plain(&own))
+	if (!node->file || node->is_typed || !tmt_type_spec_is_plain(&own))
 		return 0;
-	tmt_typing_of(from->record.tensor, &inherited);
+	tmt_type_spec_of(from->record.tensor, &inherited);
 	if (from->record.wanted)
 		inherited = *from->record.wanted;
-	if (tmt_typing_is_plain(&inherited))
+	if (tmt_type_spec_is_plain(&inherited))
 		return 0;
 	inherited.has_shape |= from->record.role != TMT_PART && !from->record.wanted;
 	/* A layout's parameters are among the attributes. */
 	bool needs_attributes = !tmt_span_equal(inherited.layout, TMT_DENSE) &&
 				tmt_cbor_count(node->record.tensor->attributes) == 0;
 	struct tmt_revision revision = {
-		.typing = &inherited,
+		.type = &inherited,
 		.replaces = from->record.tensor,
 		/* Bytes that the container gave as u8 may well be meant so. */
 		.only_if_it_fits = !node->was_changed,

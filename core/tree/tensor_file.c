@@ -1,7 +1,7 @@
 #include "tree/tensor_file.h"
 
-#include "catalog/layout.h"
-#include "tree/plan.h"
+#include "model/layout.h"
+#include "tree/revise.h"
 
 #include <fcntl.h>
 
@@ -92,27 +92,27 @@ static int note_change(const struct tmt_held_file *held, int rc)
 
 struct publication {
 	const struct tmt_held_file *held;
-	const struct tmt_typing *typing; /* NULL to keep the one that it has */
+	const struct tmt_type_spec *type; /* NULL to keep the one that it has */
 };
 
-/* `part` is NULL if only the typing changes. */
+/* `part` is NULL if only the type changes. */
 static int publish(void *context, const struct tmt_part *part, struct tmt_error *err)
 {
 	const struct publication *publication = context;
 	struct tmt_tree *tree = publication->held->tree;
 	struct tmt_node *node = publication->held->node;
-	struct tmt_revision revision = { .bytes = part, .typing = publication->typing };
+	struct tmt_revision revision = { .bytes = part, .type = publication->type };
 	struct tmt_span attributes;
 	TMT_BUFFER(others);
 	TMT_LOCKED(&tree->lock);
-	if (revision.typing && !tmt_span_equal(node->record.tensor->layout, TMT_DENSE)) {
+	if (revision.type && !tmt_span_equal(node->record.tensor->layout, TMT_DENSE)) {
 		tmt_layout_add_other_attributes(&others, node->record.tensor);
 		TMT_TRY(tmt_buffer_check(&others, err));
 		attributes = tmt_buffer_span(&others);
 		revision.attributes = &attributes;
 	}
 	TMT_TRY(tmt_plan_finish(tree, tmt_plan_revise(tree, node, &revision, err), err));
-	node->is_typed |= revision.typing != NULL;
+	node->is_typed |= revision.type != NULL;
 	return 0;
 }
 
@@ -128,7 +128,7 @@ static int commit(struct publication publication, bool final, struct tmt_error *
 	/* A removed file lives on as a draft, and leaves nothing in the container. */
 	if (!held->content || is_removed(held))
 		return 0;
-	if (publication.typing && !tmt_content_is_dirty(held->content))
+	if (publication.type && !tmt_content_is_dirty(held->content))
 		return publish(&publication, NULL, err);
 	int rc = tmt_content_commit(held->content, final, publish, &publication, err);
 	return rc < 0 ? note_change(held, rc) : 0;
@@ -141,10 +141,10 @@ int tmt_tensor_file_commit(const struct tmt_held_file *held, bool final, struct 
 	return commit((struct publication){ held, NULL }, final, err);
 }
 
-int tmt_tensor_file_commit_as(const struct tmt_held_file *held, const struct tmt_typing *typing,
+int tmt_tensor_file_commit_as(const struct tmt_held_file *held, const struct tmt_type_spec *type,
 			      struct tmt_error *err)
 {
-	return commit((struct publication){ held, typing }, false, err);
+	return commit((struct publication){ held, type }, false, err);
 }
 
 static struct tmt_held_file file_of(const struct tmt_handle *handle)

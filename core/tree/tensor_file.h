@@ -26,5 +26,5 @@ int tmt_tensor_file_hold(struct tmt_tree *tree, struct tmt_node *node, struct tm
 int tmt_tensor_file_commit(const struct tmt_held_file *held, bool final, struct tmt_error *err);
 
 /* The same, and in that one commit makes it a dense tensor of this type. */
-int tmt_tensor_file_commit_as(const struct tmt_held_file *held, const struct tmt_typing *typing,
+int tmt_tensor_file_commit_as(const struct tmt_held_file *held, const struct tmt_type_spec *type,
 			      struct tmt_error *err);

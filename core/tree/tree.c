@@ -1,12 +1,12 @@
 /* The tree's life, and looking around in it. */
 #include "base/log.h"
-#include "catalog/name.h"
+#include "model/name.h"
 #include "tree/access.h"
 #include "tree/build.h"
-#include "tree/meta.h"
 #include "tree/mirror.h"
-#include "tree/npy.h"
-#include "tree/views.h"
+#include "tree/views/as.h"
+#include "tree/views/meta.h"
+#include "tree/views/npy.h"
 
 static int populate(struct tmt_tree *tree, struct tmt_error *err)
 {
@@ -38,8 +38,8 @@ int tmt_tree_new(struct tmt_container *container, struct tmt_tree **out, struct 
 		tmt_log(TMT_WARNING,
 			"%s: option 'planes' needs zTensor 2; new tensors are stored as plain zstd",
 			container->source->name);
-	tree->attributes = container->catalog->attributes;
-	pthread_mutex_init(&tree->editor.late_packing, NULL);
+	tree->attributes = container->model->attributes;
+	pthread_mutex_init(&tree->editor.late_compression, NULL);
 	pthread_mutex_init(&tree->generating, NULL);
 	pthread_mutex_init(&tree->lock, NULL);
 	TMT_TRY(populate(tree, err));

@@ -86,9 +86,9 @@ int tmt_tree_statfs(struct tmt_tree *tree, struct statvfs *out);
 /* What is known of a file, for choosing how to cache it. */
 struct tmt_file_traits {
 	uint64_t size;
-	bool is_generated;   /* its content is made up when it is opened */
-	bool was_changed;    /* during this mount */
-	unsigned poor_reads; /* as counted by tmt_handle_note_poor_read(), over all its opens */
+	bool is_generated;    /* its content is made up when it is opened */
+	bool was_changed;     /* during this mount */
+	unsigned small_reads; /* as counted by tmt_handle_note_small_read(), over all its opens */
 };
 
 /* Honours the access mode and O_TRUNC. Opening a remote tensor for writing downloads it, unless
@@ -103,7 +103,7 @@ int tmt_handle_read(struct tmt_handle *handle, size_t len, uint64_t offset, stru
 		    struct tmt_error *err);
 
 /* Notes a read that the kernel's page cache would have served better. */
-void tmt_handle_note_poor_read(struct tmt_handle *handle);
+void tmt_handle_note_small_read(struct tmt_handle *handle);
 
 #define TMT_APPEND UINT64_MAX /* as an offset: the end of the file */
 int tmt_handle_write(struct tmt_handle *handle, struct tmt_span bytes, uint64_t offset,

@@ -1,10 +1,10 @@
 /* Extended attributes: user.tensor.* describe a tensor, and user.KEY is the container's own KEY. */
-#include "catalog/attributes.h"
-#include "edit/wanted.h"
-#include "tree/attribute_file.h"
+#include "model/attributes.h"
+#include "model/wanted.h"
 #include "tree/mirror.h"
-#include "tree/plan.h"
+#include "tree/revise.h"
 #include "tree/tensor_file.h"
+#include "tree/views/attributes.h"
 
 #include <linux/limits.h>
 #include <sys/xattr.h>
@@ -17,11 +17,11 @@ enum { LIST_BUDGET = 3 * 1024, LIST_COST_EACH = 24 };
 
 /* What a node is, as far as its xattrs go. What it is not is NULL. */
 struct subject {
-	const struct tmt_catalog *container;
+	const struct tmt_model *container;
 	const struct tmt_tensor *tensor;
 	const struct tmt_part *part; /* a part, or a tensor's only one */
 	/* A directory that is no tensor yet shows what it has been given. */
-	const struct tmt_typing *pending;
+	const struct tmt_type_spec *pending;
 	struct tmt_span attributes;
 	struct tmt_node *node;
 	struct tmt_tree *tree;
@@ -32,7 +32,7 @@ static struct subject subject_of(struct tmt_tree *tree, struct tmt_node *node)
 	const struct tmt_record *record = &node->record;
 	struct subject subject = { .node = node, .tree = tree };
 	if (node == tree->root && !node->mirror) {
-		subject.container = tree->container->catalog;
+		subject.container = tree->container->model;
 		subject.attributes = tree->attributes;
 	} else if (record->tensor) {
 		subject.part = node->file ? record->tensor->parts : NULL;
@@ -60,7 +60,7 @@ static bool get_name(const struct subject *subject, struct tmt_buffer *out)
 	if (subject->node->parent)
 		tmt_node_add_key(&key, subject->tree, subject->node->parent,
 				 tmt_node_component(subject->node));
-	size_t prefix = subject->tree->container->catalog->prefix.len;
+	size_t prefix = subject->tree->container->model->prefix.len;
 	return key.len > prefix &&
 	       add_if_present(out, tmt_span_after(tmt_buffer_span(&key), prefix));
 }
@@ -72,12 +72,12 @@ static bool get_dtype(const struct subject *subject, struct tmt_buffer *out)
 
 static bool get_shape(const struct subject *subject, struct tmt_buffer *out)
 {
-	const struct tmt_typing *pending = subject->pending;
+	const struct tmt_type_spec *pending = subject->pending;
 	uint64_t count = subject->part ? tmt_part_count(subject->part) : 0;
 	struct tmt_tensor shaped = { .shape = &count, .rank = 1 };
 	if (subject->tensor)
 		shaped = *subject->tensor;
-	else if (pending && pending->has_shape && !tmt_typing_infers(pending))
+	else if (pending && pending->has_shape && !tmt_type_spec_infers(pending))
 		shaped = (struct tmt_tensor){ .shape = pending->shape, .rank = pending->rank };
 	else if (!subject->part)
 		return false;
@@ -130,53 +130,53 @@ static bool get_format(const struct subject *subject, struct tmt_buffer *out)
 static bool get_wanted(const struct subject *subject, struct tmt_buffer *out)
 {
 	const struct tmt_record *record = &subject->node->record;
-	if (!subject->part || !record->misfit)
+	if (!subject->part || !record->mismatch)
 		return false;
-	tmt_typing_add_text(out, record->wanted);
+	tmt_type_spec_add_text(out, record->wanted);
 	return true;
 }
 
-static void unset_dtype(struct tmt_typing *typing, const struct tmt_node *node)
+static void unset_dtype(struct tmt_type_spec *type, const struct tmt_node *node)
 {
-	typing->dtype = tmt_u8;
-	typing->foreign_type = TMT_NO_SPAN;
+	type->dtype = tmt_u8;
+	type->foreign_type = TMT_NO_SPAN;
 }
 
-static void unset_shape(struct tmt_typing *typing, const struct tmt_node *node)
+static void unset_shape(struct tmt_type_spec *type, const struct tmt_node *node)
 {
-	typing->has_shape = false;
+	type->has_shape = false;
 }
 
-static void unset_layout(struct tmt_typing *typing, const struct tmt_node *node)
+static void unset_layout(struct tmt_type_spec *type, const struct tmt_node *node)
 {
-	typing->layout = node->file ? TMT_DENSE : TMT_NO_SPAN;
-	typing->native_layout = TMT_NO_SPAN;
+	type->layout = node->file ? TMT_DENSE : TMT_NO_SPAN;
+	type->native_layout = TMT_NO_SPAN;
 }
 
-static void unset_wanted(struct tmt_typing *typing, const struct tmt_node *node)
+static void unset_wanted(struct tmt_type_spec *type, const struct tmt_node *node)
 {
-	if (node->file && node->record.misfit)
-		tmt_typing_of(node->record.tensor, typing);
+	if (node->file && node->record.mismatch)
+		tmt_type_spec_of(node->record.tensor, type);
 }
 
 static const struct property {
 	const char *name;
 	bool (*get)(const struct subject *subject, struct tmt_buffer *out);
 	/* NULL for those that only describe. */
-	int (*set)(struct tmt_typing *typing, struct tmt_span text, struct tmt_error *err);
-	void (*unset)(struct tmt_typing *typing, const struct tmt_node *node);
+	int (*set)(struct tmt_type_spec *type, struct tmt_span text, struct tmt_error *err);
+	void (*unset)(struct tmt_type_spec *type, const struct tmt_node *node);
 } properties[] = {
 	{ OURS "name", get_name, NULL, NULL },
-	{ OURS "dtype", get_dtype, tmt_typing_set_dtype, unset_dtype },
-	{ OURS "shape", get_shape, tmt_typing_set_shape, unset_shape },
-	{ OURS "layout", get_layout, tmt_typing_set_layout, unset_layout },
+	{ OURS "dtype", get_dtype, tmt_type_spec_set_dtype, unset_dtype },
+	{ OURS "shape", get_shape, tmt_type_spec_set_shape, unset_shape },
+	{ OURS "layout", get_layout, tmt_type_spec_set_layout, unset_layout },
 	{ OURS "numpy", get_numpy, NULL, NULL },
 	{ OURS "encoding", get_encoding, NULL, NULL },
 	{ OURS "stored_size", get_stored_size, NULL, NULL },
 	{ OURS "digest", get_digest, NULL, NULL },
 	{ OURS "format", get_format, NULL, NULL },
 	/* Last, so that a copy gets it after the flat description that it overrides. */
-	{ OURS "wanted", get_wanted, tmt_typing_set_text, unset_wanted },
+	{ OURS "wanted", get_wanted, tmt_type_spec_set_text, unset_wanted },
 };
 
 static const struct property *find_property(const char *name)
@@ -275,14 +275,14 @@ static int plan_property(struct tmt_tree *tree, struct tmt_node *node,
 			 const struct property *property, struct tmt_span value,
 			 struct tmt_revision revision, struct tmt_error *err)
 {
-	struct tmt_typing typing;
-	tmt_plan_typing(node, &typing);
+	struct tmt_type_spec type;
+	tmt_plan_typing(node, &type);
 	if (value.bytes)
-		TMT_TRY(property->set(&typing, value, err));
+		TMT_TRY(property->set(&type, value, err));
 	else
-		property->unset(&typing, node);
-	typing.is_requested |= value.bytes != NULL;
-	revision.typing = &typing;
+		property->unset(&type, node);
+	type.is_requested |= value.bytes != NULL;
+	revision.type = &type;
 	return tmt_plan_revise(tree, node, &revision, err);
 }
 
@@ -361,8 +361,8 @@ int tmt_xattr_set(struct tmt_tree *tree, struct tmt_node *node, const char *name
 	TMT_TRY(tmt_tensor_file_hold(tree, node, &held, err));
 	if (held.content && tmt_content_has_writes(held.content))
 		TMT_TRY(tmt_tensor_file_commit(&held, false, err));
-	struct tmt_revision revision = { .typing_waits = held.content &&
-							 tmt_content_is_dirty(held.content) };
+	struct tmt_revision revision = { .type_waits = held.content &&
+						       tmt_content_is_dirty(held.content) };
 
 	TMT_LOCKED(&tree->lock);
 	if (!node->file && !tmt_node_is_attached(tree, node))

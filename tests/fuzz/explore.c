@@ -1,6 +1,6 @@
 #include "base/json.h"
-#include "catalog/verify.h"
 #include "fuzz.h"
+#include "model/verify.h"
 #include "tree/index.h"
 
 #include <fcntl.h>
@@ -112,8 +112,8 @@ static void count_tensor(void *count, const struct tmt_tensor *tensor, struct tm
 static void verify_small_tensors(const struct tmt_container *container)
 {
 	struct tmt_error err;
-	for (size_t i = 0; i < tmt_min(tmt_catalog_count(container->catalog), MAX_NODES); i++) {
-		const struct tmt_tensor *tensor = tmt_catalog_at(container->catalog, i);
+	for (size_t i = 0; i < tmt_min(tmt_model_count(container->model), MAX_NODES); i++) {
+		const struct tmt_tensor *tensor = tmt_model_at(container->model, i);
 		bool is_small = true;
 		for (size_t j = 0; j < tensor->part_count; j++)
 			is_small &= tensor->parts[j].size <= MAX_VERIFIED;
@@ -131,7 +131,7 @@ void explore_container(struct tmt_container *container)
 
 	size_t served = 0;
 	PROMISE(tmt_index_visit(tree, count_tensor, &served));
-	PROMISE(served == tmt_catalog_count(container->catalog));
+	PROMISE(served == tmt_model_count(container->model));
 
 	for (size_t i = 0; i < TMT_COUNT(starts); i++) {
 		struct tmt_entry start;

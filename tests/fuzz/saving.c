@@ -48,8 +48,8 @@ static bool save(struct tmt_span input)
 static void describe(const struct tmt_container *container, struct tmt_buffer *out)
 {
 	TMT_AUTOSTREAM struct tmt_stream *stream = NULL;
-	PROMISE(tmt_catalog_count(container->catalog) == 1);
-	const struct tmt_tensor *tensor = tmt_catalog_at(container->catalog, 0);
+	PROMISE(tmt_model_count(container->model) == 1);
+	const struct tmt_tensor *tensor = tmt_model_at(container->model, 0);
 	tmt_buffer_add_span(out, tmt_part_type_name(tensor->parts));
 	tmt_tensor_add_shape(out, tensor);
 	PROMISE(tmt_part_open(container->runtime, tensor->parts, &stream, &err) == 0);
@@ -59,10 +59,9 @@ static void describe(const struct tmt_container *container, struct tmt_buffer *o
 
 static bool ends_with_its_array(const struct tmt_container *container)
 {
-	if (strcmp(container->catalog->format, "npy") != 0 ||
-	    tmt_catalog_count(container->catalog) == 0)
+	if (strcmp(container->model->format, "npy") != 0 || tmt_model_count(container->model) == 0)
 		return false;
-	const struct tmt_part *part = tmt_catalog_at(container->catalog, 0)->parts;
+	const struct tmt_part *part = tmt_model_at(container->model, 0)->parts;
 	return part->size > 0 && part->offset + part->stored_size == container->source->size;
 }
 
@@ -73,7 +72,7 @@ static void save_and_compare(struct tmt_span input)
 	struct tmt_options options = tmt_options_default();
 	bool is_saved = save(input);
 	PROMISE(tmt_container_open("saved", &options, &saved, &err) == 0);
-	PROMISE(is_saved || tmt_catalog_count(saved->catalog) == 0);
+	PROMISE(is_saved || tmt_model_count(saved->model) == 0);
 
 	if (!is_saved)
 		return;

@@ -1,9 +1,9 @@
 /* CBOR and JSON, and the text that users put in extended attributes. */
 #include "base/cbor_write.h"
 #include "base/json.h"
-#include "catalog/attributes.h"
-#include "edit/typing.h"
 #include "fuzz.h"
+#include "model/attributes.h"
+#include "model/type_spec.h"
 
 static const struct tmt_cbor_rules loose = { false, TMT_MAX_NESTING };
 
@@ -61,11 +61,11 @@ static void try_as_json(struct tmt_span input)
 static void try_as_typing(struct tmt_span input)
 {
 	struct tmt_error err;
-	struct tmt_typing typing = { .dtype = tmt_u8, .layout = TMT_DENSE };
-	tmt_typing_set_dtype(&typing, input, &err);
-	tmt_typing_set_layout(&typing, input, &err);
-	if (tmt_typing_set_shape(&typing, input, &err) == 0)
-		PROMISE(typing.dtype && typing.rank <= TMT_MAX_RANK);
+	struct tmt_type_spec type = { .dtype = tmt_u8, .layout = TMT_DENSE };
+	tmt_type_spec_set_dtype(&type, input, &err);
+	tmt_type_spec_set_layout(&type, input, &err);
+	if (tmt_type_spec_set_shape(&type, input, &err) == 0)
+		PROMISE(type.dtype && type.rank <= TMT_MAX_RANK);
 }
 
 bool fuzz_values(struct tmt_span input)

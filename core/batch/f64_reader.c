@@ -1,0 +1,110 @@
+#include "batch/f64_reader.h"
+
+#include "model/dense.h"
+
+static_assert(BYTE_ORDER == LITTLE_ENDIAN, "a stream of f64 is read as doubles");
+
+/* A multiple of 8, so that a share of any type starts at a whole byte. */
+enum { SHARE = 512 * TMT_F64_READER_BLOCK };
+
+void tmt_f64_reader_close(struct tmt_f64_reader *values)
+{
+	tmt_stream_unref(values->stream);
+	free(values->block);
+}
+
+static bool is_plain(const struct tmt_tensor *tensor)
+{
+	return tmt_span_equal(tensor->layout, TMT_DENSE) && tmt_tensor_is_file(tensor) &&
+	       !tensor->parts->foreign_type.bytes;
+}
+
+/* Room for a complex tensor described as a flat real one. */
+struct as_real {
+	struct tmt_tensor tensor;
+	struct tmt_part part;
+	uint64_t count;
+};
+
+static const struct tmt_tensor *as_real(const struct tmt_tensor *tensor, struct as_real *room)
+{
+	if (!is_plain(tensor) || !tmt_span_starts(tmt_part_type_name(tensor->parts), "complex"))
+		return tensor;
+	room->part = *tensor->parts;
+	room->part.dtype = tmt_dtype_storage(room->part.dtype);
+	room->count = tmt_part_count(&room->part);
+	room->tensor = *tensor;
+	room->tensor.parts = &room->part;
+	room->tensor.shape = &room->count;
+	room->tensor.rank = 1;
+	return &room->tensor;
+}
+
+int tmt_f64_reader_count(const struct tmt_tensor *tensor, uint64_t *count, struct tmt_error *err)
+{
+	struct as_real room;
+	tensor = as_real(tensor, &room);
+	TMT_TRY(tmt_dense_check(tensor, err));
+	return tmt_tensor_count(tensor, count) ? 0 :
+						 tmt_fail(err, ENOTSUP, "its shape is too large");
+}
+
+int tmt_f64_reader_open(struct tmt_f64_reader *values, struct tmt_runtime *runtime,
+			const struct tmt_tensor *tensor, struct tmt_error *err)
+{
+	struct as_real room;
+	if (is_plain(tensor) && tmt_dtype_is(tensor->parts->dtype, "i64"))
+		values->kind = TMT_F64_READER_I64;
+	else if (is_plain(tensor) && tmt_dtype_is(tensor->parts->dtype, "u64"))
+		values->kind = TMT_F64_READER_U64;
+	bool has_rests = values->kind != TMT_F64_READER_EXACT;
+	values->block = malloc((1 + has_rests) * TMT_F64_READER_BLOCK * sizeof(double));
+	if (!values->block)
+		return tmt_fail_memory(err);
+	if (!has_rests)
+		return tmt_dense_open(runtime, as_real(tensor, &room),
+				      tmt_dtype_named(TMT_SPAN("f64")), &values->stream, err);
+	values->rests = values->block + TMT_F64_READER_BLOCK;
+	return tmt_part_open(runtime, tensor->parts, &values->stream, err);
+}
+
+static void split_integers(struct tmt_f64_reader *values, size_t count)
+{
+	for (size_t i = 0; i < count; i++) {
+		uint64_t bits = tmt_load_le64(&values->block[i]);
+		double low = (uint32_t)bits;
+		double high = values->kind == TMT_F64_READER_I64 ? (double)(int32_t)(bits >> 32) :
+								   (double)(uint32_t)(bits >> 32);
+		values->block[i] = high * 0x1p32 + low;
+		values->rests[i] = (high * 0x1p32 - values->block[i]) + low;
+	}
+}
+
+int tmt_f64_reader_read(struct tmt_f64_reader *values, uint64_t first, size_t count,
+			struct tmt_error *err)
+{
+	TMT_TRY(tmt_stream_read(values->stream, values->block, count * sizeof(double),
+				first * sizeof(double), err));
+	if (values->rests)
+		split_integers(values, count);
+	return 0;
+}
+
+bool tmt_f64_reader_can_split(const struct tmt_tensor *tensor)
+{
+	const struct tmt_part *part = tensor->parts;
+	return tmt_tensor_is_file(tensor) && !part->view && !part->fault.bytes &&
+	       !part->source->wrapper &&
+	       (part->encoding == &tmt_encoding_raw || !part->encoding->codec);
+}
+
+struct tmt_f64_reader_share tmt_f64_reader_take_share(uint64_t *next, uint64_t total,
+						      bool can_split)
+{
+	struct tmt_f64_reader_share share = { .first = *next, .count = total - *next };
+	share.is_last = !can_split || share.count <= SHARE;
+	if (!share.is_last)
+		share.count = SHARE;
+	*next = share.is_last ? 0 : share.first + share.count;
+	return share;
+}

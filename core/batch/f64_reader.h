@@ -1,0 +1,41 @@
+/* A tensor's values as doubles, a block at a time, whatever its type and layout. A complex number
+ * is two values. */
+#pragma once
+
+#include "model/model.h"
+
+enum { TMT_F64_READER_BLOCK = 16 * 1024 };
+
+struct tmt_f64_reader {
+	struct tmt_stream *stream;
+	enum { TMT_F64_READER_EXACT, TMT_F64_READER_I64, TMT_F64_READER_U64 } kind;
+	double *block;
+	/* NULL, or for 64-bit integers what to add to each of `block` to make it exact. */
+	double *rests;
+};
+
+void tmt_f64_reader_close(struct tmt_f64_reader *values);
+#define TMT_F64_READER(name) TMT_CLEANUP(tmt_f64_reader_close) struct tmt_f64_reader name = { 0 }
+
+/* -ENOTSUP, with the reason, if the values cannot be worked out. */
+int tmt_f64_reader_count(const struct tmt_tensor *tensor, uint64_t *count, struct tmt_error *err);
+
+int tmt_f64_reader_open(struct tmt_f64_reader *values, struct tmt_runtime *runtime,
+			const struct tmt_tensor *tensor, struct tmt_error *err);
+
+/* Fills the block with at most TMT_F64_READER_BLOCK values. */
+int tmt_f64_reader_read(struct tmt_f64_reader *values, uint64_t first, size_t count,
+			struct tmt_error *err);
+
+/* A run of a tensor's values, as one thread's share of the work. */
+struct tmt_f64_reader_share {
+	uint64_t first, count;
+	bool is_last;
+};
+
+/* Whether several threads can each read a run of it at no extra cost. */
+bool tmt_f64_reader_can_split(const struct tmt_tensor *tensor);
+
+/* The share that starts at `*next` of `total` values. Moves that on, or to 0 after the last. */
+struct tmt_f64_reader_share tmt_f64_reader_take_share(uint64_t *next, uint64_t total,
+						      bool can_split);

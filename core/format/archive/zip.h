@@ -1,0 +1,38 @@
+/* Zip archives, which PyTorch, NumPy and Keras all use. Read by hand, because the libraries hide
+ * where a member's bytes lie. */
+#pragma once
+
+#include "format/format.h"
+
+struct tmt_zip_member {
+	struct tmt_span name; /* lives as long as the model */
+	uint64_t header_offset, stored_size, size;
+	uint32_t crc;
+	unsigned method;
+	bool is_encrypted;
+};
+
+struct tmt_zip {
+	const struct tmt_format_input *input;
+	const struct tmt_zip_member *members; /* in the archive's order */
+	size_t count;
+	const struct tmt_zip_member **by_name;
+	struct tmt_member *covered; /* for each member, what its parts point to */
+	uint64_t end;		    /* any bytes from here on are not part of the archive */
+};
+
+/* Reads the directory, into the model's arena. */
+int tmt_zip_open(const struct tmt_format_input *input, struct tmt_zip *out, struct tmt_error *err);
+
+/* NULL if there is no such member. Of several, the last. */
+const struct tmt_zip_member *tmt_zip_find(const struct tmt_zip *zip, struct tmt_span name);
+
+/* A part of a member's bytes; with `check_crc`, reading it checks the CRC, if there is one.
+ * -EBADMSG if its entry is damaged, -ENOTSUP if it is encrypted or packed in another way. */
+int tmt_zip_part(const struct tmt_zip *zip, const struct tmt_zip_member *member, bool check_crc,
+		 struct tmt_part *out, struct tmt_error *err);
+
+/* The formats within an archive. Each sets the model's format. */
+int tmt_torch_read_zip(const struct tmt_zip *zip, const struct tmt_zip_member *pickle,
+		       struct tmt_error *err);
+int tmt_npz_read(const struct tmt_zip *zip, struct tmt_error *err);

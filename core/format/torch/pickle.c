@@ -1,0 +1,506 @@
+#include "format/torch/pickle.h"
+
+/* A byte of pickle can make a value of a hundred. This is room for about a million tensors. */
+#define MAX_MEMORY ((uint64_t)4 * TMT_GIB)
+
+enum { MAX_NAME = 2 * TMT_SHOW_MAX };
+
+uint64_t tmt_pickle_allowance(uint64_t file_size)
+{
+	return tmt_min(64 * TMT_MIB + 160 * tmt_min(file_size, TMT_MAX_HEADER), MAX_MEMORY);
+}
+
+int tmt_pickle_spend(uint64_t *allowance, uint64_t bytes, struct tmt_error *err)
+{
+	if (bytes > *allowance)
+		return tmt_fail(
+			err, EFBIG,
+			"its pickle expands beyond the limit for a file of this size, at most 4 GiB");
+	*allowance -= bytes;
+	return 0;
+}
+
+bool tmt_pickle_is_foreign_array(struct tmt_span function)
+{
+	static const char *const prefixes[] = {
+		"array.",
+		"numpy.ma.core._mareconstruct",
+		"jax._src.array.",
+		"jax._src.device_array.",
+		"cupy.",
+		"mlx.core.array",
+		"torch.storage._load_from_bytes",
+	};
+	for (size_t i = 0; i < TMT_COUNT(prefixes); i++)
+		if (tmt_span_starts(function, prefixes[i]))
+			return true;
+	return false;
+}
+
+struct machine {
+	struct tmt_pickle *pickle;
+	struct tmt_cursor *cursor;
+	struct tmt_pickled_list stack, memo;
+	struct tmt_buffer marks; /* size_t: the stack's height at each */
+	size_t memoized;
+	struct tmt_pickled spare; /* stands in after a failure, so that no step has to check */
+};
+
+static struct tmt_pickled *refuse(struct machine *machine, const char *why)
+{
+	struct tmt_cursor *cursor = machine->cursor;
+	tmt_cursor_fail(cursor, tmt_malformed(cursor->err,
+					      "its pickle is damaged near byte %" PRIu64 ": %s",
+					      cursor->at, why));
+	return &machine->spare;
+}
+
+static bool afford(struct machine *machine, uint64_t bytes)
+{
+	struct tmt_cursor *cursor = machine->cursor;
+	tmt_cursor_fail(cursor, tmt_pickle_spend(&machine->pickle->allowance, bytes, cursor->err));
+	return cursor->rc == 0;
+}
+
+static void *allocate(struct machine *machine, size_t count, size_t size)
+{
+	void *room = afford(machine, count * size) ?
+			     tmt_arena_alloc(&machine->pickle->arena, count, size) :
+			     NULL;
+	if (!room)
+		tmt_cursor_fail(machine->cursor, tmt_fail_memory(machine->cursor->err));
+	return room;
+}
+
+static void append(struct machine *machine, struct tmt_pickled_list *list,
+		   struct tmt_pickled *value)
+{
+	if (list->count == list->capacity) {
+		size_t capacity = tmt_max(2 * list->capacity, 2);
+		struct tmt_pickled **at = allocate(machine, capacity, sizeof(struct tmt_pickled *));
+		if (!at)
+			return;
+		for (size_t i = 0; i < list->count; i++)
+			at[i] = list->at[i];
+		*list = (struct tmt_pickled_list){ at, list->count, capacity };
+	}
+	list->at[list->count++] = value;
+}
+
+static struct tmt_pickled *make(struct machine *machine, enum tmt_pickled_kind kind)
+{
+	machine->pickle->value_count++;
+	struct tmt_pickled *value = allocate(machine, 1, sizeof(*value));
+	if (!value)
+		return &machine->spare;
+	value->kind = kind;
+	return value;
+}
+
+static struct tmt_pickled *push(struct machine *machine, struct tmt_pickled *value)
+{
+	append(machine, &machine->stack, value);
+	return value;
+}
+
+static size_t floor_of(const struct machine *machine)
+{
+	size_t marks = TMT_ITEM_COUNT(&machine->marks, size_t);
+	return marks ? TMT_ITEMS(&machine->marks, size_t)[marks - 1] : 0;
+}
+
+static struct tmt_pickled *top(struct machine *machine)
+{
+	if (machine->stack.count <= floor_of(machine))
+		return refuse(machine, "a value is missing");
+	return machine->stack.at[machine->stack.count - 1];
+}
+
+static struct tmt_pickled *pop(struct machine *machine)
+{
+	struct tmt_pickled *value = top(machine);
+	machine->stack.count -= value != &machine->spare;
+	return value;
+}
+
+#define TO_MARK SIZE_MAX
+
+/* Takes so many values, or all above the last mark. They stay valid until the next push. */
+static struct tmt_pickled_list pop_many(struct machine *machine, size_t count)
+{
+	size_t available = machine->stack.count - floor_of(machine);
+	if (count == TO_MARK ? machine->marks.len == 0 : count > available) {
+		refuse(machine, "a mark or a value is missing");
+		return (struct tmt_pickled_list){ 0 };
+	}
+	if (count == TO_MARK) {
+		count = available;
+		machine->marks.len -= sizeof(size_t);
+	}
+	machine->stack.count -= count;
+	return (struct tmt_pickled_list){ count ? machine->stack.at + machine->stack.count : NULL,
+					  count, 0 };
+}
+
+/* Moves values into a new container of this kind or, with NONE, into the one below them. */
+static void collect(struct machine *machine, size_t count, enum tmt_pickled_kind kind,
+		    bool as_pairs)
+{
+	struct tmt_pickled_list values = pop_many(machine, count);
+	struct tmt_pickled *container =
+		kind == TMT_PICKLED_NONE ? top(machine) : make(machine, kind);
+	if (container->kind < TMT_PICKLED_SEQUENCE || (as_pairs && values.count % 2))
+		refuse(machine, "items are added to what cannot hold them");
+	for (size_t i = 0; machine->cursor->rc == 0 && i < values.count; i++)
+		append(machine, as_pairs ? &container->pairs : &container->items, values.at[i]);
+	if (kind != TMT_PICKLED_NONE)
+		push(machine, container);
+}
+
+static void push_integer(struct machine *machine, enum tmt_pickled_kind kind, int64_t integer)
+{
+	push(machine, make(machine, kind))->integer = integer;
+}
+
+static struct tmt_span copy_text(struct machine *machine, uint64_t len)
+{
+	if (tmt_cursor_need_header(machine->cursor, len))
+		afford(machine, len);
+	return tmt_cursor_copy(machine->cursor, len, &machine->pickle->arena);
+}
+
+static void push_string(struct machine *machine, enum tmt_pickled_kind kind, size_t length_width)
+{
+	uint64_t len = tmt_cursor_number(machine->cursor, length_width);
+	push(machine, make(machine, kind))->text = copy_text(machine, len);
+}
+
+static void push_long(struct machine *machine, size_t length_width)
+{
+	struct tmt_cursor *cursor = machine->cursor;
+	uint64_t len = tmt_cursor_number(cursor, length_width);
+	if (len > 8) {
+		cursor->at += tmt_cursor_need(cursor, len) ? len : 0;
+		push(machine, make(machine, TMT_PICKLED_HUGE_INTEGER));
+		return;
+	}
+	unsigned spare = len ? 64 - 8 * (unsigned)len : 0;
+	push_integer(machine, TMT_PICKLED_INTEGER,
+		     (int64_t)(tmt_cursor_number(cursor, len) << spare) >> spare);
+}
+
+/* A C string. */
+static struct tmt_span read_line(struct machine *machine)
+{
+	struct tmt_span ahead = tmt_cursor_peek(machine->cursor, 4096);
+	const char *end = memchr(ahead.bytes, '\n', ahead.len);
+	if (!end)
+		refuse(machine, "a line does not end");
+	struct tmt_span line = copy_text(machine, end ? (size_t)(end - ahead.bytes) : 0);
+	machine->cursor->at += machine->cursor->rc == 0;
+	return line;
+}
+
+static void push_decimal(struct machine *machine)
+{
+	struct tmt_span line = read_line(machine);
+	errno = 0;
+	int64_t integer = strtoll(line.bytes, NULL, 10);
+	bool is_bool = tmt_span_is(line, "00") || tmt_span_is(line, "01");
+	push_integer(machine,
+		     errno   ? TMT_PICKLED_HUGE_INTEGER :
+		     is_bool ? TMT_PICKLED_BOOL :
+			       TMT_PICKLED_INTEGER,
+		     integer);
+}
+
+static void push_float(struct machine *machine)
+{
+	uint64_t bits = __builtin_bswap64(tmt_cursor_number(machine->cursor, 8));
+	memcpy(&push(machine, make(machine, TMT_PICKLED_FLOAT))->number, &bits, sizeof(bits));
+}
+
+static void push_global(struct machine *machine, struct tmt_span module, struct tmt_span name)
+{
+	const char *full = tmt_arena_printf(&machine->pickle->arena, "%s.%s", TMT_SHOW(module),
+					    TMT_SHOW(name));
+	if (!full)
+		tmt_cursor_fail(machine->cursor, tmt_fail_memory(machine->cursor->err));
+	afford(machine, full ? strlen(full) : 0);
+	push(machine, make(machine, TMT_PICKLED_GLOBAL))->text = tmt_span_of(full ? full : "");
+}
+
+static void push_call(struct machine *machine)
+{
+	struct tmt_pickled *object = make(machine, TMT_PICKLED_OBJECT);
+	object->arguments = pop(machine);
+	object->callable = pop(machine);
+	push(machine, object);
+}
+
+static void push_persistent(struct machine *machine)
+{
+	struct tmt_pickled *reference = make(machine, TMT_PICKLED_PERSISTENT);
+	reference->arguments = pop(machine);
+	append(machine, &machine->pickle->persistent, push(machine, reference));
+}
+
+static void memoize(struct machine *machine, uint64_t index)
+{
+	/* Picklers count up, so this bounds the table by the pickle's size. */
+	if (index > machine->cursor->at + 256)
+		refuse(machine, "a memo index is out of range");
+	while (machine->cursor->rc == 0 && machine->memo.count <= index)
+		append(machine, &machine->memo, NULL);
+	if (index >= machine->memo.count)
+		return;
+	machine->memoized += !machine->memo.at[index];
+	machine->memo.at[index] = top(machine);
+}
+
+static void recall(struct machine *machine, uint64_t index)
+{
+	bool is_known = index < machine->memo.count && machine->memo.at[index];
+	push(machine,
+	     is_known ? machine->memo.at[index] : refuse(machine, "a memo index is unknown"));
+}
+
+static bool run_value_opcode(struct machine *machine, unsigned opcode)
+{
+	struct tmt_cursor *cursor = machine->cursor;
+	switch (opcode) {
+	case 'N':
+		push(machine, make(machine, TMT_PICKLED_NONE));
+		break;
+	case 0x88: /* NEWTRUE */
+	case 0x89: /* NEWFALSE */
+		push_integer(machine, TMT_PICKLED_BOOL, opcode == 0x88);
+		break;
+	case 'J':
+		push_integer(machine, TMT_PICKLED_INTEGER, (int32_t)tmt_cursor_number(cursor, 4));
+		break;
+	case 'K':
+	case 'M':
+		push_integer(machine, TMT_PICKLED_INTEGER,
+			     (int64_t)tmt_cursor_number(cursor, opcode == 'K' ? 1 : 2));
+		break;
+	case 0x8a: /* LONG1 */
+	case 0x8b: /* LONG4 */
+		push_long(machine, opcode == 0x8a ? 1 : 4);
+		break;
+	case 'I':
+	case 'L':
+		push_decimal(machine);
+		break;
+	case 'G':
+		push_float(machine);
+		break;
+	case 'F':
+		push(machine, make(machine, TMT_PICKLED_FLOAT))->number =
+			strtod(read_line(machine).bytes, NULL);
+		break;
+	case 0x8c: /* SHORT_BINUNICODE */
+	case 'U':
+		push_string(machine, TMT_PICKLED_TEXT, 1);
+		break;
+	case 'X':
+	case 'T':
+		push_string(machine, TMT_PICKLED_TEXT, 4);
+		break;
+	case 0x8d: /* BINUNICODE8 */
+		push_string(machine, TMT_PICKLED_TEXT, 8);
+		break;
+	case 'C':
+	case 'B':
+		push_string(machine, TMT_PICKLED_BYTES, opcode == 'C' ? 1 : 4);
+		break;
+	case 0x8e: /* BINBYTES8 */
+	case 0x96: /* BYTEARRAY8 */
+		push_string(machine, TMT_PICKLED_BYTES, 8);
+		break;
+	default:
+		return false;
+	}
+	return true;
+}
+
+static bool run_container_opcode(struct machine *machine, unsigned opcode)
+{
+	switch (opcode) {
+	case ')':
+	case ']':
+	case 0x8f: /* EMPTY_SET */
+		collect(machine, 0, TMT_PICKLED_SEQUENCE, false);
+		break;
+	case 0x85: /* TUPLE1 to TUPLE3 */
+	case 0x86:
+	case 0x87:
+		collect(machine, opcode - 0x84, TMT_PICKLED_SEQUENCE, false);
+		break;
+	case 't':
+	case 'l':
+	case 0x91: /* FROZENSET */
+		collect(machine, TO_MARK, TMT_PICKLED_SEQUENCE, false);
+		break;
+	case 'a':
+	case 'e':
+	case 0x90: /* ADDITEMS */
+		collect(machine, opcode == 'a' ? 1 : TO_MARK, TMT_PICKLED_NONE, false);
+		break;
+	case '}':
+	case 'd':
+		collect(machine, opcode == 'd' ? TO_MARK : 0, TMT_PICKLED_DICT, true);
+		break;
+	case 's':
+	case 'u':
+		collect(machine, opcode == 's' ? 2 : TO_MARK, TMT_PICKLED_NONE, true);
+		break;
+	default:
+		return false;
+	}
+	return true;
+}
+
+static bool run_object_opcode(struct machine *machine, unsigned opcode)
+{
+	struct tmt_span first;
+	struct tmt_pickled *state;
+	switch (opcode) {
+	case 'c':
+		first = read_line(machine);
+		push_global(machine, first, read_line(machine));
+		break;
+	case 0x93: /* STACK_GLOBAL */
+		first = tmt_pickled_name(pop(machine));
+		push_global(machine, tmt_pickled_name(pop(machine)), first);
+		break;
+	case 0x92: /* NEWOBJ_EX; its keywords are kept as a state, until BUILD brings one */
+		state = pop(machine);
+		push_call(machine);
+		top(machine)->state = state;
+		break;
+	case 'R':
+	case 0x81: /* NEWOBJ */
+		push_call(machine);
+		break;
+	case 'b':
+		state = pop(machine);
+		top(machine)->state = state;
+		break;
+	case 'Q':
+		push_persistent(machine);
+		break;
+	default:
+		return false;
+	}
+	return true;
+}
+
+static bool run_stack_opcode(struct machine *machine, unsigned opcode)
+{
+	struct tmt_cursor *cursor = machine->cursor;
+	switch (opcode) {
+	case 0x80: /* PROTO */
+	case 0x95: /* FRAME */
+		tmt_cursor_number(cursor, opcode == 0x80 ? 1 : 8);
+		break;
+	case '(':
+		if (afford(machine, 2 * sizeof(size_t)))
+			tmt_buffer_add(&machine->marks, &machine->stack.count, sizeof(size_t));
+		tmt_cursor_fail(cursor, tmt_buffer_check(&machine->marks, cursor->err));
+		break;
+	case '0':
+	case '1':
+		pop_many(machine,
+			 opcode == '1' || machine->stack.count == floor_of(machine) ? TO_MARK : 1);
+		break;
+	case '2':
+		push(machine, top(machine));
+		break;
+	case 'q':
+	case 'r':
+		memoize(machine, tmt_cursor_number(cursor, opcode == 'q' ? 1 : 4));
+		break;
+	case 0x94: /* MEMOIZE */
+		memoize(machine, machine->memoized);
+		break;
+	case 'h':
+	case 'j':
+		recall(machine, tmt_cursor_number(cursor, opcode == 'h' ? 1 : 4));
+		break;
+	default:
+		return false;
+	}
+	return true;
+}
+
+static void refuse_opcode(struct machine *machine, unsigned opcode)
+{
+	/* The text opcodes of protocol 0, old-style classes, extension codes and outside buffers.
+	 */
+	static const char valid[] = "SVPpgio\x82\x83\x84\x97\x98";
+	struct tmt_cursor *cursor = machine->cursor;
+	if (!memchr(valid, (int)opcode, strlen(valid)))
+		refuse(machine, "an opcode is unknown");
+	tmt_cursor_fail(cursor, tmt_malformed(cursor->err,
+					      "its pickle has the opcode 0x%02x at byte %" PRIu64
+					      ", which tensormount does not read; if it loads, "
+					      "save it again with pickle protocol 2 or later",
+					      opcode, cursor->at - 1));
+}
+
+int tmt_pickle_read(struct tmt_pickle *pickle, struct tmt_cursor *cursor, struct tmt_pickled **out)
+{
+	struct machine machine = { .pickle = pickle, .cursor = cursor };
+	/* An opcode that allocates nothing is charged for its time. */
+	for (unsigned opcode; (opcode = tmt_cursor_number(cursor, 1)) != '.' &&
+			      tmt_cursor_need_header(cursor, 0) && afford(&machine, 8);)
+		if (!run_stack_opcode(&machine, opcode) && !run_value_opcode(&machine, opcode) &&
+		    !run_container_opcode(&machine, opcode) && !run_object_opcode(&machine, opcode))
+			refuse_opcode(&machine, opcode);
+	struct tmt_pickled *root = pop(&machine);
+	tmt_buffer_free(&machine.marks);
+	*out = root == &machine.spare ? NULL : root;
+	return cursor->rc;
+}
+
+struct tmt_pickled *tmt_pickled_item(const struct tmt_pickled *sequence, size_t index)
+{
+	return sequence && index < sequence->items.count ? sequence->items.at[index] : NULL;
+}
+
+struct tmt_pickled *tmt_pickled_argument(const struct tmt_pickled *object, size_t index)
+{
+	return object ? tmt_pickled_item(object->arguments, index) : NULL;
+}
+
+struct tmt_pickled *tmt_pickled_get(const struct tmt_pickled *dict, const char *key)
+{
+	for (size_t i = dict ? dict->pairs.count : 0; i >= 2; i -= 2)
+		if (dict->pairs.at[i - 2]->kind == TMT_PICKLED_TEXT &&
+		    tmt_span_is(dict->pairs.at[i - 2]->text, key))
+			return dict->pairs.at[i - 1];
+	return NULL;
+}
+
+bool tmt_pickled_size(const struct tmt_pickled *value, uint64_t *out)
+{
+	if (!tmt_pickled_is(value, TMT_PICKLED_INTEGER) || value->integer < 0)
+		return false;
+	*out = (uint64_t)value->integer;
+	return true;
+}
+
+struct tmt_span tmt_pickled_text(const struct tmt_pickled *value)
+{
+	bool has_text =
+		value && value->kind >= TMT_PICKLED_TEXT && value->kind <= TMT_PICKLED_GLOBAL;
+	return has_text ? value->text : TMT_NO_SPAN;
+}
+
+struct tmt_span tmt_pickled_name(const struct tmt_pickled *value)
+{
+	struct tmt_span text = tmt_pickled_text(
+		tmt_pickled_is(value, TMT_PICKLED_OBJECT) ? value->callable : value);
+	return text.len <= MAX_NAME ? text : TMT_NO_SPAN;
+}

@@ -1,0 +1,132 @@
+#include "model/model.h"
+
+#include "base/cbor.h"
+
+struct tmt_model *tmt_model_new(void)
+{
+	return calloc(1, sizeof(struct tmt_model));
+}
+
+void tmt_model_unref(struct tmt_model *model)
+{
+	if (!model)
+		return;
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&model->sources, struct tmt_source *); i++)
+		tmt_source_unref(TMT_ITEMS(&model->sources, struct tmt_source *)[i]);
+	tmt_buffer_free(&model->sources);
+	tmt_buffer_free(&model->tensors);
+	tmt_buffer_free(&model->skipped);
+	tmt_arena_free(&model->arena);
+	free(model);
+}
+
+int tmt_model_check_count(uint64_t count, struct tmt_error *err)
+{
+	if (count > TMT_MAX_TENSORS)
+		return tmt_fail(err, EFBIG, "it has more tensors than the limit of 10 million");
+	return 0;
+}
+
+int tmt_model_make_parts(struct tmt_model *model, struct tmt_tensor *tensor, uint64_t count,
+			 struct tmt_error *err)
+{
+	TMT_TRY(tmt_model_check_count(count, err));
+	tensor->parts = tmt_arena_alloc(&model->arena, count, sizeof(*tensor->parts));
+	tensor->part_count = count;
+	return tensor->parts ? 0 : tmt_fail_memory(err);
+}
+
+int tmt_model_make_shape(struct tmt_model *model, struct tmt_tensor *tensor, struct tmt_span array,
+			 struct tmt_error *err)
+{
+	if (tmt_cbor_kind(array) != TMT_CBOR_ARRAY)
+		return tmt_malformed(err, "its 'shape' is missing or not an array");
+	uint64_t rank = tmt_cbor_count(array), elements;
+	if (rank > TMT_MAX_RANK)
+		return tmt_fail(err, EFBIG, "its rank of %" PRIu64 " is over the limit of 64",
+				rank);
+	uint64_t *shape = tmt_arena_alloc(&model->arena, rank, sizeof(*shape));
+	if (!shape)
+		return tmt_fail_memory(err);
+	tensor->shape = shape;
+	tensor->rank = rank;
+
+	struct tmt_cbor_cursor cursor = tmt_cbor_enter(array);
+	for (struct tmt_span item; tmt_cbor_next(&cursor, &item);)
+		if (!tmt_cbor_uint(item, shape++))
+			return tmt_malformed(err, "its shape holds something other than sizes");
+	if (!tmt_tensor_count(tensor, &elements))
+		return tmt_malformed(err, "its number of elements overflows 64 bits");
+	return 0;
+}
+
+int tmt_model_add(struct tmt_model *model, const struct tmt_tensor *tensor, struct tmt_error *err)
+{
+	TMT_TRY(tmt_model_check_count(tmt_model_count(model) + 1, err));
+	for (size_t i = 0; i < tensor->part_count; i++)
+		if (tensor->parts[i].size > INT64_MAX)
+			tensor->parts[i].fault = TMT_SPAN("it is larger than any file can be");
+	struct tmt_tensor *added = tmt_buffer_extend(&model->tensors, sizeof(*added));
+	if (!added)
+		return tmt_fail_memory(err);
+	*added = *tensor;
+	added->name = added->key;
+	return 0;
+}
+
+static int skip(struct tmt_model *model, struct tmt_span name, const char *why,
+		enum tmt_skip_kind kind, struct tmt_error *err)
+{
+	TMT_TRY(tmt_model_check_count(TMT_ITEM_COUNT(&model->skipped, struct tmt_skipped) + 1,
+				      err));
+	struct tmt_skipped skipped = { tmt_arena_copy(&model->arena, name),
+				       tmt_arena_printf(&model->arena, "%s", why), kind };
+	if (!skipped.name.bytes || !skipped.why)
+		return tmt_fail_memory(err);
+	tmt_buffer_add(&model->skipped, &skipped, sizeof(skipped));
+	return tmt_buffer_check(&model->skipped, err);
+}
+
+int tmt_model_skip(struct tmt_model *model, struct tmt_span name, const char *why,
+		   struct tmt_error *err)
+{
+	return skip(model, name, why, TMT_SKIP_UNSUPPORTED, err);
+}
+
+int tmt_model_skip_damaged(struct tmt_model *model, struct tmt_span name, const char *why,
+			   struct tmt_error *err)
+{
+	return skip(model, name, why, TMT_SKIP_DAMAGED, err);
+}
+
+int tmt_model_skip_object(struct tmt_model *model, struct tmt_span name, const char *why,
+			  struct tmt_error *err)
+{
+	return skip(model, name, why, TMT_SKIP_OBJECT, err);
+}
+
+int tmt_model_set_fault(struct tmt_model *model, struct tmt_part *part, const char *why,
+			struct tmt_error *err)
+{
+	part->fault = tmt_arena_copy(&model->arena, tmt_span_of(why));
+	return part->fault.bytes ? 0 : tmt_fail_memory(err);
+}
+
+int tmt_model_hold(struct tmt_model *model, struct tmt_source *source, struct tmt_error *err)
+{
+	struct tmt_source **held = tmt_buffer_extend(&model->sources, sizeof(struct tmt_source *));
+	if (!held)
+		return tmt_fail_memory(err);
+	*held = tmt_source_ref(source);
+	return 0;
+}
+
+int tmt_model_absorb(struct tmt_model *model, struct tmt_model *other, struct tmt_error *err)
+{
+	tmt_arena_absorb(&model->arena, &other->arena);
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&other->sources, struct tmt_source *); i++)
+		TMT_TRY(tmt_model_hold(model, TMT_ITEMS(&other->sources, struct tmt_source *)[i],
+				       err));
+	tmt_buffer_add_span(&model->skipped, tmt_buffer_span(&other->skipped));
+	return tmt_buffer_check(&model->skipped, err);
+}

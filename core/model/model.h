@@ -1,0 +1,88 @@
+/* All that a container holds, as its headers describe it. */
+#pragma once
+
+#include "base/arena.h"
+#include "model/tensor.h"
+
+enum { TMT_MAX_TENSORS = 10 * 1000 * 1000 };
+#define TMT_MAX_HEADER TMT_GIB
+
+enum tmt_skip_kind {
+	TMT_SKIP_UNSUPPORTED, /* an array of numbers, or what may hold one, that we cannot read */
+	TMT_SKIP_DAMAGED,
+	TMT_SKIP_OBJECT, /* no array of numbers, so that leaving it out loses no tensor */
+};
+
+/* An entry of the container that is not served. */
+struct tmt_skipped {
+	struct tmt_span name;
+	const char *why;
+	enum tmt_skip_kind kind;
+};
+
+struct tmt_model {
+	const char *format; /* as user.tensor.format shows it */
+	struct tmt_span attributes;
+	/* Absent, or a CBOR map from an attribute's key to its GGUF type, such as "u16" or "[i64]",
+	 * for those whose value would suggest another. */
+	struct tmt_span attribute_types;
+	struct tmt_span prefix; /* what subdir= has taken off the names */
+	/* For zTensor files, what is needed to append to them. */
+	struct tmt_zt_file *zt;
+
+	struct tmt_buffer tensors; /* struct tmt_tensor */
+	struct tmt_buffer skipped; /* struct tmt_skipped */
+	struct tmt_buffer sources; /* struct tmt_source *, each a reference */
+	struct tmt_arena arena;	   /* all that the rest points to */
+};
+
+/* NULL without memory. */
+struct tmt_model *tmt_model_new(void);
+void tmt_model_unref(struct tmt_model *model); /* takes NULL too */
+
+static inline void tmt_model_unref_at(struct tmt_model **model)
+{
+	tmt_model_unref(*model);
+}
+#define TMT_AUTOMODEL TMT_CLEANUP(tmt_model_unref_at)
+
+static inline size_t tmt_model_count(const struct tmt_model *model)
+{
+	return TMT_ITEM_COUNT(&model->tensors, struct tmt_tensor);
+}
+
+/* Valid until the next tensor is added. */
+static inline struct tmt_tensor *tmt_model_at(const struct tmt_model *model, size_t index)
+{
+	return TMT_ITEMS(&model->tensors, struct tmt_tensor) + index;
+}
+
+/* Refuses a declared number of tensors that is over the limit. */
+int tmt_model_check_count(uint64_t count, struct tmt_error *err);
+
+/* Gives `tensor` its zeroed parts, or its shape from a CBOR array, out of the model's arena. */
+int tmt_model_make_parts(struct tmt_model *model, struct tmt_tensor *tensor, uint64_t count,
+			 struct tmt_error *err);
+int tmt_model_make_shape(struct tmt_model *model, struct tmt_tensor *tensor, struct tmt_span array,
+			 struct tmt_error *err);
+
+/* Adds a tensor, to be served under its key. What it points to must last as long as the model.
+ * Sizes that no file can have become faults. */
+int tmt_model_add(struct tmt_model *model, const struct tmt_tensor *tensor, struct tmt_error *err);
+
+/* These copy `name` and `why`. */
+int tmt_model_skip(struct tmt_model *model, struct tmt_span name, const char *why,
+		   struct tmt_error *err);
+int tmt_model_skip_damaged(struct tmt_model *model, struct tmt_span name, const char *why,
+			   struct tmt_error *err);
+int tmt_model_skip_object(struct tmt_model *model, struct tmt_span name, const char *why,
+			  struct tmt_error *err);
+int tmt_model_set_fault(struct tmt_model *model, struct tmt_part *part, const char *why,
+			struct tmt_error *err);
+
+/* Keeps a reference to a source that parts point to. */
+int tmt_model_hold(struct tmt_model *model, struct tmt_source *source, struct tmt_error *err);
+
+/* Takes over the memory, sources and skipped entries of `other`, so that its tensors can be added
+ * to this model. */
+int tmt_model_absorb(struct tmt_model *model, struct tmt_model *other, struct tmt_error *err);

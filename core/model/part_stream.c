@@ -1,0 +1,168 @@
+/* Stacks the streams that give a part's bytes, with the check of its digest or CRC among them. */
+#include "model/part_stream.h"
+
+#include "stream/checked.h"
+
+#include <stdio.h>
+
+int tmt_part_open_stored(struct tmt_runtime *runtime, const struct tmt_part *part,
+			 struct tmt_stream **out, struct tmt_error *err)
+{
+	if (part->fault.bytes)
+		return tmt_malformed(err, "%.*s", (int)part->fault.len, part->fault.bytes);
+	return tmt_range_open(runtime, part->source, part->offset, part->stored_size, out, err);
+}
+
+static bool decodes_itself(const struct tmt_part *part)
+{
+	return part->view && part->view->open && !part->fault.bytes;
+}
+
+/* All that the part's stored bytes decode to. */
+static int open_decoded(struct tmt_runtime *runtime, const struct tmt_part *part,
+			struct tmt_stream **out, struct tmt_error *err)
+{
+	TMT_AUTOSTREAM struct tmt_stream *stored = NULL;
+	if (decodes_itself(part))
+		return part->view->open(runtime, part, out, err);
+	TMT_TRY(tmt_part_open_stored(runtime, part, &stored, err));
+	return tmt_encoding_open(part->encoding, part->encoding_parameter, stored,
+				 part->view ? part->view->whole_size : part->size, out, err);
+}
+
+/* The part's elements among those bytes, in C order. */
+static int open_view(const struct tmt_part *part, struct tmt_stream *decoded,
+		     struct tmt_stream **out, struct tmt_error *err)
+{
+	const struct tmt_view *view = part->view;
+	if (!view || view->open) {
+		*out = tmt_stream_ref(decoded);
+		return 0;
+	}
+	if (view->strides.rank == 0)
+		return tmt_window_open(decoded, view->start, view->span, out, err);
+	TMT_AUTOSTREAM struct tmt_stream *window = NULL;
+	TMT_TRY(tmt_window_open(decoded, view->start, view->span, &window, err));
+	bool is_costly = part->encoding != &tmt_encoding_raw || part->source->wrapper;
+	return tmt_gather_open(window, is_costly, &view->strides, out, err);
+}
+
+/* The chunk that a part is checked by, and how the part lies in it. */
+struct coverage {
+	struct tmt_chunk chunk;
+	struct tmt_chunk_use use;
+	bool is_of_decoded; /* the checksum is of bytes that have to be decoded first */
+	char crc[sizeof("01234567")];
+};
+
+static void cover_by_own_digest(const struct tmt_part *part, struct coverage *out)
+{
+	bool is_raw = part->encoding == &tmt_encoding_raw;
+	out->chunk = (struct tmt_chunk){
+		.source = part->source,
+		.offset = part->offset,
+		.stored_size = part->stored_size,
+		.size = part->size,
+		.kind = tmt_digest_kind_of(part->digest),
+		.digest = part->digest,
+	};
+	out->is_of_decoded = !is_raw && !part->digest_is_of_stored;
+	out->use.is_range = true;
+	out->use.is_hashed_as_served = is_raw || out->is_of_decoded;
+}
+
+static void cover_by_member(const struct tmt_part *part, struct coverage *out)
+{
+	const struct tmt_member *member = part->member;
+	const struct tmt_view *view = part->view;
+	snprintf(out->crc, sizeof(out->crc), "%08" PRIx32, member->crc);
+	out->chunk = (struct tmt_chunk){
+		.source = part->source,
+		.offset = member->offset,
+		.stored_size = member->stored_size,
+		.size = member->size,
+		.kind = TMT_DIGEST_CRC32,
+		.digest = tmt_span_of(out->crc),
+	};
+	out->is_of_decoded = member->is_deflated;
+	out->use.is_range = !view || (!view->open && view->strides.rank == 0);
+	out->use.is_hashed_as_served = out->use.is_range;
+	if (out->use.is_range)
+		out->use.start = part->offset - member->offset + (view ? view->start : 0);
+}
+
+static void cover_by_shard(const struct tmt_part *part, struct coverage *out)
+{
+	out->chunk = tmt_shard_chunk(part->shard, part->source);
+	out->use.is_range = out->use.is_hashed_as_served = part->encoding == &tmt_encoding_raw;
+	out->use.start = part->offset;
+}
+
+/* False if no checksum of a known kind covers the part. */
+static bool find_coverage(const struct tmt_part *part, struct coverage *out)
+{
+	*out = (struct coverage){ 0 };
+	if (!part->source)
+		return false;
+	if (part->member)
+		cover_by_member(part, out);
+	else if (!part->view && tmt_digest_kind_of(part->digest) != TMT_DIGEST_UNKNOWN)
+		cover_by_own_digest(part, out);
+	else if (part->shard)
+		cover_by_shard(part, out);
+	return out->chunk.kind != TMT_DIGEST_UNKNOWN;
+}
+
+struct tmt_chunk tmt_shard_chunk(const struct tmt_shard *shard, struct tmt_source *source)
+{
+	return (struct tmt_chunk){
+		.source = source,
+		.stored_size = shard->size,
+		.size = shard->size,
+		.kind = tmt_digest_kind_of(shard->digest),
+		.digest = shard->digest,
+		.shard = shard->name,
+	};
+}
+
+int tmt_part_check(struct tmt_runtime *runtime, const struct tmt_part *part, struct tmt_error *err)
+{
+	TMT_AUTOSTREAM struct tmt_stream *decoded = NULL;
+	struct coverage coverage;
+	if (!find_coverage(part, &coverage))
+		return 0;
+	if (part->fault.bytes || coverage.is_of_decoded)
+		TMT_TRY(open_decoded(runtime, part, &decoded, err));
+	coverage.chunk.decoded = decoded;
+	return tmt_chunk_check(runtime, &coverage.chunk, err);
+}
+
+static int add_check(const struct tmt_part *part, struct tmt_stream *decoded,
+		     struct tmt_stream *elements, struct tmt_stream **out, struct tmt_error *err)
+{
+	struct coverage coverage;
+	if (decoded->runtime->ignores_checksums || part->is_fresh ||
+	    !find_coverage(part, &coverage)) {
+		*out = tmt_stream_ref(elements);
+		return 0;
+	}
+	coverage.chunk.decoded = coverage.is_of_decoded ? decoded : NULL;
+	coverage.use.has_checked_frames =
+		!coverage.chunk.shard.bytes && tmt_seekable_has_checksums(decoded);
+	return tmt_checked_open(elements, &coverage.chunk, coverage.use, out, err);
+}
+
+int tmt_part_open(struct tmt_runtime *runtime, const struct tmt_part *part, struct tmt_stream **out,
+		  struct tmt_error *err)
+{
+	TMT_AUTOSTREAM struct tmt_stream *decoded = NULL;
+	TMT_AUTOSTREAM struct tmt_stream *elements = NULL;
+	TMT_AUTOSTREAM struct tmt_stream *checked = NULL;
+	TMT_TRY(open_decoded(runtime, part, &decoded, err));
+	TMT_TRY(open_view(part, decoded, &elements, err));
+	TMT_TRY(add_check(part, decoded, elements, &checked, err));
+	if (tmt_changes_words(part->words) && !decodes_itself(part))
+		return tmt_swap_open(checked, part->words, out, err);
+	*out = TMT_TAKE(checked);
+	return 0;
+}

@@ -1,0 +1,32 @@
+/* Quantization schemes whose scales are tensors of their own, such as FP8 and GPTQ. A layer of such
+ * a model is a tensor of codes and its companions, and the codes alone are not the layer's values.
+ */
+#pragma once
+
+#include "model/model.h"
+
+/* A tensor's `scheme_role`, if it has a `scheme`. */
+enum tmt_scheme_role {
+	TMT_SCHEME_CODES,
+	TMT_SCHEME_COMPANION, /* scales, zero points or the like */
+	TMT_SCHEME_ORPHAN,    /* a companion whose codes are in another file */
+};
+
+/* Sets `scheme` and `scheme_role` of the tensors of such layers, which are told by their keys and
+ * types. The model must still have all its tensors. If some may be codes whose scales are in
+ * another file, reads the config.json beside `source`. */
+int tmt_schemes_find(struct tmt_model *model, struct tmt_source *source, struct tmt_error *err);
+
+/* The keys of the two inputs of an ONNX operator that dequantizes. */
+struct tmt_scaled_input {
+	struct tmt_span codes, scale;
+};
+
+/* Marks the tensors that a buffer of tmt_scaled_input names. Other inputs are activations. */
+int tmt_schemes_mark_onnx(struct tmt_model *model, const struct tmt_buffer *inputs,
+			  struct tmt_error *err);
+
+const char *tmt_scheme_name(const struct tmt_scheme *scheme);
+
+/* -ENOTSUP, naming the scheme and one tensor, if the model has codes or an orphan. */
+int tmt_schemes_refuse(const struct tmt_model *model, struct tmt_error *err);

@@ -1,0 +1,73 @@
+/* The end of a file that is being written: three slots for manifests, then a page that ends in
+ * the footer. Data grows towards it, and it moves further out when it is in the way.
+ *
+ *     | as mounted | new blobs | free ... | slot | slot | slot | footer |
+ *
+ * One slot holds the current manifest, which the footer points to. One holds the durable
+ * manifest, from the last sync, with a footer of its own right behind it. The third is free for
+ * the next of either, so neither is ever overwritten, and a commit is one write of a footer within
+ * a sector. tensormount-store(5) explains why that survives a crash.
+ *
+ * Not thread-safe. When a call fails the file is as it was, or else `is_broken` is set; it is also
+ * set if a sync has failed. No call writes to a file that another program has changed. */
+#pragma once
+
+#include "format/zt/zt.h"
+#include "source/monitor.h"
+
+/* A rendered manifest. */
+struct tmt_encoded_manifest {
+	struct tmt_buffer bytes;
+	unsigned references;
+};
+
+struct tmt_encoded_manifest *tmt_encoded_manifest_ref(struct tmt_encoded_manifest *image);
+void tmt_encoded_manifest_unref(struct tmt_encoded_manifest *image); /* takes NULL too */
+
+static inline void tmt_encoded_manifest_unref_at(struct tmt_encoded_manifest **image)
+{
+	tmt_encoded_manifest_unref(*image);
+}
+#define TMT_AUTO_ENCODED_MANIFEST TMT_CLEANUP(tmt_encoded_manifest_unref_at)
+
+struct tmt_slots {
+	int fd;
+	struct tmt_monitor *monitor;
+	const struct tmt_zt_version *version;
+	uint64_t file_size;
+	bool is_broken;
+
+	/* Set these before the first move, which writes them. `durable` stays NULL for as long as
+	 * the durable state is that of the file as mounted, whose own footer is never touched. */
+	struct tmt_encoded_manifest *current, *durable;
+	/* Where the scratch starts. Before the first move: where bytes that it may drop start. */
+	uint64_t start;
+
+	uint64_t slot_size; /* 0 before the first move */
+	int current_slot, durable_slot;
+	uint8_t footer[TMT_ZT_FOOTER_MAX];
+	uint64_t current_offset; /* of the manifest that the footer points to */
+};
+
+void tmt_slots_free(struct tmt_slots *scratch);
+
+/* Whether a slot holds a manifest of `len` bytes. */
+bool tmt_slots_fits(const struct tmt_slots *scratch, uint64_t len);
+
+/* Moves to `start` or beyond, with slots for manifests of `len` bytes and more. */
+int tmt_slots_move(struct tmt_slots *scratch, uint64_t start, uint64_t len, struct tmt_error *err);
+
+/* Makes `image`, which must fit, the file's state. */
+int tmt_slots_publish(struct tmt_slots *scratch, struct tmt_encoded_manifest *image,
+		      struct tmt_error *err);
+
+/* Makes `image` the durable state. It must have been published, and its blobs synced. */
+int tmt_slots_keep(struct tmt_slots *scratch, struct tmt_encoded_manifest *image,
+		   struct tmt_error *err);
+
+/* Ends the file with `manifest` at `offset`, below the scratch, and cuts the scratch off. */
+int tmt_slots_finish(struct tmt_slots *scratch, struct tmt_span manifest, uint64_t offset,
+		     struct tmt_error *err);
+
+/* Cuts the file to `size`, where a footer must end, and syncs it. */
+int tmt_slots_cut(struct tmt_slots *scratch, uint64_t size, struct tmt_error *err);

@@ -1,0 +1,233 @@
+#include "store/overlay/base_samples.h"
+
+#include "base/cbor_write.h"
+
+/* Each sample of a remote model is a request. */
+enum { LOCAL_SAMPLES = 512, REMOTE_SAMPLES = 32, SAMPLE_SIZE = 4096, MOST_FILES = 1024 };
+
+struct file {
+	struct tmt_source *source;
+	uint64_t data_start, data_end;
+};
+
+struct files {
+	struct tmt_buffer list;
+	size_t count;
+	uint64_t size;
+};
+
+struct range {
+	uint64_t file, offset, length;
+};
+
+static void files_free(struct files *files)
+{
+	tmt_buffer_free(&files->list);
+}
+
+static struct file *file_at(const struct files *files, size_t index)
+{
+	return TMT_ITEMS(&files->list, struct file) + index;
+}
+
+/* A zTensor file has the digests of its shards, which may be missing. */
+static size_t source_count(const struct tmt_model *base)
+{
+	return base->zt ? 1 : TMT_ITEM_COUNT(&base->sources, struct tmt_source *);
+}
+
+static bool is_in_memory(const struct tmt_source *source)
+{
+	return !source->ops->open_sibling;
+}
+
+static int list_files(const struct tmt_model *base, struct files *files, struct tmt_error *err)
+{
+	for (size_t i = 0; i < source_count(base); i++) {
+		struct tmt_source *source = TMT_ITEMS(&base->sources, struct tmt_source *)[i];
+		if (is_in_memory(source))
+			continue;
+		files->size += source->size;
+		if (files->count < MOST_FILES)
+			tmt_buffer_add(&files->list, &(struct file){ source, source->size, 0 },
+				       sizeof(struct file));
+		files->count = TMT_ITEM_COUNT(&files->list, struct file);
+	}
+	return tmt_buffer_check(&files->list, err);
+}
+
+uint64_t tmt_base_stamp(const struct tmt_model *base)
+{
+	uint64_t stamp = 0;
+	for (size_t i = 0; i < source_count(base); i++) {
+		const struct tmt_source *source = TMT_ITEMS(&base->sources, struct tmt_source *)[i];
+		if (is_in_memory(source))
+			continue;
+		uint64_t word = htole64((source->outer ?: source)->stamp);
+		if (word == 0)
+			return 0;
+		stamp = tmt_hash(&word, sizeof(word), stamp);
+	}
+	return stamp;
+}
+
+/* The number of the file that has the part's bytes, or the number of files. */
+static size_t file_of(const struct files *files, const struct tmt_part *part)
+{
+	if (!part->source || part->stored_size == 0 ||
+	    !tmt_within(part->offset, part->stored_size, part->source->size))
+		return files->count;
+	size_t index = 0;
+	while (index < files->count && file_at(files, index)->source != part->source)
+		index++;
+	return index;
+}
+
+static void add_range(struct tmt_buffer *ranges, size_t file, uint64_t offset, uint64_t length)
+{
+	if (length > 0)
+		tmt_buffer_add(ranges,
+			       &(struct range){ file, offset, tmt_min(length, TMT_MAX_HEADER) },
+			       sizeof(struct range));
+}
+
+/* The headers are what lies before and behind the tensors. */
+static void add_headers(const struct tmt_model *base, const struct files *files,
+			struct tmt_buffer *ranges)
+{
+	for (size_t i = 0; i < tmt_model_count(base); i++) {
+		const struct tmt_tensor *tensor = tmt_model_at(base, i);
+		for (const struct tmt_part *part = tensor->parts;
+		     part < tensor->parts + tensor->part_count; part++) {
+			size_t index = file_of(files, part);
+			if (index == files->count)
+				continue;
+			struct file *file = file_at(files, index);
+			file->data_start = tmt_min(file->data_start, part->offset);
+			file->data_end = tmt_max(file->data_end, part->offset + part->stored_size);
+		}
+	}
+	for (size_t i = 0; i < files->count; i++) {
+		const struct file *file = file_at(files, i);
+		uint64_t end = tmt_max(file->data_start, file->data_end);
+		add_range(ranges, i, 0, file->data_start);
+		add_range(ranges, i, end, file->source->size - end);
+	}
+}
+
+/* By tensor rather than by offset, since a fine-tune may change only a few small ones. */
+static void add_samples(const struct tmt_model *base, const struct files *files, size_t samples,
+			struct tmt_buffer *ranges)
+{
+	size_t count = tmt_model_count(base), chosen = tmt_min(count, samples);
+	for (size_t i = 0; i < chosen; i++) {
+		const struct tmt_part *part =
+			tmt_model_at(base, chosen > 1 ? i * (count - 1) / (chosen - 1) : 0)->parts;
+		uint64_t length = tmt_min(part->stored_size, SAMPLE_SIZE),
+			 room = part->stored_size - length;
+		size_t file = file_of(files, part),
+		       each = tmt_min(tmt_min(samples / chosen, 8), room / SAMPLE_SIZE + 1);
+		for (size_t j = 0; file < files->count && j < each; j++)
+			add_range(ranges, file,
+				  part->offset + (each > 1 ? room / (each - 1) * j : room / 2),
+				  length);
+	}
+}
+
+static int compare_ranges(const void *left, const void *right)
+{
+	const struct range *a = left, *b = right;
+	return tmt_order(a->file, b->file) ?: tmt_order(a->offset, b->offset);
+}
+
+static int hash_ranges(struct tmt_runtime *runtime, const struct files *files,
+		       const struct tmt_buffer *ranges, char out[static TMT_DIGEST_TEXT_MAX],
+		       struct tmt_error *err)
+{
+	TMT_TRY(tmt_buffer_check(ranges, err));
+	TMT_AUTOFREE struct tmt_digest *digest = tmt_digest_new(TMT_DIGEST_XXH3);
+	if (!digest)
+		return tmt_fail_memory(err);
+	for (size_t i = 0; i < TMT_ITEM_COUNT(ranges, struct range); i++) {
+		const struct range *range = TMT_ITEMS(ranges, struct range) + i;
+		TMT_AUTOSTREAM struct tmt_stream *stream = NULL;
+		TMT_TRY(tmt_range_open(runtime, file_at(files, range->file)->source, range->offset,
+				       range->length, &stream, err));
+		TMT_TRY(tmt_stream_add_to_digest(stream, digest, err));
+	}
+	tmt_digest_text(digest, out);
+	return 0;
+}
+
+int tmt_base_samples_take(struct tmt_runtime *runtime, const struct tmt_model *base,
+			  struct tmt_buffer *out, struct tmt_error *err)
+{
+	TMT_CLEANUP(files_free) struct files files = { 0 };
+	TMT_BUFFER(ranges);
+	TMT_TRY(list_files(base, &files, err));
+	if (files.size <= TMT_SAMPLED_WHOLE_UP_TO) {
+		for (size_t i = 0; i < files.count; i++)
+			add_range(&ranges, i, 0, file_at(&files, i)->source->size);
+	} else {
+		add_headers(base, &files, &ranges);
+		add_samples(base, &files,
+			    file_at(&files, 0)->source->is_remote ? REMOTE_SAMPLES : LOCAL_SAMPLES,
+			    &ranges);
+	}
+	tmt_buffer_sort(&ranges, sizeof(struct range), compare_ranges);
+	char hash[TMT_DIGEST_TEXT_MAX];
+	TMT_TRY(hash_ranges(runtime, &files, &ranges, hash, err));
+
+	TMT_CBOR_MAP(map);
+	tmt_cbor_add_uint(tmt_cbor_map_key(&map, TMT_SPAN("size")), files.size);
+	tmt_cbor_add_text(tmt_cbor_map_key(&map, TMT_SPAN("hash")), tmt_span_of(hash));
+	struct tmt_buffer *list = tmt_cbor_map_key(&map, TMT_SPAN("ranges"));
+	tmt_cbor_add_head(list, TMT_CBOR_ARRAY, TMT_ITEM_COUNT(&ranges, uint64_t));
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&ranges, uint64_t); i++)
+		tmt_cbor_add_uint(list, TMT_ITEMS(&ranges, uint64_t)[i]);
+	tmt_cbor_map_finish(&map, out);
+	return tmt_buffer_check(out, err);
+}
+
+/* False if they do not lie within the files, or are more than any writer would choose. */
+static bool read_ranges(struct tmt_span list, const struct files *files, struct tmt_buffer *ranges)
+{
+	struct tmt_cbor_cursor cursor = tmt_cbor_enter(list);
+	uint64_t total = 0;
+	for (struct tmt_span file, offset, length; tmt_cbor_next(&cursor, &file);) {
+		struct range range;
+		if (!tmt_cbor_next_pair(&cursor, &offset, &length) ||
+		    !tmt_cbor_uint(file, &range.file) || !tmt_cbor_uint(offset, &range.offset) ||
+		    !tmt_cbor_uint(length, &range.length) || range.file >= files->count ||
+		    !tmt_within(range.offset, range.length,
+				file_at(files, range.file)->source->size) ||
+		    (total += range.length) > files->size + TMT_SAMPLED_WHOLE_UP_TO)
+			return false;
+		tmt_buffer_add(ranges, &range, sizeof(range));
+	}
+	return true;
+}
+
+int tmt_base_samples_check(struct tmt_runtime *runtime, const struct tmt_model *base,
+			   struct tmt_span samples, struct tmt_error *err)
+{
+	TMT_CLEANUP(files_free) struct files files = { 0 };
+	TMT_BUFFER(ranges);
+	char hash[TMT_DIGEST_TEXT_MAX] = "";
+	uint64_t size;
+	TMT_TRY(list_files(base, &files, err));
+	if (!tmt_cbor_uint(tmt_cbor_get(samples, "size"), &size))
+		return tmt_malformed(err, "it does not say what its base is");
+	if (size != files.size)
+		return tmt_fail(err, EINVAL,
+				"it was made for another base, of %" PRIu64
+				" bytes instead of %" PRIu64,
+				size, files.size);
+	if (read_ranges(tmt_cbor_get(samples, "ranges"), &files, &ranges))
+		TMT_TRY(hash_ranges(runtime, &files, &ranges, hash, err));
+	if (!hash[0] || !tmt_cbor_text_is(tmt_cbor_get(samples, "hash"), hash))
+		return tmt_fail(
+			err, EINVAL,
+			"it was made for another base, of the same size but with other content");
+	return 0;
+}

@@ -1,0 +1,303 @@
+/* Reading an overlay. */
+#include "store/overlay/overlay.h"
+
+#include "model/attributes.h"
+#include "model/layout.h"
+
+void tmt_overlay_free(struct tmt_overlay *delta)
+{
+	tmt_buffer_free(&delta->base);
+	tmt_buffer_free(&delta->by_name);
+	tmt_fingerprint_free(&delta->fingerprint);
+}
+
+bool tmt_overlay_can_name(struct tmt_span name)
+{
+	return name.len > 0 && name.len <= tmt_zt2.max_name && !tmt_span_has(name, '\0') &&
+	       tmt_utf8_valid(name);
+}
+
+void tmt_overlay_add_note_key(struct tmt_buffer *out, struct tmt_span key, uint64_t occurrence)
+{
+	if (occurrence == 0 && tmt_overlay_can_name(key)) {
+		tmt_buffer_add_byte(out, '=');
+		tmt_buffer_add_span(out, key);
+		return;
+	}
+	tmt_buffer_printf(out, "#%" PRIu64 ":", occurrence);
+	for (size_t i = 0; i < key.len; i++)
+		tmt_buffer_printf(out, "%02x", (uint8_t)key.bytes[i]);
+}
+
+static int compare_keys(const void *left, const void *right)
+{
+	const struct tmt_tensor *a = *(struct tmt_tensor *const *)left,
+				*b = *(struct tmt_tensor *const *)right;
+	return tmt_span_compare(a->key, b->key) ?: tmt_order(a->occurrence, b->occurrence);
+}
+
+static const struct tmt_tensor *find_in(const struct tmt_buffer *sorted, struct tmt_span key,
+					uint64_t occurrence)
+{
+	const struct tmt_tensor *wanted =
+		&(struct tmt_tensor){ .key = key, .occurrence = occurrence };
+	size_t count = TMT_ITEM_COUNT(sorted, struct tmt_tensor *);
+	struct tmt_tensor **found = count ? bsearch(&wanted, sorted->bytes, count,
+						    sizeof(struct tmt_tensor *), compare_keys) :
+					    NULL;
+	return found ? *found : NULL;
+}
+
+const struct tmt_tensor *tmt_overlay_find(const struct tmt_overlay *delta, struct tmt_span key,
+					  uint64_t occurrence)
+{
+	return find_in(&delta->by_name, key, occurrence);
+}
+
+/* Also numbers the tensors that share a key, in the order in which they come. */
+static int sort_by_name(const struct tmt_buffer *tensors, struct tmt_buffer *out,
+			struct tmt_error *err)
+{
+	size_t count = TMT_ITEM_COUNT(tensors, struct tmt_tensor);
+	for (size_t i = 0; i < count; i++) {
+		struct tmt_tensor *tensor = TMT_ITEMS(tensors, struct tmt_tensor) + i;
+		tensor->occurrence = i;
+		tmt_buffer_add(out, &tensor, sizeof(struct tmt_tensor *));
+	}
+	TMT_TRY(tmt_buffer_check(out, err));
+	tmt_buffer_sort(out, sizeof(struct tmt_tensor *), compare_keys);
+	struct tmt_tensor **sorted = TMT_ITEMS(out, struct tmt_tensor *);
+	for (size_t i = 0; i < count; i++)
+		sorted[i]->occurrence =
+			i > 0 && tmt_span_equal(sorted[i - 1]->key, sorted[i]->key) ?
+				sorted[i - 1]->occurrence + 1 :
+				0;
+	return 0;
+}
+
+static int take_base(struct tmt_overlay *delta, struct tmt_model *model, struct tmt_error *err)
+{
+	delta->base = model->tensors;
+	delta->base_attributes = model->attributes;
+	model->tensors = (struct tmt_buffer){ 0 };
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&delta->base, struct tmt_tensor); i++) {
+		struct tmt_tensor *tensor = TMT_ITEMS(&delta->base, struct tmt_tensor) + i;
+		struct tmt_origin *origins =
+			tmt_arena_alloc(&model->arena, tensor->part_count, sizeof(*origins));
+		if (!origins)
+			return tmt_fail_memory(err);
+		/* Keys that we do not know stay in the base, whose bytes they are about. */
+		tensor->native = TMT_NO_SPAN;
+		for (size_t j = 0; j < tensor->part_count; j++) {
+			origins[j] = (struct tmt_origin){ tensor, &tensor->parts[j] };
+			tensor->parts[j].origin = &origins[j];
+			tensor->parts[j].native = TMT_NO_SPAN;
+		}
+	}
+	return 0;
+}
+
+struct merger {
+	const struct tmt_overlay *delta;
+	struct tmt_model *model;
+	struct tmt_buffer objects; /* the file's tensors, by name */
+	struct tmt_attribute_index notes;
+	struct tmt_buffer note_key;
+};
+
+static void merger_free(struct merger *merger)
+{
+	tmt_buffer_free(&merger->objects);
+	tmt_attribute_index_free(&merger->notes);
+	tmt_buffer_free(&merger->note_key);
+}
+
+static struct tmt_span note_of(struct merger *merger, const struct tmt_tensor *tensor)
+{
+	merger->note_key.len = 0;
+	tmt_overlay_add_note_key(&merger->note_key, tensor->key, tensor->occurrence);
+	return tmt_attribute_index_get(&merger->notes, tmt_buffer_span(&merger->note_key));
+}
+
+/* The content of a text or a byte string. */
+static bool read_string(struct tmt_span item, struct tmt_span *out)
+{
+	if (tmt_cbor_kind(item) != TMT_CBOR_BYTES)
+		return tmt_cbor_text(item, out);
+	*out = tmt_span_after(item, tmt_cbor_head(item.bytes).len);
+	return true;
+}
+
+/* A map that zTensor 2 would not take as it is lies in a byte string. */
+static int read_map(struct tmt_span item, struct tmt_span *out, struct tmt_error *err)
+{
+	*out = item;
+	if (tmt_cbor_kind(item) == TMT_CBOR_BYTES && read_string(item, out) &&
+	    tmt_cbor_check(*out, (struct tmt_cbor_rules){ .max_depth = TMT_MAX_NESTING }, err) != 0)
+		return tmt_malformed(err, "its attributes are not CBOR");
+	return !item.bytes || tmt_cbor_kind(*out) == TMT_CBOR_MAP ?
+		       0 :
+		       tmt_malformed(err, "its attributes are not a map");
+}
+
+static const struct tmt_part *part_called(const struct tmt_tensor *tensor, struct tmt_span name)
+{
+	for (size_t i = 0; tensor && i < tensor->part_count; i++)
+		if (tmt_span_equal(tensor->parts[i].name, name))
+			return &tensor->parts[i];
+	return NULL;
+}
+
+static int read_borrowed_part(const struct tmt_overlay *delta, struct tmt_span name,
+			      struct tmt_span entry, struct tmt_part *out, struct tmt_error *err)
+{
+	struct tmt_span key, part_name, dtype, logical = TMT_NO_SPAN;
+	uint64_t occurrence = 0;
+	tmt_cbor_uint(tmt_cbor_get(entry, "occurrence"), &occurrence);
+	tmt_cbor_text(tmt_cbor_get(entry, "type"), &logical);
+	if (!read_string(tmt_cbor_get(entry, "tensor"), &key) ||
+	    !tmt_cbor_text(tmt_cbor_get(entry, "part"), &part_name) ||
+	    !tmt_cbor_text(tmt_cbor_get(entry, "dtype"), &dtype) || !tmt_dtype_named(dtype))
+		return tmt_malformed(err, "its part '%s' is not described", TMT_SHOW(name));
+	const struct tmt_part *original =
+		part_called(tmt_overlay_find(delta, key, occurrence), part_name);
+	if (!original)
+		return tmt_malformed(err, "the base has no '%s' of a tensor '%s'",
+				     TMT_SHOW(part_name), TMT_SHOW(key));
+	*out = *original;
+	out->name = name;
+	tmt_zt_set_type(out, tmt_dtype_named(dtype), logical);
+	/* The note does not say whether its type was the old base's or was set by an edit. */
+	if (delta->fingerprint.may_have_other_types &&
+	    !tmt_span_equal(tmt_part_type_name(out), tmt_part_type_name(original)))
+		return tmt_fail(err, EINVAL, "it is %s, but this base has '%s' as %s",
+				TMT_SHOW(tmt_part_type_name(out)), TMT_SHOW(key),
+				TMT_SHOW(tmt_part_type_name(original)));
+	return 0;
+}
+
+static int add_described(struct merger *merger, struct tmt_span key, struct tmt_span note,
+			 struct tmt_error *err)
+{
+	const struct tmt_tensor *object = find_in(&merger->objects, key, 0);
+	struct tmt_span borrowed = tmt_cbor_get(note, "parts");
+	struct tmt_tensor tensor = { .key = key };
+	size_t count = object ? object->part_count : 0;
+	if (!tmt_cbor_text(tmt_cbor_get(note, "layout"), &tensor.layout) ||
+	    tmt_cbor_kind(borrowed) != TMT_CBOR_MAP || count + tmt_cbor_count(borrowed) == 0)
+		return tmt_malformed(err, "it has no layout, or no parts");
+	TMT_TRY(tmt_model_make_shape(merger->model, &tensor, tmt_cbor_get(note, "shape"), err));
+	TMT_TRY(read_map(tmt_cbor_get(note, "attributes"), &tensor.attributes, err));
+	TMT_TRY(tmt_model_make_parts(merger->model, &tensor, count + tmt_cbor_count(borrowed),
+				     err));
+	for (size_t i = 0; i < count; i++)
+		tensor.parts[i] = object->parts[i];
+	struct tmt_cbor_cursor cursor = tmt_cbor_enter(borrowed);
+	for (struct tmt_span name, entry; tmt_attributes_next(&cursor, &name, &entry);)
+		TMT_TRY(read_borrowed_part(merger->delta, name, entry, &tensor.parts[count++],
+					   err));
+	if (count < tensor.part_count)
+		return tmt_malformed(err, "a part has no name");
+	if (tmt_span_equal(tensor.layout, TMT_DENSE))
+		TMT_TRY(tmt_layout_check(&tensor, err));
+	return tmt_model_add(merger->model, &tensor, err);
+}
+
+/* Adds whatever has the name of `fallback` now. */
+static int add_current(struct merger *merger, const struct tmt_tensor *fallback,
+		       struct tmt_error *err)
+{
+	struct tmt_span note = note_of(merger, fallback);
+	const struct tmt_tensor *object =
+		find_in(&merger->objects, fallback->key, fallback->occurrence);
+	TMT_TRY(tmt_buffer_check(&merger->note_key, err));
+	if (tmt_cbor_kind(note) == TMT_CBOR_MAP) {
+		int rc = add_described(merger, fallback->key, note, err);
+		return rc < 0 ? tmt_fail_in(err, rc, "tensor '%s'", TMT_SHOW(fallback->key)) : 0;
+	}
+	if (note.bytes && !tmt_cbor_is_null(note))
+		return tmt_malformed(err, "what it says of tensor '%s' is unknown",
+				     TMT_SHOW(fallback->key));
+	/* An object that was added to the file by other means takes the place of a removed one too.
+	 */
+	return object || !note.bytes ? tmt_model_add(merger->model, object ?: fallback, err) : 0;
+}
+
+/* Tensors keep their places in the base's order, and new names come behind. */
+static int merge_tensors(struct merger *merger, const struct tmt_model *file, struct tmt_span notes,
+			 struct tmt_error *err)
+{
+	const struct tmt_overlay *delta = merger->delta;
+	TMT_TRY(sort_by_name(&file->tensors, &merger->objects, err));
+	TMT_TRY(tmt_attribute_index_build(&merger->notes, notes, err));
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&delta->base, struct tmt_tensor); i++)
+		TMT_TRY(add_current(merger, TMT_ITEMS(&delta->base, struct tmt_tensor) + i, err));
+	for (size_t i = 0; i < tmt_model_count(file); i++)
+		if (!tmt_overlay_find(delta, tmt_model_at(file, i)->key, 0))
+			TMT_TRY(add_current(merger, tmt_model_at(file, i), err));
+
+	struct tmt_cbor_cursor cursor = tmt_cbor_enter(notes);
+	for (struct tmt_span key, note; tmt_attributes_next(&cursor, &key, &note);) {
+		if (!tmt_span_starts(key, "=") ||
+		    !tmt_overlay_can_name(key = tmt_span_after(key, 1)))
+			continue;
+		if (!tmt_overlay_find(delta, key, 0) && !find_in(&merger->objects, key, 0))
+			TMT_TRY(add_current(merger, &(struct tmt_tensor){ .key = key }, err));
+	}
+	return 0;
+}
+
+static int merge_attributes(struct tmt_model *model, struct tmt_span record, struct tmt_error *err)
+{
+	struct tmt_span set, removed;
+	TMT_TRY(read_map(tmt_cbor_get(record, "set"), &set, err));
+	TMT_TRY(read_map(tmt_cbor_get(record, "unset"), &removed, err));
+	if (tmt_cbor_count(set) + tmt_cbor_count(removed) == 0)
+		return 0;
+	TMT_BUFFER(merged);
+	tmt_attributes_patch(&merged, model->attributes, set, removed);
+	TMT_TRY(tmt_buffer_check(&merged, err));
+	model->attributes = tmt_arena_copy(&model->arena, tmt_buffer_span(&merged));
+	return model->attributes.bytes ? 0 : tmt_fail_memory(err);
+}
+
+/* `*version` is 0 for a new overlay. */
+static int check_record(const struct tmt_model *file, struct tmt_span record, uint64_t *version,
+			struct tmt_error *err)
+{
+	*version = 0;
+	if (!file->zt || file->zt->version != &tmt_zt2)
+		return tmt_fail(err, EINVAL, "it is not a zTensor 2 file");
+	if (!record.bytes && tmt_model_count(file) + tmt_cbor_count(file->attributes) > 0)
+		return tmt_fail(err, EINVAL,
+				"it is a model of its own, not an overlay; name a new file");
+	if (!record.bytes)
+		return 0;
+	if (tmt_cbor_uint(tmt_cbor_get(record, "version"), version) &&
+	    *version > TMT_OVERLAY_VERSION)
+		return tmt_fail(err, ENOTSUP, "it was written by a newer tensormount");
+	if (*version == 0 ||
+	    tmt_cbor_kind(tmt_cbor_get(record, TMT_OVERLAY_NOTES_KEY)) != TMT_CBOR_MAP)
+		return tmt_malformed(err, "its attribute '" TMT_OVERLAY_KEY "' is damaged");
+	return 0;
+}
+
+int tmt_overlay_merge(struct tmt_overlay *delta, struct tmt_runtime *runtime,
+		      struct tmt_model *model, const struct tmt_model *file, struct tmt_error *err)
+{
+	struct tmt_span record = tmt_cbor_get(file->attributes, TMT_OVERLAY_KEY);
+	uint64_t version;
+	TMT_TRY(check_record(file, record, &version, err));
+	TMT_TRY(sort_by_name(&model->tensors, &delta->by_name, err));
+	delta->fingerprint.runtime = runtime;
+	delta->fingerprint.tensors = &delta->by_name;
+	TMT_TRY(tmt_fingerprint_match(&delta->fingerprint, model, tmt_cbor_get(record, "base"),
+				      version, err));
+	TMT_TRY(take_base(delta, model, err));
+
+	TMT_CLEANUP(merger_free) struct merger merger = { .delta = delta, .model = model };
+	TMT_TRY(merge_tensors(&merger, file, tmt_cbor_get(record, TMT_OVERLAY_NOTES_KEY), err));
+	tmt_buffer_add_span(&model->skipped, tmt_buffer_span(&file->skipped));
+	TMT_TRY(tmt_buffer_check(&model->skipped, err));
+	return merge_attributes(model, record, err);
+}

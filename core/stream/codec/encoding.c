@@ -1,0 +1,37 @@
+#include "stream/codec/encoding.h"
+
+#include "stream/codec/planes.h"
+#include "stream/codec/unseekable.h"
+
+int tmt_encoding_open(const struct tmt_encoding *encoding, uint64_t parameter,
+		      struct tmt_stream *stored, uint64_t size, struct tmt_stream **out,
+		      struct tmt_error *err)
+{
+	if (encoding == &tmt_encoding_raw) {
+		assert(stored->size == size);
+		*out = tmt_stream_ref(stored);
+		return 0;
+	}
+	if (encoding->decode_frame) {
+		tmt_frame_decoder *decode = stored->runtime->ignores_checksums ?
+						    encoding->salvage_frame :
+						    encoding->decode_frame;
+		int rc = tmt_seekable_open(decode, stored, size, out, err);
+		if (rc != -EBADMSG || !encoding->codec)
+			return rc;
+	}
+	struct tmt_decoder decoder = { .stored = stored,
+				       .codec = encoding->codec,
+				       .parameter = parameter };
+	return tmt_unseekable_open(decoder, size, out, err);
+}
+
+const struct tmt_encoding tmt_encoding_raw = { .name = "raw" };
+const struct tmt_encoding tmt_encoding_seekable_zstd = { "zstd", tmt_seekable_decode_frame,
+							 tmt_seekable_salvage_frame, NULL };
+const struct tmt_encoding tmt_encoding_zstd = { "zstd", tmt_seekable_decode_frame,
+						tmt_seekable_salvage_frame, &tmt_codec_zstd };
+const struct tmt_encoding tmt_encoding_planes = { "planes", tmt_planes_decode_frame,
+						  tmt_planes_salvage_frame, NULL };
+const struct tmt_encoding tmt_encoding_deflate = { "deflate", .codec = &tmt_codec_deflate };
+const struct tmt_encoding tmt_encoding_protobuf = { "protobuf", .codec = &tmt_codec_protobuf };

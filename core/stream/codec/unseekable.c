@@ -1,0 +1,252 @@
+/* A reader that only goes forward costs one pass and nothing else. Once a reader has gone back
+ * to a block that the cache has lost, the decoder saves its state at even intervals in an
+ * unlinked temporary file. From then on any block is at most one interval away, so reading in any
+ * order takes linear time. The blocks just before the one wanted are cached on the way, which is
+ * what a backward reader needs next. */
+#include "stream/codec/unseekable.h"
+
+#include "base/disk.h"
+#include "base/interrupt.h"
+#include "base/log.h"
+#include "stream/blocks.h"
+
+#define BLOCK_SIZE (256 * TMT_KIB)
+/* Saved states take at most a quarter of the decoded size, and at most this. */
+#define MAX_SAVED TMT_GIB
+enum { INTERVAL_PER_STATE = 4 };
+#define MIN_INTERVAL TMT_MIB
+
+struct unseekable {
+	struct tmt_blocks blocks;
+	struct tmt_pooled pooled;
+
+	pthread_mutex_t lock; /* for the rest */
+	struct tmt_decoder decoder;
+	bool went_back;
+	int states_fd;
+	bool cannot_save;
+	size_t state_size;
+	uint64_t interval;	  /* in blocks */
+	struct tmt_buffer states; /* tmt_decoder_position; the one at [i] is i + 1 intervals in */
+	uint64_t damaged_from;	  /* the first block known not to decode */
+	struct tmt_error damage;
+};
+
+static uint64_t next_index(const struct unseekable *self)
+{
+	return self->decoder.at.produced / BLOCK_SIZE;
+}
+
+static uint64_t state_count(const struct unseekable *self)
+{
+	bool usable = self->state_size == self->decoder.workspace_size;
+	return usable ? TMT_ITEM_COUNT(&self->states, struct tmt_decoder_position) : 0;
+}
+
+static int write_state(struct unseekable *self, struct tmt_error *err)
+{
+	if (self->states_fd < 0)
+		self->states_fd = tmt_disk_open_temporary(err);
+	TMT_TRY(self->states_fd);
+	TMT_TRY(tmt_disk_write(self->states_fd, self->decoder.workspace, self->state_size,
+			       state_count(self) * self->state_size, err));
+	tmt_buffer_add(&self->states, &self->decoder.at, sizeof(self->decoder.at));
+	return tmt_buffer_check(&self->states, err);
+}
+
+static void save_state_if_due(struct unseekable *self)
+{
+	if (!self->went_back || self->cannot_save || self->decoder.workspace_size == 0)
+		return;
+	if (self->state_size != self->decoder.workspace_size) {
+		self->state_size = self->decoder.workspace_size;
+		self->states.len = 0;
+		uint64_t most = MAX_SAVED / self->state_size;
+		self->interval =
+			1 + tmt_max(tmt_max(INTERVAL_PER_STATE * self->state_size, MIN_INTERVAL) /
+					    BLOCK_SIZE,
+				    self->blocks.count / most);
+	}
+	struct tmt_error err;
+	if (next_index(self) == (state_count(self) + 1) * self->interval &&
+	    write_state(self, &err) < 0) {
+		self->cannot_save = true;
+		tmt_log(TMT_WARNING, "reading compressed data out of order will be slow: %s",
+			err.text);
+	}
+}
+
+/* Puts the decoder at the latest point it can reach at once that is not past block `index`. */
+static void seek_towards(struct unseekable *self, uint64_t index)
+{
+	uint64_t states =
+		state_count(self) ? tmt_min(index / self->interval, state_count(self)) : 0;
+	if (next_index(self) <= index && next_index(self) >= states * self->interval)
+		return;
+	struct tmt_error ignored;
+	if (states > 0 && tmt_disk_read(self->states_fd, self->decoder.workspace, self->state_size,
+					(states - 1) * self->state_size, &ignored) == 0)
+		tmt_decoder_resume(
+			&self->decoder,
+			TMT_ITEMS(&self->states, struct tmt_decoder_position)[states - 1]);
+	else
+		tmt_decoder_rewind(&self->decoder);
+}
+
+static int wrong_size(uint64_t size, struct tmt_error *err)
+{
+	return tmt_malformed(
+		err, "its data does not decode to the %" PRIu64 " bytes that it should", size);
+}
+
+static int decode_next(struct unseekable *self, void *out, struct tmt_error *err)
+{
+	save_state_if_due(self);
+	size_t len = tmt_blocks_size_of(&self->blocks, next_index(self)), got;
+	TMT_TRY(tmt_decoder_read(&self->decoder, out, len, &got, err));
+	if (got < len)
+		return wrong_size(self->blocks.stream.size, err);
+	if (self->decoder.at.produced < self->blocks.stream.size)
+		return 0;
+
+	char surplus;
+	TMT_TRY(tmt_decoder_read(&self->decoder, &surplus, 1, &got, err));
+	tmt_decoder_rewind(&self->decoder);
+	return got ? wrong_size(self->blocks.stream.size, err) : 0;
+}
+
+/* Decodes the next block: into the cache, pinned, if it should be kept and is not there yet. */
+static int step(struct unseekable *self, bool keep, void *scratch, struct tmt_block **kept,
+		struct tmt_error *err)
+{
+	uint64_t index = next_index(self);
+	struct tmt_block *block = NULL;
+	if (keep && tmt_blocks_claim(&self->blocks, index, &block, err) == -ENOMEM)
+		return -ENOMEM;
+	int rc = decode_next(self, block ? block->bytes : scratch, err);
+	if (block)
+		tmt_cache_filled(block, rc == 0);
+	if (rc == -EBADMSG) {
+		self->damaged_from = index;
+		self->damage = *err;
+	}
+	if (rc < 0)
+		tmt_decoder_rewind(&self->decoder);
+	*kept = rc == 0 ? block : NULL;
+	return rc;
+}
+
+static int decode_locked(struct unseekable *self, uint64_t index, bool ahead,
+			 struct tmt_block **out, struct tmt_error *err)
+{
+	struct tmt_blocks *blocks = &self->blocks;
+	struct tmt_cache *cache = blocks->stream.runtime->cache;
+	if (ahead && index != next_index(self))
+		return -EEXIST;
+	if ((*out = tmt_cache_find(cache, (struct tmt_block_key){ blocks->owner, index })))
+		return 0;
+	if (index >= self->damaged_from) {
+		*err = self->damage;
+		return -EBADMSG;
+	}
+	/* At the end of the data the decoder rewinds itself, so a far jump counts as well. */
+	uint64_t kept_before = tmt_cache_room(cache) / 2 / BLOCK_SIZE;
+	self->went_back |= index < next_index(self) || index - next_index(self) > kept_before;
+	seek_towards(self, index);
+
+	TMT_AUTOFREE void *scratch = NULL;
+	if (next_index(self) < index && !(scratch = malloc(BLOCK_SIZE)))
+		return tmt_fail_memory(err);
+	while (next_index(self) < index) {
+		struct tmt_block *passed;
+		TMT_TRY(step(self, index - next_index(self) <= kept_before, scratch, &passed, err));
+		if (passed)
+			tmt_cache_unpin(passed, false);
+	}
+	/* Blocks of ours enter the cache only under our lock, so this one is still missing. */
+	return step(self, true, NULL, out, err);
+}
+
+static int unseekable_decode(struct tmt_blocks *blocks, uint64_t index, bool ahead,
+			     struct tmt_block **out, struct tmt_error *err)
+{
+	struct unseekable *self = (struct unseekable *)blocks;
+	TMT_TRY_LOCKED(&self->lock, err);
+	int rc = decode_locked(self, index, ahead, out, err);
+	tmt_decoder_pool_update(&blocks->stream.runtime->decoders, &self->pooled,
+				tmt_decoder_memory(&self->decoder));
+	return rc;
+}
+
+static bool try_reset(struct tmt_pooled *pooled)
+{
+	struct unseekable *self = (void *)((char *)pooled - offsetof(struct unseekable, pooled));
+	if (pthread_mutex_trylock(&self->lock) != 0)
+		return false;
+	/* A reader that comes back must not pay for all before its place again and again. */
+	self->went_back |= self->decoder.at.produced > MIN_INTERVAL;
+	tmt_decoder_rewind(&self->decoder);
+	/* Saved states point into the workspace, whose address must then stay reserved. */
+	if (self->states.len == 0)
+		tmt_decoder_free(&self->decoder);
+	pthread_mutex_unlock(&self->lock);
+	return true;
+}
+
+static void unseekable_destroy(struct tmt_blocks *blocks)
+{
+	struct unseekable *self = (struct unseekable *)blocks;
+	tmt_decoder_pool_update(&blocks->stream.runtime->decoders, &self->pooled, 0);
+	tmt_decoder_free(&self->decoder);
+	tmt_stream_unref(self->decoder.stored);
+	tmt_buffer_free(&self->states);
+	tmt_close_at(&self->states_fd);
+	free(self);
+}
+
+static const struct tmt_blocks_ops unseekable_ops = {
+	.decode = unseekable_decode,
+	.destroy = unseekable_destroy,
+	.one_at_a_time = true,
+};
+
+static int open_sized(struct tmt_decoder decoder, uint64_t size, struct tmt_stream **out,
+		      struct tmt_error *err)
+{
+	struct unseekable *self = calloc(1, sizeof(*self));
+	if (!self)
+		return tmt_fail_memory(err);
+	tmt_blocks_init(&self->blocks, &unseekable_ops, decoder.stored->runtime, size, BLOCK_SIZE,
+			size / BLOCK_SIZE + (size % BLOCK_SIZE != 0));
+	pthread_mutex_init(&self->lock, NULL);
+	self->pooled.try_reset = try_reset;
+	self->decoder = decoder;
+	tmt_stream_ref(decoder.stored);
+	self->states_fd = -1;
+	self->damaged_from = UINT64_MAX;
+	*out = &self->blocks.stream;
+	return 0;
+}
+
+int tmt_unseekable_open(struct tmt_decoder decoder, uint64_t size, struct tmt_stream **out,
+			struct tmt_error *err)
+{
+	TMT_CLEANUP(tmt_decoder_free) struct tmt_decoder probe = decoder;
+	uint64_t found = size;
+	char first;
+	size_t got;
+	/* A single block is decoded to its end before any of it is served. */
+	if (size > BLOCK_SIZE)
+		TMT_TRY(tmt_decoder_read(&probe, &first, 1, &got, err));
+	if (probe.saw_checksum)
+		TMT_TRY(tmt_decoder_measure(decoder, &found, err));
+	return found == size ? open_sized(decoder, size, out, err) : wrong_size(size, err);
+}
+
+int tmt_unseekable_open_unsized(struct tmt_decoder decoder, struct tmt_stream **out,
+				struct tmt_error *err)
+{
+	uint64_t size;
+	TMT_TRY(tmt_decoder_measure(decoder, &size, err));
+	return open_sized(decoder, size, out, err);
+}

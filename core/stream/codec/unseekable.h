@@ -1,0 +1,14 @@
+/* Random access to data that has no seek table, such as deflate or one large zstd frame. */
+#pragma once
+
+#include "stream/codec/decoder.h"
+
+/* `decoder` is a new one that says what to decode and how. If the first frame has a checksum,
+ * everything is decoded once before this returns: a checksum vouches for a frame only at its end.
+ */
+int tmt_unseekable_open(struct tmt_decoder decoder, uint64_t size, struct tmt_stream **out,
+			struct tmt_error *err);
+
+/* The same for data of unknown size, which is always decoded once. */
+int tmt_unseekable_open_unsized(struct tmt_decoder decoder, struct tmt_stream **out,
+				struct tmt_error *err);

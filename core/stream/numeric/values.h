@@ -1,0 +1,67 @@
+/* Streams whose elements are computed as they are read, and served as one of the float types.
+ * A read fails with -EIO where a finite value is too large for that type. */
+#pragma once
+
+#include "stream/numeric/numbers.h"
+
+/* What to serve: so many elements, whose size must not overflow. */
+struct tmt_values_shape {
+	const struct tmt_number_type *type;
+	uint64_t count;
+	struct tmt_span name; /* the tensor's, for messages; needed only while opening */
+};
+
+/* Each of these takes its own references to the streams. */
+
+int tmt_cast_open(const struct tmt_numbers *stored, struct tmt_values_shape shape,
+		  struct tmt_stream **out, struct tmt_error *err);
+
+/* ggml's blocks, by the name of their layout. */
+bool tmt_ggml_can_dequantize(struct tmt_span layout);
+int tmt_ggml_open(struct tmt_stream *blocks, struct tmt_span layout, struct tmt_values_shape shape,
+		  struct tmt_stream **out, struct tmt_error *err);
+
+/* Element i is (code - zero) * scale. Those two are `zero` and `scale` where they have no stream,
+ * and else number ((i / span) % wrap) * lanes + i % lanes of it. `lanes` divides `span`. */
+struct tmt_affine {
+	struct tmt_numbers codes, scales, zeros;
+	double scale, zero; /* a scale from the stream is multiplied by this one */
+	uint64_t span, wrap, lanes;
+	bool in_doubles; /* if not, each element is an f32 before it is cast */
+};
+
+int tmt_affine_open(const struct tmt_affine *affine, struct tmt_values_shape shape,
+		    struct tmt_stream **out, struct tmt_error *err);
+
+/* The rest is for the implementations. */
+
+struct tmt_values;
+
+struct tmt_values_ops {
+	/* Gives floats, or with `in_doubles` doubles. The range is as for
+	 * tmt_numbers_read_floats(). */
+	int (*compute)(struct tmt_values *values, uint64_t first, size_t count, void *out,
+		       struct tmt_error *err);
+	void (*destroy)(struct tmt_values *values);
+};
+
+struct tmt_values {
+	struct tmt_stream stream;
+	const struct tmt_values_ops *ops;
+	struct tmt_values_shape shape;
+	bool in_doubles;
+	char name[TMT_SHOW_MAX];
+};
+
+/* The failure for a finite `value`, element number `index`, that would become infinite. */
+int tmt_values_overflow(const struct tmt_values *values, uint64_t index, double value,
+			const char *type, struct tmt_error *err);
+
+void tmt_values_init(struct tmt_values *values, const struct tmt_values_ops *ops,
+		     struct tmt_runtime *runtime, struct tmt_values_shape shape, bool in_doubles);
+
+static inline void tmt_numbers_ref(const struct tmt_numbers *numbers)
+{
+	if (numbers->stream)
+		tmt_stream_ref(numbers->stream);
+}

@@ -1,0 +1,353 @@
+#include "tree/views/npy_file.h"
+
+#include "base/interrupt.h"
+#include "format/export.h"
+#include "format/numpy/header.h"
+#include "model/transform/as_dtype.h"
+#include "tree/views/npy_draft.h"
+
+#include <fcntl.h>
+
+struct tmt_npy_file {
+	/* The tensor as it was. */
+	uint32_t version;
+	struct tmt_tensor *clone;
+	struct tmt_tensor served;
+	struct tmt_buffer header;
+	struct tmt_arena arena;
+	const char *why_not; /* if it cannot be served */
+
+	atomic_bool is_written, is_dirty, has_failed;
+	atomic_uint writers;
+	pthread_mutex_t lock; /* for changing those, and for the draft; taken before any other */
+	struct tmt_npy_draft draft;
+	bool must_be_whole; /* since it is to replace a tensor */
+	/* Closed with only a header, as NumPy's open_memmap() does before it opens it again. The
+	 * tensor is as it was, and the node has a reference to itself. */
+	atomic_bool is_parked;
+};
+
+static int describe(const struct tmt_node *shown, struct tmt_npy_file *file, struct tmt_error *err)
+{
+	struct tmt_tensor *served = &file->served;
+	*served = *file->clone;
+	if (tmt_npy_add_header_of(&file->header, &shown->record))
+		return tmt_buffer_check(&file->header, err);
+	TMT_TRY(tmt_tensor_as_numpy(served, shown->tree->container->options.verify, &file->arena,
+				    err));
+	tmt_npy_add_header(&file->header, served->parts->dtype, served->shape, served->rank);
+	return tmt_buffer_check(&file->header, err);
+}
+
+bool tmt_npy_file_init(struct tmt_node *node)
+{
+	struct tmt_npy_file *file = node->npy = calloc(1, sizeof(*file));
+	struct tmt_error err;
+	if (!file)
+		return false;
+	pthread_mutex_init(&file->lock, NULL);
+	tmt_npy_draft_init(&file->draft);
+	file->version = node->shown->version;
+	if (!(file->clone = tmt_tensor_copy(node->shown->record.tensor)))
+		return false;
+	int rc = describe(node->shown, file, &err);
+	return rc == 0 ||
+	       (rc != -ENOMEM && (file->why_not = tmt_arena_printf(&file->arena, "%s", err.text)));
+}
+
+static void npy_free(struct tmt_node *node)
+{
+	struct tmt_npy_file *file = node->npy;
+	if (!file)
+		return;
+	tmt_npy_draft_free(&file->draft);
+	pthread_mutex_destroy(&file->lock);
+	tmt_arena_free(&file->arena);
+	tmt_buffer_free(&file->header);
+	free(file->clone);
+	free(file);
+}
+
+bool tmt_npy_file_is_dirty(const struct tmt_node *node)
+{
+	return node->npy->is_dirty;
+}
+
+bool tmt_npy_file_is_current(const struct tmt_node *node)
+{
+	const struct tmt_npy_file *file = node->npy;
+	if (file->is_parked)
+		return file->version == node->shown->version;
+	return file->is_dirty || (file->version == node->shown->version && !file->has_failed &&
+				  (!file->is_written || file->writers > 0));
+}
+
+bool tmt_npy_file_is_unfinished(const struct tmt_node *node)
+{
+	return node->npy->is_parked && tmt_npy_file_is_current(node);
+}
+
+static uint64_t npy_size(struct tmt_tree *tree, struct tmt_node *node)
+{
+	const struct tmt_npy_file *file = node->npy;
+	if (file->is_written)
+		return tmt_npy_draft_size(&file->draft, node->shown->file->size(tree, node->shown));
+	return file->why_not ? 0 : file->header.len + file->served.parts->size;
+}
+
+/* Goes back to the committed tensor, or to nothing if that cannot be shown in place. */
+static int start_over(struct tmt_handle *handle, struct tmt_error *err)
+{
+	TMT_BUFFER(header);
+	pthread_mutex_lock(&handle->tree->lock);
+	bool is_plain = tmt_npy_add_header_of(&header, &handle->node->shown->record);
+	pthread_mutex_unlock(&handle->tree->lock);
+	tmt_npy_draft_clear(&handle->node->npy->draft);
+	TMT_TRY(tmt_buffer_check(&header, err));
+	if (!is_plain)
+		return tmt_fail(
+			err, EPERM,
+			"its values are worked out as they are read, so it can only be replaced as a whole");
+	return tmt_npy_draft_write(&handle->node->npy->draft, handle->inner,
+				   tmt_buffer_span(&header), 0, err);
+}
+
+static void roll_back(struct tmt_handle *handle, int failure)
+{
+	struct tmt_npy_file *file = handle->node->npy;
+	struct tmt_error ignored;
+	tmt_npy_draft_discard(handle->inner);
+	handle->node->shown->is_being_saved = false;
+	start_over(handle, &ignored);
+	handle->writer = (struct tmt_writer){ .failure = failure };
+	file->has_failed = true;
+	file->is_dirty = false;
+	tmt_tree_tell_of_content(handle->tree, handle->node->shown);
+}
+
+/* Call it before a change, so that no other commit can take part of the save. */
+static int check_change(struct tmt_handle *handle)
+{
+	TMT_TRY(handle->writer.failure);
+	handle->node->shown->is_being_saved = handle->node->npy->must_be_whole;
+	return 0;
+}
+
+static int changed(struct tmt_handle *handle, bool is_write, int rc)
+{
+	if (rc < 0) {
+		roll_back(handle, rc);
+		return rc;
+	}
+	handle->node->npy->is_dirty = true;
+	handle->writer.has_changed = true;
+	handle->writer.has_written |= is_write;
+	TMT_LOCKED(&handle->tree->lock);
+	tmt_node_touch(handle->node, true);
+	return 0;
+}
+
+static void park(struct tmt_handle *handle)
+{
+	struct tmt_node *node = handle->node;
+	tmt_npy_draft_discard(handle->inner);
+	node->shown->is_being_saved = false;
+	node->npy->draft.is_direct = false;
+	pthread_mutex_lock(&handle->tree->lock);
+	node->npy->version = node->shown->version;
+	node->npy->is_parked = true;
+	node->references++;
+	pthread_mutex_unlock(&handle->tree->lock);
+	tmt_tree_tell_of_content(handle->tree, node->shown);
+}
+
+static void unpark(struct tmt_handle *handle)
+{
+	TMT_LOCKED(&handle->tree->lock);
+	handle->node->npy->draft.is_direct = true;
+	handle->node->npy->is_parked = false;
+	tmt_node_unref(handle->tree, handle->node, 1);
+}
+
+/* Whether it would replace a tensor by more or less data than its header declares. */
+static bool is_incomplete(const struct tmt_handle *handle)
+{
+	const struct tmt_npy_file *file = handle->node->npy;
+	return file->must_be_whole && file->draft.is_direct &&
+	       tmt_content_size(handle->inner->content) != tmt_npy_draft_declared(&file->draft);
+}
+
+static int fail_incomplete(const struct tmt_handle *handle, struct tmt_error *err)
+{
+	return tmt_fail(err, EINVAL,
+			"it has %" PRIu64 " bytes of data, but its header declares %" PRIu64
+			", so the tensor stays as it was",
+			tmt_content_size(handle->inner->content),
+			tmt_npy_draft_declared(&handle->node->npy->draft));
+}
+
+static int check_replaceable(const struct tmt_handle *handle, struct tmt_error *err)
+{
+	const struct tmt_node *shown = handle->node->shown;
+	TMT_LOCKED(&handle->tree->lock);
+	if (!shown->file)
+		return tmt_fail(err, EPERM, "it is a tensor of several parts; remove it first");
+	/* The kernel then looks the name up again. */
+	return shown->parent ? 0 : -ESTALE;
+}
+
+/* A new tensor may be saved in several opens, each of which adds to what is stored. */
+static bool replaces_tensor(const struct tmt_handle *handle, bool empties)
+{
+	const struct tmt_record *record = &handle->node->shown->record;
+	TMT_LOCKED(&handle->tree->lock);
+	return record->role != TMT_UNSAVED && (empties || !record->mismatch);
+}
+
+static int open_for_writing(struct tmt_handle *handle, bool empties, struct tmt_error *err)
+{
+	struct tmt_npy_file *file = handle->node->npy;
+	TMT_TRY_LOCKED(&file->lock, err);
+	bool resumes = file->is_parked;
+	TMT_TRY(check_replaceable(handle, err));
+	TMT_TRY(tmt_handle_open_inner(handle, handle->node->shown, O_RDWR | O_NONBLOCK, err));
+	if (resumes)
+		unpark(handle);
+	if (empties || (file->writers == 0 && !resumes))
+		file->must_be_whole = replaces_tensor(handle, empties);
+	if (empties || resumes) {
+		TMT_TRY(check_change(handle));
+		TMT_TRY(changed(handle, false,
+				tmt_npy_draft_resize(&file->draft, handle->inner,
+						     empties ? 0 : file->draft.header.len, err)));
+	} else if (file->writers == 0) {
+		TMT_TRY(start_over(handle, err));
+	}
+	file->writers++;
+	file->is_written = handle->has_edit = true;
+	return 0;
+}
+
+static int open_writer(struct tmt_handle *handle, int flags, bool empties, struct tmt_error *err)
+{
+	TMT_TRY(open_for_writing(handle, empties, err));
+	/* As for the tensor's own file, but only once it is known that this one can be changed. */
+	return flags & O_NONBLOCK ? 0 : tmt_content_fetch(handle->inner->content, UINT64_MAX, err);
+}
+
+static int npy_open(struct tmt_handle *handle, int flags, bool is_new, struct tmt_error *err)
+{
+	struct tmt_npy_file *file = handle->node->npy;
+	const struct tmt_container *container = handle->tree->container;
+	if (handle->is_writable)
+		return open_writer(handle, flags, is_new || flags & O_TRUNC, err);
+	TMT_TRY_LOCKED(&file->lock, err);
+	if (file->is_written)
+		return tmt_handle_open_inner(handle, handle->node->shown, O_RDONLY, err);
+	if (file->why_not)
+		return tmt_fail(err, ENOTSUP, "NumPy cannot hold it: %s", file->why_not);
+	return tmt_export_tensor_open(container->runtime, tmt_buffer_span(&file->header),
+				      &file->served, container->options.verify, &handle->stream,
+				      err);
+}
+
+static void npy_close(struct tmt_handle *handle)
+{
+	struct tmt_npy_file *file = handle->node->npy;
+	if (!handle->has_edit)
+		return;
+	TMT_LOCKED(&file->lock);
+	if (--file->writers > 0 || !file->is_dirty)
+		return;
+	if (is_incomplete(handle) && tmt_content_size(handle->inner->content) == 0) {
+		park(handle);
+		return;
+	}
+	if (is_incomplete(handle)) {
+		struct tmt_error err;
+		fail_incomplete(handle, &err);
+		tmt_tree_report(handle->tree, handle->node, &err);
+		tmt_tree_count_loss(handle->tree);
+	}
+	roll_back(handle, 0);
+}
+
+static int npy_read(struct tmt_handle *handle, size_t len, uint64_t offset, struct tmt_reading *out,
+		    struct tmt_error *err)
+{
+	struct tmt_npy_file *file = handle->node->npy;
+	if (!file->is_written)
+		return tmt_handle_read_stream(handle, len, offset, out, err);
+	TMT_TRY_LOCKED(&file->lock, err);
+	if (!handle->inner)
+		TMT_TRY(tmt_handle_open_inner(handle, handle->node->shown, O_RDONLY, err));
+	return tmt_npy_draft_read(&file->draft, handle->inner, len, offset, out, err);
+}
+
+static int npy_write(struct tmt_handle *handle, struct tmt_span bytes, uint64_t offset,
+		     struct tmt_error *err)
+{
+	struct tmt_npy_file *file = handle->node->npy;
+	TMT_TRY(tmt_content_fetch(handle->inner->content, UINT64_MAX, err));
+	TMT_TRY_LOCKED(&file->lock, err);
+	TMT_TRY(check_change(handle));
+	if (offset == TMT_APPEND)
+		offset = tmt_npy_draft_size(&file->draft, tmt_content_size(handle->inner->content));
+	return changed(handle, true,
+		       tmt_npy_draft_write(&file->draft, handle->inner, bytes, offset, err));
+}
+
+static int npy_resize(struct tmt_handle *handle, uint64_t size, struct tmt_error *err)
+{
+	struct tmt_npy_file *file = handle->node->npy;
+	TMT_TRY(tmt_content_fetch(handle->inner->content, size, err));
+	TMT_TRY_LOCKED(&file->lock, err);
+	TMT_TRY(check_change(handle));
+	return changed(handle, false, tmt_npy_draft_resize(&file->draft, handle->inner, size, err));
+}
+
+static int npy_commit(struct tmt_handle *handle, enum tmt_occasion occasion, struct tmt_error *err)
+{
+	struct tmt_npy_file *file = handle->node->npy;
+	TMT_TRY_LOCKED(&file->lock, err);
+	if (!tmt_writer_commits_at(&handle->writer, occasion))
+		return occasion == TMT_AT_RELEASE ? 0 : handle->writer.failure;
+	/* An empty file is no array, so with nothing written the tensor stays as it was. */
+	if (!handle->is_writable || !file->is_dirty || file->draft.header.len == 0)
+		return 0;
+	if (is_incomplete(handle)) {
+		uint64_t size = tmt_content_size(handle->inner->content);
+		/* Any close may be that of a duplicate, so until the last one the rest may come. */
+		bool is_hopeless =
+			size > tmt_npy_draft_declared(&file->draft) ?
+				occasion != TMT_AT_SYNC :
+				occasion == TMT_AT_RELEASE && file->writers == 1 && size > 0;
+		return is_hopeless ? changed(handle, false, fail_incomplete(handle, err)) : 0;
+	}
+	int rc = tmt_npy_draft_commit(&file->draft, handle->inner, err);
+	if (rc < 0)
+		return changed(handle, false, rc);
+	file->is_dirty = handle->node->shown->is_being_saved = false;
+	handle->writer.has_changed = handle->writer.has_written = false;
+	tmt_tree_tell_of_content(handle->tree, handle->node->shown);
+	return 0;
+}
+
+static void npy_discard(struct tmt_handle *handle)
+{
+	TMT_LOCKED(&handle->node->npy->lock);
+	if (handle->writer.has_changed)
+		roll_back(handle, -EIO);
+}
+
+const struct tmt_file_ops tmt_npy_file_ops = {
+	.size = npy_size,
+	.open = npy_open,
+	.read = npy_read,
+	.close = npy_close,
+	.free = npy_free,
+	.write = npy_write,
+	.resize = npy_resize,
+	.commit = npy_commit,
+	.discard = npy_discard,
+};

@@ -1,0 +1,270 @@
+#include "batch/diff.h"
+#include "cli/command.h"
+#include "cli/diff_attributes.h"
+#include "cli/progress_bar.h"
+#include "cli/report.h"
+#include "messages.h"
+
+/* As diff(1). */
+enum { EXIT_DIFFERENT = 1, EXIT_TROUBLE = 2 };
+enum { SIDES = 2 };
+
+enum status { ADDED, REMOVED, CHANGED, UNREADABLE, EQUAL, STATUSES };
+
+static const struct {
+	const char *word;
+	enum style style;
+} statuses[STATUSES] = {
+	[ADDED] = { "added", STYLE_GREEN },	 [REMOVED] = { "removed", STYLE_RED },
+	[CHANGED] = { "changed", STYLE_YELLOW }, [UNREADABLE] = { "unreadable", STYLE_RED },
+	[EQUAL] = { "equal", STYLE_PLAIN },
+};
+
+struct results {
+	/* Each starts with its list's bracket, if JSON is wanted. */
+	struct tmt_buffer json, attribute_json;
+	struct table table, attribute_table;
+	size_t counts[STATUSES];
+	size_t attributes; /* that differ */
+	size_t lost;	   /* skipped arrays, unless the user accepts that */
+};
+
+static void results_free(struct results *results)
+{
+	tmt_buffer_free(&results->json);
+	tmt_buffer_free(&results->attribute_json);
+	table_free(&results->table);
+	table_free(&results->attribute_table);
+}
+
+static enum status status_of(const struct tmt_difference *difference)
+{
+	if (!difference->a || !difference->b)
+		return difference->a ? REMOVED : ADDED;
+	return difference->failure ? UNREADABLE : difference->changes ? CHANGED : EQUAL;
+}
+
+static void add_side(struct tmt_buffer *json, const char *key, const struct tmt_tensor *tensor)
+{
+	if (!tensor) {
+		report_null(json, key);
+		return;
+	}
+	report_open(json, key, '{');
+	report_form(json, tensor);
+	report_close(json, '}');
+}
+
+static void add_distance(struct tmt_buffer *json, const struct tmt_distance *distance)
+{
+	if (!distance) {
+		report_null(json, "values");
+		return;
+	}
+	report_open(json, "values", '{');
+	report_count(json, "count", distance->count);
+	report_count(json, "differing", distance->differing);
+	report_count(json, "nonfinite", distance->nonfinite);
+	report_number(json, "max", distance->largest);
+	report_number(json, "rms", tmt_distance_rms(distance));
+	report_close(json, '}');
+}
+
+static void add_object(struct tmt_buffer *json, const struct tmt_difference *difference)
+{
+	static const char *const changes[] = { "dtype", "shape", "layout", "values", "bytes" };
+	report_open(json, NULL, '{');
+	report_span(json, "name", (difference->a ?: difference->b)->name);
+	report_string(json, "status", statuses[status_of(difference)].word);
+	report_open(json, "changes", '[');
+	for (size_t i = 0; i < TMT_COUNT(changes); i++)
+		if (difference->changes >> i & 1)
+			report_string(json, NULL, changes[i]);
+	report_close(json, ']');
+	add_side(json, "a", difference->a);
+	add_side(json, "b", difference->b);
+	add_distance(json, difference->distance);
+	report_string(json, "error", difference->failure);
+	report_close(json, '}');
+}
+
+static void add_type(struct tmt_buffer *out, const struct tmt_tensor *tensor)
+{
+	tmt_buffer_add_escaped(out, report_type_of(tensor));
+}
+
+/* One description, or both if they differ. */
+static void add_change(struct table *table, const struct tmt_difference *difference,
+		       unsigned changes,
+		       void (*describe)(struct tmt_buffer *out, const struct tmt_tensor *tensor))
+{
+	describe(&table->cells, difference->a ?: difference->b);
+	if (difference->changes & changes) {
+		tmt_buffer_add_string(&table->cells, " -> ");
+		describe(&table->cells, difference->b);
+	}
+	table_end_cell(table);
+}
+
+static void add_row(struct table *table, const struct tmt_difference *difference)
+{
+	const struct tmt_distance *distance = difference->distance;
+	table_add(table, tmt_span_of(statuses[status_of(difference)].word));
+	table_add(table, (difference->a ?: difference->b)->name);
+	add_change(table, difference, TMT_CHANGED_DTYPE | TMT_CHANGED_LAYOUT, add_type);
+	add_change(table, difference, TMT_CHANGED_SHAPE, tmt_tensor_add_shape);
+	if (distance) {
+		tmt_buffer_printf(&table->cells, "%" PRIu64 " of %" PRIu64, distance->differing,
+				  distance->count);
+		table_end_cell(table);
+		tmt_buffer_printf(&table->cells, "%.5g", distance->largest);
+		table_end_cell(table);
+		tmt_buffer_printf(&table->cells, "%.5g", tmt_distance_rms(distance));
+		table_end_cell(table);
+		if (distance->nonfinite > 0)
+			tmt_buffer_printf(&table->cells, "%" PRIu64 " with NaN or infinity",
+					  distance->nonfinite);
+	} else if (difference->changes & TMT_CHANGED_BYTES) {
+		tmt_buffer_add_string(&table->cells, "its bytes");
+	}
+	table_end_row(table, statuses[status_of(difference)].style);
+}
+
+static void take_result(void *context, const struct tmt_difference *difference)
+{
+	struct results *results = context;
+	results->counts[status_of(difference)]++;
+	if (difference->failure)
+		tmt_log(TMT_ERROR, "%s", difference->failure);
+	if (results->json.len > 0)
+		add_object(&results->json, difference);
+	else if (status_of(difference) != EQUAL)
+		add_row(&results->table, difference);
+}
+
+static void take_attribute(void *context, const struct tmt_attribute_difference *difference)
+{
+	struct results *results = context;
+	results->attributes++;
+	if (results->json.len > 0)
+		diff_attribute_add_json(&results->attribute_json, difference);
+	else
+		diff_attribute_add_row(&results->attribute_table, difference);
+}
+
+static void sides_free(struct tmt_models (*sides)[SIDES])
+{
+	for (size_t i = 0; i < SIDES; i++)
+		tmt_models_free(&(*sides)[i]);
+}
+
+static int compare(const struct invocation *invocation, struct tmt_models sides[static SIDES],
+		   struct tmt_comparison *comparison, struct tmt_error *err)
+{
+	struct tmt_models *a = &sides[0], *b = &sides[1];
+	PROGRESS_BAR(bar, "comparing");
+	struct tmt_options options = invocation->options;
+	options.cache_size /= 2;
+	TMT_TRY(tmt_models_open(b, invocation->operands[1], &options, err));
+	TMT_TRY(tmt_models_only(b, &comparison->b, err));
+	options.overlay = NULL; /* so that "diff BASE BASE -o overlay=FILE" shows what it changes */
+	TMT_TRY(tmt_models_open(a, invocation->operands[0], &options, err));
+	TMT_TRY(tmt_models_only(a, &comparison->a, err));
+	TMT_TRY(tmt_models_check_globs(sides, SIDES, err));
+	comparison->progress = &bar.progress;
+	int rc = tmt_diff_run(comparison, err);
+	comparison->progress = NULL;
+	return rc;
+}
+
+/* Returns how many arrays were skipped. */
+static size_t report_loss(const struct tmt_models sides[static SIDES])
+{
+	struct tmt_error err;
+	for (size_t i = 0; i < SIDES; i++)
+		if (tmt_models_check_loss(&sides[i], &err) < 0)
+			messages_fail(&err);
+	return sides[0].loss.count + sides[1].loss.count;
+}
+
+static bool tensors_differ(const struct results *results)
+{
+	const size_t *counts = results->counts;
+	return counts[ADDED] + counts[REMOVED] + counts[CHANGED] + counts[UNREADABLE] > 0;
+}
+
+static void add_json(struct tmt_buffer *out, const struct results *results,
+		     const struct tmt_comparison *comparison, bool are_equal)
+{
+	tmt_buffer_printf(out, "{\"equal\": %s, \"tensors\": ", are_equal ? "true" : "false");
+	tmt_buffer_add_span(out, tmt_buffer_span(&results->json));
+	report_close(out, ']');
+	tmt_buffer_add_string(out, ", \"attributes\": ");
+	tmt_buffer_add_span(out, tmt_buffer_span(&results->attribute_json));
+	report_close(out, ']');
+	report_open(out, "skipped", '[');
+	report_skipped(out, comparison->a->model, "side", TMT_SPAN("a"));
+	report_skipped(out, comparison->b->model, "side", TMT_SPAN("b"));
+	tmt_buffer_add_string(out, "]}\n");
+	out->failed |= results->json.failed || results->attribute_json.failed;
+}
+
+static void add_text(struct tmt_buffer *out, const struct results *results)
+{
+	bool has_rows = tensors_differ(results);
+	if (has_rows)
+		table_render(&results->table, out);
+	if (results->attributes > 0) {
+		tmt_buffer_add_string(out, has_rows ? "\n" : "");
+		table_render(&results->attribute_table, out);
+	}
+	for (enum status status = 0; status < EQUAL; status++)
+		if (results->counts[status] > 0)
+			tmt_buffer_printf(out, "%zu %s, ", results->counts[status],
+					  statuses[status].word);
+	if (results->lost > 0)
+		tmt_buffer_printf(out, "%zu skipped, ", results->lost);
+	tmt_buffer_printf(out, "%zu equal", results->counts[EQUAL]);
+	if (results->attributes > 0)
+		tmt_buffer_printf(out, "; %zu %s", results->attributes,
+				  results->attributes == 1 ? "attribute differs" :
+							     "attributes differ");
+	tmt_buffer_add_byte(out, '\n');
+}
+
+int command_diff(struct invocation *invocation)
+{
+	static const char *const headings[] = { "STATUS", "NAME", "DTYPE", "SHAPE", ">DIFFERING",
+						">MAX",	  ">RMS", "",	   NULL };
+	struct tmt_error err;
+	TMT_CLEANUP(sides_free) struct tmt_models sides[SIDES] = { 0 };
+	TMT_CLEANUP(results_free) struct results results = { 0 };
+	struct tmt_comparison comparison = { .has_tolerance = invocation->given & TAKES_ATOL,
+					     .tolerance = invocation->tolerance,
+					     .visit = take_result,
+					     .context = &results };
+	if (!(invocation->given & TAKES_TENSORS_ONLY))
+		comparison.visit_attribute = take_attribute;
+	if (invocation->as_json) {
+		report_open(&results.json, NULL, '[');
+		report_open(&results.attribute_json, NULL, '[');
+	}
+	diff_attribute_start_table(&results.attribute_table);
+	table_start(&results.table, headings);
+	int rc = compare(invocation, sides, &comparison, &err);
+	if (rc == 0 && !(invocation->given & TAKES_SKIP_UNREADABLE))
+		results.lost = report_loss(sides);
+
+	bool has_trouble = results.counts[UNREADABLE] + results.lost > 0;
+	bool are_equal = !has_trouble && !tensors_differ(&results) && results.attributes == 0;
+	TMT_BUFFER(text);
+	if (rc == 0 && invocation->as_json)
+		add_json(&text, &results, &comparison, are_equal);
+	else if (rc == 0 && !are_equal)
+		add_text(&text, &results);
+	if (rc < 0 || messages_output_buffer(&text, &err) < 0) {
+		messages_fail(&err);
+		return EXIT_TROUBLE;
+	}
+	return has_trouble ? EXIT_TROUBLE : are_equal ? EXIT_SUCCESS : EXIT_DIFFERENT;
+}

@@ -1,0 +1,154 @@
+#include "base/spelling.h"
+#include "cli/help.h"
+#include "cli/secrets.h"
+#include "messages.h"
+#include "source/url.h"
+#include "terminal.h"
+
+#include <fcntl.h>
+#include <malloc.h>
+#include <signal.h>
+#include <sys/resource.h>
+
+static const struct command *command_named(const char *name)
+{
+	for (const struct command *command = commands; command->name; command++)
+		if (strcmp(name, command->name) == 0)
+			return command;
+	return NULL;
+}
+
+/* The command that a word seems meant to be, unless it is a source. */
+static const char *guess_command(const char *word)
+{
+	static const char *const synonyms[][2] = {
+		{ "umount", "unmount" },   { "list", "ls" },	  { "info", "ls" },
+		{ "check", "verify" },	   { "compare", "diff" }, { "merge", "convert" },
+		{ "statistics", "stats" },
+	};
+	if (strchr(word, '/') || access(word, F_OK) == 0)
+		return NULL;
+	for (size_t i = 0; i < TMT_COUNT(synonyms); i++)
+		if (strcmp(word, synonyms[i][0]) == 0)
+			return synonyms[i][1];
+	struct tmt_guess guess = { .typed = tmt_span_of(word) };
+	for (const struct command *command = commands; command->name; command++)
+		tmt_guess_consider(&guess, command->name);
+	return guess.best;
+}
+
+static int no_such_command(const char *word, const char *guess)
+{
+	struct tmt_error err;
+	TMT_BUFFER(shown);
+	tmt_url_add_public(&shown, word);
+	if (guess)
+		tmt_error_set(&err, "'%s' is not a command; did you mean '%s'?",
+			      tmt_buffer_string(&shown), guess);
+	else
+		tmt_error_set(&err, "'%s' is not a command, and mounting takes SOURCE MOUNTPOINT",
+			      tmt_buffer_string(&shown));
+	return messages_wrong_usage(NULL, &err);
+}
+
+static int print_help(const struct command *command, bool is_asked_for)
+{
+	struct tmt_error err;
+	TMT_BUFFER(text);
+	help_add(&text, command);
+	if (is_asked_for)
+		return messages_output_buffer(&text, &err) < 0 ? messages_fail(&err) : EXIT_SUCCESS;
+	terminal_print("%s", tmt_buffer_string(&text));
+	return EXIT_USAGE;
+}
+
+static int run_command(const struct command *command, struct invocation *invocation)
+{
+	struct tmt_error err;
+	unsigned takes = command->takes;
+	const char *surplus = invocation_surplus(invocation, takes);
+	if (invocation->operand_count < command->least || invocation->operand_count > command->most)
+		tmt_error_set(&err, "%s takes %s", command->name, command->operands);
+	else if (surplus)
+		tmt_error_set(&err, "%s does not take the option '%s'%s", command->name, surplus,
+			      takes & TAKES_FORCE && strcmp(surplus, "-f") == 0 ?
+				      "; did you mean '--force'?" :
+				      "");
+	else if (tmt_options_settle(&invocation->options, command == commands, &err) == 0)
+		return command->run(invocation);
+	return messages_wrong_usage(command->name, &err);
+}
+
+static void take_operand(struct invocation *invocation)
+{
+	invocation->operand_count--;
+	invocation->operands++;
+}
+
+static int dispatch(struct invocation *invocation)
+{
+	struct tmt_error err;
+	if (invocation->wants_version)
+		return messages_output(TMT_SPAN("tensormount " TMT_VERSION "\n"), &err) < 0 ?
+			       messages_fail(&err) :
+			       EXIT_SUCCESS;
+	if (invocation->operand_count > 0 && strcmp(invocation->operands[0], "help") == 0) {
+		invocation->wants_help = true;
+		take_operand(invocation);
+	}
+	if (invocation->operand_count == 0)
+		return print_help(NULL, invocation->wants_help);
+
+	const char *word = invocation->operands[0];
+	const struct command *command = command_named(word);
+	if (command)
+		take_operand(invocation);
+	const char *guess = command || invocation->options.create ? NULL : guess_command(word);
+	if (invocation->wants_help && !guess)
+		return print_help(command, true);
+	if (!command && (guess || invocation->operand_count != commands->least))
+		return no_such_command(word, guess);
+	return run_command(command ?: commands, invocation);
+}
+
+/* Each shard of a model stays open. */
+static void allow_many_files(void)
+{
+	struct rlimit limit;
+	if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+		limit.rlim_cur = limit.rlim_max;
+		setrlimit(RLIMIT_NOFILE, &limit);
+	}
+}
+
+/* If stderr were closed, a container could take its number, and get the next message. */
+static void fill_standard_descriptors(void)
+{
+	int spare;
+	do
+		spare = open("/dev/null", O_RDONLY);
+	while (spare >= 0 && spare <= STDERR_FILENO);
+	tmt_close_at(&spare);
+}
+
+int main(int argc, char **argv)
+{
+	fill_standard_descriptors();
+	messages_to_stderr();
+	allow_many_files();
+	/* With an arena for each thread, memory that the cache frees would not be reused. */
+	mallopt(M_ARENA_MAX, 2);
+	signal(SIGXFSZ, SIG_IGN); /* a write then fails with EFBIG, which can be reported */
+
+	struct tmt_error err;
+	TMT_CLEANUP(tmt_arena_free) struct tmt_arena arena = { 0 };
+	char **arguments = secrets_hide_arguments(argc, argv, &arena);
+	if (!arguments) {
+		tmt_error_set(&err, "out of memory");
+		return messages_fail(&err);
+	}
+	TMT_CLEANUP(invocation_free) struct invocation invocation = { 0 };
+	return invocation_parse(&invocation, argc, arguments, &err) < 0 ?
+		       messages_wrong_usage(NULL, &err) :
+		       dispatch(&invocation);
+}

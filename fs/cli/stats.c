@@ -1,0 +1,183 @@
+#include "batch/stats.h"
+#include "base/units.h"
+#include "cli/command.h"
+#include "cli/progress_bar.h"
+#include "cli/report.h"
+#include "messages.h"
+
+/* The last line names so many of the tensors that are not finite. */
+enum { MAX_NAMED = 3 };
+
+struct results {
+	struct tmt_buffer json;
+	struct table table;
+	struct tmt_buffer culprits;
+	uint64_t values;
+	size_t not_finite, failures;
+};
+
+static void results_free(struct results *results)
+{
+	tmt_buffer_free(&results->json);
+	tmt_buffer_free(&results->culprits);
+	table_free(&results->table);
+}
+
+static uint64_t count_of(const struct tmt_stats *stats)
+{
+	return stats->finite + stats->nans + stats->infinities;
+}
+
+enum { MEASURES = 4, COUNTS = 3 };
+
+/* In the order of the columns. */
+struct figures {
+	double measures[MEASURES];
+	uint64_t counts[COUNTS];
+};
+
+static struct figures figures_of(const struct tmt_stats *stats)
+{
+	return (struct figures){
+		{ stats->least, stats->greatest, stats->mean, tmt_stats_deviation(stats) },
+		{ stats->zeros, stats->nans, stats->infinities },
+	};
+}
+
+static void add_object(struct tmt_buffer *json, const struct tmt_selected *selected,
+		       const struct tmt_stats *stats, const char *failure)
+{
+	static const char *const measures[MEASURES] = { "min", "max", "mean", "std" };
+	static const char *const counts[COUNTS] = { "zeros", "nans", "infinities" };
+	report_open_tensor(json, selected);
+	report_form(json, selected->tensor);
+	if (stats)
+		report_count(json, "count", count_of(stats));
+	else
+		report_null(json, "count");
+	for (size_t i = 0; i < MEASURES; i++)
+		if (stats && stats->finite > 0)
+			report_number(json, measures[i], figures_of(stats).measures[i]);
+		else
+			report_null(json, measures[i]);
+	for (size_t i = 0; i < COUNTS; i++)
+		if (stats)
+			report_count(json, counts[i], figures_of(stats).counts[i]);
+		else
+			report_null(json, counts[i]);
+	report_string(json, "error", failure);
+	report_close(json, '}');
+}
+
+static void add_path(struct tmt_buffer *out, const struct tmt_selected *selected)
+{
+	if (selected->model->file.bytes) {
+		tmt_buffer_add_escaped(out, selected->model->file);
+		tmt_buffer_add_byte(out, '/');
+	}
+	tmt_buffer_add_escaped(out, selected->path);
+}
+
+static void add_row(struct results *results, const struct tmt_selected *selected,
+		    const struct tmt_stats *stats)
+{
+	struct table *table = &results->table;
+	add_path(&table->cells, selected);
+	table_end_cell(table);
+	table_add(table, report_type_of(selected->tensor));
+	tmt_tensor_add_shape(&table->cells, selected->tensor);
+	table_end_cell(table);
+	for (size_t i = 0; i < MEASURES + COUNTS; i++) {
+		if (stats && i >= MEASURES)
+			tmt_buffer_add_u64(&table->cells, figures_of(stats).counts[i - MEASURES]);
+		else if (stats && stats->finite > 0)
+			tmt_buffer_printf(&table->cells, "%.5g", figures_of(stats).measures[i]);
+		else
+			tmt_buffer_add_byte(&table->cells, '-');
+		table_end_cell(table);
+	}
+	bool is_finite = !stats || stats->finite == count_of(stats);
+	table_end_row(table, is_finite ? STYLE_PLAIN : STYLE_RED);
+	results->values += stats ? count_of(stats) : 0;
+	if (is_finite || ++results->not_finite > MAX_NAMED)
+		return;
+	tmt_buffer_add_string(&results->culprits, results->not_finite > 1 ? ", " : "");
+	add_path(&results->culprits, selected);
+}
+
+static void take_result(void *context, const struct tmt_selected *selected,
+			const struct tmt_stats *stats, const char *failure)
+{
+	struct results *results = context;
+	if (failure)
+		messages_tensor_failed(selected, failure);
+	results->failures += failure != NULL;
+	if (results->json.len > 0)
+		add_object(&results->json, selected, stats, failure);
+	else
+		add_row(results, selected, stats);
+}
+
+static void add_summary(struct tmt_buffer *out, const struct results *results,
+			const struct tmt_models *models)
+{
+	report_add_counted(out, tmt_selected_count(models), "tensor");
+	tmt_buffer_printf(out, ", %s value%s; ", TMT_SHOW_COUNT(results->values),
+			  results->values == 1 ? "" : "s");
+	if (results->failures > 0)
+		tmt_buffer_printf(out, "%zu not measured; ", results->failures);
+	if (models->loss.count > 0)
+		tmt_buffer_printf(out, "%zu skipped; ", models->loss.count);
+	if (results->not_finite == 0) {
+		tmt_buffer_add_string(out, "no NaN or infinity found\n");
+		return;
+	}
+	tmt_buffer_add_string(out, "NaN or infinity in ");
+	tmt_buffer_add_span(out, tmt_buffer_span(&results->culprits));
+	if (results->not_finite > MAX_NAMED)
+		tmt_buffer_printf(out, " and %zu more", results->not_finite - MAX_NAMED);
+	tmt_buffer_add_byte(out, '\n');
+}
+
+static int measure(const struct invocation *invocation, struct tmt_models *models,
+		   struct results *results, struct tmt_error *err)
+{
+	PROGRESS_BAR(bar, "measuring");
+	TMT_TRY(tmt_models_open(models, invocation->operands[0], &invocation->options, err));
+	TMT_TRY(tmt_models_select(models, invocation->operands + 1, invocation->operand_count - 1,
+				  err));
+	return tmt_stats_run(models, &bar.progress, take_result, results, err);
+}
+
+int command_stats(struct invocation *invocation)
+{
+	static const char *const headings[] = { "NAME", "DTYPE",  "SHAPE", ">MIN", ">MAX", ">MEAN",
+						">STD", ">ZEROS", ">NAN",  ">INF", NULL };
+	struct tmt_error err;
+	TMT_MODELS(models);
+	TMT_CLEANUP(results_free) struct results results = { 0 };
+	TMT_BUFFER(text);
+	if (invocation->as_json) {
+		report_open(&results.json, NULL, '{');
+		report_open(&results.json, "tensors", '[');
+	} else {
+		table_start(&results.table, headings);
+	}
+	if (measure(invocation, &models, &results, &err) < 0)
+		return messages_fail(&err);
+
+	if (invocation->as_json) {
+		report_close(&results.json, ']');
+		report_all_skipped(&results.json, &models);
+		tmt_buffer_add_string(&results.json, "}\n");
+	} else {
+		table_render(&results.table, &text);
+		add_summary(&text, &results, &models);
+	}
+	if (messages_output_buffer(invocation->as_json ? &results.json : &text, &err) < 0)
+		return messages_fail(&err);
+	if (!(invocation->given & TAKES_SKIP_UNREADABLE) &&
+	    tmt_models_check_loss(&models, &err) < 0)
+		return messages_fail(&err);
+	return results.failures > 0 || models.is_incomplete ? EXIT_FAILURE : EXIT_SUCCESS;
+}

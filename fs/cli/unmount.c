@@ -1,0 +1,78 @@
+#include "cli/command.h"
+#include "control.h"
+#include "detach.h"
+#include "messages.h"
+#include "mount_table.h"
+#include "source/file.h"
+#include "source/url.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/syscall.h>
+
+/* By then everything is saved, and the daemon has only its file's end to tidy. */
+enum { DAEMON_EXIT_WAIT_MS = 20000 };
+
+static int ask_daemon(const struct mount *mount, struct unmount_reply *reply)
+{
+	TMT_AUTOCLOSE int root = open(mount->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	return root < 0 || ioctl(root, CONTROL_PREPARE_UNMOUNT, reply) < 0 ? -errno : 0;
+}
+
+/* Without the daemon's process to watch, the end of its lock on the container has to do. */
+static void wait_for_daemon(const struct mount *mount, int process)
+{
+	TMT_AUTOSOURCE struct tmt_source *source = NULL;
+	struct tmt_error ignored;
+	if (process < 0 && mount->is_writable)
+		tmt_file_open_locked(mount->source, &source, &ignored);
+	else if (process >= 0 && poll(&(struct pollfd){ .fd = process, .events = POLLIN }, 1,
+				      DAEMON_EXIT_WAIT_MS) == 0)
+		tmt_log(TMT_WARNING, "%s: the daemon lives on; is it also mounted elsewhere?",
+			mount->path);
+}
+
+/* A line may end in a command to run, so it is not cut as those of the log are. */
+static void print_warnings(char *lines)
+{
+	for (char *line; (line = strsep(&lines, "\n"));)
+		if (*line)
+			messages_write(TMT_WARNING, line);
+}
+
+static int unmount(const char *given, struct tmt_error *err)
+{
+	struct mount mount = { 0 };
+	struct unmount_reply reply = { 0 };
+	TMT_TRY(mount_table_find(given, &mount, err));
+	int asked = ask_daemon(&mount, &reply);
+	bool can_watch = asked == 0 && reply.pid_namespace == control_pid_namespace();
+	TMT_AUTOCLOSE int process = can_watch ? (int)syscall(SYS_pidfd_open, reply.pid, 0) : -1;
+
+	TMT_TRY(detach(mount.path, false, err));
+	wait_for_daemon(&mount, process);
+	reply.warnings[sizeof(reply.warnings) - 1] = '\0';
+	print_warnings(reply.warnings);
+	if (reply.failed == CONTROL_TYPE_MISMATCH)
+		return tmt_fail(err, EDOM, "unmounted, but in %s %.*s", mount.source,
+				(int)sizeof(reply.failure), reply.failure);
+	if (reply.failed)
+		return tmt_fail(err, EIO, "unmounted, but not all is saved in %s: %.*s",
+				mount.source, (int)sizeof(reply.failure), reply.failure);
+	if (asked == -ENOTCONN && mount.is_writable)
+		return tmt_fail(err, EIO,
+				"unmounted, but its daemon had died: %s has only the files "
+				"that were closed by then",
+				mount.source);
+	return 0;
+}
+
+int command_unmount(struct invocation *invocation)
+{
+	struct tmt_error err;
+	if (unmount(invocation->operands[0], &err) == 0)
+		return EXIT_SUCCESS;
+	TMT_BUFFER(shown);
+	tmt_error_prefix(&err, "%s", tmt_url_add_public(&shown, invocation->operands[0]));
+	return messages_fail(&err);
+}

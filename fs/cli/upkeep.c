@@ -1,0 +1,60 @@
+/* compact and repair. */
+#include "base/units.h"
+#include "cli/command.h"
+#include "messages.h"
+#include "open/container.h"
+#include "source/url.h"
+#include "store/compact.h"
+#include "store/recover.h"
+
+#include <stdio.h>
+
+int command_compact(struct invocation *invocation)
+{
+	const char *path = invocation->operands[0];
+	struct tmt_error err;
+	TMT_AUTOCONTAINER struct tmt_container *container = NULL;
+	invocation->options.access = TMT_WRITE_OR_FAIL;
+	if (tmt_container_open(path, &invocation->options, &container, &err) < 0)
+		return messages_fail(&err);
+
+	uint64_t size;
+	if (tmt_compact(container->runtime, container->source, container->model, &size, &err) < 0) {
+		tmt_error_prefix(&err, "%s", path);
+		return messages_fail(&err);
+	}
+	printf("%s: %s, was %s\n", path, TMT_SHOW_SIZE(size),
+	       TMT_SHOW_SIZE(container->source->size));
+	return EXIT_SUCCESS;
+}
+
+static int repair(const char *path, struct tmt_runtime *runtime, struct tmt_error *err)
+{
+	TMT_AUTOSOURCE struct tmt_source *source = NULL;
+	struct tmt_repair_report report = { 0 };
+	TMT_TRY(tmt_container_lock(path, &source, err));
+	int rc = tmt_repair(runtime, source, &report, err);
+	const char *plural = report.tensors == 1 ? "" : "s";
+	if (rc == 0 && report.cut_path)
+		printf("%s: cut back to a whole state with %zu tensor%s; the %s cut off are in %s\n",
+		       path, report.tensors, plural,
+		       TMT_SHOW_SIZE(report.size_before - report.size_after), report.cut_path);
+	else if (rc == 0)
+		printf("%s: whole, with %zu tensor%s; nothing to repair\n", path, report.tensors,
+		       plural);
+	free(report.cut_path);
+	return rc;
+}
+
+int command_repair(struct invocation *invocation)
+{
+	struct tmt_error err;
+	struct tmt_runtime *runtime = tmt_runtime_new(invocation->options.cache_size);
+	int rc = runtime ? repair(invocation->operands[0], runtime, &err) : tmt_fail_memory(&err);
+	tmt_runtime_free(runtime);
+	if (rc == 0)
+		return EXIT_SUCCESS;
+	TMT_BUFFER(name);
+	tmt_error_prefix(&err, "%s", tmt_url_add_public(&name, invocation->operands[0]));
+	return messages_fail(&err);
+}

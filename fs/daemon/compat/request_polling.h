@@ -1,0 +1,19 @@
+/* Decides which of libfuse's threads waits for the next request.
+ *
+ * Left alone they all do, and take the requests in rotation, so each request wakes a cold thread
+ * on an idle processor. For a program that makes one small request after another, that wake-up
+ * costs more than the work. So one thread serves them all and polls briefly between them, while
+ * the others stand by. They join in when requests queue up, or when that thread is held up. */
+#pragma once
+
+#include <sys/types.h>
+
+/* Call it before the threads start. */
+void request_polling_prepare(void);
+
+/* Call it once the threads have ended: from then on, whoever asks reads at once. */
+void request_polling_stop(void);
+
+/* read(2) of the FUSE device, for a thread that has finished its last request. It may be
+ * cancelled, as that may. */
+ssize_t request_polling_read(int fd, void *buffer, size_t size);

@@ -1,0 +1,72 @@
+/* A notice takes directory and page locks, and so could deadlock with the request that caused it.
+ * It is sent from a thread of its own. The request waits for that, so that its caller sees the
+ * change everywhere once it returns; but only for so long. */
+#include "daemon/invalidation.h"
+
+#include "base/workers.h"
+
+enum { PATIENCE_SECONDS = 1 };
+
+struct notice {
+	struct filesystem *filesystem;
+	fuse_ino_t ino;
+	char name[]; /* empty for a change of content */
+};
+
+static void *send_notice(void *argument)
+{
+	TMT_AUTOFREE struct notice *notice = argument;
+	struct fuse_session *session = notice->filesystem->session;
+	if (notice->name[0])
+		fuse_lowlevel_notify_inval_entry(session, notice->ino, notice->name,
+						 strlen(notice->name));
+	else
+		fuse_lowlevel_notify_inval_inode(session, notice->ino, 0, 0);
+	notice->filesystem->pending_notices--;
+	return NULL;
+}
+
+void invalidation_drop_status(const struct filesystem *filesystem, fuse_ino_t ino)
+{
+	/* A negative offset leaves the pages alone. */
+	fuse_lowlevel_notify_inval_inode(filesystem->session, ino, -1, 0);
+}
+
+static void note_change(void *context, const struct tmt_node *node, const char *name)
+{
+	struct filesystem *filesystem = context;
+	fuse_ino_t ino = node == tmt_tree_root(filesystem->tree) ? FUSE_ROOT_ID : (uintptr_t)node;
+	if (name && !*name) {
+		invalidation_drop_status(filesystem, ino);
+		return;
+	}
+	size_t size = name ? strlen(name) + 1 : 1;
+	struct notice *notice = malloc(sizeof(*notice) + size);
+	if (!notice)
+		return;
+	notice->filesystem = filesystem;
+	notice->ino = ino;
+	memcpy(notice->name, name ? name : "", size);
+
+	pthread_t thread;
+	struct timespec deadline;
+	clock_gettime(CLOCK_REALTIME, &deadline);
+	deadline.tv_sec += PATIENCE_SECONDS;
+	filesystem->pending_notices++;
+	if (tmt_thread_start(&thread, send_notice, notice) < 0) {
+		filesystem->pending_notices--;
+		free(notice);
+	} else if (pthread_timedjoin_np(thread, NULL, &deadline) != 0) {
+		pthread_detach(thread);
+	}
+}
+
+void invalidation_start(struct filesystem *filesystem)
+{
+	tmt_tree_observe(filesystem->tree, note_change, filesystem);
+}
+
+void invalidation_drop_pages(struct filesystem *filesystem, const struct tmt_node *node)
+{
+	note_change(filesystem, node, NULL);
+}

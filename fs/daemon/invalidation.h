@@ -1,0 +1,12 @@
+/* Tells the kernel what has changed behind its back: a tensor that was edited through .as/npy. */
+#pragma once
+
+#include "daemon/requests.h"
+
+void invalidation_start(struct filesystem *filesystem);
+
+/* Makes the kernel forget a file's cached pages. The node is not used, and may be gone. */
+void invalidation_drop_pages(struct filesystem *filesystem, const struct tmt_node *node);
+
+/* Makes it forget a node's size, mode and times. This takes no lock, so any thread may call it. */
+void invalidation_drop_status(const struct filesystem *filesystem, fuse_ino_t ino);

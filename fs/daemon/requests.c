@@ -1,0 +1,409 @@
+/* Requests about names and attributes. */
+#include "daemon/requests.h"
+
+#include "base/interrupt.h"
+#include "control.h"
+#include "daemon/background.h"
+#include "daemon/compat/direct_mmap.h"
+#include "daemon/invalidation.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+
+/* Nothing else changes unless the kernel asks for it. */
+#define LONG_TIMEOUT (365.0 * 24 * 3600)
+/* How long a chmod of a mirrored file may go unnoticed. Only getattr looks at the file again. */
+#define MIRROR_TIMEOUT 1.0
+
+static bool has_given_up(void *req)
+{
+	const struct filesystem *filesystem = filesystem_of(req);
+	return fuse_req_interrupted(req) || filesystem->is_stopping ||
+	       fuse_session_exited(filesystem->session);
+}
+
+void watch_request(fuse_req_t req)
+{
+	tmt_interrupt_watch(has_given_up, req);
+}
+
+int stop_watching(int rc)
+{
+	tmt_interrupt_watch(NULL, NULL);
+	return rc;
+}
+
+static double timeout_of(const struct tmt_entry *entry)
+{
+	return entry->is_volatile ? 0 : LONG_TIMEOUT;
+}
+
+struct fuse_entry_param entry_param_of(const struct tmt_entry *entry)
+{
+	return (struct fuse_entry_param){
+		.ino = (uintptr_t)entry->node,
+		.attr = entry->status,
+		.attr_timeout = entry->is_mirrored ? 0 : timeout_of(entry),
+		.entry_timeout = timeout_of(entry),
+	};
+}
+
+struct tmt_identity identity_of(fuse_req_t req, mode_t mode)
+{
+	return (struct tmt_identity){ mode, fuse_req_ctx(req)->uid, fuse_req_ctx(req)->gid };
+}
+
+void reply_result(fuse_req_t req, fuse_ino_t ino, int rc, const struct tmt_error *err)
+{
+	if (rc < 0 && rc != -EINTR && err->text[0])
+		tmt_tree_report(tree_of(req), node_of(req, ino), err);
+	fuse_reply_err(req, rc == -EBADMSG || rc == -EUCLEAN ? EIO : -rc);
+}
+
+void reply_change(fuse_req_t req, fuse_ino_t ino, int rc, const struct tmt_error *err)
+{
+	if (rc < 0)
+		invalidation_drop_status(filesystem_of(req), ino);
+	reply_result(req, ino, rc, err);
+}
+
+static void reply_entry(fuse_req_t req, fuse_ino_t parent, int rc, const struct tmt_entry *entry,
+			const struct tmt_error *err)
+{
+	struct tmt_tree *tree = tree_of(req);
+	if (rc < 0) {
+		reply_result(req, parent, rc, err);
+		return;
+	}
+	struct fuse_entry_param param = entry_param_of(entry);
+	if (fuse_reply_entry(req, &param) != 0 && entry->node)
+		tmt_tree_forget(tree, entry->node, 1);
+}
+
+static void request_init(void *user_data, struct fuse_conn_info *connection)
+{
+	struct filesystem *filesystem = user_data;
+	connection->max_read = MAX_READ;
+	connection->max_write = MAX_WRITE;
+	connection->want |= connection->capable & (FUSE_CAP_SPLICE_WRITE | FUSE_CAP_IOCTL_DIR);
+	/* Written bytes are hashed, so they have to pass through memory anyway. */
+	connection->want &= ~(unsigned)(FUSE_CAP_SPLICE_READ | FUSE_CAP_AUTO_INVAL_DATA |
+					FUSE_CAP_HANDLE_KILLPRIV);
+	/* Whoever lists tensors goes on to look at them, and a lookup costs as much as ten entries.
+	 */
+	connection->want &= ~(unsigned)FUSE_CAP_READDIRPLUS_AUTO;
+	filesystem->can_splice = connection->want & FUSE_CAP_SPLICE_WRITE;
+	if (!direct_mmap_request(connection))
+		filesystem->io = TMT_IO_CACHED;
+	invalidation_start(filesystem);
+	background_ready();
+}
+
+static void request_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
+{
+	struct tmt_entry entry;
+	int rc = INTERRUPTIBLE(req,
+			       tmt_tree_lookup(tree_of(req), node_of(req, parent), name, &entry));
+	/* An entry without a node lets the kernel remember that the name is missing. */
+	reply_entry(req, parent, rc == -ENOENT ? 0 : rc, &entry, &(struct tmt_error){ "" });
+}
+
+static void request_forget(fuse_req_t req, fuse_ino_t ino, uint64_t count)
+{
+	tmt_tree_forget(tree_of(req), node_of(req, ino), count);
+	fuse_reply_none(req);
+}
+
+static void request_getattr(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
+{
+	struct tmt_entry entry;
+	tmt_tree_stat(tree_of(req), node_of(req, ino), &entry);
+	fuse_reply_attr(req, &entry.status,
+			entry.is_mirrored ? MIRROR_TIMEOUT : timeout_of(&entry));
+}
+
+static void request_setattr(fuse_req_t req, fuse_ino_t ino, struct stat *status, int which,
+			    struct fuse_file_info *info)
+{
+	struct tmt_error err = { "" };
+	int rc = 0;
+	if (which & FUSE_SET_ATTR_SIZE)
+		rc = INTERRUPTIBLE(req, tmt_tree_truncate(tree_of(req), node_of(req, ino),
+							  info ? handle_of(info) : NULL,
+							  (uint64_t)status->st_size, &err));
+	if (rc < 0) {
+		reply_change(req, ino, rc, &err);
+		return;
+	}
+	/* For "now", the kernel has filled in the time too. */
+	struct tmt_status_change change = {
+		.mode = which & FUSE_SET_ATTR_MODE ? &status->st_mode : NULL,
+		.uid = which & FUSE_SET_ATTR_UID ? &status->st_uid : NULL,
+		.gid = which & FUSE_SET_ATTR_GID ? &status->st_gid : NULL,
+		.atime = which & FUSE_SET_ATTR_ATIME ? &status->st_atim : NULL,
+		.mtime = which & FUSE_SET_ATTR_MTIME ? &status->st_mtim : NULL,
+	};
+	rc = tmt_tree_set_status(tree_of(req), node_of(req, ino), &change);
+	if (rc < 0)
+		fuse_reply_err(req, -rc);
+	else
+		request_getattr(req, ino, info);
+}
+
+/* tar makes files this way when it restores xattrs. */
+static void request_mknod(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode,
+			  dev_t device)
+{
+	struct tmt_error err = { "" };
+	struct tmt_entry entry;
+	struct tmt_handle *handle;
+	int rc = !S_ISREG(mode) ?
+			 -EPERM :
+			 tmt_tree_create(tree_of(req), node_of(req, parent), name,
+					 identity_of(req, mode), O_WRONLY, &entry, &handle, &err);
+	if (rc == 0) {
+		rc = tmt_handle_flush(handle, &err);
+		tmt_handle_release(handle);
+		if (rc < 0)
+			tmt_tree_forget(tree_of(req), entry.node, 1);
+	}
+	reply_entry(req, parent, rc, &entry, &err);
+}
+
+static void request_mkdir(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode)
+{
+	struct tmt_error err = { "" };
+	struct tmt_entry entry;
+	int rc = tmt_tree_mkdir(tree_of(req), node_of(req, parent), name, identity_of(req, mode),
+				&entry, &err);
+	reply_entry(req, parent, rc, &entry, &err);
+}
+
+static void request_link(fuse_req_t req, fuse_ino_t ino, fuse_ino_t parent, const char *name)
+{
+	struct tmt_error err = { "" };
+	struct tmt_entry entry;
+	int rc = INTERRUPTIBLE(req, tmt_tree_link(tree_of(req), node_of(req, ino),
+						  node_of(req, parent), name, &entry, &err));
+	reply_entry(req, parent, rc, &entry, &err);
+}
+
+static void request_symlink(fuse_req_t req, const char *target, fuse_ino_t parent, const char *name)
+{
+	fuse_reply_err(req, EPERM);
+}
+
+static void remove_name(fuse_req_t req, fuse_ino_t parent, const char *name, bool is_directory)
+{
+	struct tmt_error err = { "" };
+	int rc = INTERRUPTIBLE(
+		req, tmt_tree_remove(tree_of(req), node_of(req, parent), name, is_directory, &err));
+	reply_result(req, parent, rc, &err);
+}
+
+static void request_unlink(fuse_req_t req, fuse_ino_t parent, const char *name)
+{
+	remove_name(req, parent, name, false);
+}
+
+static void request_rmdir(fuse_req_t req, fuse_ino_t parent, const char *name)
+{
+	remove_name(req, parent, name, true);
+}
+
+static void request_rename(fuse_req_t req, fuse_ino_t parent, const char *name,
+			   fuse_ino_t new_parent, const char *new_name, unsigned flags)
+{
+	struct tmt_error err = { "" };
+	int rc = INTERRUPTIBLE(
+		req, tmt_tree_rename(tree_of(req), (struct tmt_place){ node_of(req, parent), name },
+				     (struct tmt_place){ node_of(req, new_parent), new_name },
+				     flags, &err));
+	reply_result(req, parent, rc, &err);
+}
+
+static void request_opendir(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
+{
+	info->cache_readdir = info->keep_cache = !tmt_tree_is_writable(tree_of(req));
+	fuse_reply_open(req, info);
+}
+
+struct listing {
+	fuse_req_t req;
+	bool with_status;
+	char *bytes;
+	size_t used, size;
+	struct tmt_buffer referenced; /* the nodes that the kernel is given a reference to */
+};
+
+static bool add_to_listing(void *context, const char *name, const struct tmt_entry *entry,
+			   uint64_t cookie)
+{
+	struct listing *listing = context;
+	struct fuse_entry_param param = entry_param_of(entry);
+	char *room = listing->bytes + listing->used;
+	size_t left = listing->size - listing->used;
+	size_t needed = listing->with_status ? fuse_add_direntry_plus(listing->req, room, left,
+								      name, &param, (off_t)cookie) :
+					       fuse_add_direntry(listing->req, room, left, name,
+								 &param.attr, (off_t)cookie);
+	if (needed > left)
+		return false;
+	listing->used += needed;
+	if (listing->with_status && entry->node)
+		tmt_buffer_add(&listing->referenced, &entry->node, sizeof(struct tmt_node *));
+	return true;
+}
+
+static void reply_listing(fuse_req_t req, fuse_ino_t ino, size_t size, off_t cookie,
+			  bool with_status)
+{
+	TMT_AUTOFREE char *bytes = malloc(size);
+	struct listing listing = { req, with_status, bytes, 0, size, { 0 } };
+	if (!bytes) {
+		fuse_reply_err(req, ENOMEM);
+		return;
+	}
+	int rc = INTERRUPTIBLE(req, tmt_tree_list(tree_of(req), node_of(req, ino), (uint64_t)cookie,
+						  with_status, add_to_listing, &listing));
+	struct tmt_tree *tree = tree_of(req);
+	if (rc < 0)
+		fuse_reply_err(req, -rc);
+	else
+		rc = fuse_reply_buf(req, bytes, listing.used);
+	/* The kernel will never forget entries that it did not get. */
+	for (size_t i = 0; rc < 0 && i < TMT_ITEM_COUNT(&listing.referenced, struct tmt_node *);
+	     i++)
+		tmt_tree_forget(tree, TMT_ITEMS(&listing.referenced, struct tmt_node *)[i], 1);
+	tmt_buffer_free(&listing.referenced);
+}
+
+static void request_readdir(fuse_req_t req, fuse_ino_t ino, size_t size, off_t cookie,
+			    struct fuse_file_info *info)
+{
+	reply_listing(req, ino, size, cookie, false);
+}
+
+static void request_readdirplus(fuse_req_t req, fuse_ino_t ino, size_t size, off_t cookie,
+				struct fuse_file_info *info)
+{
+	reply_listing(req, ino, size, cookie, true);
+}
+
+static void request_fsyncdir(fuse_req_t req, fuse_ino_t ino, int data_only,
+			     struct fuse_file_info *info)
+{
+	struct tmt_error err = { "" };
+	reply_result(req, ino, tmt_tree_sync(tree_of(req), &err), &err);
+}
+
+static void request_statfs(fuse_req_t req, fuse_ino_t ino)
+{
+	struct statvfs status;
+	int rc = tmt_tree_statfs(tree_of(req), &status);
+	if (rc < 0)
+		fuse_reply_err(req, -rc);
+	else
+		fuse_reply_statfs(req, &status);
+}
+
+static void reply_xattr(fuse_req_t req, int rc, const struct tmt_buffer *value, size_t room)
+{
+	if (rc < 0)
+		fuse_reply_err(req, -rc);
+	else if (room == 0)
+		fuse_reply_xattr(req, value->len);
+	else if (room < value->len)
+		fuse_reply_err(req, ERANGE);
+	else
+		fuse_reply_buf(req, value->bytes, value->len);
+}
+
+static void request_getxattr(fuse_req_t req, fuse_ino_t ino, const char *name, size_t room)
+{
+	TMT_BUFFER(value);
+	reply_xattr(req, tmt_xattr_get(tree_of(req), node_of(req, ino), name, &value), &value,
+		    room);
+}
+
+static void request_listxattr(fuse_req_t req, fuse_ino_t ino, size_t room)
+{
+	TMT_BUFFER(names);
+	reply_xattr(req, tmt_xattr_list(tree_of(req), node_of(req, ino), &names), &names, room);
+}
+
+static void change_xattr(fuse_req_t req, fuse_ino_t ino, const char *name, struct tmt_span value,
+			 int flags)
+{
+	struct tmt_error err = { "" };
+	reply_change(req, ino,
+		     INTERRUPTIBLE(req, tmt_xattr_set(tree_of(req), node_of(req, ino), name, value,
+						      flags, &err)),
+		     &err);
+}
+
+static void request_setxattr(fuse_req_t req, fuse_ino_t ino, const char *name, const char *value,
+			     size_t size, int flags)
+{
+	change_xattr(req, ino, name, (struct tmt_span){ value, size }, flags);
+}
+
+static void request_removexattr(fuse_req_t req, fuse_ino_t ino, const char *name)
+{
+	change_xattr(req, ino, name, TMT_NO_SPAN, 0);
+}
+
+static void request_ioctl(fuse_req_t req, fuse_ino_t ino, unsigned command, void *argument,
+			  struct fuse_file_info *info, unsigned flags, const void *input,
+			  size_t input_size, size_t output_size)
+{
+	if (ino != FUSE_ROOT_ID || command != (unsigned)CONTROL_PREPARE_UNMOUNT) {
+		fuse_reply_err(req, ENOTTY);
+		return;
+	}
+	TMT_BUFFER(warnings);
+	struct tmt_error err = { "" };
+	struct unmount_reply reply = { .pid_namespace = control_pid_namespace(), .pid = getpid() };
+	int rc = INTERRUPTIBLE(req, tmt_tree_prepare_finish(tree_of(req), &warnings, &err));
+	if (rc < 0)
+		reply.failed = rc == -EDOM ? CONTROL_TYPE_MISMATCH : CONTROL_NOT_SAVED;
+	snprintf(reply.failure, sizeof(reply.failure), "%s", err.text);
+	const char *more = "...\nand more, which are in the log";
+	size_t room = sizeof(reply.warnings) - strlen(more) - 1;
+	snprintf(reply.warnings, sizeof(reply.warnings), "%.*s%s", (int)room,
+		 tmt_buffer_string(&warnings), warnings.len > room ? more : "");
+	fuse_reply_ioctl(req, 0, &reply, sizeof(reply));
+}
+
+const struct fuse_lowlevel_ops requests = {
+	.init = request_init,
+	.lookup = request_lookup,
+	.forget = request_forget,
+	.getattr = request_getattr,
+	.setattr = request_setattr,
+	.mknod = request_mknod,
+	.mkdir = request_mkdir,
+	.unlink = request_unlink,
+	.rmdir = request_rmdir,
+	.symlink = request_symlink,
+	.rename = request_rename,
+	.link = request_link,
+	.open = request_open,
+	.create = request_create,
+	.read = request_read,
+	.write = request_write,
+	.fallocate = request_fallocate,
+	.flush = request_flush,
+	.fsync = request_fsync,
+	.release = request_release,
+	.opendir = request_opendir,
+	.readdir = request_readdir,
+	.readdirplus = request_readdirplus,
+	.fsyncdir = request_fsyncdir,
+	.statfs = request_statfs,
+	.getxattr = request_getxattr,
+	.listxattr = request_listxattr,
+	.setxattr = request_setxattr,
+	.removexattr = request_removexattr,
+	.ioctl = request_ioctl,
+};

@@ -26,6 +26,8 @@ test_core = executable(
         'unit/scenario.c',
         'unit/test_base.c',
         'unit/test_failures.c',
+        'unit/test_model.c',
+        'unit/test_paths.c',
         'unit/test_power_loss.c',
         'unit/test_space.c',
         'unit/test_stacks.c',

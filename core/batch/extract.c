@@ -15,11 +15,18 @@
 struct extractor {
 	const struct tmt_extraction *extraction;
 	int top;
-	struct tmt_tree *tree;	      /* of the tensor at hand */
-	struct tmt_audience audience; /* likewise */
-	bool cannot_write;	      /* as opposed to read */
+	const struct tmt_model_file *file; /* of the tensor at hand */
+	struct tmt_tree *tree;		   /* of that file */
+	struct tmt_audience audience;	   /* likewise */
+	bool cannot_write;		   /* as opposed to read */
 	bool has_warned;
 };
+
+static void extractor_free(struct extractor *extractor)
+{
+	tmt_tree_free(extractor->tree);
+	tmt_close_at(&extractor->top);
+}
 
 static int write_failure(struct extractor *extractor, int rc)
 {
@@ -83,10 +90,10 @@ static int enter_all(int *directory, struct tmt_span path, int flags, struct tmt
 static void copy_xattrs(struct extractor *extractor, struct tmt_node *node, int fd)
 {
 	TMT_BUFFER(names);
-	int rc = tmt_xattr_list(extractor->tree, node, &names);
+	int rc = tmt_xattr_list(node, &names);
 	for (size_t at = 0; rc == 0 && at < names.len; at += strlen(names.bytes + at) + 1) {
 		TMT_BUFFER(value);
-		rc = tmt_xattr_get(extractor->tree, node, names.bytes + at, &value);
+		rc = tmt_xattr_get(node, names.bytes + at, &value);
 		if (rc == 0 && fsetxattr(fd, names.bytes + at, value.bytes, value.len, 0) < 0)
 			rc = -errno;
 	}
@@ -117,7 +124,7 @@ static int copy_file(struct extractor *extractor, struct tmt_node *node, int dir
 	file.audience = extractor->audience;
 	TMT_TRY(write_failure(extractor, tmt_new_file_open(&file, name, err)));
 	struct tmt_output output = { .fd = file.fd, .progress = extractor->extraction->progress };
-	int rc = tmt_tree_file_scan(extractor->tree, node, write_bytes, &output, err);
+	int rc = tmt_tree_file_scan(node, write_bytes, &output, err);
 	if (rc < 0)
 		return output.has_failed ? write_failure(extractor, rc) : rc;
 	copy_xattrs(extractor, node, file.fd);
@@ -153,12 +160,11 @@ static int copy_directory(struct extractor *extractor, struct tmt_node *node, in
 	TMT_TRY(write_failure(extractor, enter(&directory, name, O_RDONLY | O_NOFOLLOW,
 					       extractor->audience, err)));
 	for (struct child child = { 0 };; child.node = NULL) {
-		TMT_TRY(tmt_tree_list(extractor->tree, node, child.cookie, true, take_child,
-				      &child));
+		TMT_TRY(tmt_tree_list(node, child.cookie, true, take_child, &child));
 		if (!child.node)
 			break;
 		int rc = copy_node(extractor, child.node, directory, child.name, err);
-		tmt_tree_forget(extractor->tree, child.node, 1);
+		tmt_tree_forget(child.node, 1);
 		TMT_TRY(rc);
 	}
 	copy_xattrs(extractor, node, directory);
@@ -169,7 +175,7 @@ static int copy_node(struct extractor *extractor, struct tmt_node *node, int dir
 		     const char *name, struct tmt_error *err)
 {
 	struct tmt_entry entry;
-	tmt_tree_stat(extractor->tree, node, &entry);
+	tmt_tree_stat(node, &entry);
 	return S_ISDIR(entry.status.st_mode) ?
 		       copy_directory(extractor, node, directory, name, err) :
 		       copy_file(extractor, node, directory, name, err);
@@ -187,14 +193,21 @@ static int copy_to(struct extractor *extractor, struct tmt_node *node, const cha
 	return copy_node(extractor, node, directory, name, err);
 }
 
-static int find_node(const struct tmt_extraction *extraction, const struct tmt_selected *selected,
+/* The files are those that a mount would show, so they are read from a tree. */
+static int find_node(struct extractor *extractor, const struct tmt_selected *selected,
 		     struct tmt_entry *out, struct tmt_error *err)
 {
+	if (extractor->file != selected->model) {
+		tmt_tree_free(TMT_TAKE(extractor->tree));
+		extractor->file = NULL;
+		TMT_TRY(tmt_tree_new(selected->model->container, &extractor->tree, err));
+		extractor->file = selected->model;
+	}
 	TMT_BUFFER(path);
-	tmt_buffer_printf(&path, extraction->as_npy ? ".as/npy/%s.npy" : "%s",
-			  selected->path.bytes);
+	tmt_buffer_printf(&path, extractor->extraction->as_npy ? ".as/npy/%.*s.npy" : "%.*s",
+			  (int)selected->tensor->path.len, selected->tensor->path.bytes);
 	TMT_TRY(tmt_buffer_check(&path, err));
-	int rc = tmt_tree_resolve(selected->model->tree, tmt_buffer_string(&path), out);
+	int rc = tmt_tree_resolve(extractor->tree, tmt_buffer_string(&path), out);
 	return rc < 0 ? tmt_fail(err, -rc, "it has no file %s", TMT_SHOW(tmt_buffer_span(&path))) :
 			0;
 }
@@ -205,17 +218,17 @@ static int extract_tensor(struct extractor *extractor, const struct tmt_selected
 	const struct tmt_extraction *extraction = extractor->extraction;
 	struct tmt_span file = selected->model->file;
 	TMT_BUFFER(path);
-	tmt_buffer_printf(&path, "%s%s%s%s", file.bytes ?: "", file.bytes ? "/" : "",
-			  selected->path.bytes, extraction->as_npy ? ".npy" : "");
+	tmt_buffer_printf(&path, "%s%s%.*s%s", file.bytes ?: "", file.bytes ? "/" : "",
+			  (int)selected->tensor->path.len, selected->tensor->path.bytes,
+			  extraction->as_npy ? ".npy" : "");
 	TMT_TRY(tmt_buffer_check(&path, err));
 
 	struct tmt_entry entry;
-	extractor->tree = selected->model->tree;
 	extractor->audience = selected->model->container->audience;
-	int rc = find_node(extraction, selected, &entry, err);
+	int rc = find_node(extractor, selected, &entry, err);
 	if (rc == 0) {
 		rc = copy_to(extractor, entry.node, tmt_buffer_string(&path), err);
-		tmt_tree_forget(extractor->tree, entry.node, 1);
+		tmt_tree_forget(entry.node, 1);
 	}
 	if (extractor->cannot_write)
 		return tmt_fail_in(err, rc, "%s/%s", extraction->directory,
@@ -224,28 +237,29 @@ static int extract_tensor(struct extractor *extractor, const struct tmt_selected
 			0;
 }
 
-static uint64_t size_of(const struct tmt_extraction *extraction,
-			const struct tmt_selected *selected)
+static uint64_t size_of(struct extractor *extractor, const struct tmt_selected *selected)
 {
 	struct tmt_entry entry;
 	struct tmt_error ignored;
-	if (!extraction->as_npy || find_node(extraction, selected, &entry, &ignored) < 0)
+	if (!extractor->extraction->as_npy || find_node(extractor, selected, &entry, &ignored) < 0)
 		return tmt_tensor_size(selected->tensor);
-	tmt_tree_forget(selected->model->tree, entry.node, 1);
+	tmt_tree_forget(entry.node, 1);
 	return (uint64_t)entry.status.st_size;
 }
 
 /* Opens the extraction's directory, which is made if it is missing, and checks its free space. */
-static int open_top(const struct tmt_models *models, const struct tmt_extraction *extraction,
-		    int *top, struct tmt_error *err)
+static int open_top(const struct tmt_models *models, struct extractor *extractor,
+		    struct tmt_error *err)
 {
+	const struct tmt_extraction *extraction = extractor->extraction;
+	int *top = &extractor->top;
 	struct tmt_space_needed needed = { 0 };
 	struct tmt_audience audience = { 0 };
 	for (size_t i = 0; i < tmt_selected_count(models); i++) {
 		const struct tmt_selected *selected = tmt_selected_at(models, i);
 		if (!tmt_tensor_fault(selected->tensor).bytes)
 			tmt_space_needed_add(&needed, selected->tensor,
-					     size_of(extraction, selected));
+					     size_of(extractor, selected));
 		audience = tmt_audience_common(audience, selected->model->container->audience);
 	}
 	extraction->progress->total = needed.total;
@@ -264,12 +278,12 @@ int tmt_extract(const struct tmt_models *models, const struct tmt_extraction *ex
 		struct tmt_error *err)
 {
 	const char *path = extraction->directory;
-	TMT_AUTOCLOSE int top = -1;
-	int rc = open_top(models, extraction, &top, err);
+	TMT_CLEANUP(extractor_free)
+	struct extractor extractor = { .extraction = extraction, .top = -1 };
+	int rc = open_top(models, &extractor, err);
 	if (rc < 0)
 		return tmt_fail_in(err, rc, "%s", path);
 
-	struct extractor extractor = { .extraction = extraction, .top = top };
 	size_t failures = 0;
 	for (size_t i = 0; i < tmt_selected_count(models); i++) {
 		rc = extract_tensor(&extractor, tmt_selected_at(models, i), err);

@@ -1,14 +1,19 @@
 #include "batch/models.h"
 
+#include "base/log.h"
 #include "model/glob.h"
+#include "model/index.h"
+#include "model/paths.h"
+#include "open/directory.h"
 #include "open/selection.h"
 #include "open/transforms.h"
 #include "source/url.h"
-#include "tree/index.h"
 
 void tmt_models_free(struct tmt_models *models)
 {
-	tmt_tree_free(models->tree);
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&models->opened, struct tmt_model_file); i++)
+		tmt_container_free(TMT_ITEMS(&models->opened, struct tmt_model_file)[i].container);
+	tmt_buffer_free(&models->opened);
 	tmt_container_free(models->container);
 	tmt_buffer_free(&models->models);
 	tmt_buffer_free(&models->selected);
@@ -22,14 +27,30 @@ int tmt_fail_in_tensor(struct tmt_error *err, int rc, const struct tmt_container
 			   TMT_SHOW(tensor->name));
 }
 
-static bool add_model(void *context, struct tmt_tree *tree, const struct tmt_container *container,
-		      struct tmt_span path)
+/* A file or directory that does not open is logged, and the walk goes on. */
+static int open_entry(void *context, const struct tmt_directory_entry *entry, struct tmt_error *err)
 {
 	struct tmt_models *models = context;
-	struct tmt_model_file model = { tmt_arena_copy(&models->arena, path), container, tree };
-	tmt_buffer_add(&models->models, &model, sizeof(model));
-	models->models.failed |= !model.file.bytes;
-	return true;
+	const struct tmt_container *root = models->container;
+	struct tmt_model_file file = { 0 };
+	int rc = 0;
+	if (entry->kind == TMT_ENTRY_DIRECTORY)
+		rc = tmt_directory_read(root, entry->path, open_entry, models, err);
+	else if (entry->kind == TMT_ENTRY_CONTAINER)
+		rc = tmt_container_open_within(root, entry->path, &file.container, err);
+	if (rc < 0) {
+		tmt_log(TMT_ERROR, "%s", err->text);
+		models->is_incomplete = true;
+	}
+	if (!file.container)
+		return 0;
+	file.file = tmt_arena_copy(&models->arena,
+				   tmt_span_of(entry->path + strlen(root->directory) + 1));
+	models->opened.failed |= !file.file.bytes;
+	tmt_buffer_add(&models->opened, &file, sizeof(file));
+	if (models->opened.failed)
+		tmt_container_free(file.container);
+	return 0;
 }
 
 static int compare_strings(const void *left, const void *right)
@@ -76,24 +97,29 @@ static void count_loss(struct tmt_loss *loss, const struct tmt_container *contai
 	loss->damaged += skipped->kind == TMT_SKIP_DAMAGED;
 }
 
-static int list_models(struct tmt_models *models, struct tmt_error *err)
+int tmt_models_list(struct tmt_models *models, const char *source,
+		    const struct tmt_options *options, struct tmt_error *err)
 {
-	if (!models->container->directory) {
-		struct tmt_model_file model = { .container = models->container };
-		tmt_buffer_add(&models->models, &model, sizeof(model));
-		return tmt_buffer_check(&models->models, err);
+	TMT_TRY(tmt_container_open(source, options, &models->container, err));
+	const char *directory = models->container->directory;
+	if (directory) {
+		open_entry(models,
+			   &(struct tmt_directory_entry){ TMT_ENTRY_DIRECTORY, .path = directory },
+			   err);
+		TMT_TRY(tmt_buffer_check(&models->opened, err));
+		tmt_buffer_add_span(&models->models, tmt_buffer_span(&models->opened));
+	} else {
+		struct tmt_model_file file = { .container = models->container };
+		tmt_buffer_add(&models->models, &file, sizeof(file));
 	}
-	TMT_TRY(tmt_tree_new(models->container, &models->tree, err));
-	models->is_incomplete = !tmt_index_visit_containers(models->tree, add_model, models);
-	TMT_TRY(tmt_buffer_check(&models->models, err));
-	return drop_shards(models, err);
+	return tmt_buffer_check(&models->models, err);
 }
 
 int tmt_models_open(struct tmt_models *models, const char *source,
 		    const struct tmt_options *options, struct tmt_error *err)
 {
-	TMT_TRY(tmt_container_open(source, options, &models->container, err));
-	TMT_TRY(list_models(models, err));
+	TMT_TRY(tmt_models_list(models, source, options, err));
+	TMT_TRY(drop_shards(models, err));
 	size_t tensors = 0;
 	for (size_t i = 0; i < tmt_models_count(models); i++) {
 		const struct tmt_container *container = tmt_models_at(models, i)->container;
@@ -190,16 +216,20 @@ static bool is_wanted(struct selection *selection, struct tmt_span name, struct 
 			       selection->has_matched);
 }
 
-static void consider(void *context, const struct tmt_tensor *tensor, struct tmt_span path)
+static int consider_tensors(struct selection *selection, struct tmt_error *err)
 {
-	struct selection *selection = context;
-	struct tmt_models *models = selection->models;
-	if (!is_wanted(selection, tensor->name, path))
-		return;
-	struct tmt_selected selected = { selection->model, tensor,
-					 tmt_arena_copy(&models->arena, path) };
-	tmt_buffer_add(&models->selected, &selected, sizeof(selected));
-	models->selected.failed |= !selected.path.bytes;
+	const struct tmt_container *container = selection->model->container;
+	TMT_BUFFER(sorted);
+	TMT_TRY(tmt_paths_assign(container->model, container->options.tree, container->source->name,
+				 err));
+	tmt_index_sort(&sorted, container->model);
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&sorted, struct tmt_tensor *); i++) {
+		struct tmt_selected selected = { selection->model,
+						 TMT_ITEMS(&sorted, struct tmt_tensor *)[i] };
+		if (is_wanted(selection, selected.tensor->name, selected.tensor->path))
+			tmt_buffer_add(&selection->models->selected, &selected, sizeof(selected));
+	}
+	return tmt_buffer_check(&sorted, err);
 }
 
 static void consider_skipped(struct selection *selection)
@@ -227,10 +257,6 @@ int tmt_models_select(struct tmt_models *models, char *const *patterns, size_t c
 		      struct tmt_error *err)
 {
 	TMT_TRY(tmt_models_check_globs(models, 1, err));
-	if (!models->tree) {
-		TMT_TRY(tmt_tree_new(models->container, &models->tree, err));
-		tmt_models_at(models, 0)->tree = models->tree;
-	}
 	TMT_AUTOFREE bool *has_matched = calloc(count + 1, sizeof(bool));
 	if (!has_matched)
 		return tmt_fail_memory(err);
@@ -241,7 +267,7 @@ int tmt_models_select(struct tmt_models *models, char *const *patterns, size_t c
 	models->loss = (struct tmt_loss){ 0 };
 	for (size_t i = 0; i < tmt_models_count(models); i++) {
 		selection.model = tmt_models_at(models, i);
-		if (!tmt_index_visit(selection.model->tree, consider, &selection))
+		if (consider_tensors(&selection, err) < 0)
 			models->selected.failed = true;
 		consider_skipped(&selection);
 	}

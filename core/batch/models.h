@@ -2,18 +2,16 @@
  * directory has one for each tensor file below it that is not a shard of another. */
 #pragma once
 
-#include "tree/tree.h"
+#include "open/container.h"
 
 struct tmt_model_file {
 	struct tmt_span file; /* its path within a directory source, or absent */
-	const struct tmt_container *container;
-	struct tmt_tree *tree; /* NULL until tensors are selected */
+	struct tmt_container *container;
 };
 
 struct tmt_selected {
 	const struct tmt_model_file *model;
 	const struct tmt_tensor *tensor;
-	struct tmt_span path; /* in the model's tree; has a NUL behind it */
 };
 
 /* The skipped entries that are arrays of numbers, or may hold some, and that no glob leaves out. */
@@ -26,8 +24,8 @@ struct tmt_loss {
 
 struct tmt_models {
 	struct tmt_container *container;
-	struct tmt_tree *tree;
-	struct tmt_buffer models;   /* tmt_model_file */
+	struct tmt_buffer opened; /* tmt_model_file: every tensor file of a directory, shards too */
+	struct tmt_buffer models; /* tmt_model_file */
 	struct tmt_buffer selected; /* tmt_selected: model by model, in natural order */
 	struct tmt_loss loss;
 	bool is_incomplete; /* a file of the directory did not open; that was logged */
@@ -37,7 +35,11 @@ struct tmt_models {
 void tmt_models_free(struct tmt_models *models);
 #define TMT_MODELS(name) TMT_CLEANUP(tmt_models_free) struct tmt_models name = { 0 }
 
-/* Fails for a directory that has no tensors. */
+/* Opens the source and lists its models, whatever they hold. */
+int tmt_models_list(struct tmt_models *models, const char *source,
+		    const struct tmt_options *options, struct tmt_error *err);
+
+/* The same, and counts the loss. Fails for a directory that has no tensors. */
 int tmt_models_open(struct tmt_models *models, const char *source,
 		    const struct tmt_options *options, struct tmt_error *err);
 

@@ -20,12 +20,12 @@ static int scan(struct tmt_handle *handle, tmt_tree_file_visitor *visit, void *c
 	}
 }
 
-int tmt_tree_file_scan(struct tmt_tree *tree, struct tmt_node *node, tmt_tree_file_visitor *visit,
-		       void *context, struct tmt_error *err)
+int tmt_tree_file_scan(struct tmt_node *node, tmt_tree_file_visitor *visit, void *context,
+		       struct tmt_error *err)
 {
 	struct tmt_handle *handle;
 	err->text[0] = '\0';
-	int rc = tmt_tree_open(tree, node, O_RDONLY, &handle, err);
+	int rc = tmt_tree_open(node, O_RDONLY, &handle, err);
 	if (rc == 0) {
 		rc = scan(handle, visit, context, err);
 		tmt_handle_release(handle);

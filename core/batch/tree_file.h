@@ -6,5 +6,5 @@
 typedef int tmt_tree_file_visitor(void *context, struct tmt_span bytes, struct tmt_error *err);
 
 /* Stops at the first failure, which it always explains. */
-int tmt_tree_file_scan(struct tmt_tree *tree, struct tmt_node *node, tmt_tree_file_visitor *visit,
-		       void *context, struct tmt_error *err);
+int tmt_tree_file_scan(struct tmt_node *node, tmt_tree_file_visitor *visit, void *context,
+		       struct tmt_error *err);

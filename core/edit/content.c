@@ -1,6 +1,7 @@
 #include "edit/content.h"
 
 #include "base/interrupt.h"
+#include "base/lock_order.h"
 #include "base/units.h"
 #include "model/verify.h"
 
@@ -14,7 +15,7 @@ struct committed {
 
 	pthread_mutex_t opening; /* for the rest */
 	struct tmt_stream *stream;
-	struct tmt_tensor *to_verify;
+	const struct tmt_tensor *to_verify;
 	atomic_bool *verified;
 	char *damage; /* why the stream does not open, so that it is not tried at every read */
 };
@@ -28,6 +29,7 @@ struct tmt_content {
 
 	pthread_rwlock_t lock; /* for the rest */
 	struct committed *committed;
+	struct committed *sealed;  /* between the two steps of a commit */
 	struct tmt_draft *draft;   /* may be kept while it is not dirty */
 	struct tmt_draft *fetched; /* the start of the committed bytes, ready to become the draft */
 	bool is_dirty, has_writes;
@@ -43,8 +45,8 @@ static void committed_unref_at(struct committed **at)
 	tmt_stream_unref(committed->stream);
 	pthread_mutex_destroy(&committed->opening);
 	free(committed->damage);
-	free(committed->to_verify);
-	free(committed->file);
+	tmt_tensor_unref(committed->to_verify);
+	tmt_tensor_unref(committed->file);
 	free(committed);
 }
 #define AUTOCOMMITTED TMT_CLEANUP(committed_unref_at)
@@ -58,10 +60,8 @@ static struct committed *committed_new(const struct tmt_content_setup *setup)
 	committed->references = 1;
 	pthread_mutex_init(&committed->opening, NULL);
 	committed->verified = setup->verified;
-	if (!(committed->file = tmt_tensor_copy(setup->file)) ||
-	    (setup->to_verify && !(committed->to_verify = tmt_tensor_copy(setup->to_verify))))
-		return NULL;
-	return TMT_TAKE(committed);
+	committed->to_verify = tmt_tensor_ref(setup->to_verify);
+	return (committed->file = tmt_tensor_copy(setup->file)) ? TMT_TAKE(committed) : NULL;
 }
 
 static struct committed *committed_ref(struct committed *committed)
@@ -118,6 +118,7 @@ bool tmt_content_is_growing(const struct tmt_content *content)
 
 struct tmt_content *tmt_content_lock(struct tmt_content *content)
 {
+	tmt_lock_order_enter(TMT_RANK_CONTENT);
 	pthread_rwlock_wrlock(&content->lock);
 	return content;
 }
@@ -125,6 +126,7 @@ struct tmt_content *tmt_content_lock(struct tmt_content *content)
 void tmt_content_unlock_at(struct tmt_content **content)
 {
 	pthread_rwlock_unlock(&(*content)->lock);
+	tmt_lock_order_leave(&(enum tmt_lock_rank){ TMT_RANK_CONTENT });
 }
 
 static int open_stream(struct tmt_runtime *runtime, struct committed *committed,
@@ -209,6 +211,7 @@ int tmt_content_fetch(struct tmt_content *content, uint64_t len, struct tmt_erro
 	AUTOCOMMITTED struct committed *needed = find_unfetched(content, &len);
 	if (!needed)
 		return 0;
+	TMT_LOCK_RANK(TMT_RANK_FETCH);
 	TMT_TRY_LOCKED(&content->fetching, err);
 	AUTOCOMMITTED struct committed *committed = find_unfetched(content, &len);
 	struct tmt_draft *draft = NULL;
@@ -265,6 +268,7 @@ static void mark_clean(struct tmt_content *content, int failure)
 
 void tmt_content_discard(struct tmt_content *content, int failure)
 {
+	committed_unref_at(&(struct committed *){ TMT_TAKE(content->sealed) });
 	drop_draft(content);
 	mark_clean(content, failure);
 }
@@ -374,36 +378,29 @@ int tmt_content_create(struct tmt_content *content, struct tmt_writer *writer,
 	return changed(content, writer, false, ready_draft(content, content->size, 0, err));
 }
 
-static int seal_and_publish(struct tmt_content *content, bool final, tmt_content_publisher *publish,
-			    void *context, struct tmt_error *err)
+bool tmt_content_needs_commit(const struct tmt_content *content, bool final)
 {
-	struct tmt_part part;
-	TMT_TRY(tmt_draft_seal(content->draft, final, &part, err));
-	AUTOCOMMITTED struct committed *sealed = committed_new(&(struct tmt_content_setup){
-		.file = &(struct tmt_tensor){ .parts = &part, .part_count = 1 } });
-	if (!sealed)
-		return tmt_fail_memory(err);
-	TMT_TRY(publish(context, &part, err));
-	TMT_SWAP(content->committed, sealed);
-	return 0;
+	return content->is_dirty || (final && content->draft && content->editor->compress);
 }
 
-int tmt_content_commit(struct tmt_content *content, bool final, tmt_content_publisher *publish,
-		       void *context, struct tmt_error *err)
+int tmt_content_seal(struct tmt_content *content, bool final, struct tmt_part *out,
+		     struct tmt_error *err)
 {
-	if (!content->is_dirty && !(final && content->draft && content->editor->compress))
-		return 0;
-	int rc = seal_and_publish(content, final, publish, context, err);
-	if (rc < 0) {
-		tmt_content_discard(content, rc);
-		return rc;
-	}
+	TMT_TRY(tmt_draft_seal(content->draft, final, out, err));
+	content->sealed = committed_new(&(struct tmt_content_setup){
+		.file = &(struct tmt_tensor){ .parts = out, .part_count = 1 } });
+	return content->sealed ? 0 : tmt_fail_memory(err);
+}
+
+void tmt_content_accept(struct tmt_content *content)
+{
+	committed_unref_at(&content->committed);
+	content->committed = TMT_TAKE(content->sealed);
 	tmt_draft_free(TMT_TAKE(content->fetched));
 	content->is_growing = tmt_draft_committed(content->draft);
 	if (!content->is_growing)
 		drop_draft(content);
 	mark_clean(content, 0);
-	return 0;
 }
 
 void tmt_content_share(struct tmt_content *content)

@@ -27,6 +27,12 @@ static inline bool tmt_writer_commits_at(const struct tmt_writer *writer,
 				    (occasion == TMT_AT_RELEASE && writer->has_changed));
 }
 
+/* What such an occasion returns if it commits nothing. Nobody hears what a release returns. */
+static inline int tmt_writer_result(const struct tmt_writer *writer, enum tmt_occasion occasion)
+{
+	return occasion == TMT_AT_RELEASE ? 0 : writer->failure;
+}
+
 struct tmt_content_setup {
 	struct tmt_runtime *runtime;
 	struct tmt_editor *editor;     /* NULL if it is read-only */
@@ -88,13 +94,18 @@ void tmt_content_expect(struct tmt_content *content, uint64_t size);
 int tmt_content_create(struct tmt_content *content, struct tmt_writer *writer,
 		       struct tmt_error *err);
 
-/* Puts the sealed bytes in a tensor of the container. `part` has neither name nor type. */
-typedef int tmt_content_publisher(void *context, const struct tmt_part *part,
-				  struct tmt_error *err);
+/* Whether there is anything to seal. With `final`, a draft that has been growing counts too, since
+ * it is still to be compressed. */
+bool tmt_content_needs_commit(const struct tmt_content *content, bool final);
 
-/* Commits the draft, if it is dirty; with `final`, also to compress one that has been growing. */
-int tmt_content_commit(struct tmt_content *content, bool final, tmt_content_publisher *publish,
-		       void *context, struct tmt_error *err);
+/* The first step of a commit: puts all of the draft in the container, and describes it as a part
+ * without name or type. Follow it with tmt_content_accept(), or after any failure with
+ * tmt_content_discard(). */
+int tmt_content_seal(struct tmt_content *content, bool final, struct tmt_part *out,
+		     struct tmt_error *err);
+
+/* The second step, once a transaction has given a tensor the sealed part. */
+void tmt_content_accept(struct tmt_content *content);
 
 /* Goes back to what was last committed, as after a failure with this negative errno. */
 void tmt_content_discard(struct tmt_content *content, int failure);

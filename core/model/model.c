@@ -4,13 +4,22 @@
 
 struct tmt_model *tmt_model_new(void)
 {
-	return calloc(1, sizeof(struct tmt_model));
+	struct tmt_model *model = calloc(1, sizeof(*model));
+	return model ? tmt_model_ref(model) : NULL;
+}
+
+struct tmt_model *tmt_model_ref(struct tmt_model *model)
+{
+	model->references++;
+	return model;
 }
 
 void tmt_model_unref(struct tmt_model *model)
 {
-	if (!model)
+	if (!model || --model->references > 0)
 		return;
+	for (size_t i = 0; i < tmt_model_count(model); i++)
+		tmt_tensor_unref(tmt_model_at(model, i));
 	for (size_t i = 0; i < TMT_ITEM_COUNT(&model->sources, struct tmt_source *); i++)
 		tmt_source_unref(TMT_ITEMS(&model->sources, struct tmt_source *)[i]);
 	tmt_buffer_free(&model->sources);

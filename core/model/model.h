@@ -21,6 +21,7 @@ struct tmt_skipped {
 };
 
 struct tmt_model {
+	atomic_uint references;
 	const char *format; /* as user.tensor.format shows it */
 	struct tmt_span attributes;
 	/* Absent, or a CBOR map from an attribute's key to its GGUF type, such as "u16" or "[i64]",
@@ -30,7 +31,8 @@ struct tmt_model {
 	/* For zTensor files, what is needed to append to them. */
 	struct tmt_zt_file *zt;
 
-	struct tmt_buffer tensors; /* struct tmt_tensor */
+	struct tmt_buffer
+		tensors; /* struct tmt_tensor; holds a reference to those that are counted */
 	struct tmt_buffer skipped; /* struct tmt_skipped */
 	struct tmt_buffer sources; /* struct tmt_source *, each a reference */
 	struct tmt_arena arena;	   /* all that the rest points to */
@@ -38,6 +40,7 @@ struct tmt_model {
 
 /* NULL without memory. */
 struct tmt_model *tmt_model_new(void);
+struct tmt_model *tmt_model_ref(struct tmt_model *model);
 void tmt_model_unref(struct tmt_model *model); /* takes NULL too */
 
 static inline void tmt_model_unref_at(struct tmt_model **model)

@@ -29,6 +29,7 @@ static void copy_spans(struct copier *copier, struct tmt_tensor *tensor)
 {
 	copy_span(copier, &tensor->key);
 	copy_span(copier, &tensor->name);
+	copy_span(copier, &tensor->path);
 	copy_span(copier, &tensor->layout);
 	copy_span(copier, &tensor->native_layout);
 	copy_span(copier, &tensor->attributes);
@@ -42,22 +43,54 @@ struct tmt_tensor *tmt_tensor_copy(const struct tmt_tensor *tensor)
 	struct tmt_tensor head = *tensor;
 	struct copier copier = { 0 };
 	copy_spans(&copier, &head);
-	struct tmt_tensor *clone = malloc(sizeof(head) + head.part_count * sizeof(*head.parts) +
-					  head.rank * sizeof(*head.shape) + copier.total);
-	if (!clone)
+	struct tmt_tensor_copy *owner =
+		malloc(sizeof(*owner) + head.part_count * sizeof(*head.parts) +
+		       head.rank * sizeof(*head.shape) + copier.total);
+	if (!owner)
 		return NULL;
 
-	*clone = head;
-	clone->parts = (struct tmt_part *)(clone + 1);
+	*owner = (struct tmt_tensor_copy){ .references = 1, .tensor = head };
+	struct tmt_tensor *copy = &owner->tensor;
+	copy->owner = owner;
+	copy->parts = (struct tmt_part *)(owner + 1);
 	for (size_t i = 0; i < head.part_count; i++)
-		clone->parts[i] = head.parts[i];
-	uint64_t *shape = (uint64_t *)(clone->parts + head.part_count);
+		copy->parts[i] = head.parts[i];
+	uint64_t *shape = (uint64_t *)(copy->parts + head.part_count);
 	for (size_t i = 0; i < head.rank; i++)
 		shape[i] = head.shape[i];
-	clone->shape = shape;
+	copy->shape = shape;
 	copier.next = (char *)(shape + head.rank);
-	copy_spans(&copier, clone);
-	return clone;
+	copy_spans(&copier, copy);
+	return copy;
+}
+
+struct tmt_tensor *tmt_tensor_of_part(const struct tmt_part *part)
+{
+	struct tmt_part data = *part;
+	uint64_t count = tmt_part_count(part);
+	data.name = TMT_DATA;
+	return tmt_tensor_copy(&(struct tmt_tensor){
+		.layout = TMT_DENSE, .shape = &count, .rank = 1, .parts = &data, .part_count = 1 });
+}
+
+const struct tmt_tensor *tmt_tensor_ref(const struct tmt_tensor *tensor)
+{
+	if (tensor && tensor->owner)
+		tensor->owner->references++;
+	return tensor;
+}
+
+void tmt_tensor_unref(const struct tmt_tensor *tensor)
+{
+	if (tensor && tensor->owner && --tensor->owner->references == 0)
+		free(tensor->owner);
+}
+
+struct tmt_part tmt_part_empty(struct tmt_source *source)
+{
+	return (struct tmt_part){ .dtype = tmt_u8,
+				  .source = source,
+				  .encoding = &tmt_encoding_raw };
 }
 
 bool tmt_tensor_is_file(const struct tmt_tensor *tensor)

@@ -66,6 +66,8 @@ struct tmt_part {
 struct tmt_tensor {
 	struct tmt_span key;	/* the name in the container */
 	struct tmt_span name;	/* as served: `key`, or its end under subdir= */
+	struct tmt_span path;	/* in a mount; absent until paths.h has set it */
+	uint64_t position;	/* in a live model, what its tensors are ordered by */
 	uint64_t occurrence;	/* under an overlay, how many of the base's had this key before */
 	struct tmt_span layout; /* as user.tensor.layout shows it */
 	struct tmt_span native_layout; /* as the container spells it, if it was read from one */
@@ -81,14 +83,33 @@ struct tmt_tensor {
 	uint8_t scheme_role; /* enum tmt_scheme_role */
 	uint8_t gguf_faults; /* which of ggml's limits its GGUF file broke; see gguf_limits.h */
 	bool follows_dtype;  /* -o dtype chose its type */
+
+	struct tmt_tensor_copy *owner; /* NULL if its memory is a model's */
+};
+
+/* A tensor that is counted by references, with all that it points to behind it. */
+struct tmt_tensor_copy {
+	atomic_uint references;
+	struct tmt_tensor_copy *older, *newer; /* in the live model that has it */
+	struct tmt_tensor tensor;
 };
 
 #define TMT_DENSE TMT_SPAN("dense")
 #define TMT_DATA TMT_SPAN("data")
 
-/* A copy in one allocation that holds all it points to, but for sources, shards, members and
- * views. Release it with free(). NULL without memory. */
+/* A copy with one reference, which holds all that it points to but for sources, shards, members and
+ * views. NULL without memory. */
 struct tmt_tensor *tmt_tensor_copy(const struct tmt_tensor *tensor);
+
+/* The same of a tensor that has only this part, as a flat array. */
+struct tmt_tensor *tmt_tensor_of_part(const struct tmt_part *part);
+
+/* Thread-safe. They take NULL too, and do nothing for a tensor whose memory is a model's. */
+const struct tmt_tensor *tmt_tensor_ref(const struct tmt_tensor *tensor);
+void tmt_tensor_unref(const struct tmt_tensor *tensor);
+
+/* A part of no bytes. */
+struct tmt_part tmt_part_empty(struct tmt_source *source);
 
 /* Whether its only part is "data", so that it is served as a regular file. */
 bool tmt_tensor_is_file(const struct tmt_tensor *tensor);

@@ -34,6 +34,19 @@ int tmt_container_open(const char *path, const struct tmt_options *options,
 int tmt_container_open_within(const struct tmt_container *directory, const char *path,
 			      struct tmt_container **out, struct tmt_error *err);
 
+/* Stores a transaction in the container's file, or in its overlay: all of it, or after a failure
+ * none. It must be writable. */
+int tmt_container_commit(struct tmt_container *container, const struct tmt_transaction *transaction,
+			 struct tmt_error *err);
+
+/* Whether a writable container now has a tensor of this key, even one that subdir= hides. */
+bool tmt_container_has(const struct tmt_container *container, struct tmt_span key);
+
+/* How much compacting would reclaim, where `model` is what the container serves now. False without
+ * memory. */
+bool tmt_container_dead_bytes(const struct tmt_container *container, const struct tmt_model *model,
+			      uint64_t *out);
+
 /* Does not finish the store. Takes NULL too. */
 void tmt_container_free(struct tmt_container *container);
 

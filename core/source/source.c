@@ -1,5 +1,6 @@
 #include "source/source.h"
 
+#include "base/lock_order.h"
 #include "base/span.h"
 
 void tmt_source_init(struct tmt_source *source, const struct tmt_source_ops *ops, const char *name,
@@ -26,6 +27,7 @@ void tmt_source_unref(struct tmt_source *source)
 int tmt_source_read(struct tmt_source *source, void *out, size_t len, uint64_t offset,
 		    struct tmt_error *err)
 {
+	assert(!tmt_lock_is_held(TMT_RANK_TREE));
 	return source->ops->read(source, out, len, offset, err);
 }
 

@@ -1,6 +1,7 @@
 #include "store/store.h"
 
 #include "base/disk.h"
+#include "base/lock_order.h"
 #include "base/log.h"
 #include "source/file.h"
 #include "store/manifest_slots.h"
@@ -17,6 +18,9 @@ enum { GROUP_MS = 500, SYNC_MS = 3000 };
 enum { HASH_WAIT_MS = 3000 };
 #define MIN_HEADROOM (16 * TMT_MIB)
 #define NOTHING UINT64_MAX
+#define STORE_LOCKED(store)                                                                        \
+	TMT_LOCK_RANK(TMT_RANK_STORE);                                                             \
+	TMT_LOCKED(&(store)->lock)
 
 struct tmt_store {
 	struct tmt_source *source;
@@ -62,14 +66,14 @@ int tmt_store_check_name(const struct tmt_store *store, struct tmt_span name, st
 
 bool tmt_store_has(struct tmt_store *store, struct tmt_span key)
 {
-	TMT_LOCKED(&store->lock);
+	STORE_LOCKED(store);
 	return store->delta ? tmt_overlay_has(store->delta, store->manifest, key) :
 			      tmt_manifest_has(store->manifest, key);
 }
 
 uint64_t tmt_store_data_end(struct tmt_store *store)
 {
-	TMT_LOCKED(&store->lock);
+	STORE_LOCKED(store);
 	return store->has_changed ? store->journal.data_end : store->file->manifest_offset;
 }
 
@@ -91,7 +95,7 @@ static int check_writable(struct tmt_store *store, struct tmt_error *err)
 
 int tmt_store_check(struct tmt_store *store, struct tmt_error *err)
 {
-	TMT_LOCKED(&store->lock);
+	STORE_LOCKED(store);
 	return check_writable(store, err);
 }
 
@@ -158,7 +162,7 @@ static int grow(struct tmt_store *store, struct tmt_extent *extent, uint64_t siz
 int tmt_store_grow(struct tmt_store *store, struct tmt_extent *extent, uint64_t needed,
 		   uint64_t hoped, struct tmt_error *err)
 {
-	TMT_LOCKED(&store->lock);
+	STORE_LOCKED(store);
 	/* This comes before every write, and a check costs as much as a small one. */
 	if (needed <= extent->capacity && store->scratch.current && !store->scratch.is_broken &&
 	    store->checked_at_ms == tmt_now_ms())
@@ -173,7 +177,7 @@ int tmt_store_grow(struct tmt_store *store, struct tmt_extent *extent, uint64_t 
 int tmt_store_reserve_exactly(struct tmt_store *store, uint64_t size, struct tmt_extent *out,
 			      struct tmt_error *err)
 {
-	TMT_LOCKED(&store->lock);
+	STORE_LOCKED(store);
 	TMT_TRY(begin(store, err));
 	*out = (struct tmt_extent){ 0 };
 	if (tmt_space_take_hole(&store->space, tmt_round_up(size, store->file->version->alignment),
@@ -191,7 +195,7 @@ void tmt_store_trim(struct tmt_store *store, struct tmt_extent *extent, uint64_t
 		tmt_disk_punch(store->source->fd, extent->offset + keep,
 			       tmt_round_up(written, store->file->version->alignment) - keep);
 
-	TMT_LOCKED(&store->lock);
+	STORE_LOCKED(store);
 	uint64_t kept = tmt_round_up(keep, store->file->version->alignment);
 	assert(kept <= extent->capacity);
 	tmt_space_release(&store->space,
@@ -337,7 +341,7 @@ static int apply_locked(struct tmt_store *store, const struct tmt_change *change
 int tmt_store_apply(struct tmt_store *store, const struct tmt_change *changes, size_t count,
 		    const struct tmt_span *attributes, struct tmt_error *err)
 {
-	TMT_LOCKED(&store->lock);
+	STORE_LOCKED(store);
 	return apply_locked(store, changes, count, attributes, err);
 }
 
@@ -345,7 +349,7 @@ int tmt_store_apply(struct tmt_store *store, const struct tmt_change *changes, s
 static int take_snapshot(struct tmt_store *store, struct tmt_encoded_manifest **out,
 			 struct tmt_error *err)
 {
-	TMT_LOCKED(&store->lock);
+	STORE_LOCKED(store);
 	if (!store->has_unsynced)
 		return 0;
 	TMT_TRY(check_writable(store, err));
@@ -358,6 +362,7 @@ static int take_snapshot(struct tmt_store *store, struct tmt_encoded_manifest **
 
 int tmt_store_sync(struct tmt_store *store, struct tmt_error *err)
 {
+	TMT_LOCK_RANK(TMT_RANK_SYNC);
 	TMT_LOCKED(&store->sync_lock);
 	struct tmt_encoded_manifest *snapshot = NULL;
 	TMT_TRY(take_snapshot(store, &snapshot, err));
@@ -394,7 +399,7 @@ static bool on_commit_timer(void *context)
 {
 	struct tmt_store *store = context;
 	struct tmt_error err;
-	TMT_LOCKED(&store->lock);
+	STORE_LOCKED(store);
 	return report(store, commit_grouped(store, &err), &err);
 }
 
@@ -451,7 +456,7 @@ static void record_base_hash(void *context, const struct tmt_hash_text *hash)
 {
 	struct tmt_store *store = context;
 	struct tmt_error err;
-	TMT_LOCKED(&store->lock);
+	STORE_LOCKED(store);
 	store->delta->fingerprint.content = *hash;
 	store->delta->fingerprint.due = TMT_RECORD_NOW;
 	if (apply_locked(store, NULL, 0, NULL, &err) < 0)
@@ -475,7 +480,7 @@ void tmt_store_start_background(struct tmt_store *store)
 {
 	if (!store || !store->delta)
 		return;
-	TMT_LOCKED(&store->lock);
+	STORE_LOCKED(store);
 	if (store->delta->fingerprint.due != TMT_RECORD_AT_EDIT)
 		tmt_hash_job_start(&store->hash_job);
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "format/zt/zt.h"
+#include "model/transaction.h"
 #include "store/space.h"
 
 struct tmt_overlay;
@@ -62,12 +63,6 @@ void tmt_store_trim(struct tmt_store *store, struct tmt_extent *extent, uint64_t
 /* Fails if the file can no longer be written: it is broken, or somebody else has changed it.
  * Call it before writing into an extent. */
 int tmt_store_check(struct tmt_store *store, struct tmt_error *err);
-
-/* One tensor's change. Either may be NULL. */
-struct tmt_change {
-	const struct tmt_tensor *before;
-	const struct tmt_tensor *after;
-};
 
 /* Commits all the changes and, unless NULL, new attributes for the container; or none of them. */
 int tmt_store_apply(struct tmt_store *store, const struct tmt_change *changes, size_t count,

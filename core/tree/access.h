@@ -1,14 +1,13 @@
-/* The owners and modes of files that show other files. They follow from what is shown, so that no
- * view reveals what a mode hides. All of this needs the tree's lock. */
+/* The modes of files that show other files. They follow from what is shown, so that no view gives a
+ * user what a mode hides. */
 #pragma once
 
 #include "tree/node.h"
 
-/* The owner and mode that a node of any kind shows. */
-struct tmt_identity tmt_access_identity(struct tmt_tree *tree, const struct tmt_node *node);
+/* Brings the tree's `model_mode` up to date: the rights of those who may read every tensor. The
+ * first needs the edit lock, and the second takes it if it has to. */
+void tmt_access_update_locked(struct tmt_tree *tree);
+void tmt_access_update(struct tmt_tree *tree);
 
-/* The permission bits of those classes of user who may read every tensor. */
-mode_t tmt_access_model_mode(struct tmt_tree *tree);
-
-/* Call it after a mode or an owner has changed. */
-void tmt_access_forget(struct tmt_tree *tree);
+/* The mode of one file that shows a directory of parts. Needs either lock. */
+mode_t tmt_access_mode_of_parts(const struct tmt_node *directory);

@@ -1,146 +1,107 @@
-/* Plain names go to directories first, then to tensors whose names needed no cleaning, then to the
- * rest; so the tensors are placed in three passes. */
 #include "tree/build.h"
 
 #include "base/log.h"
-#include "model/layout.h"
-#include "model/name.h"
-#include "tree/naming.h"
+#include "tree/tensor_directory.h"
 #include "tree/tensor_file.h"
 #include "tree/type_mismatch.h"
+#include "tree/views/as.h"
+#include "tree/views/meta.h"
 
-struct leaf {
-	struct tmt_node *directory; /* NULL once it is placed */
-	struct tmt_span component;
-	bool is_clean;
-};
-
-static bool is_full(const struct tmt_tree *tree)
+int tmt_build_empty(struct tmt_container *container, const struct tmt_node_kind *root,
+		    struct tmt_tree **out, struct tmt_error *err)
 {
-	return tree->directory_count > tmt_max_directories(tree->tensor_count);
-}
-
-static bool has_room_for(const struct tmt_tree *tree, const struct tmt_node *directory,
-			 struct tmt_span component)
-{
-	return !is_full(tree) || tmt_node_child(tree, directory, component);
-}
-
-static bool make_directories(struct tmt_tree *tree, struct tmt_span name, struct leaf *leaf)
-{
-	struct tmt_name_cursor cursor = { name, tree->container->options.tree, 0 };
-	*leaf = (struct leaf){ tree->root, TMT_SPAN(""), true };
-	size_t clean_len = 0, depth = 0;
-	while (tmt_name_next(&cursor, &leaf->component)) {
-		bool is_last = tmt_name_at_end(cursor);
-		if (!is_last && (++depth == TMT_MAX_DEPTH ||
-				 !has_room_for(tree, leaf->directory, leaf->component))) {
-			leaf->component.len += name.len - cursor.at;
-			is_last = true;
-		}
-		leaf->is_clean &= tmt_naming_is_clean(leaf->component);
-		clean_len += leaf->component.len + !is_last;
-		if (is_last)
-			break;
-		leaf->directory = tmt_naming_enter(tree, leaf->directory, leaf->component,
-						   (struct tmt_span){ name.bytes, cursor.at });
-		if (!leaf->directory)
-			return false;
-		/* A slash is the one that keeps two tensors' names apart under every option. */
-		if (name.bytes[cursor.at] == '/')
-			leaf->directory->separator = '/';
-	}
-	leaf->is_clean &= clean_len == name.len && name.len > 0;
-	return true;
-}
-
-static bool add_part(struct tmt_tree *tree, struct tmt_node *directory, struct tmt_part part)
-{
-	struct tmt_node *node =
-		tmt_naming_add(tree, directory, &tmt_tensor_file_ops, part.name, part.name);
-	if (!node)
-		return false;
-	uint64_t count = tmt_part_count(&part);
-	part.name = TMT_DATA;
-	node->record = (struct tmt_record){
-		.tensor = tmt_tensor_copy(&(struct tmt_tensor){
-			.layout = TMT_DENSE,
-			.shape = &count,
-			.rank = 1,
-			.parts = &part,
-			.part_count = 1,
-		}),
-		.is_owned = true,
-		.role = TMT_PART,
+	const struct tmt_options *options = &container->options;
+	struct tmt_tree *tree = *out = calloc(1, sizeof(*tree));
+	if (!tree)
+		return tmt_fail_memory(err);
+	*tree = (struct tmt_tree){
+		.container = container,
+		.editor = { .store = container->store,
+			    .runtime = container->runtime,
+			    .compress = options->compress,
+			    .compress_level = options->compress_level,
+			    .planes = options->planes,
+			    .base_is_remote = container->remote,
+			    .late_compression = PTHREAD_MUTEX_INITIALIZER },
+		.generator_lock = PTHREAD_MUTEX_INITIALIZER,
+		.edit_lock = PTHREAD_MUTEX_INITIALIZER,
+		.lock = PTHREAD_MUTEX_INITIALIZER,
+		.mtime = container->mtime,
+		.model_mode = ACCESSPERMS,
 	};
-	return node->record.tensor;
-}
-
-/* A tensor of parts shares its directory with the tensors whose names continue its own, as it did
- * in the mount that wrote them, unless one of those could be taken for a part. */
-static struct tmt_node *directory_to_share(const struct tmt_tree *tree,
-					   const struct tmt_tensor *tensor, const struct leaf *leaf)
-{
-	struct tmt_node *directory = tmt_node_child(tree, leaf->directory, leaf->component);
-	/* Only the first tensor of a name is tried, so that many cannot take quadratic time. */
-	if (!leaf->is_clean || !directory || directory->file || directory->record.tensor ||
-	    directory->area != TMT_AREA_TENSORS || directory->version++ > 0)
-		return NULL;
-	for (size_t i = 0; i < tensor->part_count; i++)
-		if (tmt_node_child(tree, directory, tensor->parts[i].name))
-			return NULL;
-	TMT_FOR_CHILDREN(child, directory)
-		if (child->file &&
-		    tmt_layout_allows_part(tensor->layout, tmt_node_component(child)))
-			return NULL;
-	return directory;
-}
-
-static bool place(struct tmt_tree *tree, struct tmt_tensor *tensor, struct leaf *leaf,
-		  bool keeps_plain_name)
-{
-	bool is_file = tmt_tensor_is_file(tensor);
-	const struct tmt_file_ops *file = is_file ? &tmt_tensor_file_ops : NULL;
-	struct tmt_node *node = is_file ? NULL : directory_to_share(tree, tensor, leaf);
-	struct tmt_node *directory = TMT_TAKE(leaf->directory);
-	struct tmt_error ignored;
-	if (!node)
-		node = keeps_plain_name ?
-			       tmt_node_add(tree, directory, file, leaf->component, TMT_NO_SPAN) :
-			       tmt_naming_add(tree, directory, file, leaf->component, tensor->name);
-	if (!node)
-		return false;
-	node->record = (struct tmt_record){ .tensor = tensor, .role = TMT_TENSOR };
-	for (size_t i = 0; !is_file && i < tensor->part_count; i++)
-		if (!add_part(tree, node, tensor->parts[i]))
-			return false;
-	return !is_file || !tensor->attributes.bytes ||
-	       tmt_mismatch_load(tree, node, &ignored) == 0;
-}
-
-static bool has_its_plain_name_free(const struct tmt_tree *tree, const struct leaf *leaf)
-{
-	return leaf->is_clean && !tmt_node_child(tree, leaf->directory, leaf->component) &&
-	       !tmt_naming_is_reserved(tree, leaf->directory, leaf->component);
-}
-
-int tmt_build_tensors(struct tmt_tree *tree, struct tmt_error *err)
-{
-	const struct tmt_model *model = tree->container->model;
-	size_t count = tree->tensor_count = tmt_model_count(model);
-	TMT_AUTOFREE struct leaf *leaves = calloc(count + 1, sizeof(*leaves));
-	bool ok = leaves;
-	for (size_t i = 0; ok && i < count; i++)
-		ok = make_directories(tree, tmt_model_at(model, i)->name, &leaves[i]);
-	if (is_full(tree))
+	if (options->planes && container->store && tmt_store_version(container->store) != &tmt_zt2)
 		tmt_log(TMT_WARNING,
-			"%s: its names ask for more than %zu directories; beyond those, the rest of a name is one file name",
-			tree->container->source->name, tmt_max_directories(count));
-	for (size_t i = 0; ok && i < count; i++)
-		if (has_its_plain_name_free(tree, &leaves[i]))
-			ok = place(tree, tmt_model_at(model, i), &leaves[i], true);
-	for (size_t i = 0; ok && i < count; i++)
-		if (leaves[i].directory)
-			ok = place(tree, tmt_model_at(model, i), &leaves[i], false);
-	return ok ? 0 : tmt_fail_memory(err);
+			"%s: option 'planes' needs zTensor 2; new tensors are stored as plain zstd",
+			container->source->name);
+	if (!tmt_table_init(&tree->names) || !(tree->root = tmt_node_new(tree, root)))
+		return tmt_fail_memory(err);
+	return tmt_live_model_init(&tree->model, container->model, err);
+}
+
+/* The node is made even if something else fails, so that the tree frees its memory. */
+static int make_node(struct tmt_tree *tree, const struct tmt_placement *placement,
+		     struct tmt_error *err)
+{
+	struct tmt_tensor_node *made = (struct tmt_tensor_node *)placement->entry;
+	struct tmt_node *node = &made->node;
+	const struct tmt_tensor *tensor = placement->tensor;
+	tmt_node_init(node, tree,
+		      node->entry.is_directory ? &tmt_tensor_directory_kind :
+						 &tmt_tensor_file_kind);
+	made->position = tensor ? tensor->position : TMT_MAX_TENSORS + node->inode;
+	if (tensor)
+		made->record = (struct tmt_record){ tensor, tensor, .role = TMT_TENSOR };
+	if (placement->part)
+		made->record = (struct tmt_record){ tmt_tensor_of_part(placement->part),
+						    .role = TMT_PART };
+	uint64_t cookie = tmt_node_new_cookie(tmt_node_parent(node));
+	if (!cookie || (placement->part && !made->record.tensor))
+		return tmt_fail_memory(err);
+	tmt_node_list(node, cookie);
+	return tensor && node->kind->file && tensor->attributes.bytes ?
+		       tmt_mismatch_load(node, err) :
+		       0;
+}
+
+static int add_tensors(struct tmt_tree *tree, struct tmt_error *err)
+{
+	TMT_BUFFER(placements);
+	int rc = tmt_paths_lay_out(&tree->names, &tree->root->entry, tree->container->model,
+				   sizeof(struct tmt_tensor_node), tree->container->source->name,
+				   &placements, err);
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&placements, struct tmt_placement); i++) {
+		int made = make_node(tree, TMT_ITEMS(&placements, struct tmt_placement) + i, err);
+		rc = rc ?: made;
+	}
+	return rc;
+}
+
+static int add_views(struct tmt_tree *tree, struct tmt_error *err)
+{
+	TMT_TREE_LOCKED(tree);
+	return tmt_meta_build(tree) && tmt_as_build(tree) ? 0 : tmt_fail_memory(err);
+}
+
+int tmt_build_model(struct tmt_container *container, struct tmt_tree **out, struct tmt_error *err)
+{
+	TMT_AUTOTREE struct tmt_tree *tree = NULL;
+	TMT_TRY(tmt_build_empty(container, &tmt_tensor_directory_kind, &tree, err));
+	TMT_TRY(add_tensors(tree, err));
+	TMT_TRY(add_views(tree, err));
+	*out = TMT_TAKE(tree);
+	return 0;
+}
+
+void tmt_tree_free(struct tmt_tree *tree)
+{
+	if (!tree)
+		return;
+	tree->observer = NULL;
+	/* The kernel does not release what was open when the mount went. */
+	while (tree->handles)
+		tmt_handle_free(tree->handles);
+	tmt_node_free_all(tree);
+	tmt_table_free(&tree->names);
+	tmt_live_model_free(&tree->model);
+	free(tree);
 }

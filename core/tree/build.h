@@ -1,6 +1,11 @@
+/* Making the tree of a container. */
 #pragma once
 
 #include "tree/node.h"
 
-/* Gives a tree that has only its root a node for each tensor of the model. */
-int tmt_build_tensors(struct tmt_tree *tree, struct tmt_error *err);
+/* A tree with only a root, of this kind. Release it with tmt_tree_free(), even after a failure. */
+int tmt_build_empty(struct tmt_container *container, const struct tmt_node_kind *root,
+		    struct tmt_tree **out, struct tmt_error *err);
+
+/* The tree of a container that holds one model: its tensors, .meta and .as. */
+int tmt_build_model(struct tmt_container *container, struct tmt_tree **out, struct tmt_error *err);

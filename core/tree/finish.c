@@ -1,4 +1,4 @@
-/* Syncing, and the end of a writable mount. */
+/* The end of a writable mount. */
 #include "base/log.h"
 #include "source/file.h"
 #include "tree/tensor_file.h"
@@ -7,31 +7,28 @@
 
 enum { RELEASE_WAIT_MS = 500 };
 
-int tmt_tree_sync(struct tmt_tree *tree, struct tmt_error *err)
+static bool is_growing(struct tmt_node *node)
 {
-	return tmt_tree_is_writable(tree) ? tmt_store_sync(tree->editor.store, err) : 0;
+	TMT_TREE_LOCKED(node->tree);
+	const struct tmt_content *content = tmt_as_tensor_node(node)->content;
+	bool found = content && tmt_content_is_growing(content);
+	node->references += found;
+	return found;
 }
 
-void tmt_tree_count_loss(struct tmt_tree *tree)
-{
-	tree->losses++;
-}
-
+/* Adds them with a reference each. */
 static void list_growing(struct tmt_tree *tree, struct tmt_buffer *nodes)
 {
-	TMT_LOCKED(&tree->lock);
-	for (struct tmt_node *node = tree->nodes; node; node = node->next)
-		if (node->file == &tmt_tensor_file_ops && node->content &&
-		    tmt_content_is_growing(node->content)) {
-			tmt_buffer_add(nodes, &node, sizeof(struct tmt_node *));
-			node->references += !nodes->failed;
-		}
+	TMT_EDIT_LOCKED(tree);
+	TMT_FOR_SUBTREE(node, tree->root)
+	if (is_growing(node))
+		tmt_buffer_add(nodes, &node, sizeof(struct tmt_node *));
 }
 
-static int compress_grown_file(struct tmt_tree *tree, struct tmt_node *node, struct tmt_error *err)
+static int compress_grown_file(struct tmt_node *node, struct tmt_error *err)
 {
 	TMT_HELD_FILE(held);
-	TMT_TRY(tmt_tensor_file_hold(tree, node, &held, err));
+	TMT_TRY(tmt_tensor_file_hold(node, &held, err));
 	return tmt_content_is_dirty(held.content) ? 0 : tmt_tensor_file_commit(&held, true, err);
 }
 
@@ -44,11 +41,11 @@ static void compress_grown_files(struct tmt_tree *tree)
 	for (size_t i = 0; i < TMT_ITEM_COUNT(&nodes, struct tmt_node *); i++) {
 		struct tmt_node *node = TMT_ITEMS(&nodes, struct tmt_node *)[i];
 		struct tmt_error err;
-		if (compress_grown_file(tree, node, &err) < 0) {
+		if (compress_grown_file(node, &err) < 0) {
 			tmt_error_prefix(&err, "it stays uncompressed");
-			tmt_tree_report(tree, node, &err);
+			tmt_tree_report(node, &err);
 		}
-		tmt_tree_forget(tree, node, 1);
+		tmt_tree_forget(node, 1);
 	}
 }
 
@@ -56,13 +53,15 @@ static void compress_grown_files(struct tmt_tree *tree)
 static bool add_unfinished_saves(struct tmt_buffer *out, const struct tmt_tree *tree)
 {
 	bool found = false;
-	for (const struct tmt_node *node = tree->nodes; node; node = node->next) {
-		if (node->file != &tmt_npy_file_ops || !tmt_npy_file_is_unfinished(node))
+	TMT_FOR_SUBTREE(node, tree->root)
+	{
+		if (!tmt_npy_save_is_unfinished(node))
 			continue;
 		TMT_BUFFER(path);
-		tmt_node_add_path(&path, node);
+		tmt_dirent_add_path(&path, &node->entry);
 		tmt_buffer_printf(
-			out, "%s: %s: only its header was written, so the tensor stays as it was\n",
+			out,
+			"%s: .as/npy/%s.npy: only its header was written, so the tensor stays as it was\n",
 			TMT_SHOW(tmt_span_of(tree->container->source->name)),
 			TMT_SHOW(tmt_buffer_span(&path)));
 		found = true;
@@ -73,7 +72,7 @@ static bool add_unfinished_saves(struct tmt_buffer *out, const struct tmt_tree *
 /* Adds a line for each edit that is not in effect, and fails if the user has to act. */
 static int check_edits(struct tmt_tree *tree, struct tmt_buffer *warnings, struct tmt_error *err)
 {
-	TMT_LOCKED(&tree->lock);
+	TMT_EDIT_LOCKED(tree);
 	tmt_mismatch_add_lines(warnings, tree);
 	if (add_unfinished_saves(warnings, tree) || tree->losses > 0)
 		return tmt_fail(err, EIO, "changes were lost that no write or close could report");
@@ -105,9 +104,9 @@ static void drop_unclosed(struct tmt_handle *handle)
 		return;
 	struct tmt_error err;
 	tmt_error_set(&err, "it was still being written, so it stays as it was when last closed");
-	tmt_tree_report(handle->tree, handle->node, &err);
-	tmt_tree_count_loss(handle->tree);
-	handle->node->file->discard(handle);
+	tmt_tree_report(handle->node, &err);
+	tmt_tree_count_loss(handle->node->tree);
+	handle->node->kind->file->discard(handle);
 }
 
 static void log_lines(struct tmt_buffer *text)
@@ -132,9 +131,9 @@ int tmt_tree_finish(struct tmt_tree *tree, bool interrupted, struct tmt_error *e
 	compress_grown_files(tree);
 	/* Files that were growing hold room, where the last manifest is about to go. */
 	for (struct tmt_node *node = tree->nodes; node; node = node->next)
-		if (node->file == &tmt_tensor_file_ops && node->content) {
-			TMT_CONTENT_LOCKED(node->content);
-			tmt_content_discard(node->content, 0);
+		if (node->kind->is_tensor_node && tmt_as_tensor_node(node)->content) {
+			TMT_CONTENT_LOCKED(tmt_as_tensor_node(node)->content);
+			tmt_content_discard(tmt_as_tensor_node(node)->content, 0);
 		}
 	TMT_TRY(tmt_store_finish(tree->editor.store, err));
 	TMT_BUFFER(warnings);

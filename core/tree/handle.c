@@ -1,37 +1,41 @@
-/* Open files of every kind. */
-#include "tree/node.h"
+#include "tree/handle.h"
+
+#include "tree/tensor_node.h"
 
 #include <fcntl.h>
 
-static int open_handle(struct tmt_tree *tree, struct tmt_node *node, int flags, bool is_new,
-		       bool is_inner, struct tmt_handle **out, struct tmt_error *err)
+static void add_to_tree(struct tmt_handle *handle)
+{
+	struct tmt_tree *tree = handle->node->tree;
+	TMT_TREE_LOCKED(tree);
+	tree->open_writers += handle->is_writable;
+	handle->node->references++;
+	if (handle->is_inner)
+		return;
+	handle->next = tree->handles;
+	if (handle->next)
+		handle->next->previous = handle;
+	tree->handles = handle;
+}
+
+static int open_handle(struct tmt_node *node, int flags, bool is_new, bool is_inner,
+		       struct tmt_handle **out, struct tmt_error *err)
 {
 	bool is_writable = (flags & O_ACCMODE) != O_RDONLY || flags & O_TRUNC || is_new;
-	if (!node->file)
+	if (!node->kind->file)
 		return -EISDIR;
 	if (is_writable)
-		TMT_TRY(tmt_tree_check_writable(tree, err));
-	if (is_writable && !node->file->write)
+		TMT_TRY(tmt_tree_check_writable(node->tree, err));
+	if (is_writable && !node->kind->file->write)
 		return -EACCES;
 	struct tmt_handle *handle = calloc(1, sizeof(*handle));
 	if (!handle)
 		return tmt_fail_memory(err);
-	*handle = (struct tmt_handle){
-		.tree = tree, .node = node, .is_writable = is_writable, .is_inner = is_inner
-	};
-	tree->open_writers += is_writable;
-
-	pthread_mutex_lock(&tree->lock);
-	node->references++;
-	if (!is_inner) {
-		handle->next = tree->handles;
-		if (handle->next)
-			handle->next->previous = handle;
-		tree->handles = handle;
-	}
-	pthread_mutex_unlock(&tree->lock);
-
-	int rc = node->file->open(handle, flags, is_new, err);
+	*handle = (struct tmt_handle){ .node = node,
+				       .is_writable = is_writable,
+				       .is_inner = is_inner };
+	add_to_tree(handle);
+	int rc = node->kind->file->open(handle, flags, is_new, err);
 	if (rc < 0) {
 		tmt_handle_free(handle);
 		return rc;
@@ -40,22 +44,23 @@ static int open_handle(struct tmt_tree *tree, struct tmt_node *node, int flags, 
 	return 0;
 }
 
-int tmt_handle_open(struct tmt_tree *tree, struct tmt_node *node, int flags, bool is_new,
-		    struct tmt_handle **out, struct tmt_error *err)
+int tmt_handle_open(struct tmt_node *node, int flags, bool is_new, struct tmt_handle **out,
+		    struct tmt_error *err)
 {
-	return open_handle(tree, node, flags, is_new, false, out, err);
+	return open_handle(node, flags, is_new, false, out, err);
 }
 
-int tmt_handle_open_inner(struct tmt_handle *handle, struct tmt_node *node, int flags,
-			  struct tmt_error *err)
+int tmt_handle_open_inner(struct tmt_handle *handle, int flags, struct tmt_error *err)
 {
-	return open_handle(handle->tree, node, flags, false, true, &handle->inner, err);
+	return open_handle(handle->node->target, flags, false, true, &handle->inner, err);
 }
 
-int tmt_handle_read_stream(struct tmt_handle *handle, size_t len, uint64_t offset,
-			   struct tmt_reading *out, struct tmt_error *err)
+int tmt_handle_read_fixed(struct tmt_handle *handle, size_t len, uint64_t offset,
+			  struct tmt_reading *out, struct tmt_error *err)
 {
-	return tmt_reading_from_stream(out, handle->stream, len, offset, err);
+	if (handle->stream)
+		return tmt_reading_from_stream(out, handle->stream, len, offset, err);
+	return tmt_reading_from_bytes(out, tmt_buffer_span(&handle->snapshot), len, offset, err);
 }
 
 void tmt_handle_free(struct tmt_handle *handle)
@@ -63,29 +68,28 @@ void tmt_handle_free(struct tmt_handle *handle)
 	/* This also shows ThreadSanitizer the order that the kernel keeps: it does not see a reply
 	 * that is spliced. */
 	assert(handle->reads_running == 0);
-	struct tmt_tree *tree = handle->tree;
-	if (handle->node->file->close)
-		handle->node->file->close(handle);
+	struct tmt_tree *tree = handle->node->tree;
+	if (handle->node->kind->file->close)
+		handle->node->kind->file->close(handle);
 	if (handle->inner)
 		tmt_handle_free(handle->inner);
 	tmt_stream_unref(handle->stream);
 	tmt_buffer_free(&handle->snapshot);
 	tree->open_writers -= handle->is_writable;
 
-	TMT_LOCKED(&tree->lock);
+	TMT_TREE_LOCKED(tree);
 	if (!handle->is_inner)
 		*(handle == tree->handles ? &tree->handles : &handle->previous->next) =
 			handle->next;
 	if (handle->next)
 		handle->next->previous = handle->previous;
-	tmt_node_unref(tree, handle->node, 1);
+	tmt_node_unref(handle->node, 1);
 	free(handle);
 }
 
-int tmt_tree_open(struct tmt_tree *tree, struct tmt_node *node, int flags, struct tmt_handle **out,
-		  struct tmt_error *err)
+int tmt_tree_open(struct tmt_node *node, int flags, struct tmt_handle **out, struct tmt_error *err)
 {
-	return tmt_handle_open(node->tree, node, flags, false, out, err);
+	return tmt_handle_open(node, flags, false, out, err);
 }
 
 struct tmt_file_traits tmt_handle_traits(const struct tmt_handle *handle)
@@ -100,7 +104,7 @@ struct tmt_file_traits tmt_handle_traits(const struct tmt_handle *handle)
 		return (struct tmt_file_traits){ .is_generated = true };
 	return (struct tmt_file_traits){
 		.size = tmt_content_size(handle->content),
-		.was_changed = handle->node->was_changed,
+		.was_changed = tmt_as_tensor_node(handle->node)->was_changed,
 		.small_reads = handle->node->small_reads,
 	};
 }
@@ -115,9 +119,10 @@ int tmt_handle_read(struct tmt_handle *handle, size_t len, uint64_t offset, stru
 		    struct tmt_error *err)
 {
 	handle->reads_running++;
-	int rc = handle->node->file->read(handle, len, offset, out, err);
+	int rc = (handle->node->kind->file->read ?: tmt_handle_read_fixed)(handle, len, offset, out,
+									   err);
 	if (rc == 0 && (handle->content || handle->stream))
-		handle->tree->container->runtime->counters.bytes_served += out->len;
+		handle->node->tree->container->runtime->counters.bytes_served += out->len;
 	handle->reads_running--;
 	return rc;
 }
@@ -125,17 +130,32 @@ int tmt_handle_read(struct tmt_handle *handle, size_t len, uint64_t offset, stru
 int tmt_handle_write(struct tmt_handle *handle, struct tmt_span bytes, uint64_t offset,
 		     struct tmt_error *err)
 {
-	return handle->is_writable ? handle->node->file->write(handle, bytes, offset, err) : -EBADF;
+	return handle->is_writable ? handle->node->kind->file->write(handle, bytes, offset, err) :
+				     -EBADF;
+}
+
+/* Without group execution, the set-group-ID bit grants nothing, and Linux keeps it. */
+static mode_t setid_bits(const struct tmt_node *node)
+{
+	mode_t mode = node->permissions.mode;
+	return mode & (S_ISUID | (mode & S_IXGRP ? S_ISGID : 0));
+}
+
+static bool has_setid_bits(const struct tmt_node *node)
+{
+	TMT_TREE_LOCKED(node->tree);
+	return setid_bits(node);
 }
 
 bool tmt_handle_clear_setid(struct tmt_handle *handle)
 {
-	struct tmt_node *node = handle->node->shown ?: handle->node;
-	TMT_LOCKED(&handle->tree->lock);
-	mode_t old = node->identity.mode;
-	/* Without group execution, the set-group-ID bit grants nothing, and Linux keeps it. */
-	node->identity.mode &= ~(mode_t)(S_ISUID | (old & S_IXGRP ? S_ISGID : 0));
-	return node->identity.mode != old;
+	struct tmt_node *node = handle->node->target ?: handle->node;
+	if (!has_setid_bits(node))
+		return false;
+	TMT_EDIT_LOCKED(node->tree);
+	TMT_TREE_LOCKED(node->tree);
+	node->permissions.mode &= ~setid_bits(node);
+	return true;
 }
 
 void tmt_handle_note_mapped(struct tmt_handle *handle)
@@ -148,29 +168,37 @@ int tmt_handle_allocate(struct tmt_handle *handle, int mode, uint64_t offset, ui
 {
 	if (!handle->is_writable)
 		return -EBADF;
-	const struct tmt_file_ops *file = handle->node->file;
+	const struct tmt_file_ops *file = handle->node->kind->file;
 	return file->allocate ? file->allocate(handle, mode, offset, len, err) : -EOPNOTSUPP;
 }
 
 int tmt_handle_flush(struct tmt_handle *handle, struct tmt_error *err)
 {
-	return handle->is_writable ? handle->node->file->commit(handle, TMT_AT_CLOSE, err) : 0;
+	return handle->is_writable ? handle->node->kind->file->commit(handle, TMT_AT_CLOSE, err) :
+				     0;
+}
+
+int tmt_tree_sync(struct tmt_tree *tree, struct tmt_error *err)
+{
+	return tmt_tree_is_writable(tree) ? tmt_store_sync(tree->editor.store, err) : 0;
 }
 
 int tmt_handle_sync(struct tmt_handle *handle, struct tmt_error *err)
 {
-	if (handle->node->file->commit)
-		TMT_TRY(handle->node->file->commit(handle, TMT_AT_SYNC, err));
-	return tmt_tree_sync(handle->tree, err);
+	if (handle->node->kind->file->commit)
+		TMT_TRY(handle->node->kind->file->commit(handle, TMT_AT_SYNC, err));
+	return tmt_tree_sync(handle->node->tree, err);
 }
 
 int tmt_handle_release(struct tmt_handle *handle)
 {
 	struct tmt_error err = { "" };
-	int rc = handle->is_writable ? handle->node->file->commit(handle, TMT_AT_RELEASE, &err) : 0;
+	int rc = handle->is_writable ?
+			 handle->node->kind->file->commit(handle, TMT_AT_RELEASE, &err) :
+			 0;
 	if (rc < 0) {
-		tmt_tree_report(handle->tree, handle->node, &err);
-		tmt_tree_count_loss(handle->tree);
+		tmt_tree_report(handle->node, &err);
+		tmt_tree_count_loss(handle->node->tree);
 	}
 	tmt_handle_free(handle);
 	return rc;
@@ -179,19 +207,19 @@ int tmt_handle_release(struct tmt_handle *handle)
 void tmt_handle_abandon(struct tmt_handle *handle)
 {
 	if (handle->is_writable)
-		handle->node->file->discard(handle);
+		handle->node->kind->file->discard(handle);
 	tmt_handle_free(handle);
 }
 
-int tmt_tree_truncate(struct tmt_tree *tree, struct tmt_node *node, struct tmt_handle *handle,
-		      uint64_t size, struct tmt_error *err)
+int tmt_tree_truncate(struct tmt_node *node, struct tmt_handle *handle, uint64_t size,
+		      struct tmt_error *err)
 {
 	if (handle)
-		return handle->is_writable ? node->file->resize(handle, size, err) : -EBADF;
-	TMT_TRY(tmt_handle_open(tree, node, O_WRONLY, false, &handle, err));
-	int rc = node->file->resize(handle, size, err);
+		return handle->is_writable ? node->kind->file->resize(handle, size, err) : -EBADF;
+	TMT_TRY(tmt_handle_open(node, O_WRONLY, false, &handle, err));
+	int rc = node->kind->file->resize(handle, size, err);
 	if (rc == 0)
-		rc = node->file->commit(handle, TMT_AT_RELEASE, err);
+		rc = node->kind->file->commit(handle, TMT_AT_RELEASE, err);
 	tmt_handle_free(handle);
 	return rc;
 }

@@ -1,33 +1,41 @@
-#include "tree/mirror.h"
-
+/* A directory as the source. Its directories are read, and its tensor files opened as trees of
+ * their own, when they are first entered. */
 #include "base/interrupt.h"
 #include "base/log.h"
 #include "open/directory.h"
 #include "source/file.h"
-#include "tree/index.h"
+#include "tree/build.h"
+#include "tree/handle.h"
 
-struct tmt_mirror {
+struct mirror_node {
+	struct tmt_node node;
 	enum tmt_entry_kind kind;
+	char *path;
 	uint64_t size;
 	struct tmt_entry_status status; /* when it was listed */
 
-	pthread_mutex_t lock; /* for the rest; taken before the tree's */
+	pthread_mutex_t lock; /* for the rest */
 	bool is_loaded, has_failed;
 	struct tmt_container *container;
 	struct tmt_tree
 		*_Atomic tree; /* once it is set, `container` may be read without the lock */
 	struct tmt_source *remote_file; /* kept, so that every open gets the same version */
-	char path[];
 };
 
-void tmt_mirror_free(struct tmt_mirror *mirror)
+static const struct tmt_node_kind directory_kind, plain_kind;
+
+static struct mirror_node *as_mirror(const struct tmt_node *node)
 {
-	if (!mirror)
-		return;
+	return (struct mirror_node *)node;
+}
+
+static void mirror_free(struct tmt_node *node)
+{
+	struct mirror_node *mirror = as_mirror(node);
 	tmt_tree_free(mirror->tree);
 	tmt_container_free(mirror->container);
 	tmt_source_unref(mirror->remote_file);
-	free(mirror);
+	free(mirror->path);
 }
 
 static bool is_same_file(const struct tmt_entry_status *a, const struct tmt_entry_status *b)
@@ -69,25 +77,26 @@ static struct tmt_permissions narrow_by_container(struct tmt_permissions permiss
 }
 
 /* How a local entry's permissions show in the mount. */
-static struct tmt_identity identity_of(const struct tmt_node *node, struct tmt_permissions real)
+static struct tmt_permissions shown_permissions(const struct tmt_node *node,
+						struct tmt_permissions real)
 {
 	const struct tmt_options *options = &node->tree->container->options;
 	mode_t readers = real.mode & (S_IRUSR | S_IRGRP | S_IROTH);
 	/* A tensor file is a directory here, which exactly its readers may enter. */
-	if (node->mirror->kind == TMT_ENTRY_CONTAINER)
+	if (as_mirror(node)->kind == TMT_ENTRY_CONTAINER)
 		real.mode = (real.mode & DEFFILEMODE) | readers >> 2;
-	return (struct tmt_identity){
+	return (struct tmt_permissions){
 		.mode = options->has_umask ? real.mode & ~options->umask : real.mode,
 		.uid = options->has_uid ? options->uid : real.uid,
 		.gid = options->has_gid ? options->gid : real.gid,
 	};
 }
 
-void tmt_mirror_refresh(struct tmt_node *node)
+static void refresh_permissions(struct tmt_node *node)
 {
 	const struct tmt_container *root = node->tree->container;
-	const struct tmt_mirror *mirror = node->mirror;
-	if (!mirror || root->remote)
+	const struct mirror_node *mirror = as_mirror(node);
+	if (root->remote)
 		return;
 	struct tmt_error ignored;
 	struct tmt_directory_entry entry = { .path = mirror->path };
@@ -98,49 +107,39 @@ void tmt_mirror_refresh(struct tmt_node *node)
 	struct tmt_permissions permissions = entry.status.permissions;
 	if (mirror->tree)
 		permissions = narrow_by_container(permissions, root, mirror->container);
-	TMT_LOCKED(&node->tree->lock);
-	node->identity = identity_of(node, permissions);
+	TMT_TREE_LOCKED(node->tree);
+	node->permissions = shown_permissions(node, permissions);
 }
 
-static int attach_mirror(struct tmt_node *node, const struct tmt_directory_entry *entry,
-			 struct tmt_error *err)
+static void mirror_describe(struct tmt_node *node, struct tmt_entry *entry)
 {
-	size_t path_size = strlen(entry->path) + 1;
-	node->mirror = calloc(1, sizeof(*node->mirror) + path_size);
-	if (!node->mirror)
-		return tmt_fail_memory(err);
-	node->mirror->kind = entry->kind;
-	node->mirror->size = entry->size;
-	node->mirror->status = entry->status;
-	memcpy(node->mirror->path, entry->path, path_size);
-	pthread_mutex_init(&node->mirror->lock, NULL);
+	entry->status.st_size = node->kind->file ? (off_t)as_mirror(node)->size : 0;
+	entry->status.st_nlink = 1; /* which tells find(1) that subdirectories are not counted */
+	entry->is_mirrored = true;
+	if (node->tree->container->remote && node->kind->file)
+		entry->status.st_mode &= 0444;
+}
+
+static bool init_node(struct tmt_node *node, const struct tmt_directory_entry *entry)
+{
+	struct mirror_node *mirror = as_mirror(node);
+	mirror->kind = entry->kind;
+	mirror->size = entry->size;
+	mirror->status = entry->status;
+	pthread_mutex_init(&mirror->lock, NULL);
 	node->atime = node->mtime = node->ctime = entry->mtime;
 	if (!node->tree->container->remote)
-		node->identity = identity_of(node, entry->status.permissions);
-	return 0;
-}
-
-int tmt_mirror_start(struct tmt_tree *tree, struct tmt_error *err)
-{
-	struct tmt_directory_entry root = { .kind = TMT_ENTRY_DIRECTORY,
-					    .path = tree->container->directory,
-					    .mtime = tree->container->source->mtime };
-	if (!tree->container->remote)
-		TMT_TRY(tmt_directory_examine(tree->container, &root, err));
-	return attach_mirror(tree->root, &root, err);
-}
-
-static uint64_t plain_size(struct tmt_tree *tree, struct tmt_node *node)
-{
-	return node->mirror->size;
+		node->permissions = shown_permissions(node, entry->status.permissions);
+	return (mirror->path = strdup(entry->path));
 }
 
 static int open_plain_source(struct tmt_node *node, struct tmt_source **out, struct tmt_error *err)
 {
-	struct tmt_mirror *mirror = node->mirror;
+	struct mirror_node *mirror = as_mirror(node);
 	struct tmt_remote *remote = node->tree->container->remote;
 	if (!remote)
 		return tmt_file_open(mirror->path, out, err);
+	TMT_LOCK_RANK(TMT_RANK_MIRROR);
 	TMT_TRY_LOCKED(&mirror->lock, err);
 	int rc = mirror->remote_file ?
 			 0 :
@@ -153,7 +152,7 @@ static int open_plain_source(struct tmt_node *node, struct tmt_source **out, str
 
 static int plain_open(struct tmt_handle *handle, int flags, bool is_new, struct tmt_error *err)
 {
-	const struct tmt_mirror *mirror = handle->node->mirror;
+	const struct mirror_node *mirror = as_mirror(handle->node);
 	TMT_AUTOSOURCE struct tmt_source *source = NULL;
 	TMT_TRY(open_plain_source(handle->node, &source, err));
 	/* A server's listing and its headers need not agree on times. */
@@ -162,47 +161,40 @@ static int plain_open(struct tmt_handle *handle, int flags, bool is_new, struct 
 	     (memcmp(&source->mtime, &handle->node->mtime, sizeof(source->mtime)) != 0 ||
 	      !is_source_of(source, &mirror->status))))
 		return tmt_fail(err, EIO, "it has changed since it was listed; mount it again");
-	return tmt_range_open(handle->tree->container->runtime, source, 0, source->size,
+	return tmt_range_open(handle->node->tree->container->runtime, source, 0, source->size,
 			      &handle->stream, err);
 }
-
-static const struct tmt_file_ops plain_ops = {
-	.size = plain_size,
-	.open = plain_open,
-	.read = tmt_handle_read_stream,
-};
 
 static int add_child(void *context, const struct tmt_directory_entry *entry, struct tmt_error *err)
 {
 	struct tmt_node *directory = context;
-	TMT_LOCKED(&directory->tree->lock);
+	TMT_TREE_LOCKED(directory->tree);
 	/* An earlier attempt to read the directory may have got this far. */
-	if (tmt_node_child(directory->tree, directory, tmt_span_of(entry->name)))
+	if (tmt_node_child(directory, tmt_span_of(entry->name)))
 		return 0;
-	struct tmt_node *node = tmt_node_add(directory->tree, directory,
-					     entry->kind == TMT_ENTRY_PLAIN ? &plain_ops : NULL,
-					     tmt_span_of(entry->name), TMT_NO_SPAN);
-	int rc = node ? attach_mirror(node, entry, err) : tmt_fail_memory(err);
-	if (node && rc < 0)
-		tmt_node_remove(directory->tree, node);
-	return rc;
+	struct tmt_node *node = tmt_node_add(
+		directory, entry->kind == TMT_ENTRY_PLAIN ? &plain_kind : &directory_kind,
+		entry->name, true);
+	if (node && !init_node(node, entry))
+		tmt_node_remove(TMT_TAKE(node));
+	return node ? 0 : tmt_fail_memory(err);
 }
 
 /* The first user to enter was let in before the container's other files were known, so the nodes
  * within it carry its permissions too. */
 static void pass_permissions_on(const struct tmt_node *node, struct tmt_container *container)
 {
-	struct tmt_identity identity =
-		identity_of(node, narrow_by_container(node->mirror->status.permissions,
-						      node->tree->container, container));
-	container->options.uid = identity.uid;
-	container->options.gid = identity.gid;
-	container->options.umask = ~identity.mode & ACCESSPERMS;
+	struct tmt_permissions shown =
+		shown_permissions(node, narrow_by_container(as_mirror(node)->status.permissions,
+							    node->tree->container, container));
+	container->options.uid = shown.uid;
+	container->options.gid = shown.gid;
+	container->options.umask = ~shown.mode & ACCESSPERMS;
 }
 
 static int load(struct tmt_node *node, struct tmt_error *err)
 {
-	struct tmt_mirror *mirror = node->mirror;
+	struct mirror_node *mirror = as_mirror(node);
 	const struct tmt_container *root = node->tree->container;
 	if (mirror->kind == TMT_ENTRY_DIRECTORY)
 		return tmt_directory_read(root, mirror->path, add_child, node, err);
@@ -210,7 +202,7 @@ static int load(struct tmt_node *node, struct tmt_error *err)
 	if (!root->remote)
 		pass_permissions_on(node, mirror->container);
 	struct tmt_tree *tree;
-	int rc = tmt_tree_new(mirror->container, &tree, err);
+	int rc = tmt_build_model(mirror->container, &tree, err);
 	if (rc < 0) {
 		tmt_container_free(TMT_TAKE(mirror->container));
 		return rc;
@@ -227,52 +219,54 @@ static bool may_pass(const struct tmt_container *root, int rc)
 	       tmt_source_failure_may_pass(root->source, rc);
 }
 
-int tmt_mirror_enter(struct tmt_tree **tree, struct tmt_node **node)
+/* -EIO if loading fails. That is logged, and is tried again next time if its cause may pass. */
+static int mirror_enter(struct tmt_node **node)
 {
-	struct tmt_mirror *mirror = (*node)->mirror;
-	*tree = (*node)->tree;
-	if (!mirror || mirror->kind == TMT_ENTRY_PLAIN)
-		return 0;
+	struct mirror_node *mirror = as_mirror(*node);
 	struct tmt_error err;
+	TMT_LOCK_RANK(TMT_RANK_MIRROR);
 	TMT_TRY_LOCKED(&mirror->lock, &err);
 	int rc = mirror->is_loaded ? 0 : load(*node, &err);
 	if (rc < 0 && rc != -EINTR)
 		tmt_log(TMT_ERROR, "%s", err.text);
-	if (rc < 0 && may_pass((*tree)->container, rc))
+	if (rc < 0 && may_pass((*node)->tree->container, rc))
 		return rc == -EINTR ? rc : -EIO;
 	mirror->has_failed |= rc < 0;
 	mirror->is_loaded = true;
-	if (mirror->has_failed)
-		return -EIO;
-	if (mirror->tree) {
-		*tree = mirror->tree;
+	if (mirror->tree)
 		*node = mirror->tree->root;
-	}
+	return mirror->has_failed ? -EIO : 0;
+}
+
+static const struct tmt_node_kind plain_kind = {
+	.size = sizeof(struct mirror_node),
+	.file = &(const struct tmt_file_ops){ .open = plain_open },
+	.prepare = refresh_permissions,
+	.describe = mirror_describe,
+	.free = mirror_free,
+};
+
+static const struct tmt_node_kind directory_kind = {
+	.size = sizeof(struct mirror_node),
+	.directory = &(const struct tmt_directory_ops){ .enter = mirror_enter },
+	.prepare = refresh_permissions,
+	.describe = mirror_describe,
+	.free = mirror_free,
+};
+
+int tmt_tree_new(struct tmt_container *container, struct tmt_tree **out, struct tmt_error *err)
+{
+	if (!container->directory)
+		return tmt_build_model(container, out, err);
+	TMT_AUTOTREE struct tmt_tree *tree = NULL;
+	struct tmt_directory_entry root = { .kind = TMT_ENTRY_DIRECTORY,
+					    .path = container->directory,
+					    .mtime = container->source->mtime };
+	TMT_TRY(tmt_build_empty(container, &directory_kind, &tree, err));
+	if (!container->remote)
+		TMT_TRY(tmt_directory_examine(container, &root, err));
+	if (!init_node(tree->root, &root))
+		return tmt_fail_memory(err);
+	*out = TMT_TAKE(tree);
 	return 0;
-}
-
-/* A mirrored directory never changes once it is read, so it can be walked without the lock. */
-static bool visit_below(struct tmt_node *node, tmt_index_container_visitor *visit, void *context)
-{
-	struct tmt_tree *tree;
-	struct tmt_node *entered = node;
-	if (tmt_mirror_enter(&tree, &entered) < 0)
-		return false;
-	if (entered != node) {
-		TMT_BUFFER(path);
-		tmt_node_add_path(&path, node);
-		return !path.failed &&
-		       visit(context, tree, tree->container, tmt_buffer_span(&path));
-	}
-	bool all_went_well = true;
-	if (!node->file)
-		TMT_FOR_CHILDREN(child, node)
-			all_went_well &= visit_below(child, visit, context);
-	return all_went_well;
-}
-
-bool tmt_index_visit_containers(struct tmt_tree *tree, tmt_index_container_visitor *visit,
-				void *context)
-{
-	return visit_below(tree->root, visit, context);
 }

@@ -1,142 +1,120 @@
 #include "tree/node.h"
 
-#include "tree/access.h"
-#include "tree/mirror.h"
+#include "base/log.h"
 
 /* Cookies 1 and 2 are those of "." and "..". */
 enum { FIRST_COOKIE = 3 };
 
-struct tmt_node *tmt_node_new(struct tmt_tree *tree, enum tmt_area area,
-			      const struct tmt_file_ops *file)
-{
-	struct tmt_node *node = calloc(1, sizeof(*node));
-	if (!node)
-		return NULL;
-	/* The trees of a directory source are in one mount. */
-	static _Atomic uint64_t last_inode;
-	node->inode = ++last_inode;
-	node->tree = tree;
-	node->references = 1;
-	node->area = area;
-	node->file = file;
-	node->atime = node->mtime = node->ctime = tree->initial_mtime;
-	const struct tmt_options *options = &tree->container->options;
-	mode_t mode = !file ? 0777 : file->write ? 0666 : 0444;
-	node->identity =
-		(struct tmt_identity){ mode & ~options->umask, options->uid, options->gid };
-	if (!file) {
-		tree->directory_count += area == TMT_AREA_TENSORS;
-		node->last_cookie = FIRST_COOKIE - 1;
-		node->separator = options->tree ? '.' : '/';
-	}
-	node->next = tree->nodes;
-	if (node->next)
-		node->next->previous = node;
-	tree->nodes = node;
-	return node;
-}
+struct slot {
+	uint64_t cookie;
+	struct tmt_node *node; /* NULL where one was removed */
+};
 
-void tmt_record_free(struct tmt_record *record)
+static void free_node(struct tmt_node *node)
 {
-	if (record->is_owned)
-		free(record->tensor);
-	free(record->wanted);
-	free(record->mismatch);
-	*record = (struct tmt_record){ 0 };
-}
-
-static void free_node(struct tmt_tree *tree, struct tmt_node *node)
-{
-	*(node == tree->nodes ? &tree->nodes : &node->previous->next) = node->next;
-	if (node->next)
-		node->next->previous = node->previous;
-	tree->directory_count -= !node->file && node->area == TMT_AREA_TENSORS;
-	if (!node->file)
-		tmt_buffer_free(&node->listing);
-	else if (node->file->free)
-		node->file->free(node);
-	if (node->shown) {
-		struct tmt_node **twin =
-			node->file ? &node->shown->file_twin : &node->shown->directory_twin;
-		if (*twin == node)
-			*twin = NULL;
-		tmt_node_unref(tree, node->shown, 1);
-	}
-	tmt_mirror_free(node->mirror);
-	tmt_record_free(&node->record);
-	free(node->name);
+	if (node->kind->free)
+		node->kind->free(node);
+	if (node->listing)
+		tmt_buffer_free(&node->listing->slots);
+	free(node->listing);
+	free(node->entry.name);
 	free(node);
 }
 
-void tmt_node_unref(struct tmt_tree *tree, struct tmt_node *node, uint64_t references)
+static void free_list(struct tmt_node *node)
 {
-	assert(node->references >= references);
-	node->references -= references;
-	if (node->references == 0)
-		free_node(tree, node);
+	for (struct tmt_node *next; node; node = next) {
+		next = node->next;
+		free_node(node);
+	}
+}
+
+struct tmt_tree *tmt_tree_lock(struct tmt_tree *tree)
+{
+	tmt_lock_order_enter(TMT_RANK_TREE);
+	pthread_mutex_lock(&tree->lock);
+	return tree;
+}
+
+/* Freeing a node can be slow: it may give room back to the store, or close a decoder. */
+void tmt_tree_unlock_at(struct tmt_tree **tree)
+{
+	struct tmt_node *released = TMT_TAKE((*tree)->released);
+	pthread_mutex_unlock(&(*tree)->lock);
+	tmt_lock_order_leave(&(enum tmt_lock_rank){ TMT_RANK_TREE });
+	free_list(released);
 }
 
 void tmt_node_free_all(struct tmt_tree *tree)
 {
-	/* The newest first, so each twin goes before the node that it shows. */
-	while (tree->nodes)
-		free_node(tree, tree->nodes);
+	free_list(TMT_TAKE(tree->nodes));
 }
 
-struct tmt_node_name tmt_node_name_new(struct tmt_span name, struct tmt_span unescaped)
+static bool is_tensor_directory(const struct tmt_node *node)
 {
-	bool differs = unescaped.bytes && !tmt_span_equal(name, unescaped);
-	struct tmt_node_name made = { malloc(name.len + 1 + (differs ? unescaped.len : 0)),
-				      TMT_NO_SPAN };
-	if (!made.name)
-		return made;
-	memcpy(made.name, name.bytes, name.len);
-	made.name[name.len] = '\0';
-	if (differs)
-		made.unescaped = (struct tmt_span){
-			memcpy(made.name + name.len + 1, unescaped.bytes, unescaped.len),
-			unescaped.len,
-		};
-	return made;
+	return node->kind->is_tensor_node && node->kind->directory;
 }
 
-struct tmt_node_name tmt_node_rename(struct tmt_node *node, struct tmt_node_name name)
+void tmt_node_init(struct tmt_node *node, struct tmt_tree *tree, const struct tmt_node_kind *kind)
 {
-	struct tmt_node_name old = { node->name, node->unescaped };
-	node->name = name.name;
-	node->unescaped = name.unescaped;
-	return old;
+	/* The trees of a directory source are in one mount. */
+	static _Atomic uint64_t last_inode;
+	const struct tmt_options *options = &tree->container->options;
+	mode_t mode = kind->directory ? 0777 : 0666;
+	node->entry.is_directory = kind->directory;
+	node->entry.separator = node->entry.separator ?: options->tree ? '.' : '/';
+	node->kind = kind;
+	node->tree = tree;
+	node->inode = ++last_inode;
+	node->references = 1;
+	node->permissions =
+		(struct tmt_permissions){ options->uid, options->gid, mode & ~options->umask };
+	node->atime = node->mtime = node->ctime = tree->container->mtime;
+	node->next = tree->nodes;
+	if (node->next)
+		node->next->previous = node;
+	tree->nodes = node;
+	tree->directory_count += is_tensor_directory(node);
 }
 
-static uint64_t hash_name(const struct tmt_node *directory, struct tmt_span name)
+struct tmt_node *tmt_node_new(struct tmt_tree *tree, const struct tmt_node_kind *kind)
 {
-	return tmt_hash(name.bytes, name.len, (uintptr_t)directory);
+	struct tmt_node *node = calloc(1, kind->size);
+	if (node)
+		tmt_node_init(node, tree, kind);
+	return node;
 }
 
-struct tmt_node *tmt_node_child(const struct tmt_tree *tree, const struct tmt_node *directory,
-				struct tmt_span name)
+void tmt_node_unref(struct tmt_node *node, uint64_t references)
 {
-	uint64_t hash = hash_name(directory, name);
-	for (struct tmt_link *link = NULL; (link = tmt_table_next(&tree->names, hash, link));) {
-		struct tmt_node *node = (struct tmt_node *)link;
-		if (node->parent == directory && tmt_span_is(name, node->name))
-			return node;
-	}
-	return NULL;
+	struct tmt_tree *tree = node->tree;
+	assert(tmt_lock_is_held(TMT_RANK_TREE) && node->references >= references);
+	if ((node->references -= references) > 0)
+		return;
+	*(node == tree->nodes ? &tree->nodes : &node->previous->next) = node->next;
+	if (node->next)
+		node->next->previous = node->previous;
+	node->next = tree->released;
+	tree->released = node;
+	tree->directory_count -= is_tensor_directory(node);
+	if (node->kind->release)
+		node->kind->release(node);
+	if (node->target)
+		tmt_node_unref(node->target, 1);
 }
 
-static size_t listed_count(const struct tmt_node *directory)
+static size_t slot_count(const struct tmt_listing *listing)
 {
-	return TMT_ITEM_COUNT(&directory->listing, struct tmt_listed);
+	return listing ? TMT_ITEM_COUNT(&listing->slots, struct slot) : 0;
 }
 
-/* The index of the first place whose cookie is at least `cookie`. */
-static size_t place_of(const struct tmt_node *directory, uint64_t cookie)
+/* The index of the first slot whose cookie is at least `cookie`. */
+static size_t find_slot(const struct tmt_listing *listing, uint64_t cookie)
 {
-	size_t low = 0, high = listed_count(directory);
+	size_t low = 0, high = slot_count(listing);
 	while (low < high) {
 		size_t middle = low + (high - low) / 2;
-		if (TMT_ITEMS(&directory->listing, struct tmt_listed)[middle].cookie < cookie)
+		if (TMT_ITEMS(&listing->slots, struct slot)[middle].cookie < cookie)
 			low = middle + 1;
 		else
 			high = middle;
@@ -144,137 +122,113 @@ static size_t place_of(const struct tmt_node *directory, uint64_t cookie)
 	return low;
 }
 
+static void drop_empty_slots(struct tmt_listing *listing)
+{
+	struct slot *slots = TMT_ITEMS(&listing->slots, struct slot);
+	size_t kept = 0;
+	for (size_t i = 0; i < slot_count(listing); i++)
+		if (slots[i].node)
+			slots[kept++] = slots[i];
+	listing->slots.len = kept * sizeof(*slots);
+}
+
 uint64_t tmt_node_new_cookie(struct tmt_node *directory)
 {
-	if (listed_count(directory) > 2 * directory->child_count + 16) {
-		struct tmt_listed *places = TMT_ITEMS(&directory->listing, struct tmt_listed);
-		size_t kept = 0;
-		for (size_t i = 0; i < listed_count(directory); i++)
-			if (places[i].node)
-				places[kept++] = places[i];
-		directory->listing.len = kept * sizeof(*places);
-	}
-	struct tmt_listed *place = tmt_buffer_extend(&directory->listing, sizeof(*place));
-	directory->listing.failed = false;
-	if (!place)
+	if (!directory->listing && !(directory->listing = calloc(1, sizeof(struct tmt_listing))))
 		return 0;
-	*place = (struct tmt_listed){ ++directory->last_cookie, NULL };
-	return place->cookie;
+	struct tmt_listing *listing = directory->listing;
+	if (slot_count(listing) > 2 * listing->child_count + 16)
+		drop_empty_slots(listing);
+	struct slot *slot = tmt_buffer_extend(&listing->slots, sizeof(*slot));
+	listing->slots.failed = false;
+	if (!slot)
+		return 0;
+	listing->last_cookie = tmt_max(listing->last_cookie + 1, FIRST_COOKIE);
+	*slot = (struct slot){ listing->last_cookie, NULL };
+	return slot->cookie;
 }
 
 static void set_listed(struct tmt_node *node, bool is_listed)
 {
-	struct tmt_node *directory = node->parent;
+	struct tmt_listing *listing = tmt_node_parent(node)->listing;
 	if (node->cookie == 0)
 		return;
-	TMT_ITEMS(&directory->listing, struct tmt_listed)
-	[place_of(directory, node->cookie)].node = is_listed ? node : NULL;
+	struct slot *slots = TMT_ITEMS(&listing->slots, struct slot);
+	slots[find_slot(listing, node->cookie)].node = is_listed ? node : NULL;
 	size_t step = is_listed ? 1 : (size_t)-1;
-	directory->child_count += step;
-	directory->directory_count += node->file ? 0 : step;
+	listing->child_count += step;
+	listing->directory_count += node->kind->directory ? step : 0;
 }
 
-void tmt_node_attach(struct tmt_tree *tree, struct tmt_node *directory, struct tmt_node *node,
-		     uint64_t cookie)
+void tmt_node_list(struct tmt_node *node, uint64_t cookie)
 {
-	node->parent = directory;
 	node->cookie = cookie;
-	tmt_table_add(&tree->names, &node->link, hash_name(directory, tmt_span_of(node->name)));
 	set_listed(node, true);
 }
 
-void tmt_node_detach(struct tmt_tree *tree, struct tmt_node *node)
+void tmt_node_attach(struct tmt_node *directory, struct tmt_node *node, uint64_t cookie)
+{
+	node->entry.parent = &directory->entry;
+	tmt_paths_insert(&node->tree->names, &node->entry);
+	tmt_node_list(node, cookie);
+}
+
+void tmt_node_detach(struct tmt_node *node)
 {
 	set_listed(node, false);
-	tmt_table_remove(&tree->names, &node->link);
-	node->parent = NULL;
+	tmt_paths_remove(&node->tree->names, &node->entry);
 }
 
-struct tmt_node *tmt_node_add(struct tmt_tree *tree, struct tmt_node *directory,
-			      const struct tmt_file_ops *file, struct tmt_span name,
-			      struct tmt_span unescaped)
+struct tmt_node *tmt_node_add(struct tmt_node *directory, const struct tmt_node_kind *kind,
+			      const char *name, bool is_listed)
 {
-	uint64_t cookie = tmt_node_new_cookie(directory);
-	struct tmt_node *node = cookie ? tmt_node_new(tree, directory->area, file) : NULL;
+	uint64_t cookie = is_listed ? tmt_node_new_cookie(directory) : 0;
+	struct tmt_node *node = cookie || !is_listed ? tmt_node_new(directory->tree, kind) : NULL;
 	if (!node)
 		return NULL;
-	tmt_node_rename(node, tmt_node_name_new(name, unescaped));
-	if (!node->name) {
-		free_node(tree, node);
+	if (!tmt_dirent_set_name(&node->entry, tmt_span_of(name), TMT_NO_SPAN)) {
+		tmt_node_unref(node, 1);
 		return NULL;
 	}
-	tmt_node_attach(tree, directory, node, cookie);
+	tmt_node_attach(directory, node, cookie);
 	return node;
 }
 
-struct tmt_node *tmt_node_add_unlisted(struct tmt_tree *tree, const char *name)
+void tmt_node_remove(struct tmt_node *node)
 {
-	struct tmt_node *node = tmt_node_new(tree, TMT_AREA_META, NULL);
-	if (!node || !(node->name = strdup(name)))
-		return NULL;
-	node->identity.mode &= 0555;
-	tmt_node_attach(tree, tree->root, node, 0);
-	return node;
-}
-
-void tmt_node_remove(struct tmt_tree *tree, struct tmt_node *node)
-{
-	tmt_node_detach(tree, node);
-	tmt_node_unref(tree, node, 1);
+	tmt_node_detach(node);
+	tmt_node_unref(node, 1);
 }
 
 struct tmt_node *tmt_node_child_after(const struct tmt_node *directory, uint64_t cookie)
 {
-	const struct tmt_listed *places = TMT_ITEMS(&directory->listing, struct tmt_listed);
-	for (size_t i = place_of(directory, cookie + 1); i < listed_count(directory); i++)
-		if (places[i].node)
-			return places[i].node;
+	const struct tmt_listing *listing = directory->listing;
+	for (size_t i = find_slot(listing, cookie + 1); i < slot_count(listing); i++)
+		if (TMT_ITEMS(&listing->slots, struct slot)[i].node)
+			return TMT_ITEMS(&listing->slots, struct slot)[i].node;
 	return NULL;
 }
 
-bool tmt_node_is_attached(const struct tmt_tree *tree, const struct tmt_node *node)
+struct tmt_node *tmt_node_walk(const struct tmt_node *top, const struct tmt_node *node)
 {
-	return node->parent || node == tree->root || (node->shown && node->shown->parent);
+	struct tmt_node *next = tmt_node_child_after(node, 0);
+	for (; !next && node != top; node = tmt_node_parent(node))
+		next = tmt_node_child_after(tmt_node_parent(node), node->cookie);
+	return next;
+}
+
+bool tmt_node_is_attached(const struct tmt_node *node)
+{
+	return node->entry.parent || node == node->tree->root ||
+	       (node->target && node->target->entry.parent);
 }
 
 size_t tmt_node_depth(const struct tmt_node *node)
 {
 	size_t depth = 0;
-	for (; node->parent; node = node->parent)
+	while ((node = tmt_node_parent(node)))
 		depth++;
 	return depth;
-}
-
-struct tmt_span tmt_node_component(const struct tmt_node *node)
-{
-	return node->unescaped.bytes ? node->unescaped : tmt_span_of(node->name);
-}
-
-void tmt_node_add_path(struct tmt_buffer *out, const struct tmt_node *node)
-{
-	if (node->shown && !node->parent) {
-		tmt_buffer_add_string(out, ".as/npy/");
-		tmt_node_add_path(out, node->shown);
-		tmt_buffer_add_string(out, node->file ? ".npy" : "");
-		return;
-	}
-	if (node->parent && node->parent->parent) {
-		tmt_node_add_path(out, node->parent);
-		tmt_buffer_add_byte(out, '/');
-	}
-	tmt_buffer_add_string(out, node->name ? node->name : ".");
-}
-
-void tmt_node_add_key(struct tmt_buffer *out, const struct tmt_tree *tree,
-		      const struct tmt_node *directory, struct tmt_span component)
-{
-	if (directory->parent) {
-		tmt_node_add_key(out, tree, directory->parent, tmt_node_component(directory));
-		tmt_buffer_add_byte(out, (unsigned char)directory->separator);
-	} else {
-		tmt_buffer_add_span(out, tree->container->model->prefix);
-	}
-	tmt_buffer_add_span(out, component);
 }
 
 void tmt_node_touch(struct tmt_node *node, bool content_too)
@@ -284,47 +238,81 @@ void tmt_node_touch(struct tmt_node *node, bool content_too)
 		node->mtime = node->ctime;
 }
 
-bool tmt_node_touch_moved(struct tmt_node *node)
+void tmt_node_stat(struct tmt_node *node, struct tmt_entry *out)
 {
-	bool is_initial =
-		memcmp(&node->mtime, &node->tree->initial_mtime, sizeof(node->mtime)) == 0;
-	if (is_initial)
-		tmt_node_touch(node, true);
-	return is_initial;
-}
-
-static bool is_volatile(const struct tmt_tree *tree, const struct tmt_node *node)
-{
-	if (node->area == TMT_AREA_NPY || node == tree->attributes_directory)
-		return tmt_tree_is_writable(tree);
-	/* A file that has never been committed disappears if its first commit fails. */
-	return node->file && !node->mirror &&
-	       (node->area != TMT_AREA_TENSORS || node->record.role == TMT_UNSAVED);
-}
-
-void tmt_node_describe(struct tmt_tree *tree, struct tmt_node *node, struct tmt_entry *out)
-{
-	uint64_t size = node->file ? tmt_min(node->file->size(tree, node), INT64_MAX) : 0;
-	nlink_t links = node->file || node->mirror || node->shown ? 1 : 2 + node->directory_count;
-	struct tmt_identity identity = tmt_access_identity(tree, node);
-	const struct tmt_node *timed = node->shown && !node->file ? node->shown : node;
+	const struct tmt_node_kind *kind = node->kind;
+	if (kind->prepare)
+		kind->prepare(node);
+	TMT_TREE_LOCKED(node->tree);
 	*out = (struct tmt_entry){
 		.node = node,
 		.status = {
 			.st_ino = node->inode,
-			.st_mode = (node->file ? S_IFREG : S_IFDIR) | identity.mode,
-			.st_nlink = tmt_node_is_attached(tree, node) ? links : 0,
-			.st_uid = identity.uid,
-			.st_gid = identity.gid,
-			.st_size = (off_t)size,
+			.st_mode = node->permissions.mode,
+			.st_nlink = kind->file ? 1 : 2 + (node->listing ? node->listing->directory_count : 0),
+			.st_uid = node->permissions.uid,
+			.st_gid = node->permissions.gid,
 			/* Programs size their reads by this, and large reads are cheap ones. */
-			.st_blksize = node->file ? TMT_MIB : 32 * TMT_KIB,
-			.st_blocks = (blkcnt_t)((size + 511) / 512),
-			.st_atim = timed->atime,
-			.st_mtim = timed->mtime,
-			.st_ctim = timed->ctime,
+			.st_blksize = kind->file ? TMT_MIB : 32 * TMT_KIB,
+			.st_atim = node->atime,
+			.st_mtim = node->mtime,
+			.st_ctim = node->ctime,
 		},
-		.is_volatile = is_volatile(tree, node),
-		.is_mirrored = node->mirror != NULL,
 	};
+	if (kind->describe)
+		kind->describe(node, out);
+	struct stat *status = &out->status;
+	status->st_mode |= kind->file ? S_IFREG : S_IFDIR;
+	status->st_size = status->st_size < 0 ? INT64_MAX : status->st_size;
+	status->st_blocks = (blkcnt_t)(((uint64_t)status->st_size + 511) / 512);
+	if (!tmt_node_is_attached(node))
+		status->st_nlink = 0;
+}
+
+void tmt_tree_forget(struct tmt_node *node, uint64_t references)
+{
+	TMT_TREE_LOCKED(node->tree);
+	/* The kernel also forgets the root, which it never looked up. */
+	if (node != node->tree->root)
+		tmt_node_unref(node, references);
+}
+
+bool tmt_tree_is_writable(const struct tmt_tree *tree)
+{
+	return tree->editor.store;
+}
+
+int tmt_tree_check_writable(const struct tmt_tree *tree, struct tmt_error *err)
+{
+	if (tmt_tree_is_writable(tree))
+		return 0;
+	return tmt_fail(
+		err, EROFS,
+		"it is mounted read-only; mount a zTensor file with -w, or anything with -o overlay=FILE.zt");
+}
+
+void tmt_tree_notify(const struct tmt_node *node, const char *name)
+{
+	if (node->tree->observer)
+		node->tree->observer(node->tree->observer_context, node, name);
+}
+
+void tmt_tree_report(const struct tmt_node *node, const struct tmt_error *err)
+{
+	TMT_BUFFER(path);
+	struct tmt_tree *tree = node->tree;
+	if (node != tree->root) {
+		TMT_TREE_LOCKED(tree);
+		bool is_in_view = node->target && !node->entry.parent;
+		tmt_buffer_add_string(&path, is_in_view ? ".as/npy/" : "");
+		tmt_dirent_add_path(&path, is_in_view ? &node->target->entry : &node->entry);
+		tmt_buffer_add_string(&path, is_in_view && node->kind->file ? ".npy: " : ": ");
+	}
+	tmt_log(TMT_ERROR, "%s: %.400s%s", tree->container->source->name, tmt_buffer_string(&path),
+		err->text);
+}
+
+void tmt_tree_count_loss(struct tmt_tree *tree)
+{
+	tree->losses++;
 }

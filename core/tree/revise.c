@@ -3,155 +3,55 @@
 #include "model/layout.h"
 #include "tree/type_mismatch.h"
 
-struct tmt_staged {
-	struct tmt_node *node;
-	struct tmt_record record;
-	struct tmt_staged *next;
-};
-
-/* The record as the plan has it so far. */
-static const struct tmt_record *planned(const struct tmt_node *node)
+void tmt_revise_get_type(const struct tmt_node *node, struct tmt_type_spec *out)
 {
-	return node->staged ? &node->staged->record : &node->record;
-}
-
-void tmt_plan_typing(const struct tmt_node *node, struct tmt_type_spec *out)
-{
-	const struct tmt_record *record = planned(node);
+	const struct tmt_record *record = tmt_staged_record(node);
 	if (record->wanted)
 		*out = *record->wanted;
 	else
-		tmt_type_spec_of(record->tensor ? record->tensor : &(struct tmt_tensor){ 0 }, out);
+		tmt_type_spec_of(record->tensor ?: &(struct tmt_tensor){ 0 }, out);
 }
 
-/* Stages a copy of `record`. A tensor without a key gets the one that its path gives. */
-static int stage(struct tmt_tree *tree, struct tmt_node *node, struct tmt_record record,
-		 struct tmt_error *err)
+static int set_role(struct tmt_edit *edit, struct tmt_node *node, enum tmt_role role,
+		    struct tmt_error *err)
 {
-	struct tmt_tensor tensor = *record.tensor;
-	TMT_BUFFER(key);
-	if (record.role == TMT_PART) {
-		tensor.key = tensor.name = TMT_NO_SPAN;
-	} else if (!tensor.key.bytes && node->parent) {
-		tmt_node_add_key(&key, tree, node->parent, tmt_node_component(node));
-		TMT_TRY(tmt_buffer_check(&key, err));
-		tensor.key = tmt_buffer_span(&key);
-		tensor.name = tmt_span_after(tensor.key, tree->container->model->prefix.len);
-		TMT_TRY(tmt_store_check_name(tree->editor.store, tensor.key, err));
-	}
-
-	struct tmt_record copy = {
-		.tensor = tmt_tensor_copy(&tensor),
-		.is_owned = true,
-		.role = record.role,
-		.wanted = record.wanted ? tmt_type_spec_clone(record.wanted) : NULL,
-		.mismatch = record.mismatch ? strdup(record.mismatch) : NULL,
-	};
-	struct tmt_staged *staged = node->staged ? node->staged : calloc(1, sizeof(*staged));
-	if (staged && !node->staged) {
-		*staged = (struct tmt_staged){ .node = node, .next = tree->staged };
-		tree->staged = node->staged = staged;
-	}
-	if (!staged || !copy.tensor || (record.wanted && !copy.wanted) ||
-	    (record.mismatch && !copy.mismatch)) {
-		tmt_record_free(&copy);
-		return tmt_fail_memory(err);
-	}
-	tmt_record_free(&staged->record);
-	staged->record = copy;
-	return 0;
-}
-
-static int stage_role(struct tmt_tree *tree, struct tmt_node *node, enum tmt_role role,
-		      struct tmt_error *err)
-{
-	struct tmt_record record = *planned(node);
-	if (record.role == role)
-		return 0;
+	struct tmt_record record = *tmt_staged_record(node);
 	record.role = role;
-	return stage(tree, node, record, err);
+	return tmt_edit_set_record(edit, node, record, err);
 }
 
-static int commit(struct tmt_tree *tree, struct tmt_error *err)
+/* The node's tensor before the edit, if the container has it. */
+static const struct tmt_tensor *committed_tensor(const struct tmt_node *node)
 {
-	TMT_BUFFER(changes);
-	TMT_ARENA(arena);
-	for (const struct tmt_staged *staged = tree->staged; staged; staged = staged->next) {
-		const struct tmt_record *before = &staged->node->record, *after = &staged->record;
-		struct tmt_change change = {
-			before->role == TMT_TENSOR ? before->tensor : NULL,
-			after->role == TMT_TENSOR ? after->tensor : NULL,
-		};
-		if (change.after && staged->node->file)
-			TMT_TRY(tmt_mismatch_store(&change.after, after,
-						   planned(staged->node->parent),
-						   tmt_node_component(staged->node), &arena, err));
-		if (change.before || change.after)
-			tmt_buffer_add(&changes, &change, sizeof(change));
-	}
-	TMT_TRY(tmt_buffer_check(&changes, err));
-	if (changes.len == 0)
-		return 0;
-	return tmt_store_apply(tree->editor.store, TMT_ITEMS(&changes, struct tmt_change),
-			       TMT_ITEM_COUNT(&changes, struct tmt_change), NULL, err);
-}
-
-/* Leaves the node's old record in `record`. */
-static void adopt_record(struct tmt_tree *tree, struct tmt_node *node, struct tmt_record *record)
-{
-	tree->tensor_count += record->role == TMT_TENSOR;
-	tree->tensor_count -= node->record.role == TMT_TENSOR;
-	TMT_SWAP(node->record, *record);
-	node->version++;
-	tmt_node_touch(node, false);
-}
-
-int tmt_plan_finish(struct tmt_tree *tree, int rc, struct tmt_error *err)
-{
-	if (rc == 0)
-		rc = commit(tree, err);
-	while (tree->staged) {
-		struct tmt_staged *staged = tree->staged;
-		tree->staged = staged->next;
-		staged->node->staged = NULL;
-		if (rc == 0)
-			adopt_record(tree, staged->node, &staged->record);
-		tmt_record_free(&staged->record);
-		free(staged);
-	}
-	if (rc == 0)
-		tmt_tree_note_change(tree);
-	return rc;
-}
-
-static const struct tmt_tensor *as_stored(const struct tmt_node *node)
-{
-	return node->record.role == TMT_UNSAVED ? NULL : node->record.tensor;
+	return tmt_record_of(node)->role == TMT_UNSAVED ? NULL : tmt_record_of(node)->tensor;
 }
 
 static bool can_be_part(const struct tmt_node *child, const struct tmt_type_spec *type)
 {
-	return child->file && planned(child)->role != TMT_UNSAVED && type->layout.bytes &&
-	       tmt_layout_allows_part(type->layout, tmt_node_component(child));
+	return child->kind->file && tmt_staged_record(child)->role != TMT_UNSAVED &&
+	       type->layout.bytes &&
+	       tmt_layout_allows_part(type->layout, tmt_dirent_component(tmt_staged_entry(child)));
 }
 
-static int gather_parts(const struct tmt_node *directory, const struct tmt_type_spec *type,
+static int gather_parts(const struct tmt_buffer *children, const struct tmt_type_spec *type,
 			struct tmt_buffer *parts, struct tmt_error *err)
 {
 	if (!type->layout.bytes)
 		return tmt_malformed(err, "it has no layout, so it is a plain directory");
-	TMT_FOR_CHILDREN(child, directory) {
+	for (size_t i = 0; i < TMT_ITEM_COUNT(children, struct tmt_node *); i++) {
+		const struct tmt_node *child = TMT_ITEMS(children, struct tmt_node *)[i];
+		const struct tmt_dirent *entry = tmt_staged_entry(child);
+		const struct tmt_record *record = tmt_staged_record(child);
 		if (!can_be_part(child, type))
 			continue;
-		const struct tmt_tensor *file = planned(child)->tensor;
-		if (tmt_cbor_count(file->attributes) > 0)
+		if (tmt_cbor_count(record->tensor->attributes) > 0)
 			return tmt_malformed(err, "'%s' has attributes, which a part cannot have",
-					     child->name);
-		if (planned(child)->mismatch)
+					     entry->name);
+		if (record->mismatch)
 			return tmt_malformed(err, "'%s' does not fit its own dtype and shape",
-					     TMT_SHOW(tmt_span_of(child->name)));
-		struct tmt_part part = file->parts[0];
-		part.name = tmt_node_component(child);
+					     TMT_SHOW(tmt_span_of(entry->name)));
+		struct tmt_part part = record->tensor->parts[0];
+		part.name = tmt_dirent_component(entry);
 		tmt_buffer_add(parts, &part, sizeof(part));
 	}
 	if (parts->len == sizeof(struct tmt_part) &&
@@ -160,71 +60,76 @@ static int gather_parts(const struct tmt_node *directory, const struct tmt_type_
 	return tmt_buffer_check(parts, err);
 }
 
-/* With `all_files`, also those whose role stays, since they store what is wanted for the directory.
- */
-static int stage_children(struct tmt_tree *tree, struct tmt_node *directory, bool all_files,
-			  struct tmt_error *err)
+/* `parts_of` is the directory's type if it is one tensor, else NULL. With `all_files`, files whose
+ * role stays are staged too, since they store what is wanted for the directory. */
+static int revise_children(struct tmt_edit *edit, const struct tmt_buffer *children,
+			   const struct tmt_type_spec *parts_of, bool all_files,
+			   struct tmt_error *err)
 {
-	struct tmt_type_spec type;
-	tmt_plan_typing(directory, &type);
-	TMT_FOR_CHILDREN(child, directory) {
-		if (planned(directory)->role == TMT_TENSOR && can_be_part(child, &type))
-			TMT_TRY(stage_role(tree, child, TMT_PART, err));
-		else if (planned(child)->role == TMT_PART)
-			TMT_TRY(stage_role(tree, child, TMT_TENSOR, err));
-		else if (all_files && child->file && planned(child)->role == TMT_TENSOR)
-			TMT_TRY(stage(tree, child, *planned(child), err));
+	for (size_t i = 0; i < TMT_ITEM_COUNT(children, struct tmt_node *); i++) {
+		struct tmt_node *child = TMT_ITEMS(children, struct tmt_node *)[i];
+		enum tmt_role role = tmt_staged_record(child)->role;
+		if (child->kind->directory || role == TMT_UNSAVED)
+			continue;
+		enum tmt_role wanted =
+			parts_of && can_be_part(child, parts_of) ? TMT_PART : TMT_TENSOR;
+		if (wanted != role || (all_files && role == TMT_TENSOR))
+			TMT_TRY(set_role(edit, child, wanted, err));
 	}
 	return 0;
 }
 
-static int revise_directory(struct tmt_tree *tree, struct tmt_node *directory,
+static int revise_directory(struct tmt_edit *edit, struct tmt_node *directory,
 			    const struct tmt_revision *revision, struct tmt_error *err)
 {
-	struct tmt_record record = *planned(directory);
+	struct tmt_record record = *tmt_staged_record(directory);
 	struct tmt_type_spec type;
 	TMT_ASSEMBLY(assembly);
+	TMT_BUFFER(children);
 	TMT_BUFFER(parts);
-	tmt_plan_typing(directory, &type);
+	tmt_revise_get_type(directory, &type);
 	if (revision->type)
 		type = *revision->type;
 	if (record.tensor)
 		assembly.tensor = *record.tensor;
 	if (revision->attributes)
 		assembly.tensor.attributes = *revision->attributes;
+	bool was_tensor = record.role == TMT_TENSOR, was_pending = tmt_mismatch_is_pending(&record);
+	/* A plain directory with attributes may be large, and is revised whenever a file is added.
+	 */
+	if (type.layout.bytes || type.has_shape || was_tensor || was_pending)
+		tmt_edit_list_children(edit, directory, &children);
 
 	struct tmt_error why;
-	int rc = gather_parts(directory, &type, &parts, &why);
+	int rc = gather_parts(&children, &type, &parts, &why);
 	assembly.tensor.parts = TMT_ITEMS(&parts, struct tmt_part);
 	assembly.tensor.part_count = TMT_ITEM_COUNT(&parts, struct tmt_part);
 	if (rc == 0)
-		rc = tmt_type_spec_fit(&type, as_stored(directory), &assembly, &why);
-	if (rc == -ENOMEM)
+		rc = tmt_type_spec_fit(&type, committed_tensor(directory), &assembly, &why);
+	if (rc == -ENOMEM || children.failed)
 		return tmt_fail_memory(err);
 	bool fits = rc == 0;
 	if (!fits)
 		assembly.tensor.part_count = 0;
 
-	bool was_tensor = record.role == TMT_TENSOR;
-	bool was_pending = tmt_mismatch_is_pending(&record);
 	bool has_anything = type.layout.bytes || type.has_shape ||
 			    tmt_cbor_count(assembly.tensor.attributes) > 0;
 	record.tensor = &assembly.tensor;
 	record.role = fits ? TMT_TENSOR : TMT_UNSAVED;
 	record.wanted = fits ? NULL : &type;
 	record.mismatch = !fits && has_anything ? why.text : NULL;
-	/* First, because its parts borrow from the children's records. */
-	TMT_TRY(stage(tree, directory, record, err));
 	bool all_files = was_pending || tmt_mismatch_is_pending(&record);
-	return fits || was_tensor || all_files ? stage_children(tree, directory, all_files, err) :
-						 0;
+	/* First, because its parts borrow from the children's records. */
+	TMT_TRY(tmt_edit_set_record(edit, directory, record, err));
+	tmt_revise_get_type(directory, &type);
+	return revise_children(edit, &children, fits ? &type : NULL, all_files, err);
 }
 
-int tmt_plan_regroup(struct tmt_tree *tree, struct tmt_node *directory, struct tmt_error *err)
+int tmt_revise_directory(struct tmt_edit *edit, struct tmt_node *directory, struct tmt_error *err)
 {
-	if (!directory || !planned(directory)->tensor)
+	if (!directory || !tmt_staged_record(directory)->tensor)
 		return 0;
-	return revise_directory(tree, directory, &(struct tmt_revision){ 0 }, err);
+	return revise_directory(edit, directory, &(struct tmt_revision){ 0 }, err);
 }
 
 /* New bytes take the place of the old, and keep what the container says of the part besides. */
@@ -238,20 +143,21 @@ static struct tmt_part with_bytes(struct tmt_part part, const struct tmt_part *b
 	return updated;
 }
 
-static int revise_file(struct tmt_tree *tree, struct tmt_node *node,
+static int revise_file(struct tmt_edit *edit, struct tmt_node *node,
 		       const struct tmt_revision *revision, struct tmt_error *err)
 {
-	struct tmt_record record = *planned(node);
+	struct tmt_record record = *tmt_staged_record(node);
 	struct tmt_part part = record.tensor->parts[0];
+	const struct tmt_dtype *old_dtype = part.dtype;
 	struct tmt_type_spec type;
 	TMT_ASSEMBLY(assembly);
-	tmt_plan_typing(node, &type);
+	tmt_revise_get_type(node, &type);
 	if (revision->type)
 		type = *revision->type;
 	bool is_resized = revision->bytes && revision->bytes->size != part.size;
 	if (revision->bytes) {
 		part = with_bytes(part, revision->bytes);
-		if (record.role == TMT_UNSAVED && node->parent)
+		if (record.role == TMT_UNSAVED && tmt_staged_entry(node)->parent)
 			record.role = TMT_TENSOR;
 	}
 	assembly.tensor = *record.tensor;
@@ -261,13 +167,13 @@ static int revise_file(struct tmt_tree *tree, struct tmt_node *node,
 	record.tensor = &assembly.tensor;
 	record.wanted = &type;
 	if (revision->type_waits)
-		return stage(tree, node, record, err);
+		return tmt_edit_set_record(edit, node, record, err);
 
 	if (is_resized && !type.is_requested)
 		tmt_type_spec_fit_rows(&type, &assembly.tensor);
 	struct tmt_error why;
-	int rc = tmt_type_spec_fit_file(&type, revision->replaces ?: as_stored(node), &assembly,
-					&why);
+	int rc = tmt_type_spec_fit_file(&type, revision->replaces ?: committed_tensor(node),
+					&assembly, &why);
 	if (rc == -ENOMEM)
 		return tmt_fail_memory(err);
 	bool fits = rc == 0;
@@ -275,61 +181,49 @@ static int revise_file(struct tmt_tree *tree, struct tmt_node *node,
 		return 0;
 	record.mismatch = fits ? NULL : why.text;
 	/* Codes that get another type are no longer those of their quantized layer. */
-	if (part.dtype != planned(node)->tensor->parts[0].dtype)
+	if (part.dtype != old_dtype)
 		assembly.tensor.scheme = NULL;
-	/* Any dtype fits no bytes, and they are probably still to come. */
+	/* Any dtype fits an empty file, whose bytes are probably still to come. */
 	bool is_settled = fits && (part.size > 0 || !type.is_requested);
 	type.is_requested &= !is_settled;
 	if (is_settled && !tmt_type_spec_infers(&type))
 		record.wanted = NULL;
-	return stage(tree, node, record, err);
+	return tmt_edit_set_record(edit, node, record, err);
 }
 
-int tmt_plan_revise(struct tmt_tree *tree, struct tmt_node *node,
-		    const struct tmt_revision *revision, struct tmt_error *err)
+int tmt_revise(struct tmt_edit *edit, struct tmt_node *node, const struct tmt_revision *revision,
+	       struct tmt_error *err)
 {
-	if (!node->file)
-		return revise_directory(tree, node, revision, err);
-	TMT_TRY(revise_file(tree, node, revision, err));
-	return tmt_plan_regroup(tree, node->parent, err);
+	if (node->kind->directory)
+		return revise_directory(edit, node, revision, err);
+	TMT_TRY(revise_file(edit, node, revision, err));
+	return tmt_revise_directory(edit, (struct tmt_node *)tmt_staged_entry(node)->parent, err);
 }
 
-static int rekey(struct tmt_tree *tree, struct tmt_node *node, size_t depth, struct tmt_error *err)
+static int rename_below(struct tmt_edit *edit, struct tmt_node *node, size_t depth,
+			struct tmt_error *err)
 {
-	struct tmt_record record = *planned(node);
-	if (depth > TMT_MAX_DEPTH && record.role != TMT_PART)
+	struct tmt_record record = *tmt_staged_record(node);
+	if (record.role == TMT_PART)
+		return 0;
+	if (depth > TMT_MAX_DEPTH)
 		return tmt_fail(err, ENAMETOOLONG, "directories would nest too deeply");
-	if (record.tensor && record.role != TMT_PART) {
+	if (record.tensor) {
 		struct tmt_tensor tensor = *record.tensor;
 		tensor.key = tensor.name = TMT_NO_SPAN;
 		record.tensor = &tensor;
-		TMT_TRY(stage(tree, node, record, err));
+		TMT_TRY(tmt_edit_set_record(edit, node, record, err));
 	}
-	if (!node->file)
-		TMT_FOR_CHILDREN(child, node)
-			TMT_TRY(rekey(tree, child, depth + 1, err));
+	TMT_FOR_CHILDREN(child, node)
+		TMT_TRY(rename_below(edit, child, depth + 1, err));
 	return 0;
 }
 
-int tmt_plan_move(struct tmt_tree *tree, struct tmt_node *node, struct tmt_error *err)
+int tmt_revise_names(struct tmt_edit *edit, struct tmt_node *node, struct tmt_error *err)
 {
 	/* A part becomes a tensor, until its new directory takes it in. */
-	if (planned(node)->role == TMT_PART)
-		return stage_role(tree, node, TMT_TENSOR, err);
-	return rekey(tree, node, tmt_node_depth(node), err);
-}
-
-int tmt_plan_copy(struct tmt_tree *tree, struct tmt_node *node, const struct tmt_node *original,
-		  struct tmt_error *err)
-{
-	struct tmt_record record = original->record;
-	record.tensor = node->record.tensor;
-	record.role = TMT_TENSOR;
-	TMT_TRY(stage(tree, node, record, err));
-	return tmt_plan_regroup(tree, node->parent, err);
-}
-
-int tmt_plan_drop(struct tmt_tree *tree, struct tmt_node *node, struct tmt_error *err)
-{
-	return stage_role(tree, node, TMT_UNSAVED, err);
+	if (tmt_staged_record(node)->role == TMT_PART)
+		return set_role(edit, node, TMT_TENSOR, err);
+	const struct tmt_node *directory = (struct tmt_node *)tmt_staged_entry(node)->parent;
+	return rename_below(edit, node, tmt_node_depth(directory) + 1, err);
 }

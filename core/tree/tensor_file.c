@@ -5,151 +5,163 @@
 
 #include <fcntl.h>
 
-static uint64_t tensor_size(struct tmt_tree *tree, struct tmt_node *node)
+uint64_t tmt_tensor_file_size(const struct tmt_node *node)
 {
-	return node->content ? tmt_content_size(node->content) : node->record.tensor->parts[0].size;
+	const struct tmt_tensor_node *file = tmt_as_tensor_node(node);
+	return file->content ? tmt_content_size(file->content) : file->record.tensor->parts[0].size;
 }
 
-static struct tmt_content *use_content(struct tmt_tree *tree, struct tmt_node *node)
+/* Each use holds a reference to the node. NULL without memory. */
+static struct tmt_content *use_content(struct tmt_node *node)
 {
-	TMT_LOCKED(&tree->lock);
-	if (!node->content) {
-		const struct tmt_node *whole = node->record.role == TMT_PART ? node->parent : node;
-		bool must_verify = tree->container->options.verify && !node->is_verified;
-		node->content = tmt_content_new(&(struct tmt_content_setup){
+	struct tmt_tree *tree = node->tree;
+	struct tmt_tensor_node *file = tmt_as_tensor_node(node);
+	TMT_TREE_LOCKED(tree);
+	if (!file->content) {
+		bool is_part = file->record.role == TMT_PART;
+		const struct tmt_record *whole =
+			tmt_record_of(is_part ? tmt_node_parent(node) : node);
+		bool must_verify = tree->container->options.verify && !file->is_verified;
+		file->content = tmt_content_new(&(struct tmt_content_setup){
 			.runtime = tree->container->runtime,
 			.editor = tree->editor.store ? &tree->editor : NULL,
-			.file = node->record.tensor,
-			.to_verify = must_verify ? whole->record.tensor : NULL,
-			.verified = &node->is_verified,
+			.file = file->record.tensor,
+			.to_verify = must_verify ? whole->tensor : NULL,
+			.verified = &file->is_verified,
 		});
 	}
-	if (node->content) {
-		node->content_users++;
+	if (file->content) {
+		file->content_users++;
 		node->references++;
 	}
-	return node->content;
+	return file->content;
 }
 
-static void stop_using(struct tmt_tree *tree, struct tmt_node *node)
+/* Gives the content if it is to be freed, which is slow and so left to the caller. */
+static struct tmt_content *end_use(struct tmt_node *node, bool may_linger)
 {
-	if (--node->content_users == 0 && !(node->parent && tmt_content_is_growing(node->content)))
-		tmt_content_free(TMT_TAKE(node->content));
-	tmt_node_unref(tree, node, 1);
-}
-
-/* The last reader of a compressed file hands its use over to the tree for a while: programs such
- * as dd open a file anew for each piece. */
-static void stop_reading(struct tmt_tree *tree, struct tmt_node *node)
-{
-	TMT_LOCKED(&tree->lock);
-	if (node->content_users == 1 && node->parent &&
-	    (node->record.tensor->parts[0].encoding != &tmt_encoding_raw ||
-	     node->record.tensor->parts[0].view)) {
-		struct tmt_node **place = &tree->recent[tree->next_recent++ % TMT_RECENT_CONTENTS];
-		/* The oldest gives up its place, and its use ends instead. */
-		TMT_SWAP(*place, node);
+	struct tmt_tree *tree = node->tree;
+	TMT_TREE_LOCKED(tree);
+	/* Programs such as dd open a file anew for each piece. So the last use of a compressed file
+	 * passes to the tree, and that of the one which has lingered longest ends instead. */
+	const struct tmt_part *part = tmt_record_of(node)->tensor->parts;
+	if (may_linger && tmt_as_tensor_node(node)->content_users == 1 && node->entry.parent &&
+	    (part->encoding != &tmt_encoding_raw || part->view)) {
+		struct tmt_node **oldest = &tree->recent[tree->next_recent++ % TMT_RECENT_CONTENTS];
+		TMT_SWAP(*oldest, node);
 	}
-	if (node)
-		stop_using(tree, node);
+	if (!node)
+		return NULL;
+	struct tmt_tensor_node *file = tmt_as_tensor_node(node);
+	bool stays = --file->content_users > 0 ||
+		     (node->entry.parent && tmt_content_is_growing(file->content));
+	struct tmt_content *unused = stays ? NULL : TMT_TAKE(file->content);
+	tmt_node_unref(node, 1);
+	return unused;
 }
 
-int tmt_tensor_file_hold(struct tmt_tree *tree, struct tmt_node *node, struct tmt_held_file *held,
-			 struct tmt_error *err)
+int tmt_tensor_file_hold(struct tmt_node *node, struct tmt_held_file *held, struct tmt_error *err)
 {
-	if (node->file != &tmt_tensor_file_ops)
+	if (node->kind != &tmt_tensor_file_kind)
 		return 0;
-	struct tmt_content *content = use_content(tree, node);
+	struct tmt_content *content = use_content(node);
 	if (!content)
 		return tmt_fail_memory(err);
-	*held = (struct tmt_held_file){ tree, node, tmt_content_lock(content) };
+	*held = (struct tmt_held_file){ node, tmt_content_lock(content) };
 	return 0;
 }
 
-void tmt_tensor_file_let_go(struct tmt_held_file *held)
+void tmt_tensor_file_release(struct tmt_held_file *held)
 {
 	if (!held->content)
 		return;
 	tmt_content_unlock_at(&held->content);
-	held->content = NULL;
-	TMT_LOCKED(&held->tree->lock);
-	stop_using(held->tree, held->node);
+	tmt_content_free(end_use(held->node, false));
 }
 
-/* Notes the outcome of a change. A file that has lost its first content is gone. */
+/* Notes the outcome of a change. A new file whose first content is lost disappears. */
 static int note_change(const struct tmt_held_file *held, int rc)
 {
 	struct tmt_node *node = held->node;
-	TMT_LOCKED(&held->tree->lock);
-	node->was_changed = true;
-	if (rc == 0)
+	tmt_as_tensor_node(node)->was_changed = true;
+	if (rc == 0) {
+		TMT_TREE_LOCKED(node->tree);
 		tmt_node_touch(node, true);
-	else if (node->parent && node->record.role == TMT_UNSAVED &&
-		 !tmt_content_is_dirty(held->content))
-		tmt_node_remove(held->tree, node);
+		return 0;
+	}
+	TMT_EDIT_LOCKED(node->tree);
+	TMT_TREE_LOCKED(node->tree);
+	if (node->entry.parent && tmt_record_of(node)->role == TMT_UNSAVED &&
+	    !tmt_content_is_dirty(held->content))
+		tmt_node_remove(node);
 	return rc;
 }
 
-struct publication {
-	const struct tmt_held_file *held;
-	const struct tmt_type_spec *type; /* NULL to keep the one that it has */
-};
-
-/* `part` is NULL if only the type changes. */
-static int publish(void *context, const struct tmt_part *part, struct tmt_error *err)
+/* Gives the node's tensor new bytes, or a new type that is dense, or both. */
+static int commit_revision(struct tmt_node *node, struct tmt_revision revision,
+			   struct tmt_error *err)
 {
-	const struct publication *publication = context;
-	struct tmt_tree *tree = publication->held->tree;
-	struct tmt_node *node = publication->held->node;
-	struct tmt_revision revision = { .bytes = part, .type = publication->type };
+	TMT_EDIT(edit, node->tree);
+	const struct tmt_tensor *tensor = tmt_record_of(node)->tensor;
 	struct tmt_span attributes;
 	TMT_BUFFER(others);
-	TMT_LOCKED(&tree->lock);
-	if (revision.type && !tmt_span_equal(node->record.tensor->layout, TMT_DENSE)) {
-		tmt_layout_add_other_attributes(&others, node->record.tensor);
+	if (revision.type && !tmt_span_equal(tensor->layout, TMT_DENSE)) {
+		tmt_layout_add_other_attributes(&others, tensor);
 		TMT_TRY(tmt_buffer_check(&others, err));
 		attributes = tmt_buffer_span(&others);
 		revision.attributes = &attributes;
 	}
-	TMT_TRY(tmt_plan_finish(tree, tmt_plan_revise(tree, node, &revision, err), err));
-	node->is_typed |= revision.type != NULL;
+	TMT_TRY(tmt_revise(&edit, node, &revision, err));
+	TMT_TRY(tmt_edit_commit(&edit, err));
+	tmt_as_tensor_node(node)->is_typed |= revision.type != NULL;
 	return 0;
 }
 
-static bool is_removed(const struct tmt_held_file *held)
+static bool is_removed(const struct tmt_node *node)
 {
-	TMT_LOCKED(&held->tree->lock);
-	return !held->node->parent;
+	TMT_TREE_LOCKED(node->tree);
+	return !node->entry.parent;
 }
 
-static int commit(struct publication publication, bool final, struct tmt_error *err)
+static int commit(const struct tmt_held_file *held, const struct tmt_type_spec *type, bool final,
+		  struct tmt_error *err)
 {
-	const struct tmt_held_file *held = publication.held;
 	/* A removed file lives on as a draft, and leaves nothing in the container. */
-	if (!held->content || is_removed(held))
+	if (is_removed(held->node))
 		return 0;
-	if (publication.type && !tmt_content_is_dirty(held->content))
-		return publish(&publication, NULL, err);
-	int rc = tmt_content_commit(held->content, final, publish, &publication, err);
-	return rc < 0 ? note_change(held, rc) : 0;
+	if (!tmt_content_needs_commit(held->content, final))
+		return type ? commit_revision(held->node, (struct tmt_revision){ .type = type },
+					      err) :
+			      0;
+	struct tmt_part sealed;
+	int rc = tmt_content_seal(held->content, final, &sealed, err);
+	if (rc == 0)
+		rc = commit_revision(held->node,
+				     (struct tmt_revision){ .bytes = &sealed, .type = type }, err);
+	if (rc < 0) {
+		tmt_content_discard(held->content, rc);
+		return note_change(held, rc);
+	}
+	tmt_content_accept(held->content);
+	return 0;
 }
 
 int tmt_tensor_file_commit(const struct tmt_held_file *held, bool final, struct tmt_error *err)
 {
-	if (held->content && held->node->is_being_saved)
+	if (!held->content || tmt_as_tensor_node(held->node)->is_being_saved)
 		return 0;
-	return commit((struct publication){ held, NULL }, final, err);
+	return commit(held, NULL, final, err);
 }
 
 int tmt_tensor_file_commit_as(const struct tmt_held_file *held, const struct tmt_type_spec *type,
 			      struct tmt_error *err)
 {
-	return commit((struct publication){ held, type }, false, err);
+	return commit(held, type, false, err);
 }
 
 static struct tmt_held_file file_of(const struct tmt_handle *handle)
 {
-	return (struct tmt_held_file){ handle->tree, handle->node, handle->content };
+	return (struct tmt_held_file){ handle->node, handle->content };
 }
 
 static int changed(const struct tmt_handle *handle, int rc)
@@ -176,7 +188,7 @@ static int start_writing(struct tmt_handle *handle, int flags, bool is_new, stru
 
 static int tensor_open(struct tmt_handle *handle, int flags, bool is_new, struct tmt_error *err)
 {
-	handle->content = use_content(handle->tree, handle->node);
+	handle->content = use_content(handle->node);
 	if (!handle->content)
 		return tmt_fail_memory(err);
 	if (!handle->is_writable)
@@ -196,7 +208,7 @@ static void tensor_close(struct tmt_handle *handle)
 		TMT_CONTENT_LOCKED(handle->content);
 		tmt_content_remove_writer(handle->content, &handle->writer);
 	}
-	stop_reading(handle->tree, handle->node);
+	tmt_content_free(end_use(handle->node, true));
 }
 
 static int tensor_read(struct tmt_handle *handle, size_t len, uint64_t offset,
@@ -262,8 +274,8 @@ static int tensor_commit(struct tmt_handle *handle, enum tmt_occasion occasion,
 	struct tmt_held_file file = file_of(handle);
 	TMT_CONTENT_LOCKED(handle->content);
 	if (!tmt_writer_commits_at(&handle->writer, occasion))
-		return occasion == TMT_AT_RELEASE ? 0 : handle->writer.failure;
-	if (handle->node->is_being_saved && handle->writer.has_changed)
+		return tmt_writer_result(&handle->writer, occasion);
+	if (tmt_as_tensor_node(handle->node)->is_being_saved && handle->writer.has_changed)
 		return tmt_fail(err, EBUSY, "it is also being saved through .as/npy");
 	return tmt_tensor_file_commit(&file, false, err);
 }
@@ -277,20 +289,56 @@ static void tensor_discard(struct tmt_handle *handle)
 	}
 }
 
-static void tensor_free(struct tmt_node *node)
+static void tensor_describe(struct tmt_node *node, struct tmt_entry *entry)
 {
-	tmt_content_free(node->content);
+	entry->status.st_size = (off_t)tmt_tensor_file_size(node);
+	/* A file that has never been committed disappears if its first commit fails. */
+	entry->is_volatile = tmt_record_of(node)->role == TMT_UNSAVED;
 }
 
-const struct tmt_file_ops tmt_tensor_file_ops = {
-	.size = tensor_size,
+static void tensor_free(struct tmt_node *node)
+{
+	tmt_content_free(tmt_as_tensor_node(node)->content);
+	tmt_record_free(tmt_record_of(node));
+}
+
+static bool is_cheap_to_read(const struct tmt_part *part)
+{
+	return part->source && part->source->fd >= 0 && !part->source->is_remote && !part->view &&
+	       part->encoding && (part->encoding == &tmt_encoding_raw || !part->encoding->codec);
+}
+
+bool tmt_handle_preload(struct tmt_handle *handle, size_t limit, struct tmt_reading *out)
+{
+	struct tmt_node *node = handle->node;
+	/* The records of a read-only tree never change, and so need no lock. */
+	if (tmt_tree_is_writable(node->tree) || node->tree->container->options.verify ||
+	    node->kind != &tmt_tensor_file_kind)
+		return false;
+	const struct tmt_part *part = tmt_record_of(node)->tensor->parts;
+	unsigned none = 0;
+	struct tmt_error ignored;
+	return part->size > 0 && part->size <= limit && is_cheap_to_read(part) &&
+	       atomic_compare_exchange_strong(&node->small_reads, &none, 1) &&
+	       tmt_handle_read(handle, part->size, 0, out, &ignored) == 0 &&
+	       tmt_reading_to_memory(out, &ignored) == 0;
+}
+
+static const struct tmt_file_ops operations = {
 	.open = tensor_open,
 	.read = tensor_read,
 	.close = tensor_close,
-	.free = tensor_free,
 	.write = tensor_write,
 	.resize = tensor_resize,
 	.allocate = tensor_allocate,
 	.commit = tensor_commit,
 	.discard = tensor_discard,
+};
+
+const struct tmt_node_kind tmt_tensor_file_kind = {
+	.size = sizeof(struct tmt_tensor_node),
+	.file = &operations,
+	.is_tensor_node = true,
+	.describe = tensor_describe,
+	.free = tensor_free,
 };

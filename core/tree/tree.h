@@ -5,6 +5,7 @@
  * would not explain it. */
 #pragma once
 
+#include "base/permissions.h"
 #include "edit/reading.h"
 #include "open/container.h"
 
@@ -35,9 +36,8 @@ void tmt_tree_set_mountpoint(struct tmt_tree *tree, const char *path);
 /* Needs no reference. */
 struct tmt_node *tmt_tree_root(const struct tmt_tree *tree);
 
-/* Logs a failure, with the names of the container and of the node, which may be NULL. */
-void tmt_tree_report(struct tmt_tree *tree, const struct tmt_node *node,
-		     const struct tmt_error *err);
+/* Logs a failure, with the names of the container and of the node. */
+void tmt_tree_report(const struct tmt_node *node, const struct tmt_error *err);
 
 /* Hears of each change that was asked for under another path: to the name `name` in the directory
  * `node`; if that is NULL, to the content of the file `node`; if it is empty, only to the status of
@@ -60,15 +60,14 @@ struct tmt_entry {
 
 /* Each entry that a call returns holds a reference to its node, for tmt_tree_forget(). After
  * -ENOENT, `is_volatile` says whether the name may appear by itself. */
-int tmt_tree_lookup(struct tmt_tree *tree, struct tmt_node *directory, const char *name,
-		    struct tmt_entry *out);
+int tmt_tree_lookup(struct tmt_node *directory, const char *name, struct tmt_entry *out);
 
 /* For a tree that nobody is changing. */
 int tmt_tree_resolve(struct tmt_tree *tree, const char *path, struct tmt_entry *out);
-void tmt_tree_forget(struct tmt_tree *tree, struct tmt_node *node, uint64_t references);
+void tmt_tree_forget(struct tmt_node *node, uint64_t references);
 
 /* Takes no reference. */
-void tmt_tree_stat(struct tmt_tree *tree, struct tmt_node *node, struct tmt_entry *out);
+void tmt_tree_stat(struct tmt_node *node, struct tmt_entry *out);
 
 /* Gets an entry, and the cookie that continues after it. Returns false if it has no room for it.
  * For "." and ".." the node is NULL. It must not call into the tree. */
@@ -76,8 +75,8 @@ typedef bool tmt_tree_lister(void *context, const char *name, const struct tmt_e
 			     uint64_t cookie);
 
 /* Lists from a cookie, 0 at first. With `reference`, each node that is accepted gets one. */
-int tmt_tree_list(struct tmt_tree *tree, struct tmt_node *directory, uint64_t cookie,
-		  bool reference, tmt_tree_lister *accept, void *context);
+int tmt_tree_list(struct tmt_node *directory, uint64_t cookie, bool reference,
+		  tmt_tree_lister *accept, void *context);
 
 int tmt_tree_statfs(struct tmt_tree *tree, struct statvfs *out);
 
@@ -93,14 +92,17 @@ struct tmt_file_traits {
 
 /* Honours the access mode and O_TRUNC. Opening a remote tensor for writing downloads it, unless
  * O_NONBLOCK leaves that to the first change. */
-int tmt_tree_open(struct tmt_tree *tree, struct tmt_node *node, int flags, struct tmt_handle **out,
-		  struct tmt_error *err);
+int tmt_tree_open(struct tmt_node *node, int flags, struct tmt_handle **out, struct tmt_error *err);
 
 struct tmt_file_traits tmt_handle_traits(const struct tmt_handle *handle);
 
 /* Gives fewer bytes only at the end of the file. */
 int tmt_handle_read(struct tmt_handle *handle, size_t len, uint64_t offset, struct tmt_reading *out,
 		    struct tmt_error *err);
+
+/* Reads a whole file as it is opened, for the kernel's cache. False unless this is its first open,
+ * and it is at most `limit` bytes that are raw, local and cannot change. */
+bool tmt_handle_preload(struct tmt_handle *handle, size_t limit, struct tmt_reading *out);
 
 /* Notes a read that the kernel's page cache would have served better. */
 void tmt_handle_note_small_read(struct tmt_handle *handle);
@@ -133,40 +135,32 @@ int tmt_handle_release(struct tmt_handle *handle);
 void tmt_handle_abandon(struct tmt_handle *handle);
 
 /* `handle` is NULL for truncate(2), which commits at once. */
-int tmt_tree_truncate(struct tmt_tree *tree, struct tmt_node *node, struct tmt_handle *handle,
-		      uint64_t size, struct tmt_error *err);
+int tmt_tree_truncate(struct tmt_node *node, struct tmt_handle *handle, uint64_t size,
+		      struct tmt_error *err);
 
 /* Names. */
-
-struct tmt_identity {
-	mode_t mode;
-	uid_t uid;
-	gid_t gid;
-};
-
-/* Creates and opens a file. `flags` are those of open(2). */
-int tmt_tree_create(struct tmt_tree *tree, struct tmt_node *directory, const char *name,
-		    struct tmt_identity identity, int flags, struct tmt_entry *out,
-		    struct tmt_handle **handle, struct tmt_error *err);
-int tmt_tree_mkdir(struct tmt_tree *tree, struct tmt_node *directory, const char *name,
-		   struct tmt_identity identity, struct tmt_entry *out, struct tmt_error *err);
-
-/* Makes a separate file that shares the stored bytes. */
-int tmt_tree_link(struct tmt_tree *tree, struct tmt_node *node, struct tmt_node *directory,
-		  const char *name, struct tmt_entry *out, struct tmt_error *err);
-
-/* unlink(2), or with `is_directory` rmdir(2). */
-int tmt_tree_remove(struct tmt_tree *tree, struct tmt_node *directory, const char *name,
-		    bool is_directory, struct tmt_error *err);
 
 struct tmt_place {
 	struct tmt_node *directory;
 	const char *name;
 };
 
+/* Creates and opens a file. `flags` are those of open(2). */
+int tmt_tree_create(struct tmt_place place, struct tmt_permissions permissions, int flags,
+		    struct tmt_entry *out, struct tmt_handle **handle, struct tmt_error *err);
+int tmt_tree_mkdir(struct tmt_place place, struct tmt_permissions permissions,
+		   struct tmt_entry *out, struct tmt_error *err);
+
+/* Makes a separate file that shares the stored bytes. */
+int tmt_tree_link(struct tmt_node *node, struct tmt_place place, struct tmt_entry *out,
+		  struct tmt_error *err);
+
+/* unlink(2), or with `is_directory` rmdir(2). */
+int tmt_tree_remove(struct tmt_place place, bool is_directory, struct tmt_error *err);
+
 /* `flags` are those of renameat2(2). */
-int tmt_tree_rename(struct tmt_tree *tree, struct tmt_place from, struct tmt_place to,
-		    unsigned flags, struct tmt_error *err);
+int tmt_tree_rename(struct tmt_place from, struct tmt_place to, unsigned flags,
+		    struct tmt_error *err);
 
 /* Modes, owners and times, which last as long as the tree. NULL leaves one as it is. */
 struct tmt_status_change {
@@ -177,20 +171,18 @@ struct tmt_status_change {
 };
 
 /* -EPERM for another mode or owner on a file whose own follow from what it shows. */
-int tmt_tree_set_status(struct tmt_tree *tree, struct tmt_node *node,
-			const struct tmt_status_change *change);
+int tmt_tree_set_status(struct tmt_node *node, const struct tmt_status_change *change);
 
 /* Extended attributes. Names outside "user." give -EOPNOTSUPP. */
 
-int tmt_xattr_get(struct tmt_tree *tree, struct tmt_node *node, const char *name,
-		  struct tmt_buffer *out);
+int tmt_xattr_get(struct tmt_node *node, const char *name, struct tmt_buffer *out);
 
 /* Adds each name with a NUL behind it. */
-int tmt_xattr_list(struct tmt_tree *tree, struct tmt_node *node, struct tmt_buffer *out);
+int tmt_xattr_list(struct tmt_node *node, struct tmt_buffer *out);
 
 /* An absent value removes it. `flags` are those of setxattr(2). */
-int tmt_xattr_set(struct tmt_tree *tree, struct tmt_node *node, const char *name,
-		  struct tmt_span value, int flags, struct tmt_error *err);
+int tmt_xattr_set(struct tmt_node *node, const char *name, struct tmt_span value, int flags,
+		  struct tmt_error *err);
 
 /* Saving. */
 

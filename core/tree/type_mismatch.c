@@ -13,24 +13,23 @@ static int remember(struct tmt_record *record, const struct tmt_wanted *wanted,
 static int own(struct tmt_record *record, const struct tmt_tensor *tensor, struct tmt_error *err)
 {
 	record->tensor = tmt_tensor_copy(tensor);
-	record->is_owned = true;
 	return record->tensor ? 0 : tmt_fail_memory(err);
 }
 
-int tmt_mismatch_load(struct tmt_tree *tree, struct tmt_node *node, struct tmt_error *err)
+int tmt_mismatch_load(struct tmt_node *node, struct tmt_error *err)
 {
-	const struct tmt_span stored = node->record.tensor->attributes;
-	struct tmt_tensor tensor = *node->record.tensor;
-	struct tmt_record *directory = &node->parent->record;
+	const struct tmt_span stored = tmt_record_of(node)->tensor->attributes;
+	struct tmt_tensor tensor = *tmt_record_of(node)->tensor;
+	struct tmt_record *directory = tmt_record_of(tmt_node_parent(node));
 	struct tmt_wanted wanted;
 	TMT_BUFFER(rest);
 	if (tmt_wanted_get(stored, TMT_WANTED_KEY, &wanted) && wanted.type.layout.bytes) {
-		TMT_TRY(remember(&node->record, &wanted, err));
+		TMT_TRY(remember(tmt_record_of(node), &wanted, err));
 		TMT_TRY(tmt_wanted_set(&tensor.attributes, &rest, TMT_WANTED_KEY, NULL, err));
 	}
 	/* Under other options than it was written with, the file may be in another directory. */
 	if (tmt_wanted_get(stored, TMT_WANTED_DIRECTORY_KEY, &wanted) &&
-	    node->parent != tree->root && directory->role == TMT_UNSAVED &&
+	    tmt_node_parent(node) != node->tree->root && directory->role == TMT_UNSAVED &&
 	    tmt_span_equal(wanted.part, tmt_node_component(node))) {
 		if (!directory->tensor) {
 			TMT_TRY(own(directory,
@@ -42,22 +41,21 @@ int tmt_mismatch_load(struct tmt_tree *tree, struct tmt_node *node, struct tmt_e
 	}
 	if (tmt_cbor_count(tensor.attributes) == 0)
 		tensor.attributes = TMT_NO_SPAN;
-	return rest.len > 0 ? own(&node->record, &tensor, err) : 0;
+	return rest.len > 0 ? own(tmt_record_of(node), &tensor, err) : 0;
 }
 
-int tmt_mismatch_store(const struct tmt_tensor **tensor, const struct tmt_record *record,
-		       const struct tmt_record *directory, struct tmt_span name,
-		       struct tmt_arena *arena, struct tmt_error *err)
+int tmt_mismatch_store(struct tmt_record *record, const struct tmt_record *directory,
+		       struct tmt_span name, struct tmt_error *err)
 {
-	struct tmt_span attributes = (*tensor)->attributes;
+	struct tmt_tensor stored = *record->tensor;
 	TMT_BUFFER(storage);
 	if (tmt_mismatch_is_pending(record))
-		TMT_TRY(tmt_wanted_set(&attributes, &storage, TMT_WANTED_KEY,
+		TMT_TRY(tmt_wanted_set(&stored.attributes, &storage, TMT_WANTED_KEY,
 				       &(struct tmt_wanted){ .type = *record->wanted,
 							     .why = tmt_span_of(record->mismatch) },
 				       err));
 	if (tmt_mismatch_is_pending(directory))
-		TMT_TRY(tmt_wanted_set(&attributes, &storage, TMT_WANTED_DIRECTORY_KEY,
+		TMT_TRY(tmt_wanted_set(&stored.attributes, &storage, TMT_WANTED_DIRECTORY_KEY,
 				       &(struct tmt_wanted){
 					       .type = *directory->wanted,
 					       .why = tmt_span_of(directory->mismatch),
@@ -65,15 +63,9 @@ int tmt_mismatch_store(const struct tmt_tensor **tensor, const struct tmt_record
 					       .part = name,
 				       },
 				       err));
-	if (storage.len == 0)
-		return 0;
-	struct tmt_tensor *copy = tmt_arena_alloc(arena, 1, sizeof(*copy));
-	if (!copy)
-		return tmt_fail_memory(err);
-	*copy = **tensor;
-	copy->attributes = tmt_arena_copy(arena, attributes);
-	*tensor = copy;
-	return copy->attributes.bytes ? 0 : tmt_fail_memory(err);
+	record->stored =
+		storage.len > 0 ? tmt_tensor_copy(&stored) : tmt_tensor_ref(record->tensor);
+	return record->stored ? 0 : tmt_fail_memory(err);
 }
 
 static void add_remedy(struct tmt_buffer *out, const struct tmt_tree *tree,
@@ -81,35 +73,38 @@ static void add_remedy(struct tmt_buffer *out, const struct tmt_tree *tree,
 {
 	TMT_BUFFER(path);
 	tmt_buffer_printf(&path, "%s/", tree->mountpoint ?: ".");
-	tmt_node_add_path(&path, node);
+	tmt_dirent_add_path(&path, &node->entry);
 	tmt_buffer_printf(out, "; to %s, run on a writable mount: ",
-			  node->file ? "make it fit" : "keep them separate");
-	tmt_wanted_add_remedy(out, node->record.wanted, node->file ? node->record.tensor : NULL,
+			  node->kind->file ? "make it fit" : "keep them separate");
+	tmt_wanted_add_remedy(out, tmt_record_of(node)->wanted,
+			      node->kind->file ? tmt_record_of(node)->tensor : NULL,
 			      tmt_buffer_span(&path));
 	out->failed |= path.failed;
 }
 
 static const char *consequence(const struct tmt_node *node)
 {
-	if (node->file)
+	if (node->kind->file)
 		return "stored as a flat array, since its dtype, shape and layout do not fit its "
 		       "bytes";
-	return tmt_mismatch_is_pending(&node->record) ?
+	return tmt_mismatch_is_pending(tmt_record_of(node)) ?
 		       "its files are stored as separate tensors, since they do not make one" :
 		       "its attributes are not stored";
 }
 
 void tmt_mismatch_add_lines(struct tmt_buffer *out, const struct tmt_tree *tree)
 {
-	for (const struct tmt_node *node = tree->nodes; node; node = node->next) {
-		if (!node->record.mismatch || !node->parent)
+	TMT_FOR_SUBTREE(node, tree->root)
+	{
+		if (!tmt_record_of(node)->mismatch)
 			continue;
 		TMT_BUFFER(path);
-		tmt_node_add_path(&path, node);
-		tmt_buffer_printf(
-			out, "%s: %s: %s: %s", TMT_SHOW(tmt_span_of(tree->container->source->name)),
-			TMT_SHOW(tmt_buffer_span(&path)), consequence(node), node->record.mismatch);
-		if (tmt_mismatch_is_pending(&node->record))
+		tmt_dirent_add_path(&path, &node->entry);
+		tmt_buffer_printf(out, "%s: %s: %s: %s",
+				  TMT_SHOW(tmt_span_of(tree->container->source->name)),
+				  TMT_SHOW(tmt_buffer_span(&path)), consequence(node),
+				  tmt_record_of(node)->mismatch);
+		if (tmt_mismatch_is_pending(tmt_record_of(node)))
 			add_remedy(out, tree, node);
 		tmt_buffer_add_byte(out, '\n');
 	}
@@ -117,11 +112,12 @@ void tmt_mismatch_add_lines(struct tmt_buffer *out, const struct tmt_tree *tree)
 
 int tmt_mismatch_check(const struct tmt_tree *tree, struct tmt_error *err)
 {
-	for (const struct tmt_node *node = tree->nodes; node; node = node->next) {
-		if (!node->parent || !tmt_mismatch_is_pending(&node->record))
+	TMT_FOR_SUBTREE(node, tree->root)
+	{
+		if (!tmt_mismatch_is_pending(tmt_record_of(node)))
 			continue;
 		TMT_BUFFER(path);
-		tmt_node_add_path(&path, node);
+		tmt_dirent_add_path(&path, &node->entry);
 		return tmt_fail(err, EDOM,
 				"the dtype, shape and layout of '%s' do not fit its bytes",
 				TMT_SHOW(tmt_buffer_span(&path)));

@@ -1,7 +1,6 @@
 /* Extended attributes: user.tensor.* describe a tensor, and user.KEY is the container's own KEY. */
 #include "model/attributes.h"
 #include "model/wanted.h"
-#include "tree/mirror.h"
 #include "tree/revise.h"
 #include "tree/tensor_file.h"
 #include "tree/views/attributes.h"
@@ -24,20 +23,22 @@ struct subject {
 	const struct tmt_type_spec *pending;
 	struct tmt_span attributes;
 	struct tmt_node *node;
-	struct tmt_tree *tree;
 };
 
-static struct subject subject_of(struct tmt_tree *tree, struct tmt_node *node)
+static struct subject subject_of(struct tmt_node *node)
 {
-	const struct tmt_record *record = &node->record;
-	struct subject subject = { .node = node, .tree = tree };
-	if (node == tree->root && !node->mirror) {
+	struct tmt_tree *tree = node->tree;
+	struct subject subject = { .node = node };
+	if (!node->kind->is_tensor_node)
+		return subject;
+	const struct tmt_record *record = tmt_record_of(node);
+	if (node == tree->root) {
 		subject.container = tree->container->model;
-		subject.attributes = tree->attributes;
+		subject.attributes = tree->model.attributes.map;
 	} else if (record->tensor) {
-		subject.part = node->file ? record->tensor->parts : NULL;
+		subject.part = node->kind->file ? record->tensor->parts : NULL;
 		subject.attributes = record->tensor->attributes;
-		if (!node->file && record->role == TMT_UNSAVED)
+		if (!node->kind->file && record->role == TMT_UNSAVED)
 			subject.pending = record->wanted;
 		else if (record->role != TMT_PART)
 			subject.tensor = record->tensor;
@@ -57,10 +58,10 @@ static bool get_name(const struct subject *subject, struct tmt_buffer *out)
 		return subject->tensor && add_if_present(out, subject->tensor->name);
 	/* A new file gets its key when it is first committed. */
 	TMT_BUFFER(key);
-	if (subject->node->parent)
-		tmt_node_add_key(&key, subject->tree, subject->node->parent,
-				 tmt_node_component(subject->node));
-	size_t prefix = subject->tree->container->model->prefix.len;
+	if (subject->node->entry.parent)
+		tmt_staged_add_key(&key, tmt_node_parent(subject->node),
+				   tmt_node_component(subject->node));
+	size_t prefix = subject->node->tree->container->model->prefix.len;
 	return key.len > prefix &&
 	       add_if_present(out, tmt_span_after(tmt_buffer_span(&key), prefix));
 }
@@ -129,10 +130,9 @@ static bool get_format(const struct subject *subject, struct tmt_buffer *out)
 
 static bool get_wanted(const struct subject *subject, struct tmt_buffer *out)
 {
-	const struct tmt_record *record = &subject->node->record;
-	if (!subject->part || !record->mismatch)
+	if (!subject->part || !tmt_record_of(subject->node)->mismatch)
 		return false;
-	tmt_type_spec_add_text(out, record->wanted);
+	tmt_type_spec_add_text(out, tmt_record_of(subject->node)->wanted);
 	return true;
 }
 
@@ -149,14 +149,14 @@ static void unset_shape(struct tmt_type_spec *type, const struct tmt_node *node)
 
 static void unset_layout(struct tmt_type_spec *type, const struct tmt_node *node)
 {
-	type->layout = node->file ? TMT_DENSE : TMT_NO_SPAN;
+	type->layout = node->kind->file ? TMT_DENSE : TMT_NO_SPAN;
 	type->native_layout = TMT_NO_SPAN;
 }
 
 static void unset_wanted(struct tmt_type_spec *type, const struct tmt_node *node)
 {
-	if (node->file && node->record.mismatch)
-		tmt_type_spec_of(node->record.tensor, type);
+	if (node->kind->file && tmt_record_of(node)->mismatch)
+		tmt_type_spec_of(tmt_record_of(node)->tensor, type);
 }
 
 static const struct property {
@@ -197,15 +197,21 @@ static struct tmt_span key_of(const char *name)
 	return tmt_span_of(name + strlen(USER));
 }
 
-int tmt_xattr_get(struct tmt_tree *tree, struct tmt_node *node, const char *name,
-		  struct tmt_buffer *out)
+/* In a mirror, a tensor file's directory has the xattrs of that model's root. */
+static int enter(struct tmt_node **node)
+{
+	const struct tmt_directory_ops *ops = (*node)->kind->directory;
+	return ops && ops->enter ? ops->enter(node) : 0;
+}
+
+int tmt_xattr_get(struct tmt_node *node, const char *name, struct tmt_buffer *out)
 {
 	/* With ENODATA instead, ls -l would ask for ACLs and labels again for every file. */
 	if (!has_prefix(name, USER))
 		return -EOPNOTSUPP;
-	TMT_TRY(tmt_mirror_enter(&tree, &node));
-	TMT_LOCKED(&tree->lock);
-	struct subject subject = subject_of(tree, node);
+	TMT_TRY(enter(&node));
+	TMT_EDIT_LOCKED(node->tree);
+	struct subject subject = subject_of(node);
 	if (has_prefix(name, OURS)) {
 		const struct property *property = find_property(name);
 		if (!property || !property->get(&subject, out))
@@ -253,12 +259,12 @@ static void list_attributes(struct tmt_span attributes, size_t spent, struct tmt
 	out->failed |= text.failed;
 }
 
-int tmt_xattr_list(struct tmt_tree *tree, struct tmt_node *node, struct tmt_buffer *out)
+int tmt_xattr_list(struct tmt_node *node, struct tmt_buffer *out)
 {
 	TMT_BUFFER(text);
-	TMT_TRY(tmt_mirror_enter(&tree, &node));
-	TMT_LOCKED(&tree->lock);
-	struct subject subject = subject_of(tree, node);
+	TMT_TRY(enter(&node));
+	TMT_EDIT_LOCKED(node->tree);
+	struct subject subject = subject_of(node);
 	size_t spent = 0;
 	for (size_t i = 0; i < TMT_COUNT(properties); i++) {
 		text.len = 0;
@@ -271,19 +277,19 @@ int tmt_xattr_list(struct tmt_tree *tree, struct tmt_node *node, struct tmt_buff
 	return out->failed || text.failed ? -ENOMEM : 0;
 }
 
-static int plan_property(struct tmt_tree *tree, struct tmt_node *node,
-			 const struct property *property, struct tmt_span value,
-			 struct tmt_revision revision, struct tmt_error *err)
+static int stage_property(struct tmt_edit *edit, struct tmt_node *node,
+			  const struct property *property, struct tmt_span value,
+			  struct tmt_revision revision, struct tmt_error *err)
 {
 	struct tmt_type_spec type;
-	tmt_plan_typing(node, &type);
+	tmt_revise_get_type(node, &type);
 	if (value.bytes)
 		TMT_TRY(property->set(&type, value, err));
 	else
 		property->unset(&type, node);
 	type.is_requested |= value.bytes != NULL;
 	revision.type = &type;
-	return tmt_plan_revise(tree, node, &revision, err);
+	return tmt_revise(edit, node, &revision, err);
 }
 
 static int check_flags(bool exists, struct tmt_span value, int flags)
@@ -293,17 +299,18 @@ static int check_flags(bool exists, struct tmt_span value, int flags)
 	return exists && flags & XATTR_CREATE ? -EEXIST : 0;
 }
 
-static int plan_attribute(struct tmt_tree *tree, struct tmt_node *node, struct tmt_span key,
-			  struct tmt_span text, struct tmt_revision revision, struct tmt_error *err)
+static int stage_attribute(struct tmt_edit *edit, struct tmt_node *node, struct tmt_span key,
+			   struct tmt_span text, struct tmt_revision revision,
+			   struct tmt_error *err)
 {
 	TMT_BUFFER(value);
 	TMT_BUFFER(updated);
-	struct tmt_span attributes = subject_of(tree, node).attributes;
-	if (node->record.role == TMT_PART)
+	struct tmt_span attributes = subject_of(node).attributes;
+	if (tmt_record_of(node)->role == TMT_PART)
 		return tmt_fail(err, EOPNOTSUPP, "a part has no attributes; its directory has");
 	if (text.bytes && tmt_wanted_is_key(key))
 		return tmt_fail(err, EINVAL, "the name is reserved");
-	TMT_TRY(tmt_store_check_name(tree->editor.store, key, err));
+	TMT_TRY(tmt_store_check_name(edit->tree->editor.store, key, err));
 	if (text.bytes)
 		TMT_TRY(tmt_attribute_parse(&value, text, tmt_attributes_get(attributes, key),
 					    err));
@@ -312,29 +319,31 @@ static int plan_attribute(struct tmt_tree *tree, struct tmt_node *node, struct t
 	TMT_TRY(tmt_buffer_check(&updated, err));
 	attributes = tmt_buffer_span(&updated);
 	revision.attributes = &attributes;
-	return tmt_plan_revise(tree, node, &revision, err);
+	return tmt_revise(edit, node, &revision, err);
 }
 
-static int set_locked(struct tmt_tree *tree, struct tmt_node *node, const char *name,
-		      struct tmt_span value, int flags, struct tmt_revision revision,
-		      struct tmt_error *err)
+static int set_xattr(struct tmt_node *node, const char *name, struct tmt_span value, int flags,
+		     struct tmt_revision revision, struct tmt_error *err)
 {
+	TMT_EDIT(edit, node->tree);
+	if (node->kind->directory && !tmt_node_is_attached(node))
+		return -ENOENT;
 	const struct property *property = find_property(name);
 	if (property) {
-		TMT_TRY(tmt_plan_finish(
-			tree, plan_property(tree, node, property, value, revision, err), err));
-		if (node->file)
-			node->is_typed = value.bytes;
+		TMT_TRY(stage_property(&edit, node, property, value, revision, err));
+		TMT_TRY(tmt_edit_commit(&edit, err));
+		tmt_as_tensor_node(node)->is_typed = value.bytes;
 		return 0;
 	}
 	struct tmt_span key = key_of(name);
 	if (key.len == 0)
 		return -EINVAL;
-	TMT_TRY(check_flags(tmt_attributes_get(subject_of(tree, node).attributes, key).bytes, value,
+	TMT_TRY(check_flags(tmt_attributes_get(subject_of(node).attributes, key).bytes, value,
 			    flags));
-	if (node == tree->root)
-		return tmt_container_attribute_set(tree, key, value, err);
-	return tmt_plan_finish(tree, plan_attribute(tree, node, key, value, revision, err), err);
+	if (node == node->tree->root)
+		return tmt_attributes_set(&edit, key, value, err);
+	TMT_TRY(stage_attribute(&edit, node, key, value, revision, err));
+	return tmt_edit_commit(&edit, err);
 }
 
 static int fail_unknown(const char *name, struct tmt_error *err)
@@ -343,11 +352,12 @@ static int fail_unknown(const char *name, struct tmt_error *err)
 			TMT_SHOW(tmt_span_of(name)));
 }
 
-int tmt_xattr_set(struct tmt_tree *tree, struct tmt_node *node, const char *name,
-		  struct tmt_span value, int flags, struct tmt_error *err)
+int tmt_xattr_set(struct tmt_node *node, const char *name, struct tmt_span value, int flags,
+		  struct tmt_error *err)
 {
-	if (!has_prefix(name, USER) || node->area != TMT_AREA_TENSORS)
+	if (!has_prefix(name, USER) || !node->kind->is_tensor_node)
 		return -EOPNOTSUPP;
+	struct tmt_tree *tree = node->tree;
 	TMT_TRY(tmt_tree_check_writable(tree, err));
 	const struct property *property = find_property(name);
 	if (has_prefix(name, OURS) && !property)
@@ -358,19 +368,15 @@ int tmt_xattr_set(struct tmt_tree *tree, struct tmt_node *node, const char *name
 
 	/* The attribute is meant for the bytes that have been written, so they go in with it. */
 	TMT_HELD_FILE(held);
-	TMT_TRY(tmt_tensor_file_hold(tree, node, &held, err));
+	TMT_TRY(tmt_tensor_file_hold(node, &held, err));
 	if (held.content && tmt_content_has_writes(held.content))
 		TMT_TRY(tmt_tensor_file_commit(&held, false, err));
 	struct tmt_revision revision = { .type_waits = held.content &&
 						       tmt_content_is_dirty(held.content) };
-
-	TMT_LOCKED(&tree->lock);
-	if (!node->file && !tmt_node_is_attached(tree, node))
-		return -ENOENT;
-	int rc = set_locked(tree, node, name, value, flags, revision, err);
-	if (rc == 0)
-		tmt_node_touch(node, false);
-	else if (err->text[0])
-		tmt_error_prefix(err, "%s", TMT_SHOW(tmt_span_of(name)));
-	return rc;
+	int rc = set_xattr(node, name, value, flags, revision, err);
+	if (rc < 0)
+		return err->text[0] ? tmt_fail_in(err, rc, "%s", TMT_SHOW(tmt_span_of(name))) : rc;
+	TMT_TREE_LOCKED(tree);
+	tmt_node_touch(node, false);
+	return 0;
 }

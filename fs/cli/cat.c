@@ -15,8 +15,8 @@ static int print_path(struct tmt_tree *tree, const char *path, struct tmt_error 
 	int rc = tmt_tree_resolve(tree, path, &entry);
 	if (rc < 0)
 		return tmt_fail(err, -rc, "%s", strerror(-rc));
-	rc = tmt_tree_file_scan(tree, entry.node, print_bytes, NULL, err);
-	tmt_tree_forget(tree, entry.node, 1);
+	rc = tmt_tree_file_scan(entry.node, print_bytes, NULL, err);
+	tmt_tree_forget(entry.node, 1);
 	return rc;
 }
 

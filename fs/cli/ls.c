@@ -3,8 +3,8 @@
 #include "cli/command.h"
 #include "cli/report.h"
 #include "messages.h"
-#include "open/transforms.h"
-#include "tree/index.h"
+#include "model/index.h"
+#include "model/paths.h"
 
 #include <malloc.h>
 
@@ -71,14 +71,13 @@ static void count_parameters(struct listing *listing, const struct tmt_tensor *t
 	listing->types[i].parameters += elements;
 }
 
-static void add_row(void *context, const struct tmt_tensor *tensor, struct tmt_span path)
+static void add_row(struct listing *listing, const struct tmt_tensor *tensor)
 {
-	struct listing *listing = context;
 	struct table *table = &listing->table;
 	if (listing->as_tree)
-		add_branch(listing, path);
+		add_branch(listing, tensor->path);
 	else
-		table_add(table, path);
+		table_add(table, tensor->path);
 	table_add(table, report_type_of(tensor));
 	tmt_tensor_add_shape(&table->cells, tensor);
 	table_end_cell(table);
@@ -117,8 +116,7 @@ static void add_totals(struct listing *listing, size_t skipped, struct tmt_buffe
 	tmt_buffer_add_byte(out, '\n');
 }
 
-static int print_table(struct tmt_tree *tree, const struct tmt_model *model, bool as_tree,
-		       struct tmt_error *err)
+static int print_table(const struct tmt_model *model, bool as_tree, struct tmt_error *err)
 {
 	static const char *const headings[] = {
 		"NAME", "DTYPE", "SHAPE", ">SIZE", "ENCODING", NULL
@@ -126,7 +124,11 @@ static int print_table(struct tmt_tree *tree, const struct tmt_model *model, boo
 	struct listing listing = { .as_tree = as_tree };
 	TMT_BUFFER(text);
 	table_start(&listing.table, headings);
-	text.failed = !tmt_index_visit(tree, add_row, &listing);
+	TMT_BUFFER(sorted);
+	tmt_index_sort(&sorted, model);
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&sorted, struct tmt_tensor *); i++)
+		add_row(&listing, TMT_ITEMS(&sorted, struct tmt_tensor *)[i]);
+	text.failed = sorted.failed;
 	table_render(&listing.table, &text);
 	add_totals(&listing, TMT_ITEM_COUNT(&model->skipped, struct tmt_skipped), &text);
 	table_free(&listing.table);
@@ -134,86 +136,50 @@ static int print_table(struct tmt_tree *tree, const struct tmt_model *model, boo
 	return messages_output_buffer(&text, err);
 }
 
-static int print_json(struct tmt_tree *tree, struct tmt_error *err)
+static int print_model(const struct invocation *invocation, const struct tmt_model_file *file,
+		       bool is_first, struct tmt_error *err)
 {
-	TMT_BUFFER(json);
-	tmt_index_add_json(&json, tree);
-	return messages_output_buffer(&json, err);
-}
-
-struct printer {
-	const struct invocation *invocation;
-	struct tmt_buffer
-		containers; /* const struct tmt_container *: those of a directory so far */
-};
-
-static void printer_free(struct printer *printer)
-{
-	tmt_buffer_free(&printer->containers);
-}
-
-/* `path` is absent unless the container is one of a directory's. */
-static bool print_container(void *context, struct tmt_tree *tree,
-			    const struct tmt_container *container, struct tmt_span path)
-{
-	struct printer *printer = context;
-	bool as_json = printer->invocation->as_json;
-	struct tmt_error err;
-	TMT_BUFFER(heading);
-	if (path.bytes) {
-		tmt_buffer_add_string(&heading, printer->containers.len == 0 ? "" :
-						as_json			     ? "," :
-									       "\n");
-		(as_json ? tmt_json_add_string : tmt_buffer_add_escaped)(&heading, path);
-		tmt_buffer_add_string(&heading, ":\n");
-		tmt_buffer_add(&printer->containers, &container, sizeof(struct tmt_container *));
+	const struct tmt_container *container = file->container;
+	bool as_json = invocation->as_json;
+	TMT_BUFFER(text);
+	TMT_TRY(tmt_paths_assign(container->model, container->options.tree, container->source->name,
+				 err));
+	if (file->file.bytes) {
+		tmt_buffer_add_string(&text, is_first ? "" : as_json ? "," : "\n");
+		(as_json ? tmt_json_add_string : tmt_buffer_add_escaped)(&text, file->file);
+		tmt_buffer_add_string(&text, ":\n");
 	}
-	int rc = messages_output(tmt_buffer_span(&heading), &err);
-	if (rc == 0)
-		rc = as_json ? print_json(tree, &err) :
-			       print_table(tree, container->model,
-					   printer->invocation->given & TAKES_TREE, &err);
-	if (rc < 0)
-		messages_fail(&err);
-	return rc == 0;
+	if (as_json)
+		tmt_index_add_json(&text, container->model);
+	TMT_TRY(messages_output_buffer(&text, err));
+	return as_json ? 0 : print_table(container->model, invocation->given & TAKES_TREE, err);
 }
 
-static int check_listed(const struct tmt_container *directory, const struct tmt_buffer *containers,
-			struct tmt_error *err)
+static int list(const struct invocation *invocation, struct tmt_models *models,
+		struct tmt_error *err)
 {
-	TMT_TRY(tmt_buffer_check(containers, err));
-	if (containers->len == 0)
+	TMT_TRY(tmt_models_list(models, invocation->operands[0], &invocation->options, err));
+	TMT_TRY(tmt_models_check_globs(models, 1, err));
+	bool has_braces = invocation->as_json && models->container->directory;
+	TMT_TRY(messages_output(tmt_span_of(has_braces ? "{" : ""), err));
+	for (size_t i = 0; i < tmt_models_count(models); i++)
+		TMT_TRY(print_model(invocation, tmt_models_at(models, i), i == 0, err));
+	TMT_TRY(messages_output(tmt_span_of(has_braces ? "}\n" : ""), err));
+	if (tmt_models_count(models) == 0 && !models->is_incomplete)
 		return tmt_fail(err, ENOENT, "%s: there is no tensor file in it",
-				directory->source->name);
-	return tmt_transforms_check_globs(TMT_ITEMS(containers, const struct tmt_container *),
-					  TMT_ITEM_COUNT(containers, struct tmt_container *), err);
+				models->container->source->name);
+	return 0;
 }
 
 int command_ls(struct invocation *invocation)
 {
 	struct tmt_error err;
-	TMT_CLEANUP(printer_free) struct printer printer = { .invocation = invocation };
-	/* What held the header can then hold the tree, rather than go back and fault in again. */
+	TMT_MODELS(models);
+	/* Memory that held the header is then used again, rather than returned and faulted in anew.
+	 */
 	mallopt(M_MMAP_THRESHOLD, 32 * TMT_MIB);
 	mallopt(M_TRIM_THRESHOLD, 256 * TMT_MIB);
-	TMT_AUTOCONTAINER struct tmt_container *container = NULL;
-	TMT_AUTOTREE struct tmt_tree *tree = NULL;
-	if (tmt_container_open(invocation->operands[0], &invocation->options, &container, &err) <
-		    0 ||
-	    tmt_transforms_check_own_globs(container, &err) < 0 ||
-	    tmt_tree_new(container, &tree, &err) < 0)
+	if (list(invocation, &models, &err) < 0)
 		return messages_fail(&err);
-	if (!container->directory)
-		return print_container(&printer, tree, container, TMT_NO_SPAN) ? EXIT_SUCCESS :
-										 EXIT_FAILURE;
-
-	if (invocation->as_json && messages_output(TMT_SPAN("{"), &err) < 0)
-		return messages_fail(&err);
-	bool all_went_well = tmt_index_visit_containers(tree, print_container, &printer);
-	if (invocation->as_json && messages_output(TMT_SPAN("}\n"), &err) < 0)
-		return messages_fail(&err);
-	if (!all_went_well)
-		return EXIT_FAILURE;
-	return check_listed(container, &printer.containers, &err) < 0 ? messages_fail(&err) :
-									EXIT_SUCCESS;
+	return models.is_incomplete ? EXIT_FAILURE : EXIT_SUCCESS;
 }

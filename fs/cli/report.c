@@ -2,7 +2,7 @@
 
 #include "base/cbor_write.h"
 #include "base/json.h"
-#include "tree/index.h"
+#include "model/index.h"
 
 static void start_value(struct tmt_buffer *out, const char *key, const char *spacing)
 {

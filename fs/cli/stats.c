@@ -75,7 +75,7 @@ static void add_path(struct tmt_buffer *out, const struct tmt_selected *selected
 		tmt_buffer_add_escaped(out, selected->model->file);
 		tmt_buffer_add_byte(out, '/');
 	}
-	tmt_buffer_add_escaped(out, selected->path);
+	tmt_buffer_add_escaped(out, selected->tensor->path);
 }
 
 static void add_row(struct results *results, const struct tmt_selected *selected,

@@ -3,8 +3,6 @@
  * made at open, so io=auto reads large files directly until it has seen either of those. */
 #include "daemon/caching.h"
 
-#include "tree/preload.h"
-
 #include <fcntl.h>
 
 #define DIRECT_FROM TMT_MIB

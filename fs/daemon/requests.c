@@ -12,7 +12,7 @@
 
 /* Nothing else changes unless the kernel asks for it. */
 #define LONG_TIMEOUT (365.0 * 24 * 3600)
-/* How long a chmod of a mirrored file may go unnoticed. Only getattr looks at the file again. */
+/* How long a chmod of a mirrored file may go unnoticed. */
 #define MIRROR_TIMEOUT 1.0
 
 static bool has_given_up(void *req)
@@ -38,25 +38,30 @@ static double timeout_of(const struct tmt_entry *entry)
 	return entry->is_volatile ? 0 : LONG_TIMEOUT;
 }
 
+static double attribute_timeout_of(const struct tmt_entry *entry)
+{
+	return entry->is_mirrored ? MIRROR_TIMEOUT : timeout_of(entry);
+}
+
 struct fuse_entry_param entry_param_of(const struct tmt_entry *entry)
 {
 	return (struct fuse_entry_param){
 		.ino = (uintptr_t)entry->node,
 		.attr = entry->status,
-		.attr_timeout = entry->is_mirrored ? 0 : timeout_of(entry),
+		.attr_timeout = attribute_timeout_of(entry),
 		.entry_timeout = timeout_of(entry),
 	};
 }
 
-struct tmt_identity identity_of(fuse_req_t req, mode_t mode)
+struct tmt_permissions permissions_of(fuse_req_t req, mode_t mode)
 {
-	return (struct tmt_identity){ mode, fuse_req_ctx(req)->uid, fuse_req_ctx(req)->gid };
+	return (struct tmt_permissions){ fuse_req_ctx(req)->uid, fuse_req_ctx(req)->gid, mode };
 }
 
 void reply_result(fuse_req_t req, fuse_ino_t ino, int rc, const struct tmt_error *err)
 {
 	if (rc < 0 && rc != -EINTR && err->text[0])
-		tmt_tree_report(tree_of(req), node_of(req, ino), err);
+		tmt_tree_report(node_of(req, ino), err);
 	fuse_reply_err(req, rc == -EBADMSG || rc == -EUCLEAN ? EIO : -rc);
 }
 
@@ -70,14 +75,13 @@ void reply_change(fuse_req_t req, fuse_ino_t ino, int rc, const struct tmt_error
 static void reply_entry(fuse_req_t req, fuse_ino_t parent, int rc, const struct tmt_entry *entry,
 			const struct tmt_error *err)
 {
-	struct tmt_tree *tree = tree_of(req);
 	if (rc < 0) {
 		reply_result(req, parent, rc, err);
 		return;
 	}
 	struct fuse_entry_param param = entry_param_of(entry);
 	if (fuse_reply_entry(req, &param) != 0 && entry->node)
-		tmt_tree_forget(tree, entry->node, 1);
+		tmt_tree_forget(entry->node, 1);
 }
 
 static void request_init(void *user_data, struct fuse_conn_info *connection)
@@ -102,24 +106,22 @@ static void request_init(void *user_data, struct fuse_conn_info *connection)
 static void request_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
 	struct tmt_entry entry;
-	int rc = INTERRUPTIBLE(req,
-			       tmt_tree_lookup(tree_of(req), node_of(req, parent), name, &entry));
+	int rc = INTERRUPTIBLE(req, tmt_tree_lookup(node_of(req, parent), name, &entry));
 	/* An entry without a node lets the kernel remember that the name is missing. */
 	reply_entry(req, parent, rc == -ENOENT ? 0 : rc, &entry, &(struct tmt_error){ "" });
 }
 
 static void request_forget(fuse_req_t req, fuse_ino_t ino, uint64_t count)
 {
-	tmt_tree_forget(tree_of(req), node_of(req, ino), count);
+	tmt_tree_forget(node_of(req, ino), count);
 	fuse_reply_none(req);
 }
 
 static void request_getattr(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 {
 	struct tmt_entry entry;
-	tmt_tree_stat(tree_of(req), node_of(req, ino), &entry);
-	fuse_reply_attr(req, &entry.status,
-			entry.is_mirrored ? MIRROR_TIMEOUT : timeout_of(&entry));
+	tmt_tree_stat(node_of(req, ino), &entry);
+	fuse_reply_attr(req, &entry.status, attribute_timeout_of(&entry));
 }
 
 static void request_setattr(fuse_req_t req, fuse_ino_t ino, struct stat *status, int which,
@@ -128,7 +130,7 @@ static void request_setattr(fuse_req_t req, fuse_ino_t ino, struct stat *status,
 	struct tmt_error err = { "" };
 	int rc = 0;
 	if (which & FUSE_SET_ATTR_SIZE)
-		rc = INTERRUPTIBLE(req, tmt_tree_truncate(tree_of(req), node_of(req, ino),
+		rc = INTERRUPTIBLE(req, tmt_tree_truncate(node_of(req, ino),
 							  info ? handle_of(info) : NULL,
 							  (uint64_t)status->st_size, &err));
 	if (rc < 0) {
@@ -143,7 +145,7 @@ static void request_setattr(fuse_req_t req, fuse_ino_t ino, struct stat *status,
 		.atime = which & FUSE_SET_ATTR_ATIME ? &status->st_atim : NULL,
 		.mtime = which & FUSE_SET_ATTR_MTIME ? &status->st_mtim : NULL,
 	};
-	rc = tmt_tree_set_status(tree_of(req), node_of(req, ino), &change);
+	rc = tmt_tree_set_status(node_of(req, ino), &change);
 	if (rc < 0)
 		fuse_reply_err(req, -rc);
 	else
@@ -157,15 +159,15 @@ static void request_mknod(fuse_req_t req, fuse_ino_t parent, const char *name, m
 	struct tmt_error err = { "" };
 	struct tmt_entry entry;
 	struct tmt_handle *handle;
-	int rc = !S_ISREG(mode) ?
-			 -EPERM :
-			 tmt_tree_create(tree_of(req), node_of(req, parent), name,
-					 identity_of(req, mode), O_WRONLY, &entry, &handle, &err);
+	int rc = !S_ISREG(mode) ? -EPERM :
+				  tmt_tree_create((struct tmt_place){ node_of(req, parent), name },
+						  permissions_of(req, mode), O_WRONLY, &entry,
+						  &handle, &err);
 	if (rc == 0) {
 		rc = tmt_handle_flush(handle, &err);
 		tmt_handle_release(handle);
 		if (rc < 0)
-			tmt_tree_forget(tree_of(req), entry.node, 1);
+			tmt_tree_forget(entry.node, 1);
 	}
 	reply_entry(req, parent, rc, &entry, &err);
 }
@@ -174,8 +176,8 @@ static void request_mkdir(fuse_req_t req, fuse_ino_t parent, const char *name, m
 {
 	struct tmt_error err = { "" };
 	struct tmt_entry entry;
-	int rc = tmt_tree_mkdir(tree_of(req), node_of(req, parent), name, identity_of(req, mode),
-				&entry, &err);
+	int rc = tmt_tree_mkdir((struct tmt_place){ node_of(req, parent), name },
+				permissions_of(req, mode), &entry, &err);
 	reply_entry(req, parent, rc, &entry, &err);
 }
 
@@ -183,8 +185,9 @@ static void request_link(fuse_req_t req, fuse_ino_t ino, fuse_ino_t parent, cons
 {
 	struct tmt_error err = { "" };
 	struct tmt_entry entry;
-	int rc = INTERRUPTIBLE(req, tmt_tree_link(tree_of(req), node_of(req, ino),
-						  node_of(req, parent), name, &entry, &err));
+	int rc = INTERRUPTIBLE(req, tmt_tree_link(node_of(req, ino),
+						  (struct tmt_place){ node_of(req, parent), name },
+						  &entry, &err));
 	reply_entry(req, parent, rc, &entry, &err);
 }
 
@@ -196,8 +199,9 @@ static void request_symlink(fuse_req_t req, const char *target, fuse_ino_t paren
 static void remove_name(fuse_req_t req, fuse_ino_t parent, const char *name, bool is_directory)
 {
 	struct tmt_error err = { "" };
-	int rc = INTERRUPTIBLE(
-		req, tmt_tree_remove(tree_of(req), node_of(req, parent), name, is_directory, &err));
+	int rc =
+		INTERRUPTIBLE(req, tmt_tree_remove((struct tmt_place){ node_of(req, parent), name },
+						   is_directory, &err));
 	reply_result(req, parent, rc, &err);
 }
 
@@ -216,7 +220,7 @@ static void request_rename(fuse_req_t req, fuse_ino_t parent, const char *name,
 {
 	struct tmt_error err = { "" };
 	int rc = INTERRUPTIBLE(
-		req, tmt_tree_rename(tree_of(req), (struct tmt_place){ node_of(req, parent), name },
+		req, tmt_tree_rename((struct tmt_place){ node_of(req, parent), name },
 				     (struct tmt_place){ node_of(req, new_parent), new_name },
 				     flags, &err));
 	reply_result(req, parent, rc, &err);
@@ -264,9 +268,8 @@ static void reply_listing(fuse_req_t req, fuse_ino_t ino, size_t size, off_t coo
 		fuse_reply_err(req, ENOMEM);
 		return;
 	}
-	int rc = INTERRUPTIBLE(req, tmt_tree_list(tree_of(req), node_of(req, ino), (uint64_t)cookie,
-						  with_status, add_to_listing, &listing));
-	struct tmt_tree *tree = tree_of(req);
+	int rc = INTERRUPTIBLE(req, tmt_tree_list(node_of(req, ino), (uint64_t)cookie, with_status,
+						  add_to_listing, &listing));
 	if (rc < 0)
 		fuse_reply_err(req, -rc);
 	else
@@ -274,7 +277,7 @@ static void reply_listing(fuse_req_t req, fuse_ino_t ino, size_t size, off_t coo
 	/* The kernel will never forget entries that it did not get. */
 	for (size_t i = 0; rc < 0 && i < TMT_ITEM_COUNT(&listing.referenced, struct tmt_node *);
 	     i++)
-		tmt_tree_forget(tree, TMT_ITEMS(&listing.referenced, struct tmt_node *)[i], 1);
+		tmt_tree_forget(TMT_ITEMS(&listing.referenced, struct tmt_node *)[i], 1);
 	tmt_buffer_free(&listing.referenced);
 }
 
@@ -322,14 +325,13 @@ static void reply_xattr(fuse_req_t req, int rc, const struct tmt_buffer *value, 
 static void request_getxattr(fuse_req_t req, fuse_ino_t ino, const char *name, size_t room)
 {
 	TMT_BUFFER(value);
-	reply_xattr(req, tmt_xattr_get(tree_of(req), node_of(req, ino), name, &value), &value,
-		    room);
+	reply_xattr(req, tmt_xattr_get(node_of(req, ino), name, &value), &value, room);
 }
 
 static void request_listxattr(fuse_req_t req, fuse_ino_t ino, size_t room)
 {
 	TMT_BUFFER(names);
-	reply_xattr(req, tmt_xattr_list(tree_of(req), node_of(req, ino), &names), &names, room);
+	reply_xattr(req, tmt_xattr_list(node_of(req, ino), &names), &names, room);
 }
 
 static void change_xattr(fuse_req_t req, fuse_ino_t ino, const char *name, struct tmt_span value,
@@ -337,8 +339,7 @@ static void change_xattr(fuse_req_t req, fuse_ino_t ino, const char *name, struc
 {
 	struct tmt_error err = { "" };
 	reply_change(req, ino,
-		     INTERRUPTIBLE(req, tmt_xattr_set(tree_of(req), node_of(req, ino), name, value,
-						      flags, &err)),
+		     INTERRUPTIBLE(req, tmt_xattr_set(node_of(req, ino), name, value, flags, &err)),
 		     &err);
 }
 

@@ -42,7 +42,7 @@ void watch_request(fuse_req_t req);
 int stop_watching(int rc);
 
 struct fuse_entry_param entry_param_of(const struct tmt_entry *entry);
-struct tmt_identity identity_of(fuse_req_t req, mode_t mode);
+struct tmt_permissions permissions_of(fuse_req_t req, mode_t mode);
 
 /* Replies with `rc`, which may be 0, and logs the explanation of a failure that has one. */
 void reply_result(fuse_req_t req, fuse_ino_t ino, int rc, const struct tmt_error *err);

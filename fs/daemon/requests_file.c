@@ -21,8 +21,7 @@ void request_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 {
 	struct tmt_error err = { "" };
 	struct tmt_handle *handle;
-	int rc = INTERRUPTIBLE(
-		req, tmt_tree_open(tree_of(req), node_of(req, ino), info->flags, &handle, &err));
+	int rc = INTERRUPTIBLE(req, tmt_tree_open(node_of(req, ino), info->flags, &handle, &err));
 	if (rc < 0) {
 		reply_result(req, ino, rc, &err);
 		return;
@@ -38,12 +37,11 @@ void request_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 void request_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode,
 		    struct fuse_file_info *info)
 {
-	struct tmt_tree *tree = tree_of(req);
 	struct tmt_error err = { "" };
 	struct tmt_entry entry;
 	struct tmt_handle *handle;
-	int rc = tmt_tree_create(tree, node_of(req, parent), name, identity_of(req, mode),
-				 info->flags, &entry, &handle, &err);
+	int rc = tmt_tree_create((struct tmt_place){ node_of(req, parent), name },
+				 permissions_of(req, mode), info->flags, &entry, &handle, &err);
 	if (rc < 0) {
 		reply_result(req, parent, rc, &err);
 		return;
@@ -52,7 +50,7 @@ void request_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t 
 	struct fuse_entry_param param = entry_param_of(&entry);
 	if (fuse_reply_create(req, &param, info) != 0) {
 		tmt_handle_abandon(handle);
-		tmt_tree_forget(tree, entry.node, 1);
+		tmt_tree_forget(entry.node, 1);
 	}
 }
 

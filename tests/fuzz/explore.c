@@ -1,7 +1,6 @@
 #include "base/json.h"
 #include "fuzz.h"
 #include "model/verify.h"
-#include "tree/index.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -44,7 +43,7 @@ static void explore_file(struct tmt_tree *tree, const struct tmt_entry *entry)
 {
 	struct tmt_error err = { "" };
 	struct tmt_handle *handle;
-	if (tmt_tree_open(tree, entry->node, O_RDONLY, &handle, &err) < 0) {
+	if (tmt_tree_open(entry->node, O_RDONLY, &handle, &err) < 0) {
 		PROMISE(err.text[0]);
 		return;
 	}
@@ -58,10 +57,10 @@ static void explore_file(struct tmt_tree *tree, const struct tmt_entry *entry)
 static void explore_xattrs(struct tmt_tree *tree, struct tmt_node *node)
 {
 	TMT_BUFFER(names);
-	PROMISE(tmt_xattr_list(tree, node, &names) == 0);
+	PROMISE(tmt_xattr_list(node, &names) == 0);
 	for (size_t at = 0; at < names.len; at += strlen(names.bytes + at) + 1) {
 		TMT_BUFFER(value);
-		PROMISE(tmt_xattr_get(tree, node, names.bytes + at, &value) == 0);
+		PROMISE(tmt_xattr_get(node, names.bytes + at, &value) == 0);
 	}
 }
 
@@ -84,7 +83,7 @@ static void explore_child(struct exploration *exploration, struct tmt_node *dire
 	if (exploration->nodes_left == 0)
 		return;
 	exploration->nodes_left--;
-	PROMISE(tmt_tree_lookup(exploration->tree, directory, name, &entry) == 0);
+	PROMISE(tmt_tree_lookup(directory, name, &entry) == 0);
 	PROMISE(entry.status.st_size >= 0);
 	if (S_ISDIR(entry.status.st_mode)) {
 		explore_directory(exploration, entry.node);
@@ -92,21 +91,16 @@ static void explore_child(struct exploration *exploration, struct tmt_node *dire
 		explore_xattrs(exploration->tree, entry.node);
 		explore_file(exploration->tree, &entry);
 	}
-	tmt_tree_forget(exploration->tree, entry.node, 1);
+	tmt_tree_forget(entry.node, 1);
 }
 
 static void explore_directory(struct exploration *exploration, struct tmt_node *directory)
 {
 	TMT_BUFFER(names);
 	explore_xattrs(exploration->tree, directory);
-	PROMISE(tmt_tree_list(exploration->tree, directory, 0, false, collect_name, &names) == 0);
+	PROMISE(tmt_tree_list(directory, 0, false, collect_name, &names) == 0);
 	for (size_t at = 0; at < names.len; at += strlen(names.bytes + at) + 1)
 		explore_child(exploration, directory, names.bytes + at);
-}
-
-static void count_tensor(void *count, const struct tmt_tensor *tensor, struct tmt_span path)
-{
-	++*(size_t *)count;
 }
 
 static void verify_small_tensors(const struct tmt_container *container)
@@ -129,16 +123,15 @@ void explore_container(struct tmt_container *container)
 	TMT_AUTOTREE struct tmt_tree *tree = NULL;
 	PROMISE(tmt_tree_new(container, &tree, &err) == 0);
 
-	size_t served = 0;
-	PROMISE(tmt_index_visit(tree, count_tensor, &served));
-	PROMISE(served == tmt_model_count(container->model));
+	for (size_t i = 0; i < tmt_model_count(container->model); i++)
+		PROMISE(tmt_model_at(container->model, i)->path.len > 0);
 
 	for (size_t i = 0; i < TMT_COUNT(starts); i++) {
 		struct tmt_entry start;
 		if (tmt_tree_resolve(tree, starts[i], &start) < 0)
 			continue;
 		explore_directory(&(struct exploration){ tree, MAX_NODES }, start.node);
-		tmt_tree_forget(tree, start.node, 1);
+		tmt_tree_forget(start.node, 1);
 	}
 	verify_small_tensors(container);
 }

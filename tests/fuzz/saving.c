@@ -33,8 +33,8 @@ static bool save(struct tmt_span input)
 	PROMISE(tmt_container_open("saved", &options, &container, &err) == 0);
 	PROMISE(tmt_tree_new(container, &tree, &err) == 0);
 	PROMISE(tmt_tree_resolve(tree, ".as/npy", &directory) == 0);
-	PROMISE(tmt_tree_create(tree, directory.node, "w.npy",
-				(struct tmt_identity){ .mode = 0644 }, O_RDWR | O_CREAT, &file,
+	PROMISE(tmt_tree_create((struct tmt_place){ directory.node, "w.npy" },
+				(struct tmt_permissions){ .mode = 0644 }, O_RDWR | O_CREAT, &file,
 				&handle, &err) == 0);
 	int written = write_in_pieces(handle, input);
 	int closed = tmt_handle_flush(handle, &err);

@@ -9,6 +9,8 @@ static const struct {
 	{ "streams", add_stream_tests },
 	{ "stacks", add_stack_tests },
 	{ "type", add_type_spec_tests },
+	{ "model", add_model_tests },
+	{ "paths", add_path_tests },
 	{ "space", add_space_tests },
 	{ "failures", add_failure_tests },
 	{ "power loss", add_power_loss_tests },

@@ -2,8 +2,9 @@
 
 #include "faults.h"
 #include "fixture.h"
+#include "model/index.h"
 #include "store/recover.h"
-#include "tree/index.h"
+#include "tree/node.h"
 
 #include <fcntl.h>
 
@@ -85,11 +86,10 @@ static int write_file(struct tmt_tree *tree, const struct step *step, struct tmt
 	struct tmt_handle *handle;
 	struct tmt_entry entry;
 	int flags = O_WRONLY | step->flags, rc = 0;
-	TMT_TRY(flags & O_CREAT ?
-			tmt_tree_create(tree, place.directory, place.name,
-					(struct tmt_identity){ .mode = 0644 }, flags, &entry,
-					&handle, &err) :
-			tmt_tree_open(tree, node_at(tree, step->path), flags, &handle, &err));
+	TMT_TRY(flags & O_CREAT ? tmt_tree_create((struct tmt_place){ place.directory, place.name },
+						  (struct tmt_permissions){ .mode = 0644 }, flags,
+						  &entry, &handle, &err) :
+				  tmt_tree_open(node_at(tree, step->path), flags, &handle, &err));
 	/* As a shell does. */
 	MUST(tmt_handle_flush(handle, &err));
 	for (size_t done = 0, len; rc == 0 && done < bytes.len; done += len) {
@@ -120,21 +120,20 @@ static int run(struct tmt_tree *tree, const struct step *step, uint64_t seed)
 	case WRITE:
 		return write_file(tree, step, bytes);
 	case TRUNCATE:
-		return tmt_tree_truncate(tree, node_at(tree, step->path), NULL, step->len, &err);
+		return tmt_tree_truncate(node_at(tree, step->path), NULL, step->len, &err);
 	case SET:
-		return tmt_xattr_set(tree, node_at(tree, step->path), step->other, bytes, 0, &err);
+		return tmt_xattr_set(node_at(tree, step->path), step->other, bytes, 0, &err);
 	case RENAME:
-		return tmt_tree_rename(tree, place_of(tree, step->path),
-				       place_of(tree, step->other), 0, &err);
+		return tmt_tree_rename(place_of(tree, step->path), place_of(tree, step->other), 0,
+				       &err);
 	case LINK:
-		return tmt_tree_link(tree, node_at(tree, step->path), root, step->other, &entry,
-				     &err);
+		return tmt_tree_link(node_at(tree, step->path),
+				     (struct tmt_place){ root, step->other }, &entry, &err);
 	case REMOVE:
-		return tmt_tree_remove(tree, place_of(tree, step->path).directory,
-				       place_of(tree, step->path).name, false, &err);
+		return tmt_tree_remove(place_of(tree, step->path), false, &err);
 	case MKDIR:
-		return tmt_tree_mkdir(tree, root, step->path, (struct tmt_identity){ .mode = 0755 },
-				      &entry, &err);
+		return tmt_tree_mkdir((struct tmt_place){ root, step->path },
+				      (struct tmt_permissions){ .mode = 0755 }, &entry, &err);
 	default:
 		return tmt_tree_sync(tree, &err);
 	}
@@ -188,9 +187,9 @@ void scenario_prepare(const char *path, int variant)
 	scenario_free(&mounted);
 }
 
-static void describe(void *context, const struct tmt_tensor *tensor, struct tmt_span path)
+static void describe(const struct tmt_tensor *tensor, struct tmt_buffer *text,
+		     struct tmt_buffer *paths)
 {
-	struct tmt_buffer *text = context, *paths = text + 1;
 	tmt_buffer_add_span(text, tensor->key);
 	tmt_buffer_add_span(text, tensor->layout);
 	/* An empty map is not stored. */
@@ -199,7 +198,7 @@ static void describe(void *context, const struct tmt_tensor *tensor, struct tmt_
 	tmt_buffer_add_span(text, tmt_index_type_of(tensor));
 	tmt_tensor_add_shape(text, tensor);
 	for (size_t i = 0; i < tensor->part_count; i++) {
-		tmt_buffer_add_span(paths, path);
+		tmt_buffer_add_span(paths, tensor->path);
 		if (!tmt_tensor_is_file(tensor))
 			tmt_buffer_printf(paths, "/%s", TMT_SHOW(tensor->parts[i].name));
 		tmt_buffer_add_byte(paths, '\0');
@@ -210,7 +209,7 @@ static uint64_t hash_file(struct tmt_tree *tree, const char *path, uint64_t hash
 {
 	struct tmt_handle *handle;
 	TMT_BUFFER(bytes);
-	MUST(tmt_tree_open(tree, node_at(tree, path), O_RDONLY, &handle, &err));
+	MUST(tmt_tree_open(node_at(tree, path), O_RDONLY, &handle, &err));
 	for (uint64_t offset = 0; offset == 0 || bytes.len == TMT_MIB; offset += TMT_MIB) {
 		TMT_READING(reading);
 		MUST(tmt_handle_read(handle, TMT_MIB, offset, &reading, &err));
@@ -228,8 +227,13 @@ uint64_t scenario_tree_state(struct tmt_tree *tree)
 {
 	struct tmt_buffer found[2] = { { 0 } }; /* descriptions, and the paths of files */
 	faults_pause(true);
-	ck_assert(tmt_index_visit(tree, describe, found));
-	tmt_xattr_get(tree, tmt_tree_root(tree), "user.long", &found[0]);
+	TMT_AUTOMODEL struct tmt_model *model = tmt_live_model_snapshot(&tree->model);
+	TMT_BUFFER(sorted);
+	ck_assert(model);
+	tmt_index_sort(&sorted, model);
+	for (size_t i = 0; i < tmt_model_count(model); i++)
+		describe(TMT_ITEMS(&sorted, struct tmt_tensor *)[i], &found[0], &found[1]);
+	tmt_xattr_get(tmt_tree_root(tree), "user.long", &found[0]);
 	uint64_t state = tmt_hash(found[0].bytes, found[0].len, 0);
 	for (size_t at = 0; at < found[1].len; at += strlen(found[1].bytes + at) + 1)
 		state = hash_file(tree, found[1].bytes + at, state);

@@ -7,6 +7,8 @@ void add_base_tests(TCase *tests);
 void add_stream_tests(TCase *tests);
 void add_stack_tests(TCase *tests);
 void add_type_spec_tests(TCase *tests);
+void add_model_tests(TCase *tests);
+void add_path_tests(TCase *tests);
 void add_space_tests(TCase *tests);
 void add_failure_tests(TCase *tests);
 void add_power_loss_tests(TCase *tests);

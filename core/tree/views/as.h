@@ -1,9 +1,8 @@
-/* The .as directory, and its files that show the whole model. All of this needs the tree's lock. */
+/* The .as directory, and its files that show the whole model in another format. To add such a view,
+ * give it a row in as.c. */
 #pragma once
 
 #include "tree/node.h"
 
-int tmt_views_build(struct tmt_tree *tree, struct tmt_error *err);
-
-/* Gives each file whose model has changed a new node. Call it before looking into the directory. */
-int tmt_views_refresh(struct tmt_tree *tree);
+/* Needs the tree lock. False without memory. */
+bool tmt_as_build(struct tmt_tree *tree);

@@ -2,106 +2,85 @@
 
 #include "edit/attribute_text.h"
 #include "format/gguf/types.h"
-#include "open/transforms.h"
-#include "tree/naming.h"
+#include "tree/handle.h"
+#include "tree/place.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 
-/* The value is held in memory, and is part of every manifest. */
+/* A value is held in memory, and is part of every manifest. */
 #define MAX_VALUE (256 * TMT_MIB)
 
-/* A value that is being written. It lasts while any writer has the file open. */
-struct tmt_attribute_edit {
-	struct tmt_buffer text;
-	bool is_dirty;
-	/* The open that last committed `text`, if it is still the value. That open goes on from its
-	 * own text, which may be longer than the value as it is shown. */
-	const struct tmt_handle *author;
+/* Guarded by the edit lock, but for `size`. */
+struct attribute_node {
+	struct tmt_node node;
+	_Atomic uint64_t size;
 	unsigned writers;
+	struct tmt_buffer text; /* what the writers have written */
+	bool is_dirty;
+	/* The open that last committed `text`, if that is still the value. It goes on from its own
+	 * text, which may be longer than the value as it is shown. */
+	const struct tmt_handle *author;
 };
 
-static struct tmt_span stored_value(const struct tmt_tree *tree, const struct tmt_node *node)
+static const struct tmt_node_kind attribute_kind;
+
+static struct attribute_node *as_attribute(const struct tmt_node *node)
 {
-	if (!node->parent)
+	return (struct attribute_node *)node;
+}
+
+/* Absent if the file is new, or has been removed. */
+static struct tmt_span stored_value(const struct tmt_node *node)
+{
+	if (!node->entry.parent)
 		return TMT_NO_SPAN;
-	return tmt_attribute_index_get(&tree->attribute_index, tmt_node_component(node));
+	return tmt_attribute_index_get(&node->tree->model.attributes.index,
+				       tmt_node_component(node));
 }
 
-static bool is_dirty(const struct tmt_node *node)
+static void add_text(struct tmt_buffer *out, const struct tmt_node *node)
 {
-	return node->attribute_edit && node->attribute_edit->is_dirty;
+	if (as_attribute(node)->is_dirty)
+		tmt_buffer_add_span(out, tmt_buffer_span(&as_attribute(node)->text));
+	else if (stored_value(node).bytes)
+		tmt_attribute_show(out, stored_value(node));
 }
 
-static void add_text(struct tmt_buffer *out, const struct tmt_tree *tree,
-		     const struct tmt_node *node)
+/* Stages that `key` gets the item `value`, or is removed if that is absent. The order of the keys
+ * stays, for the GGUF view. */
+static int stage_value(struct tmt_edit *edit, struct tmt_span key, struct tmt_span value,
+		       struct tmt_error *err)
 {
-	struct tmt_span value = stored_value(tree, node);
-	if (is_dirty(node))
-		tmt_buffer_add_span(out, tmt_buffer_span(&node->attribute_edit->text));
-	else if (value.bytes)
-		tmt_attribute_show(out, value);
-}
-
-static struct tmt_node *add_file(struct tmt_tree *tree, struct tmt_span key)
-{
-	return tmt_naming_add(tree, tree->attributes_directory, &tmt_attribute_file_ops, key, key);
-}
-
-int tmt_attribute_files_build(struct tmt_tree *tree, struct tmt_error *err)
-{
-	TMT_TRY(tmt_attribute_index_build(&tree->attribute_index, tree->attributes, err));
-	struct tmt_cbor_cursor cursor = tmt_cbor_enter(tree->attributes);
-	for (struct tmt_span key, value; tmt_attributes_next(&cursor, &key, &value);) {
-		struct tmt_node *same = tmt_node_child(tree, tree->attributes_directory, key);
-		bool repeats = same && tmt_span_equal(tmt_node_component(same), key);
-		if (!repeats && !add_file(tree, key))
-			return tmt_fail_memory(err);
-	}
-	return 0;
-}
-
-/* As tmt_attributes_with(), but the order stays, for the GGUF view. */
-static void add_with(struct tmt_buffer *out, struct tmt_span attributes, struct tmt_span key,
-		     struct tmt_span value)
-{
+	struct tmt_span staged = edit->transaction.attributes.map;
 	TMT_BUFFER(pair);
+	TMT_BUFFER(updated);
+	if (value.bytes)
+		TMT_TRY(tmt_store_check_name(edit->tree->editor.store, key, err));
 	tmt_cbor_add_head(&pair, TMT_CBOR_MAP, 1);
 	tmt_cbor_add_text(&pair, key);
 	tmt_buffer_add_span(&pair, value.bytes ? value : TMT_SPAN("\xf6"));
-	struct tmt_span map = pair.failed ? TMT_NO_SPAN : tmt_buffer_span(&pair);
-	tmt_attributes_patch(out, attributes, value.bytes ? map : TMT_NO_SPAN,
-			     value.bytes ? TMT_NO_SPAN : map);
-	out->failed |= pair.failed;
-}
-
-/* Commits `attributes` with `key` set to the item `value`, or removed. */
-static int commit_with(struct tmt_tree *tree, struct tmt_span attributes, struct tmt_span key,
-		       struct tmt_span value, struct tmt_error *err)
-{
-	TMT_BUFFER(updated);
-	TMT_ATTRIBUTE_INDEX(index);
-	TMT_TRY(tmt_store_check_name(tree->editor.store, key, err));
-	add_with(&updated, attributes, key, value);
+	TMT_TRY(tmt_buffer_check(&pair, err));
+	tmt_attributes_patch(&updated, staged.bytes ? staged : edit->tree->model.attributes.map,
+			     value.bytes ? tmt_buffer_span(&pair) : TMT_NO_SPAN,
+			     value.bytes ? TMT_NO_SPAN : tmt_buffer_span(&pair));
 	TMT_TRY(tmt_buffer_check(&updated, err));
-	struct tmt_span span = tmt_buffer_span(&updated);
-	TMT_TRY(tmt_attribute_index_build(&index, span, err));
-	TMT_BUFFER(stored);
-	tmt_transforms_add_stored_attributes(&stored, tree->container, span);
-	TMT_TRY(tmt_buffer_check(&stored, err));
-	struct tmt_span whole = tmt_buffer_span(&stored);
-	TMT_TRY(tmt_store_apply(tree->editor.store, NULL, 0, &whole, err));
-	TMT_SWAP(tree->attribute_bytes, updated);
-	TMT_SWAP(tree->attribute_index, index);
-	tree->attributes = span;
-	tmt_tree_note_change(tree);
-	return 0;
+	return tmt_transaction_set_attributes(&edit->transaction, tmt_buffer_span(&updated), err);
 }
 
-/* Adds the item that `text` stands for, as a value of `key` in place of `previous`. */
+static int stage_removal(struct tmt_edit *edit, const struct tmt_node *node, struct tmt_error *err)
+{
+	return stored_value(node).bytes ?
+		       stage_value(edit, tmt_node_component(node), TMT_NO_SPAN, err) :
+		       0;
+}
+
+/* Adds the item that `text` stands for, as the new value of `key`. */
 static int parse_text(struct tmt_buffer *out, const struct tmt_tree *tree, struct tmt_span key,
-		      struct tmt_span previous, struct tmt_span text, struct tmt_error *err)
+		      struct tmt_span text, struct tmt_error *err)
 {
 	TMT_BUFFER(value);
+	struct tmt_span previous = tmt_attribute_index_get(&tree->model.attributes.index, key);
 	struct tmt_span type = tmt_attributes_get(tree->container->model->attribute_types, key);
 	TMT_TRY(tmt_attribute_parse(&value, text, previous, err));
 	/* A key that was removed and made again is text, whatever it was. */
@@ -112,137 +91,118 @@ static int parse_text(struct tmt_buffer *out, const struct tmt_tree *tree, struc
 	return 0;
 }
 
-static int commit_text(struct tmt_tree *tree, struct tmt_span attributes, struct tmt_span key,
-		       struct tmt_span text, struct tmt_error *err)
+static int stage_text(struct tmt_edit *edit, struct tmt_span key, struct tmt_span text,
+		      struct tmt_error *err)
 {
 	TMT_BUFFER(value);
-	TMT_TRY(parse_text(&value, tree, key, tmt_attributes_get(attributes, key), text, err));
-	return commit_with(tree, attributes, key, tmt_buffer_span(&value), err);
+	TMT_TRY(parse_text(&value, edit->tree, key, text, err));
+	return stage_value(edit, key, tmt_buffer_span(&value), err);
 }
 
-/* The same for text from a file, which may have a line end that is not meant. */
-static int commit_file_text(struct tmt_tree *tree, struct tmt_span attributes, struct tmt_span key,
-			    struct tmt_span text, struct tmt_error *err)
+/* The same for the text of a file, which may have a line end that is not meant. */
+static int stage_file_text(struct tmt_edit *edit, struct tmt_span key, const struct tmt_node *node,
+			   struct tmt_error *err)
 {
-	return commit_text(tree, attributes, key,
-			   tmt_attribute_text_trim(text, tmt_attributes_get(attributes, key)), err);
-}
-
-int tmt_attribute_file_drop(struct tmt_tree *tree, struct tmt_node *node, struct tmt_error *err)
-{
-	if (!stored_value(tree, node).bytes)
-		return 0;
-	return commit_with(tree, tree->attributes, tmt_node_component(node), TMT_NO_SPAN, err);
-}
-
-int tmt_attribute_file_move(struct tmt_tree *tree, struct tmt_node *node, struct tmt_span key,
-			    struct tmt_error *err)
-{
-	TMT_BUFFER(without);
 	TMT_BUFFER(text);
-	add_with(&without, tree->attributes, tmt_node_component(node), TMT_NO_SPAN);
-	TMT_TRY(tmt_buffer_check(&without, err));
-	struct tmt_span value = stored_value(tree, node), rest = tmt_buffer_span(&without);
-	if (value.bytes && !is_dirty(node) && !tmt_attributes_get(rest, key).bytes)
-		return commit_with(tree, rest, key, value, err);
-	add_text(&text, tree, node);
+	add_text(&text, node);
 	TMT_TRY(tmt_buffer_check(&text, err));
-	return commit_file_text(tree, rest, key, tmt_buffer_span(&text), err);
+	struct tmt_span previous =
+		tmt_attribute_index_get(&edit->tree->model.attributes.index, key);
+	return stage_text(edit, key, tmt_attribute_text_trim(tmt_buffer_span(&text), previous),
+			  err);
 }
 
-static struct tmt_node *file_for(const struct tmt_tree *tree, struct tmt_span key)
+static int stage_new_file(struct tmt_edit *edit, struct tmt_span key, struct tmt_node **out,
+			  struct tmt_error *err)
 {
-	TMT_FOR_CHILDREN(child, tree->attributes_directory)
-		if (tmt_span_equal(tmt_node_component(child), key))
-			return child;
-	return NULL;
-}
-
-int tmt_container_attribute_set(struct tmt_tree *tree, struct tmt_span key, struct tmt_span text,
-				struct tmt_error *err)
-{
-	struct tmt_node *existing = file_for(tree, key);
-	struct tmt_node *node = existing ? existing : add_file(tree, key);
-	if (!node)
+	struct tmt_node *directory = edit->tree->attributes_directory;
+	struct tmt_dirent entry = { .parent = &directory->entry };
+	TMT_TRY(tmt_edit_add(edit, &attribute_kind, out, err));
+	if (!tmt_paths_choose_name(&edit->tree->names, &entry, key))
 		return tmt_fail_memory(err);
-	int rc = text.bytes ? commit_text(tree, tree->attributes, key, text, err) :
-			      tmt_attribute_file_drop(tree, node, err);
-	if (rc == 0 && node->attribute_edit)
-		node->attribute_edit->author = NULL;
-	if (rc < 0 ? !existing : !text.bytes)
-		tmt_node_remove(tree, node);
-	else if (rc == 0)
-		tmt_node_touch(node, true);
-	return rc;
+	TMT_AUTOFREE char *name = entry.name;
+	return tmt_edit_move(edit, *out, directory, tmt_span_of(name), key, 0, err);
 }
 
-static uint64_t attribute_size(struct tmt_tree *tree, struct tmt_node *node)
+int tmt_attributes_set(struct tmt_edit *edit, struct tmt_span key, struct tmt_span text,
+		       struct tmt_error *err)
 {
-	TMT_BUFFER(text);
-	if (is_dirty(node))
-		return node->attribute_edit->text.len;
-	add_text(&text, tree, node);
-	return text.len;
+	struct tmt_node *node = NULL;
+	TMT_FOR_CHILDREN(child, edit->tree->attributes_directory)
+		if (tmt_span_equal(tmt_node_component(child), key))
+			node = child;
+	if (!text.bytes) {
+		TMT_TRY(node ? stage_removal(edit, node, err) : -ENODATA);
+		TMT_TRY(tmt_edit_remove(edit, node, err));
+		return tmt_edit_commit(edit, err);
+	}
+	if (!node)
+		TMT_TRY(stage_new_file(edit, key, &node, err));
+	TMT_TRY(stage_text(edit, key, text, err));
+	TMT_TRY(tmt_edit_commit(edit, err));
+	as_attribute(node)->author = NULL;
+	TMT_TREE_LOCKED(edit->tree);
+	tmt_node_touch(node, true);
+	return 0;
 }
 
+/* Throws the uncommitted text away. A new file then goes. */
 static int fail_writer(struct tmt_handle *handle, int rc)
 {
 	struct tmt_node *node = handle->node;
-	node->attribute_edit->is_dirty = false;
-	node->attribute_edit->author = NULL;
+	as_attribute(node)->is_dirty = false;
+	as_attribute(node)->author = NULL;
 	handle->writer = (struct tmt_writer){ .failure = rc };
-	if (node->parent && !stored_value(handle->tree, node).bytes)
-		tmt_node_remove(handle->tree, node);
+	TMT_TREE_LOCKED(node->tree);
+	if (node->entry.parent && !stored_value(node).bytes)
+		tmt_node_remove(node);
 	return rc;
 }
 
-/* Makes the edit's text the current one, at least `size` bytes long or with `cut` exactly so. */
+/* Makes `text` the file's, at least `size` bytes long or with `cut` exactly so. */
 static int begin_change(struct tmt_handle *handle, uint64_t size, bool cut, struct tmt_error *err)
 {
-	struct tmt_attribute_edit *edit = handle->node->attribute_edit;
-	if (handle->writer.failure)
-		return handle->writer.failure;
+	struct attribute_node *file = as_attribute(handle->node);
+	TMT_TRY(handle->writer.failure);
 	if (size > MAX_VALUE)
 		return fail_writer(handle,
 				   tmt_fail(err, EFBIG, "an attribute is limited to 256 MiB"));
-	if (!edit->is_dirty && edit->author != handle) {
-		tmt_buffer_free(&edit->text);
-		add_text(&edit->text, handle->tree, handle->node);
+	if (!file->is_dirty && file->author != handle) {
+		tmt_buffer_free(&file->text);
+		add_text(&file->text, handle->node);
 	}
-	tmt_buffer_resize(&edit->text, cut ? size : tmt_max(size, edit->text.len));
-	if (edit->text.failed)
+	tmt_buffer_resize(&file->text, cut ? size : tmt_max(size, file->text.len));
+	if (file->text.failed)
 		return fail_writer(handle, tmt_fail_memory(err));
-	edit->is_dirty = handle->writer.has_changed = true;
+	file->is_dirty = handle->writer.has_changed = true;
+	TMT_TREE_LOCKED(handle->node->tree);
 	tmt_node_touch(handle->node, true);
 	return 0;
 }
 
 static int attribute_open(struct tmt_handle *handle, int flags, bool is_new, struct tmt_error *err)
 {
-	struct tmt_node *node = handle->node;
-	TMT_LOCKED(&handle->tree->lock);
+	TMT_EDIT_LOCKED(handle->node->tree);
 	if (!handle->is_writable) {
-		add_text(&handle->snapshot, handle->tree, node);
+		add_text(&handle->snapshot, handle->node);
 		return tmt_buffer_check(&handle->snapshot, err);
 	}
-	if (!node->attribute_edit &&
-	    !(node->attribute_edit = calloc(1, sizeof(*node->attribute_edit))))
-		return tmt_fail_memory(err);
-	node->attribute_edit->writers++;
-	handle->has_edit = true;
+	as_attribute(handle->node)->writers++;
 	handle->writer.has_written = is_new && !(flags & O_TRUNC);
 	return is_new || flags & O_TRUNC ? begin_change(handle, 0, true, err) : 0;
 }
 
 static void attribute_close(struct tmt_handle *handle)
 {
-	struct tmt_node *node = handle->node;
-	TMT_LOCKED(&handle->tree->lock);
-	if (handle->has_edit && node->attribute_edit->author == handle)
-		node->attribute_edit->author = NULL;
-	if (handle->has_edit && --node->attribute_edit->writers == 0) {
-		tmt_buffer_free(&node->attribute_edit->text);
-		free(TMT_TAKE(node->attribute_edit));
+	struct attribute_node *file = as_attribute(handle->node);
+	if (!handle->is_writable)
+		return;
+	TMT_EDIT_LOCKED(handle->node->tree);
+	if (file->author == handle)
+		file->author = NULL;
+	if (--file->writers == 0) {
+		tmt_buffer_free(&file->text);
+		file->is_dirty = false;
 	}
 }
 
@@ -250,11 +210,10 @@ static int attribute_read(struct tmt_handle *handle, size_t len, uint64_t offset
 			  struct tmt_reading *out, struct tmt_error *err)
 {
 	if (!handle->is_writable)
-		return tmt_reading_from_bytes(out, tmt_buffer_span(&handle->snapshot), len, offset,
-					      err);
+		return tmt_handle_read_fixed(handle, len, offset, out, err);
 	TMT_BUFFER(text);
-	TMT_LOCKED(&handle->tree->lock);
-	add_text(&text, handle->tree, handle->node);
+	TMT_EDIT_LOCKED(handle->node->tree);
+	add_text(&text, handle->node);
 	TMT_TRY(tmt_buffer_check(&text, err));
 	return tmt_reading_from_bytes(out, tmt_buffer_span(&text), len, offset, err);
 }
@@ -264,19 +223,18 @@ static int check_appended(struct tmt_handle *handle, size_t start, struct tmt_er
 {
 	TMT_BUFFER(value);
 	const struct tmt_node *node = handle->node;
-	struct tmt_span previous = stored_value(handle->tree, node);
-	struct tmt_span text = tmt_buffer_span(&node->attribute_edit->text);
-	if (!tmt_attribute_text_is_decided(text, start, previous))
+	struct tmt_span text = tmt_buffer_span(&as_attribute(node)->text);
+	if (!tmt_attribute_text_is_decided(text, start, stored_value(node)))
 		return 0;
-	int rc = parse_text(&value, handle->tree, tmt_node_component(node), previous, text, err);
+	int rc = parse_text(&value, node->tree, tmt_node_component(node), text, err);
 	return rc < 0 ? fail_writer(handle, rc) : 0;
 }
 
 static int attribute_write(struct tmt_handle *handle, struct tmt_span bytes, uint64_t offset,
 			   struct tmt_error *err)
 {
-	TMT_LOCKED(&handle->tree->lock);
-	struct tmt_buffer *text = &handle->node->attribute_edit->text;
+	struct tmt_buffer *text = &as_attribute(handle->node)->text;
+	TMT_EDIT_LOCKED(handle->node->tree);
 	TMT_TRY(begin_change(handle, 0, false, err));
 	size_t old_len = text->len;
 	if (offset == TMT_APPEND)
@@ -290,39 +248,62 @@ static int attribute_write(struct tmt_handle *handle, struct tmt_span bytes, uin
 
 static int attribute_resize(struct tmt_handle *handle, uint64_t size, struct tmt_error *err)
 {
-	TMT_LOCKED(&handle->tree->lock);
+	TMT_EDIT_LOCKED(handle->node->tree);
 	return begin_change(handle, size, true, err);
 }
 
 static int attribute_commit(struct tmt_handle *handle, enum tmt_occasion occasion,
 			    struct tmt_error *err)
 {
-	struct tmt_tree *tree = handle->tree;
 	struct tmt_node *node = handle->node;
-	TMT_LOCKED(&tree->lock);
+	TMT_EDIT(edit, node->tree);
 	if (!tmt_writer_commits_at(&handle->writer, occasion))
-		return occasion == TMT_AT_RELEASE ? 0 : handle->writer.failure;
-	if (!handle->is_writable || !node->parent)
-		return 0;
+		return tmt_writer_result(&handle->writer, occasion);
 	handle->writer.has_changed = handle->writer.has_written = false;
-	if (!is_dirty(node))
+	if (!handle->is_writable || !node->entry.parent || !as_attribute(node)->is_dirty)
 		return 0;
-	int rc = commit_file_text(tree, tree->attributes, tmt_node_component(node),
-				  tmt_buffer_span(&node->attribute_edit->text), err);
-	node->attribute_edit->is_dirty = false;
-	node->attribute_edit->author = handle;
-	return rc < 0 ? fail_writer(handle, rc) : 0;
+	int rc = stage_file_text(&edit, tmt_node_component(node), node, err);
+	if (rc < 0 || (rc = tmt_edit_commit(&edit, err)) < 0)
+		return fail_writer(handle, rc);
+	as_attribute(node)->is_dirty = false;
+	as_attribute(node)->author = handle;
+	return 0;
 }
 
 static void attribute_discard(struct tmt_handle *handle)
 {
-	TMT_LOCKED(&handle->tree->lock);
+	TMT_EDIT_LOCKED(handle->node->tree);
 	if (handle->writer.has_changed)
 		fail_writer(handle, -EIO);
 }
 
-const struct tmt_file_ops tmt_attribute_file_ops = {
-	.size = attribute_size,
+static void attribute_prepare(struct tmt_node *node)
+{
+	struct attribute_node *file = as_attribute(node);
+	TMT_BUFFER(text);
+	TMT_EDIT_LOCKED(node->tree);
+	if (!file->is_dirty)
+		add_text(&text, node);
+	file->size = file->is_dirty ? file->text.len : text.len;
+}
+
+/* The attributes are also the root's xattrs, and so have its permissions. */
+static void attribute_describe(struct tmt_node *node, struct tmt_entry *entry)
+{
+	struct tmt_permissions root = node->tree->root->permissions;
+	entry->status.st_uid = root.uid;
+	entry->status.st_gid = root.gid;
+	entry->status.st_mode = node->kind->file ? root.mode & DEFFILEMODE : root.mode;
+	entry->status.st_size = node->kind->file ? (off_t)as_attribute(node)->size : 0;
+	entry->is_volatile = true;
+}
+
+static void attribute_free(struct tmt_node *node)
+{
+	tmt_buffer_free(&as_attribute(node)->text);
+}
+
+static const struct tmt_file_ops file_operations = {
 	.open = attribute_open,
 	.read = attribute_read,
 	.close = attribute_close,
@@ -331,3 +312,91 @@ const struct tmt_file_ops tmt_attribute_file_ops = {
 	.commit = attribute_commit,
 	.discard = attribute_discard,
 };
+
+static const struct tmt_node_kind attribute_kind = {
+	.size = sizeof(struct attribute_node),
+	.file = &file_operations,
+	.has_derived_permissions = true,
+	.prepare = attribute_prepare,
+	.describe = attribute_describe,
+	.free = attribute_free,
+};
+
+static int add_empty_file(struct tmt_place place, struct tmt_permissions permissions,
+			  struct tmt_node **out, struct tmt_error *err)
+{
+	TMT_EDIT(edit, place.directory->tree);
+	TMT_TRY(tmt_place_check_name(place, err));
+	TMT_TRY(tmt_place_add(&edit, place, &attribute_kind, permissions, out, err));
+	return tmt_place_commit_new(&edit, *out, err);
+}
+
+static int create_file(struct tmt_place place, struct tmt_permissions permissions, int flags,
+		       struct tmt_node **out, struct tmt_handle **handle, struct tmt_error *err)
+{
+	TMT_TRY(add_empty_file(place, permissions, out, err));
+	return tmt_place_open_new(*out, flags, handle, err);
+}
+
+static int remove_file(struct tmt_place place, bool is_directory, struct tmt_error *err)
+{
+	TMT_EDIT(edit, place.directory->tree);
+	struct tmt_node *node;
+	TMT_TRY(tmt_place_remove(&edit, place, is_directory, &node, err));
+	TMT_TRY(stage_removal(&edit, node, err));
+	return tmt_edit_commit(&edit, err);
+}
+
+/* A value keeps its type under a new key, but over another it becomes that one's text. */
+static int rename_file(struct tmt_place from, struct tmt_place to, unsigned flags,
+		       struct tmt_error *err)
+{
+	TMT_EDIT(edit, from.directory->tree);
+	struct tmt_renaming renaming;
+	TMT_TRY(flags & RENAME_EXCHANGE ? -EINVAL :
+					  tmt_place_rename(&edit, from, to, flags, &renaming, err));
+	const struct tmt_node *node = renaming.node;
+	if (!node)
+		return 0;
+	if (!renaming.target)
+		TMT_TRY(tmt_place_check_name(to, err));
+	struct tmt_span key = tmt_dirent_component(tmt_staged_entry(node));
+	bool keeps_value = stored_value(node).bytes && !as_attribute(node)->is_dirty &&
+			   !(renaming.target && stored_value(renaming.target).bytes);
+	TMT_TRY(stage_removal(&edit, node, err));
+	TMT_TRY(keeps_value ? stage_value(&edit, key, stored_value(node), err) :
+			      stage_file_text(&edit, key, node, err));
+	return tmt_edit_commit(&edit, err);
+}
+
+static const struct tmt_node_kind directory_kind = {
+	.size = sizeof(struct tmt_node),
+	.directory = &(const struct tmt_directory_ops){ .create = create_file,
+							.remove = remove_file,
+							.rename = rename_file },
+	.has_derived_permissions = true,
+	.describe = attribute_describe,
+};
+
+bool tmt_attributes_build(struct tmt_node *meta)
+{
+	struct tmt_tree *tree = meta->tree;
+	struct tmt_node *directory = tmt_node_add(meta, &directory_kind, "attrs", true);
+	if (!(tree->attributes_directory = directory))
+		return false;
+	struct tmt_cbor_cursor cursor = tmt_cbor_enter(tree->model.attributes.map);
+	for (struct tmt_span key, value; tmt_attributes_next(&cursor, &key, &value);) {
+		const struct tmt_node *same = tmt_node_child(directory, key);
+		if (same && tmt_span_equal(tmt_node_component(same), key))
+			continue;
+		uint64_t cookie = tmt_node_new_cookie(directory);
+		struct tmt_node *node = cookie ? tmt_node_new(tree, &attribute_kind) : NULL;
+		if (!node)
+			return false;
+		node->entry.parent = &directory->entry;
+		if (!tmt_paths_choose_name(&tree->names, &node->entry, key))
+			return false;
+		tmt_node_attach(directory, node, cookie);
+	}
+	return true;
+}

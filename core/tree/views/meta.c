@@ -1,178 +1,165 @@
 #include "tree/views/meta.h"
 
 #include "base/log.h"
-#include "open/transforms.h"
-#include "store/blob_list.h"
-#include "tree/index.h"
+#include "model/index.h"
+#include "tree/access.h"
+#include "tree/handle.h"
 #include "tree/type_mismatch.h"
 #include "tree/views/attributes.h"
 
-/* What takes a walk over all tensors is kept until the tree changes. */
-struct remembered {
+struct report_node;
+
+struct report {
+	const char *name;
+	/* For a report of the model alone, whose size is kept until that changes. */
+	void (*add_of_model)(struct tmt_buffer *out, const struct tmt_model *model);
+	/* Otherwise. It is called without a lock. */
+	void (*add)(struct tmt_buffer *out, struct report_node *file);
+};
+
+/* A number that takes a pass over all tensors, and the generation that it is of. */
+struct cached {
 	bool is_known;
-	uint64_t generation;
-	uint64_t value;
+	uint64_t generation, value;
 };
 
-enum { INDEX_JSON, INDEX_TSV, DEAD_BYTES, TENSORS, TOTAL_SIZE, REMEMBERED };
-
-struct tmt_report_cache {
-	struct remembered values[REMEMBERED];
+struct report_node {
+	struct tmt_node node;
+	const struct report *report;
+	struct cached size, dead_bytes; /* guarded by the tree lock */
 };
 
-static struct remembered *recall(struct tmt_tree *tree, int which)
+static bool recall(struct tmt_tree *tree, const struct cached *cached, uint64_t *out)
 {
-	struct remembered *remembered = &tree->report_cache->values[which];
-	remembered->is_known &= remembered->generation == tree->generation;
-	remembered->generation = tree->generation;
-	return remembered;
+	TMT_TREE_LOCKED(tree);
+	*out = cached->value;
+	return cached->is_known && cached->generation == tree->generation;
 }
 
-struct tmt_totals tmt_meta_totals(struct tmt_tree *tree)
+static void remember(struct tmt_tree *tree, struct cached *cached, struct cached value)
 {
-	struct remembered *tensors = recall(tree, TENSORS), *size = recall(tree, TOTAL_SIZE);
-	if (!tensors->is_known) {
-		tensors->value = size->value = 0;
-		for (const struct tmt_node *node = tree->nodes; node; node = node->next)
-			if (node->record.role == TMT_TENSOR) {
-				tensors->value++;
-				size->value += tmt_tensor_size(node->record.tensor);
-			}
-		tensors->is_known = true;
+	TMT_TREE_LOCKED(tree);
+	*cached = value;
+}
+
+static struct tmt_model *take_snapshot(struct tmt_tree *tree, uint64_t *generation)
+{
+	TMT_EDIT_LOCKED(tree);
+	*generation = tree->generation;
+	return tmt_live_model_snapshot(&tree->model);
+}
+
+static void add_counters(struct tmt_buffer *out, struct report_node *file)
+{
+	struct tmt_tree *tree = file->node.tree;
+	struct cached dead;
+	if (!recall(tree, &file->dead_bytes, &dead.value)) {
+		TMT_AUTOMODEL struct tmt_model *model = take_snapshot(tree, &dead.generation);
+		dead.is_known =
+			model && tmt_container_dead_bytes(tree->container, model, &dead.value);
+		remember(tree, &file->dead_bytes, dead);
 	}
-	return (struct tmt_totals){ tensors->value, size->value };
-}
-
-static uint64_t dead_bytes(struct tmt_tree *tree)
-{
-	const struct tmt_container *container = tree->container;
-	const struct tmt_zt_file *zt =
-		(container->overlay ? container->overlay->file : container)->model->zt;
-	struct remembered *dead = recall(tree, DEAD_BYTES);
-	if (dead->is_known || !zt || !zt->version)
-		return dead->value;
-
-	TMT_BUFFER(blobs);
-	tmt_buffer_add_span(&blobs, tmt_buffer_span(&container->hidden_blobs));
-	for (const struct tmt_node *node = tree->nodes; node; node = node->next)
-		if (node->record.role == TMT_TENSOR)
-			tmt_blob_list_add(&blobs, node->record.tensor);
-	tmt_blob_list_merge(&blobs);
-	uint64_t end =
-		container->store ? tmt_store_data_end(container->store) : zt->manifest_offset;
-	dead->value = tmt_blob_list_dead_bytes(
-		&blobs, end, tmt_blob_list_alignment(&blobs, zt->version->alignment));
-	dead->is_known = !blobs.failed;
-	return dead->value;
-}
-
-static void add_counters(struct tmt_buffer *out, struct tmt_tree *tree)
-{
 	const struct tmt_counters *counters = &tree->container->runtime->counters;
-	TMT_LOCKED(&tree->lock);
 	tmt_buffer_printf(out,
 			  "{\"bytes_served\": %" PRIu64 ", \"bytes_decoded\": %" PRIu64
 			  ", \"bytes_fetched\": %" PRIu64 ", \"cache_hits\": %" PRIu64
 			  ", \"cache_misses\": %" PRIu64 ", \"dead_bytes\": %" PRIu64 "}\n",
 			  (uint64_t)counters->bytes_served, (uint64_t)counters->bytes_decoded,
 			  (uint64_t)counters->bytes_fetched, (uint64_t)counters->cache_hits,
-			  (uint64_t)counters->cache_misses, dead_bytes(tree));
+			  (uint64_t)counters->cache_misses, dead.value);
 }
 
-static void add_errors(struct tmt_buffer *out, struct tmt_tree *tree)
+static void add_errors(struct tmt_buffer *out, struct report_node *file)
 {
 	tmt_log_recent(out);
-	TMT_LOCKED(&tree->lock);
-	tmt_mismatch_add_lines(out, tree);
+	TMT_EDIT_LOCKED(file->node.tree);
+	tmt_mismatch_add_lines(out, file->node.tree);
 }
 
-struct tmt_report {
-	const char *name;
-	void (*add)(struct tmt_buffer *out, struct tmt_tree *tree); /* takes the tree's lock */
-	int remembered_size; /* REMEMBERED if it changes even while the tree does not */
+static const struct report reports[] = {
+	{ "index.json", .add_of_model = tmt_index_add_json },
+	{ "index.tsv", .add_of_model = tmt_index_add_tsv },
+	{ "counters.json", .add = add_counters },
+	{ "errors", .add = add_errors },
 };
 
-static const struct tmt_report reports[] = {
-	{ "index.json", tmt_index_add_json, INDEX_JSON },
-	{ "index.tsv", tmt_index_add_tsv, INDEX_TSV },
-	{ "counters.json", add_counters, REMEMBERED },
-	{ "errors", add_errors, REMEMBERED },
-};
-
-/* Lets go of the tree's lock meanwhile. */
-static struct remembered measure(struct tmt_tree *tree, const struct tmt_report *report)
+/* Adds the text, and remembers its size. */
+static void add_text(struct tmt_buffer *out, struct report_node *file)
 {
+	uint64_t generation = 0;
+	if (file->report->add) {
+		file->report->add(out, file);
+	} else {
+		TMT_AUTOMODEL struct tmt_model *model = take_snapshot(file->node.tree, &generation);
+		out->failed |= !model;
+		if (model)
+			file->report->add_of_model(out, model);
+	}
+	remember(file->node.tree, &file->size,
+		 (struct cached){ !out->failed && !file->report->add, generation, out->len });
+}
+
+static void report_prepare(struct tmt_node *node)
+{
+	struct report_node *file = (struct report_node *)node;
+	uint64_t size;
 	TMT_BUFFER(text);
-	uint64_t generation = tree->generation;
-	pthread_mutex_unlock(&tree->lock);
-	report->add(&text, tree);
-	pthread_mutex_lock(&tree->lock);
-	return (struct remembered){ !text.failed, generation, text.len };
+	tmt_access_update(node->tree);
+	if (file->report->add) {
+		add_text(&text, file);
+	} else if (!recall(node->tree, &file->size, &size)) {
+		TMT_GENERATOR_LOCKED(node->tree);
+		if (!recall(node->tree, &file->size, &size))
+			add_text(&text, file);
+	}
 }
 
-static uint64_t report_size(struct tmt_tree *tree, struct tmt_node *node)
+static void report_describe(struct tmt_node *node, struct tmt_entry *entry)
 {
-	int which = node->report->remembered_size;
-	if (which == REMEMBERED) {
-		tmt_node_touch(node, true);
-		return measure(tree, node->report).value;
-	}
-	if (!recall(tree, which)->is_known) {
-		/* One at a time, since each takes the memory of the whole text. */
-		tmt_tree_lock_generating(tree);
-		if (!recall(tree, which)->is_known) {
-			struct remembered size = measure(tree, node->report);
-			tree->report_cache->values[which] = size;
-		}
-		pthread_mutex_unlock(&tree->generating);
-	}
-	node->mtime = node->ctime = tree->mtime;
-	return tree->report_cache->values[which].value;
+	const struct report_node *file = (struct report_node *)node;
+	struct stat *status = &entry->status;
+	status->st_size = (off_t)file->size.value;
+	status->st_mode &= 0444 & node->tree->model_mode;
+	status->st_mtim = node->tree->mtime;
+	if (file->report->add)
+		clock_gettime(CLOCK_REALTIME, &status->st_mtim);
+	status->st_ctim = status->st_mtim;
+	entry->is_volatile = true;
 }
 
 static int report_open(struct tmt_handle *handle, int flags, bool is_new, struct tmt_error *err)
 {
-	handle->node->report->add(&handle->snapshot, handle->tree);
+	add_text(&handle->snapshot, (struct report_node *)handle->node);
 	return tmt_buffer_check(&handle->snapshot, err);
 }
 
-static int report_read(struct tmt_handle *handle, size_t len, uint64_t offset,
-		       struct tmt_reading *out, struct tmt_error *err)
-{
-	return tmt_reading_from_bytes(out, tmt_buffer_span(&handle->snapshot), len, offset, err);
-}
-
-static const struct tmt_file_ops report_ops = {
-	.size = report_size,
-	.open = report_open,
-	.read = report_read,
+static const struct tmt_node_kind report_kind = {
+	.size = sizeof(struct report_node),
+	.file = &(const struct tmt_file_ops){ .open = report_open },
+	.has_derived_permissions = true,
+	.prepare = report_prepare,
+	.describe = report_describe,
 };
 
-int tmt_meta_build(struct tmt_tree *tree, struct tmt_error *err)
-{
-	tree->report_cache = calloc(1, sizeof(*tree->report_cache));
-	struct tmt_node *meta = tmt_node_add_unlisted(tree, ".meta");
-	if (!tree->report_cache || !meta)
-		return tmt_fail_memory(err);
+static const struct tmt_node_kind meta_kind = {
+	.size = sizeof(struct tmt_node),
+	.directory = &(const struct tmt_directory_ops){ 0 },
+};
 
+bool tmt_meta_build(struct tmt_tree *tree)
+{
+	struct tmt_node *meta = tmt_node_add(tree->root, &meta_kind, ".meta", false);
+	if (!meta)
+		return false;
+	meta->permissions.mode &= 0555;
 	for (size_t i = 0; i < TMT_COUNT(reports); i++) {
-		struct tmt_node *node = tmt_node_add(tree, meta, &report_ops,
-						     tmt_span_of(reports[i].name), TMT_NO_SPAN);
+		struct tmt_node *node = tmt_node_add(meta, &report_kind, reports[i].name, true);
 		if (!node)
-			return tmt_fail_memory(err);
-		node->report = &reports[i];
-		/* The log is the whole process's, so it can name what the mirror's modes hide. */
-		if (reports[i].add == add_errors && tree->container->borrows_runtime)
-			node->identity = (struct tmt_identity){ 0400, geteuid(), getegid() };
+			return false;
+		((struct report_node *)node)->report = &reports[i];
+		/* The log is the whole process's, so it can name what a mirror's modes hide. */
+		if (reports[i].add == add_errors && tree->container->parent)
+			node->permissions = (struct tmt_permissions){ geteuid(), getegid(), 0400 };
 	}
-	tree->attributes_directory = tmt_node_add(tree, meta, NULL, TMT_SPAN("attrs"), TMT_NO_SPAN);
-	if (!tree->attributes_directory)
-		return tmt_fail_memory(err);
-	tree->attributes_directory->area = TMT_AREA_ATTRIBUTES;
-	return tmt_attribute_files_build(tree, err);
-}
-
-void tmt_meta_free(struct tmt_tree *tree)
-{
-	free(tree->report_cache);
+	return tmt_attributes_build(meta);
 }

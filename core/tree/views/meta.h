@@ -1,15 +1,7 @@
-/* The .meta directory, and its files that are made up when they are opened. All of this needs
- * the tree's lock. */
+/* The .meta directory, and its reports: files whose text is made when they are opened. */
 #pragma once
 
 #include "tree/node.h"
 
-int tmt_meta_build(struct tmt_tree *tree, struct tmt_error *err);
-void tmt_meta_free(struct tmt_tree *tree);
-
-struct tmt_totals {
-	uint64_t tensors;
-	uint64_t size; /* decoded */
-};
-
-struct tmt_totals tmt_meta_totals(struct tmt_tree *tree);
+/* Needs the tree lock. False without memory. */
+bool tmt_meta_build(struct tmt_tree *tree);

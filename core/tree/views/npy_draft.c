@@ -144,7 +144,8 @@ int tmt_npy_draft_write(struct tmt_npy_draft *draft, struct tmt_handle *inner,
 			struct tmt_span bytes, uint64_t offset, struct tmt_error *err)
 {
 	while (bytes.len > 0 && (!draft->described || offset < draft->header.len))
-		TMT_TRY(write_header(draft, inner->tree->container->runtime, &bytes, &offset, err));
+		TMT_TRY(write_header(draft, inner->node->tree->container->runtime, &bytes, &offset,
+				     err));
 	if (bytes.len == 0)
 		return 0;
 	if (draft->is_direct) {
@@ -167,8 +168,7 @@ int tmt_npy_draft_resize(struct tmt_npy_draft *draft, struct tmt_handle *inner, 
 		return tmt_fail(err, EINVAL,
 				"a .npy file needs its whole header before it can be given a size");
 	if (draft->staging < 0)
-		return tmt_tree_truncate(inner->tree, inner->node, inner, size - draft->header.len,
-					 err);
+		return tmt_tree_truncate(inner->node, inner, size - draft->header.len, err);
 	TMT_TRY(tmt_disk_truncate(draft->staging, size, err));
 	draft->held = size;
 	return 0;
@@ -192,8 +192,8 @@ static int convert_staged(const struct tmt_npy_draft *draft, struct tmt_handle *
 			"an array in Fortran order or big-endian must be whole when it is closed");
 	TMT_TRY(tmt_file_from_descriptor(draft->staging, "a temporary file", &source, err));
 	part.source = source;
-	TMT_TRY(tmt_part_open(inner->tree->container->runtime, &part, &stream, err));
-	TMT_TRY(tmt_tree_truncate(inner->tree, inner->node, inner, 0, err));
+	TMT_TRY(tmt_part_open(inner->node->tree->container->runtime, &part, &stream, err));
+	TMT_TRY(tmt_tree_truncate(inner->node, inner, 0, err));
 	return tmt_stream_scan(stream, stream->size, write_converted, inner, err);
 }
 
@@ -205,7 +205,7 @@ int tmt_npy_draft_commit(const struct tmt_npy_draft *draft, struct tmt_handle *i
 	if (!draft->is_direct)
 		TMT_TRY(convert_staged(draft, inner, err));
 	TMT_HELD_FILE(held);
-	TMT_TRY(tmt_tensor_file_hold(inner->tree, inner->node, &held, err));
+	TMT_TRY(tmt_tensor_file_hold(inner->node, &held, err));
 	TMT_TRY(inner->writer.failure);
 	struct tmt_type_spec type;
 	tmt_type_spec_of(array_of(draft), &type);
@@ -218,8 +218,8 @@ void tmt_npy_draft_discard(struct tmt_handle *inner)
 	/* A tensor that has never been committed goes, whichever open has made it. */
 	{
 		TMT_CONTENT_LOCKED(inner->content);
-		TMT_LOCKED(&inner->tree->lock);
-		inner->writer.has_changed |= inner->node->record.role == TMT_UNSAVED;
+		TMT_TREE_LOCKED(inner->node->tree);
+		inner->writer.has_changed |= tmt_record_of(inner->node)->role == TMT_UNSAVED;
 	}
-	inner->node->file->discard(inner);
+	inner->node->kind->file->discard(inner);
 }

@@ -5,7 +5,7 @@
  * Not thread-safe, but for tmt_npy_draft_size(). `inner` is an open of the tensor's own file. */
 #pragma once
 
-#include "tree/node.h"
+#include "tree/tensor_node.h"
 
 struct tmt_npy_draft {
 	struct tmt_buffer header;
@@ -45,5 +45,5 @@ int tmt_npy_draft_commit(const struct tmt_npy_draft *draft, struct tmt_handle *i
 void tmt_npy_draft_discard(struct tmt_handle *inner);
 
 /* Adds the header that goes before a record's bytes as they are; false if NumPy cannot take those.
- * Needs the tree's lock. */
+ * Needs the tree lock. */
 bool tmt_npy_add_header_of(struct tmt_buffer *out, const struct tmt_record *record);

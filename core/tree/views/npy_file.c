@@ -4,14 +4,17 @@
 #include "format/export.h"
 #include "format/numpy/header.h"
 #include "model/transform/as_dtype.h"
+#include "tree/access.h"
+#include "tree/tensor_file.h"
 #include "tree/views/npy_draft.h"
 
 #include <fcntl.h>
 
-struct tmt_npy_file {
+struct npy_node {
+	struct tmt_node node;
 	/* The tensor as it was. */
 	uint32_t version;
-	struct tmt_tensor *clone;
+	const struct tmt_tensor *original;
 	struct tmt_tensor served;
 	struct tmt_buffer header;
 	struct tmt_arena arena;
@@ -27,13 +30,22 @@ struct tmt_npy_file {
 	atomic_bool is_parked;
 };
 
-static int describe(const struct tmt_node *shown, struct tmt_npy_file *file, struct tmt_error *err)
+static struct npy_node *as_npy(const struct tmt_node *node)
+{
+	return (struct npy_node *)node;
+}
+
+#define NPY_LOCKED(file, err)                                                                      \
+	TMT_LOCK_RANK(TMT_RANK_NPY_FILE);                                                          \
+	TMT_TRY_LOCKED(&(file)->lock, (err))
+
+static int make_header(const struct tmt_node *target, struct npy_node *file, struct tmt_error *err)
 {
 	struct tmt_tensor *served = &file->served;
-	*served = *file->clone;
-	if (tmt_npy_add_header_of(&file->header, &shown->record))
+	*served = *file->original;
+	if (tmt_npy_add_header_of(&file->header, tmt_record_of(target)))
 		return tmt_buffer_check(&file->header, err);
-	TMT_TRY(tmt_tensor_as_numpy(served, shown->tree->container->options.verify, &file->arena,
+	TMT_TRY(tmt_tensor_as_numpy(served, target->tree->container->options.verify, &file->arena,
 				    err));
 	tmt_npy_add_header(&file->header, served->parts->dtype, served->shape, served->rank);
 	return tmt_buffer_check(&file->header, err);
@@ -41,95 +53,112 @@ static int describe(const struct tmt_node *shown, struct tmt_npy_file *file, str
 
 bool tmt_npy_file_init(struct tmt_node *node)
 {
-	struct tmt_npy_file *file = node->npy = calloc(1, sizeof(*file));
+	struct npy_node *file = as_npy(node);
 	struct tmt_error err;
-	if (!file)
-		return false;
 	pthread_mutex_init(&file->lock, NULL);
 	tmt_npy_draft_init(&file->draft);
-	file->version = node->shown->version;
-	if (!(file->clone = tmt_tensor_copy(node->shown->record.tensor)))
-		return false;
-	int rc = describe(node->shown, file, &err);
+	file->version = tmt_as_tensor_node(node->target)->version;
+	file->original = tmt_tensor_ref(tmt_record_of(node->target)->tensor);
+	int rc = make_header(node->target, file, &err);
 	return rc == 0 ||
 	       (rc != -ENOMEM && (file->why_not = tmt_arena_printf(&file->arena, "%s", err.text)));
 }
 
 static void npy_free(struct tmt_node *node)
 {
-	struct tmt_npy_file *file = node->npy;
-	if (!file)
-		return;
+	struct npy_node *file = as_npy(node);
 	tmt_npy_draft_free(&file->draft);
 	pthread_mutex_destroy(&file->lock);
 	tmt_arena_free(&file->arena);
 	tmt_buffer_free(&file->header);
-	free(file->clone);
-	free(file);
+	tmt_tensor_unref(file->original);
 }
 
 bool tmt_npy_file_is_dirty(const struct tmt_node *node)
 {
-	return node->npy->is_dirty;
+	return as_npy(node)->is_dirty;
 }
 
 bool tmt_npy_file_is_current(const struct tmt_node *node)
 {
-	const struct tmt_npy_file *file = node->npy;
+	const struct npy_node *file = as_npy(node);
 	if (file->is_parked)
-		return file->version == node->shown->version;
-	return file->is_dirty || (file->version == node->shown->version && !file->has_failed &&
-				  (!file->is_written || file->writers > 0));
+		return file->version == tmt_as_tensor_node(node->target)->version;
+	return file->is_dirty || (file->version == tmt_as_tensor_node(node->target)->version &&
+				  !file->has_failed && (!file->is_written || file->writers > 0));
 }
 
-bool tmt_npy_file_is_unfinished(const struct tmt_node *node)
+bool tmt_npy_save_is_unfinished(const struct tmt_node *target)
 {
-	return node->npy->is_parked && tmt_npy_file_is_current(node);
+	TMT_TREE_LOCKED(target->tree);
+	const struct tmt_node *node = tmt_as_tensor_node(target)->npy_file;
+	return node && as_npy(node)->is_parked && tmt_npy_file_is_current(node);
 }
 
-static uint64_t npy_size(struct tmt_tree *tree, struct tmt_node *node)
+static void npy_describe(struct tmt_node *node, struct tmt_entry *entry)
 {
-	const struct tmt_npy_file *file = node->npy;
+	const struct npy_node *file = as_npy(node);
+	const struct tmt_node *target = node->target;
+	struct stat *status = &entry->status;
 	if (file->is_written)
-		return tmt_npy_draft_size(&file->draft, node->shown->file->size(tree, node->shown));
-	return file->why_not ? 0 : file->header.len + file->served.parts->size;
+		status->st_size =
+			(off_t)tmt_npy_draft_size(&file->draft, tmt_tensor_file_size(target));
+	else if (!file->why_not)
+		status->st_size = (off_t)(file->header.len + file->served.parts->size);
+	status->st_uid = target->permissions.uid;
+	status->st_gid = target->permissions.gid;
+	status->st_mode = DEFFILEMODE & (target->kind->file ? target->permissions.mode :
+							      tmt_access_mode_of_parts(target));
+	entry->is_volatile = tmt_tree_is_writable(node->tree);
+}
+
+static void npy_release(struct tmt_node *node)
+{
+	struct tmt_tensor_node *target = tmt_as_tensor_node(node->target);
+	if (target->npy_file == node)
+		target->npy_file = NULL;
+}
+
+static bool add_current_header(struct tmt_buffer *out, const struct tmt_node *target)
+{
+	TMT_TREE_LOCKED(target->tree);
+	return tmt_npy_add_header_of(out, tmt_record_of(target));
 }
 
 /* Goes back to the committed tensor, or to nothing if that cannot be shown in place. */
 static int start_over(struct tmt_handle *handle, struct tmt_error *err)
 {
 	TMT_BUFFER(header);
-	pthread_mutex_lock(&handle->tree->lock);
-	bool is_plain = tmt_npy_add_header_of(&header, &handle->node->shown->record);
-	pthread_mutex_unlock(&handle->tree->lock);
-	tmt_npy_draft_clear(&handle->node->npy->draft);
+	bool is_plain = add_current_header(&header, handle->node->target);
+	tmt_npy_draft_clear(&as_npy(handle->node)->draft);
 	TMT_TRY(tmt_buffer_check(&header, err));
 	if (!is_plain)
 		return tmt_fail(
 			err, EPERM,
 			"its values are worked out as they are read, so it can only be replaced as a whole");
-	return tmt_npy_draft_write(&handle->node->npy->draft, handle->inner,
+	return tmt_npy_draft_write(&as_npy(handle->node)->draft, handle->inner,
 				   tmt_buffer_span(&header), 0, err);
 }
 
 static void roll_back(struct tmt_handle *handle, int failure)
 {
-	struct tmt_npy_file *file = handle->node->npy;
+	struct npy_node *file = as_npy(handle->node);
 	struct tmt_error ignored;
 	tmt_npy_draft_discard(handle->inner);
-	handle->node->shown->is_being_saved = false;
+	tmt_as_tensor_node(handle->node->target)->is_being_saved = false;
 	start_over(handle, &ignored);
 	handle->writer = (struct tmt_writer){ .failure = failure };
 	file->has_failed = true;
 	file->is_dirty = false;
-	tmt_tree_tell_of_content(handle->tree, handle->node->shown);
+	tmt_tree_notify(handle->node->target, NULL);
 }
 
 /* Call it before a change, so that no other commit can take part of the save. */
 static int check_change(struct tmt_handle *handle)
 {
 	TMT_TRY(handle->writer.failure);
-	handle->node->shown->is_being_saved = handle->node->npy->must_be_whole;
+	tmt_as_tensor_node(handle->node->target)->is_being_saved =
+		as_npy(handle->node)->must_be_whole;
 	return 0;
 }
 
@@ -139,10 +168,10 @@ static int changed(struct tmt_handle *handle, bool is_write, int rc)
 		roll_back(handle, rc);
 		return rc;
 	}
-	handle->node->npy->is_dirty = true;
+	as_npy(handle->node)->is_dirty = true;
 	handle->writer.has_changed = true;
 	handle->writer.has_written |= is_write;
-	TMT_LOCKED(&handle->tree->lock);
+	TMT_TREE_LOCKED(handle->node->tree);
 	tmt_node_touch(handle->node, true);
 	return 0;
 }
@@ -151,28 +180,27 @@ static void park(struct tmt_handle *handle)
 {
 	struct tmt_node *node = handle->node;
 	tmt_npy_draft_discard(handle->inner);
-	node->shown->is_being_saved = false;
-	node->npy->draft.is_direct = false;
-	pthread_mutex_lock(&handle->tree->lock);
-	node->npy->version = node->shown->version;
-	node->npy->is_parked = true;
+	tmt_as_tensor_node(node->target)->is_being_saved = false;
+	as_npy(node)->draft.is_direct = false;
+	tmt_tree_notify(node->target, NULL);
+	TMT_TREE_LOCKED(node->tree);
+	as_npy(node)->version = tmt_as_tensor_node(node->target)->version;
+	as_npy(node)->is_parked = true;
 	node->references++;
-	pthread_mutex_unlock(&handle->tree->lock);
-	tmt_tree_tell_of_content(handle->tree, node->shown);
 }
 
 static void unpark(struct tmt_handle *handle)
 {
-	TMT_LOCKED(&handle->tree->lock);
-	handle->node->npy->draft.is_direct = true;
-	handle->node->npy->is_parked = false;
-	tmt_node_unref(handle->tree, handle->node, 1);
+	TMT_TREE_LOCKED(handle->node->tree);
+	as_npy(handle->node)->draft.is_direct = true;
+	as_npy(handle->node)->is_parked = false;
+	tmt_node_unref(handle->node, 1);
 }
 
 /* Whether it would replace a tensor by more or less data than its header declares. */
 static bool is_incomplete(const struct tmt_handle *handle)
 {
-	const struct tmt_npy_file *file = handle->node->npy;
+	const struct npy_node *file = as_npy(handle->node);
 	return file->must_be_whole && file->draft.is_direct &&
 	       tmt_content_size(handle->inner->content) != tmt_npy_draft_declared(&file->draft);
 }
@@ -183,34 +211,34 @@ static int fail_incomplete(const struct tmt_handle *handle, struct tmt_error *er
 			"it has %" PRIu64 " bytes of data, but its header declares %" PRIu64
 			", so the tensor stays as it was",
 			tmt_content_size(handle->inner->content),
-			tmt_npy_draft_declared(&handle->node->npy->draft));
+			tmt_npy_draft_declared(&as_npy(handle->node)->draft));
 }
 
 static int check_replaceable(const struct tmt_handle *handle, struct tmt_error *err)
 {
-	const struct tmt_node *shown = handle->node->shown;
-	TMT_LOCKED(&handle->tree->lock);
-	if (!shown->file)
+	const struct tmt_node *target = handle->node->target;
+	TMT_TREE_LOCKED(handle->node->tree);
+	if (!target->kind->file)
 		return tmt_fail(err, EPERM, "it is a tensor of several parts; remove it first");
 	/* The kernel then looks the name up again. */
-	return shown->parent ? 0 : -ESTALE;
+	return target->entry.parent ? 0 : -ESTALE;
 }
 
 /* A new tensor may be saved in several opens, each of which adds to what is stored. */
 static bool replaces_tensor(const struct tmt_handle *handle, bool empties)
 {
-	const struct tmt_record *record = &handle->node->shown->record;
-	TMT_LOCKED(&handle->tree->lock);
+	const struct tmt_record *record = tmt_record_of(handle->node->target);
+	TMT_TREE_LOCKED(handle->node->tree);
 	return record->role != TMT_UNSAVED && (empties || !record->mismatch);
 }
 
 static int open_for_writing(struct tmt_handle *handle, bool empties, struct tmt_error *err)
 {
-	struct tmt_npy_file *file = handle->node->npy;
-	TMT_TRY_LOCKED(&file->lock, err);
+	struct npy_node *file = as_npy(handle->node);
+	NPY_LOCKED(file, err);
 	bool resumes = file->is_parked;
 	TMT_TRY(check_replaceable(handle, err));
-	TMT_TRY(tmt_handle_open_inner(handle, handle->node->shown, O_RDWR | O_NONBLOCK, err));
+	TMT_TRY(tmt_handle_open_inner(handle, O_RDWR | O_NONBLOCK, err));
 	if (resumes)
 		unpark(handle);
 	if (empties || (file->writers == 0 && !resumes))
@@ -224,7 +252,7 @@ static int open_for_writing(struct tmt_handle *handle, bool empties, struct tmt_
 		TMT_TRY(start_over(handle, err));
 	}
 	file->writers++;
-	file->is_written = handle->has_edit = true;
+	file->is_written = handle->counts_as_writer = true;
 	return 0;
 }
 
@@ -237,13 +265,13 @@ static int open_writer(struct tmt_handle *handle, int flags, bool empties, struc
 
 static int npy_open(struct tmt_handle *handle, int flags, bool is_new, struct tmt_error *err)
 {
-	struct tmt_npy_file *file = handle->node->npy;
-	const struct tmt_container *container = handle->tree->container;
+	struct npy_node *file = as_npy(handle->node);
+	const struct tmt_container *container = handle->node->tree->container;
 	if (handle->is_writable)
 		return open_writer(handle, flags, is_new || flags & O_TRUNC, err);
-	TMT_TRY_LOCKED(&file->lock, err);
+	NPY_LOCKED(file, err);
 	if (file->is_written)
-		return tmt_handle_open_inner(handle, handle->node->shown, O_RDONLY, err);
+		return tmt_handle_open_inner(handle, O_RDONLY, err);
 	if (file->why_not)
 		return tmt_fail(err, ENOTSUP, "NumPy cannot hold it: %s", file->why_not);
 	return tmt_export_tensor_open(container->runtime, tmt_buffer_span(&file->header),
@@ -253,9 +281,10 @@ static int npy_open(struct tmt_handle *handle, int flags, bool is_new, struct tm
 
 static void npy_close(struct tmt_handle *handle)
 {
-	struct tmt_npy_file *file = handle->node->npy;
-	if (!handle->has_edit)
+	struct npy_node *file = as_npy(handle->node);
+	if (!handle->counts_as_writer)
 		return;
+	TMT_LOCK_RANK(TMT_RANK_NPY_FILE);
 	TMT_LOCKED(&file->lock);
 	if (--file->writers > 0 || !file->is_dirty)
 		return;
@@ -266,8 +295,8 @@ static void npy_close(struct tmt_handle *handle)
 	if (is_incomplete(handle)) {
 		struct tmt_error err;
 		fail_incomplete(handle, &err);
-		tmt_tree_report(handle->tree, handle->node, &err);
-		tmt_tree_count_loss(handle->tree);
+		tmt_tree_report(handle->node, &err);
+		tmt_tree_count_loss(handle->node->tree);
 	}
 	roll_back(handle, 0);
 }
@@ -275,21 +304,21 @@ static void npy_close(struct tmt_handle *handle)
 static int npy_read(struct tmt_handle *handle, size_t len, uint64_t offset, struct tmt_reading *out,
 		    struct tmt_error *err)
 {
-	struct tmt_npy_file *file = handle->node->npy;
+	struct npy_node *file = as_npy(handle->node);
 	if (!file->is_written)
-		return tmt_handle_read_stream(handle, len, offset, out, err);
-	TMT_TRY_LOCKED(&file->lock, err);
+		return tmt_handle_read_fixed(handle, len, offset, out, err);
+	NPY_LOCKED(file, err);
 	if (!handle->inner)
-		TMT_TRY(tmt_handle_open_inner(handle, handle->node->shown, O_RDONLY, err));
+		TMT_TRY(tmt_handle_open_inner(handle, O_RDONLY, err));
 	return tmt_npy_draft_read(&file->draft, handle->inner, len, offset, out, err);
 }
 
 static int npy_write(struct tmt_handle *handle, struct tmt_span bytes, uint64_t offset,
 		     struct tmt_error *err)
 {
-	struct tmt_npy_file *file = handle->node->npy;
+	struct npy_node *file = as_npy(handle->node);
 	TMT_TRY(tmt_content_fetch(handle->inner->content, UINT64_MAX, err));
-	TMT_TRY_LOCKED(&file->lock, err);
+	NPY_LOCKED(file, err);
 	TMT_TRY(check_change(handle));
 	if (offset == TMT_APPEND)
 		offset = tmt_npy_draft_size(&file->draft, tmt_content_size(handle->inner->content));
@@ -299,19 +328,19 @@ static int npy_write(struct tmt_handle *handle, struct tmt_span bytes, uint64_t 
 
 static int npy_resize(struct tmt_handle *handle, uint64_t size, struct tmt_error *err)
 {
-	struct tmt_npy_file *file = handle->node->npy;
+	struct npy_node *file = as_npy(handle->node);
 	TMT_TRY(tmt_content_fetch(handle->inner->content, size, err));
-	TMT_TRY_LOCKED(&file->lock, err);
+	NPY_LOCKED(file, err);
 	TMT_TRY(check_change(handle));
 	return changed(handle, false, tmt_npy_draft_resize(&file->draft, handle->inner, size, err));
 }
 
 static int npy_commit(struct tmt_handle *handle, enum tmt_occasion occasion, struct tmt_error *err)
 {
-	struct tmt_npy_file *file = handle->node->npy;
-	TMT_TRY_LOCKED(&file->lock, err);
+	struct npy_node *file = as_npy(handle->node);
+	NPY_LOCKED(file, err);
 	if (!tmt_writer_commits_at(&handle->writer, occasion))
-		return occasion == TMT_AT_RELEASE ? 0 : handle->writer.failure;
+		return tmt_writer_result(&handle->writer, occasion);
 	/* An empty file is no array, so with nothing written the tensor stays as it was. */
 	if (!handle->is_writable || !file->is_dirty || file->draft.header.len == 0)
 		return 0;
@@ -327,27 +356,34 @@ static int npy_commit(struct tmt_handle *handle, enum tmt_occasion occasion, str
 	int rc = tmt_npy_draft_commit(&file->draft, handle->inner, err);
 	if (rc < 0)
 		return changed(handle, false, rc);
-	file->is_dirty = handle->node->shown->is_being_saved = false;
+	file->is_dirty = tmt_as_tensor_node(handle->node->target)->is_being_saved = false;
 	handle->writer.has_changed = handle->writer.has_written = false;
-	tmt_tree_tell_of_content(handle->tree, handle->node->shown);
+	tmt_tree_notify(handle->node->target, NULL);
 	return 0;
 }
 
 static void npy_discard(struct tmt_handle *handle)
 {
-	TMT_LOCKED(&handle->node->npy->lock);
+	TMT_LOCK_RANK(TMT_RANK_NPY_FILE);
+	TMT_LOCKED(&as_npy(handle->node)->lock);
 	if (handle->writer.has_changed)
 		roll_back(handle, -EIO);
 }
 
-const struct tmt_file_ops tmt_npy_file_ops = {
-	.size = npy_size,
+static const struct tmt_file_ops operations = {
 	.open = npy_open,
 	.read = npy_read,
 	.close = npy_close,
-	.free = npy_free,
 	.write = npy_write,
 	.resize = npy_resize,
 	.commit = npy_commit,
 	.discard = npy_discard,
+};
+
+const struct tmt_node_kind tmt_npy_file_kind = {
+	.size = sizeof(struct npy_node),
+	.file = &operations,
+	.describe = npy_describe,
+	.release = npy_release,
+	.free = npy_free,
 };

@@ -1,7 +1,7 @@
-#include "tree/index.h"
+#include "model/index.h"
 
 #include "base/json.h"
-#include "tree/node.h"
+#include "model/wanted.h"
 
 struct tmt_span tmt_index_type_of(const struct tmt_tensor *tensor)
 {
@@ -17,31 +17,6 @@ struct tmt_span tmt_index_encoding_of(const struct tmt_tensor *tensor)
 	return first;
 }
 
-/* A tensor as it was when the list was made. Sorting is quicker with the name at hand. */
-struct item {
-	struct tmt_span name, path;
-	struct tmt_tensor *tensor;
-	uint64_t inode;
-	bool is_clone;
-};
-
-/* All that the index shows, so that it can be sorted and written without the tree's lock. */
-struct list {
-	struct tmt_buffer items;
-	struct tmt_span attributes;
-	struct tmt_arena arena;
-};
-
-static void list_free(struct list *list)
-{
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&list->items, struct item); i++)
-		if (TMT_ITEMS(&list->items, struct item)[i].is_clone)
-			free(TMT_ITEMS(&list->items, struct item)[i].tensor);
-	tmt_buffer_free(&list->items);
-	tmt_arena_free(&list->arena);
-}
-#define LIST(name) TMT_CLEANUP(list_free) struct list name = { 0 }
-
 /* How much of two names has no say in their order. Most have a long start in common. */
 static size_t shared_start(struct tmt_span a, struct tmt_span b)
 {
@@ -56,64 +31,32 @@ static size_t shared_start(struct tmt_span a, struct tmt_span b)
 	return len;
 }
 
-static int compare_items(const void *left, const void *right)
+static int compare_tensors(const void *left, const void *right)
 {
-	const struct item *a = left, *b = right;
+	const struct tmt_tensor *a = *(const struct tmt_tensor *const *)left;
+	const struct tmt_tensor *b = *(const struct tmt_tensor *const *)right;
 	size_t skip = shared_start(a->name, b->name);
 	int order = tmt_span_compare_natural(tmt_span_after(a->name, skip),
 					     tmt_span_after(b->name, skip));
-	return order ? order : tmt_order(a->inode, b->inode);
+	return order ?: tmt_order((uintptr_t)a, (uintptr_t)b);
 }
 
-static bool add_item(struct list *list, const struct tmt_node *node, struct tmt_buffer *path)
+void tmt_index_sort(struct tmt_buffer *out, const struct tmt_model *model)
 {
-	struct item *item = tmt_buffer_extend(&list->items, sizeof(*item));
-	if (!item)
-		return false;
-	path->len = 0;
-	tmt_node_add_path(path, node);
-	/* Only an edit frees a record's tensor, and never one of the model's. */
-	bool needs_clone = node->record.is_owned && node->tree->editor.store;
-	*item = (struct item){
-		.path = tmt_arena_copy(&list->arena, tmt_buffer_span(path)),
-		.tensor = needs_clone ? tmt_tensor_copy(node->record.tensor) : node->record.tensor,
-		.inode = node->inode,
-		.is_clone = needs_clone,
-	};
-	if (item->tensor)
-		item->name = item->tensor->name;
-	return item->tensor && item->path.bytes && !path->failed;
+	for (size_t i = 0; i < tmt_model_count(model); i++)
+		tmt_buffer_add(out, &(const struct tmt_tensor *){ tmt_model_at(model, i) },
+			       sizeof(struct tmt_tensor *));
+	tmt_buffer_sort(out, sizeof(struct tmt_tensor *), compare_tensors);
 }
 
-static bool make_list(struct list *list, struct tmt_tree *tree)
+static void add_in_order(struct tmt_buffer *out, const struct tmt_model *model,
+			 void (*add)(struct tmt_buffer *out, const struct tmt_tensor *tensor))
 {
-	TMT_BUFFER(path);
-	TMT_LOCKED(&tree->lock);
-	list->attributes = tree->attributes;
-	if (tree->attribute_bytes.len > 0 &&
-	    !(list->attributes = tmt_arena_copy(&list->arena, tree->attributes)).bytes)
-		return false;
-	for (const struct tmt_node *node = tree->nodes; node; node = node->next)
-		if (node->record.role == TMT_TENSOR && !add_item(list, node, &path))
-			return false;
-	return true;
-}
-
-static void visit_in_order(struct list *list, tmt_index_visitor *visit, void *context)
-{
-	tmt_buffer_sort(&list->items, sizeof(struct item), compare_items);
-	const struct item *items = TMT_ITEMS(&list->items, struct item);
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&list->items, struct item); i++)
-		visit(context, items[i].tensor, items[i].path);
-}
-
-bool tmt_index_visit(struct tmt_tree *tree, tmt_index_visitor *visit, void *context)
-{
-	LIST(list);
-	if (!make_list(&list, tree))
-		return false;
-	visit_in_order(&list, visit, context);
-	return true;
+	TMT_BUFFER(sorted);
+	tmt_index_sort(&sorted, model);
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&sorted, struct tmt_tensor *); i++)
+		add(out, TMT_ITEMS(&sorted, const struct tmt_tensor *)[i]);
+	out->failed |= sorted.failed;
 }
 
 static void add_text_field(struct tmt_buffer *out, const char *opening, struct tmt_span text)
@@ -143,6 +86,20 @@ static void add_attributes_field(struct tmt_buffer *out, struct tmt_span attribu
 		tmt_buffer_add_string(out, "{}");
 }
 
+/* Those that only store a wanted type are not the user's. */
+static void add_own_attributes(struct tmt_buffer *out, struct tmt_span attributes)
+{
+	static const char *const hidden[] = { TMT_WANTED_KEY, TMT_WANTED_DIRECTORY_KEY };
+	struct tmt_error ignored;
+	struct tmt_wanted wanted;
+	TMT_BUFFER(rest);
+	for (size_t i = 0; attributes.bytes && i < TMT_COUNT(hidden); i++)
+		if (tmt_wanted_get(attributes, hidden[i], &wanted))
+			out->failed |=
+				tmt_wanted_set(&attributes, &rest, hidden[i], NULL, &ignored) < 0;
+	add_attributes_field(out, attributes);
+}
+
 static void add_parts_field(struct tmt_buffer *out, const struct tmt_tensor *tensor)
 {
 	tmt_buffer_add_string(out, ", \"parts\": [");
@@ -163,19 +120,19 @@ static void start_member(struct tmt_buffer *out)
 	tmt_buffer_add_string(out, is_first ? "\n  " : ",\n  ");
 }
 
-static void add_tensor_json(void *out, const struct tmt_tensor *tensor, struct tmt_span path)
+static void add_tensor_json(struct tmt_buffer *out, const struct tmt_tensor *tensor)
 {
 	bool is_file = tmt_tensor_is_file(tensor);
 	start_member(out);
 	add_text_field(out, "{\"name\": ", tensor->name);
-	add_text_field(out, ", \"path\": ", path);
+	add_text_field(out, ", \"path\": ", tensor->path);
 	add_text_field(out,
 		       ", \"dtype\": ", is_file ? tmt_part_type_name(tensor->parts) : TMT_NO_SPAN);
 	tmt_buffer_add_string(out, ", \"shape\": ");
 	tmt_tensor_add_shape(out, tensor);
 	add_text_field(out, ", \"layout\": ", tensor->layout);
 	add_storage_fields(out, tensor);
-	add_attributes_field(out, tensor->attributes);
+	add_own_attributes(out, tensor->attributes);
 	if (!is_file)
 		add_parts_field(out, tensor);
 	if (tmt_tensor_fault(tensor).bytes)
@@ -183,18 +140,12 @@ static void add_tensor_json(void *out, const struct tmt_tensor *tensor, struct t
 	tmt_buffer_add_byte(out, '}');
 }
 
-void tmt_index_add_json(struct tmt_buffer *out, struct tmt_tree *tree)
+void tmt_index_add_json(struct tmt_buffer *out, const struct tmt_model *model)
 {
-	const struct tmt_model *model = tree->container->model;
-	LIST(list);
-	if (!make_list(&list, tree)) {
-		out->failed = true;
-		return;
-	}
 	add_text_field(out, "{\"format\": ", tmt_span_of(model->format));
-	add_attributes_field(out, list.attributes);
+	add_attributes_field(out, model->attributes);
 	tmt_buffer_add_string(out, ",\n \"tensors\": [");
-	visit_in_order(&list, add_tensor_json, out);
+	add_in_order(out, model, add_tensor_json);
 	tmt_buffer_add_string(out, "],\n \"skipped\": [");
 	for (size_t i = 0; i < TMT_ITEM_COUNT(&model->skipped, struct tmt_skipped); i++) {
 		const struct tmt_skipped *skipped =
@@ -213,11 +164,11 @@ static bool may_be_formula(struct tmt_span cell)
 	return cell.len > 0 && cell.bytes[0] && strchr("=+-@\" ", cell.bytes[0]);
 }
 
-static void add_tensor_tsv(void *out, const struct tmt_tensor *tensor, struct tmt_span path)
+static void add_tensor_tsv(struct tmt_buffer *out, const struct tmt_tensor *tensor)
 {
 	struct tmt_span type = tmt_index_type_of(tensor);
-	tmt_buffer_add_string(out, may_be_formula(path) ? "./" : "");
-	tmt_buffer_add_escaped(out, path);
+	tmt_buffer_add_string(out, may_be_formula(tensor->path) ? "./" : "");
+	tmt_buffer_add_escaped(out, tensor->path);
 	tmt_buffer_add_byte(out, '\t');
 	if (may_be_formula(type)) {
 		tmt_buffer_printf(out, "%%%02X", (unsigned)type.bytes[0]);
@@ -231,8 +182,7 @@ static void add_tensor_tsv(void *out, const struct tmt_tensor *tensor, struct tm
 	tmt_buffer_add_byte(out, '\n');
 }
 
-void tmt_index_add_tsv(struct tmt_buffer *out, struct tmt_tree *tree)
+void tmt_index_add_tsv(struct tmt_buffer *out, const struct tmt_model *model)
 {
-	if (!tmt_index_visit(tree, add_tensor_tsv, out))
-		out->failed = true;
+	add_in_order(out, model, add_tensor_tsv);
 }

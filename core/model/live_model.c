@@ -1,0 +1,104 @@
+#include "model/live_model.h"
+
+int tmt_live_model_init(struct tmt_live_model *live, struct tmt_model *opened,
+			struct tmt_error *err)
+{
+	size_t count = tmt_model_count(opened);
+	uint64_t size = 0;
+	for (size_t i = 0; i < count; i++) {
+		tmt_model_at(opened, i)->position = i;
+		size += tmt_tensor_size(tmt_model_at(opened, i));
+	}
+	live->opened = opened;
+	live->tensor_count = count;
+	live->total_size = size;
+	live->attributes.map = opened->attributes;
+	if (!(live->is_superseded = calloc(count + 1, sizeof(bool))))
+		return tmt_fail_memory(err);
+	return tmt_attribute_index_build(&live->attributes.index, opened->attributes, err);
+}
+
+static void remove_tensor(struct tmt_live_model *live, const struct tmt_tensor *tensor)
+{
+	struct tmt_tensor_copy *copy = tensor->owner;
+	live->tensor_count--;
+	live->total_size -= tmt_tensor_size(tensor);
+	if (!copy) {
+		live->is_superseded[tensor->position] = true;
+		return;
+	}
+	*(copy->newer ? &copy->newer->older : &live->newest) = copy->older;
+	if (copy->older)
+		copy->older->newer = copy->newer;
+	tmt_tensor_unref(tensor);
+}
+
+static void add_tensor(struct tmt_live_model *live, const struct tmt_tensor *tensor)
+{
+	struct tmt_tensor_copy *copy = tmt_tensor_ref(tensor)->owner;
+	live->tensor_count++;
+	live->total_size += tmt_tensor_size(tensor);
+	copy->newer = NULL;
+	copy->older = live->newest;
+	if (copy->older)
+		copy->older->newer = copy;
+	live->newest = copy;
+}
+
+void tmt_live_model_free(struct tmt_live_model *live)
+{
+	while (live->newest)
+		remove_tensor(live, &live->newest->tensor);
+	free(live->is_superseded);
+	tmt_attribute_set_free(&live->attributes);
+}
+
+void tmt_live_model_apply(struct tmt_live_model *live, struct tmt_transaction *transaction)
+{
+	for (size_t i = 0; i < tmt_transaction_count(transaction); i++) {
+		struct tmt_change change = tmt_transaction_at(transaction, i);
+		if (change.before)
+			remove_tensor(live, change.before);
+		if (change.after)
+			add_tensor(live, change.after);
+	}
+	if (transaction->attributes.map.bytes)
+		TMT_SWAP(live->attributes, transaction->attributes);
+	live->has_changed = true;
+}
+
+static int compare_positions(const void *left, const void *right)
+{
+	const struct tmt_tensor *a = left, *b = right;
+	return tmt_order(a->position, b->position);
+}
+
+struct tmt_model *tmt_live_model_snapshot(const struct tmt_live_model *live)
+{
+	if (!live->has_changed)
+		return tmt_model_ref(live->opened);
+	const struct tmt_model *opened = live->opened;
+	TMT_AUTOMODEL struct tmt_model *snapshot = tmt_model_new();
+	if (!snapshot)
+		return NULL;
+	snapshot->format = opened->format;
+	snapshot->attribute_types = opened->attribute_types;
+	snapshot->prefix = opened->prefix;
+	tmt_buffer_add_span(&snapshot->skipped, tmt_buffer_span(&opened->skipped));
+	if (live->attributes.map.bytes &&
+	    !(snapshot->attributes = tmt_arena_copy(&snapshot->arena, live->attributes.map)).bytes)
+		return NULL;
+
+	struct tmt_tensor *next = tmt_buffer_extend(&snapshot->tensors,
+						    live->tensor_count * sizeof(struct tmt_tensor));
+	if (!next)
+		return snapshot->tensors.failed || snapshot->skipped.failed ? NULL :
+									      TMT_TAKE(snapshot);
+	for (size_t i = 0; i < tmt_model_count(opened); i++)
+		if (!live->is_superseded[i])
+			*next++ = *tmt_model_at(opened, i);
+	for (const struct tmt_tensor_copy *copy = live->newest; copy; copy = copy->older)
+		*next++ = *tmt_tensor_ref(&copy->tensor);
+	tmt_buffer_sort(&snapshot->tensors, sizeof(*next), compare_positions);
+	return snapshot->skipped.failed ? NULL : TMT_TAKE(snapshot);
+}

@@ -1,0 +1,49 @@
+/* A transaction: changes to a model that take effect together or not at all. It is plain data. The
+ * container stores it, and the live model then applies it; to roll it back, free it. */
+#pragma once
+
+#include "model/attributes.h"
+#include "model/tensor.h"
+
+/* Adds a tensor, replaces one, or removes one. */
+struct tmt_change {
+	const struct tmt_tensor *before; /* as the model has it, or NULL */
+	const struct tmt_tensor *after;	 /* from tmt_tensor_copy(), or NULL */
+};
+
+/* A model's attributes, with the memory and the index that belong to them. */
+struct tmt_attribute_set {
+	struct tmt_span map;
+	struct tmt_buffer bytes; /* empty if `map` is borrowed */
+	struct tmt_attribute_index index;
+};
+
+void tmt_attribute_set_free(struct tmt_attribute_set *set);
+
+/* Start it zeroed. */
+struct tmt_transaction {
+	struct tmt_buffer changes;	     /* tmt_change; holds a reference to each `after` */
+	struct tmt_attribute_set attributes; /* its map is absent if they stay as they are */
+};
+
+void tmt_transaction_free(struct tmt_transaction *transaction);
+#define TMT_TRANSACTION(name) TMT_CLEANUP(tmt_transaction_free) struct tmt_transaction name = { 0 }
+
+/* A tensor may be in one change only. */
+int tmt_transaction_add(struct tmt_transaction *transaction, struct tmt_change change,
+			struct tmt_error *err);
+
+/* Replaces all of the model's attributes by a copy of `map`. */
+int tmt_transaction_set_attributes(struct tmt_transaction *transaction, struct tmt_span map,
+				   struct tmt_error *err);
+
+static inline size_t tmt_transaction_count(const struct tmt_transaction *transaction)
+{
+	return TMT_ITEM_COUNT(&transaction->changes, struct tmt_change);
+}
+
+static inline struct tmt_change tmt_transaction_at(const struct tmt_transaction *transaction,
+						   size_t index)
+{
+	return TMT_ITEMS(&transaction->changes, struct tmt_change)[index];
+}

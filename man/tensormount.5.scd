@@ -14,10 +14,10 @@ Any other tensor, such as a sparse or group-quantized one, is a directory with a
 file for each part. A lone array without a name is called *data*.
 
 Inode numbers are stable for the life of a mount. *st_blocks* follows the
-decoded size, so no tool takes a tensor for a sparse file. Times are at first
-those of the latest changed of the source's files, overlay included. Whatever shows other
-bytes than before has another mtime: a view, a file in _.meta_, or a tensor that was
-renamed or linked while it still had that first time.
+decoded size, so no tool takes a tensor for a sparse file. Every file starts with the
+latest mtime among the source's files and its overlay. A path never shows new bytes under its
+old mtime: a view or a file in _.meta_ gets a new one when the model changes, and so does a
+tensor that is renamed or linked while it still has the first one.
 
 # NAMES
 
@@ -26,8 +26,8 @@ every mount of one container:
 
 . A slash makes a directory, and with *-o tree* so does a dot. Leading, trailing
   and repeated ones are dropped.
-. Control characters (those of text direction too), invalid UTF-8, and the dots of *.* and *..* are written
-  %XX, byte by byte. A percent sign stays as it is.
+. Control characters (those of text direction too), invalid UTF-8, and the dots of
+  *.* and *..* are written %XX, byte by byte. A percent sign stays as it is.
 . A component that is empty, is longer than 255 bytes, or clashes with another
   is cut to fit and given *~* and eight hex digits. The plain name goes to _.as_
   and _.meta_ in the root, then to a directory, then to the first tensor whose
@@ -37,9 +37,10 @@ every mount of one container:
 
 The digits are the low 32 bits of the XXH3-64 of the full name, with a seed that
 counts up from 0 until the result is free. For a directory they are of the name
-up to that directory. Below 512 directories, the rest of a name is one
-component. So it is, with a warning, once a container has 32,768 directories plus 4 for
-each tensor. *user.tensor.name* always has the name itself.
+up to that directory. There are two limits on directories: a path has at most 512
+levels, and a container at most 32,768 directories plus 4 for each tensor. Past
+either, the rest of a name becomes one file name. *user.tensor.name* always has the
+name itself.
 
 # EXTENDED ATTRIBUTES
 
@@ -195,7 +196,7 @@ No view shows what a mode hides. A file or directory in _.as/npy_ has the owner 
 the one that it shows, and *chmod* on either changes both. The files in _.meta_ and the
 whole-model views can be read only by a class of users (group, others) that may read
 every tensor and every directory above one. _.meta/attrs_ follows the root, whose
-xattrs it shows. Modes that are derived so cannot be set (EPERM).
+xattrs it shows. *chmod* and *chown* of these files get EPERM.
 
 # SETTING TYPES
 
@@ -302,9 +303,9 @@ type gets EINVAL; remove the key to change its type. Under _.meta/attrs_ the *wr
 as soon as that can be told, and otherwise the *close*. One line that replaces a string of
 one line there loses its line end, so *echo* adds none.
 
-So *cp -a* keeps bytes, dtype,
-shape, layout and a layout's parameters. It does not keep names that had to be
-escaped, the types of other attributes, or attributes that are not listed.
+*cp -a* keeps bytes, dtype, shape, layout and a layout's parameters. It does not keep
+names that had to be escaped, the types of other attributes, or attributes that are not
+listed. To copy a whole model, use *tensormount convert*.
 
 Keys in the manifest that tensormount does not know survive all edits.
 

@@ -121,7 +121,8 @@ static int type_parameters(struct tmt_tensor *tensor, struct tmt_buffer *storage
 		if (!tmt_cbor_text(tmt_cbor_get(tensor->attributes, parameter->key), &text))
 			continue;
 		int rc = tmt_attribute_parse(&value, text, (struct tmt_span){ &example, 1 }, err);
-		/* One that does not parse stays text, and the layout's check says what it lacks. */
+		/* A value that does not parse stays text, and the layout's check says what it
+		 * lacks. */
 		if (rc != -EINVAL)
 			TMT_TRY(rc < 0 ? rc :
 					 set_attribute(tensor, storage, parameter->key, &value,
@@ -185,7 +186,8 @@ static bool same_geometry(const struct tmt_tensor *a, const struct tmt_tensor *b
 	return true;
 }
 
-/* Nothing says how large such a file should be, except that it was that large before. */
+/* True for a layout or type that we do not know, whose size can only be compared with the old one.
+ */
 static bool has_no_size_rule(const struct tmt_tensor *tensor)
 {
 	bool is_dense = tmt_span_equal(tensor->layout, TMT_DENSE);

@@ -24,7 +24,7 @@ static bool is_word(struct tmt_span text)
 	return true;
 }
 
-/* A type that we do not know must survive cp -a, and a type error must not pass for one. So it
+/* A type that we do not know must survive cp -a, and a misspelt name must not pass for one. So it
  * has to look like an id, "vendor.type/1", or like our own names, "f8_e3m4". */
 static bool looks_like_type(struct tmt_span text)
 {

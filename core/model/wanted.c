@@ -3,7 +3,8 @@
 #include "base/cbor_write.h"
 #include "model/attributes.h"
 
-/* What zTensor 2 allows a tensor's attributes, which a directory's may yet become. */
+/* zTensor 2's limits on a tensor's attributes. A directory's attributes must keep to them too,
+ * since the directory may become a tensor. */
 enum { MAX_ATTRIBUTE_DEPTH = 29, MAX_KEY = 1024 };
 
 enum { DTYPE, SHAPE, LAYOUT, REQUESTED, WHY, ATTRIBUTES, PART, FIELDS };

@@ -7,8 +7,7 @@ static mode_t find_model_mode(struct tmt_tree *tree)
 	const struct tmt_options *options = &tree->container->options;
 	struct tmt_permissions allowed = { options->uid, options->gid, ACCESSPERMS };
 	const struct tmt_node *last = NULL;
-	TMT_FOR_SUBTREE(node, tree->root)
-	{
+	TMT_FOR_SUBTREE(node, tree->root) {
 		bool holds_data = node->kind->file ?
 					  tmt_record_of(node)->role != TMT_UNSAVED :
 					  tmt_node_child_count(node) > 0 || node == tree->root;

@@ -21,8 +21,8 @@ static void list_growing(struct tmt_tree *tree, struct tmt_buffer *nodes)
 {
 	TMT_EDIT_LOCKED(tree);
 	TMT_FOR_SUBTREE(node, tree->root)
-	if (is_growing(node))
-		tmt_buffer_add(nodes, &node, sizeof(struct tmt_node *));
+		if (is_growing(node))
+			tmt_buffer_add(nodes, &node, sizeof(struct tmt_node *));
 }
 
 static int compress_grown_file(struct tmt_node *node, struct tmt_error *err)
@@ -49,12 +49,11 @@ static void compress_grown_files(struct tmt_tree *tree)
 	}
 }
 
-/* Returns whether there was any. */
+/* Adds a line for each save to .as/npy that wrote only its header. False if there is none. */
 static bool add_unfinished_saves(struct tmt_buffer *out, const struct tmt_tree *tree)
 {
 	bool found = false;
-	TMT_FOR_SUBTREE(node, tree->root)
-	{
+	TMT_FOR_SUBTREE(node, tree->root) {
 		if (!tmt_npy_save_is_unfinished(node))
 			continue;
 		TMT_BUFFER(path);

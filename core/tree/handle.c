@@ -89,7 +89,7 @@ void tmt_handle_free(struct tmt_handle *handle)
 
 int tmt_tree_open(struct tmt_node *node, int flags, struct tmt_handle **out, struct tmt_error *err)
 {
-	return tmt_handle_open(node, flags, false, out, err);
+	return open_handle(node, flags, false, false, out, err);
 }
 
 struct tmt_file_traits tmt_handle_traits(const struct tmt_handle *handle)

@@ -17,8 +17,8 @@ struct mirror_node {
 	pthread_mutex_t lock; /* for the rest */
 	bool is_loaded, has_failed;
 	struct tmt_container *container;
-	struct tmt_tree
-		*_Atomic tree; /* once it is set, `container` may be read without the lock */
+	/* Once this is set, `container` may be read without the lock. */
+	struct tmt_tree *_Atomic tree;
 	struct tmt_source *remote_file; /* kept, so that every open gets the same version */
 };
 

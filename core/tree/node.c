@@ -238,7 +238,7 @@ void tmt_node_touch(struct tmt_node *node, bool content_too)
 		node->mtime = node->ctime;
 }
 
-void tmt_node_stat(struct tmt_node *node, struct tmt_entry *out)
+void tmt_tree_stat(struct tmt_node *node, struct tmt_entry *out)
 {
 	const struct tmt_node_kind *kind = node->kind;
 	if (kind->prepare)

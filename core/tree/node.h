@@ -50,6 +50,8 @@ struct tmt_node_kind {
 	const struct tmt_file_ops *file;
 	bool is_tensor_node;	      /* see tensor_node.h */
 	bool has_derived_permissions; /* so chmod and chown are refused */
+	/* A directory whose names can appear through another path of a writable mount. */
+	bool has_volatile_names;
 
 	/* Does the slow work that describe() needs, without a lock. */
 	void (*prepare)(struct tmt_node *node);
@@ -208,9 +210,6 @@ void tmt_node_remove(struct tmt_node *node);
 void tmt_node_touch(struct tmt_node *node, bool content_too);
 
 /* These are called without the tree lock. */
-
-/* The caller holds a reference, and no lock. */
-void tmt_node_stat(struct tmt_node *node, struct tmt_entry *out);
 
 /* -EROFS, and what to do about it. */
 int tmt_tree_check_writable(const struct tmt_tree *tree, struct tmt_error *err);

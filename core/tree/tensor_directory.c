@@ -159,7 +159,7 @@ int tmt_tensor_directory_remove_whole(struct tmt_place place, struct tmt_error *
 		return tmt_fail(err, ENOTEMPTY,
 				"the tensor's directory holds other files than its parts");
 	TMT_FOR_SUBTREE(member, node)
-	TMT_TRY(tmt_edit_remove(&edit, member, err));
+		TMT_TRY(tmt_edit_remove(&edit, member, err));
 	TMT_TRY(tmt_revise_directory(&edit, place.directory, err));
 	return tmt_edit_commit(&edit, err);
 }
@@ -195,8 +195,8 @@ static int inherit_type(struct tmt_edit *edit, struct tmt_node *node, const stru
 static void touch_moved_files(struct tmt_node *top)
 {
 	TMT_FOR_SUBTREE(node, top)
-	if (node->kind->file && touch_moved(node))
-		tmt_tree_notify(node, "");
+		if (node->kind->file && touch_moved(node))
+			tmt_tree_notify(node, "");
 }
 
 static int rename_committed(struct tmt_place from, struct tmt_place to, unsigned flags,

@@ -34,8 +34,8 @@ static int look_up(struct tmt_node *directory, struct tmt_span name, struct tmt_
 	if (name.len > NAME_MAX)
 		return -ENAMETOOLONG;
 	const struct tmt_directory_ops *ops = directory->kind->directory;
-	out->is_volatile = directory->kind->has_derived_permissions || directory->target;
-	out->is_volatile &= tmt_tree_is_writable(directory->tree);
+	out->is_volatile =
+		directory->kind->has_volatile_names && tmt_tree_is_writable(directory->tree);
 	TMT_TREE_LOCKED(directory->tree);
 	if (tmt_span_is(name, "."))
 		out->node = directory;
@@ -54,7 +54,7 @@ static int look_up(struct tmt_node *directory, struct tmt_span name, struct tmt_
 int tmt_tree_lookup(struct tmt_node *directory, const char *name, struct tmt_entry *out)
 {
 	TMT_TRY(look_up(directory, tmt_span_of(name), out));
-	tmt_node_stat(out->node, out);
+	tmt_tree_stat(out->node, out);
 	return 0;
 }
 
@@ -67,13 +67,8 @@ int tmt_tree_resolve(struct tmt_tree *tree, const char *path, struct tmt_entry *
 		tmt_tree_forget(node, 1);
 		TMT_TRY(rc);
 	}
-	tmt_node_stat(node, out);
+	tmt_tree_stat(node, out);
 	return 0;
-}
-
-void tmt_tree_stat(struct tmt_node *node, struct tmt_entry *out)
-{
-	tmt_node_stat(node, out);
 }
 
 /* Gives the next entry with a reference, or NULL. */
@@ -106,7 +101,7 @@ int tmt_tree_list(struct tmt_node *directory, uint64_t cookie, bool reference,
 		TMT_TRY(next_entry(directory, &cookie, name, &node));
 		if (!node)
 			break;
-		tmt_node_stat(node, &entry);
+		tmt_tree_stat(node, &entry);
 		entry.node = cookie > 2 ? node : NULL;
 		is_taken = accept(context, name, &entry, cookie);
 		if (!is_taken || !reference || !entry.node)
@@ -131,7 +126,7 @@ int tmt_tree_create(struct tmt_place place, struct tmt_permissions permissions, 
 	TMT_TRY(ops_for_change(place.directory, &ops, err));
 	TMT_TRY(ops->create ? ops->create(place, permissions, flags, &out->node, handle, err) :
 			      -EPERM);
-	tmt_node_stat(out->node, out);
+	tmt_tree_stat(out->node, out);
 	return 0;
 }
 
@@ -141,7 +136,7 @@ int tmt_tree_mkdir(struct tmt_place place, struct tmt_permissions permissions,
 	const struct tmt_directory_ops *ops;
 	TMT_TRY(ops_for_change(place.directory, &ops, err));
 	TMT_TRY(ops->mkdir ? ops->mkdir(place, permissions, &out->node, err) : -EPERM);
-	tmt_node_stat(out->node, out);
+	tmt_tree_stat(out->node, out);
 	return 0;
 }
 
@@ -151,7 +146,7 @@ int tmt_tree_link(struct tmt_node *node, struct tmt_place place, struct tmt_entr
 	const struct tmt_directory_ops *ops;
 	TMT_TRY(ops_for_change(place.directory, &ops, err));
 	TMT_TRY(ops->link ? ops->link(node, place, &out->node, err) : -EPERM);
-	tmt_node_stat(out->node, out);
+	tmt_tree_stat(out->node, out);
 	return 0;
 }
 
@@ -212,7 +207,7 @@ static int set_status(struct tmt_node *node, const struct stat *shown,
 int tmt_tree_set_status(struct tmt_node *node, const struct tmt_status_change *change)
 {
 	struct tmt_entry shown;
-	tmt_node_stat(node, &shown);
+	tmt_tree_stat(node, &shown);
 	TMT_TRY(set_status(node, &shown.status, change));
 	if (node->target)
 		tmt_tree_notify(node->target, "");

@@ -39,15 +39,15 @@ struct tmt_node *tmt_tree_root(const struct tmt_tree *tree);
 /* Logs a failure, with the names of the container and of the node. */
 void tmt_tree_report(const struct tmt_node *node, const struct tmt_error *err);
 
-/* Hears of each change that was asked for under another path: to the name `name` in the directory
- * `node`; if that is NULL, to the content of the file `node`; if it is empty, only to the status of
- * `node`. It may block for a moment. */
+/* Called when a change through one path alters what another shows, so that caches can be dropped.
+ * `name` is an entry of the directory `node` that has changed; or NULL if the content of the file
+ * `node` has; or empty if only its status has. The observer may block for a moment. */
 typedef void tmt_tree_observer(void *context, const struct tmt_node *node, const char *name);
 
 /* Call it before the tree is shared. tmt_tree_finish() ends it. */
 void tmt_tree_observe(struct tmt_tree *tree, tmt_tree_observer *observer, void *context);
 
-/* Looking around. */
+/* Lookups and listings. */
 
 struct tmt_entry {
 	struct tmt_node *node;
@@ -62,15 +62,17 @@ struct tmt_entry {
  * -ENOENT, `is_volatile` says whether the name may appear by itself. */
 int tmt_tree_lookup(struct tmt_node *directory, const char *name, struct tmt_entry *out);
 
-/* For a tree that nobody is changing. */
+/* Looks up each component of a path from the root. */
 int tmt_tree_resolve(struct tmt_tree *tree, const char *path, struct tmt_entry *out);
+
+/* Drops references. */
 void tmt_tree_forget(struct tmt_node *node, uint64_t references);
 
-/* Takes no reference. */
+/* The entry gets no reference of its own. */
 void tmt_tree_stat(struct tmt_node *node, struct tmt_entry *out);
 
 /* Gets an entry, and the cookie that continues after it. Returns false if it has no room for it.
- * For "." and ".." the node is NULL. It must not call into the tree. */
+ * For "." and ".." the node is NULL. */
 typedef bool tmt_tree_lister(void *context, const char *name, const struct tmt_entry *entry,
 			     uint64_t cookie);
 
@@ -85,7 +87,7 @@ int tmt_tree_statfs(struct tmt_tree *tree, struct statvfs *out);
 /* What is known of a file, for choosing how to cache it. */
 struct tmt_file_traits {
 	uint64_t size;
-	bool is_generated;    /* its content is made up when it is opened */
+	bool is_generated;    /* its content is generated when it is opened */
 	bool was_changed;     /* during this mount */
 	unsigned small_reads; /* as counted by tmt_handle_note_small_read(), over all its opens */
 };

@@ -94,8 +94,7 @@ static const char *consequence(const struct tmt_node *node)
 
 void tmt_mismatch_add_lines(struct tmt_buffer *out, const struct tmt_tree *tree)
 {
-	TMT_FOR_SUBTREE(node, tree->root)
-	{
+	TMT_FOR_SUBTREE(node, tree->root) {
 		if (!tmt_record_of(node)->mismatch)
 			continue;
 		TMT_BUFFER(path);
@@ -112,8 +111,7 @@ void tmt_mismatch_add_lines(struct tmt_buffer *out, const struct tmt_tree *tree)
 
 int tmt_mismatch_check(const struct tmt_tree *tree, struct tmt_error *err)
 {
-	TMT_FOR_SUBTREE(node, tree->root)
-	{
+	TMT_FOR_SUBTREE(node, tree->root) {
 		if (!tmt_mismatch_is_pending(tmt_record_of(node)))
 			continue;
 		TMT_BUFFER(path);

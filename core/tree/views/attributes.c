@@ -375,6 +375,7 @@ static const struct tmt_node_kind directory_kind = {
 							.remove = remove_file,
 							.rename = rename_file },
 	.has_derived_permissions = true,
+	.has_volatile_names = true,
 	.describe = attribute_describe,
 };
 

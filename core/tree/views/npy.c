@@ -8,7 +8,7 @@
 #include <stdio.h>
 
 #define SUFFIX ".npy"
-#define MARKED_LEN (sizeof("~01234567" SUFFIX) - 1)
+#define HASHED_SUFFIX_LEN (sizeof("~01234567" SUFFIX) - 1)
 
 static bool shows_as_directory(const struct tmt_node *node)
 {
@@ -24,7 +24,8 @@ static bool shows_as_file(const struct tmt_node *node)
 		tmt_npy_file_is_dirty(tmt_as_tensor_node(node)->npy_file));
 }
 
-/* A name that is too long for the suffix, or would then be a directory's, is cut and marked. */
+/* A name that is too long for the suffix, or would then be a directory's, is cut and gets a hash.
+ */
 static struct tmt_span file_name(const struct tmt_node *node, char out[static NAME_MAX + 1])
 {
 	size_t len = strlen(node->entry.name);
@@ -35,9 +36,10 @@ static struct tmt_span file_name(const struct tmt_node *node, char out[static NA
 			return tmt_span_of(out);
 	}
 	uint32_t hash = (uint32_t)tmt_hash(node->entry.name, len, 0);
-	for (len = tmt_min(len, NAME_MAX - MARKED_LEN); (node->entry.name[len] & 0xc0) == 0x80;)
+	for (len = tmt_min(len, NAME_MAX - HASHED_SUFFIX_LEN);
+	     (node->entry.name[len] & 0xc0) == 0x80;)
 		len--;
-	snprintf(out + len, MARKED_LEN + 1, "~%08" PRIx32 SUFFIX, hash);
+	snprintf(out + len, HASHED_SUFFIX_LEN + 1, "~%08" PRIx32 SUFFIX, hash);
 	return tmt_span_of(out);
 }
 
@@ -55,10 +57,10 @@ static struct tmt_node *find_target(const struct tmt_node *directory, struct tmt
 			      (struct tmt_span){ name.bytes, name.len - strlen(SUFFIX) });
 	if (node && shows_as_file(node))
 		return node;
-	char marked[NAME_MAX + 1];
-	if (name.len > MARKED_LEN && name.bytes[name.len - MARKED_LEN] == '~')
+	char hashed[NAME_MAX + 1];
+	if (name.len > HASHED_SUFFIX_LEN && name.bytes[name.len - HASHED_SUFFIX_LEN] == '~')
 		TMT_FOR_CHILDREN(child, directory->target)
-			if (shows_as_file(child) && tmt_span_equal(file_name(child, marked), name))
+			if (shows_as_file(child) && tmt_span_equal(file_name(child, hashed), name))
 				return child;
 	return NULL;
 }
@@ -126,7 +128,7 @@ static int next_entry(struct tmt_node *directory, uint64_t *cookie, char name[st
 	return 0;
 }
 
-/* A place among the tensors, with a name of its own. */
+/* The place among the tensors that a name under .as/npy stands for. */
 struct real_place {
 	struct tmt_place place;
 	char name[NAME_MAX + 1];
@@ -263,6 +265,7 @@ static const struct tmt_directory_ops operations = {
 static const struct tmt_node_kind directory_kind = {
 	.size = sizeof(struct tmt_node),
 	.directory = &operations,
+	.has_volatile_names = true,
 	.describe = describe_directory,
 	.release = release_directory,
 };

@@ -12,22 +12,22 @@
 
 struct npy_node {
 	struct tmt_node node;
-	/* The tensor as it was. */
+	/* The target as it was when this node was made. */
 	uint32_t version;
 	const struct tmt_tensor *original;
 	struct tmt_tensor served;
 	struct tmt_buffer header;
 	struct tmt_arena arena;
-	const char *why_not; /* if it cannot be served */
+	const char *refusal; /* if it cannot be served */
 
 	atomic_bool is_written, is_dirty, has_failed;
 	atomic_uint writers;
-	pthread_mutex_t lock; /* for changing those, and for the draft; taken before any other */
+	pthread_mutex_t lock; /* held to change those four, and to use the rest */
 	struct tmt_npy_draft draft;
-	bool must_be_whole; /* since it is to replace a tensor */
+	bool must_be_whole; /* the save replaces a tensor, so a partial one is dropped */
 	/* Closed with only a header, as NumPy's open_memmap() does before it opens it again. The
 	 * tensor is as it was, and the node has a reference to itself. */
-	atomic_bool is_parked;
+	atomic_bool is_suspended;
 };
 
 static struct npy_node *as_npy(const struct tmt_node *node)
@@ -61,7 +61,7 @@ bool tmt_npy_file_init(struct tmt_node *node)
 	file->original = tmt_tensor_ref(tmt_record_of(node->target)->tensor);
 	int rc = make_header(node->target, file, &err);
 	return rc == 0 ||
-	       (rc != -ENOMEM && (file->why_not = tmt_arena_printf(&file->arena, "%s", err.text)));
+	       (rc != -ENOMEM && (file->refusal = tmt_arena_printf(&file->arena, "%s", err.text)));
 }
 
 static void npy_free(struct tmt_node *node)
@@ -82,7 +82,7 @@ bool tmt_npy_file_is_dirty(const struct tmt_node *node)
 bool tmt_npy_file_is_current(const struct tmt_node *node)
 {
 	const struct npy_node *file = as_npy(node);
-	if (file->is_parked)
+	if (file->is_suspended)
 		return file->version == tmt_as_tensor_node(node->target)->version;
 	return file->is_dirty || (file->version == tmt_as_tensor_node(node->target)->version &&
 				  !file->has_failed && (!file->is_written || file->writers > 0));
@@ -92,7 +92,7 @@ bool tmt_npy_save_is_unfinished(const struct tmt_node *target)
 {
 	TMT_TREE_LOCKED(target->tree);
 	const struct tmt_node *node = tmt_as_tensor_node(target)->npy_file;
-	return node && as_npy(node)->is_parked && tmt_npy_file_is_current(node);
+	return node && as_npy(node)->is_suspended && tmt_npy_file_is_current(node);
 }
 
 static void npy_describe(struct tmt_node *node, struct tmt_entry *entry)
@@ -103,7 +103,7 @@ static void npy_describe(struct tmt_node *node, struct tmt_entry *entry)
 	if (file->is_written)
 		status->st_size =
 			(off_t)tmt_npy_draft_size(&file->draft, tmt_tensor_file_size(target));
-	else if (!file->why_not)
+	else if (!file->refusal)
 		status->st_size = (off_t)(file->header.len + file->served.parts->size);
 	status->st_uid = target->permissions.uid;
 	status->st_gid = target->permissions.gid;
@@ -126,7 +126,7 @@ static bool add_current_header(struct tmt_buffer *out, const struct tmt_node *ta
 }
 
 /* Goes back to the committed tensor, or to nothing if that cannot be shown in place. */
-static int start_over(struct tmt_handle *handle, struct tmt_error *err)
+static int reset_draft(struct tmt_handle *handle, struct tmt_error *err)
 {
 	TMT_BUFFER(header);
 	bool is_plain = add_current_header(&header, handle->node->target);
@@ -146,7 +146,7 @@ static void roll_back(struct tmt_handle *handle, int failure)
 	struct tmt_error ignored;
 	tmt_npy_draft_discard(handle->inner);
 	tmt_as_tensor_node(handle->node->target)->is_being_saved = false;
-	start_over(handle, &ignored);
+	reset_draft(handle, &ignored);
 	handle->writer = (struct tmt_writer){ .failure = failure };
 	file->has_failed = true;
 	file->is_dirty = false;
@@ -176,7 +176,7 @@ static int changed(struct tmt_handle *handle, bool is_write, int rc)
 	return 0;
 }
 
-static void park(struct tmt_handle *handle)
+static void suspend_save(struct tmt_handle *handle)
 {
 	struct tmt_node *node = handle->node;
 	tmt_npy_draft_discard(handle->inner);
@@ -185,15 +185,15 @@ static void park(struct tmt_handle *handle)
 	tmt_tree_notify(node->target, NULL);
 	TMT_TREE_LOCKED(node->tree);
 	as_npy(node)->version = tmt_as_tensor_node(node->target)->version;
-	as_npy(node)->is_parked = true;
+	as_npy(node)->is_suspended = true;
 	node->references++;
 }
 
-static void unpark(struct tmt_handle *handle)
+static void resume_save(struct tmt_handle *handle)
 {
 	TMT_TREE_LOCKED(handle->node->tree);
 	as_npy(handle->node)->draft.is_direct = true;
-	as_npy(handle->node)->is_parked = false;
+	as_npy(handle->node)->is_suspended = false;
 	tmt_node_unref(handle->node, 1);
 }
 
@@ -220,7 +220,7 @@ static int check_replaceable(const struct tmt_handle *handle, struct tmt_error *
 	TMT_TREE_LOCKED(handle->node->tree);
 	if (!target->kind->file)
 		return tmt_fail(err, EPERM, "it is a tensor of several parts; remove it first");
-	/* The kernel then looks the name up again. */
+	/* ESTALE makes the kernel look the name up again. */
 	return target->entry.parent ? 0 : -ESTALE;
 }
 
@@ -236,11 +236,11 @@ static int open_for_writing(struct tmt_handle *handle, bool empties, struct tmt_
 {
 	struct npy_node *file = as_npy(handle->node);
 	NPY_LOCKED(file, err);
-	bool resumes = file->is_parked;
+	bool resumes = file->is_suspended;
 	TMT_TRY(check_replaceable(handle, err));
 	TMT_TRY(tmt_handle_open_inner(handle, O_RDWR | O_NONBLOCK, err));
 	if (resumes)
-		unpark(handle);
+		resume_save(handle);
 	if (empties || (file->writers == 0 && !resumes))
 		file->must_be_whole = replaces_tensor(handle, empties);
 	if (empties || resumes) {
@@ -249,7 +249,7 @@ static int open_for_writing(struct tmt_handle *handle, bool empties, struct tmt_
 				tmt_npy_draft_resize(&file->draft, handle->inner,
 						     empties ? 0 : file->draft.header.len, err)));
 	} else if (file->writers == 0) {
-		TMT_TRY(start_over(handle, err));
+		TMT_TRY(reset_draft(handle, err));
 	}
 	file->writers++;
 	file->is_written = handle->counts_as_writer = true;
@@ -259,7 +259,7 @@ static int open_for_writing(struct tmt_handle *handle, bool empties, struct tmt_
 static int open_writer(struct tmt_handle *handle, int flags, bool empties, struct tmt_error *err)
 {
 	TMT_TRY(open_for_writing(handle, empties, err));
-	/* As for the tensor's own file, but only once it is known that this one can be changed. */
+	/* Download a remote tensor now, as tensor_file.c does when it opens one for writing. */
 	return flags & O_NONBLOCK ? 0 : tmt_content_fetch(handle->inner->content, UINT64_MAX, err);
 }
 
@@ -272,8 +272,8 @@ static int npy_open(struct tmt_handle *handle, int flags, bool is_new, struct tm
 	NPY_LOCKED(file, err);
 	if (file->is_written)
 		return tmt_handle_open_inner(handle, O_RDONLY, err);
-	if (file->why_not)
-		return tmt_fail(err, ENOTSUP, "NumPy cannot hold it: %s", file->why_not);
+	if (file->refusal)
+		return tmt_fail(err, ENOTSUP, "NumPy cannot hold it: %s", file->refusal);
 	return tmt_export_tensor_open(container->runtime, tmt_buffer_span(&file->header),
 				      &file->served, container->options.verify, &handle->stream,
 				      err);
@@ -289,7 +289,7 @@ static void npy_close(struct tmt_handle *handle)
 	if (--file->writers > 0 || !file->is_dirty)
 		return;
 	if (is_incomplete(handle) && tmt_content_size(handle->inner->content) == 0) {
-		park(handle);
+		suspend_save(handle);
 		return;
 	}
 	if (is_incomplete(handle)) {
@@ -346,12 +346,14 @@ static int npy_commit(struct tmt_handle *handle, enum tmt_occasion occasion, str
 		return 0;
 	if (is_incomplete(handle)) {
 		uint64_t size = tmt_content_size(handle->inner->content);
-		/* Any close may be that of a duplicate, so until the last one the rest may come. */
-		bool is_hopeless =
+		/* A close may be of a duplicate descriptor, so short data fails only at the
+		 * release. */
+		bool cannot_become_whole =
 			size > tmt_npy_draft_declared(&file->draft) ?
 				occasion != TMT_AT_SYNC :
 				occasion == TMT_AT_RELEASE && file->writers == 1 && size > 0;
-		return is_hopeless ? changed(handle, false, fail_incomplete(handle, err)) : 0;
+		return cannot_become_whole ? changed(handle, false, fail_incomplete(handle, err)) :
+					     0;
 	}
 	int rc = tmt_npy_draft_commit(&file->draft, handle->inner, err);
 	if (rc < 0)

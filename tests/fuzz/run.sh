@@ -25,7 +25,7 @@ prepare() {
 		-Dhdf5=disabled -Doptimization=1 -Db_sanitize=address,undefined -Db_lundef=false \
 		'-Dc_args=-fsanitize=fuzzer-no-link -fno-sanitize-recover=all' 2>&1) || fail "$output"
 	output=$(ninja -C "$build" tests/fuzz/fuzz 2>&1) || fail "$output"
-	PYTHONPATH=$top/tests/mount "$top/build/venv-test/bin/python" -m seeds "$work/seeds"
+	PYTHONPATH=$top/tests/support "$top/build/venv-test/bin/python" -m seeds "$work/seeds"
 }
 
 # Prints a line of figures, and leaves a mark if something was found.

@@ -20,10 +20,10 @@ from onnx import numpy_helper
 
 import pickles
 import samples
-import test_gguf
-import test_onnx
+from gguf_files import write_gguf
 from harness import KIB, MIB, fails_with, sh
-from test_numpy import npy
+from onnx_files import write_onnx
+from samples import npy
 
 OLD, NEW = (np.frombuffer(samples.noise(6 * MIB, seed), "i1").reshape(2048, -1) for seed in (1, 2))
 PIECE = 500 * KIB
@@ -47,11 +47,11 @@ def write(kind, array):
             Path("m").write_text(json.dumps({"weight_map": {"w": "part"}}))
             return "m", "", "w", "part"
         case "split":
-            test_gguf.write("m.gguf", {"first": array[0], "w": array}, split_max_tensors=1)
+            write_gguf("m.gguf", {"first": array[0], "w": array}, split_max_tensors=1)
             return "m-00001-of-00002.gguf", "", "w", "m-00002-of-00002.gguf"
         case "external":
             options = {"save_as_external_data": True, "location": "part"}
-            return test_onnx.save([numpy_helper.from_array(array, "w")], **options), "", "w", "part"
+            return write_onnx([numpy_helper.from_array(array, "w")], **options), "", "w", "part"
         case "base":
             Path("m").write_bytes(npy(array))
             return "m", "overlay=edits.zt", "data", "m"

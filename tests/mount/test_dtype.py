@@ -12,21 +12,21 @@ import numpy as np
 import pytest
 
 import samples
+from corpus import corpus_file
+from gguf_files import write_gguf
 from harness import (
     GIB,
     KIB,
     MIB,
-    corpus_file,
     fails_with,
     refusal,
     run,
-    set_type,
     tensors_of,
     type_of,
     under_torch,
     xattr,
 )
-from test_gguf import write as write_gguf
+from layouts import add_sparse, add_tensor
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -178,16 +178,6 @@ def test_a_cast_that_overflows_is_an_error(mount, stored, value, target):
     assert cause in m.errors()
 
 
-def add_tensor(path, layout, shape, parts, **attributes):
-    path.mkdir()
-    for name, (dtype, array) in parts.items():
-        (path / name).write_bytes(array.tobytes())
-        set_type(path / name, dtype=dtype)
-    for key, value in attributes.items():
-        os.setxattr(path, "user." + key, str(value).replace("'", '"').encode())
-    set_type(path, shape=list(shape), layout=layout)
-
-
 def packed(codes, bits, word, order):
     shifts = np.arange(0, 8 * np.dtype(word).itemsize, bits, dtype=word)
     rows = codes.astype(word).reshape(-1, len(shifts))
@@ -291,25 +281,6 @@ def test_upstreams_quantized_tensors(mount):
     scales = np.repeat(np.fromfile(stored / "int4_implied_zero/scales", "f4"), 32).reshape(8, 64)
     assert_serves(m / "int4_implied_zero", (codes - 8) * scales, "f32")
     assert {type_of(path)[0] for path in m.paths().values() if path.is_file()} == {"f32"}
-
-
-def add_sparse(m, dense):
-    rows, columns = np.nonzero(dense)
-    values, shuffled = dense[rows, columns], RNG.permutation(len(rows))
-    starts = np.searchsorted(rows, np.arange(len(dense) + 1)).astype("u4")
-    parts = {
-        "indptr": ("u32", starts),
-        "indices": ("u32", columns.astype("u4")),
-        "values": ("f32", values),
-    }
-    add_tensor(m / "csr", "sparse_csr", dense.shape, parts)
-    coords = np.stack([rows, columns])[:, shuffled].astype("u8")
-    add_tensor(
-        m / "coo",
-        "sparse_coo",
-        dense.shape,
-        {"coords": ("u64", coords), "values": ("f32", values[shuffled])},
-    )
 
 
 @pytest.mark.parametrize("shape", [(700, 901), (2, 300_001), (3, 0), (1, 1)])

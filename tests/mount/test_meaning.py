@@ -1,7 +1,6 @@
 """An edit keeps what a tensor means, or says that it has not."""
 
 import errno
-import io
 import os
 import subprocess
 import sys
@@ -15,6 +14,7 @@ import safetensors.numpy
 import samples
 import upstream
 from harness import fails_with, refusal, set_type, sh, type_of, wait_until, xattr
+from samples import npy
 
 SIX = np.arange(6, dtype="<f4").tobytes()
 
@@ -160,12 +160,6 @@ def test_unknown_and_reserved_names_are_refused(mount):
             set_type(path, dytpe="f32")
     with fails_with(errno.EINVAL):
         os.setxattr(m / "w", "user.tensormount.wanted", b"x")
-
-
-def npy(array):
-    out = io.BytesIO()
-    np.save(out, array)
-    return out.getvalue()
 
 
 OLD, NEW = np.ones((64, 64), "f4"), np.full((32, 64), 2, "f8")

@@ -14,37 +14,13 @@ import safetensors.numpy
 
 import samples
 import upstream
-from harness import (
-    KIB,
-    MIB,
-    corpus_entries,
-    corpus_file,
-    fails_with,
-    refusal,
-    run,
-    set_type,
-    sh,
-    sha256,
-    tensors_of,
-    xattr,
-)
-from test_dtype import add_sparse
-from test_gguf import ARRAYS
-from test_gguf import write as write_gguf
-from test_model import Side, assert_same, random_operation
-from test_promises import edit_until_killed
-from test_views import add_every_type, all_described, fields_of
-
-OVERLAY = "overlay=edits.zt"
-READ_ONLY = OVERLAY + ",ro"
-
-
-def write_base(contents, path="base.safetensors"):
-    return samples.write_safetensors(path, [(n, "U8", [len(d)], d) for n, d in contents.items()])
-
-
-def record():
-    return samples.manifest_of("edits.zt")["attributes"]["tensormount.overlay"]
+from corpus import corpus_entries, corpus_file
+from gguf_files import ARRAYS, add_every_type, fields_of, write_gguf
+from harness import KIB, MIB, fails_with, refusal, run, set_type, sh, sha256, tensors_of, xattr
+from layouts import add_sparse
+from overlays import OVERLAY, READ_ONLY, record, write_base
+from random_edits import Side, assert_same, edit_until_killed, random_operation
+from samples import all_described
 
 
 def merged_by_the_manual(base):

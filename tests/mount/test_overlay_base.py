@@ -8,7 +8,7 @@ import pytest
 
 import samples
 from harness import MIB, TOP, refusal, run, sha256, wait_until
-from test_overlay import OVERLAY, READ_ONLY, record, write_base
+from overlays import OVERLAY, READ_ONLY, record, write_base
 
 LARGE = samples.noise(9 * MIB)
 TWIN = LARGE[: 3 * MIB] + b"!" + LARGE[3 * MIB + 1 :]

@@ -13,7 +13,8 @@ import pytest
 from huggingface_hub import hf_hub_download
 
 import samples
-from harness import MIB, TOP, corpus_file, sh, sha256, under_torch, xattr
+from corpus import corpus_file
+from harness import MIB, TOP, sh, sha256, under_torch, xattr
 
 pytestmark = pytest.mark.full
 

@@ -35,6 +35,7 @@ from harness import (
     wait_until,
     xattr,
 )
+from random_edits import edit_until_killed
 
 DATA = samples.weights(3 * MIB)
 
@@ -62,41 +63,6 @@ def test_w1_no_edit_changes_nothing_and_an_edit_only_appends(mount, create):
     m.unmount()
     assert Path("m.zt").read_bytes().startswith(before)
     assert samples.manifest_of("m.zt")["attributes"] == {"note": "kept"}
-
-
-def edit_until_killed(mounted, state, rng):
-    """Keeps `state` as acknowledged, and returns what it would be after the edit under way."""
-    while True:
-        name, other = rng.sample("abcdef", 2)
-        start = rng.randrange(MIB)
-        data = DATA[start : start + rng.choice([1, 3000, 3000, 100_000, 2 * MIB])]
-        edit = rng.choice(["write", "write", "append", "rename", "unlink", "link", "sync"])
-        after = dict(state)
-        try:
-            if edit == "write" or name not in state:
-                after[name] = data
-                (mounted / name).write_bytes(data)
-            elif edit == "append" and len(state[name]) < 2 * MIB:
-                after[name] += data
-                with open(mounted / name, "ab") as file:
-                    file.write(data)
-            elif edit == "rename":
-                after[other] = after.pop(name)
-                os.rename(mounted / name, mounted / other)
-            elif edit == "link" and other not in state:
-                after[other] = state[name]
-                os.link(mounted / name, mounted / other)
-            elif edit == "sync":
-                with open(mounted / name, "rb") as file:
-                    os.fsync(file.fileno())
-            else:
-                del after[name]
-                os.unlink(mounted / name)
-        except OSError as error:
-            assert error.errno in (errno.ENOTCONN, errno.ECONNABORTED)
-            return after
-        state.clear()
-        state.update(after)
 
 
 def test_w2_w3_kill_at_random_moments(mount, create, long):
@@ -161,17 +127,6 @@ def test_w3_grouped_changes_arrive_by_themselves_or_at_fsync(mount):
         os.fsync(file.fileno())
     m.kill()
     assert upstream.contents("m.zt")["synced"] == b"2"
-
-
-@pytest.fixture
-def small_disk(mount, tmp_path):
-    if os.geteuid() != 0:
-        pytest.skip("only root can mount a tmpfs")
-    disk = tmp_path / "disk"
-    disk.mkdir()
-    sh(f"mount -t tmpfs -o size=12M tmpfs {disk}")
-    yield disk
-    sh(f"umount -l {disk}")
 
 
 def test_w5_a_full_disk(mount, small_disk, create):

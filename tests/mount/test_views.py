@@ -1,7 +1,6 @@
 """The files under .as, judged by the libraries of their formats."""
 
 import errno
-import io
 import mmap
 import os
 import threading
@@ -16,23 +15,11 @@ import safetensors.numpy
 
 import samples
 import upstream
-from harness import (
-    MIB,
-    corpus_entries,
-    corpus_file,
-    fails_with,
-    refusal,
-    run,
-    set_type,
-    sh,
-    tensors_of,
-    type_of,
-    wait_until,
-)
-from samples import described
-from test_dtype import add_sparse
-from test_gguf import ARRAYS
-from test_gguf import write as write_gguf
+from corpus import corpus_entries, corpus_file
+from gguf_files import ARRAYS, add_every_type, write_gguf
+from harness import MIB, fails_with, refusal, run, set_type, sh, tensors_of, type_of, wait_until
+from layouts import add_sparse
+from samples import all_described, described, npy
 
 MIXED = {
     "odd": np.arange(3, dtype="u1"),
@@ -43,24 +30,6 @@ MIXED = {
     "flags": np.array([True, False]),
     "z": np.array([1 + 2j], "c8"),
 }
-
-
-def saved(array):
-    file = io.BytesIO()
-    np.save(file, array)
-    return file.getvalue()
-
-
-def all_described(arrays):
-    return {name: described(array) for name, array in arrays.items()}
-
-
-def fields_of(path):
-    fields = gguf.GGUFReader(path).fields
-    return [
-        (key, field.types, [part.tobytes() for part in field.parts])
-        for key, field in fields.items()
-    ]
 
 
 @pytest.mark.parametrize("options", ["", "io=direct", "io=cached"])
@@ -101,29 +70,6 @@ def test_safetensors_view_of_the_corpus(mount, path, entry):
     assert {name: (t["shape"], bytes(t["data"])) for name, t in found} == {
         name: (shape, data) for name, (_, shape, data) in tensors_of(m).items()
     }
-
-
-def add_every_type(writer):
-    writer.add_custom_alignment(128)
-    for kind in [
-        "uint8",
-        "int8",
-        "uint16",
-        "int16",
-        "uint32",
-        "int32",
-        "uint64",
-        "int64",
-        "float32",
-        "float64",
-    ]:
-        getattr(writer, f"add_{kind}")(f"z.{kind}", 1)
-        element = gguf.GGUFValueType[kind.upper()]
-        writer.add_key_value(f"a.{kind}", [1, 2], gguf.GGUFValueType.ARRAY, sub_type=element)
-    writer.add_bool("yes", True)
-    writer.add_array("nested", [[1, -2], [0.5], ["x"]])
-    writer.add_array("tokens", ["a", "b"])
-    writer.add_tensor("blocks", np.ones((2, 34), "u1"), raw_dtype=gguf.GGMLQuantizationType.Q8_0)
 
 
 def test_gguf_view_of_a_gguf_is_that_file(mount):
@@ -206,7 +152,7 @@ def test_views_of_a_container_in_a_directory(mount):
     os.mkdir("models")
     np.savez("models/m.npz", **MIXED)
     m = mount("models")
-    assert (m / "m.npz/.as/npy/half.npy").read_bytes() == saved(MIXED["half"])
+    assert (m / "m.npz/.as/npy/half.npy").read_bytes() == npy(MIXED["half"])
     assert sorted(safetensors.numpy.load_file(m / "m.npz/.as/model.safetensors")) == sorted(MIXED)
 
 
@@ -215,7 +161,7 @@ def test_npy_files_are_what_numpy_would_save(mount):
     np.savez("m.npz", **arrays)
     root = mount("m.npz") / ".as/npy"
     found = {str(path.relative_to(root)): path.read_bytes() for path in root.rglob("*.npy")}
-    assert found == {f"{name}.npy": saved(array) for name, array in arrays.items()}
+    assert found == {f"{name}.npy": npy(array) for name, array in arrays.items()}
     assert np.load(root / "deep/er/wide.npy", mmap_mode="r")[2, 5] == 200_005
     assert run("cat", "m.npz", ".as/npy/deep/../odd.npy", text=False).stdout == found["odd.npy"]
     with fails_with(errno.EROFS):
@@ -234,8 +180,8 @@ def test_npy_of_what_numpy_lacks(mount):
         (m / name).write_bytes(data)
         set_type(m / name, dtype=dtype)
     assert sorted(os.listdir(root)) == ["brain.npy", "coo.npy", "csr.npy", "nibbles.npy", "z.npy"]
-    assert (root / "csr.npy").read_bytes() == (root / "coo.npy").read_bytes() == saved(dense)
-    assert (root / "brain.npy").read_bytes() == saved(dense.reshape(-1))
+    assert (root / "csr.npy").read_bytes() == (root / "coo.npy").read_bytes() == npy(dense)
+    assert (root / "brain.npy").read_bytes() == npy(dense.reshape(-1))
     assert np.load(root / "nibbles.npy").tolist() == [-1, -8]
     with fails_with(errno.ENOTSUP):
         np.load(root / "z.npy")
@@ -331,9 +277,9 @@ def test_npy_files_can_be_mapped_copied_and_piped(mount, create):
     "content, cause",
     [
         (b"not an array at all", "not a .npy file"),
-        (saved(np.ones(3))[:50], "before the end of its .npy header"),
-        (saved(np.array(["text"])), "it holds strings"),
-        (saved(np.ones((3, 4)).T)[:-1], "must be whole"),
+        (npy(np.ones(3))[:50], "before the end of its .npy header"),
+        (npy(np.array(["text"])), "it holds strings"),
+        (npy(np.ones((3, 4)).T)[:-1], "must be whole"),
     ],
 )
 def test_what_is_no_array_is_refused_and_changes_nothing(mount, content, cause):
@@ -348,7 +294,7 @@ def test_what_is_no_array_is_refused_and_changes_nothing(mount, content, cause):
         (root / "no-suffix").touch()
     sh(f": >{root}/old.npy; touch {root}/touched.npy")
     wait_until(lambda: os.listdir(m) == ["old"] and (root / "old.npy").stat().st_size)
-    assert (root / "old.npy").read_bytes() == saved(old)
+    assert (root / "old.npy").read_bytes() == npy(old)
     assert m.unmount() == ""
     assert upstream.dense("m.zt") == {"old": described(old)}
 

@@ -12,12 +12,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xxhash
+import ztensor
 
 import samples
 import upstream
-from harness import KIB, MIB, fails_with, set_type, sh, type_of, xattr
+from harness import KIB, MIB, fails_with, set_type, sh, type_of, wait_until, xattr
 
 DATA = samples.weights(5 * MIB + 12)
+MATRIX = np.arange(6, dtype="f4").reshape(2, 3)
 
 
 def saved(mounted):
@@ -339,3 +341,34 @@ def test_fio_verifies_what_it_wrote(mount, create, job):
     assert [len(data) for data in written.values()] == [8 * MIB] * 2
     assert saved(m) == written
     sh(f"{fio} --directory={mount('m.zt', 'rw')} --buffer_compress_percentage=50 --verify_only")
+
+
+def test_adding_a_tensor_leaves_the_metadata_and_the_others_for_upstream(mount):
+    attributes = {"name": "model", "sizes": [1, 2], "rate": 0.5}
+    part = {"blob": [4096, MATRIX.nbytes], "dtype": "f32"}
+    objects = {"w": {"shape": [2, 3], "layout": "dense", "parts": {"data": part}}}
+    samples.write_zt2("m.zt", {"objects": objects, "attributes": attributes}, [MATRIX.tobytes()])
+    mounted = mount("m.zt", "-w")
+    (mounted / "added").write_bytes(b"new")
+    mounted.unmount()
+    with ztensor.open("m.zt") as source:
+        assert source.attributes == attributes
+        assert {name: found["data"].tobytes() for name, found in source.items()} == {
+            "w": MATRIX.tobytes(),
+            "added": b"new",
+        }
+
+
+def test_inode_and_time_last_through_waiting_and_renaming(mount):
+    def status(name):
+        """Asked of the daemon, whatever the kernel remembers."""
+        return sh(f"stat --cached=never -c '%i %.9Y' {mounted}/{name}").stdout
+
+    mounted = mount("m.zt", "create")
+    (mounted / "w").write_bytes(b"1234")
+    before = status("w")
+    wait_until(lambda: time.time() > float(before.split()[1]) + 1.1)
+    assert status("w") == before
+    os.renames(mounted / "w", mounted / "d/v")
+    assert status("d/v") == before
+    assert sh(f"tar -C {mounted} -cf out.tar .; find {mounted} -ls").stderr == ""

@@ -16,6 +16,7 @@ core_sources = files(
     'base/per_thread.c',
     'base/permissions.c',
     'base/protobuf.c',
+    'base/sequential.c',
     'base/span.c',
     'base/spelling.c',
     'base/table.c',

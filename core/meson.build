@@ -198,7 +198,12 @@ xxhash = dependency('libxxhash', version: '>=0.8')
 core_dependencies = [
     cc.find_library('m'),
     cc.find_library('utf8proc', has_headers: ['utf8proc.h']),
-    dependency('libzstd', version: '>=1.4.7'),
+    dependency('libisal'),
+    # Static, because saving a decoder's state takes an API that has no stable ABI.
+    declare_dependency(
+        dependencies: dependency('libzstd', version: '>=1.4.7', static: true),
+        link_args: '-Wl,--exclude-libs,libzstd.a',
+    ),
     dependency('nettle'),
     dependency('threads'),
     dependency('yajl', version: '>=2'),

@@ -4,12 +4,14 @@
 
 #include <fcntl.h>
 #include <stdatomic.h>
+#include <stdio.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 
 static _Atomic uint64_t changes_started = 1, changes_ended = 1;
 
-/* The result of a system call that changes a file. */
+/* Makes a system call that changes a file, and counts it for tmt_disk_change_count(). */
 #define COUNTED(call)                                                                              \
 	__extension__({                                                                            \
 		changes_started++;                                                                 \
@@ -24,13 +26,17 @@ uint64_t tmt_disk_change_count(void)
 	return changes_started == ended ? ended : 0;
 }
 
+static int fail_short(uint64_t end, struct tmt_error *err)
+{
+	return tmt_fail(err, EIO, "the file now ends before byte %" PRIu64, end);
+}
+
 int tmt_disk_read(int fd, void *out, size_t len, uint64_t offset, struct tmt_error *err)
 {
 	for (size_t done = 0; done < len;) {
 		ssize_t got = pread(fd, (char *)out + done, len - done, (off_t)(offset + done));
 		if (got == 0)
-			return tmt_fail(err, EIO, "the file now ends before byte %" PRIu64,
-					offset + len);
+			return fail_short(offset + len, err);
 		if (got < 0 && errno != EINTR)
 			return tmt_fail_errno(err, "cannot read");
 		done += got > 0 ? (size_t)got : 0;
@@ -107,18 +113,36 @@ int tmt_disk_zero(int fd, uint64_t offset, uint64_t len, struct tmt_error *err)
 	return 0;
 }
 
+/* copy_file_range() refuses to cross filesystems, as repair must for a link to another one. */
+static ssize_t copy_some(int from, off_t from_offset, int to, off_t to_offset, size_t len)
+{
+	ssize_t copied = copy_file_range(from, &from_offset, to, &to_offset, len, 0);
+	if (copied < 0 && errno == EXDEV && lseek(to, to_offset, SEEK_SET) >= 0)
+		return sendfile(to, from, &from_offset, len);
+	return copied;
+}
+
 int tmt_disk_copy(int from, uint64_t from_offset, int to, uint64_t to_offset, uint64_t len,
 		  struct tmt_error *err)
 {
-	size_t step = tmt_min(len, 256 * TMT_KIB);
-	TMT_AUTOFREE char *chunk = malloc(step + 1);
-	if (!chunk)
-		return tmt_fail_memory(err);
-	for (uint64_t done = 0; done < len; done += step) {
-		size_t part = tmt_min(len - done, step);
-		TMT_TRY(tmt_disk_read(from, chunk, part, from_offset + done, err));
-		if (!tmt_all_zero(chunk, part))
-			TMT_TRY(tmt_disk_write(to, chunk, part, to_offset + done, err));
+	off_t at = (off_t)from_offset, end = at + (off_t)len, shift = (off_t)to_offset - at;
+	while (at < end) {
+		/* On most filesystems copy_file_range() would fill the holes with zeros. */
+		at = lseek(from, at, SEEK_DATA);
+		if (at < 0 && errno == ENXIO)
+			return lseek(from, 0, SEEK_END) < end ? fail_short((uint64_t)end, err) : 0;
+		if (at >= end)
+			break;
+		off_t hole = at < 0 ? at : lseek(from, at, SEEK_HOLE);
+		if (hole < 0)
+			return tmt_fail_errno(err, "cannot read");
+		size_t step = (size_t)((hole < end ? hole : end) - at);
+		ssize_t copied =
+			COUNTED(TEMP_FAILURE_RETRY(copy_some(from, at, to, at + shift, step)));
+		if (copied <= 0)
+			return copied ? tmt_fail_errno(err, "cannot write") :
+					fail_short((uint64_t)end, err);
+		at += copied;
 	}
 	return 0;
 }
@@ -141,6 +165,36 @@ int tmt_disk_sync_name(const char *path, struct tmt_error *err)
 	return 0;
 }
 
+int tmt_disk_open_unnamed(int at, const char *directory, mode_t mode)
+{
+	return openat(at, directory, O_TMPFILE | O_RDWR | O_CLOEXEC, mode);
+}
+
+int tmt_disk_link(int fd, int at, const char *path)
+{
+	char self[sizeof("/proc/self/fd/") + 12];
+	snprintf(self, sizeof(self), "/proc/self/fd/%d", fd);
+	return linkat(AT_FDCWD, self, at, path, AT_SYMLINK_FOLLOW);
+}
+
+int tmt_disk_name_temporarily(int fd, int at, const char *path, mode_t mode, struct tmt_buffer *out)
+{
+	for (unsigned attempt = 0;; attempt++) {
+		out->len = 0;
+		tmt_path_beside(out, path, ".tensormount-");
+		tmt_buffer_printf(out, "%d-%u.tmp", (int)getpid(), attempt);
+		const char *name = tmt_buffer_string(out);
+		if (out->failed) {
+			errno = ENOMEM;
+			return -1;
+		}
+		int rc = fd < 0 ? openat(at, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode) :
+				  tmt_disk_link(fd, at, name);
+		if (rc >= 0 || errno != EEXIST)
+			return rc < 0 || fd < 0 ? rc : fd;
+	}
+}
+
 const char *tmt_disk_temporary_directory(void)
 {
 	const char *chosen = getenv("TMPDIR");
@@ -150,11 +204,13 @@ const char *tmt_disk_temporary_directory(void)
 int tmt_disk_open_temporary(struct tmt_error *err)
 {
 	const char *directory = tmt_disk_temporary_directory();
-	TMT_BUFFER(path);
-	tmt_buffer_printf(&path, "%s/.tensormount-XXXXXX%c", directory, '\0');
-	TMT_TRY(tmt_buffer_check(&path, err));
-	int fd = open(directory, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
-	if (fd < 0 && errno == EOPNOTSUPP && (fd = mkostemp(path.bytes, O_CLOEXEC)) >= 0)
-		unlink(path.bytes);
+	TMT_BUFFER(within);
+	TMT_BUFFER(name);
+	tmt_buffer_printf(&within, "%s/%c", directory, '\0');
+	TMT_TRY(tmt_buffer_check(&within, err));
+	int fd = tmt_disk_open_unnamed(AT_FDCWD, directory, 0600);
+	if (fd < 0 && errno == EOPNOTSUPP &&
+	    (fd = tmt_disk_name_temporarily(-1, AT_FDCWD, within.bytes, 0600, &name)) >= 0)
+		unlink(name.bytes);
 	return fd < 0 ? tmt_fail_errno(err, "cannot make a file in %s", directory) : fd;
 }

@@ -1,8 +1,8 @@
-/* Whole reads and writes on a descriptor. Every change that core makes to a file goes through
- * here. All return zero or a negative errno. */
+/* Whole reads and writes on a descriptor, and temporary files. Every change that core makes to a
+ * file goes through here. Failures are negative errno values. */
 #pragma once
 
-#include "base/error.h"
+#include "base/buffer.h"
 
 /* -EIO if the file ends before `len` bytes. */
 int tmt_disk_read(int fd, void *out, size_t len, uint64_t offset, struct tmt_error *err);
@@ -26,7 +26,8 @@ bool tmt_disk_punch(int fd, uint64_t offset, uint64_t len);
 /* Makes a range inside the file read as zeros. */
 int tmt_disk_zero(int fd, uint64_t offset, uint64_t len, struct tmt_error *err);
 
-/* Copies a range into a file that holds only zeros there, leaving runs of zeros unwritten. */
+/* Copies a range into a file that holds only zeros there, leaving holes as holes. Ranges in
+ * one file must not overlap. */
 int tmt_disk_copy(int from, uint64_t from_offset, int to, uint64_t to_offset, uint64_t len,
 		  struct tmt_error *err);
 
@@ -40,9 +41,20 @@ uint64_t tmt_disk_change_count(void);
 /* Makes the name `path` survive power loss. */
 int tmt_disk_sync_name(const char *path, struct tmt_error *err);
 
+/* open(2) with O_TMPFILE, in `directory` relative to `at`; and linkat(2) to give such a file a
+ * name. They return -1 and set errno, as those calls do. */
+int tmt_disk_open_unnamed(int at, const char *directory, mode_t mode);
+int tmt_disk_link(int fd, int at, const char *path);
+
+/* Gives the unnamed file `fd` an unused hidden name in the directory of `path`, and puts the path
+ * with that name in `out`. If `fd` is -1 it creates a file of that name instead, for filesystems
+ * without O_TMPFILE such as NFS. Returns the descriptor, or -1 and sets errno. */
+int tmt_disk_name_temporarily(int fd, int at, const char *path, mode_t mode,
+			      struct tmt_buffer *out);
+
 /* $TMPDIR, or /var/tmp if that is unset or empty. */
 const char *tmt_disk_temporary_directory(void);
 
-/* A descriptor of a new private file without a name, in that directory. Where the filesystem has
- * no O_TMPFILE, as on NFS, the file is created under a name that is removed at once. */
+/* Returns the descriptor of a new private file without a name, in that directory. Without
+ * O_TMPFILE, the file has a name for a moment. */
 int tmt_disk_open_temporary(struct tmt_error *err);

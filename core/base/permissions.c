@@ -56,3 +56,35 @@ void tmt_permissions_narrow(struct tmt_permissions *permissions, struct tmt_perm
 	if (!(same_group ? others_pass : anyone_passes))
 		permissions->mode &= ~S_IRWXO;
 }
+
+struct tmt_audience tmt_audience_of_file(const char *path, const struct stat *status)
+{
+	struct tmt_permissions found = tmt_permissions_of(path, status);
+	if (!(found.mode & S_IRGRP))
+		return (struct tmt_audience){ .reach = TMT_AUDIENCE_OWNER };
+	return (struct tmt_audience){ found.mode & S_IROTH ? TMT_AUDIENCE_ALL : TMT_AUDIENCE_GROUP,
+				      found.gid };
+}
+
+struct tmt_audience tmt_audience_common(struct tmt_audience a, struct tmt_audience b)
+{
+	if (a.reach == TMT_AUDIENCE_GROUP && b.reach == TMT_AUDIENCE_GROUP && a.group != b.group)
+		return (struct tmt_audience){ .reach = TMT_AUDIENCE_OWNER };
+	return a.reach > b.reach ? a : b;
+}
+
+mode_t tmt_audience_first_mode(struct tmt_audience audience, mode_t mode)
+{
+	return audience.reach == TMT_AUDIENCE_ALL ? mode : mode & S_IRWXU;
+}
+
+void tmt_audience_share(struct tmt_audience audience, int fd, mode_t mode)
+{
+	if (audience.reach != TMT_AUDIENCE_GROUP)
+		return;
+	mode_t mask = umask(077);
+	umask(mask);
+	struct stat status;
+	if (fstat(fd, &status) == 0 && fchown(fd, (uid_t)-1, audience.group) == 0)
+		fchmod(fd, (mode & ~S_IRWXO & ~mask) | (status.st_mode & S_ISGID));
+}

@@ -19,3 +19,22 @@ struct tmt_permissions tmt_permissions_of(const char *path, const struct stat *s
  * to whom `gate` denies `needed`, which is R_OK or X_OK. Root and our own user always pass. */
 void tmt_permissions_narrow(struct tmt_permissions *permissions, struct tmt_permissions gate,
 			    unsigned needed);
+
+/* Who besides the owner may read a file, or all of several files. What is made from those files
+ * gets the same audience. Zeroed, it is everybody. */
+struct tmt_audience {
+	enum { TMT_AUDIENCE_ALL, TMT_AUDIENCE_GROUP, TMT_AUDIENCE_OWNER } reach;
+	gid_t group; /* for TMT_AUDIENCE_GROUP */
+};
+
+/* The readers that tmt_permissions_of() finds. */
+struct tmt_audience tmt_audience_of_file(const char *path, const struct stat *status);
+
+/* The users who belong to both. */
+struct tmt_audience tmt_audience_common(struct tmt_audience a, struct tmt_audience b);
+
+/* To make a file or directory for an audience, create it with tmt_audience_first_mode() of `mode`
+ * (0666 or 0777), then call tmt_audience_share(). The umask applies. It stays private if we may not
+ * give it to the audience's group. */
+mode_t tmt_audience_first_mode(struct tmt_audience audience, mode_t mode);
+void tmt_audience_share(struct tmt_audience audience, int fd, mode_t mode);

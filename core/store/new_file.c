@@ -33,41 +33,18 @@ void tmt_new_file_close(struct tmt_new_file *file)
 	file->fd = -1;
 }
 
-static int link_unnamed(const struct tmt_new_file *file, const char *path)
-{
-	char self[sizeof("/proc/self/fd/") + 12];
-	snprintf(self, sizeof(self), "/proc/self/fd/%d", file->fd);
-	return linkat(AT_FDCWD, self, file->directory, path, AT_SYMLINK_FOLLOW);
-}
-
-static mode_t first_mode(const struct tmt_new_file *file)
-{
-	return file->audience.reach == TMT_AUDIENCE_ALL ? 0666 : 0600;
-}
-
 /* Creates the file under a temporary name, or gives one to the file that is open. */
 static int name_temporarily(struct tmt_new_file *file, const char *path, struct tmt_error *err)
 {
-	for (unsigned attempt = 0;; attempt++) {
-		TMT_BUFFER(name);
-		tmt_path_beside(&name, path, ".tensormount-");
-		tmt_buffer_printf(&name, "%d-%u.tmp", (int)getpid(), attempt);
-		TMT_TRY(tmt_buffer_check(&name, err));
-		const char *candidate = tmt_buffer_string(&name);
-		int rc = file->fd >= 0 ?
-				 link_unnamed(file, candidate) :
-				 openat(file->directory, candidate,
-					O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, first_mode(file));
-		if (rc < 0 && errno == EEXIST)
-			continue;
-		if (rc < 0)
-			return tmt_fail_errno(err, "cannot create a file in its directory");
-		if (file->fd < 0)
-			file->fd = rc;
-		file->temporary_path = TMT_TAKE(name.bytes);
-		temporarily_named = file;
-		return 0;
-	}
+	TMT_BUFFER(name);
+	int fd = tmt_disk_name_temporarily(file->fd, file->directory, path,
+					   tmt_audience_first_mode(file->audience, 0666), &name);
+	if (fd < 0)
+		return tmt_fail_errno(err, "cannot create a file in its directory");
+	file->fd = fd;
+	file->temporary_path = TMT_TAKE(name.bytes);
+	temporarily_named = file;
+	return 0;
 }
 
 static void narrow_to_replaced(struct tmt_new_file *file, const char *path)
@@ -79,38 +56,29 @@ static void narrow_to_replaced(struct tmt_new_file *file, const char *path)
 	if (file->directory != AT_FDCWD)
 		tmt_buffer_printf(&whole_path, "/proc/self/fd/%d/", file->directory);
 	tmt_buffer_add_string(&whole_path, path);
-	mode_t mode = tmt_permissions_of(tmt_buffer_string(&whole_path), &status).mode;
-	file->audience = tmt_audience_common(file->audience, tmt_audience_of(mode, status.st_gid));
-}
-
-/* The file stays private if we may not give it to the group. */
-static void share_with_group(const struct tmt_new_file *file)
-{
-	mode_t mask = umask(077);
-	umask(mask);
-	if (fchown(file->fd, (uid_t)-1, file->audience.group) == 0)
-		fchmod(file->fd, 0660 & ~mask);
+	file->audience = tmt_audience_common(
+		file->audience, tmt_audience_of_file(tmt_buffer_string(&whole_path), &status));
 }
 
 int tmt_new_file_open(struct tmt_new_file *file, const char *path, struct tmt_error *err)
 {
 	narrow_to_replaced(file, path);
-	/* A file without a name leaves nothing behind when we are killed. */
+	/* A file without a name leaves nothing behind when we are killed. Naming it takes /proc. */
 	TMT_BUFFER(directory);
 	if (access("/proc/self/fd", F_OK) == 0)
-		file->fd = openat(file->directory, tmt_path_beside(&directory, path, "."),
-				  O_TMPFILE | O_RDWR | O_CLOEXEC, first_mode(file));
+		file->fd = tmt_disk_open_unnamed(file->directory,
+						 tmt_path_beside(&directory, path, "."),
+						 tmt_audience_first_mode(file->audience, 0666));
 	if (file->fd < 0)
 		TMT_TRY(name_temporarily(file, path, err));
-	if (file->audience.reach == TMT_AUDIENCE_GROUP)
-		share_with_group(file);
+	tmt_audience_share(file->audience, file->fd, 0666);
 	return 0;
 }
 
 int tmt_new_file_name(struct tmt_new_file *file, const char *path, bool replace,
 		      struct tmt_error *err)
 {
-	if (!file->temporary_path && link_unnamed(file, path) == 0)
+	if (!file->temporary_path && tmt_disk_link(file->fd, file->directory, path) == 0)
 		return 0;
 	if (!file->temporary_path)
 		TMT_TRY(name_temporarily(file, path, err));

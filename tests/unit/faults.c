@@ -110,6 +110,16 @@ WRAP(ssize_t, pwritev64v2, (int fd, const struct iovec *pieces, int count, off_t
 	return is_durable && fails(FAULT_SYNC) ? -1 : wrote;
 }
 
+/* Takes the place of libc's, so that a copy is recorded, and fails, as the writes it amounts to. */
+ssize_t copy_file_range(int from, off_t *from_offset, int to, off_t *to_offset, size_t len,
+			unsigned flags)
+{
+	static _Thread_local char chunk[256 * TMT_KIB];
+	ssize_t got = pread(from, chunk, tmt_min(len, sizeof(chunk)), *from_offset);
+	struct iovec piece = { chunk, (size_t)got };
+	return got <= 0 ? got : __wrap_pwritev64v2(to, &piece, 1, *to_offset, 0);
+}
+
 WRAP(int, fallocate64, (int fd, int mode, off_t offset, off_t len))
 {
 	if (fails(FAULT_WRITE))

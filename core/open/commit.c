@@ -1,4 +1,5 @@
-/* The calls of container.h that concern changes to a container. */
+#include "open/commit.h"
+
 #include "open/transforms.h"
 #include "store/blob_list.h"
 
@@ -39,4 +40,19 @@ bool tmt_container_dead_bytes(const struct tmt_container *container, const struc
 	*out = tmt_blob_list_dead_bytes(&blobs, end,
 					tmt_blob_list_alignment(&blobs, zt->version->alignment));
 	return !blobs.failed;
+}
+
+void tmt_container_start_background(struct tmt_container *container)
+{
+	tmt_store_start_background(container->store);
+}
+
+int tmt_container_finish(struct tmt_container *container, struct tmt_error *err)
+{
+	return tmt_store_finish(container->store, err);
+}
+
+void tmt_container_close_store(struct tmt_container *container)
+{
+	tmt_store_free(TMT_TAKE(container->store));
 }

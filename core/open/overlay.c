@@ -1,6 +1,7 @@
 #include "open/overlay.h"
 
 #include "open/transforms.h"
+#include "overlay/overlay.h"
 #include "store/new_file.h"
 
 static int open_file(struct tmt_container *container, struct tmt_error *err)
@@ -26,7 +27,7 @@ static int merge(struct tmt_container *container, struct tmt_open_overlay *overl
 	TMT_TRY(tmt_overlay_merge(&overlay->delta, container->runtime, container->model,
 				  overlay->file->model, err));
 	container->store = TMT_TAKE(overlay->file->store);
-	return container->store ? tmt_store_cover(container->store, &overlay->delta, err) : 0;
+	return container->store ? tmt_overlay_attach(&overlay->delta, container->store, err) : 0;
 }
 
 int tmt_overlay_apply(struct tmt_container *container, struct tmt_error *err)

@@ -1,0 +1,14 @@
+/* Changing a writable container. These calls go to its overlay if it has one, else to its store. */
+#pragma once
+
+#include "open/container.h"
+
+/* Starts the work that runs beside a mount: hashing an overlay's base. That reads tensors, so call
+ * it once the process is confined. Takes a read-only container too. */
+void tmt_container_start_background(struct tmt_container *container);
+
+/* Waits a few seconds at most for that work, then does tmt_store_finish(). */
+int tmt_container_finish(struct tmt_container *container, struct tmt_error *err);
+
+/* Stops that work and frees the store, if there is one, without finishing it. */
+void tmt_container_close_store(struct tmt_container *container);

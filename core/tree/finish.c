@@ -1,5 +1,6 @@
 /* The end of a writable mount. */
 #include "base/log.h"
+#include "open/commit.h"
 #include "source/file.h"
 #include "tree/tensor_file.h"
 #include "tree/type_mismatch.h"
@@ -134,7 +135,7 @@ int tmt_tree_finish(struct tmt_tree *tree, bool interrupted, struct tmt_error *e
 			TMT_CONTENT_LOCKED(tmt_as_tensor_node(node)->content);
 			tmt_content_discard(tmt_as_tensor_node(node)->content, 0);
 		}
-	TMT_TRY(tmt_store_finish(tree->editor.store, err));
+	TMT_TRY(tmt_container_finish(tree->container, err));
 	TMT_BUFFER(warnings);
 	int rc = check_edits(tree, &warnings, err);
 	log_lines(&warnings);

@@ -250,7 +250,8 @@ static void describe_directory(struct tmt_node *node, struct tmt_entry *entry)
 
 static void release_directory(struct tmt_node *node)
 {
-	tmt_as_tensor_node(node->target)->npy_directory = NULL;
+	if (node->target)
+		tmt_as_tensor_node(node->target)->npy_directory = NULL;
 }
 
 static const struct tmt_directory_ops operations = {

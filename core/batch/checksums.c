@@ -80,7 +80,8 @@ static int compare_checksums(const void *left, const void *right)
 
 static bool leaves_tensors_out(const struct tmt_options *options)
 {
-	return options->subdir || options->only.len > 0 || options->except.len > 0;
+	return options->transform.subdir || options->transform.only.len > 0 ||
+	       options->transform.except.len > 0;
 }
 
 /* Where options leave tensors out, damage to those must not fail the rest. */

@@ -4,8 +4,8 @@
 #include "model/glob.h"
 #include "model/index.h"
 #include "model/paths.h"
+#include "model/transform/selection.h"
 #include "open/directory.h"
-#include "open/selection.h"
 #include "open/transforms.h"
 #include "source/url.h"
 
@@ -134,7 +134,7 @@ int tmt_models_open(struct tmt_models *models, const char *source,
 	const char *name = models->container->source->name;
 	if (tmt_models_count(models) == 0)
 		return tmt_fail(err, ENOENT, "%s: there is no tensor file in it", name);
-	if (tensors + models->loss.count + tmt_selection_glob_count(options) == 0)
+	if (tensors + models->loss.count + tmt_selection_has_globs(&options->transform) == 0)
 		return tmt_fail(err, ENOENT, "%s: its files hold no tensors", name);
 	return 0;
 }

@@ -1,4 +1,5 @@
-/* From a SOURCE and its options to a model, and to a store if it is to be written. */
+/* A container is an open SOURCE: its model, with the transforms that the options ask for, and a
+ * store if it is to be written. */
 #pragma once
 
 #include "open/options.h"
@@ -7,9 +8,11 @@
 
 struct tmt_container {
 	struct tmt_options options;
+	/* The directory source that this is a file of, or NULL. It owns the runtime. */
+	const struct tmt_container *parent;
+	struct tmt_span file; /* the path within `parent`, or absent */
 	struct tmt_runtime *runtime;
 	struct tmt_remote *remote; /* NULL unless the source is a URL */
-	bool borrows_runtime;	   /* and the remote */
 	char *directory; /* its real path or URL, if the source is one; the model is then empty */
 	struct tmt_source *source;
 	/* The latest mtime of the files that it is made of (shards, external data and the overlay
@@ -17,11 +20,10 @@ struct tmt_container {
 	struct timespec mtime;
 	struct tmt_audience audience;
 	struct tmt_model *model;
-	struct tmt_store *store;	    /* NULL if it is read-only */
-	struct tmt_open_overlay *overlay;   /* if set, the store is that of its file */
-	const struct tmt_container *parent; /* the directory source that it is a file of, or NULL */
-	struct tmt_transforms *transforms;  /* private to transforms.c; NULL for a directory */
-	/* The blobs of the tensors that subdir= hides, as in blob_list.h. */
+	struct tmt_store *store;	   /* NULL if it is read-only */
+	struct tmt_open_overlay *overlay;  /* if set, the store is that of its file */
+	struct tmt_transforms *transforms; /* private to transforms.c; NULL for a directory */
+	/* The blobs of the tensors that transforms hide, as in blob_list.h. */
 	struct tmt_buffer hidden_blobs;
 };
 
@@ -30,7 +32,8 @@ struct tmt_container {
 int tmt_container_open(const char *path, const struct tmt_options *options,
 		       struct tmt_container **out, struct tmt_error *err);
 
-/* Opens a file of a directory source, with its options and its cache. */
+/* Opens a file of a directory source, read-only, with the directory's options and cache. `path`
+ * starts with the directory's name. */
 int tmt_container_open_within(const struct tmt_container *directory, const char *path,
 			      struct tmt_container **out, struct tmt_error *err);
 

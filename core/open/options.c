@@ -19,8 +19,8 @@ struct tmt_options tmt_options_default(void)
 
 void tmt_options_free(struct tmt_options *options)
 {
-	tmt_buffer_free(&options->only);
-	tmt_buffer_free(&options->except);
+	tmt_buffer_free(&options->transform.only);
+	tmt_buffer_free(&options->transform.except);
 }
 
 static bool set_compress(struct tmt_options *options, const char *value)
@@ -42,7 +42,7 @@ static bool set_version(struct tmt_options *options, const char *value)
 
 static bool set_subdir(struct tmt_options *options, const char *value)
 {
-	options->subdir = value;
+	options->transform.subdir = value;
 	return value;
 }
 
@@ -55,7 +55,7 @@ static bool set_overlay(struct tmt_options *options, const char *value)
 static bool set_dtype(struct tmt_options *options, const char *value)
 {
 	const struct tmt_dtype *dtype = value ? tmt_dtype_parse(tmt_span_of(value)) : NULL;
-	options->dtype = dtype;
+	options->transform.dtype = dtype;
 	return dtype && (tmt_dtype_is(dtype, "f32") || tmt_dtype_is(dtype, "f16") ||
 			 tmt_dtype_is(dtype, "bf16"));
 }
@@ -141,13 +141,13 @@ static bool set_create(struct tmt_options *options, const char *value)
 
 static bool set_only(struct tmt_options *options, const char *value)
 {
-	tmt_buffer_add(&options->only, &value, sizeof(value));
+	tmt_buffer_add(&options->transform.only, &value, sizeof(value));
 	return value && *value;
 }
 
 static bool set_except(struct tmt_options *options, const char *value)
 {
-	tmt_buffer_add(&options->except, &value, sizeof(value));
+	tmt_buffer_add(&options->transform.except, &value, sizeof(value));
 	return value && *value;
 }
 
@@ -218,17 +218,17 @@ void tmt_options_guess(struct tmt_guess *guess)
 /* The name of an option that is set and makes a mount read-only, or NULL. */
 static const char *read_only_option_of(const struct tmt_options *options)
 {
-	if (options->dtype)
+	if (options->transform.dtype)
 		return "dtype";
-	if (options->only.len > 0)
+	if (options->transform.only.len > 0)
 		return "only";
-	return options->except.len > 0 ? "except" : NULL;
+	return options->transform.except.len > 0 ? "except" : NULL;
 }
 
 int tmt_options_settle(struct tmt_options *options, bool for_mount, struct tmt_error *err)
 {
-	TMT_TRY(tmt_buffer_check(&options->only, err));
-	TMT_TRY(tmt_buffer_check(&options->except, err));
+	TMT_TRY(tmt_buffer_check(&options->transform.only, err));
+	TMT_TRY(tmt_buffer_check(&options->transform.except, err));
 	if (options->verify && options->noverify)
 		return tmt_fail(err, EINVAL,
 				"options 'verify' and 'noverify' contradict each other");

@@ -4,6 +4,7 @@
 #include "base/buffer.h"
 #include "base/spelling.h"
 #include "format/zt/zt.h"
+#include "model/transform/transform.h"
 
 struct tmt_container;
 
@@ -23,12 +24,12 @@ struct tmt_options {
 	bool compress;
 	int compress_level;
 	bool planes;
-	const char *overlay;	       /* NULL for none */
-	const struct tmt_dtype *dtype; /* NULL for the tensors' own */
+	const char *overlay; /* NULL for none */
+	union {
+		struct tmt_transform_options transform;
+		const struct tmt_dtype *dtype; /* the old name of transform.dtype */
+	};
 	bool tree;
-	const char *subdir; /* NULL for the root */
-	/* Globs (const char *) that select tensors, and that leave them out. */
-	struct tmt_buffer only, except;
 	bool verify;	    /* check a tensor before its first byte is served */
 	bool noverify;	    /* check no digest or CRC */
 	bool outside_links; /* follow links out of a model's folder to raw data */

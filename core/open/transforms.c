@@ -2,86 +2,91 @@
 
 #include "format/gguf/types.h"
 #include "model/transform/as_dtype.h"
-#include "model/transform/scheme.h"
+#include "model/transform/selection.h"
+#include "open/load.h"
 #include "open/overlay.h"
-#include "open/selection.h"
-#include "open/subdir.h"
 #include "store/blob_list.h"
 
-struct tmt_transforms {
-	struct tmt_subdir subdir;
-	bool has_matched[]; /* for each glob of only= and except= */
+/* Records the GGUF type of every attribute that may be edited, so that an edit keeps the type. */
+static int pin_types(const struct tmt_transform_input *input, void *state, struct tmt_error *err)
+{
+	bool may_change = input->is_writable || input->container->options.overlay;
+	return may_change ? tmt_gguf_pin_types(input->model, err) : 0;
+}
+
+static int apply_overlay(const struct tmt_transform_input *input, void *state,
+			 struct tmt_error *err)
+{
+	return input->container->options.overlay ? tmt_overlay_apply(input->container, err) : 0;
+}
+
+/* A zTensor file keeps those types in an attribute that names all the others. A transform that
+ * drops or renames attributes leaves that one out, and changes `attribute_types` to match. */
+static int unpack_types(const struct tmt_transform_input *input, void *state, struct tmt_error *err)
+{
+	if (tmt_selection_has_globs(input->options) || input->options->subdir)
+		input->model->attribute_types = tmt_gguf_recorded_types(input->model);
+	return 0;
+}
+
+static int apply_dtype(const struct tmt_transform_input *input, void *state, struct tmt_error *err)
+{
+	if (!input->options->dtype)
+		return 0;
+	tmt_buffer_add_span(input->hidden, tmt_buffer_span(&input->model->tensors));
+	return tmt_model_apply_dtype(input->model, input->options->dtype, input->verify, err);
+}
+
+/* In the order in which they apply. */
+static const struct tmt_transform *const table[] = {
+	&(const struct tmt_transform){ .apply = pin_types },
+	&(const struct tmt_transform){ .apply = apply_overlay },
+	/* Before the selection, so that dropping a scale cannot hide that a weight needs it. */
+	&tmt_transform_schemes,
+	&(const struct tmt_transform){ .apply = unpack_types },
+	&tmt_transform_selection,
+	&tmt_transform_subdir,
+	&(const struct tmt_transform){ .apply = apply_dtype },
 };
 
-/* Absent unless the container is a file of a directory source. */
-static struct tmt_span path_in_directory(const struct tmt_container *container)
-{
-	struct tmt_span path = tmt_span_of(container->source->name);
-	if (!container->parent || !tmt_span_starts(path, container->parent->directory))
-		return TMT_NO_SPAN;
-	path = tmt_span_after(path, strlen(container->parent->directory));
-	return tmt_span_after(path, tmt_span_starts(path, "/"));
-}
+struct tmt_transforms {
+	void *states[TMT_COUNT(table)]; /* NULL for a row that was not reached */
+};
 
-static int restrict_to_subdir(struct tmt_container *container, struct tmt_buffer *left_out,
-			      struct tmt_error *err)
+static int apply_row(struct tmt_container *container, size_t row, struct tmt_error *err)
 {
-	struct tmt_model *model = container->model;
-	const struct tmt_options *options = &container->options;
-	TMT_TRY(tmt_subdir_apply(&container->transforms->subdir, model, options->subdir,
-				 options->tree, left_out, err));
-	if (!model->prefix.bytes || tmt_model_count(model) > 0 || container->store)
-		return 0;
-	const struct tmt_skipped *skipped = TMT_ITEMS(&model->skipped, struct tmt_skipped);
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&model->skipped, struct tmt_skipped); i++)
-		if (skipped[i].kind != TMT_SKIP_OBJECT)
-			return 0;
-	return tmt_fail(err, ENOENT, "it has no directory '%s'%s%s",
-			TMT_SHOW(tmt_span_of(options->subdir)),
-			tmt_selection_glob_count(options) ? " after only and except" : "",
-			options->tree ? "" : " (dots make directories only with -o tree)");
-}
-
-static int leave_out(struct tmt_container *container, struct tmt_buffer *left_out,
-		     struct tmt_error *err)
-{
-	const struct tmt_options *options = &container->options;
-	if (tmt_selection_glob_count(options) > 0)
-		TMT_TRY(tmt_selection_apply(container->model, options, path_in_directory(container),
-					    left_out, container->transforms->has_matched, err));
-	if (options->subdir)
-		TMT_TRY(restrict_to_subdir(container, left_out, err));
-	for (size_t i = 0; i < TMT_ITEM_COUNT(left_out, struct tmt_tensor); i++)
+	TMT_BUFFER(hidden);
+	const struct tmt_transform_input input = {
+		.options = &container->options.transform,
+		.split_dots = container->options.tree,
+		.verify = container->options.verify,
+		.model = container->model,
+		.source = container->source,
+		.file = container->file,
+		.is_writable = container->store,
+		.hidden = &hidden,
+		.container = container,
+	};
+	void *state = container->transforms->states[row] = calloc(1, table[row]->state_size + 1);
+	if (!state)
+		return tmt_fail_memory(err);
+	TMT_TRY(table[row]->apply(&input, state, err));
+	TMT_TRY(tmt_buffer_check(&hidden, err));
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&hidden, struct tmt_tensor); i++)
 		tmt_blob_list_add(&container->hidden_blobs,
-				  &TMT_ITEMS(left_out, struct tmt_tensor)[i]);
+				  &TMT_ITEMS(&hidden, struct tmt_tensor)[i]);
 	return tmt_buffer_check(&container->hidden_blobs, err);
-}
-
-static int serve_as_dtype(struct tmt_container *container, struct tmt_error *err)
-{
-	for (size_t i = 0; i < tmt_model_count(container->model); i++)
-		tmt_blob_list_add(&container->hidden_blobs, tmt_model_at(container->model, i));
-	TMT_TRY(tmt_buffer_check(&container->hidden_blobs, err));
-	return tmt_model_apply_dtype(container->model, container->options.dtype,
-				     container->options.verify, err);
 }
 
 int tmt_transforms_apply(struct tmt_container *container, struct tmt_error *err)
 {
-	TMT_BUFFER(left_out);
-	size_t globs = tmt_selection_glob_count(&container->options);
-	if (!(container->transforms =
-		      calloc(1, sizeof(struct tmt_transforms) + globs * sizeof(bool))))
+	if (!(container->transforms = calloc(1, sizeof(*container->transforms))))
 		return tmt_fail_memory(err);
-	if (container->store || container->options.overlay)
-		TMT_TRY(tmt_gguf_pin_types(container->model, err));
-	if (container->options.overlay)
-		TMT_TRY(tmt_overlay_apply(container, err));
-	/* Before the selection, so that leaving out a scale does not hide that a weight needs it.
-	 */
-	TMT_TRY(tmt_schemes_find(container->model, container->source, err));
-	TMT_TRY(leave_out(container, &left_out, err));
-	return container->options.dtype ? serve_as_dtype(container, err) : 0;
+	for (size_t row = 0; row < TMT_COUNT(table); row++)
+		TMT_TRY(apply_row(container, row, err));
+	if (container->overlay)
+		tmt_container_add_overlay_file(container, container->overlay->file->source);
+	return 0;
 }
 
 int tmt_transforms_check_globs(const struct tmt_container *const *containers, size_t count,
@@ -89,34 +94,38 @@ int tmt_transforms_check_globs(const struct tmt_container *const *containers, si
 {
 	if (count == 0 || containers[0]->directory)
 		return 0;
-	const struct tmt_container *first = containers[0];
-	for (size_t glob = 0; glob < tmt_selection_glob_count(&first->options); glob++) {
-		size_t i = 0;
-		while (i < count && !containers[i]->transforms->has_matched[glob])
-			i++;
-		if (i == count)
-			return tmt_fail_in(err,
-					   tmt_selection_fail_unmatched(&first->options, glob, err),
-					   "%s", (first->parent ?: first)->source->name);
-	}
-	return 0;
+	size_t row = 0;
+	while (table[row] != &tmt_transform_selection)
+		row++;
+	TMT_BUFFER(selections);
+	for (size_t i = 0; i < count; i++)
+		tmt_buffer_add(&selections, containers[i]->transforms->states[row],
+			       sizeof(struct tmt_selection));
+	TMT_TRY(tmt_buffer_check(&selections, err));
+	const struct tmt_container *root = containers[0]->parent ?: containers[0];
+	int rc = tmt_selection_check_globs(
+		&root->options.transform, TMT_ITEMS(&selections, struct tmt_selection), count, err);
+	return rc < 0 ? tmt_fail_in(err, rc, "%s", root->source->name) : 0;
 }
 
 void tmt_transforms_add_stored_attributes(struct tmt_buffer *out,
 					  const struct tmt_container *container,
 					  struct tmt_span served)
 {
-	if (container->model->prefix.bytes)
-		tmt_subdir_add_stored_attributes(out, &container->transforms->subdir,
-						 container->model, served);
-	else
-		tmt_buffer_add_span(out, served);
+	tmt_buffer_add_span(out, served);
+	for (size_t row = TMT_COUNT(table); row-- > 0 && !out->failed;)
+		if (table[row]->restore_attributes)
+			table[row]->restore_attributes(container->transforms->states[row], out);
 }
 
 void tmt_transforms_free(struct tmt_container *container)
 {
-	if (container->transforms)
-		tmt_subdir_free(&container->transforms->subdir);
+	for (size_t row = TMT_COUNT(table); container->transforms && row-- > 0;) {
+		void *state = container->transforms->states[row];
+		if (state && table[row]->free)
+			table[row]->free(state);
+		free(state);
+	}
 	free(container->transforms);
 	tmt_buffer_free(&container->hidden_blobs);
 	if (!container->overlay)

@@ -1,5 +1,5 @@
-/* The options that map a container's model to another: overlay, only and except, subdir and
- * dtype. */
+/* Applies the table of transforms (model/transform/transform.h) to a container, and keeps their
+ * states. */
 #pragma once
 
 #include "open/container.h"
@@ -10,7 +10,6 @@ struct tmt_open_overlay {
 	struct tmt_overlay delta;
 };
 
-/* Applies those that are set, in that order. */
 int tmt_transforms_apply(struct tmt_container *container, struct tmt_error *err);
 
 /* Fails for a glob of only= or except= that has matched nothing in any of the containers, which
@@ -24,11 +23,11 @@ static inline int tmt_transforms_check_own_globs(const struct tmt_container *con
 	return tmt_transforms_check_globs(&container, 1, err);
 }
 
-/* Adds the attributes that the store must hold for the container to serve `served`. Under subdir=
- * that includes the hidden ones. */
+/* Fills the empty `out` with the attributes that the store must hold for the container to serve
+ * `served`. Under subdir= that includes the hidden ones. */
 void tmt_transforms_add_stored_attributes(struct tmt_buffer *out,
 					  const struct tmt_container *container,
 					  struct tmt_span served);
 
-/* Frees what they hold, after the store and before the model. */
+/* Frees their states. Call it after the store is freed, and before the model is. */
 void tmt_transforms_free(struct tmt_container *container);

@@ -48,7 +48,7 @@ static int audit(struct invocation *invocation, struct tmt_models *models, struc
 		 struct tmt_error *err)
 {
 	PROGRESS_BAR(bar, "verifying");
-	invocation->options.dtype = NULL; /* what is stored is what is checked */
+	invocation->options.transform.dtype = NULL; /* what is stored is what is checked */
 	TMT_TRY(tmt_models_open(models, invocation->operands[0], &invocation->options, err));
 	TMT_TRY(tmt_models_select(models, NULL, 0, err));
 	TMT_TRY(tmt_audit_run(

@@ -1,6 +1,7 @@
 #include "model/transform/scheme.h"
 
 #include "base/path.h"
+#include "model/transform/transform.h"
 
 #include <fnmatch.h>
 
@@ -22,7 +23,7 @@ enum {
 /* What shows that a layer is of a scheme. */
 enum evidence {
 	BOTH,	   /* its codes and its companion */
-	COMPANION, /* those, or the companion without any tensor of the codes' name */
+	COMPANION, /* both, or the companion alone if no tensor has the codes' name */
 	CODES,	   /* the name of its codes */
 	CONTEXT,   /* a matrix of that name and type, in a model that may be quantized */
 };
@@ -135,7 +136,7 @@ static bool is_separator(char byte)
 	return byte == '.' || byte == '/' || byte == '_';
 }
 
-/* An ending counts only as whole words, so that "s" is not the ending of "bias". */
+/* An ending matches only whole words, so that "bias" does not end in "s". */
 static bool has_ending(struct tmt_span key, struct tmt_span ending)
 {
 	if (ending.len == 0 || key.len < ending.len)
@@ -239,7 +240,8 @@ static bool config_says_quantized(struct tmt_source *source)
 	       memmem(text, size, key, strlen(key));
 }
 
-/* FP8 is also used without scales. It is taken to be so only where nothing speaks against it. */
+/* FP8 is also used without scales. A matrix of it counts as plain values unless the model has other
+ * quantized layers, is one shard of several, or has a config.json that says it is quantized. */
 static bool may_be_quantized(const struct tmt_model *model, struct tmt_source *source)
 {
 	for (size_t i = 0; i < tmt_model_count(model); i++)
@@ -259,8 +261,9 @@ static const struct tmt_scheme *suspected_scheme(const struct tmt_tensor *tensor
 	return NULL;
 }
 
-int tmt_schemes_find(struct tmt_model *model, struct tmt_source *source, struct tmt_error *err)
+static int find_schemes(const struct tmt_transform_input *input, void *state, struct tmt_error *err)
 {
+	struct tmt_model *model = input->model;
 	TMT_CLEANUP(finder_free) struct finder finder = { .model = model };
 	size_t count = tmt_model_count(model), first = 0;
 	for (size_t i = 0; i < count; i++)
@@ -270,7 +273,7 @@ int tmt_schemes_find(struct tmt_model *model, struct tmt_source *source, struct 
 
 	while (first < count && !suspected_scheme(tmt_model_at(model, first)))
 		first++;
-	if (first == count || !may_be_quantized(model, source))
+	if (first == count || !may_be_quantized(model, input->source))
 		return 0;
 	for (size_t i = first; i < count; i++) {
 		const struct tmt_scheme *scheme = suspected_scheme(tmt_model_at(model, i));
@@ -279,6 +282,8 @@ int tmt_schemes_find(struct tmt_model *model, struct tmt_source *source, struct 
 	}
 	return 0;
 }
+
+const struct tmt_transform tmt_transform_schemes = { .apply = find_schemes };
 
 int tmt_schemes_mark_onnx(struct tmt_model *model, const struct tmt_buffer *inputs,
 			  struct tmt_error *err)

@@ -1,6 +1,9 @@
 /* Quantization schemes whose scales are tensors of their own, such as FP8 and GPTQ. A layer of such
  * a model is a tensor of codes and its companions, and the codes alone are not the layer's values.
- */
+ *
+ * tmt_transform_schemes recognises such tensors by their keys and types, and sets their `scheme`
+ * and `scheme_role`. It must see all of the model's tensors, and may read the config.json beside
+ * it. */
 #pragma once
 
 #include "model/model.h"
@@ -11,11 +14,6 @@ enum tmt_scheme_role {
 	TMT_SCHEME_COMPANION, /* scales, zero points or the like */
 	TMT_SCHEME_ORPHAN,    /* a companion whose codes are in another file */
 };
-
-/* Sets `scheme` and `scheme_role` of the tensors of such layers, which are told by their keys and
- * types. The model must still have all its tensors. If some may be codes whose scales are in
- * another file, reads the config.json beside `source`. */
-int tmt_schemes_find(struct tmt_model *model, struct tmt_source *source, struct tmt_error *err);
 
 /* The keys of the two inputs of an ONNX operator that dequantizes. */
 struct tmt_scaled_input {

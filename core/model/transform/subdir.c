@@ -1,56 +1,52 @@
-#include "open/subdir.h"
-
-#include "format/export.h"
-#include "format/gguf/types.h"
+/* The transform behind -o subdir=PATH. It keeps the tensors, skipped entries and attributes below
+ * that directory, and takes the directory off their names. The attributes that the format defines
+ * for the whole model stay too. */
+#include "base/cbor_write.h"
+#include "model/attributes.h"
 #include "model/name.h"
+#include "model/transform/selection.h"
 
-void tmt_subdir_free(struct tmt_subdir *subdir)
-{
-	tmt_attribute_index_free(&subdir->stored_keys);
-}
+/* What is needed to store changed attributes. It borrows from the model. */
+struct subdir {
+	const struct tmt_model *model;		/* NULL if the transform did nothing */
+	struct tmt_span stored_attributes;	/* all of them, as they were opened */
+	struct tmt_attribute_index stored_keys; /* from served key to stored key, as CBOR text */
+	struct tmt_span architecture;		/* of a GGUF model, or absent */
+};
 
 /* A component of PATH may be spelled as in the name or as in the tree. */
 static bool same_component(struct tmt_span wanted, struct tmt_span component,
-			   struct tmt_buffer *scratch)
+			   struct tmt_buffer *escaped)
 {
-	scratch->len = 0;
-	tmt_name_add_escaped(scratch, component);
+	escaped->len = 0;
+	tmt_name_add_escaped(escaped, component);
 	return tmt_span_equal(wanted, component) ||
-	       tmt_span_equal(wanted, tmt_buffer_span(scratch));
+	       tmt_span_equal(wanted, tmt_buffer_span(escaped));
 }
 
 /* The length of the prefix that puts `name` inside `path`, or 0 if it lies elsewhere. */
 static size_t prefix_len(struct tmt_span name, struct tmt_name_cursor path,
-			 struct tmt_buffer *scratch)
+			 struct tmt_buffer *escaped)
 {
 	struct tmt_name_cursor cursor = { name, path.split_dots, 0 };
 	struct tmt_span wanted, component;
 	while (tmt_name_next(&path, &wanted))
 		if (!tmt_name_next(&cursor, &component) ||
-		    !same_component(wanted, component, scratch))
+		    !same_component(wanted, component, escaped))
 			return 0;
 	return tmt_name_at_end(cursor) ? 0 : cursor.at + 1;
 }
 
-/* What new names start with in a directory that has no tensors yet. */
-static void add_new_prefix(struct tmt_buffer *out, struct tmt_name_cursor path)
-{
-	for (struct tmt_span component; tmt_name_next(&path, &component);) {
-		tmt_buffer_add_span(out, component);
-		tmt_buffer_add_byte(out, path.split_dots ? '.' : '/');
-	}
-}
-
 static int restrict_tensors(struct tmt_model *model, struct tmt_name_cursor path,
-			    struct tmt_buffer *left_out, struct tmt_error *err)
+			    struct tmt_buffer *hidden, struct tmt_error *err)
 {
-	TMT_BUFFER(scratch);
+	TMT_BUFFER(escaped);
 	size_t kept = 0;
 	for (size_t i = 0; i < tmt_model_count(model); i++) {
 		struct tmt_tensor tensor = *tmt_model_at(model, i);
-		size_t len = prefix_len(tensor.key, path, &scratch);
+		size_t len = prefix_len(tensor.key, path, &escaped);
 		if (len == 0) {
-			tmt_buffer_add(left_out, &tensor, sizeof(tensor));
+			tmt_buffer_add(hidden, &tensor, sizeof(tensor));
 			continue;
 		}
 		if (kept == 0)
@@ -61,20 +57,24 @@ static int restrict_tensors(struct tmt_model *model, struct tmt_name_cursor path
 	model->tensors.len = kept * sizeof(struct tmt_tensor);
 
 	if (kept == 0) {
-		scratch.len = 0;
-		add_new_prefix(&scratch, path);
-		model->prefix = tmt_arena_copy(&model->arena, tmt_buffer_span(&scratch));
+		/* The directory has no tensors yet, so PATH says what new names start with. */
+		TMT_BUFFER(prefix);
+		for (struct tmt_span component; tmt_name_next(&path, &component);) {
+			tmt_buffer_add_span(&prefix, component);
+			tmt_buffer_add_byte(&prefix, path.split_dots ? '.' : '/');
+		}
+		TMT_TRY(tmt_buffer_check(&prefix, err));
+		model->prefix = tmt_arena_copy(&model->arena, tmt_buffer_span(&prefix));
 	}
-	return model->prefix.bytes && !scratch.failed && !left_out->failed ? 0 :
-									     tmt_fail_memory(err);
+	return model->prefix.bytes && !escaped.failed ? 0 : tmt_fail_memory(err);
 }
 
 /* Whether `name` is the directory `path` or one above it. */
-static bool encloses(struct tmt_span name, struct tmt_name_cursor path, struct tmt_buffer *scratch)
+static bool encloses(struct tmt_span name, struct tmt_name_cursor path, struct tmt_buffer *escaped)
 {
 	struct tmt_name_cursor cursor = { name, path.split_dots, 0 };
 	for (struct tmt_span wanted, component; tmt_name_next(&cursor, &component);)
-		if (!tmt_name_next(&path, &wanted) || !same_component(wanted, component, scratch))
+		if (!tmt_name_next(&path, &wanted) || !same_component(wanted, component, escaped))
 			return false;
 	return true;
 }
@@ -82,21 +82,21 @@ static bool encloses(struct tmt_span name, struct tmt_name_cursor path, struct t
 static int restrict_skipped(struct tmt_model *model, struct tmt_name_cursor path,
 			    struct tmt_error *err)
 {
-	TMT_BUFFER(scratch);
+	TMT_BUFFER(escaped);
 	struct tmt_skipped *skipped = TMT_ITEMS(&model->skipped, struct tmt_skipped);
 	size_t kept = 0;
 	for (size_t i = 0; i < TMT_ITEM_COUNT(&model->skipped, struct tmt_skipped); i++) {
 		struct tmt_skipped entry = skipped[i];
-		size_t len = prefix_len(entry.name, path, &scratch);
+		size_t len = prefix_len(entry.name, path, &escaped);
 		/* An unread entry that encloses the directory may hold some of its tensors. */
 		if (len == 0 &&
-		    (entry.kind == TMT_SKIP_OBJECT || !encloses(entry.name, path, &scratch)))
+		    (entry.kind == TMT_SKIP_OBJECT || !encloses(entry.name, path, &escaped)))
 			continue;
 		entry.name = tmt_span_after(entry.name, len);
 		skipped[kept++] = entry;
 	}
 	model->skipped.len = kept * sizeof(*skipped);
-	return tmt_buffer_check(&scratch, err);
+	return tmt_buffer_check(&escaped, err);
 }
 
 /* The attributes that a format defines for the whole model. One that ends in a dot stands for all
@@ -113,7 +113,7 @@ static const struct {
 	{ NULL, { "format", "general.", "tokenizer.", "quantize.", "split.", "adapter." } },
 };
 
-static bool is_global(const struct tmt_subdir *subdir, const char *format, struct tmt_span key)
+static bool is_global(const struct subdir *subdir, const char *format, struct tmt_span key)
 {
 	size_t row = 0;
 	while (global_keys[row].format && strcmp(global_keys[row].format, format) != 0)
@@ -141,15 +141,15 @@ static int keep_map(struct tmt_model *model, const struct tmt_cbor_map *map, str
 
 /* Finds the stored key of each attribute that is served. Where two would be served under one key,
  * the later wins, so those below the directory are listed after the global ones. */
-static int map_keys(struct tmt_subdir *subdir, struct tmt_model *model, struct tmt_name_cursor path,
+static int map_keys(struct subdir *subdir, struct tmt_model *model, struct tmt_name_cursor path,
 		    struct tmt_span *keys, struct tmt_error *err)
 {
 	TMT_CBOR_MAP(global);
 	TMT_CBOR_MAP(below);
-	TMT_BUFFER(scratch);
+	TMT_BUFFER(escaped);
 	struct tmt_cbor_cursor cursor = tmt_cbor_enter(model->attributes);
 	for (struct tmt_span key, value; tmt_attributes_next(&cursor, &key, &value);) {
-		size_t len = prefix_len(key, path, &scratch);
+		size_t len = prefix_len(key, path, &escaped);
 		if (is_global(subdir, model->format, key))
 			tmt_cbor_add_text(tmt_cbor_map_key(&global, key), key);
 		else if (len > 0 && !tmt_span_is(key, TMT_GGUF_TYPES_KEY))
@@ -157,13 +157,13 @@ static int map_keys(struct tmt_subdir *subdir, struct tmt_model *model, struct t
 	}
 	tmt_buffer_add_span(&global.pairs, tmt_buffer_span(&below.pairs));
 	global.count += below.count;
-	global.pairs.failed |= below.pairs.failed || scratch.failed;
+	global.pairs.failed |= below.pairs.failed || escaped.failed;
 	TMT_TRY(keep_map(model, &global, keys, err));
 	return tmt_attribute_index_build(&subdir->stored_keys, *keys, err);
 }
 
 /* Replaces a map of attributes, or of their GGUF types, by the pairs that are served. */
-static int restrict_pairs(const struct tmt_subdir *subdir, struct tmt_model *model,
+static int restrict_pairs(const struct subdir *subdir, struct tmt_model *model,
 			  struct tmt_span keys, struct tmt_span *map, struct tmt_error *err)
 {
 	if (!map->bytes)
@@ -182,31 +182,50 @@ static int restrict_pairs(const struct tmt_subdir *subdir, struct tmt_model *mod
 	return keep_map(model, &served, map, err);
 }
 
-int tmt_subdir_apply(struct tmt_subdir *subdir, struct tmt_model *model, const char *path,
-		     bool split_dots, struct tmt_buffer *left_out, struct tmt_error *err)
+/* Only a writable container may be asked for a directory that it lacks. */
+static int check_exists(const struct tmt_transform_input *input, struct tmt_error *err)
 {
-	struct tmt_name_cursor wanted = { tmt_span_of(path), split_dots, 0 };
-	while (tmt_span_starts(wanted.name, "./"))
-		wanted.name = tmt_span_after(wanted.name, 2);
-	if (tmt_name_at_end(wanted) || tmt_span_is(wanted.name, "."))
+	const struct tmt_buffer *skipped = &input->model->skipped;
+	bool exists = tmt_model_count(input->model) > 0;
+	for (size_t i = 0; i < TMT_ITEM_COUNT(skipped, struct tmt_skipped); i++)
+		exists |= TMT_ITEMS(skipped, struct tmt_skipped)[i].kind != TMT_SKIP_OBJECT;
+	if (exists || input->is_writable)
 		return 0;
-	TMT_TRY(restrict_tensors(model, wanted, left_out, err));
-	TMT_TRY(restrict_skipped(model, wanted, err));
+	return tmt_fail(err, ENOENT, "it has no directory '%s'%s%s",
+			TMT_SHOW(tmt_span_of(input->options->subdir)),
+			tmt_selection_has_globs(input->options) ? " after only and except" : "",
+			input->split_dots ? "" : " (dots make directories only with -o tree)");
+}
+
+static int apply(const struct tmt_transform_input *input, void *state, struct tmt_error *err)
+{
+	struct subdir *subdir = state;
+	struct tmt_model *model = input->model;
+	struct tmt_name_cursor path = { tmt_span_of(input->options->subdir ?: ""),
+					input->split_dots, 0 };
+	while (tmt_span_starts(path.name, "./"))
+		path.name = tmt_span_after(path.name, 2);
+	if (tmt_name_at_end(path) || tmt_span_is(path.name, "."))
+		return 0;
+	TMT_TRY(restrict_tensors(model, path, input->hidden, err));
+	TMT_TRY(restrict_skipped(model, path, err));
+	TMT_TRY(check_exists(input, err));
 
 	struct tmt_span keys;
+	subdir->model = model;
 	subdir->stored_attributes = model->attributes;
 	tmt_cbor_text(tmt_cbor_get(model->attributes, "general.architecture"),
 		      &subdir->architecture);
-	TMT_TRY(map_keys(subdir, model, wanted, &keys, err));
-	model->attribute_types = tmt_gguf_recorded_types(model);
+	TMT_TRY(map_keys(subdir, model, path, &keys, err));
 	TMT_TRY(restrict_pairs(subdir, model, keys, &model->attribute_types, err));
 	return restrict_pairs(subdir, model, keys, &model->attributes, err);
 }
 
 /* Adds a map of the attributes `served` under their stored keys. */
-static void add_with_stored_keys(struct tmt_buffer *out, const struct tmt_subdir *subdir,
-				 const struct tmt_model *model, struct tmt_span served)
+static void add_with_stored_keys(struct tmt_buffer *out, const struct subdir *subdir,
+				 struct tmt_span served)
 {
+	const struct tmt_model *model = subdir->model;
 	TMT_CBOR_MAP(map);
 	TMT_BUFFER(new_key);
 	struct tmt_cbor_cursor cursor = tmt_cbor_enter(served);
@@ -224,19 +243,36 @@ static void add_with_stored_keys(struct tmt_buffer *out, const struct tmt_subdir
 	out->failed |= new_key.failed;
 }
 
-void tmt_subdir_add_stored_attributes(struct tmt_buffer *out, const struct tmt_subdir *subdir,
-				      const struct tmt_model *model, struct tmt_span served)
+/* The store gets the attributes that the transform hid, and the served ones under their stored
+ * keys. */
+static void restore_attributes(const void *state, struct tmt_buffer *attributes)
 {
+	const struct subdir *subdir = state;
+	if (!subdir->model)
+		return;
 	TMT_BUFFER(at_first);
 	TMT_BUFFER(now);
 	TMT_BUFFER(hidden);
-	add_with_stored_keys(&at_first, subdir, model, model->attributes);
-	add_with_stored_keys(&now, subdir, model, served);
+	add_with_stored_keys(&at_first, subdir, subdir->model->attributes);
+	add_with_stored_keys(&now, subdir, tmt_buffer_span(attributes));
 	if (!at_first.failed)
 		tmt_attributes_patch(&hidden, subdir->stored_attributes, TMT_NO_SPAN,
 				     tmt_buffer_span(&at_first));
-	out->failed |= at_first.failed || now.failed || hidden.failed;
-	if (!out->failed)
-		tmt_attributes_patch(out, tmt_buffer_span(&hidden), tmt_buffer_span(&now),
+	attributes->len = 0;
+	attributes->failed |= at_first.failed || now.failed || hidden.failed;
+	if (!attributes->failed)
+		tmt_attributes_patch(attributes, tmt_buffer_span(&hidden), tmt_buffer_span(&now),
 				     TMT_NO_SPAN);
 }
+
+static void subdir_free(void *subdir)
+{
+	tmt_attribute_index_free(&((struct subdir *)subdir)->stored_keys);
+}
+
+const struct tmt_transform tmt_transform_subdir = {
+	.state_size = sizeof(struct subdir),
+	.apply = apply,
+	.restore_attributes = restore_attributes,
+	.free = subdir_free,
+};

@@ -1,16 +1,13 @@
-#include "open/selection.h"
+#include "model/transform/selection.h"
 
 #include "base/cbor_write.h"
-#include "format/export.h"
-#include "format/gguf/types.h"
 #include "model/attributes.h"
 #include "model/glob.h"
 
 enum verdict { SELECTED, NOT_IN_ONLY, EXCEPTED };
 
 struct selector {
-	const struct tmt_options *options;
-	struct tmt_span file;
+	const struct tmt_transform_input *input;
 	bool *has_matched;
 	struct tmt_glob_subject subject;
 	struct tmt_buffer kept, dropped; /* tmt_span: the sorted names of tensors */
@@ -28,30 +25,13 @@ static size_t count_of(const struct tmt_buffer *globs)
 	return TMT_ITEM_COUNT(globs, const char *);
 }
 
-size_t tmt_selection_glob_count(const struct tmt_options *options)
-{
-	return count_of(&options->only) + count_of(&options->except);
-}
-
-int tmt_selection_fail_unmatched(const struct tmt_options *options, size_t glob,
-				 struct tmt_error *err)
-{
-	size_t only_count = count_of(&options->only);
-	const char *text = glob < only_count ?
-				   TMT_ITEMS(&options->only, const char *)[glob] :
-				   TMT_ITEMS(&options->except, const char *)[glob - only_count];
-	return tmt_fail(err, ENOENT, "no tensor matches '%s=%s'; 'tensormount ls' lists them%s",
-			glob < only_count ? "only" : "except", TMT_SHOW(tmt_span_of(text)),
-			options->subdir ? " (the glob applies before subdir)" : "");
-}
-
 /* Returns an enum verdict, or a negative errno. */
-static int judge(struct selector *selector, struct tmt_span name, struct tmt_error *err)
+static int classify(struct selector *selector, struct tmt_span name, struct tmt_error *err)
 {
-	const struct tmt_options *options = selector->options;
+	const struct tmt_transform_options *options = selector->input->options;
 	size_t only_count = count_of(&options->only);
-	TMT_TRY(tmt_glob_subject_set(&selector->subject, selector->file, name, TMT_NO_SPAN,
-				     options->tree, err));
+	TMT_TRY(tmt_glob_subject_set(&selector->subject, selector->input->file, name, TMT_NO_SPAN,
+				     selector->input->split_dots, err));
 	bool is_in_only = tmt_globs_match(TMT_ITEMS(&options->only, const char *), only_count,
 					  &selector->subject, selector->has_matched);
 	if (tmt_globs_match(TMT_ITEMS(&options->except, const char *), count_of(&options->except),
@@ -65,26 +45,24 @@ static int compare_names(const void *left, const void *right)
 	return tmt_span_compare(*(const struct tmt_span *)left, *(const struct tmt_span *)right);
 }
 
-static int select_tensors(struct selector *selector, struct tmt_model *model,
-			  struct tmt_buffer *left_out, struct tmt_error *err)
+static int select_tensors(struct selector *selector, struct tmt_model *model, struct tmt_error *err)
 {
 	size_t kept = 0;
 	for (size_t i = 0; i < tmt_model_count(model); i++) {
 		struct tmt_tensor tensor = *tmt_model_at(model, i);
-		int verdict = judge(selector, tensor.name, err);
+		int verdict = classify(selector, tensor.name, err);
 		TMT_TRY(verdict);
 		tmt_buffer_add(verdict == SELECTED ? &selector->kept : &selector->dropped,
 			       &tensor.name, sizeof(tensor.name));
 		if (verdict == SELECTED)
 			*tmt_model_at(model, kept++) = tensor;
 		else
-			tmt_buffer_add(left_out, &tensor, sizeof(tensor));
+			tmt_buffer_add(selector->input->hidden, &tensor, sizeof(tensor));
 	}
 	model->tensors.len = kept * sizeof(struct tmt_tensor);
 	tmt_buffer_sort(&selector->kept, sizeof(struct tmt_span), compare_names);
 	tmt_buffer_sort(&selector->dropped, sizeof(struct tmt_span), compare_names);
-	left_out->failed |= selector->kept.failed || selector->dropped.failed;
-	return tmt_buffer_check(left_out, err);
+	return selector->kept.failed || selector->dropped.failed ? tmt_fail_memory(err) : 0;
 }
 
 static int select_skipped(struct selector *selector, struct tmt_model *model, struct tmt_error *err)
@@ -92,7 +70,7 @@ static int select_skipped(struct selector *selector, struct tmt_model *model, st
 	struct tmt_skipped *skipped = TMT_ITEMS(&model->skipped, struct tmt_skipped);
 	size_t kept = 0;
 	for (size_t i = 0; i < TMT_ITEM_COUNT(&model->skipped, struct tmt_skipped); i++) {
-		int verdict = judge(selector, skipped[i].name, err);
+		int verdict = classify(selector, skipped[i].name, err);
 		TMT_TRY(verdict);
 		if (verdict == SELECTED)
 			skipped[kept++] = skipped[i];
@@ -145,7 +123,7 @@ static int keeps_attribute(struct selector *selector, struct tmt_span key, struc
 		slash = memrchr(owner.bytes, '/', owner.len);
 	}
 	struct tmt_span directory = { key.bytes, (size_t)(last_slash - key.bytes) + 1 };
-	int verdict = judge(selector, key, err);
+	int verdict = classify(selector, key, err);
 	TMT_TRY(verdict);
 	return verdict == SELECTED ||
 	       (verdict == NOT_IN_ONLY && has_name_starting(&selector->kept, directory));
@@ -173,16 +151,45 @@ static int select_pairs(struct selector *selector, struct tmt_arena *arena, stru
 	return 0;
 }
 
-int tmt_selection_apply(struct tmt_model *model, const struct tmt_options *options,
-			struct tmt_span file, struct tmt_buffer *left_out, bool *has_matched,
-			struct tmt_error *err)
+static int apply(const struct tmt_transform_input *input, void *state, struct tmt_error *err)
 {
-	TMT_CLEANUP(selector_free) struct selector selector = { .options = options, .file = file };
-	selector.has_matched = has_matched;
-	TMT_TRY(select_tensors(&selector, model, left_out, err));
+	struct tmt_selection *selection = state;
+	struct tmt_model *model = input->model;
+	size_t globs = count_of(&input->options->only) + count_of(&input->options->except);
+	if (globs == 0)
+		return 0;
+	if (!(selection->has_matched = tmt_arena_alloc(&model->arena, globs, sizeof(bool))))
+		return tmt_fail_memory(err);
+	TMT_CLEANUP(selector_free)
+	struct selector selector = { .input = input, .has_matched = selection->has_matched };
+	TMT_TRY(select_tensors(&selector, model, err));
 	TMT_TRY(select_skipped(&selector, model, err));
-	/* The recorded types name the attributes that are left out, so they are selected too. */
-	model->attribute_types = tmt_gguf_recorded_types(model);
 	TMT_TRY(select_pairs(&selector, &model->arena, &model->attribute_types, err));
 	return select_pairs(&selector, &model->arena, &model->attributes, err);
+}
+
+const struct tmt_transform tmt_transform_selection = {
+	.state_size = sizeof(struct tmt_selection),
+	.apply = apply,
+};
+
+int tmt_selection_check_globs(const struct tmt_transform_options *options,
+			      const struct tmt_selection *selections, size_t count,
+			      struct tmt_error *err)
+{
+	size_t only_count = count_of(&options->only);
+	for (size_t glob = 0; glob < only_count + count_of(&options->except); glob++) {
+		bool has_matched = false, is_only = glob < only_count;
+		for (size_t i = 0; i < count; i++)
+			has_matched |= selections[i].has_matched[glob];
+		const char *text =
+			is_only ? TMT_ITEMS(&options->only, const char *)[glob] :
+				  TMT_ITEMS(&options->except, const char *)[glob - only_count];
+		if (!has_matched)
+			return tmt_fail(err, ENOENT,
+					"no tensor matches '%s=%s'; 'tensormount ls' lists them%s",
+					is_only ? "only" : "except", TMT_SHOW(tmt_span_of(text)),
+					options->subdir ? " (the glob applies before subdir)" : "");
+	}
+	return 0;
 }

@@ -1,0 +1,16 @@
+/* Opens a SOURCE as it is stored, with no transform applied. container.h builds on this, and a
+ * transform uses it for the other files that it needs. */
+#pragma once
+
+#include "open/container.h"
+
+/* `parent` is the directory source that `path` lies in, or NULL. A failure names the file. */
+int tmt_container_load(const char *path, const struct tmt_options *options,
+		       const struct tmt_container *parent, struct tmt_container **out,
+		       struct tmt_error *err);
+
+/* Takes the file of its overlay into a container's `mtime` and `audience`. */
+void tmt_container_add_overlay_file(struct tmt_container *container, const struct tmt_source *file);
+
+/* Frees a container that has no transforms. Takes NULL too. */
+void tmt_container_unload(struct tmt_container *container);

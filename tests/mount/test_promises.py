@@ -274,7 +274,7 @@ def test_w6_a_large_tensor_is_written_once_in_bounded_memory(mount, create, long
     digest = xxhash.xxh3_64()
     with open(m / "w", "wb", buffering=0) as file:
         for number in range(size // len(piece)):
-            chunk = number.to_bytes(8) + piece[8:]
+            chunk = number.to_bytes(8, "big") + piece[8:]
             file.write(chunk)
             digest.update(chunk)
     stored = int(xattr(m / "w", "tensor.stored_size"))

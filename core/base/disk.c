@@ -147,6 +147,12 @@ int tmt_disk_copy(int from, uint64_t from_offset, int to, uint64_t to_offset, ui
 	return 0;
 }
 
+size_t tmt_disk_try_copy(int from, uint64_t from_offset, int to, uint64_t to_offset, size_t len)
+{
+	ssize_t copied = COUNTED(copy_some(from, (off_t)from_offset, to, (off_t)to_offset, len));
+	return copied > 0 ? (size_t)copied : 0;
+}
+
 void tmt_disk_set_mtime(int fd, struct timespec mtime)
 {
 	const struct timespec times[2] = { { .tv_nsec = UTIME_OMIT }, mtime };

@@ -31,6 +31,10 @@ int tmt_disk_zero(int fd, uint64_t offset, uint64_t len, struct tmt_error *err);
 int tmt_disk_copy(int from, uint64_t from_offset, int to, uint64_t to_offset, uint64_t len,
 		  struct tmt_error *err);
 
+/* Has the kernel copy up to `len` bytes between two files, and returns how many it copied. That is
+ * 0 after any failure, which reading and writing will then explain. */
+size_t tmt_disk_try_copy(int from, uint64_t from_offset, int to, uint64_t to_offset, size_t len);
+
 /* Does nothing if we do not own the file. */
 void tmt_disk_set_mtime(int fd, struct timespec mtime);
 

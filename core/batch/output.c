@@ -8,7 +8,9 @@
 
 int tmt_output_write(struct tmt_output *output, struct tmt_span bytes, struct tmt_error *err)
 {
-	int rc = tmt_disk_write(output->fd, bytes.bytes, bytes.len, output->position, err);
+	int rc = bytes.bytes ?
+			 tmt_disk_write(output->fd, bytes.bytes, bytes.len, output->position, err) :
+			 0;
 	output->has_failed = rc < 0;
 	output->position += bytes.len;
 	/* Only a hint: the disk then works while we do, rather than all at the final sync. */

@@ -13,6 +13,7 @@ struct tmt_output {
 	struct tmt_progress *progress;
 };
 
+/* An absent span with a length stands for bytes that tmt_stream_copy() has already put there. */
 int tmt_output_write(struct tmt_output *output, struct tmt_span bytes, struct tmt_error *err);
 
 /* Takes back all that was written from `position` on. */

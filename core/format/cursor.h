@@ -2,7 +2,7 @@
  * reads give zeros, so check `rc` wherever a loop could go on or a value is about to be trusted. */
 #pragma once
 
-#include "format/format.h"
+#include "format/reader.h"
 
 enum { TMT_CURSOR_WINDOW = 32 * 1024 };
 
@@ -38,7 +38,7 @@ struct tmt_span tmt_cursor_peek(struct tmt_cursor *cursor, size_t len);
 /* Fails unless so many bytes are left. Returns whether all is well. */
 bool tmt_cursor_need(struct tmt_cursor *cursor, uint64_t len);
 
-/* The same, and fails if they end past the limit on headers. For one that starts its file. */
+/* The same, and fails if they end past the limit on headers. For a header at offset 0. */
 bool tmt_cursor_need_header(struct tmt_cursor *cursor, uint64_t len);
 
 void tmt_cursor_read(struct tmt_cursor *cursor, void *out, size_t len);

@@ -3,10 +3,7 @@
 
 #include "format/format.h"
 
-/* In a zTensor file, the attribute that keeps a model's `attribute_types`. */
-#define TMT_GGUF_TYPES_KEY "tensormount.gguf_types"
-
-/* `format` is tmt_format_safetensors or tmt_format_gguf. Reads no tensor data. Fails with -ENOTSUP,
+/* `format` is one of tmt_format_writable(). Reads no tensor data. Fails with -ENOTSUP,
  * naming the tensor and the cause, if the format cannot hold one or it cannot be read.
  * With `verify`, each tensor's digests are checked before its first byte is read. The model must
  * outlive the stream. */

@@ -1,55 +1,99 @@
 #include "format/format.h"
 
-#include "base/json.h"
-#include "base/units.h"
 #include "format/format_hint.h"
-#include "format/hdf5/hdf5.h"
-#include "format/header_limits.h"
 
-/* YAJL scans a string again from its start with each piece, so pieces are large. */
-#define JSON_PIECE (32 * TMT_MIB)
-
-/* In the order in which they are probed: safetensors starts with a length, which can imitate the
- * shorter magics, and ONNX has none at all. */
-static const struct tmt_format *const formats[] = {
-	&tmt_format_zt2,  &tmt_format_zt1,	   &tmt_format_gguf, &tmt_format_npy,
-	&tmt_format_hdf5, &tmt_format_safetensors, &tmt_format_zip,  &tmt_format_torch,
-	&tmt_format_idx,  &tmt_format_onnx,
+/* Probes are tried in this order, so those that are the easiest to pass by chance come last. */
+const struct tmt_format *const tmt_formats[] = {
+	&tmt_format_zt2,
+	&tmt_format_zt1,
+	&tmt_format_safetensors,
+	&tmt_format_gguf,
+	&tmt_format_zip,
+	&tmt_format_torch,
+	&tmt_format_npy,
+	&tmt_format_npz,
+	&tmt_format_hdf5,
+	&tmt_format_keras,
+	&tmt_format_idx,
+	&tmt_format_onnx,
+	NULL,
 };
+
+const struct tmt_format *tmt_format_writable(size_t index)
+{
+	TMT_FOR_FORMATS(format) {
+		if (format->lay_out && index-- == 0)
+			return format;
+	}
+	return NULL;
+}
+
+const char *const *tmt_format_global_attributes(const char *name)
+{
+	/* Conversions carry these into other formats, such as zTensor. */
+	static const char *const usual[] = { "format", "general.", "tokenizer.", "quantize.",
+					     "split.", "adapter.", NULL };
+	TMT_FOR_FORMATS(format) {
+		if (format->global_attributes && strcmp(format->name, name) == 0)
+			return format->global_attributes;
+	}
+	return usual;
+}
+
+const struct tmt_format *tmt_format_of_name(const char *name)
+{
+	TMT_FOR_FORMATS(format) {
+		if (tmt_name_matches(name, format->file_names))
+			return format;
+	}
+	return NULL;
+}
 
 const struct tmt_format *tmt_format_probe(struct tmt_span head, uint64_t size)
 {
 	head.len = tmt_min(head.len, TMT_PROBE_BYTES);
-	for (size_t i = 0; i < TMT_COUNT(formats); i++)
-		if (formats[i]->probe(head, size))
-			return formats[i];
+	TMT_FOR_FORMATS(format) {
+		for (const char *const *magic = format->magics; *magic; magic++)
+			if (tmt_span_starts(head, *magic))
+				return format;
+	}
+	TMT_FOR_FORMATS(format) {
+		if (format->probe && format->probe(head, size))
+			return format;
+	}
 	return NULL;
+}
+
+const struct tmt_format *tmt_format_search(struct tmt_source *source, struct tmt_span head)
+{
+	TMT_FOR_FORMATS(format) {
+		if (format->search && format->search(source, head))
+			return format;
+	}
+	return NULL;
+}
+
+/* `last_resort`, unless it is NULL, is probed after the whole table. */
+static int detect(struct tmt_source *source, const struct tmt_format *last_resort,
+		  const struct tmt_format **out, struct tmt_error *err)
+{
+	char bytes[TMT_PROBE_BYTES];
+	struct tmt_span head = { bytes, tmt_min(source->size, sizeof(bytes)) };
+	const char *hint = tmt_format_hint_of_name(source->name);
+	/* These hold other formats' files back to back, and so start like one. */
+	if (tmt_span_ends(tmt_span_of(source->name), ".distcp"))
+		return tmt_fail(err, ENOEXEC, "%s", hint);
+	TMT_TRY(tmt_source_read(source, bytes, head.len, 0, err));
+	*out = tmt_format_probe(head, source->size) ?: tmt_format_search(source, head);
+	if (!*out && !hint && last_resort && last_resort->probe(head, source->size))
+		*out = last_resort;
+	return *out ? 0 : tmt_fail(err, ENOEXEC, "%s", hint ?: tmt_format_hint_describe(head));
 }
 
 int tmt_format_detect(struct tmt_source *source, const struct tmt_format **out,
 		      struct tmt_error *err)
 {
-	char bytes[TMT_PROBE_BYTES];
-	struct tmt_span head = { bytes, tmt_min(source->size, sizeof(bytes)) };
-	/* These hold other formats' files back to back, and so start like one. */
-	if (tmt_span_ends(tmt_span_of(source->name), ".distcp"))
-		return tmt_fail(err, ENOEXEC, "%s", tmt_format_hint_of_name(source->name));
-	TMT_TRY(tmt_source_read(source, bytes, head.len, 0, err));
-	if ((*out = tmt_format_probe(head, source->size)))
-		return 0;
-	*out = &tmt_format_hdf5;
-	if (tmt_hdf5_follows_user_block(source, head))
-		return 0;
-	return tmt_fail(err, ENOEXEC, "%s",
-			tmt_format_hint_of_name(source->name) ?: tmt_format_hint_describe(head));
-}
-
-const struct tmt_format *tmt_format_of_name(const char *name)
-{
-	for (size_t i = 0; i < TMT_COUNT(formats); i++)
-		if (tmt_name_matches(name, formats[i]->file_names))
-			return formats[i];
-	return NULL;
+	return detect(source, NULL, out, err);
 }
 
 int tmt_format_read(const struct tmt_format *format, struct tmt_runtime *runtime,
@@ -66,91 +110,11 @@ int tmt_format_read(const struct tmt_format *format, struct tmt_runtime *runtime
 	return 0;
 }
 
-int tmt_format_check_header_size(uint64_t size, struct tmt_error *err)
+int tmt_format_open(struct tmt_runtime *runtime, struct tmt_source *source, struct tmt_model **out,
+		    struct tmt_error *err)
 {
-	if (size > TMT_MAX_HEADER)
-		return tmt_fail(err, EFBIG, "its header of %s is over the limit of 1 GiB",
-				TMT_SHOW_SIZE(size));
-	return 0;
-}
-
-int tmt_format_check_rank(uint64_t rank, struct tmt_error *err)
-{
-	if (rank > TMT_MAX_RANK)
-		return tmt_fail(err, EFBIG, "a rank is over the limit of 64");
-	return 0;
-}
-
-static int check_header(const struct tmt_format_input *input, uint64_t offset, uint64_t len,
-			struct tmt_error *err)
-{
-	TMT_TRY(tmt_format_check_header_size(len, err));
-	if (!tmt_within(offset, len, input->size))
-		return tmt_malformed(err, "it is cut short: it ends after %s, within its header",
-				     TMT_SHOW_SIZE(input->size));
-	return 0;
-}
-
-int tmt_format_load(const struct tmt_format_input *input, uint64_t offset, uint64_t len,
-		    struct tmt_span *out, struct tmt_error *err)
-{
-	TMT_TRY(check_header(input, offset, len, err));
-	char *bytes = tmt_arena_alloc(&input->model->arena, len, 1);
-	if (!bytes)
-		return tmt_fail_memory(err);
-	*out = (struct tmt_span){ bytes, len };
-	return tmt_source_read(input->source, bytes, len, offset, err);
-}
-
-struct json_range {
-	struct tmt_source *source;
-	uint64_t at, end;
-	char *piece;
-};
-
-static int read_json_piece(void *context, struct tmt_span *out, struct tmt_error *err)
-{
-	struct json_range *range = context;
-	*out = (struct tmt_span){ range->piece, tmt_min(range->end - range->at, JSON_PIECE) };
-	TMT_TRY(tmt_source_read(range->source, range->piece, out->len, range->at, err));
-	range->at += out->len;
-	return 0;
-}
-
-int tmt_format_load_json(const struct tmt_format_input *input, uint64_t offset, uint64_t len,
-			 struct tmt_span *out, struct tmt_error *err)
-{
-	TMT_TRY(check_header(input, offset, len, err));
-	TMT_TRY(tmt_header_limits_check_json(input, offset, len, err));
-	TMT_AUTOFREE char *piece = malloc(tmt_min(len + 1, JSON_PIECE));
-	if (!piece)
-		return tmt_fail_memory(err);
-
-	TMT_BUFFER(item);
-	struct json_range range = { input->source, offset, offset + len, piece };
-	TMT_TRY(tmt_json_parse_pieces(read_json_piece, &range, &item, err));
-	*out = tmt_arena_copy(&input->model->arena, tmt_buffer_span(&item));
-	return out->bytes ? 0 : tmt_fail_memory(err);
-}
-
-int tmt_format_set_attributes(const struct tmt_format_input *input, const struct tmt_buffer *map,
-			      struct tmt_error *err)
-{
-	input->model->attributes = tmt_arena_copy(&input->model->arena, tmt_buffer_span(map));
-	return map->failed || !input->model->attributes.bytes ? tmt_fail_memory(err) : 0;
-}
-
-int tmt_format_skip(struct tmt_model *model, struct tmt_span name, int rc, struct tmt_error *err)
-{
-	if (rc == -EBADMSG)
-		return tmt_model_skip_damaged(model, name, err->text, err);
-	return rc == -ENOTSUP ? tmt_model_skip(model, name, err->text, err) : rc;
-}
-
-int tmt_format_cut_short(uint64_t size, uint64_t expected, struct tmt_error *err)
-{
-	return tmt_malformed(err,
-			     "it is cut short: has %s of %s (%" PRIu64
-			     " bytes are missing); if it was downloaded, download it again",
-			     TMT_SHOW_SIZE(size), TMT_SHOW_SIZE(expected), expected - size);
+	/* An index is kept out of the table, so that it is never taken for a shard of another. */
+	const struct tmt_format *format;
+	TMT_TRY(detect(source, &tmt_format_shard_index, &format, err));
+	return tmt_format_read(format, runtime, source, source->size, out, err);
 }

@@ -1,10 +1,13 @@
-/* Container formats. To add one, write a file that defines its tmt_format and give that a row in
- * format.c. */
+/* The table of file formats. To add one, define its tmt_format in a file or folder of its own,
+ * declare it below, and list it in format.c. reader.h and writer.h have what formats share. */
 #pragma once
 
 #include "model/model.h"
 
 enum { TMT_PROBE_BYTES = 1024 };
+
+struct tmt_concat;
+struct tmt_zip_format;
 
 struct tmt_format_input {
 	struct tmt_runtime *runtime;
@@ -13,29 +16,68 @@ struct tmt_format_input {
 	struct tmt_model *model;
 };
 
+/* Only `name` is required. Lists end with NULL, and `head` is the start of the file. */
 struct tmt_format {
 	const char *name;	   /* as user.tensor.format shows it */
-	const char *file_names[8]; /* patterns for the usual ones, and a NULL */
-	bool has_weak_magic;	   /* files of other kinds can pass `probe` by chance */
-	/* Whether a file that starts with `head`, at most TMT_PROBE_BYTES, is meant to be one. */
+	const char *file_names[8]; /* shell patterns for the usual ones */
+	/* The attributes that describe the whole model, if they are not the usual ones of
+	 * safetensors and GGUF. A key that ends in a dot stands for all that start with it. */
+	const char *const *global_attributes;
+
+	/* A file is recognised by the first of these three that matches for any format. */
+	const char *magics[3];
 	bool (*probe)(struct tmt_span head, uint64_t size);
+	bool (*search)(struct tmt_source *source,
+		       struct tmt_span head); /* may read beyond `head` */
+
+	/* If other files can pass `probe`, then in a directory it must also have a usual name, or
+	 * `confirm` must return 1 rather than 0. That gets no `source` for a compressed file. */
+	bool needs_usual_name;
+	int (*confirm)(struct tmt_runtime *runtime, struct tmt_source *source, struct tmt_span head,
+		       struct tmt_error *err);
+
 	/* Fills the model from the headers. A problem with one tensor makes it skipped or gives
 	 * it a fault; a failure refuses the whole file. -EUCLEAN says that the end of a zTensor
 	 * file is torn, so that an earlier state may lie before it. */
 	int (*read)(const struct tmt_format_input *input, struct tmt_error *err);
+	/* How it is recognised and read as a zip archive; see archive/archive.h. */
+	const struct tmt_zip_format *in_zip;
+
+	/* For a format that is written as one stream: fills in the file's header, and a piece for
+	 * each tensor. Fails with -ENOTSUP for what the format cannot hold. */
+	int (*lay_out)(const struct tmt_model *model, struct tmt_concat *file,
+		       struct tmt_error *err);
+	const char *extension; /* of the files written, with its dot */
 };
 
 extern const struct tmt_format tmt_format_zt2, tmt_format_zt1, tmt_format_safetensors,
-	tmt_format_gguf, tmt_format_npy, tmt_format_hdf5, tmt_format_zip, tmt_format_torch,
-	tmt_format_idx, tmt_format_onnx;
+	tmt_format_gguf, tmt_format_torch, tmt_format_npy, tmt_format_npz, tmt_format_hdf5,
+	tmt_format_keras, tmt_format_idx, tmt_format_onnx;
 
-/* Recognises a file by its content. Returns -ENOEXEC, and says what the file seems to be instead,
- * if it is of no format that we read. */
+/* These two hold other formats, and give the model the name of the format that they find. */
+extern const struct tmt_format tmt_format_zip, tmt_format_shard_index;
+
+/* The table, which ends with NULL. */
+extern const struct tmt_format *const tmt_formats[];
+
+#define TMT_FOR_FORMATS(format)                                                                    \
+	for (const struct tmt_format *const *row_ = tmt_formats, *format; ((format) = *row_);      \
+	     row_++)
+
+/* Counts through the formats that have `lay_out`; NULL after the last. */
+const struct tmt_format *tmt_format_writable(size_t index);
+
+/* The `global_attributes` of the format of this name, or the usual ones. */
+const char *const *tmt_format_global_attributes(const char *name);
+
+/* Recognises a tensor file by its content. Returns -ENOEXEC, and says what the file seems to be
+ * instead, if it is of no format that we read or is a shard index. */
 int tmt_format_detect(struct tmt_source *source, const struct tmt_format **out,
 		      struct tmt_error *err);
 
-/* The first format whose probe takes a file of `size` bytes that starts with `head`, or NULL. */
+/* The steps of that: by `magics` and `probe`, and by `search`. NULL if no format matches. */
 const struct tmt_format *tmt_format_probe(struct tmt_span head, uint64_t size);
+const struct tmt_format *tmt_format_search(struct tmt_source *source, struct tmt_span head);
 
 /* The format whose files are usually called so, in any letter case, or NULL. */
 const struct tmt_format *tmt_format_of_name(const char *name);
@@ -45,30 +87,11 @@ static inline bool tmt_format_is_usual_name(const char *name)
 	return tmt_format_of_name(name);
 }
 
+/* Recognises and reads a tensor file or a shard index. */
+int tmt_format_open(struct tmt_runtime *runtime, struct tmt_source *source, struct tmt_model **out,
+		    struct tmt_error *err);
+
 /* Reads the first `size` bytes of a source as a container. */
 int tmt_format_read(const struct tmt_format *format, struct tmt_runtime *runtime,
 		    struct tmt_source *source, uint64_t size, struct tmt_model **out,
 		    struct tmt_error *err);
-
-/* For formats: these refuse, with -EFBIG, what is over the limit. */
-int tmt_format_check_header_size(uint64_t size, struct tmt_error *err);
-int tmt_format_check_rank(uint64_t rank, struct tmt_error *err);
-
-/* For formats: reads a header into the model's arena, if it is within the limit. */
-int tmt_format_load(const struct tmt_format_input *input, uint64_t offset, uint64_t len,
-		    struct tmt_span *out, struct tmt_error *err);
-
-/* For formats: reads JSON as a CBOR item in the model's arena. */
-int tmt_format_load_json(const struct tmt_format_input *input, uint64_t offset, uint64_t len,
-			 struct tmt_span *out, struct tmt_error *err);
-
-/* For formats: gives the model a copy of a CBOR map as its attributes. */
-int tmt_format_set_attributes(const struct tmt_format_input *input, const struct tmt_buffer *map,
-			      struct tmt_error *err);
-
-/* For formats: lets a failure cost only the entry `name`, if it is -EBADMSG for one that is damaged
- * or -ENOTSUP for one that we do not serve. Returns any other `rc` as it is. */
-int tmt_format_skip(struct tmt_model *model, struct tmt_span name, int rc, struct tmt_error *err);
-
-/* For formats: the failure for a file of `size` bytes that should have `expected`. */
-int tmt_format_cut_short(uint64_t size, uint64_t expected, struct tmt_error *err);

@@ -10,12 +10,12 @@
 
 #define OLD_GGML "it is in a format of ggml that came before GGUF" NOT_READ
 
-struct impostor {
-	const char *start;
+struct hint {
+	const char *pattern; /* the start of the content, or a shell pattern for the name */
 	const char *description;
 };
 
-static const struct impostor binaries[] = {
+static const struct hint binaries[] = {
 	{ "\x80\x02", BARE_PICKLE },
 	{ "\x80\x03", BARE_PICKLE },
 	{ "\x80\x04", BARE_PICKLE },
@@ -39,7 +39,7 @@ static const struct impostor binaries[] = {
 
 #define WEB_PAGE "it is an HTML page, not a model; download the file itself, not the page about it"
 
-static const struct impostor texts[] = {
+static const struct hint texts[] = {
 	{ "version https://git-lfs", "it is a Git LFS pointer, not the model; run 'git lfs pull'" },
 	{ "/annex/objects/", "it is a git-annex pointer, not the model; run 'git annex get'" },
 	{ "<!doctype html", WEB_PAGE },
@@ -48,11 +48,11 @@ static const struct impostor texts[] = {
 	{ "<?xml", "it is an XML document, probably a server's error message, not a model" },
 };
 
-static const char *match(struct tmt_span head, const struct impostor *table, size_t count)
+static const char *match(struct tmt_span head, const struct hint *table, size_t count)
 {
 	for (size_t i = 0; i < count; i++) {
-		size_t len = strlen(table[i].start);
-		if (head.len >= len && strncasecmp(head.bytes, table[i].start, len) == 0)
+		size_t len = strlen(table[i].pattern);
+		if (head.len >= len && strncasecmp(head.bytes, table[i].pattern, len) == 0)
 			return table[i].description;
 	}
 	return NULL;
@@ -115,7 +115,7 @@ const char *tmt_format_hint_describe(struct tmt_span head)
 
 const char *tmt_format_hint_of_name(const char *path)
 {
-	static const struct impostor names[] = {
+	static const struct hint names[] = {
 		{ "*.distcp", "it is part of a PyTorch distributed checkpoint" NOT_READ },
 		{ "*.data-[0-9]*-of-[0-9]*", "it is part of a TensorFlow checkpoint" NOT_READ },
 		{ "*.index", "it is the index of a TensorFlow checkpoint" NOT_READ },
@@ -125,7 +125,7 @@ const char *tmt_format_hint_of_name(const char *path)
 		{ "*zarr.json", "it is part of a Zarr store" NOT_READ },
 	};
 	for (size_t i = 0; i < TMT_COUNT(names); i++)
-		if (fnmatch(names[i].start, path, 0) == 0)
+		if (fnmatch(names[i].pattern, path, 0) == 0)
 			return names[i].description;
 	return NULL;
 }

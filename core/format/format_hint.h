@@ -1,4 +1,4 @@
-/* Files that are found among tensor files, or taken for them. */
+/* Tells what a file is when it is no tensor file that we read, for messages and for directories. */
 #pragma once
 
 #include "base/span.h"

@@ -7,32 +7,32 @@
 #define ONES UINT64_C(0x0101010101010101)
 
 /* Tensors are members of the root, or of an object in it. */
-struct json_census {
+struct json_counts {
 	int64_t depth;
 	uint64_t in_root, in_object;
 	bool in_string, is_escaped;
 };
 
-static void add_members(struct json_census *census, uint64_t colons)
+static void add_members(struct json_counts *counts, uint64_t colons)
 {
-	census->in_root += census->depth == 1 ? colons : 0;
-	census->in_object += census->depth == 2 ? colons : 0;
+	counts->in_root += counts->depth == 1 ? colons : 0;
+	counts->in_object += counts->depth == 2 ? colons : 0;
 }
 
-static void count_byte(struct json_census *census, char byte)
+static void count_byte(struct json_counts *counts, char byte)
 {
-	if (census->is_escaped)
-		census->is_escaped = false;
+	if (counts->is_escaped)
+		counts->is_escaped = false;
 	else if (byte == '"')
-		census->in_string = !census->in_string;
-	else if (census->in_string)
-		census->is_escaped = byte == '\\';
+		counts->in_string = !counts->in_string;
+	else if (counts->in_string)
+		counts->is_escaped = byte == '\\';
 	else if (byte == ':')
-		add_members(census, 1);
-	else if (byte == '{' && ++census->depth == 2)
-		census->in_object = 0;
+		add_members(counts, 1);
+	else if (byte == '{' && ++counts->depth == 2)
+		counts->in_object = 0;
 	else if (byte == '}')
-		census->depth--;
+		counts->depth--;
 }
 
 /* 1 in each byte of the word that is `byte`, and 0 in the others. */
@@ -43,27 +43,27 @@ static uint64_t find_bytes(uint64_t word, char byte)
 }
 
 /* Counts 8 bytes at once, unless they need to be looked at one by one. */
-static bool count_word(struct json_census *census, uint64_t word)
+static bool count_word(struct json_counts *counts, uint64_t word)
 {
-	if (census->is_escaped ||
+	if (counts->is_escaped ||
 	    find_bytes(word, '{') | find_bytes(word, '}') | find_bytes(word, '\\'))
 		return false;
 	/* Multiplying by ONES gives each byte the sum of those up to it. */
-	uint64_t in_string = (find_bytes(word, '"') + census->in_string) * ONES & ONES;
-	add_members(census, (find_bytes(word, ':') & ~in_string) * ONES >> 56);
-	census->in_string = in_string >> 56;
+	uint64_t in_string = (find_bytes(word, '"') + counts->in_string) * ONES & ONES;
+	add_members(counts, (find_bytes(word, ':') & ~in_string) * ONES >> 56);
+	counts->in_string = in_string >> 56;
 	return true;
 }
 
-static struct json_census count_text(struct json_census census, struct tmt_span text)
+static struct json_counts count_text(struct json_counts counts, struct tmt_span text)
 {
 	for (size_t at = 0, end; at < text.len; at = end) {
 		end = tmt_min(at + 8, text.len);
-		if (end - at < 8 || !count_word(&census, tmt_load_le64(text.bytes + at)))
+		if (end - at < 8 || !count_word(&counts, tmt_load_le64(text.bytes + at)))
 			while (at < end)
-				count_byte(&census, text.bytes[at++]);
+				count_byte(&counts, text.bytes[at++]);
 	}
-	return census;
+	return counts;
 }
 
 int tmt_header_limits_check_json(const struct tmt_format_input *input, uint64_t offset,
@@ -72,25 +72,25 @@ int tmt_header_limits_check_json(const struct tmt_format_input *input, uint64_t 
 	if (len < TMT_MAX_TENSORS * strlen("\"\":0,"))
 		return 0;
 	TMT_CURSOR(cursor);
-	struct json_census census = { 0 };
+	struct json_counts counts = { 0 };
 	bool has_metadata = false;
 	TMT_TRY(tmt_cursor_open(&cursor, input, err));
-	for (cursor.at = offset; cursor.at < offset + len && census.depth <= TMT_MAX_NESTING;) {
+	for (cursor.at = offset; cursor.at < offset + len && counts.depth <= TMT_MAX_NESTING;) {
 		struct tmt_span text = tmt_cursor_peek(&cursor, TMT_CURSOR_WINDOW);
 		TMT_TRY(cursor.rc);
 		has_metadata |= !!memmem(text.bytes, text.len, METADATA_KEY, strlen(METADATA_KEY));
 		/* Windows overlap, so that the key is whole in one of them. */
 		text.len =
 			tmt_min(offset + len - cursor.at, TMT_CURSOR_WINDOW - sizeof(METADATA_KEY));
-		census = count_text(census, text);
+		counts = count_text(counts, text);
 		cursor.at += text.len;
-		uint64_t tensors = census.in_root - tmt_min(census.in_root, has_metadata);
-		TMT_TRY(tmt_model_check_count(tmt_max(tensors, census.in_object), err));
+		uint64_t tensors = counts.in_root - tmt_min(counts.in_root, has_metadata);
+		TMT_TRY(tmt_model_check_count(tmt_max(tensors, counts.in_object), err));
 	}
 	return 0;
 }
 
-/* A break at the end of the input and after a failure, so that every loop ends. */
+/* Gives TMT_CBOR_BREAK at the end of the input and after a failure, so that every loop ends. */
 static uint8_t next_byte(struct tmt_cursor *cursor)
 {
 	struct tmt_span ahead = tmt_cursor_peek(cursor, 1);

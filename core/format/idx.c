@@ -1,6 +1,6 @@
 /* IDX, the format of MNIST: two zeros, a type, a rank, then the dimensions and the data, all
  * big-endian. */
-#include "format/format.h"
+#include "format/reader.h"
 #include "model/array.h"
 
 static const struct tmt_dtype *dtype_of(uint8_t code)
@@ -9,8 +9,7 @@ static const struct tmt_dtype *dtype_of(uint8_t code)
 		[0x08] = "u8",	[0x09] = "i8",	[0x0b] = "i16",
 		[0x0c] = "i32", [0x0d] = "f32", [0x0e] = "f64",
 	};
-	return code < TMT_COUNT(names) && names[code] ? tmt_dtype_named(tmt_span_of(names[code])) :
-							NULL;
+	return code < TMT_COUNT(names) ? tmt_dtype_of(names[code]) : NULL;
 }
 
 /* The size that the file should have, or 0 if it does not start like IDX. */
@@ -60,7 +59,7 @@ static int idx_read(const struct tmt_format_input *input, struct tmt_error *err)
 const struct tmt_format tmt_format_idx = {
 	.name = "idx",
 	.file_names = { "*.idx", "*[-.]idx[0-9]-*" },
-	.has_weak_magic = true,
+	.needs_usual_name = true,
 	.probe = idx_probe,
 	.read = idx_read,
 };

@@ -1,8 +1,6 @@
 #include "format/metadata.h"
 
-#include "base/cbor_write.h"
 #include "base/json.h"
-#include "format/export.h"
 #include "model/attributes.h"
 #include "model/layout.h"
 
@@ -10,14 +8,6 @@
 
 #define TENSORS_KEY "tensormount.tensor_attributes"
 #define TYPES_KEY "tensormount.types"
-
-/* Adds a map's pairs in the order in which they came. */
-static void finish_in_order(const struct tmt_cbor_map *map, struct tmt_buffer *out)
-{
-	tmt_cbor_add_head(out, TMT_CBOR_MAP, map->count);
-	tmt_buffer_add_span(out, tmt_buffer_span(&map->pairs));
-	out->failed |= map->pairs.failed;
-}
 
 /* Adds the text item that stands for a value. */
 static void add_as_text(struct tmt_buffer *out, struct tmt_span value)
@@ -60,20 +50,21 @@ static bool survives_json(struct tmt_span item)
 	}
 }
 
-struct compressor {
+/* `json` is the map of that name under TYPES_KEY. */
+struct packer {
 	struct tmt_cbor_map metadata, json;
 };
 
-static void compressor_free(struct compressor *compressor)
+static void packer_free(struct packer *packer)
 {
-	tmt_cbor_map_free(&compressor->metadata);
-	tmt_cbor_map_free(&compressor->json);
+	tmt_cbor_map_free(&packer->metadata);
+	tmt_cbor_map_free(&packer->json);
 }
 
-static void pack_as_text(struct compressor *compressor, struct tmt_span key, struct tmt_span value)
+static void pack_as_text(struct packer *packer, struct tmt_span key, struct tmt_span value)
 {
-	add_as_text(tmt_cbor_map_key(&compressor->metadata, key), value);
-	struct tmt_buffer *exact = tmt_cbor_map_key(&compressor->json, key);
+	add_as_text(tmt_cbor_map_key(&packer->metadata, key), value);
+	struct tmt_buffer *exact = tmt_cbor_map_key(&packer->json, key);
 	if (survives_json(value)) {
 		tmt_buffer_add_byte(exact, TMT_CBOR_NULL);
 	} else {
@@ -109,17 +100,16 @@ static int check_unused(const struct tmt_model *model, const char *key, struct t
 	return 0;
 }
 
-static int pack_types(struct compressor *compressor, struct tmt_span gguf_types,
-		      struct tmt_error *err)
+static int pack_types(struct packer *packer, struct tmt_span gguf_types, struct tmt_error *err)
 {
 	TMT_CBOR_MAP(fields);
 	TMT_BUFFER(types);
-	tmt_cbor_map_finish(&compressor->json, tmt_cbor_map_key(&fields, TMT_SPAN("json")));
+	tmt_cbor_map_finish(&packer->json, tmt_cbor_map_key(&fields, TMT_SPAN("json")));
 	if (tmt_cbor_count(gguf_types) > 0)
 		tmt_buffer_add_span(tmt_cbor_map_key(&fields, TMT_SPAN("gguf")), gguf_types);
 	tmt_cbor_map_finish(&fields, &types);
 	TMT_TRY(tmt_buffer_check(&types, err));
-	add_as_text(tmt_cbor_map_key(&compressor->metadata, TMT_SPAN(TYPES_KEY)),
+	add_as_text(tmt_cbor_map_key(&packer->metadata, TMT_SPAN(TYPES_KEY)),
 		    tmt_buffer_span(&types));
 	return 0;
 }
@@ -127,7 +117,7 @@ static int pack_types(struct compressor *compressor, struct tmt_span gguf_types,
 int tmt_metadata_pack(struct tmt_buffer *out, const struct tmt_model *model,
 		      tmt_metadata_holds *holds, struct tmt_span gguf_types, struct tmt_error *err)
 {
-	TMT_CLEANUP(compressor_free) struct compressor compressor = { 0 };
+	TMT_CLEANUP(packer_free) struct packer packer = { 0 };
 	TMT_ATTRIBUTE_INDEX(index);
 	TMT_TRY(tmt_attribute_index_build(&index, model->attributes, err));
 	struct tmt_cbor_cursor cursor = tmt_cbor_enter(model->attributes);
@@ -137,9 +127,9 @@ int tmt_metadata_pack(struct tmt_buffer *out, const struct tmt_model *model,
 		    tmt_span_is(key, TMT_GGUF_TYPES_KEY))
 			continue;
 		if (holds(value))
-			tmt_buffer_add_span(tmt_cbor_map_key(&compressor.metadata, key), value);
+			tmt_buffer_add_span(tmt_cbor_map_key(&packer.metadata, key), value);
 		else
-			pack_as_text(&compressor, key, value);
+			pack_as_text(&packer, key, value);
 	}
 
 	TMT_BUFFER(tensors);
@@ -147,13 +137,13 @@ int tmt_metadata_pack(struct tmt_buffer *out, const struct tmt_model *model,
 	TMT_TRY(tmt_buffer_check(&tensors, err));
 	if (tmt_cbor_count(tmt_buffer_span(&tensors)) > 0) {
 		TMT_TRY(check_unused(model, TENSORS_KEY, err));
-		pack_as_text(&compressor, TMT_SPAN(TENSORS_KEY), tmt_buffer_span(&tensors));
+		pack_as_text(&packer, TMT_SPAN(TENSORS_KEY), tmt_buffer_span(&tensors));
 	}
-	if (compressor.json.count > 0) {
+	if (packer.json.count > 0) {
 		TMT_TRY(check_unused(model, TYPES_KEY, err));
-		TMT_TRY(pack_types(&compressor, gguf_types, err));
+		TMT_TRY(pack_types(&packer, gguf_types, err));
 	}
-	finish_in_order(&compressor.metadata, out);
+	tmt_attributes_finish(&packer.metadata, out);
 	return tmt_buffer_check(out, err);
 }
 
@@ -177,12 +167,8 @@ static bool add_exact(struct tmt_buffer *out, struct tmt_span item, struct tmt_s
 	TMT_BUFFER(exact);
 	TMT_BUFFER(text);
 	struct tmt_error ignored;
-	if (!tmt_cbor_text(hex, &hex))
+	if (!tmt_attribute_unhex(&exact, hex))
 		return false;
-	for (size_t i = 0; i + 1 < hex.len; i += 2)
-		tmt_buffer_add_byte(
-			&exact, (uint8_t)strtoul((char[]){ hex.bytes[i], hex.bytes[i + 1], '\0' },
-						 NULL, 16));
 	if (tmt_cbor_check(tmt_buffer_span(&exact), rules, &ignored) == 0)
 		add_as_text(&text, tmt_buffer_span(&exact));
 	out->failed |= exact.failed || text.failed;
@@ -196,14 +182,6 @@ static void add_unpacked(struct tmt_buffer *out, struct tmt_span item, struct tm
 {
 	if (!exact.bytes || (!add_exact(out, item, exact) && !add_parsed(out, item)))
 		tmt_buffer_add_span(out, item);
-}
-
-static int keep(struct tmt_model *model, const struct tmt_buffer *item, struct tmt_span *out,
-		struct tmt_error *err)
-{
-	TMT_TRY(tmt_buffer_check(item, err));
-	*out = tmt_arena_copy(&model->arena, tmt_buffer_span(item));
-	return out->bytes ? 0 : tmt_fail_memory(err);
 }
 
 static int unpack_tensor_attributes(struct tmt_model *model, struct tmt_span tensors,
@@ -226,7 +204,7 @@ static int unpack_tensor_attributes(struct tmt_model *model, struct tmt_span ten
 		/* What the tensor has so far are its layout's parameters. */
 		TMT_BUFFER(all);
 		tmt_attributes_patch(&all, own, tensor->attributes, TMT_NO_SPAN);
-		TMT_TRY(keep(model, &all, &tensor->attributes, err));
+		TMT_TRY(tmt_model_keep(model, &all, &tensor->attributes, err));
 	}
 	return 0;
 }
@@ -266,6 +244,6 @@ int tmt_metadata_unpack(struct tmt_model *model, struct tmt_error *err)
 	    !(model->attribute_types = tmt_arena_copy(&model->arena, gguf_types)).bytes)
 		return tmt_fail_memory(err);
 	TMT_BUFFER(map);
-	finish_in_order(&attributes, &map);
-	return keep(model, &map, &model->attributes, err);
+	tmt_attributes_finish(&attributes, &map);
+	return tmt_model_keep(model, &map, &model->attributes, err);
 }

@@ -1,9 +1,7 @@
 #include "format/recognize.h"
 
 #include "base/path.h"
-#include "format/archive.h"
 #include "format/format_hint.h"
-#include "format/hdf5/hdf5.h"
 #include "source/file.h"
 #include "stream/codec/decoder.h"
 
@@ -15,8 +13,6 @@ enum { HEAD_BYTES = 4096 };
 
 /* Files that are not weights have these names too. */
 static const char *const vague_names[] = { "*.bin", "*.idx", NULL };
-
-static const char *const index_names[] = { "*.index.json", "*.index.*.json", NULL };
 
 struct candidate {
 	char name[NAME_MAX + 1]; /* less .gz or .zst */
@@ -36,7 +32,8 @@ bool tmt_is_tensor_file_name(const char *name)
 	struct candidate file;
 	set_name(&file, name);
 	return !tmt_name_is_leftover(name) &&
-	       (tmt_format_of_name(file.name) || tmt_name_matches(file.name, index_names));
+	       (tmt_format_of_name(file.name) ||
+		tmt_name_matches(file.name, tmt_format_shard_index.file_names));
 }
 
 static bool is_index(const struct candidate *file)
@@ -44,18 +41,9 @@ static bool is_index(const struct candidate *file)
 	/* Any other extension, such as .bak, marks a copy that no loader would use. */
 	bool may_be_json = !strchr(file->name, '.') ||
 			   tmt_name_matches(file->name, (const char *const[]){ "*.json", NULL });
-	return tmt_name_matches(file->name, index_names) ||
+	return tmt_name_matches(file->name, tmt_format_shard_index.file_names) ||
 	       (may_be_json && tmt_span_starts(tmt_span_trim_text(file->head), "{") &&
 		tmt_span_contains(file->head, "\"weight_map\""));
-}
-
-/* The probe wants only a small number and a brace, which an array of integers can start with. */
-static bool has_json_header(struct tmt_span head)
-{
-	struct tmt_span json = tmt_span_after(head, 8);
-	json.len = tmt_min(json.len, tmt_load_le64(head.bytes));
-	return json.len >= 2 && !tmt_span_has(json, '\0') &&
-	       (tmt_span_has(json, '"') || tmt_span_has(json, '}'));
 }
 
 static int has_magic(struct tmt_runtime *runtime, const struct candidate *file,
@@ -63,13 +51,11 @@ static int has_magic(struct tmt_runtime *runtime, const struct candidate *file,
 {
 	const struct tmt_format *format =
 		tmt_format_probe(file->head, file->source ? file->source->size : file->head.len);
-	if (format == &tmt_format_zip)
-		return tmt_archive_holds_tensors(runtime, file->source, file->head, err);
-	if (format == &tmt_format_safetensors)
-		return has_json_header(file->head);
-	if (format && (!format->has_weak_magic || format == tmt_format_of_name(file->name)))
+	if (format && format->confirm)
+		return format->confirm(runtime, file->source, file->head, err);
+	if (format && (!format->needs_usual_name || format == tmt_format_of_name(file->name)))
 		return 1;
-	return file->source && tmt_hdf5_follows_user_block(file->source, file->head);
+	return file->source && tmt_format_search(file->source, file->head);
 }
 
 static int holds_tensors(struct tmt_runtime *runtime, const struct candidate *file,
@@ -103,7 +89,7 @@ static int holds_compressed_tensors(struct tmt_runtime *runtime, struct candidat
 	struct tmt_decoder decoder = { .stored = stored, .codec = codec_of(file.head) };
 	char bytes[HEAD_BYTES];
 	size_t len = 0;
-	/* In steps, so that a file that is cut short is told by what comes before the cut. */
+	/* In steps, so that a truncated file is still judged by the bytes that do decode. */
 	int rc = 0;
 	for (size_t got = 1; rc == 0 && got > 0 && len < sizeof(bytes); len += rc == 0 ? got : 0)
 		rc = tmt_decoder_read(&decoder, bytes + len, tmt_min(16, sizeof(bytes) - len), &got,
@@ -133,6 +119,7 @@ int tmt_is_tensor_file(struct tmt_runtime *runtime, const char *path, struct tmt
 				  .source = source };
 	set_name(&file, name);
 	TMT_TRY(tmt_source_read(source, bytes, file.head.len, 0, err));
+	/* The length that starts a safetensors file can equal a codec's magic. */
 	if (codec_of(file.head) && !tmt_format_safetensors.probe(file.head, source->size))
 		return holds_compressed_tensors(runtime, file, err);
 	return holds_tensors(runtime, &file, err);

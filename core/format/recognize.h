@@ -5,7 +5,7 @@
 
 /* Returns 1 if a local file is a tensor file or a shard index, and 0 if it is not. Content decides;
  * the name counts only where content cannot, so that weights which are damaged, unreadable or not
- * yet downloaded are still taken for weights. A negative errno is a failure that may pass. */
+ * yet downloaded are still taken for weights. A negative errno is a transient failure. */
 int tmt_is_tensor_file(struct tmt_runtime *runtime, const char *path, struct tmt_error *err);
 
 /* The same by name alone, in any letter case, for a file on a server. */

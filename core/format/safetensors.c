@@ -1,13 +1,13 @@
 /* safetensors: the length of a JSON header, the header, then the tensors back to back. */
 #include "base/json.h"
-#include "format/export_plan.h"
-#include "format/format.h"
 #include "format/metadata.h"
+#include "format/reader.h"
+#include "format/writer.h"
 #include "model/attributes.h"
 #include "model/layout.h"
 
 enum { LENGTH_BYTES = 8 };
-/* The reference library reads no longer one. */
+/* The reference library refuses a longer header. */
 enum { LONGEST_HEADER = 100 * 1000 * 1000 };
 
 static const char *const dtype_names[][2] = {
@@ -53,11 +53,21 @@ static bool safetensors_probe(struct tmt_span head, uint64_t size)
 	return tmt_span_starts(tmt_span_trim(tmt_span_after(head, LENGTH_BYTES)), "{");
 }
 
+/* The probe wants only a small number and a brace, which an array of integers can start with. */
+static int has_json_header(struct tmt_runtime *runtime, struct tmt_source *source,
+			   struct tmt_span head, struct tmt_error *err)
+{
+	struct tmt_span json = tmt_span_after(head, LENGTH_BYTES);
+	json.len = tmt_min(json.len, tmt_load_le64(head.bytes));
+	return json.len >= 2 && !tmt_span_has(json, '\0') &&
+	       (tmt_span_has(json, '"') || tmt_span_has(json, '}'));
+}
+
 static void set_dtype(struct tmt_part *part, struct tmt_span name)
 {
 	for (size_t i = 0; i < TMT_COUNT(dtype_names); i++)
 		if (tmt_span_is(name, dtype_names[i][0])) {
-			part->dtype = tmt_dtype_named(tmt_span_of(dtype_names[i][1]));
+			part->dtype = tmt_dtype_of(dtype_names[i][1]);
 			return;
 		}
 	part->dtype = tmt_u8;
@@ -132,8 +142,7 @@ static int check_tiling(struct reader *reader, struct tmt_error *err)
 	uint64_t size = reader->input->size, expected = reader->data_start + end;
 	if (size < expected)
 		return tmt_format_cut_short(size, expected, err);
-	/* The bytes may as well have been inserted, as by a copy in text mode, which moves tensors.
-	 */
+	/* Extra bytes may have been inserted anywhere, as by a copy in text mode. */
 	if (size > expected && !gaps_explained)
 		return tmt_malformed(err,
 				     "it is a safetensors file with %" PRIu64
@@ -173,15 +182,8 @@ static int safetensors_read(const struct tmt_format_input *input, struct tmt_err
 	return rc < 0 ? rc : tmt_metadata_unpack(input->model, err);
 }
 
-const struct tmt_format tmt_format_safetensors = {
-	.name = "safetensors",
-	.file_names = { "*.safetensors", "*.sft" },
-	.probe = safetensors_probe,
-	.read = safetensors_read,
-};
-
 /* The library wants UTF-8, which GGUF's strings need not be. */
-static void add_text(struct tmt_buffer *out, struct tmt_span text)
+static void add_key(struct tmt_buffer *out, struct tmt_span text)
 {
 	TMT_BUFFER(escaped);
 	if (!tmt_utf8_valid(text))
@@ -190,9 +192,15 @@ static void add_text(struct tmt_buffer *out, struct tmt_span text)
 	out->failed |= escaped.failed;
 }
 
-static int add_metadata(struct tmt_buffer *out, struct tmt_span attributes, struct tmt_error *err)
+static bool is_text(struct tmt_span value)
 {
-	TMT_BUFFER(text);
+	struct tmt_span text;
+	return tmt_cbor_text(value, &text) && tmt_utf8_valid(text);
+}
+
+/* The values have been packed, and so are all UTF-8 text. */
+static void add_metadata(struct tmt_buffer *out, struct tmt_span attributes)
+{
 	tmt_buffer_add_string(out, "\"__metadata__\":{");
 	/* transformers refuses a file that does not say this. */
 	if (!tmt_cbor_get(attributes, "format").bytes)
@@ -201,14 +209,11 @@ static int add_metadata(struct tmt_buffer *out, struct tmt_span attributes, stru
 	for (struct tmt_span key, value; tmt_attributes_next(&cursor, &key, &value);) {
 		if (!tmt_span_ends(tmt_buffer_span(out), "{"))
 			tmt_buffer_add_byte(out, ',');
-		text.len = 0;
-		tmt_attribute_show(&text, value);
-		add_text(out, key);
+		add_key(out, key);
 		tmt_buffer_add_byte(out, ':');
-		add_text(out, tmt_buffer_span(&text));
+		tmt_json_add_cbor(out, value);
 	}
 	tmt_buffer_add_byte(out, '}');
-	return tmt_buffer_check(&text, err);
 }
 
 /* A type that we do not know has a name here only if it came from such a file. */
@@ -225,14 +230,14 @@ static struct tmt_span name_of_type(const struct tmt_model *model, const struct 
 }
 
 static int add_entry(const struct tmt_model *model, const struct tmt_tensor *tensor,
-		     struct tmt_concat *plan, struct tmt_error *err)
+		     struct tmt_concat *file, struct tmt_error *err)
 {
-	struct tmt_buffer *out = &plan->header;
+	struct tmt_buffer *out = &file->header;
 	struct tmt_span type = name_of_type(model, tensor->parts);
 	uint64_t elements;
 	tmt_tensor_count(tensor, &elements);
 	if (!type.bytes || !tmt_span_equal(tensor->layout, TMT_DENSE))
-		return tmt_plan_refuse_type("safetensors", tensor, err);
+		return tmt_writer_refuse_type("safetensors", tensor, err);
 	if (elements % 8 * tensor->parts->dtype->bits % 8)
 		return tmt_fail(err, ENOTSUP,
 				"safetensors cannot hold tensor '%s', which ends within a byte",
@@ -246,24 +251,26 @@ static int add_entry(const struct tmt_model *model, const struct tmt_tensor *ten
 	tmt_json_add_string(out, type);
 	tmt_buffer_add_string(out, ",\"shape\":");
 	tmt_tensor_add_shape(out, tensor);
-	tmt_buffer_printf(out, ",\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]}", plan->body_size,
-			  plan->body_size + tensor->parts->size);
-	return tmt_plan_add_tensor(plan, tensor, 1, err);
+	tmt_buffer_printf(out, ",\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]}", file->body_size,
+			  file->body_size + tensor->parts->size);
+	return tmt_writer_add_tensor(file, tensor, 1, err);
 }
 
-int tmt_safetensors_plan(const struct tmt_model *model, struct tmt_concat *plan,
-			 struct tmt_error *err)
+static int safetensors_lay_out(const struct tmt_model *model, struct tmt_concat *file,
+			       struct tmt_error *err)
 {
-	struct tmt_buffer *out = &plan->header;
+	TMT_BUFFER(metadata);
+	TMT_TRY(tmt_metadata_pack(&metadata, model, is_text, tmt_gguf_recorded_types(model), err));
+	struct tmt_buffer *out = &file->header;
 	tmt_buffer_resize(out, LENGTH_BYTES);
 	tmt_buffer_add_byte(out, '{');
-	TMT_TRY(add_metadata(out, model->attributes, err));
+	add_metadata(out, tmt_buffer_span(&metadata));
 	/* There may be no gaps, so the widest types come first to keep every tensor aligned. */
 	for (unsigned bits = 64; bits >= 8; bits /= 2)
 		for (size_t i = 0; i < tmt_model_count(model); i++) {
 			const struct tmt_tensor *tensor = tmt_model_at(model, i);
 			if (tmt_min(tmt_max(tensor->parts->dtype->bits, 8), 64) == bits)
-				TMT_TRY(add_entry(model, tensor, plan, err));
+				TMT_TRY(add_entry(model, tensor, file, err));
 		}
 	tmt_buffer_printf(out, "}%*s", (int)(7 - out->len % 8), "");
 	TMT_TRY(tmt_buffer_check(out, err));
@@ -273,3 +280,13 @@ int tmt_safetensors_plan(const struct tmt_model *model, struct tmt_concat *plan,
 	tmt_store_le64(out->bytes, out->len - LENGTH_BYTES);
 	return 0;
 }
+
+const struct tmt_format tmt_format_safetensors = {
+	.name = "safetensors",
+	.file_names = { "*.safetensors", "*.sft" },
+	.probe = safetensors_probe,
+	.confirm = has_json_header,
+	.read = safetensors_read,
+	.lay_out = safetensors_lay_out,
+	.extension = ".safetensors",
+};

@@ -6,7 +6,7 @@
 
 #include <stdio.h>
 
-#define LONGEST_NOTE (64 * TMT_KIB)
+#define MAX_INSPECTED (64 * TMT_KIB)
 
 int tmt_unread_range(const struct tmt_format_input *input, uint64_t offset, uint64_t len,
 		     struct tmt_error *err)
@@ -15,7 +15,7 @@ int tmt_unread_range(const struct tmt_format_input *input, uint64_t offset, uint
 		return 0;
 	char name[64];
 	snprintf(name, sizeof(name), "bytes %" PRIu64 "-%" PRIu64, offset, offset + len - 1);
-	if (len <= LONGEST_NOTE) {
+	if (len <= MAX_INSPECTED) {
 		TMT_AUTOFREE char *bytes = malloc(len);
 		if (!bytes)
 			return tmt_fail_memory(err);

@@ -1,5 +1,4 @@
-/* Work on attributes that looks up every key, and so must not scan the map for each. */
-#include "base/cbor_write.h"
+/* A sorted index of attributes, and the operations that need one to look up every key. */
 #include "model/attributes.h"
 
 struct pair {
@@ -44,6 +43,13 @@ struct tmt_span tmt_attribute_index_get(const struct tmt_attribute_index *index,
 	return low < count && tmt_span_equal(pairs[low].key, key) ? pairs[low].value : TMT_NO_SPAN;
 }
 
+void tmt_attributes_finish(const struct tmt_cbor_map *map, struct tmt_buffer *out)
+{
+	tmt_cbor_add_head(out, TMT_CBOR_MAP, map->count);
+	tmt_buffer_add_span(out, tmt_buffer_span(&map->pairs));
+	out->failed |= map->pairs.failed;
+}
+
 void tmt_attributes_patch(struct tmt_buffer *out, struct tmt_span base, struct tmt_span set,
 			  struct tmt_span removed)
 {
@@ -67,7 +73,5 @@ void tmt_attributes_patch(struct tmt_buffer *out, struct tmt_span base, struct t
 	     tmt_attributes_next(&cursor, &key, &value);)
 		if (!tmt_attribute_index_get(&old, key).bytes)
 			tmt_buffer_add_span(tmt_cbor_map_key(&map, key), value);
-	tmt_cbor_add_head(out, TMT_CBOR_MAP, map.count);
-	tmt_buffer_add_span(out, tmt_buffer_span(&map.pairs));
-	out->failed |= map.pairs.failed;
+	tmt_attributes_finish(&map, out);
 }

@@ -1,6 +1,5 @@
 #include "model/attributes.h"
 
-#include "base/cbor_write.h"
 #include "base/json.h"
 
 #include <ctype.h>
@@ -48,12 +47,11 @@ void tmt_attribute_show(struct tmt_buffer *out, struct tmt_span value)
 		tmt_json_add_cbor(out, value);
 }
 
-static bool add_bytes_from_hex(struct tmt_buffer *out, struct tmt_span item)
+bool tmt_attribute_unhex(struct tmt_buffer *out, struct tmt_span item)
 {
 	struct tmt_span hex;
 	if (!tmt_cbor_text(item, &hex) || hex.len % 2)
 		return false;
-	tmt_cbor_add_head(out, TMT_CBOR_BYTES, hex.len / 2);
 	for (size_t i = 0; i < hex.len; i += 2) {
 		char pair[] = { hex.bytes[i], hex.bytes[i + 1], '\0' };
 		if (!isxdigit((unsigned char)pair[0]) || !isxdigit((unsigned char)pair[1]))
@@ -85,8 +83,10 @@ static bool add_float(struct tmt_buffer *out, struct tmt_span item)
 
 static bool add_as_kind(struct tmt_buffer *out, struct tmt_span item, enum tmt_cbor_kind kind)
 {
-	if (kind == TMT_CBOR_BYTES)
-		return add_bytes_from_hex(out, item);
+	if (kind == TMT_CBOR_BYTES) {
+		tmt_cbor_add_head(out, TMT_CBOR_BYTES, tmt_cbor_head(item.bytes).argument / 2);
+		return tmt_attribute_unhex(out, item);
+	}
 	if (kind == TMT_CBOR_FLOAT)
 		return add_float(out, item);
 	bool takes_anything = kind == TMT_CBOR_SIMPLE || kind == TMT_CBOR_TAG;
@@ -122,8 +122,7 @@ int tmt_attribute_parse(struct tmt_buffer *out, struct tmt_span text, struct tmt
 		return tmt_buffer_check(out, err);
 	}
 
-	/* JSON cannot say everything, so a value that is only copied back stays exactly as it is.
-	 */
+	/* Showing a value as JSON can lose detail, so unchanged text keeps the old item. */
 	TMT_BUFFER(shown);
 	tmt_attribute_show(&shown, previous);
 	TMT_TRY(tmt_buffer_check(&shown, err));

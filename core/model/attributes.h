@@ -1,7 +1,7 @@
 /* Attributes of a container or a tensor: a CBOR map with text keys, or an absent span for none. */
 #pragma once
 
-#include "base/cbor.h"
+#include "base/cbor_write.h"
 
 /* Steps through the attributes, with a cursor from tmt_cbor_enter(). */
 bool tmt_attributes_next(struct tmt_cbor_cursor *cursor, struct tmt_span *key,
@@ -27,6 +27,12 @@ int tmt_attribute_parse(struct tmt_buffer *out, struct tmt_span text, struct tmt
  * nothing. */
 void tmt_attributes_patch(struct tmt_buffer *out, struct tmt_span base, struct tmt_span set,
 			  struct tmt_span removed);
+
+/* Adds a map with its pairs in the order in which they came, repeats included. */
+void tmt_attributes_finish(const struct tmt_cbor_map *map, struct tmt_buffer *out);
+
+/* Adds the bytes that a text item gives in hex. False if it is anything else. */
+bool tmt_attribute_unhex(struct tmt_buffer *out, struct tmt_span item);
 
 /* For many lookups in one map, which it borrows from. */
 struct tmt_attribute_index {

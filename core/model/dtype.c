@@ -52,15 +52,14 @@ const struct tmt_dtype *tmt_dtype_named(struct tmt_span name)
 
 static bool is_numpy_code(const char *text, const struct tmt_dtype *dtype)
 {
-	/* Without a byte order "i8" and "u4" count bits, but those are matched as our names first.
-	 */
+	/* A bare "i8" or "u4" never gets here: it is one of our names, which count bits. */
 	bool has_order = text[0] && strchr("<=|", text[0]);
 	return dtype->numpy && strcmp(text + has_order, dtype->numpy + 1) == 0;
 }
 
 static const struct tmt_dtype *find_spelling(const char *text)
 {
-	const struct tmt_dtype *named = tmt_dtype_named(tmt_span_of(text));
+	const struct tmt_dtype *named = tmt_dtype_of(text);
 	if (named)
 		return named;
 	for (size_t i = 0; i < TMT_COUNT(dtypes); i++)
@@ -68,7 +67,7 @@ static const struct tmt_dtype *find_spelling(const char *text)
 			return &dtypes[i];
 	for (size_t i = 0; i < TMT_COUNT(nicknames); i++)
 		if (strcmp(text, nicknames[i][0]) == 0)
-			return tmt_dtype_named(tmt_span_of(nicknames[i][1]));
+			return tmt_dtype_of(nicknames[i][1]);
 	return NULL;
 }
 
@@ -90,7 +89,7 @@ const struct tmt_dtype *tmt_dtype_parse(struct tmt_span spelling)
 
 const struct tmt_dtype *tmt_dtype_storage(const struct tmt_dtype *dtype)
 {
-	return dtype->stored_as ? tmt_dtype_named(tmt_span_of(dtype->stored_as)) : dtype;
+	return dtype->stored_as ? tmt_dtype_of(dtype->stored_as) : dtype;
 }
 
 bool tmt_dtype_is(const struct tmt_dtype *dtype, const char *name)

@@ -8,8 +8,7 @@ struct tmt_dtype {
 	unsigned bits;
 	const char *numpy; /* NULL where NumPy has no such type */
 	const char *alias; /* what NumPy, ml_dtypes or PyTorch call it */
-	/* NULL for the twelve plain number types. zTensor stores each other type as one of those.
-	 */
+	/* The plain number type that zTensor stores it as; NULL if it is one itself. */
 	const char *stored_as;
 };
 
@@ -17,6 +16,12 @@ extern const struct tmt_dtype *const tmt_u8;
 
 /* NULL if there is no such type. */
 const struct tmt_dtype *tmt_dtype_named(struct tmt_span name);
+
+/* The same for a C string, which may be NULL. */
+static inline const struct tmt_dtype *tmt_dtype_of(const char *name)
+{
+	return name ? tmt_dtype_named(tmt_span_of(name)) : NULL;
+}
 
 /* Also takes "float32", "<f4", "torch.bfloat16" and the like, in either case. */
 const struct tmt_dtype *tmt_dtype_parse(struct tmt_span spelling);

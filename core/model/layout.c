@@ -6,9 +6,9 @@ enum { MAX_PARTS = 3, MAX_PARAMETERS = 5 };
 
 struct layout {
 	const char *name;
-	const char *id;
+	const char *id;			  /* zTensor 2's spelling */
 	const char *parts[MAX_PARTS + 1]; /* none listed: any */
-	size_t optional_parts;		  /* so many of the last ones */
+	size_t optional_parts;		  /* how many at the end of `parts` */
 	struct tmt_layout_parameter parameters[MAX_PARAMETERS + 1];
 	int (*check)(const struct tmt_tensor *tensor, uint64_t elements, struct tmt_error *err);
 };
@@ -262,7 +262,7 @@ const struct tmt_layout_parameter *tmt_layout_parameters(struct tmt_span layout)
 
 void tmt_layout_add_other_attributes(struct tmt_buffer *out, const struct tmt_tensor *tensor)
 {
-	/* By the start of a layout's name; the first match counts. */
+	/* The attributes that describe each layout, by the first matching prefix of its name. */
 	static const struct {
 		const char *layout;
 		const char *keys[7];

@@ -20,7 +20,7 @@ bool tmt_layout_allows_part(struct tmt_span layout, struct tmt_span part);
 /* The list ends with a NULL key. */
 const struct tmt_layout_parameter *tmt_layout_parameters(struct tmt_span layout);
 
-/* Adds the map of a tensor's attributes that still hold once it is a dense one. */
+/* Adds the map of a tensor's attributes without those that describe its layout. */
 void tmt_layout_add_other_attributes(struct tmt_buffer *out, const struct tmt_tensor *tensor);
 
 /* -EBADMSG unless parts, types, sizes and parameters fit together. Reads no data. */

@@ -1,7 +1,5 @@
 #include "model/model.h"
 
-#include "base/cbor.h"
-
 struct tmt_model *tmt_model_new(void)
 {
 	struct tmt_model *model = calloc(1, sizeof(*model));
@@ -119,6 +117,30 @@ int tmt_model_set_fault(struct tmt_model *model, struct tmt_part *part, const ch
 {
 	part->fault = tmt_arena_copy(&model->arena, tmt_span_of(why));
 	return part->fault.bytes ? 0 : tmt_fail_memory(err);
+}
+
+int tmt_model_keep(struct tmt_model *model, const struct tmt_buffer *item, struct tmt_span *out,
+		   struct tmt_error *err)
+{
+	TMT_TRY(tmt_buffer_check(item, err));
+	*out = tmt_arena_copy(&model->arena, tmt_buffer_span(item));
+	return out->bytes ? 0 : tmt_fail_memory(err);
+}
+
+int tmt_model_keep_map(struct tmt_model *model, const struct tmt_cbor_map *map,
+		       struct tmt_span *out, struct tmt_error *err)
+{
+	TMT_BUFFER(item);
+	tmt_cbor_map_finish(map, &item);
+	return tmt_model_keep(model, &item, out, err);
+}
+
+struct tmt_span tmt_gguf_recorded_types(const struct tmt_model *model)
+{
+	if (model->attribute_types.bytes)
+		return model->attribute_types;
+	struct tmt_span stored = tmt_cbor_get(model->attributes, TMT_GGUF_TYPES_KEY);
+	return tmt_cbor_kind(stored) == TMT_CBOR_MAP ? stored : TMT_NO_SPAN;
 }
 
 int tmt_model_hold(struct tmt_model *model, struct tmt_source *source, struct tmt_error *err)

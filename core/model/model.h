@@ -2,10 +2,14 @@
 #pragma once
 
 #include "base/arena.h"
+#include "base/cbor_write.h"
 #include "model/tensor.h"
 
 enum { TMT_MAX_TENSORS = 10 * 1000 * 1000 };
 #define TMT_MAX_HEADER TMT_GIB
+
+/* The attribute under which a zTensor file stores a model's `attribute_types`. */
+#define TMT_GGUF_TYPES_KEY "tensormount.gguf_types"
 
 enum tmt_skip_kind {
 	TMT_SKIP_UNSUPPORTED, /* an array of numbers, or what may hold one, that we cannot read */
@@ -31,8 +35,8 @@ struct tmt_model {
 	/* For zTensor files, what is needed to append to them. */
 	struct tmt_zt_file *zt;
 
-	struct tmt_buffer
-		tensors; /* struct tmt_tensor; holds a reference to those that are counted */
+	/* struct tmt_tensor. The model holds a reference to each that has an `owner`. */
+	struct tmt_buffer tensors;
 	struct tmt_buffer skipped; /* struct tmt_skipped */
 	struct tmt_buffer sources; /* struct tmt_source *, each a reference */
 	struct tmt_arena arena;	   /* all that the rest points to */
@@ -73,7 +77,7 @@ int tmt_model_make_shape(struct tmt_model *model, struct tmt_tensor *tensor, str
  * Sizes that no file can have become faults. */
 int tmt_model_add(struct tmt_model *model, const struct tmt_tensor *tensor, struct tmt_error *err);
 
-/* These copy `name` and `why`. */
+/* Record a skipped entry of each kind, or why reading a part fails. They copy `name` and `why`. */
 int tmt_model_skip(struct tmt_model *model, struct tmt_span name, const char *why,
 		   struct tmt_error *err);
 int tmt_model_skip_damaged(struct tmt_model *model, struct tmt_span name, const char *why,
@@ -82,6 +86,16 @@ int tmt_model_skip_object(struct tmt_model *model, struct tmt_span name, const c
 			  struct tmt_error *err);
 int tmt_model_set_fault(struct tmt_model *model, struct tmt_part *part, const char *why,
 			struct tmt_error *err);
+
+/* Copies a buffer, or a map with its keys sorted, into the model's arena. Fails if building it ran
+ * out of memory. */
+int tmt_model_keep(struct tmt_model *model, const struct tmt_buffer *item, struct tmt_span *out,
+		   struct tmt_error *err);
+int tmt_model_keep_map(struct tmt_model *model, const struct tmt_cbor_map *map,
+		       struct tmt_span *out, struct tmt_error *err);
+
+/* The model's `attribute_types`, or else the map under TMT_GGUF_TYPES_KEY, or an absent span. */
+struct tmt_span tmt_gguf_recorded_types(const struct tmt_model *model);
 
 /* Keeps a reference to a source that parts point to. */
 int tmt_model_hold(struct tmt_model *model, struct tmt_source *source, struct tmt_error *err);

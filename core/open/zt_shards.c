@@ -35,8 +35,8 @@ static int try_file(struct finder *finder, const char *name, bool check_digest,
 	return 0;
 }
 
-/* Such a failure says nothing about the shard, and must not become a fault of its tensors. */
-static bool may_pass(const struct finder *finder, int rc)
+/* A transient failure says nothing about the shard, and must not become a fault of its tensors. */
+static bool is_transient(const struct finder *finder, int rc)
 {
 	return tmt_source_failure_may_pass(finder->root, rc);
 }
@@ -50,7 +50,7 @@ static int try_by_digest(struct finder *finder, struct tmt_error *err)
 	TMT_TRY(tmt_buffer_check(&path, err));
 	*(char *)memchr(path.bytes, ':', path.len) = '/';
 	int rc = try_file(finder, tmt_buffer_string(&path), false, &why);
-	return may_pass(finder, rc) ? tmt_fail(err, -rc, "%s", why.text) : 0;
+	return is_transient(finder, rc) ? tmt_fail(err, -rc, "%s", why.text) : 0;
 }
 
 /* For a root that was renamed. Only a file of the right size is hashed. */
@@ -83,14 +83,14 @@ static int find_shard(struct finder *finder, bool may_search, struct tmt_error *
 	TMT_TRY(tmt_buffer_check(&name, err));
 
 	int rc = try_file(finder, tmt_buffer_string(&name), false, err);
-	if (rc < 0 && !may_pass(finder, rc))
+	if (rc < 0 && !is_transient(finder, rc))
 		rc = try_by_digest(finder, err) ?: rc;
-	if (!finder->found && !may_pass(finder, rc) && may_search)
+	if (!finder->found && !is_transient(finder, rc) && may_search)
 		try_every_neighbour(finder);
 	return finder->found ? 0 : tmt_fail_in(err, rc, "shard %s", tmt_buffer_string(&name));
 }
 
-/* What the parts in one shard get. */
+/* The result of looking for one shard: its source, or the fault that its parts get. */
 struct outcome {
 	struct tmt_source *source;
 	struct tmt_span fault;
@@ -117,7 +117,7 @@ int tmt_zt_shards_resolve(struct tmt_runtime *runtime, struct tmt_source *root,
 			outcomes[i].source = found;
 			continue;
 		}
-		if (may_pass(&finder, rc))
+		if (is_transient(&finder, rc))
 			return rc;
 		outcomes[i].fault = tmt_arena_copy(&model->arena, tmt_span_of(err->text));
 		if (!outcomes[i].fault.bytes)

@@ -1,13 +1,10 @@
 #include "format/archive/zip.h"
 
-#include "format/archive.h"
-#include "format/unread.h"
 #include "model/array.h"
 
 enum { END = 22, MAX_COMMENT = 65535, LOCATOR = 20, END64 = 56, ENTRY = 46, LOCAL_HEADER = 30 };
-enum { LOCAL_HEADER_HINT = 512 }; /* with a name, and the header of an array behind it */
 enum { STORED = 0, DEFLATED = 8, MAX_DEFLATE_RATIO = 1032 };
-#define SEVERAL ", or several archives were written into one file"
+#define OR_CONCATENATED ", or several archives were written into one file"
 
 static unsigned load_le16(const char *bytes)
 {
@@ -19,7 +16,7 @@ static bool has_signature(const char *bytes, const char *kind)
 	return memcmp(bytes, "PK", 2) == 0 && memcmp(bytes + 2, kind, 2) == 0;
 }
 
-static bool zip_probe(struct tmt_span head, uint64_t size)
+bool tmt_zip_probe(struct tmt_span head, uint64_t size)
 {
 	return head.len >= 4 &&
 	       (has_signature(head.bytes, "\3\4") || has_signature(head.bytes, "\5\6"));
@@ -60,7 +57,7 @@ static int find_directory(const struct tmt_format_input *input, struct directory
 	uint64_t record64 = tmt_load_le64(tail + at - LOCATOR + 8);
 	TMT_TRY(tmt_format_load(input, record64, END64, &end64, err));
 	if (!has_signature(end64.bytes, "\6\6"))
-		return tmt_malformed(err, "its zip64 directory is damaged" SEVERAL);
+		return tmt_malformed(err, "its zip64 directory is damaged" OR_CONCATENATED);
 	*out = (struct directory){ tmt_load_le64(end64.bytes + 32), tmt_load_le64(end64.bytes + 40),
 				   tmt_load_le64(end64.bytes + 48), end };
 	if (record64 + 12 + tmt_load_le64(end64.bytes + 4) + LOCATOR < record)
@@ -195,7 +192,7 @@ int tmt_zip_open(const struct tmt_format_input *input, struct tmt_zip *out, stru
 	for (struct tmt_zip_member member; take_member(&rest, &member);)
 		count++;
 	if (rest.len > 0 || count < directory.count)
-		return tmt_malformed(err, "its zip directory is damaged" SEVERAL);
+		return tmt_malformed(err, "its zip directory is damaged" OR_CONCATENATED);
 	TMT_TRY(tmt_model_check_count(count, err));
 
 	struct tmt_zip_member *members = tmt_arena_alloc(arena, count, sizeof(*members));
@@ -213,20 +210,20 @@ int tmt_zip_open(const struct tmt_format_input *input, struct tmt_zip *out, stru
 	return check_sizes(out, err);
 }
 
-static int zip_read(const struct tmt_format_input *input, struct tmt_error *err)
+struct tmt_span tmt_zip_below_folder(struct tmt_span name)
 {
-	struct tmt_zip zip;
-	TMT_TRY(tmt_zip_open(input, &zip, err));
-	/* Each member's own header is read next, which from a server is best done all at once. */
-	for (size_t i = 0; i < zip.count; i++)
-		tmt_source_expect(input->source, zip.members[i].header_offset, LOCAL_HEADER_HINT);
-	TMT_TRY(tmt_archive_read(&zip, err));
-	return tmt_unread_range(input, zip.end, input->size - zip.end, err);
+	const char *slash = name.len ? memchr(name.bytes, '/', name.len) : NULL;
+	return slash ? tmt_span_after(name, (size_t)(slash + 1 - name.bytes)) : TMT_SPAN("");
 }
 
-const struct tmt_format tmt_format_zip = {
-	.name = "zip",
-	.file_names = { "*.npz", "*.keras" },
-	.probe = zip_probe,
-	.read = zip_read,
-};
+bool tmt_zip_take_local_name(struct tmt_span *head, struct tmt_span *name)
+{
+	if (head->len < LOCAL_HEADER || !has_signature(head->bytes, "\3\4"))
+		return false;
+	*name = tmt_span_after(*head, LOCAL_HEADER);
+	name->len = tmt_min(name->len, load_le16(head->bytes + 26));
+	uint64_t len = LOCAL_HEADER + name->len + load_le16(head->bytes + 28) +
+		       (uint64_t)tmt_load_le32(head->bytes + 18);
+	*head = tmt_span_after(*head, tmt_min(len, head->len));
+	return true;
+}

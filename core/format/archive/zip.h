@@ -2,7 +2,7 @@
  * where a member's bytes lie. */
 #pragma once
 
-#include "format/format.h"
+#include "format/reader.h"
 
 struct tmt_zip_member {
 	struct tmt_span name; /* lives as long as the model */
@@ -17,9 +17,15 @@ struct tmt_zip {
 	const struct tmt_zip_member *members; /* in the archive's order */
 	size_t count;
 	const struct tmt_zip_member **by_name;
-	struct tmt_member *covered; /* for each member, what its parts point to */
+	struct tmt_member *covered; /* for each member, the range and CRC that its parts refer to */
 	uint64_t end;		    /* any bytes from here on are not part of the archive */
 };
+
+#define TMT_FOR_ZIP_MEMBERS(member, zip)                                                           \
+	for (const struct tmt_zip_member *member = (zip)->members;                                 \
+	     (member) < (zip)->members + (zip)->count; (member)++)
+
+bool tmt_zip_probe(struct tmt_span head, uint64_t size);
 
 /* Reads the directory, into the model's arena. */
 int tmt_zip_open(const struct tmt_format_input *input, struct tmt_zip *out, struct tmt_error *err);
@@ -32,7 +38,9 @@ const struct tmt_zip_member *tmt_zip_find(const struct tmt_zip *zip, struct tmt_
 int tmt_zip_part(const struct tmt_zip *zip, const struct tmt_zip_member *member, bool check_crc,
 		 struct tmt_part *out, struct tmt_error *err);
 
-/* The formats within an archive. Each sets the model's format. */
-int tmt_torch_read_zip(const struct tmt_zip *zip, const struct tmt_zip_member *pickle,
-		       struct tmt_error *err);
-int tmt_npz_read(const struct tmt_zip *zip, struct tmt_error *err);
+/* A member's name without its first folder; empty if it is in none. */
+struct tmt_span tmt_zip_below_folder(struct tmt_span name);
+
+/* For an archive whose directory cannot be read: takes the name from the member's header that
+ * `head` starts with, and moves `head` to the next one. False if there is none. */
+bool tmt_zip_take_local_name(struct tmt_span *head, struct tmt_span *name);

@@ -1,11 +1,11 @@
 /* GGUF 2 and 3: typed metadata, a table of tensors, then their aligned data. A large model may be
  * split into files that are each a GGUF of their own. */
-#include "base/cbor_write.h"
 #include "base/log.h"
 #include "base/path.h"
 #include "format/cursor.h"
 #include "format/gguf/limits.h"
 #include "format/gguf/types.h"
+#include "format/gguf/write.h"
 #include "format/metadata.h"
 #include "format/unread.h"
 #include "model/array.h"
@@ -21,7 +21,7 @@ struct table_entry {
 	uint64_t type, offset;
 };
 
-/* One file. */
+/* The reader of one file, which may be a part of a split. */
 struct gguf {
 	const struct tmt_format_input *input;
 	struct tmt_cursor cursor;
@@ -41,12 +41,7 @@ static void gguf_free(struct gguf *gguf)
 	tmt_buffer_free(&gguf->entries);
 }
 
-static bool gguf_probe(struct tmt_span head, uint64_t size)
-{
-	return tmt_span_starts(head, "GGUF");
-}
-
-static int check_progress(struct gguf *gguf, uint64_t more)
+static int need_bytes(struct gguf *gguf, uint64_t more)
 {
 	tmt_cursor_need_header(&gguf->cursor, more);
 	return gguf->cursor.rc;
@@ -55,7 +50,7 @@ static int check_progress(struct gguf *gguf, uint64_t more)
 static int read_string(struct gguf *gguf, struct tmt_error *err)
 {
 	uint64_t len = tmt_cursor_number(&gguf->cursor, 8);
-	TMT_TRY(check_progress(gguf, len));
+	TMT_TRY(need_bytes(gguf, len));
 	tmt_cbor_add_head(&gguf->metadata, TMT_CBOR_TEXT, len);
 	char *text = tmt_buffer_extend(&gguf->metadata, len);
 	if (!text)
@@ -92,14 +87,14 @@ static int read_value(struct gguf *gguf, uint64_t type, unsigned depth, struct t
 	if (type != TMT_GGUF_ARRAY) {
 		add_number(&gguf->metadata, type,
 			   tmt_cursor_number(&gguf->cursor, tmt_gguf_width(type)));
-		return check_progress(gguf, 0);
+		return need_bytes(gguf, 0);
 	}
 	if (depth == TMT_MAX_NESTING)
 		return tmt_fail(err, EFBIG, "its metadata is nested deeper than the limit of 256");
 	uint64_t element_type = tmt_cursor_number(&gguf->cursor, 4);
 	uint64_t count = tmt_cursor_number(&gguf->cursor, 8);
 	size_t least = element_type < TMT_GGUF_TYPES ? tmt_gguf_width(element_type) : 0;
-	TMT_TRY(check_progress(gguf, tmt_min(count, UINT64_MAX / 16) * (least ?: 8)));
+	TMT_TRY(need_bytes(gguf, tmt_min(count, UINT64_MAX / 16) * (least ?: 8)));
 	tmt_cbor_add_head(&gguf->metadata, TMT_CBOR_ARRAY, count);
 	if (element_type == TMT_GGUF_ARRAY)
 		tmt_cbor_add_head(&gguf->type, TMT_CBOR_ARRAY, count);
@@ -141,7 +136,7 @@ static int read_table_entry(struct gguf *gguf, struct tmt_error *err)
 	struct table_entry entry = { .tensor.key = tmt_cursor_copy(
 					     cursor, tmt_cursor_number(cursor, 8), arena) };
 	size_t rank = entry.tensor.rank = tmt_cursor_number(cursor, 4);
-	TMT_TRY(check_progress(gguf, 0));
+	TMT_TRY(need_bytes(gguf, 0));
 	if (rank > TMT_MAX_RANK)
 		return tmt_fail(err, EFBIG, "tensor '%s': its rank is over the limit of 64",
 				TMT_SHOW(entry.tensor.key));
@@ -181,7 +176,7 @@ static int read_header(struct gguf *gguf, struct tmt_error *err)
 				     version);
 	TMT_TRY(tmt_model_check_count(tensors, err));
 
-	TMT_TRY(check_progress(gguf, tmt_min(keys, UINT64_MAX / 16) * SHORTEST_PAIR));
+	TMT_TRY(need_bytes(gguf, tmt_min(keys, UINT64_MAX / 16) * SHORTEST_PAIR));
 	tmt_cbor_add_head(&gguf->metadata, TMT_CBOR_MAP, keys);
 	for (uint64_t i = 0; i < keys; i++)
 		TMT_TRY(read_pair(gguf, err));
@@ -207,8 +202,7 @@ static int describe_blocks(const struct gguf *gguf, const struct tmt_block_type 
 	TMT_CBOR_MAP(map);
 	tmt_cbor_add_uint(tmt_cbor_map_key(&map, TMT_SPAN("elems_per_block")), blocks->elements);
 	tmt_cbor_add_uint(tmt_cbor_map_key(&map, TMT_SPAN("block_bytes")), blocks->bytes);
-	/* Writers disagree on whether to swap the scales within blocks, so those stay as they are.
-	 */
+	/* Writers disagree on whether to swap the scales within blocks, so we swap none. */
 	if (gguf->cursor.is_big_endian)
 		tmt_cbor_add_text(tmt_cbor_map_key(&map, TMT_SPAN("byte_order")), TMT_SPAN("big"));
 	tmt_cbor_map_finish(&map, attributes);
@@ -250,7 +244,7 @@ static int compare_offsets(const void *left, const void *right)
 					tmt_span_compare(a->tensor.key, b->tensor.key);
 }
 
-/* Names what lies between two offsets of the data, other than padding. */
+/* Records as skipped what lies between two offsets of the data, unless it is padding. */
 static int skip_gap(const struct gguf *gguf, uint64_t from, uint64_t to, struct tmt_error *err)
 {
 	uint64_t size = gguf->input->size;
@@ -346,16 +340,6 @@ static int read_other_splits(const struct gguf *first, uint64_t count, struct tm
 	return 0;
 }
 
-static int keep_types(const struct gguf *gguf, struct tmt_error *err)
-{
-	struct tmt_model *model = gguf->input->model;
-	TMT_BUFFER(map);
-	tmt_cbor_map_finish(&gguf->types, &map);
-	TMT_TRY(tmt_buffer_check(&map, err));
-	model->attribute_types = tmt_arena_copy(&model->arena, tmt_buffer_span(&map));
-	return model->attribute_types.bytes ? 0 : tmt_fail_memory(err);
-}
-
 static int gguf_read(const struct tmt_format_input *input, struct tmt_error *err)
 {
 	TMT_CLEANUP(gguf_free) struct gguf gguf = { .input = input };
@@ -370,15 +354,18 @@ static int gguf_read(const struct tmt_format_input *input, struct tmt_error *err
 				"%s: it is big-endian, and its quantized blocks are served as stored",
 				input->source->name);
 	if (gguf.types.count > 0)
-		TMT_TRY(keep_types(&gguf, err));
-	TMT_TRY(tmt_format_set_attributes(input, &gguf.metadata, err));
-	tmt_gguf_note_faults(input->model);
+		TMT_TRY(tmt_model_keep_map(input->model, &gguf.types,
+					   &input->model->attribute_types, err));
+	TMT_TRY(tmt_model_keep(input->model, &gguf.metadata, &input->model->attributes, err));
+	tmt_gguf_record_faults(input->model);
 	return tmt_metadata_unpack(input->model, err);
 }
 
 const struct tmt_format tmt_format_gguf = {
-	.name = "gguf",
+	.name = TMT_GGUF_NAME,
 	.file_names = { "*.gguf" },
-	.probe = gguf_probe,
+	.magics = { "GGUF" },
 	.read = gguf_read,
+	.lay_out = tmt_gguf_lay_out,
+	.extension = ".gguf",
 };

@@ -1,6 +1,5 @@
 #include "format/gguf/limits.h"
 
-#include "format/format.h"
 #include "format/gguf/types.h"
 #include "model/attributes.h"
 
@@ -90,7 +89,7 @@ static unsigned faults_of_metadata(const struct tmt_model *model)
 	return faults;
 }
 
-void tmt_gguf_note_faults(struct tmt_model *model)
+void tmt_gguf_record_faults(struct tmt_model *model)
 {
 	unsigned of_file = faults_of_metadata(model);
 	for (size_t i = 0; i < tmt_model_count(model); i++) {
@@ -102,7 +101,7 @@ void tmt_gguf_note_faults(struct tmt_model *model)
 static unsigned faults_of_source(const struct tmt_model *model)
 {
 	/* A GGUF file without tensors has nowhere to record its faults. */
-	if (tmt_model_count(model) == 0 && strcmp(model->format, tmt_format_gguf.name) == 0)
+	if (tmt_model_count(model) == 0 && strcmp(model->format, TMT_GGUF_NAME) == 0)
 		return UINT8_MAX;
 	unsigned faults = 0;
 	for (size_t i = 0; i < tmt_model_count(model); i++)

@@ -6,7 +6,7 @@
 
 /* Records in each tensor of a GGUF file that has just been read which limits it or the file's
  * metadata breaks. */
-void tmt_gguf_note_faults(struct tmt_model *model);
+void tmt_gguf_record_faults(struct tmt_model *model);
 
 /* Whether the source had arrays of arrays. If not, such values are written as JSON. */
 bool tmt_gguf_may_nest_arrays(const struct tmt_model *model);

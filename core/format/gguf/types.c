@@ -1,6 +1,5 @@
 #include "format/gguf/types.h"
 
-#include "format/export.h"
 #include "model/attributes.h"
 
 #include <float.h>
@@ -37,8 +36,7 @@ void tmt_gguf_add_type(struct tmt_buffer *out, enum tmt_gguf_type type, bool is_
 	tmt_cbor_add_text(out, tmt_span_of(is_array ? types[type].array_name : types[type].name));
 }
 
-/* With `roughly`, a float may have to be rounded. */
-static bool scalar_fits(struct tmt_span value, enum tmt_gguf_type type, bool roughly)
+static bool scalar_fits(struct tmt_span value, enum tmt_gguf_type type, bool may_round)
 {
 	struct tmt_cbor_head head = tmt_cbor_head(value.bytes);
 	bool is_integer = head.kind == TMT_CBOR_UINT || head.kind == TMT_CBOR_NEGATIVE;
@@ -48,25 +46,25 @@ static bool scalar_fits(struct tmt_span value, enum tmt_gguf_type type, bool rou
 	if (is_float(type)) {
 		if (!is_integer && head.kind != TMT_CBOR_FLOAT)
 			return false;
-		if (is_integer && !roughly && head.argument >> DBL_MANT_DIG)
+		if (is_integer && !may_round && head.argument >> DBL_MANT_DIG)
 			return false;
 		double number = tmt_cbor_number(value);
 		return type == TMT_GGUF_F64 || !isfinite(number) ||
-		       (fabs(number) <= FLT_MAX && (roughly || (float)number == number));
+		       (fabs(number) <= FLT_MAX && (may_round || (float)number == number));
 	}
 	uint64_t largest = UINT64_MAX >> (64 - 8 * types[type].width + tmt_gguf_is_signed(type));
 	return is_integer && head.argument <= largest &&
 	       (head.kind == TMT_CBOR_UINT || tmt_gguf_is_signed(type));
 }
 
-/* Of a scalar, or of each member of an array. */
-static bool all_fit(struct tmt_span value, enum tmt_gguf_type type, bool roughly)
+/* Whether a scalar, or each member of an array, fits the type. */
+static bool all_fit(struct tmt_span value, enum tmt_gguf_type type, bool may_round)
 {
 	if (tmt_cbor_kind(value) != TMT_CBOR_ARRAY)
-		return scalar_fits(value, type, roughly);
+		return scalar_fits(value, type, may_round);
 	struct tmt_cbor_cursor cursor = tmt_cbor_enter(value);
 	for (struct tmt_span member; tmt_cbor_next(&cursor, &member);)
-		if (!scalar_fits(member, type, roughly))
+		if (!scalar_fits(member, type, may_round))
 			return false;
 	return true;
 }
@@ -128,9 +126,15 @@ void tmt_gguf_add_suggested_type(struct tmt_buffer *out, struct tmt_span value)
 	}
 }
 
-static void add_integer(struct tmt_buffer *out, uint64_t number, size_t width)
+void tmt_gguf_add_integer(struct tmt_buffer *out, uint64_t number, size_t width)
 {
 	tmt_buffer_add(out, &(uint64_t){ htole64(number) }, width);
+}
+
+void tmt_gguf_add_string(struct tmt_buffer *out, struct tmt_span text)
+{
+	tmt_gguf_add_integer(out, text.len, 8);
+	tmt_buffer_add_span(out, text);
 }
 
 static void add_scalar(struct tmt_buffer *out, struct tmt_span value, enum tmt_gguf_type type)
@@ -143,19 +147,19 @@ static void add_scalar(struct tmt_buffer *out, struct tmt_span value, enum tmt_g
 		uint64_t bits;
 	} number = { .bits = 0 };
 	if (type == TMT_GGUF_STRING) {
-		add_integer(out, head.argument, 8);
-		tmt_buffer_add_span(out, tmt_span_after(value, head.len));
+		tmt_gguf_add_string(out, tmt_span_after(value, head.len));
 	} else if (type == TMT_GGUF_F32) {
 		number.single = (float)tmt_cbor_number(value);
-		add_integer(out, number.narrow_bits, 4);
+		tmt_gguf_add_integer(out, number.narrow_bits, 4);
 	} else if (type == TMT_GGUF_F64) {
 		number.wide = tmt_cbor_number(value);
-		add_integer(out, number.bits, 8);
+		tmt_gguf_add_integer(out, number.bits, 8);
 	} else if (type == TMT_GGUF_BOOL) {
 		tmt_buffer_add_byte(out, (uint8_t)value.bytes[0] == TMT_CBOR_TRUE);
 	} else {
-		add_integer(out, head.kind == TMT_CBOR_NEGATIVE ? ~head.argument : head.argument,
-			    types[type].width);
+		tmt_gguf_add_integer(
+			out, head.kind == TMT_CBOR_NEGATIVE ? ~head.argument : head.argument,
+			types[type].width);
 	}
 }
 
@@ -178,8 +182,8 @@ static void add_array(struct tmt_buffer *out, struct tmt_span array, struct tmt_
 {
 	enum tmt_gguf_type chosen = chosen_type(array, type);
 	struct tmt_cbor_cursor members = tmt_cbor_enter(array), member_types = tmt_cbor_enter(type);
-	add_integer(out, chosen, 4);
-	add_integer(out, tmt_cbor_count(array), 8);
+	tmt_gguf_add_integer(out, chosen, 4);
+	tmt_gguf_add_integer(out, tmt_cbor_count(array), 8);
 	for (struct tmt_span member; tmt_cbor_next(&members, &member);)
 		if (chosen == TMT_GGUF_ARRAY)
 			add_array(out, member, type = next_type(&member_types, type));
@@ -192,10 +196,10 @@ void tmt_gguf_add_value(struct tmt_buffer *out, struct tmt_span value, struct tm
 	enum tmt_gguf_type chosen = chosen_type(value, type);
 	assert(chosen != TMT_GGUF_TYPES);
 	if (tmt_cbor_kind(value) == TMT_CBOR_ARRAY) {
-		add_integer(out, TMT_GGUF_ARRAY, 4);
+		tmt_gguf_add_integer(out, TMT_GGUF_ARRAY, 4);
 		add_array(out, value, type);
 	} else {
-		add_integer(out, chosen, 4);
+		tmt_gguf_add_integer(out, chosen, 4);
 		add_scalar(out, value, chosen);
 	}
 }
@@ -235,30 +239,18 @@ int tmt_gguf_conform(struct tmt_buffer *out, struct tmt_span value, struct tmt_s
 	return tmt_buffer_check(out, err);
 }
 
-struct tmt_span tmt_gguf_recorded_types(const struct tmt_model *model)
-{
-	if (model->attribute_types.bytes)
-		return model->attribute_types;
-	struct tmt_span stored = tmt_cbor_get(model->attributes, TMT_GGUF_TYPES_KEY);
-	return tmt_cbor_kind(stored) == TMT_CBOR_MAP ? stored : TMT_NO_SPAN;
-}
-
 int tmt_gguf_pin_types(struct tmt_model *model, struct tmt_error *err)
 {
 	struct tmt_span recorded = tmt_gguf_recorded_types(model);
-	if (!recorded.bytes && strcmp(model->format, tmt_format_gguf.name) != 0)
+	if (!recorded.bytes && strcmp(model->format, TMT_GGUF_NAME) != 0)
 		return 0;
 	TMT_CBOR_MAP(all);
-	TMT_BUFFER(map);
 	struct tmt_cbor_cursor cursor = tmt_cbor_enter(model->attributes);
 	for (struct tmt_span key, value; tmt_attributes_next(&cursor, &key, &value);)
 		if (suggested_type(value) != TMT_GGUF_TYPES)
 			tmt_gguf_add_suggested_type(tmt_cbor_map_key(&all, key), value);
 	tmt_cbor_map_copy_others(&all, recorded, (const char *const[]){ NULL });
-	tmt_cbor_map_finish(&all, &map);
-	TMT_TRY(tmt_buffer_check(&map, err));
-	model->attribute_types = tmt_arena_copy(&model->arena, tmt_buffer_span(&map));
-	return model->attribute_types.bytes ? 0 : tmt_fail_memory(err);
+	return tmt_model_keep_map(model, &all, &model->attribute_types, err);
 }
 
 static const char *const plain_tensor_types[] = {
@@ -276,7 +268,6 @@ int64_t tmt_gguf_number_of(const struct tmt_dtype *dtype)
 
 const struct tmt_dtype *tmt_gguf_dtype_numbered(uint64_t number)
 {
-	const char *name =
-		number < TMT_COUNT(plain_tensor_types) ? plain_tensor_types[number] : NULL;
-	return name ? tmt_dtype_named(tmt_span_of(name)) : NULL;
+	return number < TMT_COUNT(plain_tensor_types) ? tmt_dtype_of(plain_tensor_types[number]) :
+							NULL;
 }

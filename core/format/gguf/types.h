@@ -4,8 +4,9 @@
  * their types. Where none is recorded, or the value no longer fits it, the value suggests one. */
 #pragma once
 
-#include "base/cbor_write.h"
 #include "model/model.h"
+
+#define TMT_GGUF_NAME "gguf"
 
 enum tmt_gguf_type {
 	TMT_GGUF_U8,
@@ -40,6 +41,10 @@ bool tmt_gguf_holds(struct tmt_span value);
 /* Whether the value is an array that starts with an array. */
 bool tmt_gguf_is_nested(struct tmt_span value);
 
+/* Add a number of `width` bytes, and a string behind its length, as a GGUF file has them. */
+void tmt_gguf_add_integer(struct tmt_buffer *out, uint64_t number, size_t width);
+void tmt_gguf_add_string(struct tmt_buffer *out, struct tmt_span text);
+
 /* Adds a value that GGUF holds, behind the number of its type. `type` may be absent. */
 void tmt_gguf_add_value(struct tmt_buffer *out, struct tmt_span value, struct tmt_span type);
 
@@ -47,9 +52,6 @@ void tmt_gguf_add_value(struct tmt_buffer *out, struct tmt_span value, struct tm
  * if it is not of that type, or out of its range. */
 int tmt_gguf_conform(struct tmt_buffer *out, struct tmt_span value, struct tmt_span type,
 		     struct tmt_error *err);
-
-/* The map of the types that a model records, or an absent span. */
-struct tmt_span tmt_gguf_recorded_types(const struct tmt_model *model);
 
 /* If the model's attributes came from GGUF, records the type of each, so that edits keep it. */
 int tmt_gguf_pin_types(struct tmt_model *model, struct tmt_error *err);

@@ -1,28 +1,13 @@
-/* A model as one little-endian GGUF file of version 3. */
-#include "format/export_plan.h"
+#include "format/gguf/write.h"
+
 #include "format/gguf/limits.h"
 #include "format/gguf/types.h"
 #include "format/metadata.h"
+#include "format/writer.h"
 #include "model/attributes.h"
 #include "model/block_type.h"
 
 enum { VERSION = 3, DEFAULT_ALIGNMENT = 32, MOST_ALIGNMENT = 1 << 24 };
-
-static void add_u32(struct tmt_buffer *out, uint64_t number)
-{
-	tmt_buffer_add(out, &(uint32_t){ htole32((uint32_t)number) }, 4);
-}
-
-static void add_u64(struct tmt_buffer *out, uint64_t number)
-{
-	tmt_buffer_add(out, &(uint64_t){ htole64(number) }, 8);
-}
-
-static void add_string(struct tmt_buffer *out, struct tmt_span text)
-{
-	add_u64(out, text.len);
-	tmt_buffer_add_span(out, text);
-}
 
 /* The parts of a split are merged, so the keys that describe it would mislead. */
 static bool is_left_out(struct tmt_span key, bool was_split)
@@ -44,13 +29,13 @@ static int add_metadata(const struct tmt_model *model, struct tmt_buffer *out,
 	uint64_t count = 0, splits = 0;
 	tmt_cbor_uint(tmt_cbor_get(model->attributes, "split.count"), &splits);
 	size_t count_at = out->len;
-	add_u64(out, 0);
+	tmt_gguf_add_integer(out, 0, 8);
 
 	struct tmt_cbor_cursor cursor = tmt_cbor_enter(model->attributes);
 	for (struct tmt_span key, value; tmt_attributes_next(&cursor, &key, &value);) {
 		if (is_left_out(key, splits > 1))
 			continue;
-		add_string(out, key);
+		tmt_gguf_add_string(out, key);
 		tmt_gguf_add_value(out, value, tmt_attribute_index_get(&types, key));
 		count++;
 	}
@@ -80,7 +65,7 @@ static int find_type(const struct tmt_tensor *tensor, uint64_t *number, struct t
 					  *number <= UINT32_MAX;
 		return has_number && tmt_span_equal(tensor->layout, TMT_DENSE) ?
 			       0 :
-			       tmt_plan_refuse_type("gguf", tensor, err);
+			       tmt_writer_refuse_type("gguf", tensor, err);
 	}
 	uint64_t elements;
 	tmt_tensor_count(tensor, &elements);
@@ -154,26 +139,26 @@ static bool needs_f32(const struct tmt_tensor *tensor)
 	       (name_has(tensor, "conv") || name_has(tensor, "patch_embd"));
 }
 
-static int add_tensor(const struct tmt_tensor *tensor, uint64_t alignment, struct tmt_concat *plan,
+static int add_tensor(const struct tmt_tensor *tensor, uint64_t alignment, struct tmt_concat *file,
 		      struct tmt_error *err)
 {
 	enum { GGML_F32 = 0 };
-	struct tmt_buffer *out = &plan->header;
+	struct tmt_buffer *out = &file->header;
 	bool widens =
 		tensor->follows_dtype && tensor->parts->dtype->bits == 16 && needs_f32(tensor);
 	uint64_t type;
 	TMT_TRY(find_type(tensor, &type, err));
-	add_string(out, tensor->name);
-	add_u32(out, tensor->rank);
+	tmt_gguf_add_string(out, tensor->name);
+	tmt_gguf_add_integer(out, tensor->rank, 4);
 	for (size_t axis = tensor->rank; axis-- > 0;)
-		add_u64(out, tensor->shape[axis]);
-	add_u32(out, widens ? GGML_F32 : type);
-	add_u64(out, plan->body_size);
-	return widens ? tmt_plan_add_widened(plan, tensor, alignment, err) :
-			tmt_plan_add_tensor(plan, tensor, alignment, err);
+		tmt_gguf_add_integer(out, tensor->shape[axis], 8);
+	tmt_gguf_add_integer(out, widens ? GGML_F32 : type, 4);
+	tmt_gguf_add_integer(out, file->body_size, 8);
+	return widens ? tmt_writer_add_widened(file, tensor, alignment, err) :
+			tmt_writer_add_tensor(file, tensor, alignment, err);
 }
 
-int tmt_gguf_plan(const struct tmt_model *model, struct tmt_concat *plan, struct tmt_error *err)
+int tmt_gguf_lay_out(const struct tmt_model *model, struct tmt_concat *file, struct tmt_error *err)
 {
 	TMT_BUFFER(metadata);
 	TMT_TRY(tmt_metadata_pack(&metadata, model,
@@ -184,15 +169,15 @@ int tmt_gguf_plan(const struct tmt_model *model, struct tmt_concat *plan, struct
 	packed.attribute_types = tmt_gguf_recorded_types(model);
 	TMT_TRY(tmt_gguf_check_limits(&packed, err));
 
-	struct tmt_buffer *out = &plan->header;
+	struct tmt_buffer *out = &file->header;
 	uint64_t alignment;
 	TMT_TRY(find_alignment(&packed, &alignment, err));
 	tmt_buffer_add_string(out, "GGUF");
-	add_u32(out, VERSION);
-	add_u64(out, tmt_model_count(model));
+	tmt_gguf_add_integer(out, VERSION, 4);
+	tmt_gguf_add_integer(out, tmt_model_count(model), 8);
 	TMT_TRY(add_metadata(&packed, out, err));
 	for (size_t i = 0; i < tmt_model_count(model); i++)
-		TMT_TRY(add_tensor(tmt_model_at(model, i), alignment, plan, err));
+		TMT_TRY(add_tensor(tmt_model_at(model, i), alignment, file, err));
 	tmt_buffer_resize(out, tmt_round_up(out->len, alignment));
 	return 0;
 }

@@ -12,7 +12,7 @@
 #include <sys/wait.h>
 
 /* A damaged file can also send libhdf5 into an endless loop. */
-enum { PATIENCE_SECONDS = 120 };
+enum { TIMEOUT_SECONDS = 120 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct {
@@ -90,7 +90,7 @@ static int start_helper(const struct tmt_hdf5_file *file, struct tmt_error *err)
 		return tmt_fail_errno(err, "cannot make a socket");
 	TMT_AUTOCLOSE int ours = ends[0];
 	TMT_AUTOCLOSE int theirs = ends[1];
-	setsockopt(ours, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){ .tv_sec = PATIENCE_SECONDS },
+	setsockopt(ours, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){ .tv_sec = TIMEOUT_SECONDS },
 		   sizeof(struct timeval));
 	TMT_TRY(spawn(file, theirs, err));
 	helper.socket = tmt_take_fd(&ours);

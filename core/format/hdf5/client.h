@@ -1,4 +1,4 @@
-/* The process that tmt_hdf5_ask() talks to, for those who confine it. */
+/* Runs the helper process that tmt_hdf5_ask() talks to. The sandbox uses these two calls. */
 #pragma once
 
 #include "base/buffer.h"

@@ -3,6 +3,7 @@
 #include "base/cbor.h"
 #include "format/format_hint.h"
 #include "format/hdf5/copy.h"
+#include "format/reader.h"
 #include "model/array.h"
 #include "source/file.h"
 #include "stream/blocks.h"
@@ -31,7 +32,7 @@ struct dataset_stream {
 static int fill(struct dataset_stream *self, struct tmt_block *block, struct tmt_error *err)
 {
 	TMT_BUFFER(bytes);
-	/* Also beforehand, so that libhdf5 is not set to work on a file that has changed. */
+	/* Checked before as well as after, so that libhdf5 never reads a file that has changed. */
 	TMT_TRY(tmt_source_check(self->file.source, err));
 	int rc = tmt_hdf5_ask(&self->file, self->path, block->key.index * TMT_HDF5_BLOCK,
 			      block->size, &bytes, err);
@@ -185,12 +186,10 @@ int tmt_hdf5_read_part(const struct tmt_format_input *input, const struct tmt_pa
 	TMT_BUFFER(reply);
 	if (!file)
 		return tmt_fail_memory(err);
-	model->format = tmt_format_hdf5.name;
 	TMT_TRY(locate(input, whole, file, err));
 	TMT_TRY(tmt_hdf5_ask(file, TMT_NO_SPAN, 0, 0, &reply, err));
-	struct tmt_span listing = tmt_arena_copy(&model->arena, tmt_buffer_span(&reply));
-	if (!listing.bytes)
-		return tmt_fail_memory(err);
+	struct tmt_span listing;
+	TMT_TRY(tmt_model_keep(model, &reply, &listing, err));
 	TMT_TRY(tmt_cbor_check(listing, (struct tmt_cbor_rules){ .max_depth = 8 }, err));
 	struct tmt_cbor_cursor cursor = tmt_cbor_enter(listing);
 	for (struct tmt_span entry; tmt_cbor_next(&cursor, &entry);)
@@ -198,12 +197,8 @@ int tmt_hdf5_read_part(const struct tmt_format_input *input, const struct tmt_pa
 	return 0;
 }
 
-static bool hdf5_probe(struct tmt_span head, uint64_t size)
-{
-	return tmt_span_starts(head, TMT_HDF5_MAGIC);
-}
-
-bool tmt_hdf5_follows_user_block(struct tmt_source *source, struct tmt_span head)
+/* HDF5 may start at any power of two from 512 on, behind a block of its writer's own bytes. */
+static bool follows_user_block(struct tmt_source *source, struct tmt_span head)
 {
 	/* A member of a tar archive can lie at such an offset too, and is not all that it holds. */
 	if (tmt_format_hint_is_tar(head))
@@ -226,6 +221,8 @@ static int hdf5_read(const struct tmt_format_input *input, struct tmt_error *err
 const struct tmt_format tmt_format_hdf5 = {
 	.name = "hdf5",
 	.file_names = { "*.h5", "*.hdf5", "*.hdf" },
-	.probe = hdf5_probe,
+	.global_attributes = (const char *const[]){ "keras_version", "backend", NULL },
+	.magics = { TMT_HDF5_MAGIC },
+	.search = follows_user_block,
 	.read = hdf5_read,
 };

@@ -46,7 +46,3 @@ int tmt_hdf5_ask(const struct tmt_hdf5_file *file, struct tmt_span path, uint64_
 /* Reads the HDF5 file that a part holds. */
 int tmt_hdf5_read_part(const struct tmt_format_input *input, const struct tmt_part *whole,
 		       struct tmt_error *err);
-
-/* Whether HDF5 starts further into a source that starts with `head`, behind bytes of its writer's
- * own. */
-bool tmt_hdf5_follows_user_block(struct tmt_source *source, struct tmt_span head);

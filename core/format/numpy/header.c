@@ -1,6 +1,7 @@
 #include "format/numpy/header.h"
 
-#define MAGIC "\x93NUMPY"
+#include "format/numpy/npy.h"
+
 enum { VERSION_AT = 6, LENGTH_AT = 8, TEXT_AT = 10, ALIGNMENT = 64, LONGEST = 64 * 1024 };
 
 /* NumPy leaves room for the first dimension to grow to so many digits. */
@@ -10,7 +11,7 @@ void tmt_npy_add_header(struct tmt_buffer *out, const struct tmt_dtype *dtype,
 			const uint64_t *shape, size_t rank)
 {
 	size_t start = out->len, spare = 0;
-	tmt_buffer_add(out, MAGIC "\1\0\0\0", TEXT_AT);
+	tmt_buffer_add(out, TMT_NPY_MAGIC "\1\0\0\0", TEXT_AT);
 	tmt_buffer_printf(out, "{'descr': '%s', 'fortran_order': False, 'shape': (", dtype->numpy);
 	for (size_t i = 0; i < rank; i++) {
 		size_t before = out->len;
@@ -32,7 +33,7 @@ int tmt_npy_header_length(struct tmt_span start, size_t *out, struct tmt_error *
 		return 0;
 	uint32_t length = tmt_load_le32(start.bytes + LENGTH_AT);
 	*out = start.bytes[VERSION_AT] == 1 ? TEXT_AT + (length & 0xffff) : *out + length;
-	if (!tmt_span_starts(start, MAGIC) || *out > LONGEST || *out <= LENGTH_AT + 4)
+	if (!tmt_span_starts(start, TMT_NPY_MAGIC) || *out > LONGEST || *out <= LENGTH_AT + 4)
 		return tmt_fail(err, EINVAL, "what was written is not a .npy file");
 	return 0;
 }

@@ -1,9 +1,11 @@
-/* What the files of the PyTorch format share: torch.c finds the pickle and the storages,
- * torch_walk.c names what is in the pickle, and torch_tensor.c describes each tensor. */
+/* What the files of the PyTorch format share: torch.c and legacy.c find the pickle and the
+ * storages, walk.c names what is in the pickle, and tensor.c and dense.c describe each tensor. */
 #pragma once
 
-#include "format/torch/pickle.h"
+#include "format/python/pickle.h"
 #include "model/array.h"
+
+#define TMT_TORCH_UNUSED_STORAGE "it is a storage that no tensor is read from"
 
 struct tmt_torch {
 	const struct tmt_format_input *input;
@@ -50,9 +52,14 @@ struct tmt_torch_wrapper {
 /* False if the value is no such tensor. */
 bool tmt_torch_read_wrapper(const struct tmt_pickled *value, struct tmt_torch_wrapper *out);
 
-/* Adds the item for a bool, an integer or a float, and is false for anything else. */
-bool tmt_torch_add_number(struct tmt_buffer *out, const struct tmt_pickled *value);
-
 /* Adds all that `root` holds, under `prefix`. */
 int tmt_torch_walk(struct tmt_torch *torch, const struct tmt_pickle *pickle,
 		   struct tmt_pickled *root, const char *prefix, struct tmt_error *err);
+
+/* Frees what the walks have gathered. Unless `rc` is a failure, which is returned, it first gives
+ * the model its attributes. */
+int tmt_torch_finish(struct tmt_torch *torch, int rc, struct tmt_error *err);
+
+/* The `probe` and `read` of the format before version 1.6. */
+bool tmt_torch_legacy_probe(struct tmt_span head, uint64_t size);
+int tmt_torch_legacy_read(const struct tmt_format_input *input, struct tmt_error *err);

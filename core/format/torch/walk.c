@@ -1,6 +1,6 @@
 /* Names all that a checkpoint's pickle holds. Keys and indices are joined with slashes, except
  * within a module, whose tensors get the dotted names of its state_dict(). */
-#include "base/cbor_write.h"
+#include "base/log.h"
 #include "format/format_hint.h"
 #include "format/torch/torch.h"
 
@@ -32,21 +32,6 @@ static int take_steps(struct walk *walk, uint64_t steps)
 	return 0;
 }
 
-bool tmt_torch_add_number(struct tmt_buffer *out, const struct tmt_pickled *value)
-{
-	if (tmt_pickled_is(value, TMT_PICKLED_BOOL))
-		tmt_buffer_add_byte(out, value->integer ? TMT_CBOR_TRUE : TMT_CBOR_FALSE);
-	else if (tmt_pickled_is(value, TMT_PICKLED_FLOAT))
-		tmt_cbor_add_float(out, value->number);
-	else if (!tmt_pickled_is(value, TMT_PICKLED_INTEGER))
-		return false;
-	else if (value->integer < 0)
-		tmt_cbor_add_head(out, TMT_CBOR_NEGATIVE, ~(uint64_t)value->integer);
-	else
-		tmt_cbor_add_uint(out, (uint64_t)value->integer);
-	return true;
-}
-
 /* Whether a string is binary, and has the words by which arrays are saved or pickled. */
 static bool hides_arrays(struct tmt_span bytes)
 {
@@ -76,7 +61,7 @@ static int add_attribute(struct walk *walk, const struct tmt_pickled *value)
 		bool is_text = value->kind != TMT_PICKLED_BYTES && tmt_utf8_valid(text);
 		tmt_cbor_add_head(out, is_text ? TMT_CBOR_TEXT : TMT_CBOR_BYTES, text.len);
 		tmt_buffer_add_span(out, text);
-	} else if (!tmt_torch_add_number(out, value)) {
+	} else if (!tmt_pickled_add_number(out, value)) {
 		tmt_buffer_add_byte(out, TMT_CBOR_NULL);
 	}
 	if (out->len > TMT_MAX_HEADER)
@@ -280,7 +265,7 @@ static int visit_entered(struct walk *walk, struct tmt_pickled *value)
 
 static int visit(struct walk *walk, struct tmt_pickled *value)
 {
-	/* What refers back to a value that holds it is served under that one's name. */
+	/* A value that is being visited already is a cycle, and is served under its outer name. */
 	if (!value || value->is_entered)
 		return take_steps(walk, 1);
 	TMT_TRY(take_steps(walk, 1 + value->items.count + value->pairs.count +
@@ -311,4 +296,31 @@ int tmt_torch_walk(struct tmt_torch *torch, const struct tmt_pickle *pickle,
 	int rc = visit(&walk, root);
 	tmt_buffer_free(&walk.path);
 	return rc;
+}
+
+static void warn_of_shards(const struct tmt_torch *torch)
+{
+	TMT_BUFFER(others);
+	if (torch->shards.count > 1)
+		tmt_buffer_printf(&others, "; likewise %zu more", torch->shards.count - 1);
+	if (torch->shards.count > 0)
+		tmt_log(TMT_WARNING,
+			"%s: '%s' is a %s, and its _local_tensor is only one rank's shard of it%s",
+			torch->input->source->name, torch->shards.first, torch->shards.class,
+			tmt_buffer_string(&others));
+}
+
+int tmt_torch_finish(struct tmt_torch *torch, int rc, struct tmt_error *err)
+{
+	if (rc == 0)
+		warn_of_shards(torch);
+	TMT_BUFFER(map);
+	tmt_buffer_add_byte(&map, TMT_CBOR_MAP << 5 | TMT_CBOR_INDEFINITE);
+	tmt_buffer_add_span(&map, tmt_buffer_span(&torch->attributes));
+	tmt_buffer_add_byte(&map, TMT_CBOR_BREAK);
+	map.failed |= torch->attributes.failed;
+	tmt_buffer_free(&torch->attributes);
+	return rc < 0 ? rc :
+			tmt_model_keep(torch->input->model, &map, &torch->input->model->attributes,
+				       err);
 }

@@ -1,8 +1,7 @@
 #include "format/zt/zt.h"
 
+#include "format/header_limits.h"
 #include "model/layout.h"
-
-enum { JOURNAL_WORDS = 5, WORD = 8 }; /* four fields and the checksum */
 
 int tmt_zt_file_new(const struct tmt_format_input *input, struct tmt_zt_file **out,
 		    struct tmt_error *err)
@@ -16,56 +15,20 @@ int tmt_zt_file_new(const struct tmt_format_input *input, struct tmt_zt_file **o
 	return 0;
 }
 
-void tmt_zt_journal_add(struct tmt_buffer *out, const struct tmt_zt_journal *journal)
+int tmt_zt_read_footer(const struct tmt_format_input *input, void *out, size_t len,
+		       size_t least_size, struct tmt_error *err)
 {
-	const uint64_t words[JOURNAL_WORDS] = {
-		htole64(journal->session),
-		htole64(journal->generation),
-		htole64(journal->data_end),
-		htole64(journal->unsynced_from),
-	};
-	tmt_cbor_add_head(out, TMT_CBOR_BYTES, sizeof(words));
-	tmt_buffer_add(out, words, sizeof(words));
+	if (input->size < least_size)
+		return tmt_malformed(err, "it is cut short: too small for a zTensor file");
+	return tmt_source_read(input->source, out, len, input->size - len, err);
 }
 
-static uint64_t checksum(struct tmt_span manifest, size_t journal_end)
+int tmt_zt_load_manifest(const struct tmt_format_input *input, uint64_t offset, uint64_t len,
+			 struct tmt_error *err)
 {
-	uint64_t before = tmt_hash(manifest.bytes, journal_end - WORD, 0);
-	return tmt_hash(manifest.bytes + journal_end, manifest.len - journal_end, before);
-}
-
-void tmt_zt_journal_seal(struct tmt_buffer *manifest, size_t journal_end)
-{
-	if (!manifest->failed)
-		tmt_store_le64(manifest->bytes + journal_end - WORD,
-			       checksum(tmt_buffer_span(manifest), journal_end));
-}
-
-int tmt_zt_journal_read(struct tmt_zt_file *file, struct tmt_span journal, struct tmt_span padding,
-			struct tmt_error *err)
-{
-	if (!journal.bytes)
-		return 0;
-	struct tmt_span covered = file->manifest;
-	if (padding.bytes)
-		covered.len = (size_t)(padding.bytes - covered.bytes);
-	size_t end = (size_t)(journal.bytes + journal.len - covered.bytes);
-	struct tmt_cbor_head head = tmt_cbor_head(journal.bytes);
-	if (head.kind != TMT_CBOR_BYTES || head.argument != (size_t)JOURNAL_WORDS * WORD ||
-	    end > covered.len ||
-	    tmt_load_le64(covered.bytes + end - WORD) != checksum(covered, end))
-		return tmt_malformed(err, "its manifest was only partly written");
-
-	uint64_t words[JOURNAL_WORDS];
-	memcpy(words, journal.bytes + head.len, sizeof(words));
-	file->journal = (struct tmt_zt_journal){
-		.session = le64toh(words[0]),
-		.generation = le64toh(words[1]),
-		.data_end = le64toh(words[2]),
-		.unsynced_from = le64toh(words[3]),
-	};
-	file->has_journal = file->journal.data_end <= file->manifest_offset;
-	return 0;
+	input->model->zt->manifest_offset = offset;
+	TMT_TRY(tmt_header_limits_check_cbor(input, offset, len, err));
+	return tmt_format_load(input, offset, len, &input->model->zt->manifest, err);
 }
 
 void tmt_zt_set_type(struct tmt_part *part, const struct tmt_dtype *plain, struct tmt_span logical)

@@ -1,8 +1,7 @@
 /* What the zTensor versions share, and what the store needs to know to append to each. */
 #pragma once
 
-#include "base/cbor_write.h"
-#include "format/format.h"
+#include "format/reader.h"
 
 enum { TMT_ZT_MAGIC_SIZE = 8, TMT_ZT_FOOTER_MAX = 40 };
 
@@ -69,6 +68,14 @@ struct tmt_zt_file {
 /* Gives the model its tmt_zt_file. */
 int tmt_zt_file_new(const struct tmt_format_input *input, struct tmt_zt_file **out,
 		    struct tmt_error *err);
+
+/* Reads the last `len` bytes of a file, which must have at least `least_size`. */
+int tmt_zt_read_footer(const struct tmt_format_input *input, void *out, size_t len,
+		       size_t least_size, struct tmt_error *err);
+
+/* Sets the file's `manifest` and `manifest_offset`, if it is within the limits. */
+int tmt_zt_load_manifest(const struct tmt_format_input *input, uint64_t offset, uint64_t len,
+			 struct tmt_error *err);
 
 /* Takes the journal, if the manifest has one. -EBADMSG if its checksum is wrong. */
 int tmt_zt_journal_read(struct tmt_zt_file *file, struct tmt_span journal, struct tmt_span padding,

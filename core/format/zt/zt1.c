@@ -1,6 +1,5 @@
 /* zTensor 0.1, 1.0, 1.1 and 1.2: a magic, aligned blobs, a CBOR manifest, and a trailer with the
  * manifest's length. A broken schema refuses the file; a bad blob costs only its tensor. */
-#include "format/header_limits.h"
 #include "format/zt/zt.h"
 #include "model/layout.h"
 
@@ -26,11 +25,6 @@ struct reader {
 
 /* Marks a compressed part whose decoded size is still to be found. */
 #define UNKNOWN_SIZE UINT64_MAX
-
-static bool zt1_probe(struct tmt_span head, uint64_t size)
-{
-	return tmt_span_starts(head, MAGIC_0) || tmt_span_starts(head, MAGIC_1);
-}
 
 static bool is_given(struct tmt_span item)
 {
@@ -158,7 +152,7 @@ static int read_type_1_0(struct tmt_span entry, struct tmt_part *part, struct tm
 	TMT_TRY(read_type(fields, part, err));
 	if (tmt_span_is(part->name, "indices") || tmt_span_is(part->name, "indptr") ||
 	    tmt_span_is(part->name, "coords"))
-		part->dtype = tmt_dtype_named(TMT_SPAN("u64"));
+		part->dtype = tmt_dtype_of("u64");
 	else if (!tmt_span_is(part->name, "data") && !tmt_span_is(part->name, "values"))
 		part->dtype = tmt_u8;
 	return 0;
@@ -227,11 +221,9 @@ static int collect_attributes(struct tmt_model *model, struct tmt_span entry,
 			      const char *const *keys, struct tmt_span *out, struct tmt_error *err)
 {
 	TMT_CBOR_MAP(others);
-	TMT_BUFFER(map);
 	tmt_cbor_map_copy_others(&others, entry, keys);
-	tmt_cbor_map_finish(&others, &map);
-	struct tmt_span copy = tmt_arena_copy(&model->arena, tmt_buffer_span(&map));
-	return map.failed || !copy.bytes ? tmt_fail_memory(err) : read_attributes(copy, out, err);
+	TMT_TRY(tmt_model_keep_map(model, &others, out, err));
+	return read_attributes(*out, out, err);
 }
 
 static int read_entry_0_1(struct reader *reader, struct tmt_span entry, struct tmt_tensor *tensor,
@@ -320,27 +312,22 @@ static int order_repeats(struct reader *reader, struct tmt_error *err)
 static int load_manifest(struct reader *reader, uint64_t end, uint64_t len, struct tmt_error *err)
 {
 	struct tmt_zt_file *file = reader->file;
-	file->manifest_offset = end - len;
-	TMT_TRY(tmt_header_limits_check_cbor(reader->input, file->manifest_offset, len, err));
-	TMT_TRY(tmt_format_load(reader->input, file->manifest_offset, len, &file->manifest, err));
+	TMT_TRY(tmt_zt_load_manifest(reader->input, end - len, len, err));
 	int has_chunks = tmt_cbor_check(file->manifest,
 					(struct tmt_cbor_rules){ false, TMT_MAX_NESTING }, err);
 	if (has_chunks <= 0)
 		return has_chunks < 0 ? tmt_fail_in(err, -EUCLEAN, "its manifest") : 0;
 	TMT_BUFFER(joined);
 	tmt_cbor_normalize(&joined, file->manifest, false);
-	file->manifest = tmt_arena_copy(&reader->input->model->arena, tmt_buffer_span(&joined));
-	return joined.failed || !file->manifest.bytes ? tmt_fail_memory(err) : 0;
+	return tmt_model_keep(reader->input->model, &joined, &file->manifest, err);
 }
 
 static int zt1_read(const struct tmt_format_input *input, struct tmt_error *err)
 {
 	struct reader reader = { .input = input };
 	char magic[TMT_ZT_MAGIC_SIZE], trailer[TRAILER];
-	if (input->size < TRAILER)
-		return tmt_malformed(err, "it is cut short: too small for a zTensor file");
+	TMT_TRY(tmt_zt_read_footer(input, trailer, TRAILER, TRAILER, err));
 	TMT_TRY(tmt_source_read(input->source, magic, sizeof(magic), 0, err));
-	TMT_TRY(tmt_source_read(input->source, trailer, TRAILER, input->size - TRAILER, err));
 	reader.version = memcmp(magic, MAGIC_0, sizeof(magic)) == 0		     ? V0_1 :
 			 memcmp(trailer + LENGTH_BYTES, MAGIC_1, sizeof(magic)) == 0 ? V1_1 :
 										       V1_0;
@@ -365,7 +352,7 @@ static int zt1_read(const struct tmt_format_input *input, struct tmt_error *err)
 const struct tmt_format tmt_format_zt1 = {
 	.name = "zt1",
 	.file_names = { "*.zt" },
-	.probe = zt1_probe,
+	.magics = { MAGIC_0, MAGIC_1 },
 	.read = zt1_read,
 };
 

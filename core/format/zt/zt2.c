@@ -1,6 +1,5 @@
 /* zTensor 2: a magic, aligned blobs, and a footer that locates a CBOR manifest among them.
  * Any broken rule refuses the whole file, as in the upstream library. */
-#include "format/header_limits.h"
 #include "format/zt/zt.h"
 #include "model/layout.h"
 
@@ -36,11 +35,6 @@ struct reader {
 	struct tmt_zt_file *file;
 	struct tmt_buffer blobs;
 };
-
-static bool zt2_probe(struct tmt_span head, uint64_t size)
-{
-	return tmt_span_starts(head, MAGIC);
-}
 
 static size_t count_leading(struct tmt_span text, const char *allowed)
 {
@@ -332,9 +326,7 @@ static int read_file(struct reader *reader, struct tmt_error *err)
 	const struct tmt_format_input *input = reader->input;
 	struct tmt_zt_file *file = reader->file;
 	uint8_t footer[FOOTER];
-	if (input->size < TMT_ZT_MAGIC_SIZE + FOOTER)
-		return tmt_malformed(err, "it is cut short: too small for a zTensor file");
-	TMT_TRY(tmt_source_read(input->source, footer, FOOTER, input->size - FOOTER, err));
+	TMT_TRY(tmt_zt_read_footer(input, footer, FOOTER, TMT_ZT_MAGIC_SIZE + FOOTER, err));
 	if (memcmp(footer + AT_MAGIC, MAGIC, TMT_ZT_MAGIC_SIZE) != 0)
 		return tmt_fail(err, EUCLEAN, "it does not end with a zTensor footer");
 	if (tmt_load_le32(footer + AT_VERSION) != 2)
@@ -352,9 +344,7 @@ static int read_file(struct reader *reader, struct tmt_error *err)
 	int rc = manifest.length > TMT_MAX_HEADER ? 0 : add_blob(reader, manifest, err);
 	if (rc < 0)
 		return tmt_fail_in(err, rc == -EBADMSG ? -EUCLEAN : rc, "its manifest");
-	file->manifest_offset = manifest.offset;
-	TMT_TRY(tmt_header_limits_check_cbor(input, manifest.offset, manifest.length, err));
-	TMT_TRY(tmt_format_load(input, manifest.offset, manifest.length, &file->manifest, err));
+	TMT_TRY(tmt_zt_load_manifest(input, manifest.offset, manifest.length, err));
 	if (tmt_hash(file->manifest.bytes, file->manifest.len, 0) != hash)
 		return tmt_fail(err, EUCLEAN, "its manifest does not match the hash in its footer");
 	return read_manifest(reader, err);
@@ -373,7 +363,7 @@ static int zt2_read(const struct tmt_format_input *input, struct tmt_error *err)
 const struct tmt_format tmt_format_zt2 = {
 	.name = "zt2",
 	.file_names = { "*.zt" },
-	.probe = zt2_probe,
+	.magics = { MAGIC },
 	.read = zt2_read,
 };
 

@@ -1,4 +1,4 @@
-/* The program tensormount-hdf5. format/hdf5.h gives its protocol. */
+/* The program tensormount-hdf5. ../hdf5.h gives its protocol. */
 #pragma once
 
 #include "format/hdf5/hdf5.h"

@@ -1,20 +1,19 @@
-/* Walks the hard links of a file. Each is a path of its own, unless it leads back to an ancestor.
- */
+/* Lists a file by walking its hard links. Each is a path, unless it leads to an ancestor. */
 #include "base/cbor_write.h"
 #include "format/hdf5/helper/helper.h"
 
 /* What tells one object from another changed in libhdf5 1.12. */
 #if H5_VERSION_GE(1, 12, 0)
-typedef H5O_token_t identity_t;
-static identity_t identity_of(hid_t object)
+typedef H5O_token_t object_token;
+static object_token token_of(hid_t object)
 {
 	H5O_info2_t info = { 0 };
 	H5Oget_info3(object, &info, H5O_INFO_BASIC);
 	return info.token;
 }
 #else
-typedef haddr_t identity_t;
-static identity_t identity_of(hid_t object)
+typedef haddr_t object_token;
+static object_token token_of(hid_t object)
 {
 	H5O_info_t info = { 0 };
 	H5Oget_info2(object, &info, H5O_INFO_BASIC);
@@ -26,11 +25,11 @@ struct walk {
 	struct tmt_buffer *out;
 	struct tmt_buffer path;
 	struct tmt_buffer attributes; /* pairs: the root's, and each group's under its path */
-	identity_t ancestors[TMT_MAX_NESTING];
+	object_token ancestors[TMT_MAX_NESTING];
 	size_t depth, links;
 	/* Links can share groups, so a small file can have any number of paths. */
 	uint64_t max_links;
-	const char *limit; /* that was passed */
+	const char *limit; /* the message for a limit that was exceeded */
 };
 
 static struct tmt_buffer *field(struct walk *walk, const char *key)
@@ -177,9 +176,9 @@ static herr_t visit_link(hid_t group, const char *name, const H5L_info_t *link, 
 
 static herr_t visit_group(struct walk *walk, hid_t group)
 {
-	identity_t identity = identity_of(group);
+	object_token token = token_of(group);
 	for (size_t i = 0; i < walk->depth; i++)
-		if (memcmp(&walk->ancestors[i], &identity, sizeof(identity)) == 0) {
+		if (memcmp(&walk->ancestors[i], &token, sizeof(token)) == 0) {
 			skip(walk, TMT_SKIP_OBJECT, "it is a link to a group that holds it");
 			return 0;
 		}
@@ -189,7 +188,7 @@ static herr_t visit_group(struct walk *walk, hid_t group)
 	}
 	if (walk->depth > 0)
 		tmt_buffer_add_byte(&walk->path, '/');
-	walk->ancestors[walk->depth++] = identity;
+	walk->ancestors[walk->depth++] = token;
 	helper_add_attributes(group, tmt_buffer_span(&walk->path), &walk->attributes);
 	skip_lost_attributes(walk, group);
 	herr_t status = H5Literate(group, H5_INDEX_NAME, H5_ITER_INC, NULL, visit_link, walk);

@@ -1,3 +1,4 @@
+/* Opens the file, and answers requests for its listing and for ranges of its datasets. */
 #include "format/hdf5/helper/helper.h"
 
 #include <hdf5_hl.h>

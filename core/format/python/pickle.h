@@ -15,7 +15,7 @@ enum tmt_pickled_kind {
 	TMT_PICKLED_GLOBAL,   /* `text` is "module.name" */
 	TMT_PICKLED_SEQUENCE, /* a tuple, list or set, in `items` */
 	TMT_PICKLED_DICT,     /* in `pairs` */
-	TMT_PICKLED_OBJECT, /* `callable` was called with `arguments`; may have both of those too */
+	TMT_PICKLED_OBJECT,   /* `callable` was called with `arguments`; may have items and pairs */
 	TMT_PICKLED_PERSISTENT, /* `arguments` is its id */
 };
 
@@ -70,8 +70,8 @@ struct tmt_pickled *tmt_pickled_item(const struct tmt_pickled *sequence, size_t 
 struct tmt_pickled *tmt_pickled_argument(const struct tmt_pickled *object, size_t index);
 struct tmt_pickled *tmt_pickled_get(const struct tmt_pickled *dict, const char *key);
 
-bool tmt_pickled_size(const struct tmt_pickled *value,
-		      uint64_t *out); /* an integer, not negative */
+/* False unless it is an integer, and not negative. */
+bool tmt_pickled_size(const struct tmt_pickled *value, uint64_t *out);
 
 /* Of text, bytes or a global. */
 struct tmt_span tmt_pickled_text(const struct tmt_pickled *value);
@@ -79,6 +79,9 @@ struct tmt_span tmt_pickled_text(const struct tmt_pickled *value);
 /* The same, or an object's callable's, if it is short enough to name a class, a type or a storage.
  * So what is done with a name takes little time, however often the value is met. */
 struct tmt_span tmt_pickled_name(const struct tmt_pickled *value);
+
+/* Adds the CBOR item for a bool, an integer or a float, and is false for anything else. */
+bool tmt_pickled_add_number(struct tmt_buffer *out, const struct tmt_pickled *value);
 
 static inline bool tmt_pickled_is(const struct tmt_pickled *value, enum tmt_pickled_kind kind)
 {

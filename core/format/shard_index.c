@@ -1,8 +1,8 @@
-#include "open/shard_index.h"
-
-#include "base/cbor_write.h"
+/* A JSON index, such as model.safetensors.index.json, whose "weight_map" gives each tensor's file.
+ * The model is those files together. One that is missing, or lacks its tensors, refuses it. */
 #include "base/json.h"
 #include "format/header_limits.h"
+#include "format/reader.h"
 #include "model/attributes.h"
 #include "stream/codec/wrapped.h"
 
@@ -19,13 +19,9 @@ struct index {
 	struct tmt_cbor_map attributes;
 };
 
-bool tmt_shard_index_probe(struct tmt_source *source)
+static bool index_probe(struct tmt_span head, uint64_t size)
 {
-	char bytes[TMT_PROBE_BYTES];
-	struct tmt_span head = { bytes, tmt_min(source->size, sizeof(bytes)) };
-	struct tmt_error ignored;
-	return tmt_source_read(source, bytes, head.len, 0, &ignored) == 0 &&
-	       tmt_span_starts(tmt_span_trim_text(head), "{");
+	return tmt_span_starts(tmt_span_trim_text(head), "{");
 }
 
 static int compare_mappings(const void *left, const void *right)
@@ -136,7 +132,7 @@ static int read_shard(struct index *index, const struct tmt_sibling *outer, stru
 	add_attributes(index, shard->attributes);
 	for (size_t i = 0; i < tmt_model_count(shard); i++)
 		TMT_TRY(take_tensor(index, file, tmt_model_at(shard, i), err));
-	/* What the shard has but cannot serve is accounted for, and costs only itself. */
+	/* A tensor that the shard skips is not missing from it, and must not refuse the model. */
 	for (size_t i = 0; i < TMT_ITEM_COUNT(&shard->skipped, struct tmt_skipped); i++) {
 		struct tmt_tensor absent = {
 			.key = TMT_ITEMS(&shard->skipped, struct tmt_skipped)[i].name
@@ -181,10 +177,9 @@ static int read_shards(struct index *index, struct tmt_span root, struct tmt_err
 				err, "shard %s lacks the tensor '%s' that the index puts there",
 				TMT_SHOW(mappings[i].file), TMT_SHOW(mappings[i].tensor));
 
-	TMT_BUFFER(merged);
+	struct tmt_model *model = index->input->model;
 	add_attributes(index, tmt_cbor_get(root, "metadata"));
-	tmt_cbor_map_finish(&index->attributes, &merged);
-	return tmt_format_set_attributes(index->input, &merged, err);
+	return tmt_model_keep_map(model, &index->attributes, &model->attributes, err);
 }
 
 /* Python writes the index, and its metadata can hold any float. */
@@ -200,8 +195,7 @@ static int load_index(const struct tmt_format_input *input, struct tmt_span *out
 	TMT_BUFFER(item);
 	TMT_TRY(tmt_json_parse_python(tmt_span_trim_text((struct tmt_span){ text, input->size }),
 				      &item, err));
-	*out = tmt_arena_copy(&input->model->arena, tmt_buffer_span(&item));
-	return out->bytes ? 0 : tmt_fail_memory(err);
+	return tmt_model_keep(input->model, &item, out, err);
 }
 
 static int index_read(const struct tmt_format_input *input, struct tmt_error *err)
@@ -219,10 +213,9 @@ static int index_read(const struct tmt_format_input *input, struct tmt_error *er
 	return rc;
 }
 
-int tmt_shard_index_read(struct tmt_runtime *runtime, struct tmt_source *source,
-			 struct tmt_model **out, struct tmt_error *err)
-{
-	/* The name stands only if the index lists no file. */
-	static const struct tmt_format index = { .name = "safetensors", .read = index_read };
-	return tmt_format_read(&index, runtime, source, source->size, out, err);
-}
+const struct tmt_format tmt_format_shard_index = {
+	.name = "safetensors", /* stays only if the index lists no file */
+	.file_names = { "*.index.json", "*.index.*.json" },
+	.probe = index_probe,
+	.read = index_read,
+};

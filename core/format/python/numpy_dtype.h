@@ -9,3 +9,6 @@ int tmt_numpy_set_dtype(struct tmt_array *array, struct tmt_span code, struct tm
 
 /* Whether a code is one of strings, bytes or times, and so not of numbers. */
 bool tmt_numpy_is_text_or_time(struct tmt_span code);
+
+/* The code less its leading <, >, | or =. */
+struct tmt_span tmt_numpy_without_byte_order(struct tmt_span code);

@@ -1,151 +1,27 @@
-/* NumPy's .npy, which is a Python dict literal and then the data; and .npz, a zip of those. */
-#include "format/numpy/numpy.h"
+/* NumPy's .npy: a header that is a Python dict literal, and then the data. */
+#include "format/numpy/npy.h"
 
-#include "base/cbor.h"
-#include "format/cursor.h"
-#include "format/torch/pickle.h"
+#include "format/python/pickle.h"
 #include "format/unread.h"
 #include "model/verify.h"
 
 #include <stdio.h>
 
-#define MAGIC "\x93NUMPY"
 /* NumPy itself stops at 10,000 bytes unless it is told otherwise. */
 #define MAX_HEADER TMT_MIB
 
 /* An array that is skipped is read, up to this size, to tell whether numbers are lost. */
 #define MAX_INSPECTED (4 * TMT_MIB)
 
-static struct tmt_span without_byte_order(struct tmt_span code)
-{
-	return tmt_span_after(code, code.len > 0 && strchr("<>|=", code.bytes[0]));
-}
-
-bool tmt_numpy_is_text_or_time(struct tmt_span code)
-{
-	struct tmt_span bare = without_byte_order(code);
-	return bare.len > 1 && tmt_span_has(TMT_SPAN("SUaMm"), bare.bytes[0]);
-}
-
-int tmt_numpy_set_dtype(struct tmt_array *array, struct tmt_span code, struct tmt_error *err)
-{
-	char little[8] = "<";
-	struct tmt_span bare = without_byte_order(code);
-	array->is_big_endian = tmt_span_starts(code, ">");
-	array->dtype = NULL;
-	/* The kinds are case-sensitive: U4 is four characters. */
-	if (bare.len > 1 && bare.len < sizeof(little) - 1 && strchr("biufc", bare.bytes[0])) {
-		memcpy(little + 1, bare.bytes, bare.len);
-		array->dtype = tmt_dtype_parse(tmt_span_of(little));
-	}
-	if (!array->dtype)
-		return tmt_fail(err, ENOTSUP,
-				"its type '%s' is not a plain number that is the same everywhere",
-				TMT_SHOW(code));
-	return 0;
-}
-
-static bool take(struct tmt_span *text, const char *token)
-{
-	*text = tmt_span_trim(*text);
-	bool is_there = tmt_span_starts(*text, token);
-	*text = tmt_span_after(*text, is_there ? strlen(token) : 0);
-	return is_there;
-}
-
-static bool take_string(struct tmt_span *text, struct tmt_span *out)
-{
-	take(text, "u");
-	if (!tmt_span_starts(*text, "'") && !tmt_span_starts(*text, "\""))
-		return false;
-	size_t end = 1;
-	while (end < text->len && text->bytes[end] != text->bytes[0])
-		end += text->bytes[end] == '\\' ? 2 : 1;
-	if (end >= text->len)
-		return false;
-	*out = (struct tmt_span){ text->bytes + 1, end - 1 };
-	*text = tmt_span_after(*text, end + 1);
-	return true;
-}
-
-/* Passes over the rest of a list of fields. */
-static bool take_records(struct tmt_span *text, bool *has_numbers)
-{
-	struct tmt_span string;
-	for (size_t depth = 1; depth > 0;) {
-		if (take_string(text, &string)) {
-			/* Types start with a byte order, and the names of fields hardly ever do. */
-			*has_numbers |= without_byte_order(string).len < string.len &&
-					!tmt_numpy_is_text_or_time(string);
-			continue;
-		}
-		if (text->len == 0)
-			return false;
-		depth += text->bytes[0] == '[';
-		depth -= text->bytes[0] == ']';
-		*text = tmt_span_after(*text, 1);
-	}
-	return true;
-}
-
-static bool take_shape(struct tmt_span *text, struct tmt_array *array)
-{
-	if (!take(text, "("))
-		return false;
-	for (array->rank = 0; !take(text, ")"); array->rank++) {
-		struct tmt_span digits = { text->bytes, 0 };
-		while (digits.len < text->len && (unsigned)(text->bytes[digits.len] - '0') < 10)
-			digits.len++;
-		/* A rank over the limit is counted, so that it can be named. */
-		if (!tmt_span_to_u64(digits, &array->shape[array->rank % TMT_MAX_RANK]))
-			return false;
-		*text = tmt_span_after(*text, digits.len);
-		take(text, "L");
-		take(text, ",");
-	}
-	return true;
-}
-
-struct header {
-	struct tmt_span type; /* absent for records */
-	struct tmt_array array;
-	bool is_fortran, has_numeric_fields;
-};
-
-static bool parse_header(struct tmt_span text, struct header *header)
-{
-	enum { DESCR = 1, ORDER = 2, SHAPE = 4 };
-	unsigned seen = 0;
-	bool valid = take(&text, "{");
-	for (struct tmt_span key; valid && !take(&text, "}"); take(&text, ",")) {
-		if (!take_string(&text, &key) || !take(&text, ":"))
-			return false;
-		if (tmt_span_is(key, "descr")) {
-			seen |= DESCR;
-			valid = take(&text, "[") ?
-					take_records(&text, &header->has_numeric_fields) :
-					take_string(&text, &header->type);
-		} else if (tmt_span_is(key, "fortran_order")) {
-			seen |= ORDER;
-			header->is_fortran = take(&text, "True");
-			valid = header->is_fortran || take(&text, "False");
-		} else {
-			seen |= SHAPE;
-			valid = tmt_span_is(key, "shape") && take_shape(&text, &header->array);
-		}
-	}
-	return valid && seen == (DESCR | ORDER | SHAPE);
-}
-
 static int read_header(struct tmt_runtime *runtime, struct tmt_part whole, struct tmt_arena *arena,
-		       struct header *header, struct tmt_error *err)
+		       struct tmt_npy_header *header, struct tmt_error *err)
 {
 	TMT_CURSOR(cursor);
 	whole.member = NULL; /* checking the CRC would read all of it */
 	TMT_TRY(tmt_cursor_open_part(&cursor, runtime, &whole, err));
-	struct tmt_span start = tmt_cursor_peek(&cursor, strlen(MAGIC));
+	struct tmt_span start = tmt_cursor_peek(&cursor, strlen(TMT_NPY_MAGIC));
 	TMT_TRY(cursor.rc);
-	if (!tmt_span_is(start, MAGIC))
+	if (!tmt_span_is(start, TMT_NPY_MAGIC))
 		return tmt_fail(err, ENOEXEC, "it is not a NumPy array");
 	cursor.at = start.len;
 	unsigned major = tmt_cursor_number(&cursor, 2) & 0xff;
@@ -158,7 +34,7 @@ static int read_header(struct tmt_runtime *runtime, struct tmt_part whole, struc
 		return tmt_fail(err, ENOTSUP, "its NumPy header is over the limit of 1 MiB");
 	struct tmt_span text = tmt_cursor_copy(&cursor, len, arena);
 	TMT_TRY(cursor.rc);
-	if (!parse_header(text, header))
+	if (!tmt_npy_parse_header(text, header))
 		return tmt_malformed(err, "its NumPy header is damaged");
 	TMT_TRY(tmt_format_check_rank(header->array.rank, err));
 	header->array.start = cursor.at;
@@ -166,7 +42,8 @@ static int read_header(struct tmt_runtime *runtime, struct tmt_part whole, struc
 	return 0;
 }
 
-/* Numbers that are values of a dict are settings, and do not count. */
+/* Whether pickled objects hold arrays or lists of numbers. Single numbers in a dict are settings.
+ */
 static bool holds_numbers(struct tmt_pickled *value, unsigned depth)
 {
 	if (!value || value->is_entered)
@@ -239,7 +116,7 @@ static bool set_void_dtype(struct tmt_array *array, struct tmt_span code,
 	};
 	for (size_t i = 0; i < TMT_COUNT(types); i++)
 		if (tmt_span_is(code, types[i].code)) {
-			array->dtype = tmt_dtype_named(tmt_span_of(types[i].dtype));
+			array->dtype = tmt_dtype_of(types[i].dtype);
 			*foreign_type = types[i].foreign_type ? tmt_span_of(types[i].foreign_type) :
 								TMT_NO_SPAN;
 			return true;
@@ -250,7 +127,7 @@ static bool set_void_dtype(struct tmt_array *array, struct tmt_span code,
 /* The bytes that an element of a type such as "<U5" or "<M8[ns]" takes, or 0 if that is unknown. */
 static uint64_t width_of(struct tmt_span code)
 {
-	struct tmt_span bare = without_byte_order(code),
+	struct tmt_span bare = tmt_numpy_without_byte_order(code),
 			digits = tmt_span_after(bare, bare.len > 0);
 	uint64_t width;
 	if (tmt_span_starts(bare, "M8") || tmt_span_starts(bare, "m8"))
@@ -260,26 +137,24 @@ static uint64_t width_of(struct tmt_span code)
 	return tmt_span_starts(bare, "U") ? 4 * width : width;
 }
 
-/* Adds or skips the array that a part starts with. `*end` gets the offset behind it, or the part's
- * size if its length is not known. -ENOEXEC if there is no array. */
-static int add_array(const struct tmt_format_input *input, struct tmt_span name,
-		     struct tmt_part part, uint64_t *end, struct tmt_error *err)
+int tmt_npy_add_array(const struct tmt_format_input *input, struct tmt_span name,
+		      struct tmt_part part, uint64_t *end, struct tmt_error *err)
 {
 	TMT_ARENA(arena);
 	struct tmt_model *model = input->model;
-	struct header header = { 0 };
+	struct tmt_npy_header header = { 0 };
 	struct tmt_array *array = &header.array;
 	*end = part.size;
 	TMT_TRY(read_header(input->runtime, part, &arena, &header, err));
-	/* A damaged header must not pass for that of an array which is no loss. */
+	/* Check the CRC, or damage could make an array of numbers look like one of objects. */
 	bool may_be_object = !header.type.bytes || tmt_numpy_is_text_or_time(header.type) ||
-			     tmt_span_starts(without_byte_order(header.type), "O");
+			     tmt_span_starts(tmt_numpy_without_byte_order(header.type), "O");
 	if (may_be_object && part.size <= MAX_INSPECTED)
 		TMT_TRY(tmt_verify_part(input->runtime, &part, err));
 	if (!header.type.bytes)
 		return (header.has_numeric_fields ? tmt_model_skip : tmt_model_skip_object)(
 			model, name, "it is an array of records", err);
-	if (tmt_span_starts(without_byte_order(header.type), "O")) {
+	if (tmt_span_starts(tmt_numpy_without_byte_order(header.type), "O")) {
 		*end = array->start;
 		return skip_objects(input, name, part, end, err);
 	}
@@ -293,7 +168,7 @@ static int add_array(const struct tmt_format_input *input, struct tmt_span name,
 			return tmt_format_cut_short(part.size, array->start + size, err);
 		*end = array->start + size;
 	}
-	/* Nor for that of a smaller array. */
+	/* Likewise, damage could make the array look smaller than it is. */
 	if (*end < part.size)
 		TMT_TRY(tmt_verify_part(input->runtime, &part, err));
 	if (tmt_numpy_is_text_or_time(header.type))
@@ -305,23 +180,18 @@ static int add_array(const struct tmt_format_input *input, struct tmt_span name,
 	return tmt_model_add_file(model, name, array->shape, array->rank, part, err);
 }
 
-static bool npy_probe(struct tmt_span head, uint64_t size)
-{
-	return tmt_span_starts(head, MAGIC);
-}
-
 /* np.save() can be called again and again on one open file. */
 static int npy_read(const struct tmt_format_input *input, struct tmt_error *err)
 {
 	uint64_t at, len;
-	TMT_TRY(add_array(input, TMT_DATA, tmt_part_of_range(input->source, 0, input->size), &at,
-			  err));
+	TMT_TRY(tmt_npy_add_array(input, TMT_DATA, tmt_part_of_range(input->source, 0, input->size),
+				  &at, err));
 	for (size_t number = 1; at < input->size; number++, at += len) {
 		char name[32];
 		snprintf(name, sizeof(name), "data_%zu", number);
-		int rc = add_array(input, tmt_span_of(name),
-				   tmt_part_of_range(input->source, at, input->size - at), &len,
-				   err);
+		int rc = tmt_npy_add_array(input, tmt_span_of(name),
+					   tmt_part_of_range(input->source, at, input->size - at),
+					   &len, err);
 		if (rc == -ENOEXEC)
 			return tmt_unread_range(input, at, input->size - at, err);
 		TMT_TRY(tmt_format_skip(input->model, tmt_span_of(name), rc, err));
@@ -332,36 +202,6 @@ static int npy_read(const struct tmt_format_input *input, struct tmt_error *err)
 const struct tmt_format tmt_format_npy = {
 	.name = "npy",
 	.file_names = { "*.npy" },
-	.probe = npy_probe,
+	.magics = { TMT_NPY_MAGIC },
 	.read = npy_read,
 };
-
-static int add_member(const struct tmt_zip *zip, const struct tmt_zip_member *member,
-		      struct tmt_error *err)
-{
-	struct tmt_span name = member->name;
-	struct tmt_part part;
-	uint64_t end = 0;
-	bool is_named_as_array = tmt_span_ends(name, ".npy");
-	name.len -= is_named_as_array ? strlen(".npy") : 0;
-	int rc = tmt_zip_part(zip, member, true, &part, err);
-	if (rc == 0)
-		rc = add_array(zip->input, name, part, &end, err);
-	if (rc == -ENOEXEC && is_named_as_array && member->size == 0)
-		rc = tmt_malformed(err, "it is empty");
-	if (rc == -ENOEXEC)
-		return tmt_unread_member(zip, member, err);
-	if (rc == 0 && end < member->size)
-		return tmt_model_skip(zip->input->model, member->name,
-				      "it has more data after its first array", err);
-	return tmt_format_skip(zip->input->model, name, rc, err);
-}
-
-int tmt_npz_read(const struct tmt_zip *zip, struct tmt_error *err)
-{
-	zip->input->model->format = "npz";
-	/* Of members with one name NumPy loads the last, so that one gets the plain path. */
-	for (size_t i = zip->count; i-- > 0;)
-		TMT_TRY(add_member(zip, zip->by_name[i], err));
-	return 0;
-}

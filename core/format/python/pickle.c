@@ -1,9 +1,7 @@
-#include "format/torch/pickle.h"
+#include "format/python/pickle.h"
 
-/* A byte of pickle can make a value of a hundred. This is room for about a million tensors. */
+/* One byte of pickle can take a hundred of memory. This is room for about a million tensors. */
 #define MAX_MEMORY ((uint64_t)4 * TMT_GIB)
-
-enum { MAX_NAME = 2 * TMT_SHOW_MAX };
 
 uint64_t tmt_pickle_allowance(uint64_t file_size)
 {
@@ -20,30 +18,13 @@ int tmt_pickle_spend(uint64_t *allowance, uint64_t bytes, struct tmt_error *err)
 	return 0;
 }
 
-bool tmt_pickle_is_foreign_array(struct tmt_span function)
-{
-	static const char *const prefixes[] = {
-		"array.",
-		"numpy.ma.core._mareconstruct",
-		"jax._src.array.",
-		"jax._src.device_array.",
-		"cupy.",
-		"mlx.core.array",
-		"torch.storage._load_from_bytes",
-	};
-	for (size_t i = 0; i < TMT_COUNT(prefixes); i++)
-		if (tmt_span_starts(function, prefixes[i]))
-			return true;
-	return false;
-}
-
 struct machine {
 	struct tmt_pickle *pickle;
 	struct tmt_cursor *cursor;
 	struct tmt_pickled_list stack, memo;
 	struct tmt_buffer marks; /* size_t: the stack's height at each */
 	size_t memoized;
-	struct tmt_pickled spare; /* stands in after a failure, so that no step has to check */
+	struct tmt_pickled dummy; /* stands in after a failure, so that no step has to check */
 };
 
 static struct tmt_pickled *refuse(struct machine *machine, const char *why)
@@ -52,10 +33,10 @@ static struct tmt_pickled *refuse(struct machine *machine, const char *why)
 	tmt_cursor_fail(cursor, tmt_malformed(cursor->err,
 					      "its pickle is damaged near byte %" PRIu64 ": %s",
 					      cursor->at, why));
-	return &machine->spare;
+	return &machine->dummy;
 }
 
-static bool afford(struct machine *machine, uint64_t bytes)
+static bool charge(struct machine *machine, uint64_t bytes)
 {
 	struct tmt_cursor *cursor = machine->cursor;
 	tmt_cursor_fail(cursor, tmt_pickle_spend(&machine->pickle->allowance, bytes, cursor->err));
@@ -64,7 +45,7 @@ static bool afford(struct machine *machine, uint64_t bytes)
 
 static void *allocate(struct machine *machine, size_t count, size_t size)
 {
-	void *room = afford(machine, count * size) ?
+	void *room = charge(machine, count * size) ?
 			     tmt_arena_alloc(&machine->pickle->arena, count, size) :
 			     NULL;
 	if (!room)
@@ -92,7 +73,7 @@ static struct tmt_pickled *make(struct machine *machine, enum tmt_pickled_kind k
 	machine->pickle->value_count++;
 	struct tmt_pickled *value = allocate(machine, 1, sizeof(*value));
 	if (!value)
-		return &machine->spare;
+		return &machine->dummy;
 	value->kind = kind;
 	return value;
 }
@@ -103,7 +84,7 @@ static struct tmt_pickled *push(struct machine *machine, struct tmt_pickled *val
 	return value;
 }
 
-static size_t floor_of(const struct machine *machine)
+static size_t last_mark(const struct machine *machine)
 {
 	size_t marks = TMT_ITEM_COUNT(&machine->marks, size_t);
 	return marks ? TMT_ITEMS(&machine->marks, size_t)[marks - 1] : 0;
@@ -111,7 +92,7 @@ static size_t floor_of(const struct machine *machine)
 
 static struct tmt_pickled *top(struct machine *machine)
 {
-	if (machine->stack.count <= floor_of(machine))
+	if (machine->stack.count <= last_mark(machine))
 		return refuse(machine, "a value is missing");
 	return machine->stack.at[machine->stack.count - 1];
 }
@@ -119,7 +100,7 @@ static struct tmt_pickled *top(struct machine *machine)
 static struct tmt_pickled *pop(struct machine *machine)
 {
 	struct tmt_pickled *value = top(machine);
-	machine->stack.count -= value != &machine->spare;
+	machine->stack.count -= value != &machine->dummy;
 	return value;
 }
 
@@ -128,7 +109,7 @@ static struct tmt_pickled *pop(struct machine *machine)
 /* Takes so many values, or all above the last mark. They stay valid until the next push. */
 static struct tmt_pickled_list pop_many(struct machine *machine, size_t count)
 {
-	size_t available = machine->stack.count - floor_of(machine);
+	size_t available = machine->stack.count - last_mark(machine);
 	if (count == TO_MARK ? machine->marks.len == 0 : count > available) {
 		refuse(machine, "a mark or a value is missing");
 		return (struct tmt_pickled_list){ 0 };
@@ -165,7 +146,7 @@ static void push_integer(struct machine *machine, enum tmt_pickled_kind kind, in
 static struct tmt_span copy_text(struct machine *machine, uint64_t len)
 {
 	if (tmt_cursor_need_header(machine->cursor, len))
-		afford(machine, len);
+		charge(machine, len);
 	return tmt_cursor_copy(machine->cursor, len, &machine->pickle->arena);
 }
 
@@ -184,12 +165,12 @@ static void push_long(struct machine *machine, size_t length_width)
 		push(machine, make(machine, TMT_PICKLED_HUGE_INTEGER));
 		return;
 	}
-	unsigned spare = len ? 64 - 8 * (unsigned)len : 0;
+	unsigned shift = len ? 64 - 8 * (unsigned)len : 0;
 	push_integer(machine, TMT_PICKLED_INTEGER,
-		     (int64_t)(tmt_cursor_number(cursor, len) << spare) >> spare);
+		     (int64_t)(tmt_cursor_number(cursor, len) << shift) >> shift);
 }
 
-/* A C string. */
+/* The line has no newline, and a NUL behind it. */
 static struct tmt_span read_line(struct machine *machine)
 {
 	struct tmt_span ahead = tmt_cursor_peek(machine->cursor, 4096);
@@ -226,7 +207,7 @@ static void push_global(struct machine *machine, struct tmt_span module, struct 
 					    TMT_SHOW(name));
 	if (!full)
 		tmt_cursor_fail(machine->cursor, tmt_fail_memory(machine->cursor->err));
-	afford(machine, full ? strlen(full) : 0);
+	charge(machine, full ? strlen(full) : 0);
 	push(machine, make(machine, TMT_PICKLED_GLOBAL))->text = tmt_span_of(full ? full : "");
 }
 
@@ -405,14 +386,14 @@ static bool run_stack_opcode(struct machine *machine, unsigned opcode)
 		tmt_cursor_number(cursor, opcode == 0x80 ? 1 : 8);
 		break;
 	case '(':
-		if (afford(machine, 2 * sizeof(size_t)))
+		if (charge(machine, 2 * sizeof(size_t)))
 			tmt_buffer_add(&machine->marks, &machine->stack.count, sizeof(size_t));
 		tmt_cursor_fail(cursor, tmt_buffer_check(&machine->marks, cursor->err));
 		break;
 	case '0':
 	case '1':
 		pop_many(machine,
-			 opcode == '1' || machine->stack.count == floor_of(machine) ? TO_MARK : 1);
+			 opcode == '1' || machine->stack.count == last_mark(machine) ? TO_MARK : 1);
 		break;
 	case '2':
 		push(machine, top(machine));
@@ -436,8 +417,7 @@ static bool run_stack_opcode(struct machine *machine, unsigned opcode)
 
 static void refuse_opcode(struct machine *machine, unsigned opcode)
 {
-	/* The text opcodes of protocol 0, old-style classes, extension codes and outside buffers.
-	 */
+	/* Protocol 0's text opcodes, old-style classes, extension codes and outside buffers. */
 	static const char valid[] = "SVPpgio\x82\x83\x84\x97\x98";
 	struct tmt_cursor *cursor = machine->cursor;
 	if (!memchr(valid, (int)opcode, strlen(valid)))
@@ -454,53 +434,12 @@ int tmt_pickle_read(struct tmt_pickle *pickle, struct tmt_cursor *cursor, struct
 	struct machine machine = { .pickle = pickle, .cursor = cursor };
 	/* An opcode that allocates nothing is charged for its time. */
 	for (unsigned opcode; (opcode = tmt_cursor_number(cursor, 1)) != '.' &&
-			      tmt_cursor_need_header(cursor, 0) && afford(&machine, 8);)
+			      tmt_cursor_need_header(cursor, 0) && charge(&machine, 8);)
 		if (!run_stack_opcode(&machine, opcode) && !run_value_opcode(&machine, opcode) &&
 		    !run_container_opcode(&machine, opcode) && !run_object_opcode(&machine, opcode))
 			refuse_opcode(&machine, opcode);
 	struct tmt_pickled *root = pop(&machine);
 	tmt_buffer_free(&machine.marks);
-	*out = root == &machine.spare ? NULL : root;
+	*out = root == &machine.dummy ? NULL : root;
 	return cursor->rc;
-}
-
-struct tmt_pickled *tmt_pickled_item(const struct tmt_pickled *sequence, size_t index)
-{
-	return sequence && index < sequence->items.count ? sequence->items.at[index] : NULL;
-}
-
-struct tmt_pickled *tmt_pickled_argument(const struct tmt_pickled *object, size_t index)
-{
-	return object ? tmt_pickled_item(object->arguments, index) : NULL;
-}
-
-struct tmt_pickled *tmt_pickled_get(const struct tmt_pickled *dict, const char *key)
-{
-	for (size_t i = dict ? dict->pairs.count : 0; i >= 2; i -= 2)
-		if (dict->pairs.at[i - 2]->kind == TMT_PICKLED_TEXT &&
-		    tmt_span_is(dict->pairs.at[i - 2]->text, key))
-			return dict->pairs.at[i - 1];
-	return NULL;
-}
-
-bool tmt_pickled_size(const struct tmt_pickled *value, uint64_t *out)
-{
-	if (!tmt_pickled_is(value, TMT_PICKLED_INTEGER) || value->integer < 0)
-		return false;
-	*out = (uint64_t)value->integer;
-	return true;
-}
-
-struct tmt_span tmt_pickled_text(const struct tmt_pickled *value)
-{
-	bool has_text =
-		value && value->kind >= TMT_PICKLED_TEXT && value->kind <= TMT_PICKLED_GLOBAL;
-	return has_text ? value->text : TMT_NO_SPAN;
-}
-
-struct tmt_span tmt_pickled_name(const struct tmt_pickled *value)
-{
-	struct tmt_span text = tmt_pickled_text(
-		tmt_pickled_is(value, TMT_PICKLED_OBJECT) ? value->callable : value);
-	return text.len <= MAX_NAME ? text : TMT_NO_SPAN;
 }

@@ -1,0 +1,42 @@
+#include "format/writer.h"
+
+#include "model/dense.h"
+
+static int add_piece(struct tmt_concat *file, struct tmt_piece piece, uint64_t alignment,
+		     struct tmt_error *err)
+{
+	piece.start = file->body_size;
+	if (!tmt_within(piece.start, piece.size, INT64_MAX / 2))
+		return tmt_fail(err, ENOTSUP, "it would be larger than any file can be");
+	file->body_size = tmt_round_up(piece.start + piece.size, alignment);
+	tmt_buffer_add(&file->pieces, &piece, sizeof(piece));
+	return 0;
+}
+
+int tmt_writer_add_tensor(struct tmt_concat *file, const struct tmt_tensor *tensor,
+			  uint64_t alignment, struct tmt_error *err)
+{
+	const struct tmt_part *part = tensor->parts;
+	struct tmt_piece piece = { .size = part->size, .item = tensor, .lends = !part->view };
+	return add_piece(file, piece, alignment, err);
+}
+
+int tmt_writer_add_widened(struct tmt_concat *file, const struct tmt_tensor *tensor,
+			   uint64_t alignment, struct tmt_error *err)
+{
+	assert(tensor->follows_dtype && tensor->parts->dtype->bits == 16);
+	struct tmt_piece piece = { .size = 2 * tensor->parts->size, .item = tensor };
+	return add_piece(file, piece, alignment, err);
+}
+
+int tmt_writer_refuse_type(const char *format, const struct tmt_tensor *tensor,
+			   struct tmt_error *err)
+{
+	bool is_dense = tmt_span_equal(tensor->layout, TMT_DENSE);
+	bool dtype_helps = (!is_dense || tensor->parts->dtype->name[0] == 'f') && !tensor->scheme &&
+			   tmt_dense_check(tensor, err) == 0;
+	return tmt_fail(err, ENOTSUP, "%s cannot hold tensor '%s', whose %s is %s%s", format,
+			TMT_SHOW(tensor->name), is_dense ? "type" : "layout",
+			TMT_SHOW(is_dense ? tmt_part_type_name(tensor->parts) : tensor->layout),
+			dtype_helps ? "; -o dtype=f32 makes it plain floats" : "");
+}

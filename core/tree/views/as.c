@@ -7,18 +7,12 @@
 #include "tree/handle.h"
 #include "tree/views/npy.h"
 
-static const struct view {
-	const char *name;
-	const struct tmt_format *format;
-} views[] = {
-	{ "model.safetensors", &tmt_format_safetensors },
-	{ "model.gguf", &tmt_format_gguf },
-};
+#include <stdio.h>
 
 /* Shows one snapshot for as long as it lives. After a change, another node takes its name. */
 struct view_node {
 	struct tmt_node node;
-	const struct view *view;
+	const struct tmt_format *format;
 	atomic_bool is_ready; /* the rest is set when the node is first looked at */
 	uint64_t generation;
 	struct tmt_model *snapshot;
@@ -51,7 +45,7 @@ static int open_stream(struct view_node *file, struct tmt_error *err)
 		return tmt_fail_memory(err);
 	for (size_t i = 0; i < tmt_model_count(file->snapshot); i++)
 		TMT_TRY(tmt_wanted_check(tmt_model_at(file->snapshot, i), err));
-	return tmt_export_open(file->view->format, container->runtime, file->snapshot,
+	return tmt_export_open(file->format, container->runtime, file->snapshot,
 			       container->options.verify, &file->stream, err);
 }
 
@@ -88,7 +82,7 @@ static int view_open(struct tmt_handle *handle, int flags, bool is_new, struct t
 	if (file->snapshot->skipped.len > 0)
 		tmt_log(TMT_WARNING,
 			"%s: .as/%s lacks the entries that are skipped; .meta/index.json names them",
-			handle->node->tree->container->source->name, file->view->name);
+			handle->node->tree->container->source->name, handle->node->entry.name);
 	handle->stream = tmt_stream_ref(file->stream);
 	return 0;
 }
@@ -108,11 +102,14 @@ static const struct tmt_node_kind view_kind = {
 	.free = view_free,
 };
 
-static bool add_view(struct tmt_node *directory, const struct view *view, uint64_t cookie)
+/* With a cookie, the view takes that place in the listing. */
+static bool add_view(struct tmt_node *directory, const struct tmt_format *format, uint64_t cookie)
 {
-	struct tmt_node *node = tmt_node_add(directory, &view_kind, view->name, cookie == 0);
+	char name[NAME_MAX + 1];
+	snprintf(name, sizeof(name), "model%s", format->extension);
+	struct tmt_node *node = tmt_node_add(directory, &view_kind, name, cookie == 0);
 	if (node)
-		((struct view_node *)node)->view = view;
+		((struct view_node *)node)->format = format;
 	if (node && cookie)
 		tmt_node_list(node, cookie);
 	return node;
@@ -144,7 +141,7 @@ static int replace_outdated(struct tmt_node **directory)
 	TMT_TREE_LOCKED((*directory)->tree);
 	for (struct view_node *old; (old = find_outdated(*directory));) {
 		tmt_node_detach(&old->node);
-		if (!add_view(*directory, old->view, old->node.cookie)) {
+		if (!add_view(*directory, old->format, old->node.cookie)) {
 			tmt_node_attach(*directory, &old->node, old->node.cookie);
 			return -ENOMEM;
 		}
@@ -164,8 +161,8 @@ bool tmt_as_build(struct tmt_tree *tree)
 	if (!directory || !tmt_npy_build(directory))
 		return false;
 	directory->permissions.mode &= 0555;
-	for (size_t i = 0; i < TMT_COUNT(views); i++)
-		if (!add_view(directory, &views[i], 0))
+	for (size_t i = 0; tmt_format_writable(i); i++)
+		if (!add_view(directory, tmt_format_writable(i), 0))
 			return false;
 	return true;
 }

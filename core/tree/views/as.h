@@ -1,5 +1,4 @@
-/* The .as directory, and its files that show the whole model in another format. To add such a view,
- * give it a row in as.c. */
+/* The .as directory. It shows the whole model as one file in each format that has a writer. */
 #pragma once
 
 #include "tree/node.h"

@@ -1,87 +1,20 @@
+/* The mount command, which hands the command line to the daemon. */
 #include "cli/command.h"
-#include "daemon/background.h"
-#include "daemon/confinement.h"
-#include "daemon/preflight.h"
-#include "daemon/session.h"
+#include "daemon/daemon.h"
 #include "messages.h"
-#include "open/directory.h"
-#include "open/transforms.h"
-#include "source/file.h"
-#include "source/url.h"
-
-static bool is_same_file(const char *a, const char *b)
-{
-	struct stat first, second;
-	if (!b || strcmp(a, b) == 0)
-		return b;
-	return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
-	       first.st_ino == second.st_ino;
-}
-
-static bool is_within(const char *path, const char *directory)
-{
-	size_t len = strcmp(directory, "/") == 0 ? 0 : strlen(directory);
-	return strncmp(path, directory, len) == 0 && (path[len] == '\0' || path[len] == '/');
-}
-
-/* A directory's files are opened while it is mounted, so neither may hide or hold the other. */
-static int keep_apart(const char *directory, const char *mountpoint, struct tmt_error *err)
-{
-	if (is_within(mountpoint, directory) || is_within(directory, mountpoint))
-		return tmt_fail(
-			err, EINVAL,
-			"%s: the mount point must lie outside the directory %s, and not above it",
-			mountpoint, directory);
-	tmt_file_keep_outside(mountpoint);
-	return 0;
-}
-
-static int mount_and_serve(struct invocation *invocation, struct tmt_error *err)
-{
-	const char *source = invocation->operands[0], *log_path = invocation->log_path;
-	TMT_AUTOFREE char *mountpoint = NULL;
-	/* Before the source is opened, so that a mount that cannot work creates no container. */
-	TMT_TRY(preflight_check(invocation->operands[1], invocation->is_for_others, &mountpoint,
-				err));
-	if (log_path &&
-	    (is_same_file(log_path, source) || is_same_file(log_path, invocation->options.overlay)))
-		return tmt_fail(err, EINVAL, "%s: the log cannot go into the source", log_path);
-	if (!invocation->foreground)
-		TMT_TRY(background_start(err));
-	TMT_CLEANUP(mounter_stop) struct mounter mounter = { 0 };
-	TMT_TRY(mounter_start(&mounter, invocation, mountpoint, err));
-	TMT_TRY(messages_open_log(log_path, invocation->foreground, err));
-
-	TMT_AUTOCONTAINER struct tmt_container *container = NULL;
-	TMT_AUTOTREE struct tmt_tree *tree = NULL;
-	tmt_file_watch_changes();
-	if (!invocation->is_unconfined)
-		invocation->options.before_parsing = confine_for_parsing;
-	TMT_TRY(tmt_container_open(source, &invocation->options, &container, err));
-	const char *name = container->source->name;
-	if (container->directory && !tmt_is_url(source))
-		TMT_TRY(keep_apart(container->directory, mountpoint, err));
-	TMT_TRY(tmt_transforms_check_own_globs(container, err));
-	TMT_TRY(tmt_tree_new(container, &tree, err));
-	tmt_tree_set_mountpoint(tree, mountpoint);
-	if (!invocation->is_unconfined)
-		confine_for_serving(container);
-	tmt_store_start_background(container->store);
-	if (container->directory && tmt_directory_lacks_tensors(container))
-		tmt_log(TMT_WARNING, "%s: there is no tensor file in it", name);
-
-	bool interrupted = true;
-	struct tmt_error unsaved = { "" };
-	int rc = session_run(tree, container->runtime, invocation, &mounter, &interrupted, err);
-	int saved = tmt_tree_finish(tree, interrupted, &unsaved);
-	if (saved < 0)
-		return tmt_fail(err, EIO, "%s: %s%s", name,
-				saved == -EDOM ? "" : "not all is saved: ", unsaved.text);
-	return rc;
-}
 
 int command_mount(struct invocation *invocation)
 {
+	struct daemon_settings settings = {
+		.source = invocation->operands[0],
+		.mountpoint = invocation->operands[1],
+		.options = &invocation->options,
+		.fuse_options = invocation->fuse_options,
+		.log_path = invocation->log_path,
+		.foreground = invocation->foreground,
+		.is_for_others = invocation->is_for_others,
+		.is_unconfined = invocation->is_unconfined,
+	};
 	struct tmt_error err;
-	return mount_and_serve(invocation, &err) < 0 ? messages_fail(&err) : EXIT_SUCCESS;
+	return daemon_run(&settings, &err) < 0 ? messages_fail(&err) : EXIT_SUCCESS;
 }

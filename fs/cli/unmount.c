@@ -1,8 +1,8 @@
+/* The unmount command: has the daemon save everything, unmounts, and waits for it to exit. */
 #include "cli/command.h"
 #include "control.h"
-#include "detach.h"
 #include "messages.h"
-#include "mount_table.h"
+#include "mounts.h"
 #include "source/file.h"
 #include "source/url.h"
 
@@ -10,7 +10,7 @@
 #include <poll.h>
 #include <sys/syscall.h>
 
-/* By then everything is saved, and the daemon has only its file's end to tidy. */
+/* After the unmount all is saved, and the daemon has only to trim the end of its file. */
 enum { DAEMON_EXIT_WAIT_MS = 20000 };
 
 static int ask_daemon(const struct mount *mount, struct unmount_reply *reply)
@@ -19,7 +19,7 @@ static int ask_daemon(const struct mount *mount, struct unmount_reply *reply)
 	return root < 0 || ioctl(root, CONTROL_PREPARE_UNMOUNT, reply) < 0 ? -errno : 0;
 }
 
-/* Without the daemon's process to watch, the end of its lock on the container has to do. */
+/* If the daemon's process cannot be watched, waits for its lock on the container instead. */
 static void wait_for_daemon(const struct mount *mount, int process)
 {
 	TMT_AUTOSOURCE struct tmt_source *source = NULL;
@@ -32,7 +32,7 @@ static void wait_for_daemon(const struct mount *mount, int process)
 			mount->path);
 }
 
-/* A line may end in a command to run, so it is not cut as those of the log are. */
+/* Bypasses tmt_log(), which cuts long lines: a warning may end in a command to run. */
 static void print_warnings(char *lines)
 {
 	for (char *line; (line = strsep(&lines, "\n"));)
@@ -44,12 +44,12 @@ static int unmount(const char *given, struct tmt_error *err)
 {
 	struct mount mount = { 0 };
 	struct unmount_reply reply = { 0 };
-	TMT_TRY(mount_table_find(given, &mount, err));
+	TMT_TRY(mount_find(given, &mount, err));
 	int asked = ask_daemon(&mount, &reply);
 	bool can_watch = asked == 0 && reply.pid_namespace == control_pid_namespace();
 	TMT_AUTOCLOSE int process = can_watch ? (int)syscall(SYS_pidfd_open, reply.pid, 0) : -1;
 
-	TMT_TRY(detach(mount.path, false, err));
+	TMT_TRY(mount_detach(mount.path, false, err));
 	wait_for_daemon(&mount, process);
 	reply.warnings[sizeof(reply.warnings) - 1] = '\0';
 	print_warnings(reply.warnings);

@@ -9,8 +9,8 @@
 static int ready_pipe = -1;
 static struct tmt_buffer inherited; /* uint64_t: the caller's descriptors, or -1 */
 
-/* A daemon that kept them would hold its caller's locks, and keep its pipes from ending. */
-static void note_inherited_descriptors(void)
+/* They are closed later. Otherwise the daemon would hold its caller's locks and pipes open. */
+static void list_inherited_descriptors(void)
 {
 	proc_list_numbers("/proc/self/fd", &inherited);
 	uint64_t *fds = TMT_ITEMS(&inherited, uint64_t);
@@ -36,7 +36,7 @@ static int wait_for_child(pid_t child, int pipe_end)
 int background_start(struct tmt_error *err)
 {
 	int ends[2];
-	note_inherited_descriptors();
+	list_inherited_descriptors();
 	if (pipe2(ends, O_CLOEXEC) < 0)
 		return tmt_fail_errno(err, "cannot make a pipe");
 	pid_t child = fork();

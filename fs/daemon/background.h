@@ -7,10 +7,10 @@
  * background_ready(), or else as the child does. Call it before any thread is started. */
 int background_start(struct tmt_error *err);
 
-/* Lets go of the terminal, the working directory, and the descriptors that the caller passed on.
- * Until then the source may be one of those. */
+/* Lets go of the terminal, the working directory and the inherited descriptors. Call it after the
+ * source is open, since the source may be one of those descriptors. */
 void background_leave_caller(void);
 
-/* Does that, and lets the parent exit. Does nothing in a process that did not come from
- * background_start(). */
+/* Calls background_leave_caller(), and lets the parent exit. Does nothing in a process that did not
+ * come from background_start(). */
 void background_ready(void);

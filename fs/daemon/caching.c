@@ -5,11 +5,11 @@
 
 #include <fcntl.h>
 
-#define DIRECT_FROM TMT_MIB
+#define MIN_DIRECT_SIZE TMT_MIB
 #define SMALL_READ (32 * TMT_KIB)
 /* What the kernel would read ahead anyway. */
 #define MAX_PRELOADED (128 * TMT_KIB)
-enum { SMALL_READS_TO_CACHE = 8, SMALL_READS_THAT_ARE_A_HABIT = 64 };
+enum { SMALL_READS_TO_CACHE = 8, SMALL_READ_STREAK = 64 };
 
 /* The thread that made the latest small direct read, and how many it has made in a row. A race
  * can only make for a slower choice. */
@@ -20,7 +20,7 @@ static struct {
 
 void caching_note_read(fuse_req_t req, size_t size, const struct fuse_file_info *info)
 {
-	/* Only reads that fill the page cache come without an owner. */
+	/* Reads that fill the page cache have no lock owner; direct reads have one. */
 	bool is_direct = info->lock_owner != 0;
 	if (size < SMALL_READ || !is_direct)
 		tmt_handle_note_small_read(handle_of(info));
@@ -37,11 +37,11 @@ void caching_note_read(fuse_req_t req, size_t size, const struct fuse_file_info 
 	}
 }
 
-static bool reads_small_by_habit(pid_t thread)
+static bool has_small_read_streak(pid_t thread)
 {
 	/* All threads of another PID namespace are 0. */
 	return thread != 0 && small_reader.thread == thread &&
-	       small_reader.reads >= SMALL_READS_THAT_ARE_A_HABIT;
+	       small_reader.reads >= SMALL_READ_STREAK;
 }
 
 void caching_choose(fuse_req_t req, struct tmt_handle *handle, struct fuse_file_info *info)
@@ -49,14 +49,14 @@ void caching_choose(fuse_req_t req, struct tmt_handle *handle, struct fuse_file_
 	enum tmt_io_mode io = filesystem_of(req)->io;
 	struct tmt_file_traits traits = tmt_handle_traits(handle);
 	bool writes = (info->flags & O_ACCMODE) != O_RDONLY;
-	bool suits_direct = writes || (traits.size >= DIRECT_FROM &&
+	bool suits_direct = writes || (traits.size >= MIN_DIRECT_SIZE &&
 				       traits.small_reads < SMALL_READS_TO_CACHE &&
-				       !reads_small_by_habit(fuse_req_ctx(req)->pid));
+				       !has_small_read_streak(fuse_req_ctx(req)->pid));
 	info->fh = (uintptr_t)handle;
 	info->direct_io =
 		traits.is_generated || io == TMT_IO_DIRECT || (io == TMT_IO_AUTO && suits_direct);
-	/* After a failed write the file goes back to bytes that the kernel has not been told of.
-	 * And the start of a tensor may have been cached before its checksum failed. */
+	/* A failed write is rolled back without telling the kernel, and the start of a tensor may
+	 * have been cached before its checksum failed. */
 	info->keep_cache = !traits.is_generated && !traits.was_changed &&
 			   !filesystem_of(req)->runtime->has_found_damage;
 #if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 11)
@@ -64,19 +64,19 @@ void caching_choose(fuse_req_t req, struct tmt_handle *handle, struct fuse_file_
 #endif
 }
 
-/* Storing locks pages, and so would wait for any read of them that is in flight, perhaps for ever.
- * But a file is preloaded only at its first open, and these keep a second one from being answered
- * meanwhile, so there is no such read. */
-enum { GATE_BITS = 6 };
-static pthread_mutex_t gates[1 << GATE_BITS] = {
-	[0 ...(1 << GATE_BITS) - 1] = PTHREAD_MUTEX_INITIALIZER,
+/* Storing into the page cache locks pages, and could deadlock with a read of them that is in
+ * flight. A file is preloaded only at its first open, and these locks, chosen by inode, delay the
+ * reply to a second open until then, so there is no such read. */
+enum { PRELOAD_LOCK_BITS = 6 };
+static pthread_mutex_t preload_locks[1 << PRELOAD_LOCK_BITS] = {
+	[0 ...(1 << PRELOAD_LOCK_BITS) - 1] = PTHREAD_MUTEX_INITIALIZER,
 };
 
 void caching_preload(fuse_req_t req, fuse_ino_t ino, const struct fuse_file_info *info)
 {
 	if (info->direct_io)
 		return;
-	TMT_LOCKED(&gates[ino * 0x9e3779b97f4a7c15 >> (64 - GATE_BITS)]);
+	TMT_LOCKED(&preload_locks[ino * 0x9e3779b97f4a7c15 >> (64 - PRELOAD_LOCK_BITS)]);
 	TMT_READING(reading);
 	if (!tmt_handle_preload(handle_of(info), MAX_PRELOADED, &reading) || reading.count != 1)
 		return;

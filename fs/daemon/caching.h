@@ -1,7 +1,7 @@
-/* How each open file meets the kernel's page cache. */
+/* Chooses for each open file between direct I/O and the kernel's page cache. */
 #pragma once
 
-#include "daemon/requests.h"
+#include "daemon/filesystem.h"
 
 /* Fills in the reply to an open or a create. */
 void caching_choose(fuse_req_t req, struct tmt_handle *handle, struct fuse_file_info *info);

@@ -49,7 +49,7 @@ static void allow_hdf5_helper(const struct landlock *rules)
 static void allow_temporary_files(const struct landlock *rules)
 {
 	const char *directory = tmt_disk_temporary_directory();
-	TMT_AUTOCLOSE int unnamed = open(directory, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+	TMT_AUTOCLOSE int unnamed = tmt_disk_open_unnamed(AT_FDCWD, directory, 0600);
 	bool needs_names = unnamed < 0 && (errno == EOPNOTSUPP || errno == EISDIR);
 	landlock_allow(rules, directory, needs_names ? LANDLOCK_MANAGE : LANDLOCK_REWRITE);
 }
@@ -167,7 +167,8 @@ void confine_for_parsing(const struct tmt_container *container)
 void confine_for_serving(const struct tmt_container *container)
 {
 	struct landlock rules = common_rules(container);
-	/* The helper that read the headers has the rights of the first step; the next will not. */
+	/* The HDF5 helper that read the headers has the rights of the first step, so it is ended.
+	 * Its successor inherits these rules. */
 	bool needs_helper = tmt_hdf5_retire_helper() || container->directory;
 	if (container->remote || needs_helper || may_reopen_shards())
 		landlock_allow(&rules, "/", LANDLOCK_READ);

@@ -1,5 +1,6 @@
-/* Giving up what a daemon does not need. tensormount(1) says what that is. Both steps confine every
- * thread of the process, and come before mounting, so that no path leads into the mount. */
+/* The daemon's sandbox: drops capabilities, and limits files and network with Landlock, as
+ * tensormount(1) describes. Both steps confine every thread of the process. They come before
+ * mounting, so that no path that they open can lead into the mount. */
 #pragma once
 
 #include "open/container.h"
@@ -7,5 +8,5 @@
 /* The first step, while it is not yet known which files the source's headers will name. */
 void confine_for_parsing(const struct tmt_container *container);
 
-/* The second, to what serving the open container takes. */
+/* The second step, which keeps only what serving the open container needs. */
 void confine_for_serving(const struct tmt_container *container);

@@ -1,11 +1,11 @@
-/* A notice takes directory and page locks, and so could deadlock with the request that caused it.
- * It is sent from a thread of its own. The request waits for that, so that its caller sees the
- * change everywhere once it returns; but only for so long. */
+/* The kernel takes directory and page locks for an invalidation notice, which could deadlock with
+ * the request that caused it. So a thread of its own sends the notice. The request waits for that
+ * thread, up to a limit, so that its caller sees the change everywhere once the call returns. */
 #include "daemon/invalidation.h"
 
 #include "base/workers.h"
 
-enum { PATIENCE_SECONDS = 1 };
+enum { NOTICE_WAIT_S = 1 };
 
 struct notice {
 	struct filesystem *filesystem;
@@ -32,7 +32,7 @@ void invalidation_drop_status(const struct filesystem *filesystem, fuse_ino_t in
 	fuse_lowlevel_notify_inval_inode(filesystem->session, ino, -1, 0);
 }
 
-static void note_change(void *context, const struct tmt_node *node, const char *name)
+static void notify_change(void *context, const struct tmt_node *node, const char *name)
 {
 	struct filesystem *filesystem = context;
 	fuse_ino_t ino = node == tmt_tree_root(filesystem->tree) ? FUSE_ROOT_ID : (uintptr_t)node;
@@ -51,7 +51,7 @@ static void note_change(void *context, const struct tmt_node *node, const char *
 	pthread_t thread;
 	struct timespec deadline;
 	clock_gettime(CLOCK_REALTIME, &deadline);
-	deadline.tv_sec += PATIENCE_SECONDS;
+	deadline.tv_sec += NOTICE_WAIT_S;
 	filesystem->pending_notices++;
 	if (tmt_thread_start(&thread, send_notice, notice) < 0) {
 		filesystem->pending_notices--;
@@ -63,10 +63,10 @@ static void note_change(void *context, const struct tmt_node *node, const char *
 
 void invalidation_start(struct filesystem *filesystem)
 {
-	tmt_tree_observe(filesystem->tree, note_change, filesystem);
+	tmt_tree_observe(filesystem->tree, notify_change, filesystem);
 }
 
 void invalidation_drop_pages(struct filesystem *filesystem, const struct tmt_node *node)
 {
-	note_change(filesystem, node, NULL);
+	notify_change(filesystem, node, NULL);
 }

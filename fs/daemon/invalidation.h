@@ -1,7 +1,7 @@
 /* Tells the kernel what has changed behind its back: a tensor that was edited through .as/npy. */
 #pragma once
 
-#include "daemon/requests.h"
+#include "daemon/filesystem.h"
 
 void invalidation_start(struct filesystem *filesystem);
 

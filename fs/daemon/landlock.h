@@ -1,4 +1,4 @@
-/* Landlock, with as much of it as the running kernel has. */
+/* A wrapper for Landlock rulesets, which uses the features that the running kernel has. */
 #pragma once
 
 #include "base/util.h"
@@ -21,5 +21,5 @@ struct landlock landlock_new(bool may_connect);
 /* Allows a file, or all below a directory. A path that is NULL or missing is passed over. */
 void landlock_allow(const struct landlock *landlock, const char *path, enum landlock_use use);
 
-/* Binds the calling thread and what it starts from now on. Safe in a signal handler. */
+/* Restricts the calling thread and its future children. Safe in a signal handler. */
 bool landlock_enter(const struct landlock *landlock);

@@ -4,8 +4,7 @@
 #include "daemon/background.h"
 #include "daemon/libfuse.h"
 #include "daemon/preflight.h"
-#include "detach.h"
-#include "mount_table.h"
+#include "mounts.h"
 #include "source/url.h"
 
 #include <signal.h>
@@ -59,10 +58,11 @@ static int receive_descriptor(int socket)
 }
 
 /* Returns the descriptor of the connection, or -1 after libfuse has logged why. */
-static int mount_now(const struct invocation *invocation, const char *mountpoint, bool is_writable)
+static int mount_now(const struct daemon_settings *settings, const char *mountpoint,
+		     bool is_writable)
 {
 	static const struct fuse_lowlevel_ops no_requests;
-	const char *source = invocation->operands[0];
+	const char *source = settings->source;
 	TMT_BUFFER(name);
 	TMT_BUFFER(option);
 	TMT_AUTOFREE char *real = tmt_is_url(source) ? NULL : realpath(source, NULL);
@@ -71,19 +71,20 @@ static int mount_now(const struct invocation *invocation, const char *mountpoint
 	/* The user's come later, so that their fsname= wins. */
 	if (option.failed || fuse_opt_add_opt_escaped(&options, tmt_buffer_string(&option)) < 0 ||
 	    fuse_opt_add_opt(&options, is_writable ? "rw" : "ro") < 0 ||
-	    (invocation->fuse_options && fuse_opt_add_opt(&options, invocation->fuse_options) < 0))
+	    (settings->fuse_options && fuse_opt_add_opt(&options, settings->fuse_options) < 0))
 		return -1;
 	struct fuse_session *session = libfuse_new_session(options, &no_requests, NULL);
 	return session && fuse_session_mount(session, mountpoint) == 0 ? fuse_session_fd(session) :
 									 -1;
 }
 
-static void serve_requests(int socket, const struct invocation *invocation, const char *mountpoint)
+static void serve_requests(int socket, const struct daemon_settings *settings,
+			   const char *mountpoint)
 {
 	char request;
 	if (TEMP_FAILURE_RETRY(read(socket, &request, 1)) != 1)
 		return;
-	int connection = mount_now(invocation, mountpoint, request == MOUNT_WRITABLE);
+	int connection = mount_now(settings, mountpoint, request == MOUNT_WRITABLE);
 	if (connection < 0)
 		return;
 	background_leave_caller();
@@ -93,11 +94,11 @@ static void serve_requests(int socket, const struct invocation *invocation, cons
 	struct mount mount;
 	struct tmt_error err;
 	if (TEMP_FAILURE_RETRY(read(socket, &request, 1)) == 1 &&
-	    (mount_table_find(mountpoint, &mount, &err) < 0 || detach(mount.path, true, &err) == 0))
+	    (mount_find(mountpoint, &mount, &err) < 0 || mount_detach(mount.path, true, &err) == 0))
 		send(socket, &request, 1, MSG_NOSIGNAL);
 }
 
-int mounter_start(struct mounter *mounter, const struct invocation *invocation,
+int mounter_start(struct mounter *mounter, const struct daemon_settings *settings,
 		  const char *mountpoint, struct tmt_error *err)
 {
 	int ends[2];
@@ -114,7 +115,7 @@ int mounter_start(struct mounter *mounter, const struct invocation *invocation,
 		signal(SIGINT, SIG_IGN);
 		signal(SIGTERM, SIG_IGN);
 		prctl(PR_SET_NAME, "tensormount-end");
-		serve_requests(theirs, invocation, mountpoint);
+		serve_requests(theirs, settings, mountpoint);
 		_exit(EXIT_SUCCESS);
 	}
 	*mounter = (struct mounter){ mountpoint, child, tmt_take_fd(&ours) };

@@ -3,7 +3,7 @@
  * point and the options from the command line, so a subverted daemon gains nothing through it. */
 #pragma once
 
-#include "cli/command.h"
+#include "daemon/daemon.h"
 
 struct mounter {
 	const char *mountpoint; /* borrowed */
@@ -12,7 +12,7 @@ struct mounter {
 };
 
 /* Call it before any thread is started. The process does not outlive the caller. */
-int mounter_start(struct mounter *mounter, const struct invocation *invocation,
+int mounter_start(struct mounter *mounter, const struct daemon_settings *settings,
 		  const char *mountpoint, struct tmt_error *err);
 
 /* Mounts, and returns the descriptor of the FUSE connection. Call it once. */

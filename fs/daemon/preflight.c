@@ -1,7 +1,7 @@
 #include "daemon/preflight.h"
 
 #include "base/span.h"
-#include "mount_table.h"
+#include "mounts.h"
 #include "source/url.h"
 
 #include <fcntl.h>
@@ -31,7 +31,7 @@ static int check_mountpoint(const char *given, char **resolved, struct tmt_error
 	if (!S_ISDIR(status.st_mode))
 		return tmt_fail(err, ENOTDIR, "it is not a directory");
 	struct mount present;
-	if (mount_table_find(*resolved, &present, err) == 0)
+	if (mount_find(*resolved, &present, err) == 0)
 		return tmt_fail(err, EBUSY,
 				"%s is mounted there; run 'tensormount unmount' on it first",
 				present.source);

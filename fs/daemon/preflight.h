@@ -1,10 +1,10 @@
-/* Why a mount cannot work, and what to do about it. */
+/* Checks whether a mount can work, and explains what to do if it cannot. */
 #pragma once
 
 #include "base/error.h"
 
-/* What can be told before mounting. `*resolved` is the mount point's real path, to be freed. */
+/* Checks the mount point and /dev/fuse. `*resolved` is the mount point's real path, to be freed. */
 int preflight_check(const char *given, bool is_for_others, char **resolved, struct tmt_error *err);
 
-/* The likeliest cure once the kernel or fusermount3 has refused. */
+/* Advice for the user when the kernel or fusermount3 has refused to mount. */
 const char *preflight_advice(void);

@@ -1,88 +1,14 @@
-/* Requests about names and attributes. */
-#include "daemon/requests.h"
-
-#include "base/interrupt.h"
+/* The table of request handlers, and those about names and attributes. Each handler decodes its
+ * request, calls the tree, and replies exactly once. */
 #include "control.h"
 #include "daemon/background.h"
 #include "daemon/compat/direct_mmap.h"
 #include "daemon/invalidation.h"
+#include "daemon/reply.h"
+#include "daemon/requests_file.h"
 
 #include <fcntl.h>
 #include <stdio.h>
-
-/* Nothing else changes unless the kernel asks for it. */
-#define LONG_TIMEOUT (365.0 * 24 * 3600)
-/* How long a chmod of a mirrored file may go unnoticed. */
-#define MIRROR_TIMEOUT 1.0
-
-static bool has_given_up(void *req)
-{
-	const struct filesystem *filesystem = filesystem_of(req);
-	return fuse_req_interrupted(req) || filesystem->is_stopping ||
-	       fuse_session_exited(filesystem->session);
-}
-
-void watch_request(fuse_req_t req)
-{
-	tmt_interrupt_watch(has_given_up, req);
-}
-
-int stop_watching(int rc)
-{
-	tmt_interrupt_watch(NULL, NULL);
-	return rc;
-}
-
-static double timeout_of(const struct tmt_entry *entry)
-{
-	return entry->is_volatile ? 0 : LONG_TIMEOUT;
-}
-
-static double attribute_timeout_of(const struct tmt_entry *entry)
-{
-	return entry->is_mirrored ? MIRROR_TIMEOUT : timeout_of(entry);
-}
-
-struct fuse_entry_param entry_param_of(const struct tmt_entry *entry)
-{
-	return (struct fuse_entry_param){
-		.ino = (uintptr_t)entry->node,
-		.attr = entry->status,
-		.attr_timeout = attribute_timeout_of(entry),
-		.entry_timeout = timeout_of(entry),
-	};
-}
-
-struct tmt_permissions permissions_of(fuse_req_t req, mode_t mode)
-{
-	return (struct tmt_permissions){ fuse_req_ctx(req)->uid, fuse_req_ctx(req)->gid, mode };
-}
-
-void reply_result(fuse_req_t req, fuse_ino_t ino, int rc, const struct tmt_error *err)
-{
-	if (rc < 0 && rc != -EINTR && err->text[0])
-		tmt_tree_report(node_of(req, ino), err);
-	fuse_reply_err(req, rc == -EBADMSG || rc == -EUCLEAN ? EIO : -rc);
-}
-
-void reply_change(fuse_req_t req, fuse_ino_t ino, int rc, const struct tmt_error *err)
-{
-	if (rc < 0)
-		invalidation_drop_status(filesystem_of(req), ino);
-	reply_result(req, ino, rc, err);
-}
-
-static void reply_entry(fuse_req_t req, fuse_ino_t parent, int rc, const struct tmt_entry *entry,
-			const struct tmt_error *err)
-{
-	if (rc < 0) {
-		reply_result(req, parent, rc, err);
-		return;
-	}
-	struct fuse_entry_param param = entry_param_of(entry);
-	if (fuse_reply_entry(req, &param) != 0 && entry->node)
-		tmt_tree_forget(entry->node, 1);
-}
 
 static void request_init(void *user_data, struct fuse_conn_info *connection)
 {
@@ -93,8 +19,8 @@ static void request_init(void *user_data, struct fuse_conn_info *connection)
 	/* Written bytes are hashed, so they have to pass through memory anyway. */
 	connection->want &= ~(unsigned)(FUSE_CAP_SPLICE_READ | FUSE_CAP_AUTO_INVAL_DATA |
 					FUSE_CAP_HANDLE_KILLPRIV);
-	/* Whoever lists tensors goes on to look at them, and a lookup costs as much as ten entries.
-	 */
+	/* Always list with attributes: a listing is usually followed by a stat of each entry, and
+	 * one lookup costs as much as ten listed entries. */
 	connection->want &= ~(unsigned)FUSE_CAP_READDIRPLUS_AUTO;
 	filesystem->can_splice = connection->want & FUSE_CAP_SPLICE_WRITE;
 	if (!direct_mmap_request(connection))

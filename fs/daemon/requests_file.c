@@ -1,16 +1,12 @@
-/* Requests about open files. */
+#include "daemon/requests_file.h"
+
 #include "daemon/caching.h"
 #include "daemon/invalidation.h"
-#include "daemon/reply_reading.h"
+#include "daemon/reply.h"
 
 #include <fcntl.h>
 
-struct tmt_handle *handle_of(const struct fuse_file_info *info)
-{
-	return (struct tmt_handle *)(uintptr_t)info->fh;
-}
-
-/* The kernel leaves this to us for direct writes and O_TRUNC. */
+/* For direct writes and O_TRUNC, the kernel leaves clearing setuid and setgid to us. */
 static void clear_setid_bits(fuse_req_t req, fuse_ino_t ino, struct tmt_handle *handle)
 {
 	if (fuse_req_ctx(req)->uid != 0 && tmt_handle_clear_setid(handle))
@@ -64,14 +60,14 @@ void request_read(fuse_req_t req, fuse_ino_t ino, size_t size, off_t offset,
 	int rc = INTERRUPTIBLE(
 		req, tmt_handle_read(handle_of(info), size, (uint64_t)offset, &reading, &err));
 	if (rc == 0)
-		rc = reply_reading(req, &reading, filesystem_of(req)->can_splice, &err);
+		rc = reply_reading(req, &reading, &err);
 	if (rc == 0)
 		return;
 	struct filesystem *filesystem = filesystem_of(req);
 	bool is_damaged = rc == -EBADMSG && filesystem->runtime->has_found_damage;
 	const struct tmt_node *node = node_of(req, ino);
 	reply_result(req, ino, rc, &err);
-	/* Open descriptors could otherwise go on reading the pages that came before the verdict. */
+	/* Otherwise open descriptors could still read pages cached before the checksum failed. */
 	if (is_damaged)
 		invalidation_drop_pages(filesystem, node);
 }
@@ -82,7 +78,7 @@ void request_write(fuse_req_t req, fuse_ino_t ino, const char *bytes, size_t siz
 	struct tmt_error err = { "" };
 	if (info->writepage)
 		tmt_handle_note_mapped(handle_of(info));
-	/* The kernel's idea of the end is stale if a failed write has set the file back. */
+	/* The kernel's file size is stale if a failed write has been rolled back. */
 	bool appends = info->flags & O_APPEND && !info->writepage;
 	int rc = INTERRUPTIBLE(req,
 			       tmt_handle_write(handle_of(info), (struct tmt_span){ bytes, size },
@@ -93,7 +89,8 @@ void request_write(fuse_req_t req, fuse_ino_t ino, const char *bytes, size_t siz
 		fuse_reply_write(req, size);
 		return;
 	}
-	/* The pages of a mapping are often written when nobody is left to hear of a failure. */
+	/* Dirty pages of a mapping are often written back when no caller can be told of a failure.
+	 */
 	if (info->writepage)
 		tmt_tree_count_loss(tree_of(req));
 	reply_change(req, ino, rc, &err);

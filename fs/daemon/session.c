@@ -2,7 +2,7 @@
 
 #include "daemon/compat/direct_mmap.h"
 #include "daemon/compat/request_polling.h"
-#include "daemon/requests.h"
+#include "daemon/filesystem.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -39,8 +39,8 @@ static bool is_connected(struct fuse_session *session)
 	return poll(&device, 1, 0) != 1 || !(device.revents & POLLERR);
 }
 
-/* A notice uses the session, and may be waiting for a lock that an unanswered request holds. So
- * requests are served, on this thread, until every notice has gone. */
+/* An invalidation notice uses the session, and may be waiting for a lock that an unanswered request
+ * holds. So requests are served, on this thread, until every notice has been sent. */
 static void wait_for_notices(struct filesystem *filesystem)
 {
 	struct fuse_session *session = filesystem->session;
@@ -76,7 +76,7 @@ static int mount_and_loop(struct filesystem *filesystem, const struct mounter *m
 	int rc = loop(filesystem->session);
 	wait_for_notices(filesystem);
 	*is_mounted = is_connected(filesystem->session);
-	/* If the unmount comes while a request is being read, the kernel fails that read so. */
+	/* The kernel fails a read of the device this way if an unmount races with it. */
 	if (rc == -ECONNABORTED && !*is_mounted)
 		rc = 0;
 	*interrupted = rc != 0; /* a signal gives its number */
@@ -86,13 +86,13 @@ static int mount_and_loop(struct filesystem *filesystem, const struct mounter *m
 }
 
 int session_run(struct tmt_tree *tree, const struct tmt_runtime *runtime,
-		const struct invocation *invocation, const struct mounter *mounter,
+		const struct daemon_settings *settings, const struct mounter *mounter,
 		bool *interrupted, struct tmt_error *err)
 {
 	struct filesystem filesystem = { .tree = tree,
 					 .runtime = runtime,
-					 .io = invocation->options.io };
-	filesystem.session = libfuse_new_session(invocation->fuse_options, &requests, &filesystem);
+					 .io = settings->options->io };
+	filesystem.session = libfuse_new_session(settings->fuse_options, &requests, &filesystem);
 	if (!filesystem.session)
 		return tmt_fail(err, EINVAL, "libfuse does not accept the options");
 

@@ -1,11 +1,11 @@
-/* The life of a FUSE connection. */
+/* Runs a FUSE session from mount to unmount. */
 #pragma once
 
 #include "daemon/mounter.h"
 #include "tree/tree.h"
 
-/* Has the tree mounted, serves until the mount goes or a signal comes, and has it unmounted. Sets
- * `*interrupted` unless it was the kernel that ended the session. */
+/* Mounts the tree, serves it until it is unmounted or a signal arrives, and unmounts it if needed.
+ * Sets `*interrupted` unless it was the kernel that ended the session. */
 int session_run(struct tmt_tree *tree, const struct tmt_runtime *runtime,
-		const struct invocation *invocation, const struct mounter *mounter,
+		const struct daemon_settings *settings, const struct mounter *mounter,
 		bool *interrupted, struct tmt_error *err);

@@ -1,6 +1,6 @@
-/* From 3.14 on, libfuse lets us carry its messages. That is how its threads come to take turns, and
- * how a version that does not know the flag for mappings can ask for it all the same: we look for
- * the flag in the kernel's INIT, and add it to the reply. */
+/* From 3.14 on, libfuse lets us read and write its messages (custom I/O). A libfuse that does not
+ * know the kernel's flag for such mappings cannot ask for it, so we look for the flag in the INIT
+ * request and add it to the reply. request_polling.h is hooked in the same way. */
 #include "daemon/compat/direct_mmap.h"
 
 #include "daemon/compat/request_polling.h"

@@ -6,34 +6,33 @@
 #include <sched.h>
 #include <semaphore.h>
 
-/* Times are in microseconds. */
 enum {
-	/* Polling pays only after a request that took less than this, and lasts no longer. */
-	BRIEF = 60,
-	/* How long nobody may be listening before a thread that stands by steps in. */
-	PATIENCE = 2000,
-	/* How long all threads listen once one has proved too few; and how long after the last
-	 * request the one that watches goes to sleep. */
-	SPELL = 50000,
+	/* Poll only after a request that took less than this, and for no longer than this. */
+	POLL_US = 60,
+	/* If no thread has read the device for this long, the watchdog takes over. */
+	TAKEOVER_US = 2000,
+	/* Once one reader has proved too few, all threads read for this long. After as long without
+	 * a request, the watchdog goes to sleep. */
+	BUSY_PERIOD_US = 50000,
 };
 
-/* A close and the next open come together, so a queue of two says nothing. */
-enum { QUEUED_THAT_TELL = 4, MOST_POLLS_SKIPPED = 256 };
+/* A close and an open queue two requests; four mean load. */
+enum { BUSY_QUEUE_LENGTH = 4, MAX_POLLS_SKIPPED = 256 };
 
 static struct {
 	bool may_poll;
-	sem_t called;
+	sem_t wakeup;
 
 	pthread_mutex_t lock; /* for the rest */
-	unsigned listeners;
-	bool is_watched; /* by a thread that will wake up by itself */
-	uint64_t last_taken, crowded_until;
-} turns = { .lock = PTHREAD_MUTEX_INITIALIZER };
+	unsigned readers;
+	bool has_watchdog; /* whether a waiting thread will wake up by itself */
+	uint64_t last_taken, busy_until;
+} pool = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
 static _Thread_local struct {
 	uint64_t taken;	 /* when it took its last request; 0 before the first */
 	unsigned queued; /* how many requests in a row were waiting for it */
-	unsigned polls_to_skip, polls_skipped_last;
+	unsigned polls_to_skip, backoff;
 } self;
 
 static uint64_t now_us(void)
@@ -46,47 +45,47 @@ static uint64_t now_us(void)
 void request_polling_prepare(void)
 {
 	cpu_set_t allowed;
-	turns.may_poll =
+	pool.may_poll =
 		sched_getaffinity(0, sizeof(allowed), &allowed) < 0 || CPU_COUNT(&allowed) > 1;
-	sem_init(&turns.called, 0, 0);
+	sem_init(&pool.wakeup, 0, 0);
 }
 
 void request_polling_stop(void)
 {
-	turns.crowded_until = UINT64_MAX;
+	pool.busy_until = UINT64_MAX;
 }
 
-enum role { LISTENS_ALONE, LISTENS_WITH_OTHERS, WATCHES, SLEEPS };
+enum role { SOLE_READER, SHARED_READER, WATCHDOG, SLEEPER };
 
-static enum role choose_role(bool has_just_served, bool was_watching)
+static enum role choose_role(bool has_just_served, bool was_watchdog)
 {
-	TMT_LOCKED(&turns.lock);
-	uint64_t now = now_us(), quiet = now - turns.last_taken;
-	turns.is_watched &= !was_watching;
-	bool is_deserted = turns.listeners == 0 && !has_just_served && quiet >= PATIENCE;
-	if (is_deserted || self.queued >= QUEUED_THAT_TELL) {
-		turns.crowded_until = tmt_max(turns.crowded_until, now + SPELL);
+	TMT_LOCKED(&pool.lock);
+	uint64_t now = now_us(), quiet = now - pool.last_taken;
+	pool.has_watchdog &= !was_watchdog;
+	bool is_unattended = pool.readers == 0 && !has_just_served && quiet >= TAKEOVER_US;
+	if (is_unattended || self.queued >= BUSY_QUEUE_LENGTH) {
+		pool.busy_until = tmt_max(pool.busy_until, now + BUSY_PERIOD_US);
 		self.queued = 0;
 	}
-	bool is_crowded = now < turns.crowded_until;
-	if (is_crowded || (turns.listeners == 0 && has_just_served)) {
-		turns.listeners++;
-		return is_crowded ? LISTENS_WITH_OTHERS : LISTENS_ALONE;
+	bool is_busy = now < pool.busy_until;
+	if (is_busy || (pool.readers == 0 && has_just_served)) {
+		pool.readers++;
+		return is_busy ? SHARED_READER : SOLE_READER;
 	}
-	if (turns.is_watched || quiet > SPELL)
-		return SLEEPS;
-	turns.is_watched = true;
-	return WATCHES;
+	if (pool.has_watchdog || quiet > BUSY_PERIOD_US)
+		return SLEEPER;
+	pool.has_watchdog = true;
+	return WATCHDOG;
 }
 
 static void stand_by(enum role role)
 {
-	uint64_t until = now_us() + PATIENCE;
+	uint64_t until = now_us() + TAKEOVER_US;
 	struct timespec time = { (time_t)(until / 1000000), (long)(until % 1000000 * 1000) };
-	if (role == WATCHES)
-		sem_clockwait(&turns.called, CLOCK_MONOTONIC, &time);
+	if (role == WATCHDOG)
+		sem_clockwait(&pool.wakeup, CLOCK_MONOTONIC, &time);
 	else
-		sem_wait(&turns.called);
+		sem_wait(&pool.wakeup);
 }
 
 static bool has_request(int fd)
@@ -94,8 +93,8 @@ static bool has_request(int fd)
 	return poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, 0) != 0;
 }
 
-/* Polls less and less often while that is in vain, as it is when the program is slow to ask again,
- * or needs this very processor to do so. */
+/* Spins until a request arrives. Backs off exponentially while that times out, as it does when
+ * the program is slow to ask again, or needs this very processor to do so. */
 static void poll_briefly(int fd, uint64_t start)
 {
 	if (self.polls_to_skip > 0) {
@@ -103,39 +102,40 @@ static void poll_briefly(int fd, uint64_t start)
 		return;
 	}
 	while (!has_request(fd))
-		if (now_us() - start > BRIEF) {
-			self.polls_to_skip = self.polls_skipped_last =
-				tmt_min(2 * self.polls_skipped_last + 1, MOST_POLLS_SKIPPED);
+		if (now_us() - start > POLL_US) {
+			self.polls_to_skip = self.backoff =
+				tmt_min(2 * self.backoff + 1, MAX_POLLS_SKIPPED);
 			return;
 		}
-	self.polls_skipped_last = 0;
+	self.backoff = 0;
 }
 
-/* If libfuse has no thread to spare, it starts one next, which then finds its own role. */
-static void stop_listening(void)
+/* Wakes another thread if the device would be left unattended. If libfuse has no idle thread, it
+ * starts one next, which chooses its own role. */
+static void stop_reading(void)
 {
-	TMT_LOCKED(&turns.lock);
-	self.taken = turns.last_taken = now_us();
-	int calls;
-	if (--turns.listeners == 0 && (self.taken < turns.crowded_until || !turns.is_watched) &&
-	    sem_getvalue(&turns.called, &calls) == 0 && calls <= 0)
-		sem_post(&turns.called);
+	TMT_LOCKED(&pool.lock);
+	self.taken = pool.last_taken = now_us();
+	int wakeups;
+	if (--pool.readers == 0 && (self.taken < pool.busy_until || !pool.has_watchdog) &&
+	    sem_getvalue(&pool.wakeup, &wakeups) == 0 && wakeups <= 0)
+		sem_post(&pool.wakeup);
 }
 
 ssize_t request_polling_read(int fd, void *buffer, size_t size)
 {
 	enum role role = choose_role(self.taken != 0, false);
-	for (; role == WATCHES || role == SLEEPS; role = choose_role(false, role == WATCHES))
+	for (; role == WATCHDOG || role == SLEEPER; role = choose_role(false, role == WATCHDOG))
 		stand_by(role);
-	if (role == LISTENS_ALONE) {
+	if (role == SOLE_READER) {
 		uint64_t now = now_us();
 		self.queued = has_request(fd) ? self.queued + 1 : 0;
-		if (self.queued == 0 && turns.may_poll && now - self.taken < BRIEF)
+		if (self.queued == 0 && pool.may_poll && now - self.taken < POLL_US)
 			poll_briefly(fd, now);
 	}
 	ssize_t len = read(fd, buffer, size);
 	int failure = errno;
-	stop_listening();
+	stop_reading();
 	errno = failure;
 	return len;
 }

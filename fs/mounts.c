@@ -1,9 +1,12 @@
-#include "mount_table.h"
+#include "mounts.h"
 
 #include "base/path.h"
 
 #include <mntent.h>
+#include <spawn.h>
 #include <stdio.h>
+#include <sys/mount.h>
+#include <sys/wait.h>
 
 /* Resolves a path without entering its last component, which may be a dead mount. */
 static int resolve(const char *given, char out[static PATH_MAX], struct tmt_error *err)
@@ -25,7 +28,7 @@ static int resolve(const char *given, char out[static PATH_MAX], struct tmt_erro
 	return 0;
 }
 
-int mount_table_find(const char *given, struct mount *mount, struct tmt_error *err)
+int mount_find(const char *given, struct mount *mount, struct tmt_error *err)
 {
 	TMT_TRY(resolve(given, mount->path, err));
 	FILE *table = setmntent("/proc/self/mounts", "re");
@@ -43,4 +46,30 @@ int mount_table_find(const char *given, struct mount *mount, struct tmt_error *e
 	}
 	endmntent(table);
 	return is_ours ? 0 : tmt_fail(err, EINVAL, "no tensormount is mounted there");
+}
+
+#define IN_USE "'fuser -vm' shows by which programs"
+
+static int run_fusermount(const char *path, bool lazily, struct tmt_error *err)
+{
+	const char *const arguments[] = { "fusermount3", lazily ? "-uz" : "-u", "--", path, NULL };
+	pid_t child;
+	int status;
+	errno = posix_spawnp(&child, arguments[0], NULL, NULL, (char *const *)arguments, environ);
+	if (errno || waitpid(child, &status, 0) < 0)
+		return tmt_fail_errno(err, "cannot run fusermount3");
+	if (status != 0)
+		return tmt_fail(err, EIO,
+				"it stays mounted: it is another user's, or in use; " IN_USE);
+	return 0;
+}
+
+int mount_detach(const char *path, bool lazily, struct tmt_error *err)
+{
+	if (umount2(path, UMOUNT_NOFOLLOW | (lazily ? MNT_DETACH : 0)) == 0)
+		return 0;
+	if (errno == EBUSY)
+		return tmt_fail(err, EBUSY, "it is in use, and stays mounted; " IN_USE);
+	return errno == EPERM ? run_fusermount(path, lazily, err) :
+				tmt_fail_errno(err, "cannot unmount");
 }

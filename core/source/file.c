@@ -4,7 +4,6 @@
 #include "base/disk.h"
 #include "base/path.h"
 #include "base/permissions.h"
-#include "source/watch.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -33,11 +32,6 @@ static struct file *as_file(struct tmt_source *source)
 }
 
 static atomic_uint descriptors_held;
-
-void tmt_file_watch_changes(void)
-{
-	tmt_watch_enable();
-}
 
 static bool is_out_of_descriptors(void)
 {
@@ -210,8 +204,7 @@ static int wrap(const char *path, int *fd, enum opened_as how, struct tmt_source
 	file->source.stamp = how == TEMPORARY ? 1 : stamp_of(&status);
 	if (how != TEMPORARY) {
 		file->source.mtime = status.st_mtim;
-		file->source.audience =
-			tmt_audience_of(tmt_permissions_of(path, &status).mode, status.st_gid);
+		file->source.audience = tmt_audience_of_file(path, &status);
 	}
 	file->device = status.st_dev;
 	file->inode = status.st_ino;

@@ -8,11 +8,6 @@
 void tmt_file_keep_outside(const char *path);
 int tmt_file_check_outside(const char *path, struct tmt_error *err);
 
-/* From now on, has the kernel report what is done to each file that is opened. That tells a write
- * whose mtime was put back from a rename or chmod. It delays the exit by some milliseconds, so it
- * is for a daemon. Call it before any thread is started. */
-void tmt_file_watch_changes(void);
-
 /* Once sources hold half of the descriptors allowed, further ones keep none. */
 int tmt_file_open(const char *path, struct tmt_source **out, struct tmt_error *err);
 

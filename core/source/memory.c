@@ -13,21 +13,7 @@ static int memory_read(struct tmt_source *source, void *out, size_t len, uint64_
 	return 0;
 }
 
-static int memory_check(struct tmt_source *source, struct tmt_error *err)
-{
-	return 0;
-}
-
-static void memory_destroy(struct tmt_source *source)
-{
-	free(source);
-}
-
-static const struct tmt_source_ops memory_ops = {
-	.read = memory_read,
-	.check = memory_check,
-	.destroy = memory_destroy,
-};
+static const struct tmt_source_ops memory_ops = { .read = memory_read };
 
 struct tmt_source *tmt_memory_source_new(struct tmt_span bytes)
 {

@@ -1,9 +1,8 @@
-/* What a URL leads to: one service, with its credentials, connections and caches. Its files are
- * sources that fetch what is read. All calls but the first and the last are thread-safe. */
+/* The transport for URLs. A remote holds the service, credentials, connections and caches that the
+ * sources behind one URL share. Only connecting and freeing are not thread-safe. */
 #pragma once
 
-#include "base/span.h"
-#include "source/source.h"
+#include "source/directory.h"
 
 struct tmt_remote;
 
@@ -20,37 +19,29 @@ static inline uint64_t tmt_remote_memory(uint64_t cache_size)
 	return tmt_min(tmt_max(cache_size / 2, 16 * TMT_MIB), 256 * TMT_MIB);
 }
 
-/* Pins what the URL names. If that is a file, sets `*file`; if a directory, leaves it NULL.
- * Reads the environment, and may start threads and a process, so call it before confining this one.
- */
-int tmt_remote_new(const char *url, const struct tmt_remote_setup *setup, struct tmt_remote **out,
-		   struct tmt_source **file, struct tmt_error *err);
+/* Opens the file or directory that the URL names as `*source`. Reads the environment, and may start
+ * threads and a process, so call it before confining this process. */
+int tmt_remote_connect(const char *url, const struct tmt_remote_setup *setup,
+		       struct tmt_remote **out, struct tmt_source **source, struct tmt_error *err);
 
-/* The URL without its secrets, which is how the calls below take that of a directory. */
-const char *tmt_remote_name(const struct tmt_remote *remote);
-
-/* Of the directory that the URL names. */
-struct timespec tmt_remote_mtime(const struct tmt_remote *remote);
+/* TRANSITIONAL */
+static inline int tmt_remote_new(const char *url, const struct tmt_remote_setup *setup,
+				 struct tmt_remote **out, struct tmt_source **file,
+				 struct tmt_error *e)
+{
+	TMT_TRY(tmt_remote_connect(url, setup, out, file, e));
+	if (tmt_source_is_directory(*file))
+		tmt_source_unref(TMT_TAKE(*file));
+	return 0;
+}
+#define tmt_remote_name(remote) (((struct tmt_source *)(remote))->name)
+#define tmt_remote_mtime(remote) (((struct tmt_source *)(remote))->mtime)
+#define tmt_remote_open(remote, ...)                                                               \
+	tmt_source_open_entry((struct tmt_source *)(remote), __VA_ARGS__)
+/* END TRANSITIONAL */
 
 /* The real path of the only directory that is written to, or NULL if there is none. */
 const char *tmt_remote_cache_directory(const struct tmt_remote *remote);
-
-struct tmt_remote_entry {
-	const char *name; /* valid as a file name */
-	bool is_directory;
-	uint64_t size;
-	struct timespec mtime;
-};
-
-typedef int tmt_remote_visitor(void *context, const struct tmt_remote_entry *entry,
-			       struct tmt_error *err);
-
-/* `name` is the remote's, with "/ENTRY" added any number of times. The listing is whole before the
- * first visit, and in natural order. Warns of entries that cannot be files. */
-int tmt_remote_list(struct tmt_remote *remote, const char *name, tmt_remote_visitor *visit,
-		    void *context, struct tmt_error *err);
-int tmt_remote_open(struct tmt_remote *remote, const char *name, struct tmt_source **out,
-		    struct tmt_error *err);
 
 /* Ends all transfers, and makes the reads that need one fail. Takes NULL too. */
 void tmt_remote_stop(struct tmt_remote *remote);

@@ -20,8 +20,12 @@ struct tmt_source *tmt_source_ref(struct tmt_source *source)
 
 void tmt_source_unref(struct tmt_source *source)
 {
-	if (source && --source->references == 0)
+	if (!source || --source->references > 0)
+		return;
+	if (source->ops->destroy)
 		source->ops->destroy(source);
+	else
+		free(source);
 }
 
 int tmt_source_read(struct tmt_source *source, void *out, size_t len, uint64_t offset,
@@ -51,7 +55,7 @@ bool tmt_source_is_cached(struct tmt_source *source, uint64_t offset, uint64_t l
 
 int tmt_source_check(struct tmt_source *source, struct tmt_error *err)
 {
-	return source->ops->check(source, err);
+	return source->ops->check ? source->ops->check(source, err) : 0;
 }
 
 int tmt_source_open_sibling(struct tmt_source *source, const char *relative,

@@ -1,28 +1,32 @@
-/* A source is a file that ranges can be read from. Each transport implements the operations. */
+/* A source is a file that byte ranges can be read from, or a directory of such files. Each
+ * transport (local, remote, memory) implements the operations. */
 #pragma once
 
 #include "base/error.h"
-#include "source/audience.h"
+#include "base/permissions.h"
 
 #include <stdatomic.h>
 
 struct tmt_source;
 
-/* A read of [offset, offset + len) by someone whose interest lies within [start, end). */
+/* A read of [offset, offset + len) within the tensor or other range [start, end). */
 struct tmt_visit {
 	uint64_t offset, len;
 	uint64_t start, end;
 };
 
 struct tmt_source_ops {
+	/* A file has `read`; a directory has `directory` instead, as in directory.h. */
 	int (*read)(struct tmt_source *source, void *out, size_t len, uint64_t offset,
 		    struct tmt_error *err);
-	int (*check)(struct tmt_source *source, struct tmt_error *err);
-	/* Opens the file `relative` to this one's directory. */
+	const struct tmt_directory_source_ops *directory;
+	/* Opens the file `relative` to this one's directory. NULL if it lies in no directory. */
 	int (*open_sibling)(struct tmt_source *source, const char *relative,
 			    struct tmt_source **out, struct tmt_error *err);
+
+	/* The rest are optional. Without `destroy`, the source is passed to free(). */
 	void (*destroy)(struct tmt_source *source);
-	/* Optional. */
+	int (*check)(struct tmt_source *source, struct tmt_error *err);
 	void (*expect)(struct tmt_source *source, uint64_t offset, uint64_t len);
 	void (*follow)(struct tmt_source *source, struct tmt_visit visit);
 	bool (*is_cached)(struct tmt_source *source, uint64_t offset, uint64_t len);
@@ -36,10 +40,10 @@ struct tmt_source {
 	struct timespec mtime; /* likewise */
 	int fd;		       /* holds the same bytes at the same offsets; -1 if there is none */
 	const char *wrapper;   /* "gzip" or "zstd" if these bytes are decompressed; else NULL */
-	bool is_remote;	       /* then -EIO and -EINTR may pass, and must not be remembered */
+	bool is_remote;	       /* if so, -EIO and -EINTR may be transient */
 	struct tmt_audience audience;
-	/* Whenever a file is opened with the same stamp, in any process, it has the same bytes. 0
-	 * if the transport cannot promise that. */
+	/* A fingerprint of the file's version: two opens with the same stamp, in any process, read
+	 * the same bytes. 0 if the transport cannot promise that. */
 	uint64_t stamp;
 	/* With a wrapper, the compressed file, whose audience and stamp count; else NULL. */
 	struct tmt_source *outer;
@@ -75,8 +79,8 @@ bool tmt_source_is_cached(struct tmt_source *source, uint64_t offset, uint64_t l
  * reading: bytes that were read before a check that passes are the old ones. Thread-safe. */
 int tmt_source_check(struct tmt_source *source, struct tmt_error *err);
 
-/* Whether a failure to read or open beside `source` says nothing about the file, so that it must
- * not be remembered. */
+/* Whether a failure to read `source` or to open a sibling is transient, so that it must not be
+ * cached as a fact about the file. */
 static inline bool tmt_source_failure_may_pass(const struct tmt_source *source, int rc)
 {
 	return rc == -ENOMEM || rc == -EINTR || rc == -EMFILE || rc == -ENFILE || rc == -EAGAIN ||
@@ -92,7 +96,7 @@ struct tmt_sibling {
 	struct tmt_source *source; /* NULL at first */
 };
 
-/* Opens several, side by side if they are remote. After a failure `*failed` is the one to blame,
- * and some of the others are open. */
+/* Opens several siblings, in parallel if they are remote. After a failure `*failed` is the index of
+ * the first that failed, and some of the others are open. */
 int tmt_source_open_siblings(struct tmt_source *source, struct tmt_sibling *siblings, size_t count,
 			     size_t *failed, struct tmt_error *err);

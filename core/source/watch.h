@@ -11,7 +11,9 @@ struct tmt_watch_counts {
 	uint64_t metadata; /* changes of name, mode, owner, links, xattrs or times */
 };
 
-/* Until this is called nothing is watched. Call it before any thread is started. */
+/* Until this is called nothing is watched. Watching tells a write whose mtime was put back from a
+ * rename or chmod, but delays the exit by some milliseconds, so only a daemon does it. Call it
+ * before any thread is started. */
 void tmt_watch_enable(void);
 bool tmt_watch_is_enabled(void);
 

@@ -315,7 +315,7 @@ int tmt_disk_cache_begin_whole(struct tmt_disk_cache *cache, uint64_t size, stru
 {
 	TMT_TRY(tmt_disk_cache_check_fits(cache, size, err));
 	tmt_cache_space_use(&cache->space, room_for(size), NULL, NULL);
-	int fd = open_in(cache, ".", O_TMPFILE | O_RDWR);
+	int fd = tmt_disk_open_unnamed(cache->space.directory, ".", 0600);
 	return fd >= 0 ? fd : tmt_disk_open_temporary(err);
 }
 
@@ -323,10 +323,8 @@ static int link_whole(const void *context, struct tmt_error *err)
 {
 	const struct addition *addition = context;
 	int directory = addition->cache->space.directory;
-	char path[NAME_SIZE];
-	snprintf(path, sizeof(path), "/proc/self/fd/%d", addition->whole_fd);
 	unlinkat(directory, WHOLE_NAME(addition->file), 0);
-	if (linkat(AT_FDCWD, path, directory, WHOLE_NAME(addition->file), AT_SYMLINK_FOLLOW) < 0)
+	if (tmt_disk_link(addition->whole_fd, directory, WHOLE_NAME(addition->file)) < 0)
 		return tmt_fail_errno(err, "cannot keep a download");
 	return 0;
 }

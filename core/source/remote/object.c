@@ -132,7 +132,7 @@ static int object_fetch(struct tmt_fetched_file *file, struct tmt_delivery *deli
 	struct object *object = (void *)((char *)file - offsetof(struct object, file));
 	int rc = fetch_range(object, delivery, err);
 	/* Whoever reports the failure names the source, but not its shards. */
-	if (rc < 0 && strcmp(object->name, object->remote->name) != 0)
+	if (rc < 0 && strcmp(object->name, object->remote->directory.name) != 0)
 		tmt_error_prefix(err, "%s", tmt_path_file_name(object->name));
 	return rc;
 }
@@ -178,11 +178,6 @@ static bool object_is_cached(struct tmt_source *source, uint64_t offset, uint64_
 	       tmt_fetcher_has(object->remote->fetcher, &object->file, offset, offset + len);
 }
 
-static int object_check(struct tmt_source *source, struct tmt_error *err)
-{
-	return 0;
-}
-
 static int object_open_sibling(struct tmt_source *source, const char *relative,
 			       struct tmt_source **out, struct tmt_error *err)
 {
@@ -215,7 +210,6 @@ static void object_destroy(struct tmt_source *source)
 
 static const struct tmt_source_ops object_ops = {
 	.read = object_read,
-	.check = object_check,
 	.open_sibling = object_open_sibling,
 	.destroy = object_destroy,
 	.expect = object_expect,

@@ -18,7 +18,77 @@ static int list(struct tmt_remote *remote, const char *path, struct tmt_listing 
 	return 0;
 }
 
-/* Only the server knows which of the two a path is. */
+static const char *path_of(const struct tmt_remote *remote, const char *name)
+{
+	assert(tmt_span_starts(tmt_span_of(name), remote->service->prefix));
+	return name + strlen(remote->service->prefix);
+}
+
+static const char *why_not_a_file(const char *name, const struct tmt_remote_entry *before)
+{
+	if (!*name || strcmp(name, ".") == 0 || strcmp(name, "..") == 0 || strchr(name, '/') ||
+	    strlen(name) > NAME_MAX)
+		return "no file can have that name";
+	return before && strcmp(name, before->name) == 0 ? "a directory has the same name" : NULL;
+}
+
+static int visit_entry(const char *parent, const struct tmt_remote_entry *found,
+		       tmt_directory_visitor *visit, void *context, struct tmt_error *err)
+{
+	TMT_BUFFER(path);
+	tmt_buffer_printf(&path, "%s/%s", parent, found->name);
+	TMT_TRY(tmt_buffer_check(&path, err));
+	struct tmt_directory_entry entry = {
+		.kind = found->is_directory ? TMT_ENTRY_DIRECTORY : TMT_ENTRY_PLAIN,
+		.name = found->name,
+		.path = tmt_buffer_string(&path),
+		.size = found->size,
+		.mtime = found->mtime,
+	};
+	return visit(context, &entry, err);
+}
+
+static int directory_list(struct tmt_source *directory, const char *name,
+			  tmt_directory_visitor *visit, void *context, struct tmt_error *err)
+{
+	struct tmt_remote *remote = (struct tmt_remote *)directory;
+	TMT_CLEANUP(tmt_listing_free) struct tmt_listing listing = { 0 };
+	bool is_top = strcmp(name, directory->name) == 0;
+	int rc = 0;
+	if (is_top && atomic_exchange(&remote->has_top, false))
+		TMT_SWAP(listing, remote->top);
+	else
+		rc = list(remote, is_top ? remote->service->path : path_of(remote, name), &listing,
+			  err);
+	if (rc < 0)
+		return tmt_fail_in(err, rc, "%s", name);
+	const struct tmt_remote_entry *entries =
+		TMT_ITEMS(&listing.entries, struct tmt_remote_entry);
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&listing.entries, struct tmt_remote_entry); i++) {
+		const char *why = why_not_a_file(entries[i].name, i > 0 ? &entries[i - 1] : NULL);
+		if (why)
+			tmt_log(TMT_WARNING, "%s: '%s' is left out: %s", name,
+				TMT_SHOW(tmt_span_of(entries[i].name)), why);
+		else
+			TMT_TRY(visit_entry(name, &entries[i], visit, context, err));
+	}
+	return 0;
+}
+
+static int directory_open(struct tmt_source *directory, const char *name, struct tmt_source **out,
+			  struct tmt_error *err)
+{
+	struct tmt_remote *remote = (struct tmt_remote *)directory;
+	return tmt_object_open(remote, path_of(remote, name), out, err);
+}
+
+static const struct tmt_source_ops directory_ops = {
+	.directory = &(const struct tmt_directory_source_ops){ .list = directory_list,
+							       .open = directory_open },
+};
+
+/* Only the server knows whether a path is a file or a directory. Sets `*file`, or else lists the
+ * directory into `remote->top`. */
 static int open_file_or_directory(struct tmt_remote *remote, struct tmt_source **file,
 				  struct tmt_error *err)
 {
@@ -43,32 +113,37 @@ static int open_file_or_directory(struct tmt_remote *remote, struct tmt_source *
 }
 
 static int start(struct tmt_remote *remote, const char *url, const struct tmt_remote_setup *setup,
-		 struct tmt_source **file, struct tmt_error *err)
+		 struct tmt_source **out, struct tmt_error *err)
 {
 	TMT_TRY(tmt_disk_cache_new(setup->cache_dir, setup->cache_dir_size, &remote->cache, err));
 	TMT_TRY(tmt_service_new(url, remote->cache, &remote->service, err));
 	struct tmt_service *service = remote->service;
 	int prefix_len =
 		(int)strlen(service->prefix) - (*service->path == '\0' && service->type->list);
-	remote->name = tmt_arena_printf(&service->arena, "%.*s%s", prefix_len, service->prefix,
-					service->path);
+	const char *name = tmt_arena_printf(&service->arena, "%.*s%s", prefix_len, service->prefix,
+					    service->path);
 	remote->fetcher = tmt_fetcher_new(remote->cache, setup->memory);
-	if (!remote->name || !remote->fetcher)
+	if (!name || !remote->fetcher)
 		return tmt_fail_memory(err);
+	tmt_source_init(&remote->directory, &directory_ops, name, 0);
+	remote->directory.is_remote = true;
+	remote->directory.mtime = service->mtime;
 	remote->bytes_fetched = setup->bytes_fetched;
 	tmt_readahead_init(&remote->readahead, remote->fetcher, setup->memory);
-	TMT_TRY(open_file_or_directory(remote, file, err));
-	remote->has_top = !*file;
+	TMT_TRY(open_file_or_directory(remote, out, err));
+	remote->has_top = !*out;
+	if (remote->has_top)
+		*out = tmt_source_ref(&remote->directory);
 	return 0;
 }
 
-int tmt_remote_new(const char *url, const struct tmt_remote_setup *setup, struct tmt_remote **out,
-		   struct tmt_source **file, struct tmt_error *err)
+int tmt_remote_connect(const char *url, const struct tmt_remote_setup *setup,
+		       struct tmt_remote **out, struct tmt_source **source, struct tmt_error *err)
 {
 	struct tmt_remote *remote = calloc(1, sizeof(*remote));
 	if (!remote)
 		return tmt_fail_memory(err);
-	int rc = start(remote, url, setup, file, err);
+	int rc = start(remote, url, setup, source, err);
 	if (rc < 0)
 		tmt_remote_free(remote);
 	else
@@ -76,65 +151,9 @@ int tmt_remote_new(const char *url, const struct tmt_remote_setup *setup, struct
 	return rc;
 }
 
-const char *tmt_remote_name(const struct tmt_remote *remote)
-{
-	return remote->name;
-}
-
-struct timespec tmt_remote_mtime(const struct tmt_remote *remote)
-{
-	return remote->service->mtime;
-}
-
 const char *tmt_remote_cache_directory(const struct tmt_remote *remote)
 {
 	return tmt_disk_cache_path(remote->cache);
-}
-
-static const char *path_of(const struct tmt_remote *remote, const char *name)
-{
-	assert(tmt_span_starts(tmt_span_of(name), remote->service->prefix));
-	return name + strlen(remote->service->prefix);
-}
-
-static const char *why_not_a_file(const char *name, const struct tmt_remote_entry *before)
-{
-	if (!*name || strcmp(name, ".") == 0 || strcmp(name, "..") == 0 || strchr(name, '/') ||
-	    strlen(name) > NAME_MAX)
-		return "no file can have that name";
-	return before && strcmp(name, before->name) == 0 ? "a directory has the same name" : NULL;
-}
-
-int tmt_remote_list(struct tmt_remote *remote, const char *name, tmt_remote_visitor *visit,
-		    void *context, struct tmt_error *err)
-{
-	TMT_CLEANUP(tmt_listing_free) struct tmt_listing listing = { 0 };
-	bool is_top = strcmp(name, remote->name) == 0;
-	int rc = 0;
-	if (is_top && atomic_exchange(&remote->has_top, false))
-		TMT_SWAP(listing, remote->top);
-	else
-		rc = list(remote, is_top ? remote->service->path : path_of(remote, name), &listing,
-			  err);
-	if (rc < 0)
-		return tmt_fail_in(err, rc, "%s", name);
-	const struct tmt_remote_entry *entries =
-		TMT_ITEMS(&listing.entries, struct tmt_remote_entry);
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&listing.entries, struct tmt_remote_entry); i++) {
-		const char *why = why_not_a_file(entries[i].name, i > 0 ? &entries[i - 1] : NULL);
-		if (why)
-			tmt_log(TMT_WARNING, "%s: '%s' is left out: %s", name,
-				TMT_SHOW(tmt_span_of(entries[i].name)), why);
-		else
-			TMT_TRY(visit(context, &entries[i], err));
-	}
-	return 0;
-}
-
-int tmt_remote_open(struct tmt_remote *remote, const char *name, struct tmt_source **out,
-		    struct tmt_error *err)
-{
-	return tmt_object_open(remote, path_of(remote, name), out, err);
 }
 
 void tmt_remote_stop(struct tmt_remote *remote)

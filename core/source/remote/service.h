@@ -9,9 +9,16 @@
 
 struct tmt_service;
 
+struct tmt_remote_entry {
+	const char *name; /* may be anything, even what no file can be called */
+	bool is_directory;
+	uint64_t size;
+	struct timespec mtime;
+};
+
 /* A directory's entries as a service reports them. */
 struct tmt_listing {
-	struct tmt_buffer entries; /* struct tmt_remote_entry; a name may be anything */
+	struct tmt_buffer entries; /* struct tmt_remote_entry */
 	struct tmt_arena arena;
 };
 

@@ -5,7 +5,9 @@
 #include "source/remote/service.h"
 
 struct tmt_remote {
-	const char *name;
+	/* Named by the URL without its secrets. The remote holds a reference, so it is never
+	 * destroyed, and it is handed out only if the URL names a directory. */
+	struct tmt_source directory;
 	struct tmt_service *service;
 	struct tmt_disk_cache *cache;
 	struct tmt_fetcher *fetcher;

@@ -1,5 +1,6 @@
 """The options of the test suite, and the fixtures that every subject uses."""
 
+import itertools
 import os
 
 import pytest
@@ -9,7 +10,7 @@ from harness import BUILDS, Mount, Workspace, sh
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also download models")
-    parser.addoption("--long", action="store_true", help="run the proofs at full length")
+    parser.addoption("--long", action="store_true", help="run every variant, at full length")
 
 
 def pytest_sessionstart(session):
@@ -18,15 +19,43 @@ def pytest_sessionstart(session):
             pytest.exit(f"{program} is missing; ./dev test builds it", returncode=1)
 
 
+def pairs_of(item):
+    return set(itertools.combinations(sorted(map(repr, item.callspec.params.items())), 2))
+
+
+def beyond_pairwise(cases):
+    """The cases of one test that can be left out, so that every two values still meet."""
+    cases, unmet = list(cases), set()
+    for case in cases:
+        unmet |= pairs_of(case)
+    while unmet:
+        best = max(cases, key=lambda case: len(pairs_of(case) & unmet))
+        cases.remove(best)
+        unmet -= pairs_of(best)
+    return cases
+
+
+def only_for_long(items):
+    for _, cases in itertools.groupby(items, lambda item: item.function):
+        cases = list(cases)
+        if cases[0].get_closest_marker("pairwise"):
+            yield from beyond_pairwise(cases)
+        elif marker := cases[0].get_closest_marker("long"):
+            yield from (case for case in cases if marker.kwargs["when"](**case.callspec.params))
+
+
 def pytest_collection_modifyitems(config, items):
+    left_out = set()
     if not config.getoption("--full"):
-        left_out = [item for item in items if item.get_closest_marker("full")]
-        items[:] = [item for item in items if item not in left_out]
-        config.hook.pytest_deselected(items=left_out)
+        left_out.update(item for item in items if item.get_closest_marker("full"))
     if config.getoption("--long"):
         Mount.lifetime = 3500
         for item in items:
             item.add_marker(pytest.mark.timeout(3600))
+    else:
+        left_out.update(only_for_long(items))
+    config.hook.pytest_deselected(items=[item for item in items if item in left_out])
+    items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture

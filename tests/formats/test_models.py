@@ -30,6 +30,7 @@ def test_every_tensor_equals_the_librarys(mount, model):
         np.testing.assert_array_equal(found.reshape(shape), array, strict=True)
 
 
+@pytest.mark.long(when=lambda model: "distilgpt2" in model)
 def test_a_copy_into_a_compressed_container_verifies_upstream(mount, model):
     target = mount("copy.zt", "create,compress")
     sh(f"cp -a {mount(model)}/. {target}")

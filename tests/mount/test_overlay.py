@@ -288,7 +288,7 @@ def test_tree_and_subdir_under_an_overlay(mount):
 def test_an_overlay_behaves_like_a_directory(mount, options, build, long):
     """Each round starts over on a new base, since edits soon leave nothing of one."""
     rng = random.Random(options + build)
-    for number in range(100 if long else 10 if build == "asan" else 3):
+    for number in range(100 if long else 6 if build == "asan" else 2):
         base = {
             name: samples.noise(rng.choice([1, 5000, MIB]), number)
             for name in ["a", "b", "d/a", "d/e/a", "e/a"]

@@ -269,7 +269,7 @@ def test_w6_appends_take_linear_work_and_space(mount, create):
 
 
 def test_w6_a_large_tensor_is_written_once_in_bounded_memory(mount, create, long):
-    size, piece = (8 * GIB if long else 512 * MIB), samples.weights(8 * MIB)
+    size, piece = (8 * GIB if long else 192 * MIB), samples.weights(8 * MIB)
     m = mount("m.zt", f"{create},cache=16M", "release")
     digest = xxhash.xxh3_64()
     with open(m / "w", "wb", buffering=0) as file:

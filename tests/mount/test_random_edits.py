@@ -11,6 +11,7 @@ from random_edits import Side, assert_same, random_operation
 
 
 @pytest.mark.parametrize("build", ["asan", "tsan"])
+@pytest.mark.pairwise
 def test_a_mount_behaves_like_a_directory(mount, create, build, long):
     os.mkdir("model")
     model = Side("model", is_model=True)

@@ -128,9 +128,9 @@ def read_in_order(path, size, order):
 @pytest.mark.parametrize(
     "order", ["forwards", "backwards", "mapped", "mapped backwards", "reopening"]
 )
-def test_one_large_frame_takes_linear_work_and_bounded_memory(mount, order):
+def test_one_large_frame_takes_linear_work_and_bounded_memory(mount, order, long):
     work = {}
-    for size in (64 * MIB, 256 * MIB):
+    for size in [64 * MIB, 256 * MIB] if long else [128 * MIB]:
         data = np.arange(size // 4, dtype="<u4").tobytes()
         mounted = mount(
             samples.write_one_frame(f"{size}.zt", data, window_log=21), "cache=32M", "release"

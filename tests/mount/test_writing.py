@@ -140,6 +140,7 @@ def test_a_file_can_be_read_while_it_is_written(mount, create):
 
 
 @pytest.mark.parametrize("build", ["asan", "tsan"])
+@pytest.mark.pairwise
 def test_several_writers_at_once(mount, create, build):
     def write_own(number):
         data = DATA[number * 1000 :]
@@ -333,6 +334,7 @@ def test_modes_owners_times_and_free_space(mount):
     ],
     ids=["sequential", "random", "mixed", "mmap"],
 )
+@pytest.mark.pairwise
 def test_fio_verifies_what_it_wrote(mount, create, job):
     m = mount("m.zt", create)
     fio = "fio --name=job --size=8M --numjobs=2 --verify=crc32c --verify_fatal=1 " + job

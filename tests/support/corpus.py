@@ -9,7 +9,6 @@ from harness import TOP
 CORPUS = TOP.parent / "shared" / "corpus"
 FORMATS = ("zt2", "zt1", "safetensors", "gguf", "torch", "numpy", "onnx", "idx", "hdf5")
 WITH_LOST_ARRAYS = {
-    "hdf5/complex.h5",
     "hdf5/links.hdf5",
     "numpy/structured.npy",
     "onnx/sparse_initializer.onnx",

@@ -47,7 +47,7 @@ static void assert_file_is(const struct reference *reference, uint64_t state, bo
 	ck_assert_mem_eq(start, reference->original.bytes, reference->original.len);
 }
 
-/* Returns false once the Nth call is past the last. */
+/* Runs the scenario while the Nth call fails. Returns false if it makes fewer calls than that. */
 static bool try_failure(const struct reference *reference, int variant, enum fault_kind kind,
 			unsigned nth, bool onwards)
 {
@@ -67,7 +67,7 @@ static bool try_failure(const struct reference *reference, int variant, enum fau
 	uint64_t state = reference->states[done];
 	ENSURE(scenario_tree_state(mounted.tree) == state, "call %u, step %zu", nth, done);
 
-	/* The mount goes on, unless a sync has failed: data may then be lost without a trace. */
+	/* Further edits must work, but not after a failed sync, which may have lost data. */
 	if (faults_fired()) {
 		int rc = scenario_add_one_more(mounted.tree);
 		ENSURE(onwards || (rc < 0) == faults_hit_a_sync(), "after call %u: %s", nth,
@@ -169,10 +169,13 @@ START_TEST(compact_and_repair_finish_or_change_nothing)
 
 void add_failure_tests(TCase *tests)
 {
+	/* Variants 1 and 2 have between them both versions, raw and compressed. */
+	bool is_long = getenv("TENSORMOUNT_LONG_TESTS");
+	int first = is_long ? 0 : 1, end = is_long ? SCENARIO_VARIANTS : 3;
 	tcase_add_loop_test(tests, one_write_fails, 0, SCENARIO_VARIANTS);
-	tcase_add_loop_test(tests, every_write_fails_from_some_point_on, 0, SCENARIO_VARIANTS);
+	tcase_add_loop_test(tests, every_write_fails_from_some_point_on, first, end);
 	tcase_add_loop_test(tests, one_sync_fails, 0, SCENARIO_VARIANTS);
-	tcase_add_loop_test(tests, one_allocation_fails, 0, SCENARIO_VARIANTS);
+	tcase_add_loop_test(tests, one_allocation_fails, first, end);
 	tcase_add_loop_test(tests, compact_and_repair_finish_or_change_nothing, 0,
 			    2 * SCENARIO_VARIANTS);
 }

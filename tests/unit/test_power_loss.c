@@ -24,7 +24,7 @@ struct history {
 	} states[MAX_STATES];
 };
 
-static void note_state(struct history *history, uint64_t state, bool is_synced)
+static void add_state(struct history *history, uint64_t state, bool is_synced)
 {
 	history->states[history->count].state = state;
 	history->states[history->count].events = faults_recorded();
@@ -39,17 +39,17 @@ static void record_history(int variant, struct history *history)
 	fixture_read_file(LIVE, &history->original);
 	MUST(scenario_mount(LIVE, variant, &mounted));
 	faults_record(&history->events);
-	note_state(history, scenario_tree_state(mounted.tree), true);
+	add_state(history, scenario_tree_state(mounted.tree), true);
 	for (size_t step = 0; step < scenario_steps(); step++) {
 		if (step == 13) {
 			scenario_free(&mounted);
 			MUST(scenario_mount(LIVE, variant, &mounted));
 		}
 		MUST(scenario_run_step(mounted.tree, step));
-		note_state(history, scenario_tree_state(mounted.tree), scenario_step_syncs(step));
+		add_state(history, scenario_tree_state(mounted.tree), scenario_step_syncs(step));
 	}
 	MUST(tmt_tree_finish(mounted.tree, false, &err));
-	note_state(history, history->states[history->count - 1].state, true);
+	add_state(history, history->states[history->count - 1].state, true);
 	faults_record(NULL);
 	scenario_free(&mounted);
 }
@@ -77,14 +77,14 @@ static void apply_torn(int fd, const struct disk_event *event, uint64_t *seed)
 		MUST(ftruncate(fd, (off_t)end));
 }
 
-/* `seed` is NULL for a kill. */
+/* Writes CRASHED as a crash after `point` events could have left it. `seed` is NULL for a kill. */
 static void rebuild(const struct history *history, size_t point, uint64_t *seed)
 {
 	const struct disk_event *events = TMT_ITEMS(&history->events, struct disk_event);
 	size_t synced = point;
 	while (seed && synced > 0 && events[synced - 1].kind != EVENT_SYNC)
 		synced--;
-	/* Losing little finds other faults than losing much. */
+	/* One unsynced write in `odds` is lost or torn. Few losses expose other bugs than many. */
 	uint64_t odds = seed ? 2 + fixture_random(seed) % 3 * 8 : 0;
 
 	fixture_write_file(CRASHED, tmt_buffer_span(&history->original));
@@ -214,6 +214,8 @@ void add_power_loss_tests(TCase *tests)
 {
 	tcase_add_loop_test(tests, a_kill_after_any_call_keeps_all_that_was_acknowledged, 0,
 			    SCENARIO_VARIANTS);
-	tcase_add_loop_test(tests, power_loss_keeps_all_that_was_synced, 0, SCENARIO_VARIANTS);
+	/* A compressed variant takes several times as long, so a short run has only one of them. */
+	tcase_add_loop_test(tests, power_loss_keeps_all_that_was_synced, 0,
+			    SCENARIO_VARIANTS - (getenv("TENSORMOUNT_LONG_TESTS") ? 0 : 1));
 	tcase_add_test(tests, a_commit_is_synced_without_being_asked);
 }

@@ -58,17 +58,20 @@ A skipped entry is one of two kinds.
 
 *Objects*
 	What is no array of numbers: Python objects, strings, times, soft links, text
-	in an archive or after a file's end. They cost one warning for each file, and no
-	failure.
+	in an archive or after a file's end. A file that has any gets one warning, and no
+	command fails because of them.
 
 # NOTES
 
 *zTensor*
 	Shard _S_ of _model.zt_ is looked for as _model-S.zt_, then as
 	_blobs/ALGORITHM/HEX_, and then among the other _.zt_ files beside it by size
-	and digest. One that is found by name is checked by its size and structure;
-	its digest is checked when a part in it that has no digest of its own is first
-	read. In version 1, a compressed part whose size the manifest does not give is decoded at opening.
+	and digest. A shard that is found by name is checked at once for its size and
+	structure. Its digest is checked on the first read of a part that lies in it and
+	has no digest of its own.
+
+	In version 1, a compressed part whose size the manifest does not give is decoded
+	when the file is opened, to find that size.
 
 *safetensors*
 	A file with bytes after its last tensor is refused, since they may have been
@@ -81,7 +84,7 @@ A skipped entry is one of two kinds.
 	and the index's *metadata*, which may hold NaN and Infinity as Python writes them.
 
 *GGUF*
-	Name the first part of a split. Quantized tensors are their blocks as stored,
+	To open a split model, name its first file. Quantized tensors are their blocks as stored,
 	even in a big-endian file, where they have the attribute *byte_order*. A type
 	that is unknown is served as the bytes up to the next tensor, with the dtype
 	ggml._N_/1.
@@ -108,7 +111,7 @@ A skipped entry is one of two kinds.
 *NumPy*
 	The array of a .npy file is _data_; those saved after it are _data_1_, _data_2_ and
 	so on. NumPy does not record which type of ml_dtypes an array had, so only bf16
-	and f8_e5m2 can be told. The others are served as their bytes, with the dtype V1.
+	and f8_e5m2 can be recognised. The others are served as their bytes, with the dtype V1.
 	An array of objects is lost if it holds arrays or lists of numbers, or is over
 	4 MiB.
 
@@ -134,8 +137,8 @@ A skipped entry is one of two kinds.
 
 Headers are held in memory, beside the cache. A header is at most 1 GiB, and the listing
 of an HDF5 file 512 MiB. A pickle may expand to 64 MiB and 160 times the size of its
-file, but to no more than 4 GiB, which is about a million tensors; what is made from it
-has the same limit. A file that is past a limit is refused.
+file, but to no more than 4 GiB, which is about a million tensors; the tensors and
+attributes made from it have the same limit. A file that is past a limit is refused.
 
 # A DIRECTORY
 
@@ -144,17 +147,17 @@ name, with its own _.meta_, and is opened when it is first entered; one that the
 fails gives EIO and a line in the log. A shard index, or the first part of a split,
 is the whole model.
 
-A local file is told by its content, whatever its name, also inside gzip or zstd and
+A local file is recognised by its content, whatever its name, also inside gzip or zstd and
 when it is cut short. A zip archive counts if its members are those of PyTorch, NumPy
 or Keras, and JSON with no other extension if it has a *weight_map* in its first 4 KiB.
 Other files pass through as they are. A directory is read once, when it is first
 entered.
 
-Names count where content cannot: for ONNX and IDX, which have no reliable magic; for
+The name decides where the content cannot: for ONNX and IDX, which have no reliable magic; for
 files on a server; and for a file that is empty, unreadable, a Git LFS or git-annex
-pointer, or a server's error page. Binary data that is not recognised counts too under
-these names, except _.bin_ and _.idx_. They match in any letter case, and may be followed
-by _.gz_, _.zst_ or _.zstd_:
+pointer, or a server's error page. Unrecognised binary data under one of these names,
+other than _.bin_ and _.idx_, is taken for a damaged tensor file. The names match in any
+letter case, and may be followed by _.gz_, _.zst_ or _.zstd_:
 
 	.zt .safetensors .sft .gguf .pt .pth .bin .ckpt .pt.tar .pth.tar .ckpt.tar .npy
 	.npz .onnx .h5 .hdf5 .hdf .keras .idx -idxN-TYPE .index.json .index.VARIANT.json
@@ -163,8 +166,8 @@ What macOS and editors leave (.\_NAME, .DS_Store, NAME~, swap files) is never a 
 
 Each entry has the owner and mode of the real file, and follows a *chmod* of it within a
 second. A tensor file's directory can be entered by those who can read the file and all its
-shards. Rights that an access control list, or a directory on the way to a link's target,
-denies to anyone in a class are taken from that class. As with a bind mount, the directories
+shards. If an access control list, or a directory on the way to a link's target, denies a
+right to one member of the group or of the others, that whole class loses the right. As with a bind mount, the directories
 above the source do not count.
 
 Symbolic links are followed to tensor files and directories. One that leads out of the source

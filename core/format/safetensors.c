@@ -3,6 +3,7 @@
 #include "format/metadata.h"
 #include "format/reader.h"
 #include "format/writer.h"
+#include "model/array.h"
 #include "model/attributes.h"
 #include "model/layout.h"
 
@@ -102,14 +103,9 @@ static int read_tensor(struct reader *reader, struct tmt_span name, struct tmt_s
 	struct tmt_tensor tensor = { .key = name, .layout = TMT_DENSE };
 	TMT_TRY(tmt_model_make_shape(model, &tensor, fields[SHAPE], err));
 	TMT_TRY(tmt_model_make_parts(model, &tensor, 1, err));
-	tensor.parts[0] = (struct tmt_part){
-		.name = TMT_DATA,
-		.size = range.end - range.begin,
-		.source = reader->input->source,
-		.offset = reader->data_start + range.begin,
-		.stored_size = range.end - range.begin,
-		.encoding = &tmt_encoding_raw,
-	};
+	tensor.parts[0] = tmt_part_of_range(reader->input->source, reader->data_start + range.begin,
+					    range.end - range.begin);
+	tensor.parts[0].name = TMT_DATA;
 	set_dtype(&tensor.parts[0], dtype);
 	TMT_TRY(tmt_layout_check(&tensor, err));
 	return tmt_model_add(model, &tensor, err);

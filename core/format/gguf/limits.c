@@ -71,30 +71,23 @@ static const struct limit {
 
 static_assert(TMT_COUNT(limits) <= 8, "gguf_faults has a bit for each limit");
 
-static unsigned faults_of_tensor(const struct tmt_tensor *tensor)
+/* The limits that a tensor breaks, or with NULL, that the model's metadata breaks. */
+static unsigned faults_of(const struct tmt_model *model, const struct tmt_tensor *tensor)
 {
 	unsigned faults = 0;
 	for (size_t i = 0; i < TMT_COUNT(limits); i++)
-		if (limits[i].tensor_breaks && limits[i].tensor_breaks(tensor))
-			faults |= 1U << i;
-	return faults;
-}
-
-static unsigned faults_of_metadata(const struct tmt_model *model)
-{
-	unsigned faults = 0;
-	for (size_t i = 0; i < TMT_COUNT(limits); i++)
-		if (limits[i].metadata_breaks && limits[i].metadata_breaks(model))
+		if (tensor ? limits[i].tensor_breaks && limits[i].tensor_breaks(tensor) :
+			     limits[i].metadata_breaks && limits[i].metadata_breaks(model))
 			faults |= 1U << i;
 	return faults;
 }
 
 void tmt_gguf_record_faults(struct tmt_model *model)
 {
-	unsigned of_file = faults_of_metadata(model);
+	unsigned of_file = faults_of(model, NULL);
 	for (size_t i = 0; i < tmt_model_count(model); i++) {
 		struct tmt_tensor *tensor = tmt_model_at(model, i);
-		tensor->gguf_faults = (uint8_t)(of_file | faults_of_tensor(tensor));
+		tensor->gguf_faults = (uint8_t)(of_file | faults_of(model, tensor));
 	}
 }
 
@@ -116,10 +109,10 @@ bool tmt_gguf_may_nest_arrays(const struct tmt_model *model)
 
 int tmt_gguf_check_limits(const struct tmt_model *model, struct tmt_error *err)
 {
-	unsigned new_in_metadata = faults_of_metadata(model) & ~faults_of_source(model);
+	unsigned new_in_metadata = faults_of(model, NULL) & ~faults_of_source(model);
 	for (size_t i = 0; i < tmt_model_count(model); i++) {
 		const struct tmt_tensor *tensor = tmt_model_at(model, i);
-		unsigned new = faults_of_tensor(tensor) & ~tensor->gguf_faults;
+		unsigned new = faults_of(model, tensor) & ~tensor->gguf_faults;
 		if (new)
 			return tmt_fail(err, ENOTSUP, "gguf cannot hold tensor '%s': %s",
 					TMT_SHOW(tensor->name), limits[__builtin_ctz(new)].cause);

@@ -39,13 +39,17 @@ void tmt_zt_set_type(struct tmt_part *part, const struct tmt_dtype *plain, struc
 	part->foreign_type = usable ? TMT_NO_SPAN : logical;
 }
 
+void tmt_zt_add_text(struct tmt_cbor_map *map, const char *key, struct tmt_span text)
+{
+	if (text.bytes)
+		tmt_cbor_add_text(tmt_cbor_map_key(map, tmt_span_of(key)), text);
+}
+
 void tmt_zt_add_type(struct tmt_cbor_map *map, const struct tmt_part *part)
 {
-	tmt_cbor_add_text(tmt_cbor_map_key(map, TMT_SPAN("dtype")),
-			  tmt_span_of(tmt_dtype_storage(part->dtype)->name));
+	tmt_zt_add_text(map, "dtype", tmt_span_of(tmt_dtype_storage(part->dtype)->name));
 	if (part->foreign_type.bytes || part->dtype->stored_as)
-		tmt_cbor_add_text(tmt_cbor_map_key(map, TMT_SPAN("type")),
-				  tmt_part_type_name(part));
+		tmt_zt_add_text(map, "type", tmt_part_type_name(part));
 }
 
 static void add_layout(struct tmt_buffer *out, const struct tmt_tensor *tensor,
@@ -66,8 +70,14 @@ void tmt_zt_add_object(struct tmt_buffer *out, const struct tmt_tensor *tensor,
 		       const struct tmt_zt_object_keys *keys, struct tmt_span layout)
 {
 	TMT_CBOR_MAP(parts);
-	for (size_t i = 0; i < tensor->part_count; i++)
-		keys->add_part(tmt_cbor_map_key(&parts, tensor->parts[i].name), &tensor->parts[i]);
+	for (size_t i = 0; i < tensor->part_count; i++) {
+		const struct tmt_part *part = &tensor->parts[i];
+		TMT_CBOR_MAP(map);
+		keys->add_part(&map, part);
+		tmt_zt_add_text(&map, "digest", part->digest);
+		tmt_cbor_map_copy_others(&map, part->native, keys->of_part);
+		tmt_cbor_map_finish(&map, tmt_cbor_map_key(&parts, part->name));
+	}
 
 	TMT_CBOR_MAP(object);
 	tmt_cbor_map_finish(&parts, tmt_cbor_map_key(&object, tmt_span_of(keys->parts)));
@@ -79,6 +89,6 @@ void tmt_zt_add_object(struct tmt_buffer *out, const struct tmt_tensor *tensor,
 	if (tmt_cbor_count(tensor->attributes) > 0)
 		tmt_buffer_add_span(tmt_cbor_map_key(&object, TMT_SPAN("attributes")),
 				    tensor->attributes);
-	tmt_cbor_map_copy_others(&object, tensor->native, keys->all);
+	tmt_cbor_map_copy_others(&object, tensor->native, keys->of_object);
 	tmt_cbor_map_finish(&object, out);
 }

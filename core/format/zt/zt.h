@@ -5,7 +5,7 @@
 
 enum { TMT_ZT_MAGIC_SIZE = 8, TMT_ZT_FOOTER_MAX = 40 };
 
-/* A version that can be written. */
+/* A version of zTensor that can be written. */
 struct tmt_zt_version {
 	const char *name; /* as -o zt= takes it */
 	const struct tmt_format *format;
@@ -84,17 +84,22 @@ int tmt_zt_journal_read(struct tmt_zt_file *file, struct tmt_span journal, struc
 /* Sets a part's type from its plain type and, if present, the name of a logical one. */
 void tmt_zt_set_type(struct tmt_part *part, const struct tmt_dtype *plain, struct tmt_span logical);
 
+/* Adds a pair, unless the text is absent. */
+void tmt_zt_add_text(struct tmt_cbor_map *map, const char *key, struct tmt_span text);
+
 /* Adds "dtype" and, unless the type is plain, "type". */
 void tmt_zt_add_type(struct tmt_cbor_map *map, const struct tmt_part *part);
 
 /* How a version spells a tensor's entry. */
 struct tmt_zt_object_keys {
-	const char *const *all; /* ends with NULL */
+	const char *const *of_object, *const *of_part; /* all that it defines, and a NULL */
 	const char *layout;
 	const char *parts;
-	void (*add_part)(struct tmt_buffer *out, const struct tmt_part *part);
+	/* Adds a part's type, place and encoding. */
+	void (*add_part)(struct tmt_cbor_map *map, const struct tmt_part *part);
 };
 
-/* `layout` is how to spell it if the tensor has no native spelling; absent for zTensor 2's. */
+/* Adds a tensor's entry. Its layout is spelled as it was read, or else as `layout`, or if that is
+ * absent as zTensor 2 spells it. */
 void tmt_zt_add_object(struct tmt_buffer *out, const struct tmt_tensor *tensor,
 		       const struct tmt_zt_object_keys *keys, struct tmt_span layout);

@@ -20,7 +20,7 @@ struct reader {
 	const struct tmt_format_input *input;
 	struct tmt_zt_file *file;
 	enum { V0_1, V1_0, V1_1 } version; /* 1.2 is read as 1.1 */
-	uint64_t measured_bytes;	   /* stored ones, decoded to find their size */
+	uint64_t measured_bytes;	   /* stored bytes decoded so far to find sizes */
 };
 
 /* Marks a compressed part whose decoded size is still to be found. */
@@ -356,30 +356,25 @@ const struct tmt_format tmt_format_zt1 = {
 	.read = zt1_read,
 };
 
-static void add_part(struct tmt_buffer *out, const struct tmt_part *part)
+static void add_part(struct tmt_cbor_map *map, const struct tmt_part *part)
 {
-	TMT_CBOR_MAP(map);
 	if (tmt_dtype_is(part->dtype, "bool"))
-		tmt_cbor_add_text(tmt_cbor_map_key(&map, TMT_SPAN("dtype")), TMT_SPAN("bool"));
+		tmt_zt_add_text(map, "dtype", TMT_SPAN("bool"));
 	else
-		tmt_zt_add_type(&map, part);
-	tmt_cbor_add_uint(tmt_cbor_map_key(&map, TMT_SPAN("offset")), part->offset);
-	tmt_cbor_add_uint(tmt_cbor_map_key(&map, TMT_SPAN("length")), part->stored_size);
+		tmt_zt_add_type(map, part);
+	tmt_cbor_add_uint(tmt_cbor_map_key(map, TMT_SPAN("offset")), part->offset);
+	tmt_cbor_add_uint(tmt_cbor_map_key(map, TMT_SPAN("length")), part->stored_size);
 	if (part->encoding != &tmt_encoding_raw) {
-		tmt_cbor_add_text(tmt_cbor_map_key(&map, TMT_SPAN("encoding")), TMT_SPAN("zstd"));
-		tmt_cbor_add_uint(tmt_cbor_map_key(&map, TMT_SPAN("uncompressed_length")),
+		tmt_zt_add_text(map, "encoding", TMT_SPAN("zstd"));
+		tmt_cbor_add_uint(tmt_cbor_map_key(map, TMT_SPAN("uncompressed_length")),
 				  part->size);
 	}
-	if (part->digest.bytes)
-		tmt_cbor_add_text(tmt_cbor_map_key(&map, TMT_SPAN("digest")), part->digest);
-	tmt_cbor_map_copy_others(&map, part->native, part_keys);
-	tmt_cbor_map_finish(&map, out);
 }
 
 static void add_object(struct tmt_buffer *out, const struct tmt_tensor *tensor)
 {
-	static const struct tmt_zt_object_keys keys = { object_keys, "format", "components",
-							add_part };
+	static const struct tmt_zt_object_keys keys = { object_keys, part_keys, "format",
+							"components", add_part };
 	bool is_sparse = tmt_span_is(tensor->layout, "sparse_csr") ||
 			 tmt_span_is(tensor->layout, "sparse_coo");
 	tmt_zt_add_object(out, tensor, &keys, is_sparse ? tensor->layout : TMT_NO_SPAN);

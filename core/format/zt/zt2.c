@@ -33,7 +33,7 @@ struct blob {
 struct reader {
 	const struct tmt_format_input *input;
 	struct tmt_zt_file *file;
-	struct tmt_buffer blobs;
+	struct tmt_buffer *blobs; /* struct blob: all that are not empty, to check for overlaps */
 };
 
 static size_t count_leading(struct tmt_span text, const char *allowed)
@@ -136,8 +136,8 @@ static int add_blob(struct reader *reader, struct blob blob, struct tmt_error *e
 		return tmt_malformed(err, "%" PRIu64 " bytes at %" PRIu64 " lie outside the file",
 				     blob.length, blob.offset);
 	if (blob.length > 0)
-		tmt_buffer_add(&reader->blobs, &blob, sizeof(blob));
-	return tmt_buffer_check(&reader->blobs, err);
+		tmt_buffer_add(reader->blobs, &blob, sizeof(blob));
+	return tmt_buffer_check(reader->blobs, err);
 }
 
 static int compare_blobs(const void *left, const void *right)
@@ -151,9 +151,9 @@ static int compare_blobs(const void *left, const void *right)
 
 static int check_overlaps(struct reader *reader, struct tmt_error *err)
 {
-	tmt_buffer_sort(&reader->blobs, sizeof(struct blob), compare_blobs);
-	const struct blob *blobs = TMT_ITEMS(&reader->blobs, struct blob);
-	for (size_t i = 1; i < TMT_ITEM_COUNT(&reader->blobs, struct blob); i++) {
+	tmt_buffer_sort(reader->blobs, sizeof(struct blob), compare_blobs);
+	const struct blob *blobs = TMT_ITEMS(reader->blobs, struct blob);
+	for (size_t i = 1; i < TMT_ITEM_COUNT(reader->blobs, struct blob); i++) {
 		const struct blob *a = &blobs[i - 1], *b = &blobs[i];
 		if (a->shard == b->shard && a->offset + a->length > b->offset &&
 		    compare_blobs(a, b))
@@ -248,7 +248,7 @@ static int read_part(struct reader *reader, struct tmt_span entry, struct tmt_pa
 
 static int check_layout(struct tmt_tensor *tensor, struct tmt_error *err)
 {
-	/* Files that break the rules of the other layouts open upstream, and so they exist. */
+	/* Upstream checks only these two layouts, so files that break the others exist. */
 	if (!tmt_span_is(tensor->native_layout, "dense") &&
 	    !tmt_span_is(tensor->native_layout, "zt.sparse_csr/1"))
 		return 0;
@@ -352,12 +352,11 @@ static int read_file(struct reader *reader, struct tmt_error *err)
 
 static int zt2_read(const struct tmt_format_input *input, struct tmt_error *err)
 {
-	struct reader reader = { .input = input };
+	TMT_BUFFER(blobs);
+	struct reader reader = { .input = input, .blobs = &blobs };
 	TMT_TRY(tmt_zt_file_new(input, &reader.file, err));
 	reader.file->version = &tmt_zt2;
-	int rc = read_file(&reader, err);
-	tmt_buffer_free(&reader.blobs);
-	return rc;
+	return read_file(&reader, err);
 }
 
 const struct tmt_format tmt_format_zt2 = {
@@ -374,29 +373,25 @@ static struct tmt_span encoding_id(const struct tmt_part *part)
 	return part->encoding == &tmt_encoding_planes ? TMT_SPAN(PLANES) : TMT_SPAN(SEEKABLE_ZSTD);
 }
 
-static void add_part(struct tmt_buffer *out, const struct tmt_part *part)
+static void add_part(struct tmt_cbor_map *map, const struct tmt_part *part)
 {
-	TMT_CBOR_MAP(map);
-	struct tmt_buffer *blob = tmt_cbor_map_key(&map, TMT_SPAN("blob"));
+	struct tmt_buffer *blob = tmt_cbor_map_key(map, TMT_SPAN("blob"));
 	tmt_cbor_add_head(blob, TMT_CBOR_ARRAY, 2);
 	tmt_cbor_add_uint(blob, part->offset);
 	tmt_cbor_add_uint(blob, part->stored_size);
-	tmt_zt_add_type(&map, part);
+	tmt_zt_add_type(map, part);
 	if (part->shard)
-		tmt_cbor_add_text(tmt_cbor_map_key(&map, TMT_SPAN("shard")), part->shard->name);
-	if (part->digest.bytes)
-		tmt_cbor_add_text(tmt_cbor_map_key(&map, TMT_SPAN("digest")), part->digest);
+		tmt_zt_add_text(map, "shard", part->shard->name);
 	if (part->encoding != &tmt_encoding_raw) {
-		tmt_cbor_add_text(tmt_cbor_map_key(&map, TMT_SPAN("encoding")), encoding_id(part));
-		tmt_cbor_add_uint(tmt_cbor_map_key(&map, TMT_SPAN("decoded_length")), part->size);
+		tmt_zt_add_text(map, "encoding", encoding_id(part));
+		tmt_cbor_add_uint(tmt_cbor_map_key(map, TMT_SPAN("decoded_length")), part->size);
 	}
-	tmt_cbor_map_copy_others(&map, part->native, part_keys);
-	tmt_cbor_map_finish(&map, out);
 }
 
 static void add_object(struct tmt_buffer *out, const struct tmt_tensor *tensor)
 {
-	static const struct tmt_zt_object_keys keys = { object_keys, "layout", "parts", add_part };
+	static const struct tmt_zt_object_keys keys = { object_keys, part_keys, "layout", "parts",
+							add_part };
 	tmt_zt_add_object(out, tensor, &keys, TMT_NO_SPAN);
 }
 

@@ -58,7 +58,8 @@ static struct tmt_options options_for(struct tmt_span input)
 	options.tree = input.len % 2;
 	options.verify = input.len % 3 == 0;
 	static const char *const dtypes[] = { "f32", "f16", "bf16", "", "", "", "" };
-	options.dtype = tmt_dtype_named(tmt_span_of(dtypes[input.len % TMT_COUNT(dtypes)]));
+	options.transform.dtype =
+		tmt_dtype_named(tmt_span_of(dtypes[input.len % TMT_COUNT(dtypes)]));
 	return options;
 }
 

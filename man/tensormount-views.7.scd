@@ -11,15 +11,15 @@ computed as they are read, take no disk, and can be mapped. *tensormount cat* pr
 them without a mount. With *-o verify*, each tensor in them is checked before its first
 byte is served.
 
-A view shows what has been committed. When that changes, the name gets a new inode, and
-whoever has the old one open keeps the model that they opened.
+A view shows what has been committed. After a change, opening it gives a new inode with the
+new model. A program that already has it open goes on reading the old model.
 
 A view that cannot hold some tensor has size 0 and fails to open with EOPNOTSUPP, and
 _.meta/errors_ names the tensor. Entries that the container lists as skipped are in no
-view, and opening a whole-model one warns of that.
+view, and opening _model.safetensors_ or _model.gguf_ warns of that.
 
 No whole-model view opens while a tensor's dtype, shape or layout does not fit its bytes.
-Views follow the modes of what they show. *tensormount*(5) describes both.
+A view's permissions follow those of the tensors in it. *tensormount*(5) describes both.
 
 ## .as/model.safetensors
 
@@ -63,8 +63,8 @@ sparse tensors, come as dense f32; a sparse tensor of f64, or of 32- or 64-bit i
 keeps its type. Codes that have separate scales (see below) are not converted: such a file
 fails to open with EOPNOTSUPP, unless NumPy has the stored type.
 
-A name that is too long for the suffix, or would then
-be a directory's, is cut and given *~* and eight hex digits.
+If adding _.npy_ would make a name too long, or the same as a directory's, the name is cut
+and given *~* and eight hex digits.
 
 On a writable mount:
 
@@ -73,10 +73,10 @@ On a writable mount:
   Fortran order and big-endian data wait in a file in *TMPDIR*, and must be whole when
   they are closed.
 - The header must be written first. What is not a .npy file of plain numbers, or has
-  another suffix, gets EINVAL, and the tensor stays as it was. So it does if nothing is
-  written.
+  another suffix, gets EINVAL, and the tensor stays as it was. It also stays if
+  nothing is written.
 - A save replaces a tensor only when it has exactly the data that its header declares.
-  More fails the *close*. With less at the last close, as when the writer is killed, the
+  With more data, *close* fails. With less at the last close, as when the writer is killed, the
   tensor stays as it was and unmounting exits 1; a header alone may be completed by a later
   open, as *open_memmap* does. A new tensor that is short is kept as a flat array until the
   rest comes.
@@ -100,7 +100,7 @@ only as JSON text. The views and *convert* add two keys where they are needed:
 
 tensormount reads both back and does not show them, so attributes come through either
 format with their tensors and types. If another program has changed a value's text, the
-text counts.
+changed text is used.
 
 # -o dtype=f32|f16|bf16
 
@@ -138,11 +138,11 @@ Repeated entries of a sparse tensor are added up. Compressed rows of up to 262,1
 elements are read where they lie. Other sparse tensors are sorted when they are first
 read, in a file in *TMPDIR* of 16 bytes for each stored value.
 
-zTensor's specification leaves some things open, which are read so:
+Where zTensor's specification is ambiguous, tensormount reads it as follows:
 
 - A quant_group's scales and zeros are an array in C order, of the tensor's shape with
   *axis* divided by *group_size*. Scales are used at the precision they are stored in.
-- With *group_size* 0 their number decides: one for each index along *axis*, else one for
+- With *group_size* 0, the number of scales decides how they are shared: one for each index along *axis*, else one for
   each element, else one for each whole run along *axis*.
 - Codes are unsigned, unless each fills a word of a signed type.
 - An mx element of i8 is OCP's INT8, the integer divided by 64.
@@ -150,7 +150,7 @@ zTensor's specification leaves some things open, which are read so:
 # SEPARATE SCALES
 
 Many quantized models store a layer as a tensor of codes and other tensors of scales. The
-codes are not the layer's values, and tensormount does not apply the scales. It tells
+codes are not the layer's values, and tensormount does not apply the scales. It recognises
 such layers by their tensors' names and types:
 
 [[ *Scheme*

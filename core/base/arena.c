@@ -41,6 +41,12 @@ void *tmt_arena_alloc(struct tmt_arena *arena, size_t count, size_t size)
 	return chunk->bytes + chunk->used - len;
 }
 
+void *tmt_arena_dup(struct tmt_arena *arena, const void *bytes, size_t size)
+{
+	void *copy = tmt_arena_alloc(arena, size, 1);
+	return copy && size > 0 ? memcpy(copy, bytes, size) : copy;
+}
+
 struct tmt_span tmt_arena_copy(struct tmt_arena *arena, struct tmt_span span)
 {
 	char *bytes = tmt_arena_alloc(arena, span.len + 1, 1);

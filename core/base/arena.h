@@ -13,7 +13,10 @@ void tmt_arena_free(struct tmt_arena *arena);
 /* Zeroed room for `count` items, aligned to 8 bytes, or NULL. */
 void *tmt_arena_alloc(struct tmt_arena *arena, size_t count, size_t size);
 
-/* A copy with a NUL behind it, or an absent span if memory ran out. */
+/* A copy of `size` bytes, aligned to 8, or NULL. */
+void *tmt_arena_dup(struct tmt_arena *arena, const void *bytes, size_t size);
+
+/* A NUL-terminated copy, or an absent span if memory ran out. */
 struct tmt_span tmt_arena_copy(struct tmt_arena *arena, struct tmt_span span);
 
 /* A formatted string, or NULL. */

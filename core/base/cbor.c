@@ -1,7 +1,6 @@
 #include "base/cbor.h"
 
-#include "base/cbor_write.h"
-
+#include <float.h>
 #include <math.h>
 
 static size_t head_len(uint8_t first)
@@ -10,7 +9,7 @@ static size_t head_len(uint8_t first)
 	return info >= 24 && info <= 27 ? 1 + (1U << (info - 24)) : 1;
 }
 
-/* Walking a header is mostly this. */
+/* Inlined, since most of the time that a large header takes is spent here. */
 TMT_INLINE struct tmt_cbor_head read_head(const char *item)
 {
 	const uint8_t *bytes = (const uint8_t *)item;
@@ -33,6 +32,60 @@ TMT_INLINE struct tmt_cbor_head read_head(const char *item)
 struct tmt_cbor_head tmt_cbor_head(const char *item)
 {
 	return read_head(item);
+}
+
+static size_t encode_wide(uint8_t *out, enum tmt_cbor_kind major, uint64_t argument, size_t width)
+{
+	out[0] = (uint8_t)(major << 5 | (24 + __builtin_ctzl(width)));
+	for (size_t i = 0; i < width; i++)
+		out[width - i] = (uint8_t)(argument >> 8 * i);
+	return 1 + width;
+}
+
+size_t tmt_cbor_encode_head(uint8_t out[static TMT_CBOR_HEAD_MAX], enum tmt_cbor_kind major,
+			    uint64_t argument)
+{
+	if (argument < 24) {
+		out[0] = (uint8_t)(major << 5 | argument);
+		return 1;
+	}
+	size_t width = 1;
+	while (width < 8 && argument >> 8 * width)
+		width *= 2;
+	return encode_wide(out, major, argument, width);
+}
+
+/* False unless half precision holds the value exactly. */
+static bool to_half(double value, uint16_t *bits)
+{
+	uint16_t sign = signbit(value) ? 0x8000 : 0;
+	if (!isfinite(value)) {
+		*bits = isnan(value) ? 0x7e00 : sign | 0x7c00;
+		return true;
+	}
+	double size = fabs(value);
+	int exponent = size < 0x1p-14 ? -14 : ilogb(size);
+	double steps = ldexp(size, 10 - exponent);
+	if (exponent > 15 || steps != floor(steps))
+		return false;
+	*bits = (uint16_t)(sign | (((exponent + 14) << 10) + (int)steps));
+	return true;
+}
+
+size_t tmt_cbor_encode_float(uint8_t out[static TMT_CBOR_HEAD_MAX], double value)
+{
+	uint16_t half;
+	if (to_half(value, &half))
+		return encode_wide(out, TMT_CBOR_SIMPLE, half, sizeof(half));
+	if (fabs(value) <= FLT_MAX && (double)(float)value == value) {
+		float single = (float)value;
+		uint32_t bits;
+		memcpy(&bits, &single, sizeof(bits));
+		return encode_wide(out, TMT_CBOR_SIMPLE, bits, sizeof(bits));
+	}
+	uint64_t bits;
+	memcpy(&bits, &value, sizeof(bits));
+	return encode_wide(out, TMT_CBOR_SIMPLE, bits, sizeof(bits));
 }
 
 struct checker {
@@ -95,7 +148,7 @@ static bool take_break(struct checker *checker)
 	return found;
 }
 
-static int check_piece(struct checker *checker, struct tmt_cbor_head head)
+static int check_chunk(struct checker *checker, struct tmt_cbor_head head)
 {
 	if (head.kind == TMT_CBOR_TEXT &&
 	    !tmt_utf8_valid((struct tmt_span){ checker->at, head.argument }))
@@ -107,14 +160,14 @@ static int check_piece(struct checker *checker, struct tmt_cbor_head head)
 static int check_string(struct checker *checker, struct tmt_cbor_head head)
 {
 	if (!head.indefinite)
-		return check_piece(checker, head);
+		return check_chunk(checker, head);
 	checker->has_chunks = true;
 	while (!take_break(checker)) {
 		struct tmt_cbor_head chunk;
 		TMT_TRY(check_head(checker, &chunk));
 		if (chunk.kind != head.kind || chunk.indefinite)
 			return refuse(checker, "a string with a chunk of another kind");
-		TMT_TRY(check_piece(checker, chunk));
+		TMT_TRY(check_chunk(checker, chunk));
 	}
 	return 0;
 }

@@ -50,6 +50,13 @@ int tmt_cbor_check(struct tmt_span bytes, struct tmt_cbor_rules rules, struct tm
 
 struct tmt_cbor_head tmt_cbor_head(const char *item);
 
+enum { TMT_CBOR_HEAD_MAX = 9 };
+
+/* These write the shortest form of a head or a float, and return its length. */
+size_t tmt_cbor_encode_head(uint8_t out[static TMT_CBOR_HEAD_MAX], enum tmt_cbor_kind major,
+			    uint64_t argument);
+size_t tmt_cbor_encode_float(uint8_t out[static TMT_CBOR_HEAD_MAX], double value);
+
 /* The item that starts at `start`. */
 struct tmt_span tmt_cbor_item(const char *start);
 

@@ -3,13 +3,6 @@
 
 #include "base/cbor.h"
 
-enum { TMT_CBOR_HEAD_MAX = 9 };
-
-/* These return the length of what they wrote. */
-size_t tmt_cbor_encode_head(uint8_t out[static TMT_CBOR_HEAD_MAX], enum tmt_cbor_kind major,
-			    uint64_t argument);
-size_t tmt_cbor_encode_float(uint8_t out[static TMT_CBOR_HEAD_MAX], double value);
-
 void tmt_cbor_add_head(struct tmt_buffer *out, enum tmt_cbor_kind major, uint64_t argument);
 void tmt_cbor_add_uint(struct tmt_buffer *out, uint64_t value);
 void tmt_cbor_add_float(struct tmt_buffer *out, double value);

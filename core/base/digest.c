@@ -1,8 +1,6 @@
 #include "base/digest.h"
 
-#include "base/crc32.h"
-#include "base/crc32c.h"
-
+#include <isa-l/crc.h>
 #include <nettle/sha2.h>
 #include <nettle/version.h>
 #include <stdio.h>
@@ -60,6 +58,16 @@ void tmt_digest_reset(struct tmt_digest *digest)
 		digest->crc = 0;
 }
 
+/* Unlike its CRC-32, ISA-L's CRC-32C takes an int for the length and leaves the inversions to us.
+ */
+static uint32_t add_to_crc32c(uint32_t crc, const uint8_t *bytes, size_t len)
+{
+	for (size_t done = 0; done < len; done += TMT_GIB)
+		crc = ~crc32_iscsi((uint8_t *)bytes + done, (int)tmt_min(len - done, TMT_GIB),
+				   ~crc);
+	return crc;
+}
+
 void tmt_digest_add(struct tmt_digest *digest, const void *bytes, size_t len)
 {
 	if (digest->kind == TMT_DIGEST_XXH3)
@@ -67,9 +75,9 @@ void tmt_digest_add(struct tmt_digest *digest, const void *bytes, size_t len)
 	else if (digest->kind == TMT_DIGEST_SHA256)
 		sha256_update(&digest->sha256, len, bytes);
 	else if (digest->kind == TMT_DIGEST_CRC32)
-		digest->crc = tmt_crc32(digest->crc, bytes, len);
+		digest->crc = crc32_gzip_refl(digest->crc, bytes, len);
 	else
-		digest->crc = tmt_crc32c(digest->crc, bytes, len);
+		digest->crc = add_to_crc32c(digest->crc, bytes, len);
 }
 
 static void sha256_text(struct sha256_ctx state, char out[static TMT_DIGEST_TEXT_MAX])
@@ -104,7 +112,7 @@ bool tmt_digest_matches(const struct tmt_digest *digest, struct tmt_span recorde
 	if (recorded.len >= sizeof(text))
 		return false;
 	if (digest->kind == TMT_DIGEST_CRC32C) {
-		/* This one is a number, and may lack its leading zeros. */
+		/* A CRC-32C is recorded as a number, which may lack its leading zeros. */
 		char *end;
 		memcpy(text, recorded.bytes, recorded.len);
 		return strtoull(text + strlen("crc32c:"), &end, 16) == digest->crc && !*end;

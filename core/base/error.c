@@ -32,10 +32,10 @@ void tmt_error_prefix(struct tmt_error *err, const char *format, ...)
 int tmt_error_from_errno(struct tmt_error *err, const char *format, ...)
 {
 	int code = errno;
-	char words[128];
+	char message[128];
 	va_list args;
 	va_start(args, format);
-	explain(err, strerror_r(code, words, sizeof(words)), format, args);
+	explain(err, strerror_r(code, message, sizeof(message)), format, args);
 	va_end(args);
 	return -code;
 }

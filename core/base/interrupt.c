@@ -1,23 +1,23 @@
 #include "base/interrupt.h"
 
-enum { GRACE_MS = 1000, NS_PER_MS = 1000 * 1000, NS_PER_S = 1000 * NS_PER_MS };
+enum { GRACE_MS = 1000 };
 
 static _Thread_local struct {
-	bool (*has_given_up)(void *context);
+	bool (*is_cancelled)(void *context);
 	void *context;
 	uint64_t since;
 } watched;
 
-void tmt_interrupt_watch(bool (*has_given_up)(void *context), void *context)
+void tmt_interrupt_watch(bool (*is_cancelled)(void *context), void *context)
 {
-	watched.has_given_up = has_given_up;
+	watched.is_cancelled = is_cancelled;
 	watched.context = context;
-	watched.since = has_given_up ? tmt_now_ms() : 0;
+	watched.since = is_cancelled ? tmt_now_ms() : 0;
 }
 
 bool tmt_is_interrupted(void)
 {
-	return watched.has_given_up && watched.has_given_up(watched.context);
+	return watched.is_cancelled && watched.is_cancelled(watched.context);
 }
 
 int tmt_interrupt_check(struct tmt_error *err)
@@ -27,19 +27,9 @@ int tmt_interrupt_check(struct tmt_error *err)
 	return 0;
 }
 
-static struct timespec next_poll(void)
-{
-	struct timespec at;
-	clock_gettime(CLOCK_REALTIME, &at);
-	at.tv_nsec += TMT_INTERRUPT_POLL_MS * NS_PER_MS;
-	at.tv_sec += at.tv_nsec / NS_PER_S;
-	at.tv_nsec %= NS_PER_S;
-	return at;
-}
-
 int tmt_interruptible_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, struct tmt_error *err)
 {
-	struct timespec until = next_poll();
+	struct timespec until = tmt_realtime_after_ms(TMT_INTERRUPT_POLL_MS);
 	pthread_cond_timedwait(condition, mutex, &until);
 	return tmt_interrupt_check(err);
 }
@@ -49,7 +39,7 @@ int tmt_interruptible_lock(pthread_mutex_t *mutex, struct tmt_error *err)
 	if (pthread_mutex_trylock(mutex) == 0)
 		return 0;
 	for (;;) {
-		struct timespec until = next_poll();
+		struct timespec until = tmt_realtime_after_ms(TMT_INTERRUPT_POLL_MS);
 		if (pthread_mutex_timedlock(mutex, &until) == 0)
 			return 0;
 		TMT_TRY(tmt_interrupt_check(err));

@@ -1,15 +1,15 @@
-/* Lets a long wait learn that whoever asked for the work has stopped caring. */
+/* Lets a long wait end early when the request that it serves has been cancelled. */
 #pragma once
 
 #include "base/error.h"
 
-/* Until it is called again with NULL, tmt_is_interrupted() on this thread asks `has_given_up`. */
-void tmt_interrupt_watch(bool (*has_given_up)(void *context), void *context);
+/* Until it is called again with NULL, tmt_is_interrupted() on this thread asks `is_cancelled`. */
+void tmt_interrupt_watch(bool (*is_cancelled)(void *context), void *context);
 
 /* Poll it while waiting for something that may never come, and then fail with -EINTR. */
 bool tmt_is_interrupted(void);
 
-/* How often a wait should ask. */
+/* How often a wait should call tmt_is_interrupted(). */
 enum { TMT_INTERRUPT_POLL_MS = 50 };
 
 /* -EINTR if tmt_is_interrupted(), but not in the first second of a watch. Any signal that a reader
@@ -20,6 +20,7 @@ int tmt_interrupt_check(struct tmt_error *err);
 int tmt_interruptible_wait(pthread_cond_t *condition, pthread_mutex_t *mutex,
 			   struct tmt_error *err);
 
+/* pthread_mutex_lock() that fails in the same way. */
 int tmt_interruptible_lock(pthread_mutex_t *mutex, struct tmt_error *err);
 
 /* TMT_LOCKED() for a mutex whose holder may be waiting for a server. May return -EINTR. */

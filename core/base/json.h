@@ -7,7 +7,7 @@
  * repeats, keys may hold NUL, and integers keep all 64 bits. */
 int tmt_json_parse(struct tmt_span json, struct tmt_buffer *out, struct tmt_error *err);
 
-/* The same for text that comes in pieces, each valid until the next. An empty one ends it. */
+/* The same for text that `next` gives in pieces, each valid until the next call, the last empty. */
 typedef int tmt_json_reader(void *context, struct tmt_span *piece, struct tmt_error *err);
 int tmt_json_parse_pieces(tmt_json_reader *next, void *context, struct tmt_buffer *out,
 			  struct tmt_error *err);

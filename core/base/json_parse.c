@@ -1,5 +1,5 @@
-/* YAJL does the parsing: it streams, and unlike the tree-building libraries it passes on NUL in
- * keys, repeated keys and the digits of large integers. */
+/* Parses JSON into CBOR. YAJL does the parsing: it streams, and unlike the tree-building libraries
+ * it passes on NUL in keys, repeated keys and the digits of large integers. */
 #include "base/json.h"
 
 #include "base/cbor_write.h"
@@ -11,7 +11,7 @@ struct parser {
 	struct tmt_buffer *out;
 	unsigned depth;
 	const char *refusal;
-	const double *stand_in; /* if set, the number that a null is fed in place of */
+	const double *null_value; /* if set, a null stands for this number */
 };
 
 static int refuse(struct parser *parser, const char *why)
@@ -29,9 +29,9 @@ static int add_byte(struct parser *parser, unsigned byte)
 static int on_null(void *context)
 {
 	struct parser *parser = context;
-	if (!parser->stand_in)
+	if (!parser->null_value)
 		return add_byte(parser, TMT_CBOR_NULL);
-	tmt_cbor_add_float(parser->out, *parser->stand_in);
+	tmt_cbor_add_float(parser->out, *parser->null_value);
 	return true;
 }
 
@@ -106,11 +106,11 @@ static const yajl_callbacks callbacks = {
 
 static int explain(yajl_handle handle, size_t position, const char *refusal, struct tmt_error *err)
 {
-	unsigned char *words = yajl_get_error(handle, false, NULL, 0);
-	const char *why = refusal ? refusal : words ? (const char *)words : "";
+	unsigned char *message = yajl_get_error(handle, false, NULL, 0);
+	const char *why = refusal ? refusal : message ? (const char *)message : "";
 	tmt_error_set(err, "invalid JSON near byte %zu: %s", position,
 		      TMT_SHOW(tmt_span_trim(tmt_span_of(why))));
-	yajl_free_error(handle, words);
+	yajl_free_error(handle, message);
 	return -EBADMSG;
 }
 
@@ -164,7 +164,7 @@ static const struct python_word *python_word_at(struct tmt_span text)
 	return NULL;
 }
 
-/* YAJL has no such words, so each is fed as a null, in a piece of its own. */
+/* YAJL rejects NaN and Infinity, so each is fed as a null, in a piece of its own. */
 static int take_to_python_word(void *context, struct tmt_span *out, struct tmt_error *err)
 {
 	struct python_text *text = context;
@@ -177,7 +177,7 @@ static int take_to_python_word(void *context, struct tmt_span *out, struct tmt_e
 		in_string ^= rest.bytes[len] == '"';
 		len += in_string && rest.bytes[len] == '\\' && len + 1 < rest.len;
 	}
-	text->parser.stand_in = word ? &word->value : NULL;
+	text->parser.null_value = word ? &word->value : NULL;
 	text->rest = tmt_span_after(rest, len);
 	*out = word ? TMT_SPAN("null") : (struct tmt_span){ rest.bytes, len };
 	return 0;

@@ -1,3 +1,4 @@
+/* Writes strings and CBOR items as JSON. */
 #include "base/json.h"
 
 #include <math.h>

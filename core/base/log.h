@@ -1,4 +1,4 @@
-/* The process's log: one line a message, and a memory of the latest for .meta/errors. */
+/* The process's log: one line a message. The latest lines are kept for .meta/errors. */
 #pragma once
 
 #include "base/buffer.h"

@@ -1,3 +1,4 @@
+/* Splitting and joining file paths, as text only. */
 #pragma once
 
 #include "base/buffer.h"

@@ -1,4 +1,4 @@
-/* An object that each thread makes on first use and that goes when the thread ends. */
+/* Thread-local objects that are made on first use and destroyed when their thread ends. */
 #pragma once
 
 #include "base/util.h"

@@ -68,7 +68,7 @@ size_t tmt_utf8_width(struct tmt_span span);
  * one that breaks a line or changes the direction of text. */
 size_t tmt_utf8_printable_len(struct tmt_span span);
 
-/* How many bytes at the start are such characters. */
+/* How many bytes at the start are printable characters in that sense. */
 size_t tmt_utf8_printable_prefix(struct tmt_span span);
 
 /* A span as a C string that is safe in a message: escaped, and shortened if it is long.

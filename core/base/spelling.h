@@ -1,4 +1,4 @@
-/* Guessing which word was meant. */
+/* Finds the known word closest to a mistyped one, for "did you mean" hints. */
 #pragma once
 
 #include "base/span.h"

@@ -1,4 +1,4 @@
-/* A hash table whose links live in its items, so that adding an item cannot fail. */
+/* An intrusive hash table: the links live in the items, so that adding an item cannot fail. */
 #pragma once
 
 #include "base/util.h"
@@ -23,6 +23,6 @@ void tmt_table_free(struct tmt_table *table);
 void tmt_table_add(struct tmt_table *table, struct tmt_link *link, uint64_t hash);
 void tmt_table_remove(struct tmt_table *table, struct tmt_link *link);
 
-/* The next item with this hash behind `after`, or the first if that is NULL. */
+/* The next item with this hash after the item `after`, or the first if that is NULL. */
 struct tmt_link *tmt_table_next(const struct tmt_table *table, uint64_t hash,
 				const struct tmt_link *after);

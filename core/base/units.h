@@ -8,7 +8,7 @@
 enum { TMT_SIZE_TEXT_MAX = 24 };
 const char *tmt_size_show(uint64_t bytes, char out[static TMT_SIZE_TEXT_MAX]);
 
-/* "999", "124.4M", "7.2B", as the sizes of models are given. Lives as long. */
+/* "999", "124.4M", "7.2B", as the sizes of models are given. The result lives equally long. */
 #define TMT_SHOW_COUNT(count) tmt_count_show((count), (char[TMT_SIZE_TEXT_MAX]){ 0 })
 const char *tmt_count_show(uint64_t count, char out[static TMT_SIZE_TEXT_MAX]);
 

@@ -22,6 +22,10 @@
 #define TMT_INLINE static inline __attribute__((always_inline))
 #define TMT_CLEANUP(function) __attribute__((cleanup(function)))
 
+/* The struct whose `member` is at `pointer`. */
+#define TMT_CONTAINER_OF(pointer, type, member)                                                    \
+	((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+
 /* Returns from the calling function if `call` gives a negative errno. */
 #define TMT_TRY(call)                                                                              \
 	do {                                                                                       \
@@ -101,6 +105,11 @@ static inline uint64_t tmt_round_up(uint64_t value, uint64_t step)
 	return (value + step - 1) / step * step;
 }
 
+static inline uint64_t tmt_divide_up(uint64_t value, uint64_t step)
+{
+	return value / step + (value % step != 0);
+}
+
 /* Whether [offset, offset + length) lies within [0, size), without overflow. */
 static inline bool tmt_within(uint64_t offset, uint64_t length, uint64_t size)
 {
@@ -145,6 +154,16 @@ static inline uint64_t tmt_now_ms(void)
 	struct timespec now;
 	clock_gettime(CLOCK_MONOTONIC, &now);
 	return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}
+
+/* The time `ms` from now, for pthread's timed waits on their default clock. */
+static inline struct timespec tmt_realtime_after_ms(unsigned ms)
+{
+	struct timespec now;
+	clock_gettime(CLOCK_REALTIME, &now);
+	int64_t ns = now.tv_nsec + (int64_t)ms * 1000000;
+	return (struct timespec){ .tv_sec = now.tv_sec + ns / 1000000000,
+				  .tv_nsec = ns % 1000000000 };
 }
 
 static inline void tmt_sleep_ms(unsigned ms)

@@ -1,5 +1,5 @@
-/* Marks a function whose loops the compiler should vectorize, once for each of the instruction
- * sets that may be found at run time. What it calls in those loops must be TMT_INLINE.
+/* TMT_VECTORIZED marks a function whose loops the compiler should vectorize, once for each of the
+ * instruction sets that may be found at run time. What it calls in those loops must be TMT_INLINE.
  *
  * No multiplication is fused with an addition, so results are the same on every processor. */
 #pragma once

@@ -27,8 +27,9 @@ unsigned tmt_workers_count(const struct tmt_workers *workers);
  * the job takes. */
 void tmt_workers_submit(struct tmt_workers *workers, struct tmt_job *job);
 
-/* For what every thread of the process has to do for itself. */
+/* Sent to make each thread of the process do something that only it can do for itself. */
 #define TMT_THREAD_SIGNAL SIGRTMIN
 
-/* Starts a thread that takes no signal but that one. Returns zero or a negative errno. */
+/* Starts a thread with all signals blocked but TMT_THREAD_SIGNAL. Returns zero or a negative errno.
+ */
 int tmt_thread_start(pthread_t *thread, void *(*run)(void *), void *argument);

@@ -1,4 +1,4 @@
-/* Memory that a thread keeps from one call to the next, so that it is warm and costs no faults. */
+/* Buffers that each thread reuses between calls, which spares it page faults and cache misses. */
 #pragma once
 
 #include "base/per_thread.h"
@@ -14,5 +14,5 @@ void tmt_workspace_destroy(void *workspace);
 /* At least `size` bytes, until tmt_workspace_done(). Calls may nest. NULL without memory. */
 void *tmt_workspace_get(struct tmt_per_thread *workspaces, size_t size);
 
-/* Takes them back, or NULL, and lets go of them if they are unusually many. */
+/* Returns a buffer for reuse, or frees it if it is unusually large. Takes NULL too. */
 void tmt_workspace_done(struct tmt_per_thread *workspaces, void *bytes);

@@ -1,5 +1,7 @@
 #include "model/array.h"
 
+#include "model/expression/strided.h"
+
 void tmt_array_pack(struct tmt_array *array, bool is_fortran)
 {
 	uint64_t step = 1;
@@ -8,18 +10,6 @@ void tmt_array_pack(struct tmt_array *array, bool is_fortran)
 		array->steps[axis] = step;
 		step *= array->shape[axis];
 	}
-}
-
-struct tmt_part tmt_part_of_range(struct tmt_source *source, uint64_t offset, uint64_t size)
-{
-	return (struct tmt_part){
-		.dtype = tmt_u8,
-		.size = size,
-		.source = source,
-		.offset = offset,
-		.stored_size = size,
-		.encoding = &tmt_encoding_raw,
-	};
 }
 
 /* The array's size, and how many bytes it spans. False on overflow. */
@@ -43,11 +33,6 @@ static bool measure(const struct tmt_array *array, uint64_t *size, uint64_t *spa
 	       !__builtin_mul_overflow(reach, width, span);
 }
 
-static const void *keep(struct tmt_model *model, const void *bytes, size_t len)
-{
-	return tmt_arena_copy(&model->arena, (struct tmt_span){ bytes, len }).bytes;
-}
-
 int tmt_array_to_part(struct tmt_model *model, const struct tmt_array *array, struct tmt_part *part,
 		      struct tmt_error *err)
 {
@@ -55,10 +40,10 @@ int tmt_array_to_part(struct tmt_model *model, const struct tmt_array *array, st
 	bool is_packed;
 	if (!measure(array, &size, &span, &is_packed))
 		return tmt_malformed(err, "its size overflows 64 bits");
-	struct tmt_view view = { .whole_size = part->size,
-				 .start = size ? array->start : 0,
-				 .span = span };
-	if (!tmt_within(view.start, span, part->size))
+	struct tmt_strided within = { .whole_size = part->size,
+				      .start = size ? array->start : 0,
+				      .span = span };
+	if (!tmt_within(within.start, span, part->size))
 		return tmt_malformed(err, "it reaches past the %" PRIu64 " bytes that hold it",
 				     part->size);
 
@@ -76,23 +61,17 @@ int tmt_array_to_part(struct tmt_model *model, const struct tmt_array *array, st
 		.negates = { array->negate, array->negate != conjugates },
 	};
 	if (part->encoding == &tmt_encoding_raw) {
-		part->offset += view.start;
-		part->stored_size = view.whole_size = span;
-		view.start = 0;
+		part->offset += within.start;
+		part->stored_size = within.whole_size = span;
+		within.start = 0;
 	}
-	if (is_packed && size == view.whole_size)
+	if (is_packed && size == within.whole_size)
 		return 0;
 
 	if (!is_packed)
-		view.strides = (struct tmt_strides){
-			.element_size = array->dtype->bits / 8,
-			.rank = array->rank,
-			.shape = keep(model, array->shape, array->rank * sizeof(uint64_t)),
-			.steps = keep(model, array->steps, array->rank * sizeof(uint64_t)),
-		};
-	part->view = keep(model, &view, sizeof(view));
-	bool is_kept = part->view && (is_packed || (view.strides.shape && view.strides.steps));
-	return is_kept ? 0 : tmt_fail_memory(err);
+		within.strides = (struct tmt_strides){ array->dtype->bits / 8, array->rank,
+						       array->shape, array->steps };
+	return tmt_part_set_strided(part, within, &model->arena, err);
 }
 
 int tmt_model_add_copy(struct tmt_model *model, const struct tmt_tensor *tensor,
@@ -100,9 +79,10 @@ int tmt_model_add_copy(struct tmt_model *model, const struct tmt_tensor *tensor,
 {
 	struct tmt_tensor copy = *tensor;
 	copy.key = tmt_arena_copy(&model->arena, tensor->key);
-	copy.shape = keep(model, tensor->shape, tensor->rank * sizeof(*tensor->shape));
-	copy.parts =
-		(void *)keep(model, tensor->parts, tensor->part_count * sizeof(*tensor->parts));
+	copy.shape =
+		tmt_arena_dup(&model->arena, tensor->shape, tensor->rank * sizeof(*tensor->shape));
+	copy.parts = tmt_arena_dup(&model->arena, tensor->parts,
+				   tensor->part_count * sizeof(*tensor->parts));
 	if (tensor->attributes.bytes)
 		copy.attributes = tmt_arena_copy(&model->arena, tensor->attributes);
 	if (!copy.key.bytes || !copy.shape || !copy.parts ||

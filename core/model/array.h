@@ -1,5 +1,4 @@
-/* Arrays that lie within some bytes in any order, as parts that are little-endian and in C order.
- */
+/* Makes parts, which are little-endian and in C order, of arrays stored in any other way. */
 #pragma once
 
 #include "model/model.h"
@@ -11,7 +10,7 @@ struct tmt_array {
 	uint64_t steps[TMT_MAX_RANK]; /* in elements */
 	uint64_t start;		      /* in bytes */
 	bool is_big_endian;
-	bool negate, conjugate; /* whether the true values are the stored ones so changed */
+	bool negate, conjugate; /* what to do to the stored values to get the true ones */
 };
 
 /* Sets the steps for elements without gaps, the last index fastest or for Fortran the first. */
@@ -29,6 +28,3 @@ int tmt_model_add_file(struct tmt_model *model, struct tmt_span name, const uint
 /* The same for any tensor: copies its name, shape, parts and attributes. */
 int tmt_model_add_copy(struct tmt_model *model, const struct tmt_tensor *tensor,
 		       struct tmt_error *err);
-
-/* A part of `size` raw bytes. */
-struct tmt_part tmt_part_of_range(struct tmt_source *source, uint64_t offset, uint64_t size);

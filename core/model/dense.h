@@ -10,8 +10,13 @@ int tmt_dense_check(const struct tmt_tensor *tensor, struct tmt_error *err);
  * f32 cannot hold, their own. */
 const struct tmt_dtype *tmt_dense_exact_dtype(const struct tmt_tensor *tensor);
 
-/* The tensor's values in C order as `dtype`, which is that type, f64, f32, f16 or bf16, rounded to
- * nearest even. A read costs only the blocks that it touches, and fails with -EIO for a finite
- * value that would become infinite. The stream borrows nothing from `tensor`. */
+/* A computed part with the tensor's values in C order, rounded to nearest even. `dtype` is the
+ * exact type, f64, f32, f16 or bf16. A read costs only the blocks that it touches, and fails with
+ * -EIO for a finite value that would become infinite. The part borrows the tensor's parts and name.
+ */
+int tmt_dense_part(const struct tmt_tensor *tensor, const struct tmt_dtype *dtype,
+		   struct tmt_arena *arena, struct tmt_part *out, struct tmt_error *err);
+
+/* Opens such a part. The stream borrows nothing from `tensor`. */
 int tmt_dense_open(struct tmt_runtime *runtime, const struct tmt_tensor *tensor,
 		   const struct tmt_dtype *dtype, struct tmt_stream **out, struct tmt_error *err);

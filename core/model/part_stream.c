@@ -13,38 +13,12 @@ int tmt_part_open_stored(struct tmt_runtime *runtime, const struct tmt_part *par
 	return tmt_range_open(runtime, part->source, part->offset, part->stored_size, out, err);
 }
 
-static bool decodes_itself(const struct tmt_part *part)
-{
-	return part->view && part->view->open && !part->fault.bytes;
-}
-
-/* All that the part's stored bytes decode to. */
-static int open_decoded(struct tmt_runtime *runtime, const struct tmt_part *part,
-			struct tmt_stream **out, struct tmt_error *err)
+int tmt_part_open_decoded(struct tmt_runtime *runtime, const struct tmt_part *part, uint64_t size,
+			  struct tmt_stream **out, struct tmt_error *err)
 {
 	TMT_AUTOSTREAM struct tmt_stream *stored = NULL;
-	if (decodes_itself(part))
-		return part->view->open(runtime, part, out, err);
 	TMT_TRY(tmt_part_open_stored(runtime, part, &stored, err));
-	return tmt_encoding_open(part->encoding, part->encoding_parameter, stored,
-				 part->view ? part->view->whole_size : part->size, out, err);
-}
-
-/* The part's elements among those bytes, in C order. */
-static int open_view(const struct tmt_part *part, struct tmt_stream *decoded,
-		     struct tmt_stream **out, struct tmt_error *err)
-{
-	const struct tmt_view *view = part->view;
-	if (!view || view->open) {
-		*out = tmt_stream_ref(decoded);
-		return 0;
-	}
-	if (view->strides.rank == 0)
-		return tmt_window_open(decoded, view->start, view->span, out, err);
-	TMT_AUTOSTREAM struct tmt_stream *window = NULL;
-	TMT_TRY(tmt_window_open(decoded, view->start, view->span, &window, err));
-	bool is_costly = part->encoding != &tmt_encoding_raw || part->source->wrapper;
-	return tmt_gather_open(window, is_costly, &view->strides, out, err);
+	return tmt_encoding_open(part->encoding, part->encoding_parameter, stored, size, out, err);
 }
 
 /* The chunk that a part is checked by, and how the part lies in it. */
@@ -71,10 +45,9 @@ static void cover_by_own_digest(const struct tmt_part *part, struct coverage *ou
 	out->use.is_hashed_as_served = is_raw || out->is_of_decoded;
 }
 
-static void cover_by_member(const struct tmt_part *part, struct coverage *out)
+static void cover_by_member(const struct tmt_part *part, uint64_t start, struct coverage *out)
 {
 	const struct tmt_member *member = part->member;
-	const struct tmt_view *view = part->view;
 	snprintf(out->crc, sizeof(out->crc), "%08" PRIx32, member->crc);
 	out->chunk = (struct tmt_chunk){
 		.source = part->source,
@@ -85,10 +58,9 @@ static void cover_by_member(const struct tmt_part *part, struct coverage *out)
 		.digest = tmt_span_of(out->crc),
 	};
 	out->is_of_decoded = member->is_deflated;
-	out->use.is_range = !view || (!view->open && view->strides.rank == 0);
-	out->use.is_hashed_as_served = out->use.is_range;
+	out->use.is_range = out->use.is_hashed_as_served = start != TMT_NOT_A_RANGE;
 	if (out->use.is_range)
-		out->use.start = part->offset - member->offset + (view ? view->start : 0);
+		out->use.start = part->offset - member->offset + start;
 }
 
 static void cover_by_shard(const struct tmt_part *part, struct coverage *out)
@@ -99,14 +71,14 @@ static void cover_by_shard(const struct tmt_part *part, struct coverage *out)
 }
 
 /* False if no checksum of a known kind covers the part. */
-static bool find_coverage(const struct tmt_part *part, struct coverage *out)
+static bool find_coverage(const struct tmt_part *part, uint64_t start, struct coverage *out)
 {
 	*out = (struct coverage){ 0 };
 	if (!part->source)
 		return false;
 	if (part->member)
-		cover_by_member(part, out);
-	else if (!part->view && tmt_digest_kind_of(part->digest) != TMT_DIGEST_UNKNOWN)
+		cover_by_member(part, start, out);
+	else if (!part->expression && tmt_digest_kind_of(part->digest) != TMT_DIGEST_UNKNOWN)
 		cover_by_own_digest(part, out);
 	else if (part->shard)
 		cover_by_shard(part, out);
@@ -129,20 +101,21 @@ int tmt_part_check(struct tmt_runtime *runtime, const struct tmt_part *part, str
 {
 	TMT_AUTOSTREAM struct tmt_stream *decoded = NULL;
 	struct coverage coverage;
-	if (!find_coverage(part, &coverage))
+	if (!find_coverage(part, TMT_NOT_A_RANGE, &coverage))
 		return 0;
 	if (part->fault.bytes || coverage.is_of_decoded)
-		TMT_TRY(open_decoded(runtime, part, &decoded, err));
+		TMT_TRY(tmt_part_open_decoded(runtime, part, coverage.chunk.size, &decoded, err));
 	coverage.chunk.decoded = decoded;
 	return tmt_chunk_check(runtime, &coverage.chunk, err);
 }
 
-static int add_check(const struct tmt_part *part, struct tmt_stream *decoded,
-		     struct tmt_stream *elements, struct tmt_stream **out, struct tmt_error *err)
+int tmt_part_add_check(const struct tmt_part *part, struct tmt_stream *decoded,
+		       struct tmt_stream *elements, uint64_t start, struct tmt_stream **out,
+		       struct tmt_error *err)
 {
 	struct coverage coverage;
 	if (decoded->runtime->ignores_checksums || part->is_fresh ||
-	    !find_coverage(part, &coverage)) {
+	    !find_coverage(part, start, &coverage)) {
 		*out = tmt_stream_ref(elements);
 		return 0;
 	}
@@ -152,17 +125,28 @@ static int add_check(const struct tmt_part *part, struct tmt_stream *decoded,
 	return tmt_checked_open(elements, &coverage.chunk, coverage.use, out, err);
 }
 
+static int open_checked(struct tmt_runtime *runtime, const struct tmt_part *part,
+			struct tmt_stream **out, struct tmt_error *err)
+{
+	const struct tmt_expression *expression = part->expression;
+	TMT_AUTOSTREAM struct tmt_stream *bytes = NULL;
+	/* Opening the stored bytes is what reports a fault. */
+	if (!expression || part->fault.bytes) {
+		TMT_TRY(tmt_part_open_decoded(runtime, part, part->size, &bytes, err));
+		return tmt_part_add_check(part, bytes, bytes, 0, out, err);
+	}
+	if (expression->adds_check)
+		return expression->open(runtime, part, out, err);
+	TMT_TRY(expression->open(runtime, part, &bytes, err));
+	return tmt_part_add_check(part, bytes, bytes, TMT_NOT_A_RANGE, out, err);
+}
+
 int tmt_part_open(struct tmt_runtime *runtime, const struct tmt_part *part, struct tmt_stream **out,
 		  struct tmt_error *err)
 {
-	TMT_AUTOSTREAM struct tmt_stream *decoded = NULL;
-	TMT_AUTOSTREAM struct tmt_stream *elements = NULL;
 	TMT_AUTOSTREAM struct tmt_stream *checked = NULL;
-	TMT_TRY(open_decoded(runtime, part, &decoded, err));
-	TMT_TRY(open_view(part, decoded, &elements, err));
-	TMT_TRY(add_check(part, decoded, elements, &checked, err));
-	if (tmt_changes_words(part->words) && !decodes_itself(part))
-		return tmt_swap_open(checked, part->words, out, err);
-	*out = TMT_TAKE(checked);
-	return 0;
+	if (!tmt_changes_words(part->words))
+		return open_checked(runtime, part, out, err);
+	TMT_TRY(open_checked(runtime, part, &checked, err));
+	return tmt_swap_open(checked, part->words, out, err);
 }

@@ -86,11 +86,26 @@ void tmt_tensor_unref(const struct tmt_tensor *tensor)
 		free(tensor->owner);
 }
 
-struct tmt_part tmt_part_empty(struct tmt_source *source)
+struct tmt_part tmt_part_of_range(struct tmt_source *source, uint64_t offset, uint64_t size)
 {
-	return (struct tmt_part){ .dtype = tmt_u8,
-				  .source = source,
-				  .encoding = &tmt_encoding_raw };
+	return (struct tmt_part){
+		.dtype = tmt_u8,
+		.size = size,
+		.source = source,
+		.offset = offset,
+		.stored_size = size,
+		.encoding = &tmt_encoding_raw,
+	};
+}
+
+const struct tmt_expression *tmt_expression_copy(struct tmt_arena *arena,
+						 struct tmt_expression expression, size_t data_size)
+{
+	if (data_size > 0 && !(expression.data = tmt_arena_dup(arena, expression.data, data_size)))
+		return NULL;
+	expression.inputs = tmt_arena_dup(arena, expression.inputs,
+					  expression.input_count * sizeof(struct tmt_part *));
+	return expression.inputs ? tmt_arena_dup(arena, &expression, sizeof(expression)) : NULL;
 }
 
 bool tmt_tensor_is_file(const struct tmt_tensor *tensor)

@@ -1,6 +1,7 @@
 /* A tensor's description, the same for every format. It owns nothing that it points to. */
 #pragma once
 
+#include "base/arena.h"
 #include "base/buffer.h"
 #include "model/dtype.h"
 #include "stream/codec/encoding.h"
@@ -23,15 +24,20 @@ struct tmt_member {
 	bool is_deflated;	      /* then the part's stored bytes are the member's */
 };
 
-/* Where a part's elements lie, if they are not simply all that its stored bytes decode to. */
-struct tmt_view {
-	/* If set, the format decodes the part itself, and the rest is not used. */
+/* How a part's bytes come about, if they are not simply what its stored bytes decode to. Each kind
+ * of expression is an `open` function with its own type of `data`; most are in model/expression.
+ * The inputs are parts, which may have expressions of their own, so expressions stack. One without
+ * inputs works from the stored bytes of the part that has it. */
+struct tmt_expression {
+	/* Gives a stream of `part->size` bytes, which must borrow nothing from the expression. */
 	int (*open)(struct tmt_runtime *runtime, const struct tmt_part *part,
 		    struct tmt_stream **out, struct tmt_error *err);
-	uint64_t whole_size;	    /* what those decode to */
-	uint64_t start, span;	    /* the range of it that is used */
-	struct tmt_strides strides; /* within that range; of rank 0 if there are no gaps */
+	const void *data;
+	const struct tmt_part *const *inputs;
+	size_t input_count;
+	bool adds_check; /* `open` calls tmt_part_add_check() itself */
 };
+#define tmt_view tmt_expression /* the old name */
 
 struct tmt_part {
 	struct tmt_span name;
@@ -40,15 +46,20 @@ struct tmt_part {
 	struct tmt_span foreign_type;
 	uint64_t size; /* decoded */
 
+	/* Where it is stored. A part that is computed from others has no source. */
 	struct tmt_source *source;
 	struct tmt_shard *shard;	 /* NULL if `source` is the container itself */
 	const struct tmt_origin *origin; /* under an overlay, set if the bytes are the base's */
 	uint64_t offset, stored_size;
-	const struct tmt_encoding *encoding; /* NULL for one that we do not know */
-	struct tmt_span foreign_encoding;    /* and then its name */
+	const struct tmt_encoding *encoding; /* NULL if unknown to us, or if the part is computed */
+	struct tmt_span foreign_encoding;    /* then the name to show */
 	uint64_t encoding_parameter;
-	const struct tmt_view *view; /* may be NULL; lives as long as the model */
-	struct tmt_word_change words;
+	struct tmt_word_change words; /* the stored byte order and sign, which opening undoes */
+	union {
+		const struct tmt_expression
+			*expression;		   /* may be NULL; lives as long as the model */
+		const struct tmt_expression *view; /* the old name */
+	};
 
 	bool digest_is_of_stored; /* rather than of the decoded bytes */
 	struct tmt_span digest;
@@ -87,7 +98,7 @@ struct tmt_tensor {
 	struct tmt_tensor_copy *owner; /* NULL if its memory is a model's */
 };
 
-/* A tensor that is counted by references, with all that it points to behind it. */
+/* A reference-counted tensor. Its parts, shape and strings follow it in the same allocation. */
 struct tmt_tensor_copy {
 	atomic_uint references;
 	struct tmt_tensor_copy *older, *newer; /* in the live model that has it */
@@ -97,19 +108,35 @@ struct tmt_tensor_copy {
 #define TMT_DENSE TMT_SPAN("dense")
 #define TMT_DATA TMT_SPAN("data")
 
-/* A copy with one reference, which holds all that it points to but for sources, shards, members and
- * views. NULL without memory. */
+/* A deep copy with one reference. Sources, shards, members and expressions are shared, not copied.
+ * NULL without memory. */
 struct tmt_tensor *tmt_tensor_copy(const struct tmt_tensor *tensor);
 
-/* The same of a tensor that has only this part, as a flat array. */
+/* Such a copy of a flat array that consists of this part. */
 struct tmt_tensor *tmt_tensor_of_part(const struct tmt_part *part);
 
 /* Thread-safe. They take NULL too, and do nothing for a tensor whose memory is a model's. */
 const struct tmt_tensor *tmt_tensor_ref(const struct tmt_tensor *tensor);
 void tmt_tensor_unref(const struct tmt_tensor *tensor);
 
-/* A part of no bytes. */
-struct tmt_part tmt_part_empty(struct tmt_source *source);
+/* A part of `size` raw bytes. */
+struct tmt_part tmt_part_of_range(struct tmt_source *source, uint64_t offset, uint64_t size);
+
+static inline struct tmt_part tmt_part_empty(struct tmt_source *source)
+{
+	return tmt_part_of_range(source, 0, 0);
+}
+
+/* Copies an expression and its list of inputs into an arena, with `data_size` bytes of its data, or
+ * for 0 with the same pointer to that. NULL without memory. */
+const struct tmt_expression *
+tmt_expression_copy(struct tmt_arena *arena, struct tmt_expression expression, size_t data_size);
+
+/* Whether the part's bytes come from other parts. */
+static inline bool tmt_part_is_computed(const struct tmt_part *part)
+{
+	return part->expression && part->expression->input_count > 0;
+}
 
 /* Whether its only part is "data", so that it is served as a regular file. */
 bool tmt_tensor_is_file(const struct tmt_tensor *tensor);

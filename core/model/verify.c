@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/units.h"
+#include "model/expression/strided.h"
 #include "model/layout.h"
 #include "model/part_stream.h"
 
@@ -15,8 +16,8 @@ static int check_known(struct tmt_span digest, struct tmt_error *err)
 
 int tmt_verify_part(struct tmt_runtime *runtime, const struct tmt_part *part, struct tmt_error *err)
 {
-	return runtime->ignores_checksums || part->is_fresh ? 0 :
-							      tmt_part_check(runtime, part, err);
+	bool is_trusted = runtime->ignores_checksums || part->is_fresh;
+	return is_trusted ? 0 : tmt_part_check(runtime, part, err);
 }
 
 int tmt_verify_digest(struct tmt_runtime *runtime, const struct tmt_part *part,
@@ -33,25 +34,20 @@ int tmt_verify_digest(struct tmt_runtime *runtime, const struct tmt_part *part,
 static int check_cost(const struct tmt_part *part, struct tmt_error *err)
 {
 	enum { MAX_RATIO = 4096 };
-	if (part->view && part->size > 16 * TMT_GIB && part->size / MAX_RATIO > part->stored_size)
+	if (part->expression && part->size > 16 * TMT_GIB &&
+	    part->size / MAX_RATIO > part->stored_size)
 		return tmt_fail(err, EFBIG,
 				"it declares %s but stores only %s, and is too large to check",
 				TMT_SHOW_SIZE(part->size), TMT_SHOW_SIZE(part->stored_size));
 	return 0;
 }
 
-/* The part without its strides, which may repeat a few stored elements billions of times. */
-static int open_unexpanded(struct tmt_runtime *runtime, const struct tmt_part *part,
-			   struct tmt_stream **out, struct tmt_error *err)
+static int open_without_repeats(struct tmt_runtime *runtime, const struct tmt_part *part,
+				struct tmt_stream **out, struct tmt_error *err)
 {
 	struct tmt_part plain = *part;
-	struct tmt_view view;
-	if (part->view && !part->view->open && part->size > part->view->span) {
-		view = *part->view;
-		view.strides.rank = 0;
-		plain.view = &view;
-		plain.size = view.span;
-	}
+	TMT_ARENA(arena);
+	TMT_TRY(tmt_part_drop_repeats(&plain, &arena, err));
 	TMT_TRY(check_cost(&plain, err));
 	return tmt_part_open(runtime, &plain, out, err);
 }
@@ -66,7 +62,7 @@ int tmt_verify_readable(struct tmt_runtime *runtime, const struct tmt_part *part
 			struct tmt_error *err)
 {
 	TMT_AUTOSTREAM struct tmt_stream *stream = NULL;
-	TMT_TRY(open_unexpanded(runtime, part, &stream, err));
+	TMT_TRY(open_without_repeats(runtime, part, &stream, err));
 	return tmt_stream_scan(stream, stream->size, ignore_bytes, NULL, err);
 }
 
@@ -91,7 +87,7 @@ static int verify_elements(struct tmt_runtime *runtime, const struct tmt_tensor 
 		return 0;
 
 	TMT_AUTOSTREAM struct tmt_stream *stream = NULL;
-	TMT_TRY(open_unexpanded(runtime, part, &stream, err));
+	TMT_TRY(open_without_repeats(runtime, part, &stream, err));
 	if (!has_spare_nibble)
 		return tmt_stream_scan(stream, stream->size, check_bools, NULL, err);
 	uint8_t last;
@@ -135,8 +131,8 @@ static int indices_next(struct indices *indices, uint64_t *index, struct tmt_err
 	return 0;
 }
 
-static int check_run(struct indices *indices, uint64_t count, uint64_t limit, bool must_rise,
-		     struct tmt_error *err)
+static int check_indices(struct indices *indices, uint64_t count, uint64_t limit, bool must_rise,
+			 struct tmt_error *err)
 {
 	for (uint64_t i = 0, previous = 0, index; i < count; i++, previous = index) {
 		TMT_TRY(indices_next(indices, &index, err));
@@ -164,7 +160,7 @@ static int verify_csr(struct tmt_runtime *runtime, const struct tmt_tensor *tens
 		    (row == tensor->shape[0] && end != entries))
 			return tmt_malformed(err, "'indptr' does not rise from 0 to %" PRIu64,
 					     entries);
-		TMT_TRY(check_run(&columns, end - start, tensor->shape[1], must_rise, err));
+		TMT_TRY(check_indices(&columns, end - start, tensor->shape[1], must_rise, err));
 	}
 	return 0;
 }
@@ -176,7 +172,7 @@ static int verify_coo(struct tmt_runtime *runtime, const struct tmt_tensor *tens
 	TMT_TRY(indices_open(&coords, runtime, tmt_tensor_part(tensor, "coords"), err));
 	uint64_t entries = coords.stream->size / coords.width / tensor->rank;
 	for (size_t axis = 0; axis < tensor->rank; axis++)
-		TMT_TRY(check_run(&coords, entries, tensor->shape[axis], false, err));
+		TMT_TRY(check_indices(&coords, entries, tensor->shape[axis], false, err));
 	return 0;
 }
 
@@ -204,4 +200,43 @@ int tmt_verify_tensor(struct tmt_runtime *runtime, const struct tmt_tensor *tens
 		TMT_TRY(verify_elements(runtime, tensor, &tensor->parts[i], err));
 	}
 	return tmt_verify_indices(runtime, tensor, err);
+}
+
+struct unverified {
+	struct tmt_tensor tensor;
+	atomic_bool has_passed;
+};
+
+static int open_verified(struct tmt_runtime *runtime, const struct tmt_part *part,
+			 struct tmt_stream **out, struct tmt_error *err)
+{
+	struct unverified *original = (struct unverified *)part->expression->data;
+	if (!original->has_passed)
+		TMT_TRY(tmt_verify_tensor(runtime, &original->tensor, err));
+	original->has_passed = true;
+	return tmt_part_open(runtime, part->expression->inputs[0], out, err);
+}
+
+int tmt_verify_on_open(struct tmt_tensor *tensor, struct tmt_arena *arena, struct tmt_error *err)
+{
+	struct unverified *original = tmt_arena_alloc(arena, 1, sizeof(*original));
+	struct tmt_part *parts = tmt_arena_alloc(arena, tensor->part_count, sizeof(*parts));
+	if (!original || !parts)
+		return tmt_fail_memory(err);
+	original->tensor = *tensor;
+	for (size_t i = 0; i < tensor->part_count; i++) {
+		const struct tmt_part *input = &tensor->parts[i];
+		struct tmt_expression verified = { open_verified, original, &input,
+						   .input_count = 1 };
+		parts[i] =
+			(struct tmt_part){ .name = input->name,
+					   .dtype = input->dtype,
+					   .foreign_type = input->foreign_type,
+					   .size = input->size,
+					   .expression = tmt_expression_copy(arena, verified, 0) };
+		if (!parts[i].expression)
+			return tmt_fail_memory(err);
+	}
+	tensor->parts = parts;
+	return 0;
 }

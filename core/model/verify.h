@@ -8,7 +8,8 @@
 int tmt_verify_part(struct tmt_runtime *runtime, const struct tmt_part *part,
 		    struct tmt_error *err);
 
-/* The same whatever the runtime ignores. An algorithm that we do not know gives -ENOTSUP. */
+/* As tmt_verify_part(), even if the runtime ignores checksums. -ENOTSUP for an unknown algorithm.
+ */
 int tmt_verify_digest(struct tmt_runtime *runtime, const struct tmt_part *part,
 		      struct tmt_error *err);
 
@@ -25,3 +26,7 @@ int tmt_verify_indices(struct tmt_runtime *runtime, const struct tmt_tensor *ten
  * bools are 0 or 1, and a spare nibble is 0. Warns of a digest that cannot be checked. */
 int tmt_verify_tensor(struct tmt_runtime *runtime, const struct tmt_tensor *tensor,
 		      struct tmt_error *err);
+
+/* Replaces the tensor's parts by computed ones with the same bytes, which open only once
+ * tmt_verify_tensor() has passed. The old parts must last as long as the arena. */
+int tmt_verify_on_open(struct tmt_tensor *tensor, struct tmt_arena *arena, struct tmt_error *err);

@@ -3,12 +3,10 @@
 #include "base/interrupt.h"
 
 #define MAX_AHEAD (4 * TMT_MIB)
-/* The kernel's own readahead reaches us on several threads, and so a little out of order. */
-#define RUN_SLACK (512 * TMT_KIB)
 /* Shorter runs are taken for random reads. */
 #define MIN_RUN (64 * TMT_KIB)
 
-struct helper {
+struct ahead_job {
 	struct tmt_job job;
 	struct tmt_blocks *blocks;
 };
@@ -34,95 +32,95 @@ int tmt_blocks_claim(struct tmt_blocks *blocks, uint64_t index, struct tmt_block
 	return rc == -ENOMEM ? tmt_fail_memory(err) : rc;
 }
 
-static uint64_t blocks_wanted(const struct tmt_blocks_run *run)
+static int decode(struct tmt_blocks *blocks, uint64_t index, bool ahead, struct tmt_block **out,
+		  struct tmt_error *err)
 {
-	return run->next_ahead > 0 && run->next_ahead <= run->last_ahead ?
-		       run->last_ahead - run->next_ahead + 1 :
-		       0;
+	if (blocks->ops->decode)
+		return blocks->ops->decode(blocks, index, ahead, out, err);
+	TMT_TRY(tmt_blocks_claim(blocks, index, out, err));
+	int rc = blocks->ops->fill(blocks, *out, err);
+	tmt_cache_filled(*out, rc == 0);
+	return rc;
 }
 
-/* Picks the next block for the run that is furthest behind. If there is none, the helper ends. */
+static uint64_t blocks_wanted(const struct tmt_blocks_ahead *ahead)
+{
+	return ahead->next > 0 && ahead->next <= ahead->last ? ahead->last - ahead->next + 1 : 0;
+}
+
+/* Picks the next block for the reader that lacks the most. If there is none, the job ends. */
 static bool next_ahead(struct tmt_blocks *blocks, uint64_t *index)
 {
 	TMT_LOCKED(&blocks->lock);
-	struct tmt_blocks_run *neediest = &blocks->runs[0];
+	struct tmt_blocks_ahead *neediest = &blocks->ahead[0];
 	for (size_t i = 1; i < TMT_BLOCKS_RUNS; i++)
-		if (blocks_wanted(&blocks->runs[i]) > blocks_wanted(neediest))
-			neediest = &blocks->runs[i];
+		if (blocks_wanted(&blocks->ahead[i]) > blocks_wanted(neediest))
+			neediest = &blocks->ahead[i];
 	if (blocks_wanted(neediest) == 0) {
-		blocks->helpers--;
+		blocks->jobs--;
 		return false;
 	}
-	*index = neediest->next_ahead++;
+	*index = neediest->next++;
 	return true;
 }
 
 static void decode_ahead(struct tmt_job *job)
 {
-	struct tmt_blocks *blocks = ((struct helper *)job)->blocks;
+	struct tmt_blocks *blocks = ((struct ahead_job *)job)->blocks;
 	free(job);
 	for (uint64_t index; next_ahead(blocks, &index);) {
 		/* A failure is met again, and reported, if a reader gets this far. */
 		struct tmt_error ignored;
 		struct tmt_block *block;
-		if (blocks->ops->decode(blocks, index, true, &block, &ignored) == 0)
+		if (decode(blocks, index, true, &block, &ignored) == 0)
 			tmt_cache_unpin(block, false);
 	}
 	tmt_stream_unref(&blocks->stream);
 }
 
-/* The run that a read continues, or else the one least recently used, started afresh. */
-static struct tmt_blocks_run *run_for(struct tmt_blocks *blocks, uint64_t offset)
+static struct tmt_run *run_for(struct tmt_blocks *blocks, uint64_t offset)
 {
-	struct tmt_blocks_run *stalest = &blocks->runs[0], *near = NULL;
-	for (struct tmt_blocks_run *run = blocks->runs; run < blocks->runs + TMT_BLOCKS_RUNS;
-	     run++) {
-		if (run->length > 0 && run->end == offset)
-			return run;
-		uint64_t distance = tmt_max(run->end, offset) - tmt_min(run->end, offset);
-		if (run->length >= MIN_RUN && distance <= RUN_SLACK)
-			near = run;
-		if (run->used_at < stalest->used_at)
-			stalest = run;
+	struct tmt_run_query query = { .offset = offset,
+				       .behind = TMT_REORDER_SLACK,
+				       .ahead = TMT_REORDER_SLACK,
+				       .min_length = MIN_RUN };
+	struct tmt_run *run = tmt_runs_find(blocks->runs, TMT_BLOCKS_RUNS, query);
+	if (!run) {
+		run = tmt_runs_recycle(blocks->runs, TMT_BLOCKS_RUNS);
+		blocks->ahead[run - blocks->runs] = (struct tmt_blocks_ahead){ 0 };
 	}
-	if (near)
-		return near;
-	*stalest = (struct tmt_blocks_run){ 0 };
-	return stalest;
+	run->used_at = ++blocks->clock;
+	return run;
 }
 
-/* Notes a read. Returns whether it is sequential, and in `*helper` one more to start, or NULL. */
-static bool note_read(struct tmt_blocks *blocks, uint64_t offset, size_t len,
-		      struct helper **helper)
+/* Records a read, and returns whether it is sequential. Sets `*new_job` if a job should start. */
+static bool record_read(struct tmt_blocks *blocks, uint64_t offset, size_t len,
+			struct ahead_job **new_job)
 {
 	struct tmt_runtime *runtime = blocks->stream.runtime;
 	uint64_t limit = tmt_min(MAX_AHEAD, tmt_cache_room(runtime->cache) / 4);
 
 	TMT_LOCKED(&blocks->lock);
-	struct tmt_blocks_run *run = run_for(blocks, offset);
-	bool advances = run->length > 0 && offset + len > run->end;
-	run->used_at = ++blocks->clock;
-	if (run->length == 0 || advances) {
-		run->end = offset + len;
-		run->length += len;
-	}
-	if (!advances || run->length < MIN_RUN)
+	struct tmt_run *run = run_for(blocks, offset);
+	bool is_first = run->length == 0;
+	if (!tmt_run_extend(run, offset, len) || is_first || run->length < MIN_RUN)
 		return false;
 
-	uint64_t ahead = tmt_min(4 * run->length, limit);
-	run->next_ahead = tmt_max(run->next_ahead, index_at(blocks, run->end - 1) + 1);
+	struct tmt_blocks_ahead *ahead = &blocks->ahead[run - blocks->runs];
+	uint64_t distance = tmt_min(4 * run->length, limit);
+	ahead->next = tmt_max(ahead->next, index_at(blocks, run->end - 1) + 1);
 	if (blocks->block_size <= limit)
-		run->last_ahead = index_at(blocks, run->end + ahead - 1);
+		ahead->last = index_at(blocks, run->end + distance - 1);
 
 	/* Waking a thread for every block would cost a good part of decoding it. */
-	uint64_t wanted = blocks_wanted(run);
-	bool worth_waking = wanted * blocks->block_size >= ahead / 4 ||
-			    (wanted > 0 && run->last_ahead == blocks->count - 1);
+	uint64_t wanted = blocks_wanted(ahead);
+	bool worth_waking = wanted * blocks->block_size >= distance / 4 ||
+			    (wanted > 0 && ahead->last == blocks->count - 1);
 	unsigned most = blocks->ops->one_at_a_time ? 1 : tmt_workers_count(runtime->workers);
-	if (worth_waking && blocks->helpers < most && (*helper = malloc(sizeof(**helper)))) {
-		**helper = (struct helper){ .job.run = decode_ahead, .blocks = blocks };
+	if (worth_waking && blocks->jobs < most && (*new_job = malloc(sizeof(**new_job)))) {
+		**new_job = (struct ahead_job){ .job.run = decode_ahead, .blocks = blocks };
 		tmt_stream_ref(&blocks->stream);
-		blocks->helpers++;
+		blocks->jobs++;
 	}
 	return true;
 }
@@ -139,7 +137,7 @@ static int pin_block(struct tmt_blocks *blocks, uint64_t index, struct tmt_block
 			return 0;
 		}
 		TMT_TRY(tmt_interrupt_check(err));
-		int rc = blocks->ops->decode(blocks, index, false, out, err);
+		int rc = decode(blocks, index, false, out, err);
 		if (rc != -EEXIST) {
 			runtime->counters.cache_misses++;
 			return rc;
@@ -156,13 +154,13 @@ static int blocks_borrow(struct tmt_stream *stream, size_t len, uint64_t offset,
 	size_t rest = tmt_blocks_size_of(blocks, index) - skip;
 	len = tmt_min(len, rest);
 
-	struct helper *helper = NULL;
-	bool sequential = note_read(blocks, offset, len, &helper);
+	struct ahead_job *new_job = NULL;
+	bool sequential = record_read(blocks, offset, len, &new_job);
 	struct tmt_block *block = NULL;
 	/* A decoder that cannot skip must not run past the block that the reader is waiting for. */
 	int rc = blocks->ops->one_at_a_time ? pin_block(blocks, index, &block, err) : 0;
-	if (helper)
-		tmt_workers_submit(stream->runtime->workers, &helper->job);
+	if (new_job)
+		tmt_workers_submit(stream->runtime->workers, &new_job->job);
 	TMT_TRY(rc);
 	if (!block)
 		TMT_TRY(pin_block(blocks, index, &block, err));
@@ -188,16 +186,17 @@ static int blocks_read(struct tmt_stream *stream, void *out, size_t len, uint64_
 	return 0;
 }
 
-static void blocks_destroy(struct tmt_stream *stream)
+static void blocks_release(struct tmt_stream *stream)
 {
 	struct tmt_blocks *blocks = (struct tmt_blocks *)stream;
-	blocks->ops->destroy(blocks);
+	if (blocks->ops->release)
+		blocks->ops->release(blocks);
 }
 
 static const struct tmt_stream_ops stream_ops = {
 	.read = blocks_read,
 	.borrow = blocks_borrow,
-	.destroy = blocks_destroy,
+	.release = blocks_release,
 };
 
 struct tmt_blocks *tmt_blocks_of(struct tmt_stream *stream, const struct tmt_blocks_ops *ops)
@@ -217,4 +216,13 @@ void tmt_blocks_init(struct tmt_blocks *blocks, const struct tmt_blocks_ops *ops
 	blocks->block_size = block_size;
 	blocks->count = count;
 	pthread_mutex_init(&blocks->lock, NULL);
+}
+
+bool tmt_blocks_destroy(struct tmt_stream *stream)
+{
+	struct tmt_blocks *blocks = (struct tmt_blocks *)stream;
+	if (stream->ops != &stream_ops || !blocks->ops->destroy)
+		return false;
+	blocks->ops->destroy(blocks);
+	return true;
 }

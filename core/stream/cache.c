@@ -10,9 +10,9 @@
 /* Enough for reads that the kernel delivers out of order, and for readers that trail another. */
 #define SPENT_KEPT (8 * TMT_MIB)
 
-/* Blocks that nobody has pinned, by when they were last used. */
+/* Blocks that nobody has pinned, the least recently used first. */
 struct queue {
-	struct tmt_block *oldest, *newest;
+	TAILQ_HEAD(, tmt_block) blocks;
 	uint64_t bytes;
 };
 
@@ -38,23 +38,19 @@ static struct queue *queue_of(struct tmt_block *block)
 static void enqueue(struct tmt_block *block)
 {
 	struct queue *queue = queue_of(block);
-	block->older = queue->newest;
-	block->newer = NULL;
-	*(queue->newest ? &queue->newest->newer : &queue->oldest) = block;
-	queue->newest = block;
+	TAILQ_INSERT_TAIL(&queue->blocks, block, lru);
 	queue->bytes += cost(block->capacity);
 }
 
 static void dequeue(struct queue *queue, struct tmt_block *block)
 {
-	*(block == queue->oldest ? &queue->oldest : &block->older->newer) = block->newer;
-	*(block == queue->newest ? &queue->newest : &block->newer->older) = block->older;
+	TAILQ_REMOVE(&queue->blocks, block, lru);
 	queue->bytes -= cost(block->capacity);
 }
 
 static struct tmt_block *evict_oldest(struct tmt_cache *cache, struct queue *queue)
 {
-	struct tmt_block *block = queue->oldest;
+	struct tmt_block *block = TAILQ_FIRST(&queue->blocks);
 	dequeue(queue, block);
 	tmt_table_remove(&cache->blocks, &block->link);
 	cache->used -= cost(block->capacity);
@@ -68,6 +64,8 @@ struct tmt_cache *tmt_cache_new(uint64_t size)
 		return NULL;
 	pthread_mutex_init(&cache->lock, NULL);
 	pthread_cond_init(&cache->filled, NULL);
+	TAILQ_INIT(&cache->idle.blocks);
+	TAILQ_INIT(&cache->spent.blocks);
 	cache->size = size;
 	return TMT_TAKE(cache);
 }
@@ -76,9 +74,9 @@ void tmt_cache_free(struct tmt_cache *cache)
 {
 	if (!cache)
 		return;
-	while (cache->idle.oldest)
+	while (cache->idle.bytes)
 		free(evict_oldest(cache, &cache->idle));
-	while (cache->spent.oldest)
+	while (cache->spent.bytes)
 		free(evict_oldest(cache, &cache->spent));
 	assert(cache->used == 0);
 	tmt_table_free(&cache->blocks);
@@ -106,12 +104,12 @@ uint64_t tmt_cache_room(struct tmt_cache *cache)
 static struct queue *queue_to_shrink(struct tmt_cache *cache, uint64_t wanted)
 {
 	bool full = cache->used + wanted > room(cache);
-	if (cache->spent.oldest && (full || cache->spent.bytes > SPENT_KEPT))
+	if (cache->spent.bytes && (full || cache->spent.bytes > SPENT_KEPT))
 		return &cache->spent;
-	return full && cache->idle.oldest ? &cache->idle : NULL;
+	return full && cache->idle.bytes ? &cache->idle : NULL;
 }
 
-/* Returns whether enough blocks have made way since the last time to give their memory back. */
+/* Returns whether enough has been evicted since the last malloc_trim() to be worth another. */
 static bool charge(struct tmt_cache *cache, int64_t bytes)
 {
 	TMT_LOCKED(&cache->lock);
@@ -182,7 +180,7 @@ struct tmt_block *tmt_cache_find(struct tmt_cache *cache, struct tmt_block_key k
 }
 
 /* Evicts until `size` bytes fit, and returns memory for them, an evicted block's if it suits. */
-static struct tmt_block *obtain(struct tmt_cache *cache, size_t size)
+static struct tmt_block *allocate_block(struct tmt_cache *cache, size_t size)
 {
 	struct tmt_block *block = NULL;
 	for (struct queue *queue;
@@ -206,7 +204,7 @@ int tmt_cache_claim(struct tmt_cache *cache, struct tmt_block_key key, size_t si
 	TMT_LOCKED(&cache->lock);
 	if (look_up(cache, key))
 		return -EEXIST;
-	struct tmt_block *block = obtain(cache, size);
+	struct tmt_block *block = allocate_block(cache, size);
 	if (!block)
 		return -ENOMEM;
 	*block = (struct tmt_block){
@@ -239,7 +237,8 @@ void tmt_cache_filled(struct tmt_block *block, bool succeeded)
 void tmt_cache_unpin(struct tmt_block *block, bool spent)
 {
 	TMT_LOCKED(&block->cache->lock);
-	/* The thread that decoded it may be the last to let go. */
+	/* The mark must last, since the thread that decoded the block may unpin it after its
+	 * reader. */
 	block->spent |= spent;
 	unpin(block);
 }

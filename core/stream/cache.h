@@ -1,4 +1,4 @@
-/* Decoded blocks, within a bound on their total size. All calls are thread-safe.
+/* An LRU cache of decoded blocks, with a bound on their total size. All calls are thread-safe.
  *
  * A block that a sequential reader has finished is "spent". Spent blocks are reused first, long
  * before the cache is full: streaming a model then works in a few warm megabytes, and does not
@@ -6,6 +6,8 @@
 #pragma once
 
 #include "base/table.h"
+
+#include <sys/queue.h>
 
 struct tmt_cache;
 
@@ -19,9 +21,9 @@ struct tmt_block {
 	struct tmt_block_key key;
 	size_t size;
 
-	/* The cache's own. */
+	/* Private to the cache. */
 	struct tmt_cache *cache;
-	struct tmt_block *older, *newer;
+	TAILQ_ENTRY(tmt_block) lru;
 	size_t capacity;
 	unsigned pins;
 	enum { TMT_BLOCK_FILLING, TMT_BLOCK_READY, TMT_BLOCK_ABANDONED } state;
@@ -34,6 +36,7 @@ struct tmt_block {
 struct tmt_cache *tmt_cache_new(uint64_t size);
 void tmt_cache_free(struct tmt_cache *cache);
 
+/* A number for the keys of one stream's blocks, which is never given out again. */
 uint64_t tmt_cache_new_owner(struct tmt_cache *cache);
 
 /* How much blocks may take at present. */

@@ -5,7 +5,7 @@
 
 /* Small enough to stay in a processor's cache between being read and being hashed. */
 #define STEP (128 * TMT_KIB)
-/* The most that a reader hashes again for others whose requests overtook each other. */
+/* When reads arrive out of order, a reader re-reads up to this much to bring the hash up to it. */
 #define MAX_CATCH_UP (8 * TMT_MIB)
 #define MIN_GRANULE (64 * TMT_KIB)
 enum { MAX_GRANULES = 1 << 20, WORD_BITS = 64 };
@@ -26,10 +26,11 @@ struct tmt_check_state {
 	_Atomic uint64_t position;
 	char *failure; /* set before the verdict is; NULL without memory */
 
-	pthread_mutex_t hashing;   /* for changes to those three, and for the digest */
+	pthread_mutex_t hashing;   /* for changing the three fields above, and for `digest` */
 	struct tmt_digest *digest; /* only while there are users */
 
-	_Atomic uint64_t read[]; /* a bit for each granule */
+	_Atomic uint64_t
+		read[]; /* a bitmap of the granules, or equal ranges, that have been read */
 };
 
 struct tmt_verdicts {
@@ -111,7 +112,8 @@ static void release_state(struct tmt_runtime *runtime, struct tmt_check_state *s
 		return;
 	free(TMT_TAKE(state->digest));
 	state->position = 0;
-	/* Checking so little again costs no more than reading it, and there may be millions. */
+	/* Small chunks that passed are forgotten: there may be millions, and each is cheap to
+	 * check. */
 	if (state->verdict != FAILED && state->key.size <= MIN_GRANULE) {
 		tmt_cache_charge(runtime->cache, -(int64_t)state_size(state->key.size));
 		free_state(runtime->verdicts, state);
@@ -133,7 +135,7 @@ int tmt_check_open(struct tmt_check *check, struct tmt_runtime *runtime,
 				     .state = use_state(runtime, key) };
 	if (!check->state)
 		return tmt_fail_memory(err);
-	/* A digest that has to be cut is too long to match, before and after. */
+	/* Truncating does no harm: a digest that fills the buffer is too long to match anyway. */
 	size_t len = tmt_min(chunk->digest.len, sizeof(check->digest));
 	check->chunk.digest =
 		(struct tmt_span){ memcpy(check->digest, chunk->digest.bytes, len), len };
@@ -163,7 +165,7 @@ uint64_t tmt_check_position(const struct tmt_check *check)
 	return check->state->position;
 }
 
-void tmt_check_note_read(struct tmt_check *check, uint64_t offset, uint64_t len)
+void tmt_check_mark_read(struct tmt_check *check, uint64_t offset, uint64_t len)
 {
 	uint64_t granule = granule_of(check->state);
 	for (uint64_t i = offset / granule; i <= (offset + len - 1) / granule; i++)
@@ -195,7 +197,7 @@ static void record_failure(struct tmt_check *check, const struct tmt_error *why)
 	check->runtime->has_found_damage = true;
 }
 
-static void judge(struct tmt_check *check)
+static void set_verdict(struct tmt_check *check)
 {
 	if (tmt_digest_matches(check->state->digest, check->chunk.digest)) {
 		check->state->verdict = PASSED;
@@ -212,7 +214,7 @@ static void judge(struct tmt_check *check)
 	record_failure(check, &why);
 }
 
-/* Takes the bytes at the position. */
+/* Hashes bytes that start at the state's position. */
 static int hash(struct tmt_check *check, struct tmt_span bytes, struct tmt_error *err)
 {
 	struct tmt_check_state *state = check->state;
@@ -221,7 +223,7 @@ static int hash(struct tmt_check *check, struct tmt_span bytes, struct tmt_error
 	tmt_digest_add(state->digest, bytes.bytes, bytes.len);
 	state->position += bytes.len;
 	if (state->position == hashed_size(&check->chunk))
-		judge(check);
+		set_verdict(check);
 	return 0;
 }
 
@@ -309,7 +311,7 @@ void tmt_check_offer(struct tmt_check *check, struct tmt_span bytes, uint64_t of
 
 void tmt_check_fail(struct tmt_check *check, const struct tmt_error *why)
 {
-	/* Whoever has the lock is hashing, and leaves the next read to find the same fault. */
+	/* If another thread is hashing, do not wait: the next read will meet the same fault. */
 	if (pthread_mutex_trylock(&check->state->hashing) != 0)
 		return;
 	record_failure(check, why);

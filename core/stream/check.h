@@ -1,7 +1,7 @@
 /* Checks of stored chunks against the digests and CRCs that their containers record.
  *
- * All who check the same chunk share one hash, which only moves forwards, and one verdict, which
- * the runtime keeps. Any of them may move the hash on, so none waits for a job that has not begun.
+ * All checks of one chunk share a running hash and its verdict, passed or failed, which the runtime
+ * remembers. Any thread may advance the hash, so none has to wait for a job that is still queued.
  * All calls are thread-safe. */
 #pragma once
 
@@ -19,7 +19,7 @@ struct tmt_chunk {
 	struct tmt_span shard; /* its name, if it is a whole shard; must last while it is read */
 };
 
-/* One user's hold on the check of a chunk. It must stay where it is while it is open. */
+/* A handle on the check of a chunk. It must not be moved in memory while it is open. */
 struct tmt_check {
 	struct tmt_runtime *runtime;
 	struct tmt_chunk chunk;
@@ -59,9 +59,9 @@ void tmt_check_offer(struct tmt_check *check, struct tmt_span bytes, uint64_t of
 /* Fails the chunk because it does not decode, with that explanation. */
 void tmt_check_fail(struct tmt_check *check, const struct tmt_error *why);
 
-/* Notes that a non-empty range of the decoded bytes has been read. Ranges are rounded outwards,
+/* Marks a non-empty range of the decoded bytes as read. Ranges are rounded outwards,
  * to 64 KiB or in a chunk of over 64 GiB to more. */
-void tmt_check_note_read(struct tmt_check *check, uint64_t offset, uint64_t len);
+void tmt_check_mark_read(struct tmt_check *check, uint64_t offset, uint64_t len);
 
-/* The first byte of [from, to) that has not been noted as read, or `to`. */
+/* The first byte of [from, to) that has not been marked as read, or `to`. */
 uint64_t tmt_check_first_unread(const struct tmt_check *check, uint64_t from, uint64_t to);

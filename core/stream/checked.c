@@ -1,11 +1,13 @@
 #include "stream/checked.h"
 
-/* A stream of up to this size is checked before its first byte, which takes no time to speak of. */
+#include "base/sequential.h"
+
+/* A stream of up to this size is checked before its first byte, since that is quick. */
 #define SMALL_STREAM TMT_MIB
-/* The kernel's readahead reaches us on several threads, and so a little out of order. A read that
- * is this far ahead of a reader waits a moment for the reads before it. */
-#define REORDER_SLACK (2 * TMT_MIB)
-enum { REORDER_WAIT_NS = 20 * 1000 * 1000, NS_PER_S = 1000 * 1000 * 1000 };
+/* A read up to this far ahead of a reader may have overtaken that reader's next reads on the way
+ * from the kernel, and waits a moment for them. */
+#define MAX_OVERTAKE (2 * TMT_MIB)
+enum { OVERTAKE_WAIT_MS = 20 };
 /* Streams above this one read some bytes twice, such as a block that two requests share. */
 #define REREAD_SLACK TMT_MIB
 /* Waking a worker for less would cost a good part of hashing it. */
@@ -26,7 +28,7 @@ struct checked {
 
 	pthread_mutex_t lock; /* for the rest */
 	pthread_cond_t advanced;
-	uint64_t fronts[MAX_READERS]; /* how far each reader from the start has come */
+	struct tmt_run runs[MAX_READERS]; /* only of readers that began at offset 0 */
 };
 
 static bool is_local(const struct tmt_source *source)
@@ -34,37 +36,21 @@ static bool is_local(const struct tmt_source *source)
 	return !source->is_remote || source->fd >= 0;
 }
 
-/* Advances the reader that a read continues. If there is none, `*is_near` says whether a read that
- * is on its way could change that. */
-static bool advance_front(struct checked *self, uint64_t offset, size_t len, bool *is_near)
-{
-	uint64_t *nearest = NULL;
-	*is_near = false;
-	for (uint64_t *front = self->fronts; front < self->fronts + MAX_READERS; front++)
-		if (*front < offset)
-			*is_near |= offset - *front <= REORDER_SLACK;
-		else if (*front - offset <= REREAD_SLACK && (!nearest || *front < *nearest))
-			nearest = front;
-	if (!nearest)
-		return false;
-	*nearest = tmt_max(*nearest, offset + len);
-	pthread_cond_broadcast(&self->advanced);
-	return true;
-}
-
+/* Whether a read continues a run from the start of the stream, without leaving a gap. */
 static bool is_sequential(struct checked *self, uint64_t offset, size_t len, bool may_wait)
 {
-	struct timespec deadline;
-	clock_gettime(CLOCK_REALTIME, &deadline);
-	deadline.tv_nsec += REORDER_WAIT_NS;
-	deadline.tv_sec += deadline.tv_nsec / NS_PER_S;
-	deadline.tv_nsec %= NS_PER_S;
+	struct tmt_run_query continues = { .offset = offset, .behind = REREAD_SLACK };
+	struct tmt_run_query overtakes = { .offset = offset, .ahead = MAX_OVERTAKE };
+	struct timespec deadline = tmt_realtime_after_ms(OVERTAKE_WAIT_MS);
+	struct tmt_run *run;
 	TMT_LOCKED(&self->lock);
-	for (bool is_near; !advance_front(self, offset, len, &is_near);) {
-		if (!is_near || !may_wait)
+	while (!(run = tmt_runs_find(self->runs, MAX_READERS, continues))) {
+		if (!may_wait || !tmt_runs_find(self->runs, MAX_READERS, overtakes))
 			return false;
 		may_wait = pthread_cond_timedwait(&self->advanced, &self->lock, &deadline) == 0;
 	}
+	tmt_run_extend(run, offset, len);
+	pthread_cond_broadcast(&self->advanced);
 	return true;
 }
 
@@ -77,18 +63,19 @@ static bool must_wait(struct checked *self, uint64_t offset, size_t len)
 	if (!is_local(chunk->source))
 		return !is_sequential(self, offset, len, false) &&
 		       tmt_source_is_cached(chunk->source, chunk->offset, chunk->stored_size);
-	/* Nothing but its digest tells a shard from another file of its name and size. */
+	/* Only its digest shows that a shard is the right file, and not one of the same name and
+	 * size. */
 	return chunk->shard.bytes || self->stream.size <= SMALL_STREAM ||
 	       !is_sequential(self, offset, len, true);
 }
 
-/* Notes a read, and returns whether the stream may now have been read in full, by any opens. */
+/* Records a read. Returns whether all of the stream may now have been read, over all its opens. */
 static bool completes_stream(struct checked *self, uint64_t offset, size_t len)
 {
 	if (!self->use.is_range)
 		return self->stream.size - (offset + len) < TAIL;
 	uint64_t end = self->use.start + self->stream.size;
-	tmt_check_note_read(&self->check, self->use.start + offset, len);
+	tmt_check_mark_read(&self->check, self->use.start + offset, len);
 	uint64_t unread = tmt_check_first_unread(&self->check, self->first_unread, end);
 	self->first_unread = unread;
 	return unread == end;
@@ -96,8 +83,8 @@ static bool completes_stream(struct checked *self, uint64_t offset, size_t len)
 
 static void hash_behind_reader(struct tmt_job *job)
 {
-	struct checked *self = (void *)((char *)job - offsetof(struct checked, hashing));
-	/* The job's own reference is the last once the stream has been closed. */
+	struct checked *self = TMT_CONTAINER_OF(job, struct checked, hashing);
+	/* Stops once the job holds the only reference, since the stream has then been closed. */
 	while (self->stream.references > 1 && tmt_check_step(&self->check, self->hash_until))
 		continue;
 	self->is_hashing = false;
@@ -108,7 +95,7 @@ static void hash_behind_reader(struct tmt_job *job)
 static void hash_in_background(struct checked *self, uint64_t end)
 {
 	const struct tmt_chunk *chunk = &self->check.chunk;
-	/* Anything else would be fetched or decoded a second time. */
+	/* These would have to be decoded or downloaded a second time. */
 	if (chunk->decoded || !is_local(chunk->source) || chunk->source->wrapper)
 		return;
 	double share = (double)end / (double)self->stream.size;
@@ -171,19 +158,17 @@ static int checked_borrow(struct tmt_stream *stream, size_t len, uint64_t offset
 	return rc;
 }
 
-static void checked_destroy(struct tmt_stream *stream)
+static void checked_release(struct tmt_stream *stream)
 {
 	struct checked *self = (struct checked *)stream;
 	tmt_check_close(&self->check);
-	tmt_stream_unref(self->inner);
 	pthread_cond_destroy(&self->advanced);
-	free(self);
 }
 
 static const struct tmt_stream_ops checked_ops = {
 	.read = checked_read,
 	.borrow = checked_borrow,
-	.destroy = checked_destroy,
+	.release = checked_release,
 };
 
 int tmt_checked_open(struct tmt_stream *inner, const struct tmt_chunk *chunk,
@@ -195,7 +180,7 @@ int tmt_checked_open(struct tmt_stream *inner, const struct tmt_chunk *chunk,
 		return tmt_fail_memory(err);
 	TMT_TRY(tmt_check_open(&self->check, inner->runtime, chunk, err));
 	tmt_stream_init(&self->stream, &checked_ops, inner->runtime, inner->size);
-	self->inner = tmt_stream_ref(inner);
+	self->inner = tmt_stream_add_input(&self->stream, inner);
 	self->use = use;
 	self->first_unread = use.start;
 	self->hashing.run = hash_behind_reader;

@@ -10,11 +10,12 @@
 
 /* How a stream comes from its chunk. */
 struct tmt_chunk_use {
-	/* Whether it is the chunk's decoded bytes from `start` on, and not made from them. */
+	/* Whether it is the chunk's decoded bytes from `start` on, rather than derived from them.
+	 */
 	bool is_range;
 	uint64_t start;
 	bool is_hashed_as_served; /* it is a range, and the checksum is of the decoded bytes */
-	bool has_checked_frames;
+	bool has_checked_frames;  /* the decoder checks each frame against a checksum of its own */
 };
 
 int tmt_checked_open(struct tmt_stream *inner, const struct tmt_chunk *chunk,

@@ -19,9 +19,9 @@ static bool take_step(struct tmt_prefetch *prefetch, off_t *offset, size_t *len)
 	return prefetch->is_running;
 }
 
-/* Unlike POSIX_FADV_WILLNEED, reading gets large folios; and sending to nowhere copies nothing. A
- * failure is met again by the reader. */
-static void warm(struct tmt_job *job)
+/* Reads the file, since that gets large folios and POSIX_FADV_WILLNEED does not. sendfile() to
+ * /dev/null does so without copying. A failure is left for the reader to meet and report. */
+static void read_ahead(struct tmt_job *job)
 {
 	struct tmt_prefetch *prefetch = (struct tmt_prefetch *)job;
 	TMT_AUTOCLOSE int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
@@ -36,7 +36,7 @@ void tmt_prefetch_init(struct tmt_prefetch *prefetch, struct tmt_stream *owner, 
 		       uint64_t end)
 {
 	*prefetch = (struct tmt_prefetch){
-		.job.run = warm, .owner = owner, .fd = fd, .end = end, .expected = UINT64_MAX
+		.job.run = read_ahead, .owner = owner, .fd = fd, .end = end, .disk_reads = -1
 	};
 	pthread_mutex_init(&prefetch->lock, NULL);
 }
@@ -53,19 +53,21 @@ static bool has_read_the_disk(struct tmt_prefetch *prefetch)
 static bool needs_worker(struct tmt_prefetch *prefetch, uint64_t offset, size_t len)
 {
 	TMT_LOCKED(&prefetch->lock);
-	if (offset != prefetch->expected) {
-		prefetch->looked_at = offset;
+	if (!tmt_runs_find(&prefetch->run, 1, (struct tmt_run_query){ .offset = offset })) {
+		tmt_runs_recycle(&prefetch->run, 1);
+		prefetch->sampled_at = offset;
 		prefetch->disk_reads = -1;
 		prefetch->next = prefetch->until = 0;
 	}
-	prefetch->expected = offset + len;
-	if (prefetch->expected - prefetch->looked_at < STEP)
+	tmt_run_extend(&prefetch->run, offset, len);
+	if (prefetch->run.end - prefetch->sampled_at < STEP)
 		return false;
-	prefetch->looked_at = prefetch->expected;
+	prefetch->sampled_at = prefetch->run.end;
+	/* While nothing comes from the disk, the file is cached already. */
 	if (!has_read_the_disk(prefetch))
 		return false;
-	prefetch->next = tmt_max(prefetch->next, prefetch->expected);
-	prefetch->until = tmt_min(prefetch->expected + AHEAD, prefetch->end);
+	prefetch->next = tmt_max(prefetch->next, prefetch->run.end);
+	prefetch->until = tmt_min(prefetch->run.end + AHEAD, prefetch->end);
 	if (prefetch->is_running || prefetch->next >= prefetch->until)
 		return false;
 	prefetch->is_running = true;

@@ -4,6 +4,7 @@
  * starting the reads then takes as long as the reply, and the two come one after the other. */
 #pragma once
 
+#include "base/sequential.h"
 #include "stream/stream.h"
 
 struct tmt_prefetch {
@@ -13,10 +14,10 @@ struct tmt_prefetch {
 	uint64_t end;
 
 	pthread_mutex_t lock; /* for the rest */
-	uint64_t expected;    /* where a sequential read would start */
-	uint64_t looked_at;
-	long disk_reads; /* of the process at that point, or -1 */
-	uint64_t next, until;
+	struct tmt_run run;
+	uint64_t sampled_at;  /* the offset at which `disk_reads` was taken */
+	long disk_reads;      /* of the whole process, or -1 */
+	uint64_t next, until; /* what is left to prefetch */
 	bool is_running;
 };
 
@@ -24,5 +25,5 @@ struct tmt_prefetch {
 void tmt_prefetch_init(struct tmt_prefetch *prefetch, struct tmt_stream *owner, int fd,
 		       uint64_t end);
 
-/* Notes a read at an offset in the file. Costs next to nothing while the file is cached. */
+/* Records a read at an offset in the file. Costs next to nothing while the file is cached. */
 void tmt_prefetch_follow(struct tmt_prefetch *prefetch, uint64_t offset, size_t len);

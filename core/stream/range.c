@@ -1,3 +1,4 @@
+/* The lowest stream: a range of a source. */
 #include "stream/prefetch.h"
 
 struct range {
@@ -45,22 +46,21 @@ static int range_borrow(struct tmt_stream *stream, size_t len, uint64_t offset,
 	return 0;
 }
 
-static void range_destroy(struct tmt_stream *stream)
+static void range_release(struct tmt_stream *stream)
 {
 	tmt_source_unref(((struct range *)stream)->source);
-	free(stream);
 }
 
 static const struct tmt_stream_ops range_ops = {
 	.read = range_read,
 	.borrow = range_borrow,
-	.destroy = range_destroy,
+	.release = range_release,
 };
 
 int tmt_range_open(struct tmt_runtime *runtime, struct tmt_source *source, uint64_t offset,
 		   uint64_t size, struct tmt_stream **out, struct tmt_error *err)
 {
-	struct range *range = malloc(sizeof(*range));
+	struct range *range = calloc(1, sizeof(*range));
 	if (!range)
 		return tmt_fail_memory(err);
 	tmt_stream_init(&range->stream, &range_ops, runtime, size);

@@ -1,4 +1,4 @@
-/* What all the streams of a process share. */
+/* The cache, threads, counters and settings that all the streams of a process share. */
 #pragma once
 
 #include "base/workers.h"
@@ -21,7 +21,7 @@ struct tmt_runtime {
 	struct tmt_verdicts *verdicts; /* on checksums; see check.h */
 	struct tmt_decoder_pool decoders;
 	struct tmt_counters counters;
-	atomic_bool has_found_damage; /* some verdict is a bad one */
+	atomic_bool has_found_damage; /* some checksum has failed */
 
 	/* Set before the first file is read. */
 	bool ignores_checksums; /* -o noverify */

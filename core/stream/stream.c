@@ -1,5 +1,7 @@
 #include "stream/stream.h"
 
+#include "stream/blocks.h"
+
 void tmt_stream_init(struct tmt_stream *stream, const struct tmt_stream_ops *ops,
 		     struct tmt_runtime *runtime, uint64_t size)
 {
@@ -15,10 +17,26 @@ struct tmt_stream *tmt_stream_ref(struct tmt_stream *stream)
 	return stream;
 }
 
+struct tmt_stream *tmt_stream_add_input(struct tmt_stream *stream, struct tmt_stream *input)
+{
+	size_t i = 0;
+	while (i < TMT_STREAM_INPUTS - 1 && stream->inputs[i])
+		i++;
+	assert(!stream->inputs[i]);
+	return stream->inputs[i] = input ? tmt_stream_ref(input) : NULL;
+}
+
 void tmt_stream_unref(struct tmt_stream *stream)
 {
-	if (stream && --stream->references == 0)
-		stream->ops->destroy(stream);
+	if (!stream || --stream->references > 0)
+		return;
+	if (tmt_blocks_destroy(stream))
+		return;
+	if (stream->ops->release)
+		stream->ops->release(stream);
+	for (size_t i = 0; i < TMT_STREAM_INPUTS; i++)
+		tmt_stream_unref(stream->inputs[i]);
+	free(stream);
 }
 
 int tmt_stream_read(struct tmt_stream *stream, void *out, size_t len, uint64_t offset,
@@ -65,14 +83,14 @@ int tmt_stream_scan(struct tmt_stream *stream, uint64_t len, tmt_stream_visitor 
 		    void *context, struct tmt_error *err)
 {
 	size_t step = tmt_min(len, 256 * TMT_KIB);
-	TMT_AUTOFREE char *chunk = malloc(step + 1);
-	if (!chunk)
+	TMT_AUTOFREE char *piece = malloc(step + 1);
+	if (!piece)
 		return tmt_fail_memory(err);
 	for (uint64_t offset = 0; offset < len; offset += step) {
-		size_t part = tmt_min(step, len - offset);
-		TMT_TRY(tmt_stream_read(stream, chunk, part, offset, err));
-		TMT_TRY(visit(context, chunk, part, offset, err));
-		tmt_stream_count_scanned(part);
+		size_t got = tmt_min(step, len - offset);
+		TMT_TRY(tmt_stream_read(stream, piece, got, offset, err));
+		TMT_TRY(visit(context, piece, got, offset, err));
+		tmt_stream_count_scanned(got);
 	}
 	return 0;
 }

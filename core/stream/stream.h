@@ -1,5 +1,6 @@
 /* A stream is a tensor's decoded bytes, readable at any offset by any number of threads.
- * Streams stack: each but the lowest reads from another, and holds its own reference to it. */
+ * Streams stack: each but the lowest reads from others, its inputs, and holds references to them.
+ */
 #pragma once
 
 #include "base/digest.h"
@@ -15,10 +16,10 @@ struct tmt_slice {
 	/* In source->fd. After taking the bytes from there, call tmt_source_check(). */
 	struct tmt_source *source;
 	uint64_t source_offset;
-	/* Or, if `source` is NULL, in memory. */
+	/* Or, if `source` is NULL, in a block of the cache. */
 	const void *bytes;
 	struct tmt_block *block;
-	bool spends_block;
+	bool spends_block; /* releasing the slice marks the block as spent; see cache.h */
 };
 
 struct tmt_stream_ops {
@@ -27,19 +28,28 @@ struct tmt_stream_ops {
 	/* Optional. */
 	int (*borrow)(struct tmt_stream *stream, size_t len, uint64_t offset, struct tmt_slice *out,
 		      struct tmt_error *err);
-	void (*destroy)(struct tmt_stream *stream);
+	/* Optional. Releases what the stream holds, other than its inputs and its own memory. */
+	void (*release)(struct tmt_stream *stream);
 };
+
+enum { TMT_STREAM_INPUTS = 3 };
 
 struct tmt_stream {
 	const struct tmt_stream_ops *ops;
 	struct tmt_runtime *runtime;
 	uint64_t size;
 	atomic_uint references;
+	struct tmt_stream *inputs[TMT_STREAM_INPUTS];
 };
 
-/* For implementations: starts a stream with one reference. */
+/* For implementations: starts a stream with one reference, at the start of zeroed memory from the
+ * heap. The last tmt_stream_unref() frees that memory. */
 void tmt_stream_init(struct tmt_stream *stream, const struct tmt_stream_ops *ops,
 		     struct tmt_runtime *runtime, uint64_t size);
+
+/* For implementations: keeps `input`, which may be NULL, for as long as `stream`, and returns it.
+ */
+struct tmt_stream *tmt_stream_add_input(struct tmt_stream *stream, struct tmt_stream *input);
 
 struct tmt_stream *tmt_stream_ref(struct tmt_stream *stream);
 void tmt_stream_unref(struct tmt_stream *stream); /* takes NULL too */
@@ -67,8 +77,14 @@ typedef int tmt_stream_visitor(void *context, const void *bytes, size_t len, uin
 int tmt_stream_scan(struct tmt_stream *stream, uint64_t len, tmt_stream_visitor *visit,
 		    void *context, struct tmt_error *err);
 
-/* Adds the bytes that the calling thread scans to `*done`, but no more than `left`. What is still
- * left is added when the next meter, or NULL, is set. */
+/* Like a scan of the whole stream by a visitor that writes it to the start of `fd`, except that
+ * ranges of local files are copied there by the kernel. For those, the visitor gets a length with
+ * NULL for the bytes. Pieces may have any length. */
+int tmt_stream_copy(struct tmt_stream *stream, int fd, tmt_stream_visitor *visit, void *context,
+		    struct tmt_error *err);
+
+/* Progress reporting. Bytes that the calling thread scans are added to `*done`, up to `left` in
+ * all. Setting another meter, or NULL, adds whatever is still left of the previous one. */
 struct tmt_scan_meter {
 	_Atomic uint64_t *done;
 	uint64_t left;
@@ -87,10 +103,10 @@ int tmt_range_open(struct tmt_runtime *runtime, struct tmt_source *source, uint6
 int tmt_window_open(struct tmt_stream *inner, uint64_t start, uint64_t size,
 		    struct tmt_stream **out, struct tmt_error *err);
 
-/* What to do to each word of a stream. */
+/* A byte swap, a change of sign, or both, for each word of a stream. */
 struct tmt_word_change {
 	uint8_t width;
-	bool reverses;	 /* its bytes */
+	bool reverses;	 /* the order of the word's bytes */
 	bool negates[2]; /* then flips the top bit of the even words, and of the odd ones */
 };
 
@@ -103,6 +119,9 @@ static inline bool tmt_changes_words(struct tmt_word_change change)
 int tmt_swap_open(struct tmt_stream *inner, struct tmt_word_change change, struct tmt_stream **out,
 		  struct tmt_error *err);
 
-/* Copies a stream into a temporary file, and gives a descriptor of that, or a stream of it. */
-int tmt_stream_to_temporary(struct tmt_stream *stream, struct tmt_error *err);
+/* Writes a stream into a temporary file that the caller has opened, from `offset` on. */
+int tmt_stream_write_temporary(struct tmt_stream *stream, int fd, uint64_t offset,
+			       struct tmt_error *err);
+
+/* Copies a stream into a new temporary file, and gives a stream of that. */
 int tmt_stream_spill(struct tmt_stream *stream, struct tmt_stream **out, struct tmt_error *err);

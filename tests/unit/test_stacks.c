@@ -2,9 +2,12 @@
  *
  * A stack is built from the top: each layer works out what must lie below it for the wanted bytes
  * to come out, and asks for a stream of that. */
+#include "base/disk.h"
 #include "edit/frame_encoder.h"
 #include "edit/reading.h"
 #include "fixture.h"
+#include "model/dense.h"
+#include "model/expression/strided.h"
 #include "source/file.h"
 #include "source/memory.h"
 #include "stream/codec/encoding.h"
@@ -12,6 +15,8 @@
 #include "stream/layout/gather.h"
 #include "suites.h"
 
+#include <fcntl.h>
+#include <sys/mman.h>
 #include <zlib.h>
 
 enum { STACKS = 60, MAX_LAYERS = 4, READS = 40 };
@@ -268,8 +273,94 @@ START_TEST(a_reading_outlives_its_stream)
 	tmt_runtime_free(runtime);
 }
 
+struct copying {
+	int fd;
+	uint64_t done, by_kernel;
+};
+
+static int write_what_is_left(void *context, const void *bytes, size_t len, uint64_t offset,
+			      struct tmt_error *why)
+{
+	struct copying *copying = context;
+	ck_assert_uint_eq(offset, copying->done);
+	copying->done += len;
+	copying->by_kernel += bytes ? 0 : len;
+	return bytes ? tmt_disk_write(copying->fd, bytes, len, offset, why) : 0;
+}
+
+/* The loop's cases: a file beside the copy, and a copy on another filesystem. */
+START_TEST(a_range_of_a_file_is_copied_whole)
+{
+	enum { SKIP = 3, SIZE = 700001 };
+	static char stored[SKIP + SIZE], copied[SIZE];
+	uint64_t seed = 1;
+	for (size_t i = 0; i < sizeof(stored); i++)
+		stored[i] = (char)fixture_random(&seed);
+	struct tmt_runtime *runtime = tmt_runtime_new(0);
+	struct tmt_source *source;
+	struct tmt_stream *stream;
+	fixture_write_file("stored", (struct tmt_span){ stored, sizeof(stored) });
+	MUST(tmt_file_open("stored", &source, &err));
+	MUST(tmt_range_open(runtime, source, SKIP, SIZE, &stream, &err));
+
+	TMT_AUTOCLOSE int fd = _i ? memfd_create("copy", 0) : open("copy", O_RDWR | O_CREAT, 0600);
+	struct copying copying = { .fd = fd };
+	MUST(tmt_stream_copy(stream, fd, write_what_is_left, &copying, &err));
+	MUST(tmt_disk_read(fd, copied, SIZE, 0, &err));
+	ck_assert_mem_eq(copied, stored + SKIP, SIZE);
+	ck_assert_uint_eq(copying.done, SIZE);
+	if (_i == 0)
+		ck_assert_uint_eq(copying.by_kernel, SIZE);
+	tmt_stream_unref(stream);
+	tmt_source_unref(source);
+	tmt_runtime_free(runtime);
+}
+
+static struct tmt_part cast(struct tmt_part *input, const char *dtype, struct tmt_arena *arena)
+{
+	uint64_t count = tmt_part_count(input);
+	struct tmt_tensor tensor = {
+		.layout = TMT_DENSE, .shape = &count, .rank = 1, .parts = input, .part_count = 1
+	};
+	struct tmt_part part;
+	MUST(tmt_dense_part(&tensor, tmt_dtype_named(tmt_span_of(dtype)), arena, &part, &err));
+	return part;
+}
+
+START_TEST(expressions_stack)
+{
+	static const float stored[] = { 1, 2, 3, 257, 5, 6 };
+	static const double wanted[] = { 1, 256, 2, 5, 3, 6 }; /* transposed, and rounded to bf16 */
+	TMT_ARENA(arena);
+	TMT_AUTOSOURCE struct tmt_source *source =
+		tmt_memory_source_new((struct tmt_span){ (const char *)stored, sizeof(stored) });
+	struct tmt_part transposed = tmt_part_of_range(source, 0, sizeof(stored));
+	transposed.name = TMT_DATA;
+	transposed.dtype = tmt_dtype_named(TMT_SPAN("f32"));
+	struct tmt_strides strides = { sizeof(float), 2, (uint64_t[]){ 3, 2 },
+				       (uint64_t[]){ 1, 3 } };
+	MUST(tmt_part_set_strided(
+		&transposed, (struct tmt_strided){ sizeof(stored), 0, sizeof(stored), strides },
+		&arena, &err));
+	struct tmt_part narrow = cast(&transposed, "bf16", &arena);
+	struct tmt_part wide = cast(&narrow, "f64", &arena);
+
+	struct tmt_runtime *runtime = tmt_runtime_new(0);
+	struct tmt_stream *stream;
+	double got[TMT_COUNT(wanted)];
+	MUST(tmt_part_open(runtime, &wide, &stream, &err));
+	tmt_arena_free(&arena);
+	ck_assert_uint_eq(stream->size, sizeof(got));
+	MUST(tmt_stream_read(stream, got, sizeof(got), 0, &err));
+	ck_assert_mem_eq(got, wanted, sizeof(got));
+	tmt_stream_unref(stream);
+	tmt_runtime_free(runtime);
+}
+
 void add_stack_tests(TCase *tests)
 {
+	tcase_add_test(tests, expressions_stack);
+	tcase_add_loop_test(tests, a_range_of_a_file_is_copied_whole, 0, 2);
 	tcase_add_test(tests, a_reading_outlives_its_stream);
 	tcase_add_loop_test(tests, any_range_of_any_stack_equals_the_whole, 0, STACKS);
 }

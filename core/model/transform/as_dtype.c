@@ -3,42 +3,20 @@
 #include "base/cbor_write.h"
 #include "model/attributes.h"
 #include "model/dense.h"
+#include "model/expression/conversion.h"
 #include "model/layout.h"
 #include "model/transform/scheme.h"
 #include "model/verify.h"
 
-struct computed {
-	struct tmt_view view;
-	struct tmt_tensor original;
-	struct tmt_part part;
-	atomic_bool needs_verifying;
-};
-
-static int open_original(struct tmt_runtime *runtime, const struct tmt_part *part,
-			 const struct tmt_dtype *dtype, struct tmt_stream **out,
-			 struct tmt_error *err)
-{
-	struct computed *computed = (struct computed *)part->view;
-	if (computed->needs_verifying)
-		TMT_TRY(tmt_verify_tensor(runtime, &computed->original, err));
-	computed->needs_verifying = false;
-	return tmt_dense_open(runtime, &computed->original, dtype, out, err);
-}
-
-static int open_computed(struct tmt_runtime *runtime, const struct tmt_part *part,
-			 struct tmt_stream **out, struct tmt_error *err)
-{
-	return open_original(runtime, part, part->dtype, out, err);
-}
-
 int tmt_tensor_open_as_f32(struct tmt_runtime *runtime, const struct tmt_tensor *tensor,
 			   struct tmt_stream **out, struct tmt_error *err)
 {
-	const struct tmt_dtype *f32 = tmt_dtype_named(TMT_SPAN("f32"));
-	const struct tmt_part *part = tensor->parts;
-	if (part->view && part->view->open == open_computed)
-		return open_original(runtime, part, f32, out, err);
-	return tmt_dense_open(runtime, tensor, f32, out, err);
+	struct tmt_part wide = *tensor->parts;
+	wide.dtype = tmt_dtype_named(TMT_SPAN("f32"));
+	if (!tmt_part_is_conversion(&wide))
+		return tmt_dense_open(runtime, tensor, wide.dtype, out, err);
+	wide.size = tmt_part_count(tensor->parts) * sizeof(float);
+	return tmt_part_open(runtime, &wide, out, err);
 }
 
 static int drop_parameters(struct tmt_tensor *tensor, struct tmt_arena *arena,
@@ -54,30 +32,22 @@ static int drop_parameters(struct tmt_tensor *tensor, struct tmt_arena *arena,
 static int replace_by_computed(struct tmt_tensor *tensor, const struct tmt_dtype *dtype,
 			       bool verify, struct tmt_arena *arena, struct tmt_error *err)
 {
-	struct computed *computed = tmt_arena_alloc(arena, 1, sizeof(*computed));
-	if (!computed)
+	struct tmt_tensor original = *tensor;
+	struct tmt_part *part = tmt_arena_alloc(arena, 1, sizeof(*part));
+	if (!part)
 		return tmt_fail_memory(err);
-	uint64_t elements;
-	tmt_tensor_count(tensor, &elements);
-	computed->view.open = open_computed;
-	computed->original = *tensor;
-	computed->needs_verifying = verify;
-	computed->part = (struct tmt_part){
-		.name = TMT_DATA,
-		.dtype = dtype,
-		.size = elements * (dtype->bits / 8),
-		.source = tensor->parts->source,
-		.stored_size = tmt_tensor_stored_size(tensor),
-		.encoding = tensor->parts->encoding,
-		.foreign_encoding = tensor->parts->foreign_encoding,
-		.view = &computed->view,
-		.fault = tmt_tensor_fault(tensor),
-	};
+	if (verify)
+		TMT_TRY(tmt_verify_on_open(&original, arena, err));
+	TMT_TRY(tmt_dense_part(&original, dtype, arena, part, err));
+	/* The attributes of the file go on describing what is stored. */
+	part->stored_size = tmt_tensor_stored_size(tensor);
+	part->foreign_encoding = tmt_part_encoding_name(tensor->parts);
+	part->fault = tmt_tensor_fault(tensor);
 	if (!tmt_span_equal(tensor->layout, TMT_DENSE))
 		TMT_TRY(drop_parameters(tensor, arena, err));
 	tensor->layout = TMT_DENSE;
 	tensor->native_layout = tensor->native = TMT_NO_SPAN;
-	tensor->parts = &computed->part;
+	tensor->parts = part;
 	tensor->part_count = 1;
 	return 0;
 }
@@ -106,14 +76,14 @@ static int apply_dtype(struct tmt_tensor *tensor, const struct tmt_dtype *dtype,
 	const struct tmt_dtype *stored = is_plain(tensor) ? tensor->parts->dtype : NULL;
 	if (stored && stored->name[0] != 'f' && !tmt_dtype_is(stored, "bf16"))
 		return 0;
-	/* A tensor that cannot be read at all says so when it is. */
+	/* A tensor with a fault is left as it is, so that reading it reports the fault. */
 	if (tmt_dense_check(tensor, err) < 0)
 		return stored == dtype || tmt_tensor_fault(tensor).bytes ? 0 : -ENOTSUP;
 	tensor->follows_dtype = true;
 	return stored == dtype ? 0 : replace_by_computed(tensor, dtype, verify, arena, err);
 }
 
-/* GGUF's key for the type that most tensors have. */
+/* Updates GGUF's key for the type that most tensors have. */
 static int update_file_type(struct tmt_model *model, const struct tmt_dtype *dtype,
 			    struct tmt_error *err)
 {

@@ -9,8 +9,8 @@
 int tmt_model_apply_dtype(struct tmt_model *model, const struct tmt_dtype *dtype, bool verify,
 			  struct tmt_error *err);
 
-/* Does so for one tensor, with a type that NumPy has and that holds its values. What the original
- * points to must last as long as the arena. */
+/* Replaces one tensor in that way, with a type that NumPy has and that holds its values. What the
+ * original points to must last as long as the arena. */
 int tmt_tensor_as_numpy(struct tmt_tensor *tensor, bool verify, struct tmt_arena *arena,
 			struct tmt_error *err);
 

@@ -6,7 +6,7 @@
 
 static void set_charged(struct tmt_decoder *decoder, bool charged)
 {
-	int64_t bytes = (int64_t)(decoder->workspace_size + INPUT_SIZE);
+	int64_t bytes = (int64_t)(decoder->state_size + INPUT_SIZE);
 	if (decoder->is_charged != charged)
 		tmt_cache_charge(decoder->stored->runtime->cache, charged ? bytes : -bytes);
 	decoder->is_charged = charged;
@@ -14,33 +14,33 @@ static void set_charged(struct tmt_decoder *decoder, bool charged)
 
 size_t tmt_decoder_memory(const struct tmt_decoder *decoder)
 {
-	return decoder->is_charged ? decoder->workspace_size + INPUT_SIZE : 0;
+	return decoder->is_charged ? decoder->state_size + INPUT_SIZE : 0;
 }
 
-static void drop_workspace(struct tmt_decoder *decoder)
+static void drop_state(struct tmt_decoder *decoder)
 {
 	set_charged(decoder, false);
-	if (decoder->workspace)
-		munmap(TMT_TAKE(decoder->workspace), decoder->workspace_size);
-	decoder->workspace_size = 0;
+	if (decoder->state)
+		munmap(TMT_TAKE(decoder->state), decoder->state_size);
+	decoder->state_size = 0;
 }
 
 void tmt_decoder_free(struct tmt_decoder *decoder)
 {
-	drop_workspace(decoder);
+	drop_state(decoder);
 	free(TMT_TAKE(decoder->input));
 }
 
 int tmt_decoder_claim(struct tmt_decoder *decoder, size_t size, struct tmt_error *err)
 {
-	if (size > decoder->workspace_size) {
-		drop_workspace(decoder);
-		void *workspace = mmap(NULL, size, PROT_READ | PROT_WRITE,
-				       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-		if (workspace == MAP_FAILED)
+	if (size > decoder->state_size) {
+		drop_state(decoder);
+		void *state = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
+				   -1, 0);
+		if (state == MAP_FAILED)
 			return tmt_fail_memory(err);
-		decoder->workspace = workspace;
-		decoder->workspace_size = size;
+		decoder->state = state;
+		decoder->state_size = size;
 	}
 	set_charged(decoder, true);
 	return 0;
@@ -49,9 +49,9 @@ int tmt_decoder_claim(struct tmt_decoder *decoder, size_t size, struct tmt_error
 void tmt_decoder_rewind(struct tmt_decoder *decoder)
 {
 	decoder->at = (struct tmt_decoder_position){ 0 };
-	/* The address has to stay, since copies of the workspace point into it. */
-	if (decoder->workspace)
-		madvise(decoder->workspace, decoder->workspace_size, MADV_DONTNEED);
+	/* The address has to stay, since copies of the state point into it. */
+	if (decoder->state)
+		madvise(decoder->state, decoder->state_size, MADV_DONTNEED);
 	set_charged(decoder, false);
 	free(TMT_TAKE(decoder->input));
 	decoder->input_len = 0;

@@ -1,6 +1,6 @@
 /* Decodes data that can only be read from front to back, in any number of frames. Not thread-safe.
  *
- * All of a codec's state lives in one workspace of ours, so a copy of that workspace is a point
+ * All of a codec's state lives in one mapping that we own, so a copy of that memory is a checkpoint
  * from which decoding can be resumed. */
 #pragma once
 
@@ -21,8 +21,7 @@ enum { TMT_CODEC_LOOKAHEAD = 32 };
 
 struct tmt_codec {
 	const char *name;
-	/* Calls tmt_decoder_claim(), and readies the workspace for the frame that `input` starts.
-	 */
+	/* Calls tmt_decoder_claim(), and readies the state for the frame at `input`. */
 	int (*start_frame)(struct tmt_decoder *decoder, struct tmt_span input,
 			   struct tmt_error *err);
 	/* Returns 1 at the end of the frame, else 0. */
@@ -36,7 +35,7 @@ extern const struct tmt_codec tmt_codec_protobuf;
 #define TMT_PROTOBUF_PARAMETER(field, wire_type, width)                                            \
 	((uint64_t)(field) << 16 | (uint64_t)(wire_type) << 8 | (width))
 
-/* What a copy of the workspace must be kept with. */
+/* How far decoding has come. A checkpoint is this and a copy of the state. */
 struct tmt_decoder_position {
 	uint64_t consumed, produced;
 	bool in_frame;
@@ -49,11 +48,11 @@ struct tmt_decoder {
 	uint64_t parameter;
 
 	struct tmt_decoder_position at;
-	bool saw_checksum; /* one that vouches for a frame at its end */
+	bool saw_checksum; /* a frame has one, which is checked only at its end */
 
-	/* Mapped when a frame needs it. Copies are void once `workspace_size` has changed. */
-	void *workspace;
-	size_t workspace_size;
+	/* Mapped when a frame needs it. Checkpoints are invalid once `state_size` has changed. */
+	void *state;
+	size_t state_size;
 
 	bool is_charged;
 	char *input;
@@ -66,18 +65,18 @@ void tmt_decoder_free(struct tmt_decoder *decoder);
 /* The memory that it holds, which counts against the cache's bound. */
 size_t tmt_decoder_memory(const struct tmt_decoder *decoder);
 
-/* For codecs: provides a workspace of at least `size` bytes. */
+/* For codecs: makes `state` at least `size` bytes large. */
 int tmt_decoder_claim(struct tmt_decoder *decoder, size_t size, struct tmt_error *err);
 
 /* Decodes up to `len` bytes; fewer only at the end of the data. After a failure, rewind. */
 int tmt_decoder_read(struct tmt_decoder *decoder, void *out, size_t len, size_t *got,
 		     struct tmt_error *err);
 
-/* Goes back to the start, and gives up the workspace's memory until it is next used. */
+/* Goes back to the start, and gives up the state's memory until it is next used. */
 void tmt_decoder_rewind(struct tmt_decoder *decoder);
 
-/* Continues from `position`, once the caller has put back the workspace that went with it. */
+/* Continues from `position`, once the caller has put back the state that went with it. */
 void tmt_decoder_resume(struct tmt_decoder *decoder, struct tmt_decoder_position position);
 
-/* The decoded size, found by decoding everything with a new decoder like `unused`. */
+/* The decoded size, found by decoding everything with a copy of `unused`, a new decoder. */
 int tmt_decoder_measure(struct tmt_decoder unused, uint64_t *size, struct tmt_error *err);

@@ -7,12 +7,12 @@ void tmt_decoder_pool_init(struct tmt_decoder_pool *pool, uint64_t cache_size)
 {
 	*pool = (struct tmt_decoder_pool){ .limit = tmt_max(cache_size / 4 * 3, MIN_LIMIT) };
 	pthread_mutex_init(&pool->lock, NULL);
+	TAILQ_INIT(&pool->entries);
 }
 
 static void take_out(struct tmt_decoder_pool *pool, struct tmt_pooled *entry)
 {
-	*(entry->older ? &entry->older->newer : &pool->oldest) = entry->newer;
-	*(entry->newer ? &entry->newer->older : &pool->newest) = entry->older;
+	TAILQ_REMOVE(&pool->entries, entry, lru);
 	pool->bytes -= entry->bytes;
 	entry->bytes = 0;
 }
@@ -26,15 +26,13 @@ void tmt_decoder_pool_update(struct tmt_decoder_pool *pool, struct tmt_pooled *e
 	if (bytes == 0)
 		return;
 	entry->bytes = bytes;
-	entry->older = pool->newest;
-	entry->newer = NULL;
-	*(pool->newest ? &pool->newest->newer : &pool->oldest) = entry;
-	pool->newest = entry;
+	TAILQ_INSERT_TAIL(&pool->entries, entry, lru);
 	pool->bytes += bytes;
 
-	/* The latest two stay, or comparing two files would start each again at every read. */
-	for (struct tmt_pooled *idle = pool->oldest;
-	     pool->bytes > pool->limit && idle != entry && idle->newer != entry; idle = idle->newer)
+	/* The latest two stay, or comparing two files would restart each decoder at every read. */
+	for (struct tmt_pooled *idle = TAILQ_FIRST(&pool->entries), *next;
+	     pool->bytes > pool->limit && idle != entry && (next = TAILQ_NEXT(idle, lru)) != entry;
+	     idle = next)
 		if (idle->try_reset(idle))
 			take_out(pool, idle);
 }

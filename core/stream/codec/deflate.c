@@ -1,3 +1,5 @@
+/* The codecs for deflate and gzip. zlib allocates from the decoder's state, so that it can be
+ * saved. */
 #include "stream/codec/decoder.h"
 
 #define ZLIB_CONST
@@ -19,7 +21,7 @@ static void *allocate(void *context, uInt count, uInt size)
 	return inflater->heap + inflater->heap_used - len;
 }
 
-static void keep(void *context, void *allocation)
+static void free_nothing(void *context, void *allocation)
 {
 }
 
@@ -28,8 +30,9 @@ static int inflate_start_frame(struct tmt_decoder *decoder, struct tmt_span inpu
 {
 	bool is_gzip = decoder->codec == &tmt_codec_gzip;
 	TMT_TRY(tmt_decoder_claim(decoder, sizeof(struct inflater), err));
-	struct inflater *inflater = decoder->workspace;
-	inflater->zlib = (z_stream){ .zalloc = allocate, .zfree = keep, .opaque = inflater };
+	struct inflater *inflater = decoder->state;
+	inflater->zlib =
+		(z_stream){ .zalloc = allocate, .zfree = free_nothing, .opaque = inflater };
 	inflater->heap_used = 0;
 	bool checks = is_gzip && !decoder->stored->runtime->ignores_checksums;
 	decoder->saw_checksum |= checks;
@@ -41,7 +44,7 @@ static int inflate_start_frame(struct tmt_decoder *decoder, struct tmt_span inpu
 
 static int inflate_step(struct tmt_decoder *decoder, struct tmt_codec_io *io, struct tmt_error *err)
 {
-	struct inflater *inflater = decoder->workspace;
+	struct inflater *inflater = decoder->state;
 	z_stream *zlib = &inflater->zlib;
 	zlib->next_in = (const Bytef *)io->input.bytes;
 	zlib->avail_in = (uInt)io->input.len;

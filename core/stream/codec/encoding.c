@@ -14,7 +14,7 @@ int tmt_encoding_open(const struct tmt_encoding *encoding, uint64_t parameter,
 	}
 	if (encoding->decode_frame) {
 		tmt_frame_decoder *decode = stored->runtime->ignores_checksums ?
-						    encoding->salvage_frame :
+						    encoding->decode_unchecked :
 						    encoding->decode_frame;
 		int rc = tmt_seekable_open(decode, stored, size, out, err);
 		if (rc != -EBADMSG || !encoding->codec)
@@ -27,11 +27,11 @@ int tmt_encoding_open(const struct tmt_encoding *encoding, uint64_t parameter,
 }
 
 const struct tmt_encoding tmt_encoding_raw = { .name = "raw" };
-const struct tmt_encoding tmt_encoding_seekable_zstd = { "zstd", tmt_seekable_decode_frame,
-							 tmt_seekable_salvage_frame, NULL };
-const struct tmt_encoding tmt_encoding_zstd = { "zstd", tmt_seekable_decode_frame,
-						tmt_seekable_salvage_frame, &tmt_codec_zstd };
+const struct tmt_encoding tmt_encoding_seekable_zstd = { "zstd", tmt_zstd_decode_frame,
+							 tmt_zstd_decode_unchecked, NULL };
+const struct tmt_encoding tmt_encoding_zstd = { "zstd", tmt_zstd_decode_frame,
+						tmt_zstd_decode_unchecked, &tmt_codec_zstd };
 const struct tmt_encoding tmt_encoding_planes = { "planes", tmt_planes_decode_frame,
-						  tmt_planes_salvage_frame, NULL };
+						  tmt_planes_decode_unchecked, NULL };
 const struct tmt_encoding tmt_encoding_deflate = { "deflate", .codec = &tmt_codec_deflate };
 const struct tmt_encoding tmt_encoding_protobuf = { "protobuf", .codec = &tmt_codec_protobuf };

@@ -5,10 +5,10 @@
 #include "stream/codec/seekable.h"
 
 struct tmt_encoding {
-	const char *name;		  /* as user.tensor.encoding shows it */
-	tmt_frame_decoder *decode_frame;  /* for data with a seek table; NULL if it never has one */
-	tmt_frame_decoder *salvage_frame; /* the same, for when checksums are ignored */
-	const struct tmt_codec *codec;	  /* for data without one; NULL if that is an error */
+	const char *name;		 /* as user.tensor.encoding shows it */
+	tmt_frame_decoder *decode_frame; /* for data with a seek table; NULL if it never has one */
+	tmt_frame_decoder *decode_unchecked; /* the same, for when checksums are ignored */
+	const struct tmt_codec *codec;	     /* for data without one; NULL if that is an error */
 };
 
 extern const struct tmt_encoding tmt_encoding_raw, tmt_encoding_seekable_zstd, tmt_encoding_zstd,

@@ -8,7 +8,7 @@
 			      function(8, (order).rotates, __VA_ARGS__))
 #define UNROLLED _Pragma("GCC unroll 8")
 
-/* These two do the elements from `at` on. */
+/* The portable loops, for the elements from `at` on. */
 
 FOR_ONE_WIDTH void split_bytes(unsigned width, bool rotates, const uint8_t *elements, size_t at,
 			       size_t count, uint8_t *const *planes)
@@ -132,7 +132,7 @@ AVX2 FOR_ONE_WIDTH size_t join_vectors_of(unsigned width, bool rotates,
 	return at;
 }
 
-/* These two return how many elements they have done. */
+/* The vector loops. They return how many elements they have done, and leave the rest. */
 
 AVX2 static size_t split_vectors(struct tmt_plane_order order, const uint8_t *elements,
 				 size_t count, uint8_t *const *planes)

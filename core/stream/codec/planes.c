@@ -36,8 +36,8 @@ static int decode(struct tmt_span frame, uint8_t *scratch, uint8_t *out, size_t 
 					     len);
 		planes[i] = len == count ? (const uint8_t *)rest.bytes : scratch + i * count;
 		if (len < count)
-			TMT_TRY(tmt_seekable_decode_frame((struct tmt_span){ rest.bytes, len },
-							  scratch + i * count, count, err));
+			TMT_TRY(tmt_zstd_decode_frame((struct tmt_span){ rest.bytes, len },
+						      scratch + i * count, count, err));
 		rest = tmt_span_after(rest, len);
 	}
 	if (rest.len != tail)
@@ -48,7 +48,8 @@ static int decode(struct tmt_span frame, uint8_t *scratch, uint8_t *out, size_t 
 	return 0;
 }
 
-int tmt_planes_salvage_frame(struct tmt_span frame, void *out, size_t size, struct tmt_error *err)
+int tmt_planes_decode_unchecked(struct tmt_span frame, void *out, size_t size,
+				struct tmt_error *err)
 {
 	uint8_t *scratch = tmt_workspace_get(&workspaces, size);
 	int rc = scratch ? decode(frame, scratch, out, size, err) : tmt_fail_memory(err);
@@ -58,7 +59,7 @@ int tmt_planes_salvage_frame(struct tmt_span frame, void *out, size_t size, stru
 
 int tmt_planes_decode_frame(struct tmt_span frame, void *out, size_t size, struct tmt_error *err)
 {
-	TMT_TRY(tmt_planes_salvage_frame(frame, out, size, err));
+	TMT_TRY(tmt_planes_decode_unchecked(frame, out, size, err));
 	if (tmt_hash(out, size, 0) != tmt_load_le64(frame.bytes + TMT_PLANES_AT_CHECKSUM))
 		return tmt_malformed(err, "a frame of planes does not match its checksum");
 	return 0;

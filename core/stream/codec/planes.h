@@ -4,7 +4,7 @@
 #include "stream/codec/plane_order.h"
 #include "stream/codec/seekable.h"
 
-/* Places in a frame. The planes follow their lengths. */
+/* Offsets in a frame. The planes follow their lengths. */
 enum {
 	TMT_PLANES_AT_WIDTH = 0,
 	TMT_PLANES_AT_ROTATES = 1,
@@ -17,5 +17,5 @@ static inline size_t tmt_planes_header_size(unsigned width)
 	return TMT_PLANES_AT_LENGTHS + width * sizeof(uint32_t);
 }
 
-/* Its decoder, and the same without a look at the checksum. */
-tmt_frame_decoder tmt_planes_decode_frame, tmt_planes_salvage_frame;
+/* The second ignores the frame's checksum. */
+tmt_frame_decoder tmt_planes_decode_frame, tmt_planes_decode_unchecked;

@@ -1,4 +1,5 @@
-/* A repeated number may come packed, one to a tag, or in several runs among other fields. */
+/* The codec that extracts one repeated numeric field from a protobuf message. Its numbers may come
+ * packed, one to a tag, or in several runs among other fields. */
 #include "base/protobuf.h"
 #include "stream/codec/decoder.h"
 
@@ -13,7 +14,7 @@ static int protobuf_start_frame(struct tmt_decoder *decoder, struct tmt_span inp
 				struct tmt_error *err)
 {
 	TMT_TRY(tmt_decoder_claim(decoder, sizeof(struct extractor), err));
-	*(struct extractor *)decoder->workspace = (struct extractor){ 0 };
+	*(struct extractor *)decoder->state = (struct extractor){ 0 };
 	return 0;
 }
 
@@ -45,7 +46,7 @@ static bool take_next(struct extractor *state, uint64_t parameter, struct tmt_sp
 static int protobuf_step(struct tmt_decoder *decoder, struct tmt_codec_io *io,
 			 struct tmt_error *err)
 {
-	struct extractor *state = decoder->workspace;
+	struct extractor *state = decoder->state;
 	for (;;) {
 		for (; state->value_left > 0 && io->room > 0; state->value_left--, io->room--) {
 			*io->output++ = (char)state->value;

@@ -3,6 +3,8 @@
 #include "base/workspace.h"
 #include "stream/blocks.h"
 
+/* For ZSTD_d_forceIgnoreChecksum. libzstd is linked statically, as this part of its API requires.
+ */
 #define ZSTD_STATIC_LINKING_ONLY
 #include <zstd.h>
 
@@ -34,13 +36,13 @@ static void destroy_context(void *context)
 static struct tmt_per_thread contexts = { .make = make_context, .destroy = destroy_context };
 static struct tmt_per_thread inputs = TMT_WORKSPACES;
 
-static int decode_zstd(struct tmt_span frame, bool checks, void *out, size_t size,
+static int decode_zstd(struct tmt_span frame, bool verifies, void *out, size_t size,
 		       struct tmt_error *err)
 {
 	ZSTD_DCtx *context = tmt_per_thread_get(&contexts);
 	if (!context)
 		return tmt_fail_memory(err);
-	ZSTD_DCtx_setParameter(context, ZSTD_d_forceIgnoreChecksum, !checks);
+	ZSTD_DCtx_setParameter(context, ZSTD_d_forceIgnoreChecksum, !verifies);
 	size_t got = ZSTD_decompressDCtx(context, out, size, frame.bytes, frame.len);
 	if (ZSTD_isError(got))
 		return tmt_malformed(err, "a zstd frame is damaged: %s", ZSTD_getErrorName(got));
@@ -49,18 +51,19 @@ static int decode_zstd(struct tmt_span frame, bool checks, void *out, size_t siz
 	return 0;
 }
 
-int tmt_seekable_decode_frame(struct tmt_span frame, void *out, size_t size, struct tmt_error *err)
+int tmt_zstd_decode_frame(struct tmt_span frame, void *out, size_t size, struct tmt_error *err)
 {
 	return decode_zstd(frame, true, out, size, err);
 }
 
-int tmt_seekable_salvage_frame(struct tmt_span frame, void *out, size_t size, struct tmt_error *err)
+int tmt_zstd_decode_unchecked(struct tmt_span frame, void *out, size_t size, struct tmt_error *err)
 {
 	return decode_zstd(frame, false, out, size, err);
 }
 
-static int fill(struct seekable *seekable, struct tmt_block *block, struct tmt_error *err)
+static int seekable_fill(struct tmt_blocks *blocks, struct tmt_block *block, struct tmt_error *err)
 {
+	struct seekable *seekable = (struct seekable *)blocks;
 	const uint64_t *ends = TMT_ITEMS(&seekable->ends, uint64_t);
 	uint64_t start = block->key.index ? ends[block->key.index - 1] : 0;
 	size_t len = ends[block->key.index] - start;
@@ -71,34 +74,21 @@ static int fill(struct seekable *seekable, struct tmt_block *block, struct tmt_e
 	if (rc == 0)
 		rc = seekable->decode_frame((struct tmt_span){ frame, len }, block->bytes,
 					    block->size, err);
+	if (rc == 0)
+		blocks->stream.runtime->counters.bytes_decoded += block->size;
 	tmt_workspace_done(&inputs, frame);
 	return rc;
 }
 
-static int seekable_decode(struct tmt_blocks *blocks, uint64_t index, bool ahead,
-			   struct tmt_block **out, struct tmt_error *err)
-{
-	TMT_TRY(tmt_blocks_claim(blocks, index, out, err));
-	int rc = fill((struct seekable *)blocks, *out, err);
-	if (rc == 0)
-		blocks->stream.runtime->counters.bytes_decoded += (*out)->size;
-	tmt_cache_filled(*out, rc == 0);
-	return rc;
-}
-
-static void seekable_destroy(struct tmt_blocks *blocks)
+static void seekable_release(struct tmt_blocks *blocks)
 {
 	struct seekable *seekable = (struct seekable *)blocks;
 	tmt_cache_charge(blocks->stream.runtime->cache, -(int64_t)seekable->ends.capacity);
-	tmt_stream_unref(seekable->stored);
 	tmt_buffer_free(&seekable->ends);
-	free(seekable);
 }
 
-static const struct tmt_blocks_ops seekable_ops = {
-	.decode = seekable_decode,
-	.destroy = seekable_destroy,
-};
+static const struct tmt_blocks_ops seekable_ops = { .fill = seekable_fill,
+						    .release = seekable_release };
 
 struct table {
 	uint64_t start; /* in the stored bytes, which is also where the frames end */
@@ -180,7 +170,7 @@ int tmt_seekable_open(tmt_frame_decoder *decode_frame, struct tmt_stream *stored
 	tmt_blocks_init(&seekable->blocks, &seekable_ops, stored->runtime, size, table.frame_size,
 			table.count);
 	seekable->decode_frame = decode_frame;
-	seekable->stored = tmt_stream_ref(stored);
+	seekable->stored = tmt_stream_add_input(&seekable->blocks.stream, stored);
 	seekable->ends = ends;
 	tmt_cache_charge(stored->runtime->cache, (int64_t)ends.capacity);
 	ends = (struct tmt_buffer){ 0 };
@@ -195,7 +185,7 @@ bool tmt_seekable_has_checksums(struct tmt_stream *stream)
 	if (!seekable)
 		return false;
 	/* Only in zstd's frames is the checksum optional. */
-	if (seekable->decode_frame != tmt_seekable_decode_frame)
+	if (seekable->decode_frame != tmt_zstd_decode_frame)
 		return true;
 	uint8_t descriptor;
 	struct tmt_error ignored;

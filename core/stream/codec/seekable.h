@@ -1,5 +1,5 @@
-/* Independent frames of one decoded size, then a table of their sizes: seekable zstd, and planes.
- */
+/* Random access to independent frames of one decoded size, followed by a table of their stored
+ * sizes. Seekable zstd and planes are both laid out so. */
 #pragma once
 
 #include "base/buffer.h"
@@ -8,14 +8,14 @@
 /* Decodes one frame, which must give exactly `size` bytes. Thread-safe. */
 typedef int tmt_frame_decoder(struct tmt_span frame, void *out, size_t size, struct tmt_error *err);
 
-/* That of zstd, and the same without a look at the frame's checksum. */
-tmt_frame_decoder tmt_seekable_decode_frame, tmt_seekable_salvage_frame;
+/* The second ignores the frame's checksum. */
+tmt_frame_decoder tmt_zstd_decode_frame, tmt_zstd_decode_unchecked;
 
 /* Reads and checks the table. -EBADMSG if there is none, or if it does not add up to `size`. */
 int tmt_seekable_open(tmt_frame_decoder *decode_frame, struct tmt_stream *stored, uint64_t size,
 		      struct tmt_stream **out, struct tmt_error *err);
 
-/* Whether a stream is one of these, and its frames have checksums. Goes by the first frame. */
+/* Whether a stream is from tmt_seekable_open() and has checksums, judging by its first frame. */
 bool tmt_seekable_has_checksums(struct tmt_stream *stream);
 
 /* Adds the table for `size` bytes in frames of `frame_size`, where frame i ends at ends[i]. */

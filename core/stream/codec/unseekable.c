@@ -1,8 +1,8 @@
 /* A reader that only goes forward costs one pass and nothing else. Once a reader has gone back
- * to a block that the cache has lost, the decoder saves its state at even intervals in an
- * unlinked temporary file. From then on any block is at most one interval away, so reading in any
- * order takes linear time. The blocks just before the one wanted are cached on the way, which is
- * what a backward reader needs next. */
+ * to a block that the cache has lost, the decoder saves its state as a checkpoint at even
+ * intervals, in an unlinked temporary file. From then on any block is at most one interval away, so
+ * reading in any order takes linear time. The blocks just before the one wanted are cached on the
+ * way, which is what a backward reader needs next. */
 #include "stream/codec/unseekable.h"
 
 #include "base/disk.h"
@@ -11,9 +11,9 @@
 #include "stream/blocks.h"
 
 #define BLOCK_SIZE (256 * TMT_KIB)
-/* Saved states take at most a quarter of the decoded size, and at most this. */
-#define MAX_SAVED TMT_GIB
-enum { INTERVAL_PER_STATE = 4 };
+/* Checkpoints take at most a quarter of the decoded size, and at most this. */
+#define MAX_CHECKPOINT_BYTES TMT_GIB
+enum { INTERVAL_PER_CHECKPOINT = 4 };
 #define MIN_INTERVAL TMT_MIB
 
 struct unseekable {
@@ -22,13 +22,14 @@ struct unseekable {
 
 	pthread_mutex_t lock; /* for the rest */
 	struct tmt_decoder decoder;
-	bool went_back;
-	int states_fd;
+	bool needs_checkpoints;
+	int checkpoint_fd;
 	bool cannot_save;
-	size_t state_size;
-	uint64_t interval;	  /* in blocks */
-	struct tmt_buffer states; /* tmt_decoder_position; the one at [i] is i + 1 intervals in */
-	uint64_t damaged_from;	  /* the first block known not to decode */
+	size_t checkpoint_size;
+	uint64_t interval; /* in blocks */
+	/* Of tmt_decoder_position. Checkpoint i is at the end of interval i. */
+	struct tmt_buffer checkpoints;
+	uint64_t damaged_from; /* the first block known not to decode */
 	struct tmt_error damage;
 };
 
@@ -37,39 +38,38 @@ static uint64_t next_index(const struct unseekable *self)
 	return self->decoder.at.produced / BLOCK_SIZE;
 }
 
-static uint64_t state_count(const struct unseekable *self)
+static uint64_t checkpoint_count(const struct unseekable *self)
 {
-	bool usable = self->state_size == self->decoder.workspace_size;
-	return usable ? TMT_ITEM_COUNT(&self->states, struct tmt_decoder_position) : 0;
+	bool usable = self->checkpoint_size == self->decoder.state_size;
+	return usable ? TMT_ITEM_COUNT(&self->checkpoints, struct tmt_decoder_position) : 0;
 }
 
-static int write_state(struct unseekable *self, struct tmt_error *err)
+static int write_checkpoint(struct unseekable *self, struct tmt_error *err)
 {
-	if (self->states_fd < 0)
-		self->states_fd = tmt_disk_open_temporary(err);
-	TMT_TRY(self->states_fd);
-	TMT_TRY(tmt_disk_write(self->states_fd, self->decoder.workspace, self->state_size,
-			       state_count(self) * self->state_size, err));
-	tmt_buffer_add(&self->states, &self->decoder.at, sizeof(self->decoder.at));
-	return tmt_buffer_check(&self->states, err);
+	if (self->checkpoint_fd < 0)
+		self->checkpoint_fd = tmt_disk_open_temporary(err);
+	TMT_TRY(self->checkpoint_fd);
+	TMT_TRY(tmt_disk_write(self->checkpoint_fd, self->decoder.state, self->checkpoint_size,
+			       checkpoint_count(self) * self->checkpoint_size, err));
+	tmt_buffer_add(&self->checkpoints, &self->decoder.at, sizeof(self->decoder.at));
+	return tmt_buffer_check(&self->checkpoints, err);
 }
 
-static void save_state_if_due(struct unseekable *self)
+static void checkpoint_if_due(struct unseekable *self)
 {
-	if (!self->went_back || self->cannot_save || self->decoder.workspace_size == 0)
+	if (!self->needs_checkpoints || self->cannot_save || self->decoder.state_size == 0)
 		return;
-	if (self->state_size != self->decoder.workspace_size) {
-		self->state_size = self->decoder.workspace_size;
-		self->states.len = 0;
-		uint64_t most = MAX_SAVED / self->state_size;
-		self->interval =
-			1 + tmt_max(tmt_max(INTERVAL_PER_STATE * self->state_size, MIN_INTERVAL) /
-					    BLOCK_SIZE,
-				    self->blocks.count / most);
+	if (self->checkpoint_size != self->decoder.state_size) {
+		self->checkpoint_size = self->decoder.state_size;
+		self->checkpoints.len = 0;
+		uint64_t most = MAX_CHECKPOINT_BYTES / self->checkpoint_size;
+		uint64_t spacing =
+			tmt_max(INTERVAL_PER_CHECKPOINT * self->checkpoint_size, MIN_INTERVAL);
+		self->interval = 1 + tmt_max(spacing / BLOCK_SIZE, self->blocks.count / most);
 	}
 	struct tmt_error err;
-	if (next_index(self) == (state_count(self) + 1) * self->interval &&
-	    write_state(self, &err) < 0) {
+	if (next_index(self) == (checkpoint_count(self) + 1) * self->interval &&
+	    write_checkpoint(self, &err) < 0) {
 		self->cannot_save = true;
 		tmt_log(TMT_WARNING, "reading compressed data out of order will be slow: %s",
 			err.text);
@@ -79,16 +79,17 @@ static void save_state_if_due(struct unseekable *self)
 /* Puts the decoder at the latest point it can reach at once that is not past block `index`. */
 static void seek_towards(struct unseekable *self, uint64_t index)
 {
-	uint64_t states =
-		state_count(self) ? tmt_min(index / self->interval, state_count(self)) : 0;
-	if (next_index(self) <= index && next_index(self) >= states * self->interval)
+	uint64_t saved = checkpoint_count(self);
+	uint64_t passed = saved ? tmt_min(index / self->interval, saved) : 0;
+	if (next_index(self) <= index && next_index(self) >= passed * self->interval)
 		return;
+	const struct tmt_decoder_position *positions =
+		TMT_ITEMS(&self->checkpoints, struct tmt_decoder_position);
 	struct tmt_error ignored;
-	if (states > 0 && tmt_disk_read(self->states_fd, self->decoder.workspace, self->state_size,
-					(states - 1) * self->state_size, &ignored) == 0)
-		tmt_decoder_resume(
-			&self->decoder,
-			TMT_ITEMS(&self->states, struct tmt_decoder_position)[states - 1]);
+	if (passed > 0 &&
+	    tmt_disk_read(self->checkpoint_fd, self->decoder.state, self->checkpoint_size,
+			  (passed - 1) * self->checkpoint_size, &ignored) == 0)
+		tmt_decoder_resume(&self->decoder, positions[passed - 1]);
 	else
 		tmt_decoder_rewind(&self->decoder);
 }
@@ -101,7 +102,7 @@ static int wrong_size(uint64_t size, struct tmt_error *err)
 
 static int decode_next(struct unseekable *self, void *out, struct tmt_error *err)
 {
-	save_state_if_due(self);
+	checkpoint_if_due(self);
 	size_t len = tmt_blocks_size_of(&self->blocks, next_index(self)), got;
 	TMT_TRY(tmt_decoder_read(&self->decoder, out, len, &got, err));
 	if (got < len)
@@ -116,14 +117,14 @@ static int decode_next(struct unseekable *self, void *out, struct tmt_error *err
 }
 
 /* Decodes the next block: into the cache, pinned, if it should be kept and is not there yet. */
-static int step(struct unseekable *self, bool keep, void *scratch, struct tmt_block **kept,
+static int step(struct unseekable *self, bool keep, void *discarded, struct tmt_block **kept,
 		struct tmt_error *err)
 {
 	uint64_t index = next_index(self);
 	struct tmt_block *block = NULL;
 	if (keep && tmt_blocks_claim(&self->blocks, index, &block, err) == -ENOMEM)
 		return -ENOMEM;
-	int rc = decode_next(self, block ? block->bytes : scratch, err);
+	int rc = decode_next(self, block ? block->bytes : discarded, err);
 	if (block)
 		tmt_cache_filled(block, rc == 0);
 	if (rc == -EBADMSG) {
@@ -151,15 +152,17 @@ static int decode_locked(struct unseekable *self, uint64_t index, bool ahead,
 	}
 	/* At the end of the data the decoder rewinds itself, so a far jump counts as well. */
 	uint64_t kept_before = tmt_cache_room(cache) / 2 / BLOCK_SIZE;
-	self->went_back |= index < next_index(self) || index - next_index(self) > kept_before;
+	self->needs_checkpoints |=
+		index < next_index(self) || index - next_index(self) > kept_before;
 	seek_towards(self, index);
 
-	TMT_AUTOFREE void *scratch = NULL;
-	if (next_index(self) < index && !(scratch = malloc(BLOCK_SIZE)))
+	TMT_AUTOFREE void *discarded = NULL;
+	if (next_index(self) < index && !(discarded = malloc(BLOCK_SIZE)))
 		return tmt_fail_memory(err);
 	while (next_index(self) < index) {
 		struct tmt_block *passed;
-		TMT_TRY(step(self, index - next_index(self) <= kept_before, scratch, &passed, err));
+		TMT_TRY(step(self, index - next_index(self) <= kept_before, discarded, &passed,
+			     err));
 		if (passed)
 			tmt_cache_unpin(passed, false);
 	}
@@ -180,33 +183,31 @@ static int unseekable_decode(struct tmt_blocks *blocks, uint64_t index, bool ahe
 
 static bool try_reset(struct tmt_pooled *pooled)
 {
-	struct unseekable *self = (void *)((char *)pooled - offsetof(struct unseekable, pooled));
+	struct unseekable *self = TMT_CONTAINER_OF(pooled, struct unseekable, pooled);
 	if (pthread_mutex_trylock(&self->lock) != 0)
 		return false;
-	/* A reader that comes back must not pay for all before its place again and again. */
-	self->went_back |= self->decoder.at.produced > MIN_INTERVAL;
+	/* Start making checkpoints, or each reset would cost the reader a decode from the start. */
+	self->needs_checkpoints |= self->decoder.at.produced > MIN_INTERVAL;
 	tmt_decoder_rewind(&self->decoder);
-	/* Saved states point into the workspace, whose address must then stay reserved. */
-	if (self->states.len == 0)
+	/* Checkpoints point into the state, whose address must then stay reserved. */
+	if (self->checkpoints.len == 0)
 		tmt_decoder_free(&self->decoder);
 	pthread_mutex_unlock(&self->lock);
 	return true;
 }
 
-static void unseekable_destroy(struct tmt_blocks *blocks)
+static void unseekable_release(struct tmt_blocks *blocks)
 {
 	struct unseekable *self = (struct unseekable *)blocks;
 	tmt_decoder_pool_update(&blocks->stream.runtime->decoders, &self->pooled, 0);
 	tmt_decoder_free(&self->decoder);
-	tmt_stream_unref(self->decoder.stored);
-	tmt_buffer_free(&self->states);
-	tmt_close_at(&self->states_fd);
-	free(self);
+	tmt_buffer_free(&self->checkpoints);
+	tmt_close_at(&self->checkpoint_fd);
 }
 
 static const struct tmt_blocks_ops unseekable_ops = {
 	.decode = unseekable_decode,
-	.destroy = unseekable_destroy,
+	.release = unseekable_release,
 	.one_at_a_time = true,
 };
 
@@ -217,12 +218,12 @@ static int open_sized(struct tmt_decoder decoder, uint64_t size, struct tmt_stre
 	if (!self)
 		return tmt_fail_memory(err);
 	tmt_blocks_init(&self->blocks, &unseekable_ops, decoder.stored->runtime, size, BLOCK_SIZE,
-			size / BLOCK_SIZE + (size % BLOCK_SIZE != 0));
+			tmt_divide_up(size, BLOCK_SIZE));
 	pthread_mutex_init(&self->lock, NULL);
 	self->pooled.try_reset = try_reset;
 	self->decoder = decoder;
-	tmt_stream_ref(decoder.stored);
-	self->states_fd = -1;
+	tmt_stream_add_input(&self->blocks.stream, decoder.stored);
+	self->checkpoint_fd = -1;
 	self->damaged_from = UINT64_MAX;
 	*out = &self->blocks.stream;
 	return 0;

@@ -4,8 +4,7 @@
 #include "stream/codec/decoder.h"
 
 /* `decoder` is a new one that says what to decode and how. If the first frame has a checksum,
- * everything is decoded once before this returns: a checksum vouches for a frame only at its end.
- */
+ * everything is decoded once before this returns: it can be checked only at the frame's end. */
 int tmt_unseekable_open(struct tmt_decoder decoder, uint64_t size, struct tmt_stream **out,
 			struct tmt_error *err);
 

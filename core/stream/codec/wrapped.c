@@ -44,7 +44,7 @@ static const struct tmt_source_ops wrapped_ops = {
 static const struct tmt_codec *codec_of(const uint8_t head[static 9])
 {
 	uint32_t magic = tmt_load_le32(head);
-	/* The length that a safetensors file starts with can be any of these numbers. */
+	/* A safetensors file starts with a length, which may happen to equal a magic number. */
 	if (head[8] == '{' && tmt_load_le32(head + 4) == 0)
 		return NULL;
 	if ((magic & 0xffffff) == 0x088b1f)

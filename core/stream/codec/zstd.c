@@ -1,6 +1,9 @@
+/* The codec for zstd without a seek table. */
 #include "base/units.h"
 #include "stream/codec/decoder.h"
 
+/* Only this part of the API can keep a decoder in our own memory, where it can be saved and
+ * restored. It is not a stable ABI, so libzstd is linked statically. */
 #define ZSTD_STATIC_LINKING_ONLY
 #include <zstd.h>
 
@@ -19,11 +22,10 @@ static int zstd_start_frame(struct tmt_decoder *decoder, struct tmt_span input,
 				     TMT_SHOW_SIZE(header.windowSize));
 	size_t size = ZSTD_estimateDStreamSize(tmt_max(header.windowSize, ZSTD_BLOCKSIZE_MAX));
 	TMT_TRY(tmt_decoder_claim(decoder, size, err));
-	if (ZSTD_initStaticDStream(decoder->workspace, decoder->workspace_size) !=
-	    decoder->workspace)
+	if (ZSTD_initStaticDStream(decoder->state, decoder->state_size) != decoder->state)
 		return tmt_fail(err, EIO, "libzstd does not accept a workspace");
 	bool checks = !decoder->stored->runtime->ignores_checksums;
-	ZSTD_DCtx_setParameter(decoder->workspace, ZSTD_d_forceIgnoreChecksum, !checks);
+	ZSTD_DCtx_setParameter(decoder->state, ZSTD_d_forceIgnoreChecksum, !checks);
 	decoder->saw_checksum |= checks && header.checksumFlag;
 	return 0;
 }
@@ -32,7 +34,7 @@ static int zstd_step(struct tmt_decoder *decoder, struct tmt_codec_io *io, struc
 {
 	ZSTD_inBuffer input = { io->input.bytes, io->input.len, 0 };
 	ZSTD_outBuffer output = { io->output, io->room, 0 };
-	size_t more = ZSTD_decompressStream(decoder->workspace, &output, &input);
+	size_t more = ZSTD_decompressStream(decoder->state, &output, &input);
 	if (ZSTD_isError(more))
 		return tmt_malformed(err, "its zstd data is damaged: %s", ZSTD_getErrorName(more));
 	io->input = tmt_span_after(io->input, input.pos);

@@ -2,9 +2,9 @@
 
 #include "base/interrupt.h"
 
-enum { MOST_OPEN = 32 };
+enum { MAX_OPEN = 32 };
 
-/* Piece i has slot i % MOST_OPEN. Opening may take long, and holds up only that slot. */
+/* Piece i has slot i % MAX_OPEN. Opening may take long, and holds up only that slot. */
 struct slot {
 	pthread_mutex_t lock;
 	const struct tmt_piece *piece;
@@ -13,7 +13,7 @@ struct slot {
 
 struct concat {
 	struct tmt_stream stream;
-	struct tmt_concat plan;
+	struct tmt_concat layout;
 	size_t count, slot_count;
 	struct slot slots[];
 };
@@ -26,7 +26,7 @@ void tmt_concat_free(struct tmt_concat *concat)
 
 static struct tmt_piece *piece_at(const struct concat *concat, size_t index)
 {
-	return TMT_ITEMS(&concat->plan.pieces, struct tmt_piece) + index;
+	return TMT_ITEMS(&concat->layout.pieces, struct tmt_piece) + index;
 }
 
 /* The first piece that ends after `offset` in the body, or the number of pieces. */
@@ -46,13 +46,13 @@ static size_t find_piece(const struct concat *concat, uint64_t offset)
 static int open_piece(struct concat *concat, size_t index, struct tmt_stream **out,
 		      struct tmt_error *err)
 {
-	struct slot *slot = &concat->slots[index % MOST_OPEN];
+	struct slot *slot = &concat->slots[index % MAX_OPEN];
 	struct tmt_piece *piece = piece_at(concat, index);
 	TMT_TRY_LOCKED(&slot->lock, err);
 	if (slot->piece != piece) {
 		slot->piece = NULL;
 		tmt_stream_unref(TMT_TAKE(slot->stream));
-		TMT_TRY(concat->plan.open(concat->stream.runtime, piece, &slot->stream, err));
+		TMT_TRY(concat->layout.open(concat->stream.runtime, piece, &slot->stream, err));
 		assert(slot->stream->size == piece->size);
 		slot->piece = piece;
 		piece->was_opened = true;
@@ -87,7 +87,7 @@ static int concat_read(struct tmt_stream *stream, void *out, size_t len, uint64_
 		       struct tmt_error *err)
 {
 	struct concat *concat = (struct concat *)stream;
-	const struct tmt_buffer *header = &concat->plan.header;
+	const struct tmt_buffer *header = &concat->layout.header;
 	size_t head = offset < header->len ? tmt_min(len, header->len - offset) : 0;
 	if (head > 0)
 		memcpy(out, header->bytes + offset, head);
@@ -96,14 +96,15 @@ static int concat_read(struct tmt_stream *stream, void *out, size_t len, uint64_
 				       offset + head - header->len, err);
 }
 
-/* Lends only a range within one piece, so that no reading mixes a file's slices with others. */
+/* Lends only a range within one piece, so that no reply mixes slices of a file with other slices.
+ */
 static int concat_borrow(struct tmt_stream *stream, size_t len, uint64_t offset,
 			 struct tmt_slice *out, struct tmt_error *err)
 {
 	struct concat *concat = (struct concat *)stream;
-	if (offset < concat->plan.header.len)
+	if (offset < concat->layout.header.len)
 		return -ENOTSUP;
-	offset -= concat->plan.header.len;
+	offset -= concat->layout.header.len;
 	size_t index = find_piece(concat, offset);
 	const struct tmt_piece *piece = index < concat->count ? piece_at(concat, index) : NULL;
 	if (!piece || !piece->lends || offset < piece->start ||
@@ -114,15 +115,14 @@ static int concat_borrow(struct tmt_stream *stream, size_t len, uint64_t offset,
 	return tmt_stream_borrow(inner, len, offset - piece->start, out, err);
 }
 
-static void concat_destroy(struct tmt_stream *stream)
+static void concat_release(struct tmt_stream *stream)
 {
 	struct concat *concat = (struct concat *)stream;
 	for (size_t i = 0; i < concat->slot_count; i++) {
 		tmt_stream_unref(concat->slots[i].stream);
 		pthread_mutex_destroy(&concat->slots[i].lock);
 	}
-	tmt_concat_free(&concat->plan);
-	free(concat);
+	tmt_concat_free(&concat->layout);
 }
 
 int tmt_concat_open(struct tmt_runtime *runtime, struct tmt_concat *concat, struct tmt_stream **out,
@@ -130,16 +130,16 @@ int tmt_concat_open(struct tmt_runtime *runtime, struct tmt_concat *concat, stru
 {
 	static const struct tmt_stream_ops ops = { .read = concat_read,
 						   .borrow = concat_borrow,
-						   .destroy = concat_destroy };
+						   .release = concat_release };
 	size_t count = TMT_ITEM_COUNT(&concat->pieces, struct tmt_piece),
-	       slots = tmt_min(count, MOST_OPEN);
+	       slots = tmt_min(count, MAX_OPEN);
 	TMT_TRY(tmt_buffer_check(&concat->header, err));
 	TMT_TRY(tmt_buffer_check(&concat->pieces, err));
 	struct concat *made = calloc(1, sizeof(*made) + slots * sizeof(struct slot));
 	if (!made)
 		return tmt_fail_memory(err);
 	tmt_stream_init(&made->stream, &ops, runtime, concat->header.len + concat->body_size);
-	made->plan = *concat;
+	made->layout = *concat;
 	*concat = (struct tmt_concat){ 0 };
 	made->count = count;
 	made->slot_count = slots;

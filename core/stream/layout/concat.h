@@ -1,4 +1,5 @@
-/* A header, then pieces with zeros between them, each opened when it is first read. */
+/* Concatenates a header and other streams, with zeros between them. Each of those pieces is
+ * opened when it is first read. */
 #pragma once
 
 #include "base/buffer.h"
@@ -7,17 +8,16 @@
 struct tmt_piece {
 	uint64_t start, size; /* counted from the end of the header */
 	const void *item;     /* for open() */
-	/* Whether a source that its stream lends a slice of outlives that stream. */
+	/* Whether tmt_stream_borrow() is passed on to its stream. */
 	bool lends;
-	bool was_opened; /* the stream's own */
+	bool was_opened; /* set by the concatenation */
 };
 
 struct tmt_concat {
 	struct tmt_buffer header;
-	struct tmt_buffer pieces; /* tmt_piece, in order and apart */
+	struct tmt_buffer pieces; /* tmt_piece, in order and without overlap */
 	uint64_t body_size;
-	/* Gives a stream of the piece's size. Only a few are kept open, so it may be asked again.
-	 */
+	/* Gives a stream of the piece's size. May be called again, as few are kept open. */
 	int (*open)(struct tmt_runtime *runtime, const struct tmt_piece *piece,
 		    struct tmt_stream **out, struct tmt_error *err);
 };

@@ -1,13 +1,14 @@
-/* A block of output is a few boxes of indices. A box is halved along its widest reach in the
- * source until what it spans there is small and mostly wanted, and is then read in one piece. So a
- * transpose reads short runs from every row, and blocks are large to keep those runs long. */
+/* A block of output is split into a few boxes, each a range of indices on every axis. A box is
+ * halved along the axis on which it reaches furthest in the input, until the bytes that it spans
+ * there are few and mostly wanted, and is then read in one piece. So a transpose reads short runs
+ * from every row, and blocks are large to keep those runs long. */
 #include "stream/layout/gather.h"
 
 #include "stream/blocks.h"
 
 #define MAX_BLOCK (16 * TMT_MIB)
 #define MAX_READ (256 * TMT_KIB)
-/* A read of this much costs about as much as a read of nothing. */
+/* Up to this size, the cost of a read is mostly that of the call. */
 #define CHEAP_READ (2 * TMT_KIB)
 
 struct gather {
@@ -21,7 +22,7 @@ struct gather {
 struct box {
 	const struct gather *gather;
 	uint64_t counts[TMT_MAX_RANK];
-	char *scratch;
+	char *input;
 	struct tmt_error *err;
 };
 
@@ -33,13 +34,13 @@ static inline void copy_row(char *to, uint64_t to_step, const char *from, uint64
 }
 
 /* Copies the dimensions from `axis` on, of which those past `last` have a count of 1. */
-static void scatter(const struct box *box, size_t axis, size_t last, char *to, const char *from)
+static void copy_axes(const struct box *box, size_t axis, size_t last, char *to, const char *from)
 {
 	uint64_t count = box->counts[axis], size = box->gather->element_size;
 	uint64_t to_step = box->gather->to_steps[axis], from_step = box->gather->from_steps[axis];
 	if (axis < last)
 		for (uint64_t i = 0; i < count; i++)
-			scatter(box, axis + 1, last, to + i * to_step, from + i * from_step);
+			copy_axes(box, axis + 1, last, to + i * to_step, from + i * from_step);
 	else if (to_step == size && from_step == size)
 		memcpy(to, from, count * size);
 	else if (size == 4) /* With a constant size, memcpy is one move. */
@@ -64,8 +65,8 @@ static int copy_box(struct box *box, char *to, uint64_t from)
 		widest_reach = tmt_max(reach, widest_reach);
 	}
 	if (span <= MAX_READ && span <= CHEAP_READ + 4 * wanted) {
-		TMT_TRY(tmt_stream_read(gather->inner, box->scratch, span, from, box->err));
-		scatter(box, 0, last, to, box->scratch);
+		TMT_TRY(tmt_stream_read(gather->inner, box->input, span, from, box->err));
+		copy_axes(box, 0, last, to, box->input);
 		return 0;
 	}
 	uint64_t count = box->counts[widest], half = count / 2;
@@ -97,12 +98,13 @@ static uint64_t next_box(struct box *box, uint64_t offset, uint64_t len, uint64_
 	return size;
 }
 
-static int fill(const struct gather *gather, struct tmt_block *block, struct tmt_error *err)
+static int gather_fill(struct tmt_blocks *blocks, struct tmt_block *block, struct tmt_error *err)
 {
-	TMT_AUTOFREE char *scratch = malloc(MAX_READ);
-	if (!scratch)
+	const struct gather *gather = (struct gather *)blocks;
+	TMT_AUTOFREE char *input = malloc(MAX_READ);
+	if (!input)
 		return tmt_fail_memory(err);
-	struct box box = { .gather = gather, .scratch = scratch, .err = err };
+	struct box box = { .gather = gather, .input = input, .err = err };
 	uint64_t start = block->key.index * gather->blocks.block_size;
 	for (uint64_t done = 0, size, from; done < block->size; done += size) {
 		size = next_box(&box, start + done, block->size - done, &from);
@@ -111,25 +113,9 @@ static int fill(const struct gather *gather, struct tmt_block *block, struct tmt
 	return 0;
 }
 
-static int gather_decode(struct tmt_blocks *blocks, uint64_t index, bool ahead,
-			 struct tmt_block **out, struct tmt_error *err)
-{
-	TMT_TRY(tmt_blocks_claim(blocks, index, out, err));
-	int rc = fill((struct gather *)blocks, *out, err);
-	tmt_cache_filled(*out, rc == 0);
-	return rc;
-}
+static const struct tmt_blocks_ops gather_ops = { .fill = gather_fill };
 
-static void gather_destroy(struct tmt_blocks *blocks)
-{
-	tmt_stream_unref(((struct gather *)blocks)->inner);
-	free(blocks);
-}
-
-static const struct tmt_blocks_ops gather_ops = { .decode = gather_decode,
-						  .destroy = gather_destroy };
-
-int tmt_gather_open(struct tmt_stream *inner, bool is_costly, const struct tmt_strides *strides,
+int tmt_gather_open(struct tmt_stream *inner, bool seeks_slowly, const struct tmt_strides *strides,
 		    struct tmt_stream **out, struct tmt_error *err)
 {
 	assert(strides->rank > 0 && strides->rank <= TMT_MAX_RANK);
@@ -147,13 +133,13 @@ int tmt_gather_open(struct tmt_stream *inner, bool is_costly, const struct tmt_s
 
 	/* Every block of a transpose needs some of every block of its source. */
 	uint64_t room = tmt_cache_room(inner->runtime->cache);
-	if (is_costly && inner->size > room / 4)
-		TMT_TRY(tmt_stream_spill(inner, &gather->inner, err));
-	else
-		gather->inner = tmt_stream_ref(inner);
+	TMT_AUTOSTREAM struct tmt_stream *spilled = NULL;
+	if (seeks_slowly && inner->size > room / 4)
+		TMT_TRY(tmt_stream_spill(inner, &spilled, err));
 	size_t block_size = tmt_round_up(tmt_min(room / 16, MAX_BLOCK), 4096);
 	tmt_blocks_init(&gather->blocks, &gather_ops, inner->runtime, size, block_size,
-			size / block_size + (size % block_size != 0));
+			tmt_divide_up(size, block_size));
+	gather->inner = tmt_stream_add_input(&gather->blocks.stream, spilled ?: inner);
 	*out = &TMT_TAKE(gather)->blocks.stream;
 	return 0;
 }

@@ -13,7 +13,7 @@ struct tmt_strides {
 };
 
 /* The elements, of which there is at least one, must lie within `inner`. Copies `strides`. If
- * `inner` is costly to read out of order and does not fit the cache, it is first copied to a
+ * `inner` is slow to read out of order and does not fit the cache, it is first copied to a
  * temporary file. */
-int tmt_gather_open(struct tmt_stream *inner, bool is_costly, const struct tmt_strides *strides,
+int tmt_gather_open(struct tmt_stream *inner, bool seeks_slowly, const struct tmt_strides *strides,
 		    struct tmt_stream **out, struct tmt_error *err);

@@ -6,7 +6,7 @@
 
 /* Each read looks at all entries of the rows that it touches, so those must not be too long. */
 enum { LONGEST_DIRECT_ROW = 256 * 1024 };
-#define MOST_IN_MEMORY (256 * TMT_KIB)
+#define MAX_IN_MEMORY (256 * TMT_KIB)
 
 /* A double holds every value exactly, except for 64-bit integers. */
 union value {
@@ -15,7 +15,7 @@ union value {
 };
 
 struct element {
-	uint64_t place;
+	uint64_t position;
 	union value value;
 };
 
@@ -26,7 +26,7 @@ struct scatter {
 	size_t sorted_count;
 };
 
-/* Takes the elements that a walk finds: adds those of a range to `dense`, or lists them all. */
+/* A pass over the entries. It lists all in `list`, or adds those of one range up in `dense`. */
 struct walk {
 	const struct tmt_sparse *sparse;
 	bool in_integers;
@@ -84,19 +84,19 @@ static int read_value(struct walk *walk, uint64_t at, union value *out, struct t
 	return 0;
 }
 
-/* Takes `len` values from number `at` on, which belong at `place` and after. */
-static int take_run(struct walk *walk, uint64_t at, uint64_t place, uint64_t len,
-		    struct tmt_error *err)
+/* Takes `len` values from number `at` on, which belong at `position` and after. */
+static int add_values(struct walk *walk, uint64_t at, uint64_t position, uint64_t len,
+		      struct tmt_error *err)
 {
-	for (uint64_t end = at + len; at < end; at++, place++) {
+	for (uint64_t end = at + len; at < end; at++, position++) {
 		union value value;
-		if (!walk->list && place - walk->first >= walk->count)
+		if (!walk->list && position - walk->first >= walk->count)
 			continue;
 		TMT_TRY(read_value(walk, at, &value, err));
 		if (walk->list)
-			walk->list[at] = (struct element){ place, value };
+			walk->list[at] = (struct element){ position, value };
 		else
-			add_value(&walk->dense[place - walk->first], value, walk->in_integers);
+			add_value(&walk->dense[position - walk->first], value, walk->in_integers);
 	}
 	return 0;
 }
@@ -122,9 +122,9 @@ static int walk_line(struct walk *walk, uint64_t matrix, uint64_t line, struct t
 			(matrix * sparse->shape[0] + (sparse->by_columns ? across : line)) * height;
 		uint64_t column = sparse->by_columns ? line : across;
 		for (uint64_t row = 0; row < height; row++)
-			TMT_TRY(take_run(walk, (entry * height + row) * width,
-					 ((top + row) * sparse->shape[1] + column) * width, width,
-					 err));
+			TMT_TRY(add_values(walk, (entry * height + row) * width,
+					   ((top + row) * sparse->shape[1] + column) * width, width,
+					   err));
 	}
 	return 0;
 }
@@ -135,14 +135,15 @@ static int walk_coordinates(struct walk *walk, struct tmt_error *err)
 	const struct tmt_sparse *sparse = walk->sparse;
 	for (size_t axis = 0; axis < sparse->rank; axis++)
 		for (uint64_t entry = 0, index; entry < sparse->entries; entry++) {
-			uint64_t *place = &walk->list[entry * sparse->cell].place;
+			uint64_t *position = &walk->list[entry * sparse->cell].position;
 			TMT_TRY(read_index(&walk->indices, axis * sparse->entries + entry,
 					   sparse->shape[axis], &index, err));
-			*place = *place * sparse->shape[axis] + index;
+			*position = *position * sparse->shape[axis] + index;
 		}
 	for (uint64_t entry = 0; entry < sparse->entries; entry++) {
 		uint64_t at = entry * sparse->cell;
-		TMT_TRY(take_run(walk, at, walk->list[at].place * sparse->cell, sparse->cell, err));
+		TMT_TRY(add_values(walk, at, walk->list[at].position * sparse->cell, sparse->cell,
+				   err));
 	}
 	return 0;
 }
@@ -151,8 +152,8 @@ static void sift_down(struct element *heap, size_t at, size_t count)
 {
 	struct element moving = heap[at];
 	for (size_t child; (child = 2 * at + 1) < count; at = child) {
-		child += child + 1 < count && heap[child + 1].place > heap[child].place;
-		if (heap[child].place <= moving.place)
+		child += child + 1 < count && heap[child + 1].position > heap[child].position;
+		if (heap[child].position <= moving.position)
 			break;
 		heap[at] = heap[child];
 	}
@@ -163,7 +164,7 @@ static void sift_down(struct element *heap, size_t at, size_t count)
 static void sort_elements(struct element *all, size_t count)
 {
 	size_t in_order = 1;
-	while (in_order < count && all[in_order - 1].place <= all[in_order].place)
+	while (in_order < count && all[in_order - 1].position <= all[in_order].position)
 		in_order++;
 	if (in_order >= count)
 		return;
@@ -184,7 +185,7 @@ static int map_list(struct scatter *scatter, struct tmt_error *err)
 {
 	size_t size = mapped_size(scatter);
 	TMT_AUTOCLOSE int fd = -1;
-	if (size > MOST_IN_MEMORY) {
+	if (size > MAX_IN_MEMORY) {
 		TMT_TRY(fd = tmt_disk_open_temporary(err));
 		TMT_TRY(tmt_disk_allocate(fd, 0, size, err));
 		TMT_TRY(tmt_disk_truncate(fd, size, err));
@@ -223,13 +224,13 @@ static void add_sorted(const struct scatter *scatter, uint64_t first, size_t cou
 	size_t low = 0, high = scatter->sorted_count;
 	while (low < high) {
 		size_t middle = low + (high - low) / 2;
-		if (scatter->sorted[middle].place < first)
+		if (scatter->sorted[middle].position < first)
 			low = middle + 1;
 		else
 			high = middle;
 	}
-	for (; low < scatter->sorted_count && scatter->sorted[low].place - first < count; low++)
-		add_value(&out[scatter->sorted[low].place - first], scatter->sorted[low].value,
+	for (; low < scatter->sorted_count && scatter->sorted[low].position - first < count; low++)
+		add_value(&out[scatter->sorted[low].position - first], scatter->sorted[low].value,
 			  in_integers);
 }
 
@@ -272,7 +273,7 @@ static int scatter_compute(struct tmt_values *values, uint64_t first, size_t cou
 {
 	const struct scatter *scatter = (struct scatter *)values;
 	const struct tmt_number_type *stored = scatter->sparse.values.type,
-				     *served = values->shape.type;
+				     *served = values->spec.type;
 	union value *sums = out;
 	TMT_TRY(sum_entries(scatter, first, count, sums, err));
 	if (!has_long_integers(&scatter->sparse) || served == stored)
@@ -284,32 +285,29 @@ static int scatter_compute(struct tmt_values *values, uint64_t first, size_t cou
 	return 0;
 }
 
-static void scatter_destroy(struct tmt_values *values)
+static void scatter_release(struct tmt_values *values)
 {
 	const struct scatter *scatter = (struct scatter *)values;
 	if (scatter->sorted)
 		munmap(scatter->sorted, mapped_size(scatter));
-	tmt_stream_unref(scatter->sparse.values.stream);
-	tmt_stream_unref(scatter->sparse.indices.stream);
-	tmt_stream_unref(scatter->sparse.starts.stream);
 }
 
-int tmt_scatter_open(const struct tmt_sparse *sparse, struct tmt_values_shape shape,
+int tmt_scatter_open(const struct tmt_sparse *sparse, struct tmt_values_spec spec,
 		     struct tmt_stream **out, struct tmt_error *err)
 {
-	static const struct tmt_values_ops ops = { scatter_compute, scatter_destroy };
+	static const struct tmt_values_ops ops = { scatter_compute, scatter_release };
 	struct scatter *scatter = calloc(1, sizeof(*scatter));
 	if (!scatter)
 		return tmt_fail_memory(err);
-	tmt_values_init(&scatter->values, &ops, sparse->values.stream->runtime, shape, true);
+	tmt_values_init(&scatter->values, &ops, sparse->values.stream->runtime, spec, true);
 	scatter->sparse = *sparse;
-	tmt_numbers_ref(&sparse->values);
-	tmt_numbers_ref(&sparse->indices);
-	tmt_numbers_ref(&sparse->starts);
 	TMT_AUTOSTREAM struct tmt_stream *stream = &scatter->values.stream;
+	tmt_stream_add_input(stream, sparse->values.stream);
+	tmt_stream_add_input(stream, sparse->indices.stream);
+	tmt_stream_add_input(stream, sparse->starts.stream);
 	bool is_direct = sparse->starts.stream && !sparse->by_columns &&
 			 line_size(sparse) <= LONGEST_DIRECT_ROW;
-	if (!is_direct && shape.count > 0)
+	if (!is_direct && spec.count > 0)
 		TMT_TRY(list_elements(scatter, err));
 	*out = TMT_TAKE(stream);
 	return 0;

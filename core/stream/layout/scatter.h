@@ -27,5 +27,5 @@ struct tmt_sparse {
 /* Plain compressed rows are read where they lie. Any other entries are first put in order, in a
  * temporary file if they are many. There must be no more than 2^53 elements.
  * Integers of 32 or 64 bits can also be served as their own type, in which sums wrap around. */
-int tmt_scatter_open(const struct tmt_sparse *sparse, struct tmt_values_shape shape,
+int tmt_scatter_open(const struct tmt_sparse *sparse, struct tmt_values_spec spec,
 		     struct tmt_stream **out, struct tmt_error *err);

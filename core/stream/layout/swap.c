@@ -1,3 +1,4 @@
+/* A stream with the bytes of each word reversed, or its sign flipped. */
 #include "stream/stream.h"
 
 enum { MAX_WIDTH = 8 };
@@ -42,23 +43,17 @@ static int swap_read(struct tmt_stream *stream, void *out, size_t len, uint64_t 
 	return 0;
 }
 
-static void swap_destroy(struct tmt_stream *stream)
-{
-	tmt_stream_unref(((struct swap *)stream)->inner);
-	free(stream);
-}
-
-static const struct tmt_stream_ops swap_ops = { .read = swap_read, .destroy = swap_destroy };
+static const struct tmt_stream_ops swap_ops = { .read = swap_read };
 
 int tmt_swap_open(struct tmt_stream *inner, struct tmt_word_change change, struct tmt_stream **out,
 		  struct tmt_error *err)
 {
 	assert(change.width > 0 && change.width <= MAX_WIDTH && inner->size % change.width == 0);
-	struct swap *swap = malloc(sizeof(*swap));
+	struct swap *swap = calloc(1, sizeof(*swap));
 	if (!swap)
 		return tmt_fail_memory(err);
 	tmt_stream_init(&swap->stream, &swap_ops, inner->runtime, inner->size);
-	swap->inner = tmt_stream_ref(inner);
+	swap->inner = tmt_stream_add_input(&swap->stream, inner);
 	swap->change = change;
 	*out = &swap->stream;
 	return 0;

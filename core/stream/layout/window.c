@@ -1,3 +1,4 @@
+/* A range of another stream. */
 #include "stream/stream.h"
 
 struct window {
@@ -20,27 +21,17 @@ static int window_borrow(struct tmt_stream *stream, size_t len, uint64_t offset,
 	return tmt_stream_borrow(window->inner, len, window->start + offset, out, err);
 }
 
-static void window_destroy(struct tmt_stream *stream)
-{
-	tmt_stream_unref(((struct window *)stream)->inner);
-	free(stream);
-}
-
-static const struct tmt_stream_ops window_ops = {
-	.read = window_read,
-	.borrow = window_borrow,
-	.destroy = window_destroy,
-};
+static const struct tmt_stream_ops window_ops = { .read = window_read, .borrow = window_borrow };
 
 int tmt_window_open(struct tmt_stream *inner, uint64_t start, uint64_t size,
 		    struct tmt_stream **out, struct tmt_error *err)
 {
 	assert(tmt_within(start, size, inner->size));
-	struct window *window = malloc(sizeof(*window));
+	struct window *window = calloc(1, sizeof(*window));
 	if (!window)
 		return tmt_fail_memory(err);
 	tmt_stream_init(&window->stream, &window_ops, inner->runtime, size);
-	window->inner = tmt_stream_ref(inner);
+	window->inner = tmt_stream_add_input(&window->stream, inner);
 	window->start = start;
 	*out = &window->stream;
 	return 0;

@@ -1,6 +1,6 @@
-/* Codes with a scale and a zero point. Unless doubles are asked for, the difference is taken as a
- * float and the product as a double, as PyTorch does; for a scale that is a float, that equals a
- * product of floats. */
+/* Dequantizes codes with a scale and a zero point. Unless doubles are asked for, the difference is
+ * taken as a float and the product as a double, as PyTorch does; for a scale that is a float, that
+ * equals a product of floats. */
 #include "base/vectorized.h"
 #include "stream/numeric/values.h"
 
@@ -77,27 +77,19 @@ static int affine_compute(struct tmt_values *values, uint64_t first, size_t coun
 	return 0;
 }
 
-static void affine_destroy(struct tmt_values *values)
-{
-	const struct tmt_affine *how = &((struct affine *)values)->how;
-	tmt_stream_unref(how->codes.stream);
-	tmt_stream_unref(how->scales.stream);
-	tmt_stream_unref(how->zeros.stream);
-}
-
-int tmt_affine_open(const struct tmt_affine *affine, struct tmt_values_shape shape,
+int tmt_affine_open(const struct tmt_affine *affine, struct tmt_values_spec spec,
 		    struct tmt_stream **out, struct tmt_error *err)
 {
-	static const struct tmt_values_ops ops = { affine_compute, affine_destroy };
-	struct affine *made = malloc(sizeof(*made));
+	static const struct tmt_values_ops ops = { .compute = affine_compute };
+	struct affine *made = calloc(1, sizeof(*made));
 	if (!made)
 		return tmt_fail_memory(err);
-	tmt_values_init(&made->values, &ops, affine->codes.stream->runtime, shape,
+	tmt_values_init(&made->values, &ops, affine->codes.stream->runtime, spec,
 			affine->in_doubles);
 	made->how = *affine;
-	tmt_numbers_ref(&affine->codes);
-	tmt_numbers_ref(&affine->scales);
-	tmt_numbers_ref(&affine->zeros);
+	tmt_stream_add_input(&made->values.stream, affine->codes.stream);
+	tmt_stream_add_input(&made->values.stream, affine->scales.stream);
+	tmt_stream_add_input(&made->values.stream, affine->zeros.stream);
 	*out = &made->values.stream;
 	return 0;
 }

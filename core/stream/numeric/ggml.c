@@ -274,24 +274,19 @@ static int ggml_compute(struct tmt_values *values, uint64_t first, size_t count,
 	return 0;
 }
 
-static void ggml_destroy(struct tmt_values *values)
-{
-	tmt_stream_unref(((struct ggml *)values)->blocks);
-}
-
-int tmt_ggml_open(struct tmt_stream *blocks, struct tmt_span layout, struct tmt_values_shape shape,
+int tmt_ggml_open(struct tmt_stream *blocks, struct tmt_span layout, struct tmt_values_spec spec,
 		  struct tmt_stream **out, struct tmt_error *err)
 {
-	static const struct tmt_values_ops ops = { ggml_compute, ggml_destroy };
+	static const struct tmt_values_ops ops = { .compute = ggml_compute };
 	const struct kind *kind = find_kind(layout);
-	assert(shape.count % kind->elements == 0 &&
-	       blocks->size == shape.count / kind->elements * kind->bytes);
-	struct ggml *ggml = malloc(sizeof(*ggml));
+	assert(spec.count % kind->elements == 0 &&
+	       blocks->size == spec.count / kind->elements * kind->bytes);
+	struct ggml *ggml = calloc(1, sizeof(*ggml));
 	if (!ggml)
 		return tmt_fail_memory(err);
-	tmt_values_init(&ggml->values, &ops, blocks->runtime, shape, false);
+	tmt_values_init(&ggml->values, &ops, blocks->runtime, spec, false);
 	ggml->kind = kind;
-	ggml->blocks = tmt_stream_ref(blocks);
+	ggml->blocks = tmt_stream_add_input(&ggml->values.stream, blocks);
 	*out = &ggml->values.stream;
 	return 0;
 }

@@ -1,4 +1,4 @@
-/* Stored numbers of every type, read as floats or doubles; and those written as a float type. */
+/* Reads stored numbers of any type as floats or doubles, and writes those as any float type. */
 #pragma once
 
 #include "stream/stream.h"
@@ -17,7 +17,7 @@ bool tmt_number_needs_double(const struct tmt_number_type *type);
 /* Whether it is one of f64, f32, f16 and bf16, which can be written. */
 bool tmt_number_is_plain_float(const struct tmt_number_type *type);
 
-/* Writes such a type, rounded once. */
+/* Writes f64, f32, f16 or bf16, rounded once. */
 void tmt_numbers_from_floats(const struct tmt_number_type *type, const float *values, size_t count,
 			     void *out);
 
@@ -25,15 +25,16 @@ void tmt_numbers_from_floats(const struct tmt_number_type *type, const float *va
 void tmt_numbers_from_doubles(const struct tmt_number_type *type, const double *values,
 			      size_t count, void *out);
 
-/* For what those two have written. Always false for f64, which holds all that they are given. */
+/* Whether the output of the two calls above has an infinity. False for f64, which cannot overflow.
+ */
 bool tmt_numbers_have_infinity(const struct tmt_number_type *type, const void *written,
 			       size_t count);
 
 /* A stream of numbers. Narrow ones start in the lowest bits of a byte. */
 struct tmt_numbers {
-	struct tmt_stream *stream; /* a reference; NULL for none */
+	struct tmt_stream *stream; /* NULL for none */
 	const struct tmt_number_type *type;
-	unsigned reversed; /* if not 0, each run of so many is stored backwards */
+	unsigned reversed; /* if not 0, groups of this many numbers are stored backwards */
 };
 
 /* Reads start at a multiple of this, and end at one or at the last number. */

@@ -4,7 +4,7 @@
 #include <math.h>
 #include <stdio.h>
 
-/* So many elements at a time stay in the processor's cache between the steps. */
+/* Few enough elements to stay in the processor's cache between being computed and being cast. */
 enum { BATCH = 32 * 1024 };
 
 int tmt_values_overflow(const struct tmt_values *values, uint64_t index, double value,
@@ -19,7 +19,7 @@ int tmt_values_overflow(const struct tmt_values *values, uint64_t index, double 
 static int check_overflow(const struct tmt_values *values, uint64_t first, size_t count,
 			  const void *computed, const char *written, struct tmt_error *err)
 {
-	const struct tmt_number_type *type = values->shape.type;
+	const struct tmt_number_type *type = values->spec.type;
 	if (!tmt_numbers_have_infinity(type, written, count))
 		return 0;
 	for (size_t i = 0; i < count; i++, written += tmt_number_bits(type) / 8) {
@@ -36,7 +36,7 @@ static int check_overflow(const struct tmt_values *values, uint64_t first, size_
 static int produce(struct tmt_values *values, uint64_t first, size_t count, void *out,
 		   void *scratch, struct tmt_error *err)
 {
-	const struct tmt_number_type *type = values->shape.type;
+	const struct tmt_number_type *type = values->spec.type;
 	if (tmt_number_bits(type) == (values->in_doubles ? 64 : 32))
 		return values->ops->compute(values, first, count, out, err);
 	TMT_TRY(values->ops->compute(values, first, count, scratch, err));
@@ -51,7 +51,7 @@ static int values_read(struct tmt_stream *stream, void *out, size_t len, uint64_
 		       struct tmt_error *err)
 {
 	struct tmt_values *values = (struct tmt_values *)stream;
-	size_t width = tmt_number_bits(values->shape.type) / 8, step = width * TMT_NUMBERS_STEP;
+	size_t width = tmt_number_bits(values->spec.type) / 8, step = width * TMT_NUMBERS_STEP;
 	uint64_t end = offset + len, whole_end = tmt_min(tmt_round_up(end, step), stream->size);
 	size_t batch = tmt_min(BATCH, (whole_end - (offset - offset % step)) / width);
 	TMT_AUTOFREE double *scratch = malloc(2 * batch * sizeof(double));
@@ -73,22 +73,22 @@ static int values_read(struct tmt_stream *stream, void *out, size_t len, uint64_
 	return 0;
 }
 
-static void values_destroy(struct tmt_stream *stream)
+static void values_release(struct tmt_stream *stream)
 {
 	struct tmt_values *values = (struct tmt_values *)stream;
-	values->ops->destroy(values);
-	free(values);
+	if (values->ops->release)
+		values->ops->release(values);
 }
 
 void tmt_values_init(struct tmt_values *values, const struct tmt_values_ops *ops,
-		     struct tmt_runtime *runtime, struct tmt_values_shape shape, bool in_doubles)
+		     struct tmt_runtime *runtime, struct tmt_values_spec spec, bool in_doubles)
 {
 	static const struct tmt_stream_ops values_ops = { .read = values_read,
-							  .destroy = values_destroy };
+							  .release = values_release };
 	tmt_stream_init(&values->stream, &values_ops, runtime,
-			shape.count * (tmt_number_bits(shape.type) / 8));
+			spec.count * (tmt_number_bits(spec.type) / 8));
 	values->ops = ops;
-	values->shape = (struct tmt_values_shape){ .type = shape.type, .count = shape.count };
-	snprintf(values->name, sizeof(values->name), "%s", TMT_SHOW(shape.name));
+	values->spec = (struct tmt_values_spec){ .type = spec.type, .count = spec.count };
+	snprintf(values->name, sizeof(values->name), "%s", TMT_SHOW(spec.name));
 	values->in_doubles = in_doubles;
 }

@@ -4,8 +4,8 @@
 
 #include "stream/numeric/numbers.h"
 
-/* What to serve: so many elements, whose size must not overflow. */
-struct tmt_values_shape {
+/* What to serve: `count` elements of `type`. Their size in bytes must not overflow. */
+struct tmt_values_spec {
 	const struct tmt_number_type *type;
 	uint64_t count;
 	struct tmt_span name; /* the tensor's, for messages; needed only while opening */
@@ -13,12 +13,12 @@ struct tmt_values_shape {
 
 /* Each of these takes its own references to the streams. */
 
-int tmt_cast_open(const struct tmt_numbers *stored, struct tmt_values_shape shape,
+int tmt_cast_open(const struct tmt_numbers *stored, struct tmt_values_spec spec,
 		  struct tmt_stream **out, struct tmt_error *err);
 
 /* ggml's blocks, by the name of their layout. */
 bool tmt_ggml_can_dequantize(struct tmt_span layout);
-int tmt_ggml_open(struct tmt_stream *blocks, struct tmt_span layout, struct tmt_values_shape shape,
+int tmt_ggml_open(struct tmt_stream *blocks, struct tmt_span layout, struct tmt_values_spec spec,
 		  struct tmt_stream **out, struct tmt_error *err);
 
 /* Element i is (code - zero) * scale. Those two are `zero` and `scale` where they have no stream,
@@ -30,7 +30,7 @@ struct tmt_affine {
 	bool in_doubles; /* if not, each element is an f32 before it is cast */
 };
 
-int tmt_affine_open(const struct tmt_affine *affine, struct tmt_values_shape shape,
+int tmt_affine_open(const struct tmt_affine *affine, struct tmt_values_spec spec,
 		    struct tmt_stream **out, struct tmt_error *err);
 
 /* The rest is for the implementations. */
@@ -42,13 +42,13 @@ struct tmt_values_ops {
 	 * tmt_numbers_read_floats(). */
 	int (*compute)(struct tmt_values *values, uint64_t first, size_t count, void *out,
 		       struct tmt_error *err);
-	void (*destroy)(struct tmt_values *values);
+	void (*release)(struct tmt_values *values); /* optional; as a stream's */
 };
 
 struct tmt_values {
 	struct tmt_stream stream;
 	const struct tmt_values_ops *ops;
-	struct tmt_values_shape shape;
+	struct tmt_values_spec spec;
 	bool in_doubles;
 	char name[TMT_SHOW_MAX];
 };
@@ -58,10 +58,4 @@ int tmt_values_overflow(const struct tmt_values *values, uint64_t index, double 
 			const char *type, struct tmt_error *err);
 
 void tmt_values_init(struct tmt_values *values, const struct tmt_values_ops *ops,
-		     struct tmt_runtime *runtime, struct tmt_values_shape shape, bool in_doubles);
-
-static inline void tmt_numbers_ref(const struct tmt_numbers *numbers)
-{
-	if (numbers->stream)
-		tmt_stream_ref(numbers->stream);
-}
+		     struct tmt_runtime *runtime, struct tmt_values_spec spec, bool in_doubles);

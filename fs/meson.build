@@ -9,6 +9,7 @@ fs_sources = files(
     'cli/ls.c',
     'cli/main.c',
     'cli/mount.c',
+    'cli/options.c',
     'cli/progress_bar.c',
     'cli/report.c',
     'cli/secrets.c',

@@ -57,14 +57,6 @@ int messages_wrong_usage(const char *command, const struct tmt_error *err)
 	return EXIT_USAGE;
 }
 
-void messages_tensor_failed(const struct tmt_selected *selected, const char *failure)
-{
-	struct tmt_error err;
-	tmt_error_set(&err, "%s", failure);
-	tmt_fail_in_tensor(&err, 0, selected->model->container, selected->tensor);
-	messages_fail(&err);
-}
-
 int messages_output_buffer(const struct tmt_buffer *buffer, struct tmt_error *err)
 {
 	TMT_TRY(tmt_buffer_check(buffer, err));
@@ -75,7 +67,7 @@ int messages_output(struct tmt_span bytes, struct tmt_error *err)
 {
 	while (bytes.len > 0) {
 		ssize_t wrote = TEMP_FAILURE_RETRY(write(STDOUT_FILENO, bytes.bytes, bytes.len));
-		/* Whoever started us may have left the signal ignored. */
+		/* End by SIGPIPE even if our parent left that signal ignored. */
 		if (wrote < 0 && errno == EPIPE && signal(SIGPIPE, SIG_DFL) != SIG_ERR)
 			raise(SIGPIPE);
 		if (wrote < 0)

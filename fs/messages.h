@@ -2,14 +2,13 @@
 #pragma once
 
 #include "base/log.h"
-#include "batch/models.h"
 
 enum { EXIT_USAGE = 2 }; /* beside EXIT_SUCCESS and EXIT_FAILURE */
 
 /* Writes a line that has no control characters, whatever its length. */
 void messages_write(enum tmt_severity severity, const char *line);
 
-/* Sends the log of core there. */
+/* Makes messages_write() the sink of tmt_log(). */
 void messages_to_stderr(void);
 
 /* Adds the file `path` or, if that is NULL and the mount will run in the background, syslog. */
@@ -20,8 +19,6 @@ int messages_fail(const struct tmt_error *err);
 
 /* The same for wrong usage of a command, or with NULL of the program. */
 int messages_wrong_usage(const char *command, const struct tmt_error *err);
-
-void messages_tensor_failed(const struct tmt_selected *selected, const char *failure);
 
 /* These write a command's result to stdout. If that is a closed pipe, the process ends in silence.
  */

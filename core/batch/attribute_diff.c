@@ -15,7 +15,7 @@ struct pair {
 };
 
 /* These describe the file rather than the model, or repeat what the tensors say. */
-static bool is_writers_own(struct pair pair)
+static bool is_added_by_writer(struct pair pair)
 {
 	static const char *const keys[] = {
 		TMT_GGUF_TYPES_KEY,
@@ -102,7 +102,7 @@ static bool items_equal(struct tmt_span a, struct tmt_span b, bool has_f32)
 	return !tmt_cbor_next(&right, &b);
 }
 
-/* The next three return 1 or 0, or a negative errno. */
+/* Returns 1 or 0, or a negative errno. */
 static int typed_values_equal(struct tmt_span a, struct tmt_span b, bool has_f32,
 			      struct tmt_error *err)
 {
@@ -115,6 +115,7 @@ static int typed_values_equal(struct tmt_span a, struct tmt_span b, bool has_f32
 	return items_equal(tmt_buffer_span(&first), tmt_buffer_span(&second), has_f32);
 }
 
+/* Whether a format that holds only text would store `value` as `text`. Returns as above. */
 static int text_stands_for(struct tmt_span text, struct tmt_span value, bool has_f32,
 			   struct tmt_error *err)
 {
@@ -184,7 +185,7 @@ static int list_pairs(struct tmt_buffer *list, struct tmt_span attributes, bool 
 	size_t count = TMT_ITEM_COUNT(list, struct pair), kept = 0;
 	for (size_t i = 0; i < count; i++) {
 		bool is_repeated = i + 1 < count && compare_keys(&pairs[i], &pairs[i + 1]) == 0;
-		if (!is_repeated && !(of_container && is_writers_own(pairs[i])))
+		if (!is_repeated && !(of_container && is_added_by_writer(pairs[i])))
 			pairs[kept++] = pairs[i];
 	}
 	list->len = kept * sizeof(*pairs);

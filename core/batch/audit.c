@@ -5,17 +5,10 @@
 #include "model/layout.h"
 #include "model/verify.h"
 
-struct piece {
-	const struct tmt_selected *selected;
-	int rc;
-	struct tmt_error err;
-};
-
 struct run {
 	const struct tmt_audit *audit;
-	const struct tmt_models *models;
+	const struct tmt_batch *batch;
 	struct tmt_checksums checksums;
-	size_t next;
 };
 
 static bool has_own_digest(const struct tmt_part *part)
@@ -23,7 +16,7 @@ static bool has_own_digest(const struct tmt_part *part)
 	return tmt_digest_kind_of(part->digest) != TMT_DIGEST_UNKNOWN;
 }
 
-/* Whether checking a digest or a CRC does not already read and decode the part. */
+/* False if checking the part's digest or CRC reads and decodes all of it anyway. */
 static bool needs_reading(const struct run *run, const struct tmt_part *part)
 {
 	bool is_raw = part->encoding == &tmt_encoding_raw && !(part->view && part->view->open);
@@ -34,7 +27,7 @@ static bool needs_reading(const struct run *run, const struct tmt_part *part)
 	       !(is_raw || (!part->shard && part->encoding == checksum->range.encoding));
 }
 
-static uint64_t work_of(const struct run *run, const struct tmt_tensor *tensor)
+static uint64_t bytes_to_read(const struct run *run, const struct tmt_tensor *tensor)
 {
 	uint64_t work = 0;
 	for (const struct tmt_part *part = tensor->parts; part < tensor->parts + tensor->part_count;
@@ -58,43 +51,34 @@ static int check_tensor(const struct run *run, const struct tmt_selected *select
 			struct tmt_error *err)
 {
 	const struct tmt_tensor *tensor = selected->tensor;
-	struct tmt_runtime *runtime = selected->model->container->runtime;
+	struct tmt_runtime *runtime = selected->container->runtime;
 	for (size_t i = 0; i < tensor->part_count; i++)
 		TMT_TRY(check_part(run, runtime, &tensor->parts[i], err));
 	TMT_TRY(tmt_layout_check(tensor, err));
 	return tmt_verify_tensor(runtime, tensor, err);
 }
 
-static bool next_piece(void *context, void *out)
-{
-	struct run *run = context;
-	if (run->next == tmt_selected_count(run->models))
-		return false;
-	((struct piece *)out)->selected = tmt_selected_at(run->models, run->next++);
-	return true;
-}
-
-static void work_on(void *context, void *item)
+static int work_on(void *context, size_t index, struct tmt_error *err)
 {
 	const struct run *run = context;
-	struct piece *piece = item;
+	const struct tmt_selected *selected = tmt_selected_at(run->batch, index);
 	tmt_stream_meter_scans(&(struct tmt_scan_meter){ &run->audit->progress->done,
-							 work_of(run, piece->selected->tensor) });
-	piece->rc = check_tensor(run, piece->selected, &piece->err);
+							 bytes_to_read(run, selected->tensor) });
+	int rc = check_tensor(run, selected, err);
 	tmt_stream_meter_scans(NULL);
+	return rc;
 }
 
-static void finish(void *context, void *item)
+static void finish(void *context, size_t index, const char *failure)
 {
 	const struct run *run = context;
-	const struct piece *piece = item;
-	const struct tmt_tensor *tensor = piece->selected->tensor;
+	const struct tmt_selected *selected = tmt_selected_at(run->batch, index);
+	const struct tmt_tensor *tensor = selected->tensor;
 	bool has_checksum = true;
 	for (size_t i = 0; i < tensor->part_count; i++)
 		has_checksum &= has_own_digest(&tensor->parts[i]) ||
 				tmt_checksum_of(&run->checksums, &tensor->parts[i]);
-	run->audit->visit_tensor(run->audit->context, piece->selected, has_checksum,
-				 piece->rc < 0 ? piece->err.text : NULL);
+	run->audit->visit_tensor(run->audit->context, selected, has_checksum, failure);
 }
 
 static void visit_damaged_entries(const struct tmt_audit *audit,
@@ -115,17 +99,15 @@ static void run_free(struct run *run)
 	tmt_checksums_free(&run->checksums);
 }
 
-int tmt_audit_run(const struct tmt_audit *audit, const struct tmt_models *models,
+int tmt_audit_run(const struct tmt_audit *audit, const struct tmt_batch *batch,
 		  struct tmt_error *err)
 {
-	static const struct tmt_pipeline pipeline = { sizeof(struct piece), next_piece, work_on,
-						      finish };
-	TMT_CLEANUP(run_free) struct run run = { .audit = audit, .models = models };
-	for (size_t i = 0; i < tmt_models_count(models); i++)
-		visit_damaged_entries(audit, tmt_models_at(models, i)->container);
-	TMT_TRY(tmt_checksums_find(&run.checksums, models, audit->progress, err));
-	for (size_t i = 0; i < tmt_selected_count(models); i++)
-		audit->progress->total += work_of(&run, tmt_selected_at(models, i)->tensor);
+	TMT_CLEANUP(run_free) struct run run = { .audit = audit, .batch = batch };
+	for (size_t i = 0; i < tmt_batch_count(batch); i++)
+		visit_damaged_entries(audit, tmt_batch_at(batch, i));
+	TMT_TRY(tmt_checksums_find(&run.checksums, batch, audit->progress, err));
+	for (size_t i = 0; i < tmt_selected_count(batch); i++)
+		audit->progress->total += bytes_to_read(&run, tmt_selected_at(batch, i)->tensor);
 	TMT_TRY(tmt_checksums_check(&run.checksums, audit->progress, err));
 
 	const struct tmt_checksum *checksums = TMT_ITEMS(&run.checksums.list, struct tmt_checksum);
@@ -133,5 +115,7 @@ int tmt_audit_run(const struct tmt_audit *audit, const struct tmt_models *models
 		if (checksums[i].failure)
 			audit->visit_damage(audit->context, checksums[i].container,
 					    checksums[i].failure);
-	return tmt_pipeline_run(&pipeline, &run, err);
+	return tmt_parallel_loop_run(
+		(struct tmt_parallel_loop){ tmt_selected_count(batch), work_on, finish, &run },
+		err);
 }

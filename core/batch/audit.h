@@ -1,13 +1,14 @@
-/* Checking all that can be checked of some models, at the cost of reading what is stored. */
+/* The work of 'tensormount verify': reads all that is stored, and checks all that can be checked.
+ */
 #pragma once
 
-#include "batch/models.h"
+#include "batch/batch.h"
 #include "batch/progress.h"
 
 struct tmt_audit {
 	struct tmt_progress *progress;
 	/* These run on the calling thread. `failure` is NULL for a sound tensor. `has_checksum`
-	 * says whether all its bytes were held against a digest or a CRC. */
+	 * says whether all its bytes were checked against a digest or a CRC. */
 	void (*visit_tensor)(void *context, const struct tmt_selected *selected, bool has_checksum,
 			     const char *failure);
 	/* For damage that belongs to no one tensor that is served. */
@@ -17,5 +18,5 @@ struct tmt_audit {
 };
 
 /* Works on all processors, and visits the tensors in order. All of them must be selected. */
-int tmt_audit_run(const struct tmt_audit *audit, const struct tmt_models *models,
+int tmt_audit_run(const struct tmt_audit *audit, const struct tmt_batch *batch,
 		  struct tmt_error *err);

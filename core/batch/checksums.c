@@ -4,18 +4,12 @@
 #include "batch/pipeline.h"
 #include "format/archive/zip.h"
 #include "model/array.h"
+#include "model/transform/selection.h"
 #include "model/verify.h"
-
-struct piece {
-	struct tmt_checksum *checksum;
-	int rc;
-	struct tmt_error err;
-};
 
 struct run {
 	struct tmt_checksums *checksums;
 	struct tmt_progress *progress;
-	size_t next;
 };
 
 void tmt_checksums_free(struct tmt_checksums *checksums)
@@ -32,7 +26,7 @@ static void find_shards(struct tmt_checksums *checksums, const struct tmt_select
 		    tmt_digest_kind_of(part->shard->digest) == TMT_DIGEST_UNKNOWN)
 			continue;
 		struct tmt_checksum checksum = {
-			.container = selected->model->container,
+			.container = selected->container,
 			.range = tmt_part_of_range(part->source, 0, part->shard->size),
 		};
 		checksum.range.shard = part->shard;
@@ -46,10 +40,10 @@ static int find_members(struct tmt_checksums *checksums, const struct tmt_contai
 	const struct tmt_format *format;
 	if (tmt_format_detect(source, &format, err) < 0 || format != &tmt_format_zip)
 		return 0;
-	TMT_AUTOMODEL struct tmt_model *scratch = tmt_model_new();
-	if (!scratch)
+	TMT_AUTOMODEL struct tmt_model *holder = tmt_model_new();
+	if (!holder)
 		return tmt_fail_memory(err);
-	struct tmt_format_input input = { container->runtime, source, source->size, scratch };
+	struct tmt_format_input input = { container->runtime, source, source->size, holder };
 	struct tmt_zip zip;
 	TMT_TRY(tmt_zip_open(&input, &zip, err));
 	for (const struct tmt_zip_member *member = zip.members; member < zip.members + zip.count;
@@ -62,11 +56,11 @@ static int find_members(struct tmt_checksums *checksums, const struct tmt_contai
 		checksum.range.name = member->name;
 		tmt_buffer_add(&checksums->list, &checksum, sizeof(checksum));
 	}
-	tmt_arena_absorb(&checksums->arena, &scratch->arena);
+	tmt_arena_absorb(&checksums->arena, &holder->arena);
 	return 0;
 }
 
-static int compare_places(const struct tmt_part *a, const struct tmt_part *b)
+static int compare_offsets(const struct tmt_part *a, const struct tmt_part *b)
 {
 	return tmt_order((uintptr_t)a->source, (uintptr_t)b->source) ?:
 		       tmt_order(a->offset, b->offset);
@@ -74,22 +68,16 @@ static int compare_places(const struct tmt_part *a, const struct tmt_part *b)
 
 static int compare_checksums(const void *left, const void *right)
 {
-	return compare_places(&((const struct tmt_checksum *)left)->range,
-			      &((const struct tmt_checksum *)right)->range);
-}
-
-static bool leaves_tensors_out(const struct tmt_options *options)
-{
-	return options->transform.subdir || options->transform.only.len > 0 ||
-	       options->transform.except.len > 0;
+	return compare_offsets(&((const struct tmt_checksum *)left)->range,
+			       &((const struct tmt_checksum *)right)->range);
 }
 
 /* Where options leave tensors out, damage to those must not fail the rest. */
-static void drop_unused(struct tmt_checksums *checksums, const struct tmt_models *models)
+static void drop_unused(struct tmt_checksums *checksums, const struct tmt_batch *batch)
 {
 	struct tmt_checksum *all = TMT_ITEMS(&checksums->list, struct tmt_checksum);
-	for (size_t i = 0; i < tmt_selected_count(models); i++) {
-		const struct tmt_tensor *tensor = tmt_selected_at(models, i)->tensor;
+	for (size_t i = 0; i < tmt_selected_count(batch); i++) {
+		const struct tmt_tensor *tensor = tmt_selected_at(batch, i)->tensor;
 		for (size_t j = 0; j < tensor->part_count; j++) {
 			const struct tmt_checksum *used =
 				tmt_checksum_of(checksums, &tensor->parts[j]);
@@ -99,18 +87,18 @@ static void drop_unused(struct tmt_checksums *checksums, const struct tmt_models
 	}
 	size_t kept = 0;
 	for (size_t i = 0; i < TMT_ITEM_COUNT(&checksums->list, struct tmt_checksum); i++)
-		if (all[i].is_used || !leaves_tensors_out(&all[i].container->options))
+		if (all[i].is_used)
 			all[kept++] = all[i];
 	checksums->list.len = kept * sizeof(*all);
 }
 
-int tmt_checksums_find(struct tmt_checksums *checksums, const struct tmt_models *models,
+int tmt_checksums_find(struct tmt_checksums *checksums, const struct tmt_batch *batch,
 		       struct tmt_progress *progress, struct tmt_error *err)
 {
-	for (size_t i = 0; i < tmt_selected_count(models); i++)
-		find_shards(checksums, tmt_selected_at(models, i));
-	for (size_t i = 0; i < tmt_models_count(models); i++) {
-		const struct tmt_container *container = tmt_models_at(models, i)->container;
+	for (size_t i = 0; i < tmt_selected_count(batch); i++)
+		find_shards(checksums, tmt_selected_at(batch, i));
+	for (size_t i = 0; i < tmt_batch_count(batch); i++) {
+		const struct tmt_container *container = tmt_batch_at(batch, i);
 		const struct tmt_buffer *sources = &container->model->sources;
 		for (size_t j = 0; j < TMT_ITEM_COUNT(sources, struct tmt_source *); j++)
 			TMT_TRY(find_members(checksums, container,
@@ -125,57 +113,50 @@ int tmt_checksums_find(struct tmt_checksums *checksums, const struct tmt_models 
 		if (kept == 0 || compare_checksums(&all[kept - 1], &all[i]) != 0)
 			all[kept++] = all[i];
 	checksums->list.len = kept * sizeof(*all);
-	drop_unused(checksums, models);
+	const struct tmt_transform_options *options = &batch->root->options.transform;
+	if (options->subdir || tmt_selection_has_globs(options))
+		drop_unused(checksums, batch);
 	for (size_t i = 0; i < TMT_ITEM_COUNT(&checksums->list, struct tmt_checksum); i++)
 		progress->total += all[i].range.size;
 	return 0;
 }
 
-static void work_on(void *context, void *item)
+static int check(void *context, size_t index, struct tmt_error *err)
 {
 	const struct run *run = context;
-	struct piece *piece = item;
-	const struct tmt_part *range = &piece->checksum->range;
+	const struct tmt_checksum *checksum =
+		TMT_ITEMS(&run->checksums->list, struct tmt_checksum) + index;
+	const struct tmt_part *range = &checksum->range;
 	tmt_stream_meter_scans(&(struct tmt_scan_meter){ &run->progress->done, range->size });
-	piece->rc = tmt_verify_digest(piece->checksum->container->runtime, range, &piece->err);
-	if (piece->rc < 0 && range->member)
-		tmt_error_prefix(&piece->err, "member '%s' of %s", TMT_SHOW(range->name),
+	int rc = tmt_verify_digest(checksum->container->runtime, range, err);
+	if (rc < 0 && range->member)
+		tmt_error_prefix(err, "member '%s' of %s", TMT_SHOW(range->name),
 				 tmt_path_file_name(range->source->name));
 	tmt_stream_meter_scans(NULL);
+	return rc;
 }
 
-static bool next_piece(void *context, void *out)
+static void record(void *run, size_t index, const char *failure)
 {
-	struct run *run = context;
-	struct piece *piece = out;
-	if (run->next == TMT_ITEM_COUNT(&run->checksums->list, struct tmt_checksum))
-		return false;
-	piece->checksum = TMT_ITEMS(&run->checksums->list, struct tmt_checksum) + run->next++;
-	return true;
-}
-
-static void finish(void *context, void *item)
-{
-	struct run *run = context;
-	struct piece *piece = item;
-	if (piece->rc < 0)
-		piece->checksum->failure =
-			tmt_arena_printf(&run->checksums->arena, "%s", piece->err.text) ?:
-				"it fails its checksum";
+	struct tmt_checksums *checksums = ((struct run *)run)->checksums;
+	if (failure)
+		TMT_ITEMS(&checksums->list, struct tmt_checksum)
+		[index].failure = tmt_arena_printf(&checksums->arena, "%s", failure) ?:
+					  "it fails its checksum";
 }
 
 int tmt_checksums_check(struct tmt_checksums *checksums, struct tmt_progress *progress,
 			struct tmt_error *err)
 {
-	static const struct tmt_pipeline pipeline = { sizeof(struct piece), next_piece, work_on,
-						      finish };
-	return tmt_pipeline_run(&pipeline, &(struct run){ checksums, progress, 0 }, err);
+	struct run run = { checksums, progress };
+	size_t count = TMT_ITEM_COUNT(&checksums->list, struct tmt_checksum);
+	return tmt_parallel_loop_run((struct tmt_parallel_loop){ count, check, record, &run }, err);
 }
 
 static int compare_to_checksum(const void *key, const void *item)
 {
 	const struct tmt_part *part = key, *range = &((const struct tmt_checksum *)item)->range;
-	int order = compare_places(part, range);
+	int order = compare_offsets(part, range);
 	bool is_within =
 		order >= 0 && part->source == range->source &&
 		tmt_within(part->offset - range->offset, part->stored_size, range->stored_size);

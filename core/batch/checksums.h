@@ -2,7 +2,7 @@
  * member of a zip archive. */
 #pragma once
 
-#include "batch/models.h"
+#include "batch/batch.h"
 #include "batch/progress.h"
 
 struct tmt_checksum {
@@ -19,14 +19,15 @@ struct tmt_checksums {
 
 void tmt_checksums_free(struct tmt_checksums *checksums);
 
-/* Lists those of the models, whose tensors are all selected, and adds up the work. */
-int tmt_checksums_find(struct tmt_checksums *checksums, const struct tmt_models *models,
+/* Lists the checksums of a batch whose tensors are all selected, and adds their bytes to the total.
+ */
+int tmt_checksums_find(struct tmt_checksums *checksums, const struct tmt_batch *batch,
 		       struct tmt_progress *progress, struct tmt_error *err);
 
 /* Checks them on all processors. A mismatch is no failure of this call. */
 int tmt_checksums_check(struct tmt_checksums *checksums, struct tmt_progress *progress,
 			struct tmt_error *err);
 
-/* The one that covers all of a part's stored bytes, or NULL. */
+/* The checksum that covers all of a part's stored bytes, or NULL. */
 const struct tmt_checksum *tmt_checksum_of(const struct tmt_checksums *checksums,
 					   const struct tmt_part *part);

@@ -1,9 +1,9 @@
 #include "batch/convert.h"
 
 #include "base/log.h"
+#include "batch/batch.h"
 #include "batch/limits.h"
 #include "batch/merge.h"
-#include "batch/models.h"
 #include "batch/zt_plan.h"
 #include "batch/zt_writer.h"
 #include "format/export.h"
@@ -13,7 +13,7 @@
 #define MAX_ALIGNMENT TMT_GIB
 
 struct sources {
-	struct tmt_models *models;
+	struct tmt_batch *batches;
 	const struct tmt_container **containers;
 	size_t count;
 };
@@ -60,30 +60,28 @@ int tmt_conversion_check(const struct tmt_conversion *conversion, struct tmt_err
 static void sources_free(struct sources *sources)
 {
 	for (size_t i = 0; i < sources->count; i++)
-		tmt_models_free(&sources->models[i]);
-	free(sources->models);
+		tmt_batch_free(&sources->batches[i]);
+	free(sources->batches);
 	free(sources->containers);
 }
 
 static int open_sources(const struct tmt_conversion *conversion, struct sources *sources,
 			struct tmt_error *err)
 {
-	sources->models = calloc(conversion->source_count, sizeof(*sources->models));
+	sources->batches = calloc(conversion->source_count, sizeof(*sources->batches));
 	sources->containers = calloc(conversion->source_count, sizeof(*sources->containers));
-	if (!sources->models || !sources->containers)
+	if (!sources->batches || !sources->containers)
 		return tmt_fail_memory(err);
 	sources->count = conversion->source_count;
 	/* Each source has a cache of its own. */
 	struct tmt_options options = *conversion->options;
 	options.cache_size /= sources->count;
-	for (size_t i = 0; i < sources->count; i++) {
-		TMT_TRY(tmt_models_open(&sources->models[i], conversion->sources[i], &options,
-					err));
-		TMT_TRY(tmt_models_only(&sources->models[i], &sources->containers[i], err));
-	}
-	TMT_TRY(tmt_models_check_globs(sources->models, sources->count, err));
+	for (size_t i = 0; i < sources->count; i++)
+		TMT_TRY(tmt_batch_open_model(&sources->batches[i], conversion->sources[i], &options,
+					     &sources->containers[i], err));
+	TMT_TRY(tmt_batch_check_globs(sources->batches, sources->count, err));
 	for (size_t i = 0; i < sources->count && !conversion->accepts_loss; i++)
-		TMT_TRY(tmt_models_check_loss(&sources->models[i], err));
+		TMT_TRY(tmt_batch_check_loss(&sources->batches[i], err));
 	return 0;
 }
 
@@ -100,8 +98,8 @@ static int check_destination(const struct tmt_conversion *conversion, struct tmt
 	return 0;
 }
 
-/* A mount that is writing the old file would go on saving changes into one without a name. */
-static int hold_destination(const char *path, int *held, struct tmt_error *err)
+/* Locks out writers of the file to be replaced, which would go on saving into the unlinked file. */
+static int lock_destination(const char *path, int *held, struct tmt_error *err)
 {
 	*held = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
 	if (*held >= 0 && flock(*held, LOCK_SH | LOCK_NB) < 0 && errno == EWOULDBLOCK)
@@ -167,11 +165,11 @@ static int write_file(const struct tmt_conversion *conversion, const struct sour
 static void warn_of_loss(const struct sources *sources, const char *destination)
 {
 	for (size_t i = 0; i < sources->count; i++) {
-		size_t count = sources->models[i].loss.count;
+		size_t count = sources->batches[i].loss.count;
 		if (count > 0)
 			tmt_log(TMT_WARNING, "%s lacks the %zu skipped %s of %s", destination,
 				count, count == 1 ? "entry" : "entries",
-				sources->models[i].container->source->name);
+				sources->batches[i].root->source->name);
 	}
 }
 
@@ -181,7 +179,7 @@ int tmt_convert(const struct tmt_conversion *conversion, struct tmt_error *err)
 	TMT_AUTOMODEL struct tmt_model *model = NULL;
 	TMT_AUTOCLOSE int held = -1;
 	TMT_TRY(check_destination(conversion, err));
-	TMT_TRY(hold_destination(conversion->destination, &held, err));
+	TMT_TRY(lock_destination(conversion->destination, &held, err));
 	TMT_TRY(open_sources(conversion, &sources, err));
 	TMT_TRY(tmt_merge(sources.containers, sources.count, &model, err));
 

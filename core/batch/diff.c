@@ -1,9 +1,9 @@
 #include "batch/diff.h"
 
+#include "batch/batch.h"
 #include "batch/canonical.h"
 #include "batch/f64_reader.h"
 #include "batch/limits.h"
-#include "batch/models.h"
 #include "batch/pipeline.h"
 #include "format/format.h"
 #include "model/attributes.h"
@@ -21,10 +21,10 @@ enum { A, B, SIDES };
 struct piece {
 	const struct tmt_tensor *tensors[SIDES];
 	unsigned changes;
-	bool has_values; /* both, and as many */
+	bool has_values; /* both tensors can be read as numbers, and have equally many */
 	bool is_split;
 	bool is_past_limit; /* `err` says so, and only bytes that are stored may be read */
-	struct tmt_f64_reader_share share;
+	struct tmt_value_range range;
 	struct tmt_distance distance;
 	int rc;
 	struct tmt_error err;
@@ -103,7 +103,7 @@ static bool have_same_parameters(const struct tmt_tensor *a, const struct tmt_te
 	       tmt_span_equal(tmt_buffer_span(&first), tmt_buffer_span(&second));
 }
 
-static unsigned compare_forms(const struct tmt_tensor *a, const struct tmt_tensor *b)
+static unsigned compare_types(const struct tmt_tensor *a, const struct tmt_tensor *b)
 {
 	unsigned changes = 0;
 	if (a->rank != b->rank ||
@@ -140,8 +140,8 @@ static bool count_exact_values(const struct tmt_tensor *tensor, uint64_t *count)
 	return tmt_f64_reader_count(tensor, count, &ignored) == 0;
 }
 
-static int blame(const struct run *run, const struct piece *piece, int side, int rc,
-		 struct tmt_error *err)
+static int fail_on_side(const struct run *run, const struct piece *piece, int side, int rc,
+			struct tmt_error *err)
 {
 	return rc < 0 ? tmt_fail_in_tensor(err, rc, run->sides[side].container,
 					   piece->tensors[side]) :
@@ -164,9 +164,9 @@ static void byte_range(const struct piece *piece, const struct tmt_part *part, u
 	uint64_t bits = tmt_span_starts(tmt_part_type_name(part), "complex") ?
 				part->dtype->bits / 2 :
 				part->dtype->bits;
-	*start = piece->share.first / 8 * bits;
-	if (!piece->share.is_last)
-		*end = *start + piece->share.count / 8 * bits;
+	*start = piece->range.first / 8 * bits;
+	if (!piece->range.is_last)
+		*end = *start + piece->range.count / 8 * bits;
 }
 
 static int compare_part(const struct run *run, const struct piece *piece, size_t index,
@@ -176,8 +176,10 @@ static int compare_part(const struct run *run, const struct piece *piece, size_t
 	const struct tmt_part *b = counterpart(piece->tensors[B], piece->tensors[A], index);
 	TMT_AUTOSTREAM struct tmt_stream *first = NULL;
 	TMT_AUTOSTREAM struct tmt_stream *second = NULL;
-	TMT_TRY(blame(run, piece, A, tmt_part_open(runtime_of(run, A), a, &first, err), err));
-	TMT_TRY(blame(run, piece, B, tmt_part_open(runtime_of(run, B), b, &second, err), err));
+	TMT_TRY(fail_on_side(run, piece, A, tmt_part_open(runtime_of(run, A), a, &first, err),
+			     err));
+	TMT_TRY(fail_on_side(run, piece, B, tmt_part_open(runtime_of(run, B), b, &second, err),
+			     err));
 	size_t step = tmt_min(a->size, BYTES_STEP);
 	TMT_AUTOFREE char *bytes = malloc(2 * step + 1);
 	if (!bytes)
@@ -186,9 +188,10 @@ static int compare_part(const struct run *run, const struct piece *piece, size_t
 	byte_range(piece, a, &at, &end);
 	for (*are_equal = a->size == b->size; *are_equal && at < end; at += step) {
 		size_t len = tmt_min(step, end - at);
-		TMT_TRY(blame(run, piece, A, tmt_stream_read(first, bytes, len, at, err), err));
-		TMT_TRY(blame(run, piece, B, tmt_stream_read(second, bytes + step, len, at, err),
-			      err));
+		TMT_TRY(fail_on_side(run, piece, A, tmt_stream_read(first, bytes, len, at, err),
+				     err));
+		TMT_TRY(fail_on_side(run, piece, B,
+				     tmt_stream_read(second, bytes + step, len, at, err), err));
 		*are_equal = memcmp(bytes, bytes + step, len) == 0;
 	}
 	return 0;
@@ -200,8 +203,8 @@ static void compare_block(const struct tmt_f64_reader *a, const struct tmt_f64_r
 	struct tmt_distance sum = *distance;
 	for (size_t i = 0; i < count; i++) {
 		double x = a->block[i], y = b->block[i];
-		double gap = fabs((x - y) +
-				  ((a->rests ? a->rests[i] : 0) - (b->rests ? b->rests[i] : 0)));
+		double gap = fabs((x - y) + ((a->remainders ? a->remainders[i] : 0) -
+					     (b->remainders ? b->remainders[i] : 0)));
 		if (isfinite(x) && isfinite(y)) {
 			sum.differing += gap > tolerance;
 			sum.largest = sum.largest > gap ? sum.largest : gap;
@@ -220,17 +223,18 @@ static int compare_values(const struct run *run, struct piece *piece, struct tmt
 	TMT_F64_READER(b);
 	struct tmt_f64_reader *values[SIDES] = { &a, &b };
 	for (int side = A; side < SIDES; side++)
-		TMT_TRY(blame(run, piece, side,
-			      tmt_f64_reader_open(values[side], runtime_of(run, side),
-						  piece->tensors[side], err),
-			      err));
-	for (uint64_t done = 0; done < piece->share.count; done += TMT_F64_READER_BLOCK) {
-		size_t count = tmt_min(piece->share.count - done, TMT_F64_READER_BLOCK);
+		TMT_TRY(fail_on_side(run, piece, side,
+				     tmt_f64_reader_open(values[side], runtime_of(run, side),
+							 piece->tensors[side], err),
+				     err));
+	for (uint64_t done = 0; done < piece->range.count; done += TMT_F64_READER_BLOCK) {
+		size_t count = tmt_min(piece->range.count - done, TMT_F64_READER_BLOCK);
 		for (int side = A; side < SIDES; side++)
-			TMT_TRY(blame(run, piece, side,
-				      tmt_f64_reader_read(values[side], piece->share.first + done,
-							  count, err),
-				      err));
+			TMT_TRY(fail_on_side(run, piece, side,
+					     tmt_f64_reader_read(values[side],
+								 piece->range.first + done, count,
+								 err),
+					     err));
 		compare_block(&a, &b, count, run->comparison->tolerance, &piece->distance);
 	}
 	return 0;
@@ -240,9 +244,9 @@ static int compare(const struct run *run, struct piece *piece, struct tmt_error 
 {
 	if (piece->is_past_limit && (piece->changes || !tmt_parts_are_stored(piece->tensors[A])))
 		return -EFBIG;
-	for (int side = A; side < SIDES && piece->share.first == 0; side++)
+	for (int side = A; side < SIDES && piece->range.first == 0; side++)
 		if (run->sides[side].container->options.verify)
-			TMT_TRY(blame(
+			TMT_TRY(fail_on_side(
 				run, piece, side,
 				tmt_verify_tensor(runtime_of(run, side), piece->tensors[side], err),
 				err));
@@ -252,13 +256,14 @@ static int compare(const struct run *run, struct piece *piece, struct tmt_error 
 		TMT_TRY(compare_part(run, piece, i, &are_equal, err));
 	if (are_equal)
 		return 0;
-	/* Damage must not pass for a difference, and the rest may never be read. */
+	/* The comparison stopped at the first difference, before any checksum was complete. Check
+	 * them now, so that damage is not reported as a difference. */
 	for (int side = A; side < SIDES && !piece->has_values; side++)
 		for (size_t i = 0; piece->changes == 0 && i < piece->tensors[side]->part_count; i++)
-			TMT_TRY(blame(run, piece, side,
-				      tmt_verify_part(runtime_of(run, side),
-						      &piece->tensors[side]->parts[i], err),
-				      err));
+			TMT_TRY(fail_on_side(run, piece, side,
+					     tmt_verify_part(runtime_of(run, side),
+							     &piece->tensors[side]->parts[i], err),
+					     err));
 	if (piece->is_past_limit && piece->has_values)
 		return -EFBIG;
 	if (piece->has_values)
@@ -292,11 +297,11 @@ static const struct tmt_tensor *peek(const struct side *side)
 		       NULL;
 }
 
-static void plan_pair(struct run *run, struct piece *piece)
+static void prepare_pair(struct run *run, struct piece *piece)
 {
 	const struct tmt_tensor *a = piece->tensors[A], *b = piece->tensors[B];
 	uint64_t count = 0, other_count = 0;
-	piece->changes = compare_forms(a, b);
+	piece->changes = compare_types(a, b);
 	piece->has_values = !(piece->changes & TMT_CHANGED_SHAPE) &&
 			    count_exact_values(a, &count) && count_exact_values(b, &other_count) &&
 			    count == other_count;
@@ -304,13 +309,13 @@ static void plan_pair(struct run *run, struct piece *piece)
 	for (int side = A; side < SIDES && is_read && run->next_value == 0; side++) {
 		int rc = tmt_allowance_charge(&run->sides[side].allowance, piece->tensors[side],
 					      &piece->err);
-		if (blame(run, piece, side, rc, &piece->err) < 0)
+		if (fail_on_side(run, piece, side, rc, &piece->err) < 0)
 			piece->is_past_limit = true;
 	}
 	piece->is_split = piece->has_values && !piece->is_past_limit && is_dense(a) &&
 			  tmt_f64_reader_can_split(a) && tmt_f64_reader_can_split(b);
-	piece->share = tmt_f64_reader_take_share(&run->next_value, count, piece->is_split);
-	piece->distance.count = piece->share.count;
+	piece->range = tmt_value_range_take(&run->next_value, count, piece->is_split);
+	piece->distance.count = piece->range.count;
 }
 
 static bool next_piece(void *context, void *out)
@@ -323,11 +328,11 @@ static bool next_piece(void *context, void *out)
 	int order = !a ? 1 : !b ? -1 : compare_names(a, b);
 	piece->tensors[A] = order <= 0 ? a : NULL;
 	piece->tensors[B] = order >= 0 ? b : NULL;
-	piece->share.is_last = true;
+	piece->range.is_last = true;
 	if (order == 0)
-		plan_pair(run, piece);
+		prepare_pair(run, piece);
 	for (int side = A; side < SIDES; side++)
-		run->sides[side].next += piece->share.is_last && piece->tensors[side];
+		run->sides[side].next += piece->range.is_last && piece->tensors[side];
 	return true;
 }
 
@@ -365,7 +370,7 @@ static void finish(void *context, void *item)
 {
 	struct run *run = context;
 	struct piece *piece = item, *sum = &run->sum;
-	if (piece->share.first == 0 || (piece->rc < 0 && sum->rc == 0)) {
+	if (piece->range.first == 0 || (piece->rc < 0 && sum->rc == 0)) {
 		*sum = *piece;
 	} else {
 		sum->distance.count += piece->distance.count;
@@ -374,7 +379,7 @@ static void finish(void *context, void *item)
 		sum->distance.largest = fmax(sum->distance.largest, piece->distance.largest);
 		sum->distance.squares += piece->distance.squares;
 	}
-	if (!piece->share.is_last)
+	if (!piece->range.is_last)
 		return;
 	report(run->comparison, sum);
 	run->ran_out_of_memory |= compare_attributes(run, piece) < 0;

@@ -14,11 +14,10 @@
 
 struct extractor {
 	const struct tmt_extraction *extraction;
-	int top;
-	const struct tmt_model_file *file; /* of the tensor at hand */
-	struct tmt_tree *tree;		   /* of that file */
-	struct tmt_audience audience;	   /* likewise */
-	bool cannot_write;		   /* as opposed to read */
+	int top;			       /* the extraction's directory */
+	const struct tmt_container *container; /* of the current tensor */
+	struct tmt_tree *tree;		       /* of that container */
+	bool cannot_write;		       /* the last failure was in writing, not in reading */
 	bool has_warned;
 };
 
@@ -121,7 +120,7 @@ static int copy_file(struct extractor *extractor, struct tmt_node *node, int dir
 		return write_failure(extractor,
 				     tmt_fail(err, EEXIST, "it exists; --force replaces it"));
 	TMT_NEW_FILE_AT(file, directory);
-	file.audience = extractor->audience;
+	file.audience = extractor->container->audience;
 	TMT_TRY(write_failure(extractor, tmt_new_file_open(&file, name, err)));
 	struct tmt_output output = { .fd = file.fd, .progress = extractor->extraction->progress };
 	int rc = tmt_tree_file_scan(node, write_bytes, &output, err);
@@ -158,7 +157,7 @@ static int copy_directory(struct extractor *extractor, struct tmt_node *node, in
 {
 	TMT_AUTOCLOSE int directory = fcntl(parent, F_DUPFD_CLOEXEC, 0);
 	TMT_TRY(write_failure(extractor, enter(&directory, name, O_RDONLY | O_NOFOLLOW,
-					       extractor->audience, err)));
+					       extractor->container->audience, err)));
 	for (struct child child = { 0 };; child.node = NULL) {
 		TMT_TRY(tmt_tree_list(node, child.cookie, true, take_child, &child));
 		if (!child.node)
@@ -181,7 +180,7 @@ static int copy_node(struct extractor *extractor, struct tmt_node *node, int dir
 		       copy_file(extractor, node, directory, name, err);
 }
 
-/* `path` is the one below the top. */
+/* `path` is relative to the extraction's directory. */
 static int copy_to(struct extractor *extractor, struct tmt_node *node, const char *path,
 		   struct tmt_error *err)
 {
@@ -189,7 +188,7 @@ static int copy_to(struct extractor *extractor, struct tmt_node *node, const cha
 	struct tmt_span above = { path, (size_t)(name - path) };
 	TMT_AUTOCLOSE int directory = fcntl(extractor->top, F_DUPFD_CLOEXEC, 0);
 	TMT_TRY(write_failure(extractor, enter_all(&directory, above, O_PATH | O_NOFOLLOW,
-						   extractor->audience, err)));
+						   extractor->container->audience, err)));
 	return copy_node(extractor, node, directory, name, err);
 }
 
@@ -197,11 +196,12 @@ static int copy_to(struct extractor *extractor, struct tmt_node *node, const cha
 static int find_node(struct extractor *extractor, const struct tmt_selected *selected,
 		     struct tmt_entry *out, struct tmt_error *err)
 {
-	if (extractor->file != selected->model) {
+	if (extractor->container != selected->container) {
 		tmt_tree_free(TMT_TAKE(extractor->tree));
-		extractor->file = NULL;
-		TMT_TRY(tmt_tree_new(selected->model->container, &extractor->tree, err));
-		extractor->file = selected->model;
+		extractor->container = NULL;
+		TMT_TRY(tmt_tree_new((struct tmt_container *)selected->container, &extractor->tree,
+				     err));
+		extractor->container = selected->container;
 	}
 	TMT_BUFFER(path);
 	tmt_buffer_printf(&path, extractor->extraction->as_npy ? ".as/npy/%.*s.npy" : "%.*s",
@@ -216,7 +216,7 @@ static int extract_tensor(struct extractor *extractor, const struct tmt_selected
 			  struct tmt_error *err)
 {
 	const struct tmt_extraction *extraction = extractor->extraction;
-	struct tmt_span file = selected->model->file;
+	struct tmt_span file = selected->container->file;
 	TMT_BUFFER(path);
 	tmt_buffer_printf(&path, "%s%s%.*s%s", file.bytes ?: "", file.bytes ? "/" : "",
 			  (int)selected->tensor->path.len, selected->tensor->path.bytes,
@@ -224,7 +224,6 @@ static int extract_tensor(struct extractor *extractor, const struct tmt_selected
 	TMT_TRY(tmt_buffer_check(&path, err));
 
 	struct tmt_entry entry;
-	extractor->audience = selected->model->container->audience;
 	int rc = find_node(extractor, selected, &entry, err);
 	if (rc == 0) {
 		rc = copy_to(extractor, entry.node, tmt_buffer_string(&path), err);
@@ -233,8 +232,7 @@ static int extract_tensor(struct extractor *extractor, const struct tmt_selected
 	if (extractor->cannot_write)
 		return tmt_fail_in(err, rc, "%s/%s", extraction->directory,
 				   tmt_buffer_string(&path));
-	return rc < 0 ? tmt_fail_in_tensor(err, rc, selected->model->container, selected->tensor) :
-			0;
+	return rc < 0 ? tmt_fail_in_tensor(err, rc, selected->container, selected->tensor) : 0;
 }
 
 static uint64_t size_of(struct extractor *extractor, const struct tmt_selected *selected)
@@ -248,19 +246,19 @@ static uint64_t size_of(struct extractor *extractor, const struct tmt_selected *
 }
 
 /* Opens the extraction's directory, which is made if it is missing, and checks its free space. */
-static int open_top(const struct tmt_models *models, struct extractor *extractor,
+static int open_top(const struct tmt_batch *batch, struct extractor *extractor,
 		    struct tmt_error *err)
 {
 	const struct tmt_extraction *extraction = extractor->extraction;
 	int *top = &extractor->top;
 	struct tmt_space_needed needed = { 0 };
 	struct tmt_audience audience = { 0 };
-	for (size_t i = 0; i < tmt_selected_count(models); i++) {
-		const struct tmt_selected *selected = tmt_selected_at(models, i);
+	for (size_t i = 0; i < tmt_selected_count(batch); i++) {
+		const struct tmt_selected *selected = tmt_selected_at(batch, i);
 		if (!tmt_tensor_fault(selected->tensor).bytes)
 			tmt_space_needed_add(&needed, selected->tensor,
 					     size_of(extractor, selected));
-		audience = tmt_audience_common(audience, selected->model->container->audience);
+		audience = tmt_audience_common(audience, selected->container->audience);
 	}
 	extraction->progress->total = needed.total;
 
@@ -274,19 +272,19 @@ static int open_top(const struct tmt_models *models, struct extractor *extractor
 			       err);
 }
 
-int tmt_extract(const struct tmt_models *models, const struct tmt_extraction *extraction,
+int tmt_extract(const struct tmt_batch *batch, const struct tmt_extraction *extraction,
 		struct tmt_error *err)
 {
 	const char *path = extraction->directory;
 	TMT_CLEANUP(extractor_free)
 	struct extractor extractor = { .extraction = extraction, .top = -1 };
-	int rc = open_top(models, &extractor, err);
+	int rc = open_top(batch, &extractor, err);
 	if (rc < 0)
 		return tmt_fail_in(err, rc, "%s", path);
 
 	size_t failures = 0;
-	for (size_t i = 0; i < tmt_selected_count(models); i++) {
-		rc = extract_tensor(&extractor, tmt_selected_at(models, i), err);
+	for (size_t i = 0; i < tmt_selected_count(batch); i++) {
+		rc = extract_tensor(&extractor, tmt_selected_at(batch, i), err);
 		if (extractor.cannot_write)
 			return rc;
 		if (rc < 0)
@@ -295,6 +293,6 @@ int tmt_extract(const struct tmt_models *models, const struct tmt_extraction *ex
 	}
 	if (failures > 0)
 		return tmt_fail(err, EIO, "%s: %zu of the %zu tensors could not be extracted", path,
-				failures, tmt_selected_count(models));
+				failures, tmt_selected_count(batch));
 	return 0;
 }

@@ -1,7 +1,7 @@
 /* Copying tensors out as the files that a mount would show. */
 #pragma once
 
-#include "batch/models.h"
+#include "batch/batch.h"
 #include "batch/progress.h"
 
 struct tmt_extraction {
@@ -15,5 +15,5 @@ struct tmt_extraction {
  * only when it is complete. A tensor that cannot be read is logged and costs only itself, but makes
  * the result a failure; one that cannot be written stops the work. What is made is
  * no more readable than the source. */
-int tmt_extract(const struct tmt_models *models, const struct tmt_extraction *extraction,
+int tmt_extract(const struct tmt_batch *batch, const struct tmt_extraction *extraction,
 		struct tmt_error *err);

@@ -4,8 +4,8 @@
 
 static_assert(BYTE_ORDER == LITTLE_ENDIAN, "a stream of f64 is read as doubles");
 
-/* A multiple of 8, so that a share of any type starts at a whole byte. */
-enum { SHARE = 512 * TMT_F64_READER_BLOCK };
+/* A multiple of 8, so that a range of any type starts at a whole byte. */
+enum { RANGE_VALUES = 512 * TMT_F64_READER_BLOCK };
 
 void tmt_f64_reader_close(struct tmt_f64_reader *values)
 {
@@ -57,14 +57,14 @@ int tmt_f64_reader_open(struct tmt_f64_reader *values, struct tmt_runtime *runti
 		values->kind = TMT_F64_READER_I64;
 	else if (is_plain(tensor) && tmt_dtype_is(tensor->parts->dtype, "u64"))
 		values->kind = TMT_F64_READER_U64;
-	bool has_rests = values->kind != TMT_F64_READER_EXACT;
-	values->block = malloc((1 + has_rests) * TMT_F64_READER_BLOCK * sizeof(double));
+	bool has_remainders = values->kind != TMT_F64_READER_EXACT;
+	values->block = malloc((1 + has_remainders) * TMT_F64_READER_BLOCK * sizeof(double));
 	if (!values->block)
 		return tmt_fail_memory(err);
-	if (!has_rests)
+	if (!has_remainders)
 		return tmt_dense_open(runtime, as_real(tensor, &room),
 				      tmt_dtype_named(TMT_SPAN("f64")), &values->stream, err);
-	values->rests = values->block + TMT_F64_READER_BLOCK;
+	values->remainders = values->block + TMT_F64_READER_BLOCK;
 	return tmt_part_open(runtime, tensor->parts, &values->stream, err);
 }
 
@@ -76,7 +76,7 @@ static void split_integers(struct tmt_f64_reader *values, size_t count)
 		double high = values->kind == TMT_F64_READER_I64 ? (double)(int32_t)(bits >> 32) :
 								   (double)(uint32_t)(bits >> 32);
 		values->block[i] = high * 0x1p32 + low;
-		values->rests[i] = (high * 0x1p32 - values->block[i]) + low;
+		values->remainders[i] = (high * 0x1p32 - values->block[i]) + low;
 	}
 }
 
@@ -85,7 +85,7 @@ int tmt_f64_reader_read(struct tmt_f64_reader *values, uint64_t first, size_t co
 {
 	TMT_TRY(tmt_stream_read(values->stream, values->block, count * sizeof(double),
 				first * sizeof(double), err));
-	if (values->rests)
+	if (values->remainders)
 		split_integers(values, count);
 	return 0;
 }
@@ -98,13 +98,12 @@ bool tmt_f64_reader_can_split(const struct tmt_tensor *tensor)
 	       (part->encoding == &tmt_encoding_raw || !part->encoding->codec);
 }
 
-struct tmt_f64_reader_share tmt_f64_reader_take_share(uint64_t *next, uint64_t total,
-						      bool can_split)
+struct tmt_value_range tmt_value_range_take(uint64_t *next, uint64_t total, bool can_split)
 {
-	struct tmt_f64_reader_share share = { .first = *next, .count = total - *next };
-	share.is_last = !can_split || share.count <= SHARE;
-	if (!share.is_last)
-		share.count = SHARE;
-	*next = share.is_last ? 0 : share.first + share.count;
-	return share;
+	struct tmt_value_range range = { .first = *next, .count = total - *next };
+	range.is_last = !can_split || range.count <= RANGE_VALUES;
+	if (!range.is_last)
+		range.count = RANGE_VALUES;
+	*next = range.is_last ? 0 : range.first + range.count;
+	return range;
 }

@@ -10,8 +10,8 @@ struct tmt_f64_reader {
 	struct tmt_stream *stream;
 	enum { TMT_F64_READER_EXACT, TMT_F64_READER_I64, TMT_F64_READER_U64 } kind;
 	double *block;
-	/* NULL, or for 64-bit integers what to add to each of `block` to make it exact. */
-	double *rests;
+	/* For 64-bit integers, the rounding error of each value in `block`; otherwise NULL. */
+	double *remainders;
 };
 
 void tmt_f64_reader_close(struct tmt_f64_reader *values);
@@ -27,15 +27,14 @@ int tmt_f64_reader_open(struct tmt_f64_reader *values, struct tmt_runtime *runti
 int tmt_f64_reader_read(struct tmt_f64_reader *values, uint64_t first, size_t count,
 			struct tmt_error *err);
 
-/* A run of a tensor's values, as one thread's share of the work. */
-struct tmt_f64_reader_share {
+/* The values of a tensor that one thread works on. */
+struct tmt_value_range {
 	uint64_t first, count;
 	bool is_last;
 };
 
-/* Whether several threads can each read a run of it at no extra cost. */
+/* Whether several threads can each read a range of the tensor at no extra cost. */
 bool tmt_f64_reader_can_split(const struct tmt_tensor *tensor);
 
-/* The share that starts at `*next` of `total` values. Moves that on, or to 0 after the last. */
-struct tmt_f64_reader_share tmt_f64_reader_take_share(uint64_t *next, uint64_t total,
-						      bool can_split);
+/* The range that starts at `*next` of `total` values. Advances `*next`, to 0 after the last. */
+struct tmt_value_range tmt_value_range_take(uint64_t *next, uint64_t total, bool can_split);

@@ -1,8 +1,9 @@
 #include "batch/merge.h"
 
 #include "base/log.h"
-#include "batch/models.h"
+#include "batch/batch.h"
 #include "format/export.h"
+#include "format/gguf/types.h"
 #include "model/attributes.h"
 #include "model/wanted.h"
 
@@ -11,12 +12,13 @@ struct entry {
 	struct tmt_span name;
 	struct tmt_span value, type; /* of an attribute; CBOR items */
 	size_t container;
-	size_t place; /* among all entries */
+	size_t position; /* among all entries */
 };
 
-static int compare_places(const void *left, const void *right)
+static int compare_positions(const void *left, const void *right)
 {
-	return tmt_order(((const struct entry *)left)->place, ((const struct entry *)right)->place);
+	return tmt_order(((const struct entry *)left)->position,
+			 ((const struct entry *)right)->position);
 }
 
 static int compare_names(const void *left, const void *right)
@@ -27,12 +29,12 @@ static int compare_names(const void *left, const void *right)
 
 static int compare_entries(const void *left, const void *right)
 {
-	return compare_names(left, right) ?: compare_places(left, right);
+	return compare_names(left, right) ?: compare_positions(left, right);
 }
 
 static void add_entry(struct tmt_buffer *entries, struct entry entry)
 {
-	entry.place = TMT_ITEM_COUNT(entries, struct entry);
+	entry.position = TMT_ITEM_COUNT(entries, struct entry);
 	tmt_buffer_add(entries, &entry, sizeof(entry));
 }
 
@@ -81,39 +83,23 @@ static int merge_tensors(const struct tmt_container *const *containers, size_t c
 	return check_names(containers, &names, err);
 }
 
-static void list_map(struct tmt_span map, size_t container, struct tmt_buffer *entries)
+static int list_attributes(const struct tmt_model *model, size_t container,
+			   struct tmt_buffer *entries, struct tmt_error *err)
 {
-	struct entry entry = { .container = container };
-	struct tmt_cbor_cursor cursor = tmt_cbor_enter(map);
-	while (tmt_attributes_next(&cursor, &entry.name, &entry.value))
-		add_entry(entries, entry);
-}
-
-static void list_attributes(const struct tmt_model *model, size_t container,
-			    struct tmt_buffer *entries)
-{
-	TMT_BUFFER(types);
-	struct tmt_span stored_types = tmt_cbor_get(model->attributes, TMT_GGUF_TYPES_KEY);
-	if (tmt_cbor_kind(stored_types) != TMT_CBOR_MAP)
-		stored_types = TMT_NO_SPAN;
-	list_map(model->attribute_types.bytes ? model->attribute_types : stored_types, container,
-		 &types);
-	tmt_buffer_sort(&types, sizeof(struct entry), compare_entries);
-	entries->failed |= types.failed;
-
+	TMT_ATTRIBUTE_INDEX(types);
+	TMT_TRY(tmt_attribute_index_build(&types, tmt_gguf_recorded_types(model), err));
 	struct entry entry = { .container = container };
 	struct tmt_cbor_cursor cursor = tmt_cbor_enter(model->attributes);
 	while (tmt_attributes_next(&cursor, &entry.name, &entry.value)) {
-		const struct entry *type =
-			bsearch(&entry, tmt_buffer_span(&types).bytes,
-				TMT_ITEM_COUNT(&types, struct entry), sizeof(entry), compare_names);
-		entry.type = type ? type->value : TMT_NO_SPAN;
-		if (entry.value.bytes != stored_types.bytes)
+		entry.type = tmt_attribute_index_get(&types, entry.name);
+		if (!tmt_span_is(entry.name, TMT_GGUF_TYPES_KEY) ||
+		    tmt_cbor_kind(entry.value) != TMT_CBOR_MAP)
 			add_entry(entries, entry);
 	}
+	return tmt_buffer_check(entries, err);
 }
 
-/* Within one container the last of a key counts, as it does in a mount. */
+/* Leaves one entry for each key: the first container's, and within that the last, as in a mount. */
 static void drop_repeats(const struct tmt_container *const *containers, struct tmt_buffer *list)
 {
 	tmt_buffer_sort(list, sizeof(struct entry), compare_entries);
@@ -132,7 +118,7 @@ static void drop_repeats(const struct tmt_container *const *containers, struct t
 				TMT_SHOW(first->name), containers[first->container]->source->name);
 	}
 	list->len = kept * sizeof(*entries);
-	tmt_buffer_sort(list, sizeof(struct entry), compare_places);
+	tmt_buffer_sort(list, sizeof(struct entry), compare_positions);
 }
 
 /* A map of the entries' values or types, in their order; absent if there are none. */
@@ -163,8 +149,7 @@ static int merge_attributes(const struct tmt_container *const *containers, size_
 {
 	TMT_BUFFER(entries);
 	for (size_t i = 0; i < count; i++)
-		list_attributes(containers[i]->model, i, &entries);
-	TMT_TRY(tmt_buffer_check(&entries, err));
+		TMT_TRY(list_attributes(containers[i]->model, i, &entries, err));
 	drop_repeats(containers, &entries);
 	TMT_TRY(make_map(&entries, false, &merged->arena, &merged->attributes, err));
 	return make_map(&entries, true, &merged->arena, &merged->attribute_types, err);

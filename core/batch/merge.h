@@ -1,4 +1,4 @@
-/* Several models as one. */
+/* Merges the models of several containers into one, for convert. */
 #pragma once
 
 #include "open/container.h"

@@ -77,3 +77,41 @@ int tmt_pipeline_run(const struct tmt_pipeline *pipeline, void *context, struct 
 	tmt_workers_free(workers);
 	return 0;
 }
+
+struct looping {
+	struct tmt_parallel_loop loop;
+	size_t next;
+};
+
+struct iteration {
+	size_t index;
+	int rc;
+	struct tmt_error err;
+};
+
+static bool next_iteration(void *context, void *piece)
+{
+	struct looping *looping = context;
+	return (((struct iteration *)piece)->index = looping->next++) < looping->loop.count;
+}
+
+static void run_iteration(void *context, void *piece)
+{
+	const struct tmt_parallel_loop *loop = context;
+	struct iteration *iteration = piece;
+	iteration->rc = loop->work(loop->context, iteration->index, &iteration->err);
+}
+
+static void finish_iteration(void *context, void *piece)
+{
+	const struct tmt_parallel_loop *loop = context;
+	const struct iteration *done = piece;
+	loop->finish(loop->context, done->index, done->rc < 0 ? done->err.text : NULL);
+}
+
+int tmt_parallel_loop_run(struct tmt_parallel_loop loop, struct tmt_error *err)
+{
+	static const struct tmt_pipeline pipeline = { sizeof(struct iteration), next_iteration,
+						      run_iteration, finish_iteration };
+	return tmt_pipeline_run(&pipeline, &(struct looping){ loop, 0 }, err);
+}

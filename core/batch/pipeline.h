@@ -1,5 +1,5 @@
-/* Work in pieces, done on all processors and taken up in order, so that the result does not depend
- * on how many there are. */
+/* Runs pieces of work on all processors, and finishes them in order on the calling thread, so that
+ * the result does not depend on the number of processors. */
 #pragma once
 
 #include "base/error.h"
@@ -8,10 +8,20 @@ struct tmt_pipeline {
 	size_t piece_size;
 	/* Describes the next piece in zeroed memory. False if there is none. */
 	bool (*next)(void *context, void *piece);
-	/* The only one that runs on other threads. It leaves its outcome in the piece. */
+	/* Runs on a worker thread, unlike the others, and leaves its outcome in the piece. */
 	void (*work)(void *context, void *piece);
 	void (*finish)(void *context, void *piece);
 };
 
 /* Fails only for lack of memory, and then before the first piece. */
 int tmt_pipeline_run(const struct tmt_pipeline *pipeline, void *context, struct tmt_error *err);
+
+/* The simple case, whose pieces are the numbers from 0 up to `count`. */
+struct tmt_parallel_loop {
+	size_t count;
+	int (*work)(void *context, size_t index, struct tmt_error *err);
+	void (*finish)(void *context, size_t index, const char *failure); /* NULL for success */
+	void *context;
+};
+
+int tmt_parallel_loop_run(struct tmt_parallel_loop loop, struct tmt_error *err);

@@ -1,4 +1,4 @@
-/* How far a long piece of work has come, for another thread to show. */
+/* The progress of a long job, which another thread displays. */
 #pragma once
 
 #include <stdatomic.h>

@@ -14,7 +14,7 @@ enum { LANES = 4 };
 
 struct piece {
 	const struct tmt_selected *selected;
-	struct tmt_f64_reader_share share;
+	struct tmt_value_range range;
 	double bytes_per_value;
 	struct tmt_stats stats;
 	int rc;
@@ -22,7 +22,7 @@ struct piece {
 };
 
 struct run {
-	const struct tmt_models *models;
+	const struct tmt_batch *batch;
 	struct tmt_progress *progress;
 	tmt_stats_visitor *visit;
 	void *context;
@@ -121,14 +121,14 @@ static struct tmt_stats measure_block(double *values, size_t count)
 
 static int measure(struct run *run, struct piece *piece, struct tmt_error *err)
 {
-	const struct tmt_container *container = piece->selected->model->container;
+	const struct tmt_container *container = piece->selected->container;
 	TMT_F64_READER(values);
-	if (container->options.verify && piece->share.first == 0)
+	if (container->options.verify && piece->range.first == 0)
 		TMT_TRY(tmt_verify_tensor(container->runtime, piece->selected->tensor, err));
 	TMT_TRY(tmt_f64_reader_open(&values, container->runtime, piece->selected->tensor, err));
-	for (uint64_t done = 0; done < piece->share.count; done += TMT_F64_READER_BLOCK) {
-		size_t count = tmt_min(piece->share.count - done, TMT_F64_READER_BLOCK);
-		TMT_TRY(tmt_f64_reader_read(&values, piece->share.first + done, count, err));
+	for (uint64_t done = 0; done < piece->range.count; done += TMT_F64_READER_BLOCK) {
+		size_t count = tmt_min(piece->range.count - done, TMT_F64_READER_BLOCK);
+		TMT_TRY(tmt_f64_reader_read(&values, piece->range.first + done, count, err));
 		struct tmt_stats block = measure_block(values.block, count);
 		combine(&piece->stats, &block);
 		run->progress->done += (uint64_t)(piece->bytes_per_value * (double)count);
@@ -140,18 +140,18 @@ static bool next_piece(void *context, void *out)
 {
 	struct run *run = context;
 	struct piece *piece = out;
-	if (run->next_tensor == tmt_selected_count(run->models))
+	if (run->next_tensor == tmt_selected_count(run->batch))
 		return false;
-	piece->selected = tmt_selected_at(run->models, run->next_tensor);
+	piece->selected = tmt_selected_at(run->batch, run->next_tensor);
 	const struct tmt_tensor *tensor = piece->selected->tensor;
 	uint64_t total = 0;
 	piece->rc = tmt_f64_reader_count(tensor, &total, &piece->err);
 	if (piece->rc == 0 && run->next_value == 0)
 		piece->rc = tmt_allowance_charge(&run->allowance, tensor, &piece->err);
-	piece->share = tmt_f64_reader_take_share(
-		&run->next_value, total, piece->rc == 0 && tmt_f64_reader_can_split(tensor));
+	piece->range = tmt_value_range_take(&run->next_value, total,
+					    piece->rc == 0 && tmt_f64_reader_can_split(tensor));
 	piece->bytes_per_value = (double)tmt_tensor_size(tensor) / (double)tmt_max(total, 1);
-	run->next_tensor += piece->share.is_last;
+	run->next_tensor += piece->range.is_last;
 	return true;
 }
 
@@ -166,42 +166,42 @@ static void finish(void *context, void *item)
 {
 	struct run *run = context;
 	struct piece *piece = item, *sum = &run->sum;
-	if (piece->share.first == 0 || (piece->rc < 0 && sum->rc == 0))
+	if (piece->range.first == 0 || (piece->rc < 0 && sum->rc == 0))
 		*sum = *piece;
 	else
 		combine(&sum->stats, &piece->stats);
-	if (piece->share.is_last)
+	if (piece->range.is_last)
 		run->visit(run->context, piece->selected, sum->rc < 0 ? NULL : &sum->stats,
 			   sum->rc < 0 ? sum->err.text : NULL);
 }
 
-static void warn_of_codes(const struct tmt_models *models)
+static void warn_of_codes(const struct tmt_batch *batch)
 {
-	const struct tmt_model_file *warned = NULL;
-	for (size_t i = 0; i < tmt_selected_count(models); i++) {
-		const struct tmt_selected *selected = tmt_selected_at(models, i);
+	const struct tmt_container *warned = NULL;
+	for (size_t i = 0; i < tmt_selected_count(batch); i++) {
+		const struct tmt_selected *selected = tmt_selected_at(batch, i);
 		const struct tmt_tensor *tensor = selected->tensor;
-		if (selected->model == warned || !tensor->scheme ||
+		if (selected->container == warned || !tensor->scheme ||
 		    tensor->scheme_role != TMT_SCHEME_CODES)
 			continue;
-		warned = selected->model;
+		warned = selected->container;
 		tmt_log(TMT_WARNING,
 			"%s: it is quantized with %s; the figures are those of the stored codes, "
 			"without their scales",
-			warned->container->source->name, tmt_scheme_name(tensor->scheme));
+			warned->source->name, tmt_scheme_name(tensor->scheme));
 	}
 }
 
-int tmt_stats_run(const struct tmt_models *models, struct tmt_progress *progress,
+int tmt_stats_run(const struct tmt_batch *batch, struct tmt_progress *progress,
 		  tmt_stats_visitor *visit, void *context, struct tmt_error *err)
 {
 	static const struct tmt_pipeline pipeline = { sizeof(struct piece), next_piece, work_on,
 						      finish };
 	struct run run = {
-		.models = models, .progress = progress, .visit = visit, .context = context
+		.batch = batch, .progress = progress, .visit = visit, .context = context
 	};
-	for (size_t i = 0; i < tmt_selected_count(models); i++)
-		progress->total += tmt_tensor_size(tmt_selected_at(models, i)->tensor);
-	warn_of_codes(models);
+	for (size_t i = 0; i < tmt_selected_count(batch); i++)
+		progress->total += tmt_tensor_size(tmt_selected_at(batch, i)->tensor);
+	warn_of_codes(batch);
 	return tmt_pipeline_run(&pipeline, &run, err);
 }

@@ -1,7 +1,7 @@
-/* What the values of each tensor are like. */
+/* Summary statistics of each tensor's values. */
 #pragma once
 
-#include "batch/models.h"
+#include "batch/batch.h"
 #include "batch/progress.h"
 
 struct tmt_stats {
@@ -19,5 +19,5 @@ typedef void tmt_stats_visitor(void *context, const struct tmt_selected *selecte
 			       const struct tmt_stats *stats, const char *failure);
 
 /* Works on all processors, and visits the selected tensors in order on the calling thread. */
-int tmt_stats_run(const struct tmt_models *models, struct tmt_progress *progress,
+int tmt_stats_run(const struct tmt_batch *batch, struct tmt_progress *progress,
 		  tmt_stats_visitor *visit, void *context, struct tmt_error *err);

@@ -5,6 +5,6 @@
 
 typedef int tmt_tree_file_visitor(void *context, struct tmt_span bytes, struct tmt_error *err);
 
-/* Stops at the first failure, which it always explains. */
+/* Stops at the first failure, and always fills `err` for it. */
 int tmt_tree_file_scan(struct tmt_node *node, tmt_tree_file_visitor *visit, void *context,
 		       struct tmt_error *err);

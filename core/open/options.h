@@ -1,8 +1,7 @@
-/* The -o options that say how a source is read and written. */
+/* The options that say how a source is read and written. fs/cli/options.c has their spellings. */
 #pragma once
 
 #include "base/buffer.h"
-#include "base/spelling.h"
 #include "format/zt/zt.h"
 #include "model/transform/transform.h"
 
@@ -19,6 +18,8 @@ enum tmt_io_mode { TMT_IO_AUTO, TMT_IO_DIRECT, TMT_IO_CACHED };
 struct tmt_options {
 	enum tmt_access access;
 	bool wants_read_only; /* -o ro, as opposed to saying nothing */
+	const char
+		*read_only_option; /* the name of a given option that rules writing out, or NULL */
 	bool create;
 	const struct tmt_zt_version *new_version;
 	bool compress;
@@ -38,7 +39,7 @@ struct tmt_options {
 	const char *cache_dir;	 /* NULL for the usual one */
 	uint64_t cache_dir_size; /* 0 for the default */
 	enum tmt_io_mode io;
-	/* Of the files that are there at first. */
+	/* The owner and modes of the files that a mount starts with. */
 	uid_t uid;
 	gid_t gid;
 	mode_t umask;
@@ -50,17 +51,9 @@ struct tmt_options {
 
 struct tmt_options tmt_options_default(void);
 
-/* Frees what tmt_options_set() allocated. Copies of the options borrow it, and are not freed. */
+/* Frees the lists of globs. Copies of the options borrow those, and must not be freed. */
 void tmt_options_free(struct tmt_options *options);
 
-/* Takes one option; `value` is NULL if it had no "=", and must outlive the options. Returns
- * -ENOENT for a name that is not one of these, -EINVAL for a bad value. */
-int tmt_options_set(struct tmt_options *options, const char *name, const char *value,
-		    struct tmt_error *err);
-
-/* Offers the name of each option to a guess. */
-void tmt_options_guess(struct tmt_guess *guess);
-
-/* Refuses options that contradict each other with -EINVAL, and for a mount settles the access that
- * an overlay implies. */
+/* Refuses options that contradict each other with -EINVAL, and sets the `access` that the others
+ * imply: a mount with an overlay is writable by default. */
 int tmt_options_settle(struct tmt_options *options, bool for_mount, struct tmt_error *err);

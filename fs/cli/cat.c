@@ -1,3 +1,4 @@
+/* The command cat: prints files of the tree that a mount would show. */
 #include "batch/tree_file.h"
 #include "cli/command.h"
 #include "messages.h"

@@ -1,56 +1,48 @@
 #include "cli/command.h"
 
 const struct command commands[] = {
-	{ "mount", "SOURCE MOUNTPOINT", 2, 2,
-	  TAKES_SOURCE_OPTIONS | TAKES_WRITE_OPTIONS | TAKES_MOUNT_OPTIONS, command_mount,
+	{ "mount", "SOURCE MOUNTPOINT", 2, 2, true, command_mount,
 	  "show as a directory; 'mount' may be left out",
 	  "Shows each tensor of SOURCE as a file of its raw elements, with its dtype and\n"
 	  "shape as extended attributes. Returns once the mount serves requests. It is\n"
 	  "read-only unless -w, rw, create or overlay is given.\n" },
-	{ "unmount", "MOUNTPOINT", 1, 1, 0, command_unmount, "unmount once everything is saved",
+	{ "unmount", "MOUNTPOINT", 1, 1, false, command_unmount, "unmount once everything is saved",
 	  "Returns once the container is complete on the disk, and fails if anything could\n"
 	  "not be saved. Also removes a mount whose daemon has died.\n" },
-	{ "ls", "SOURCE", 1, 1, TAKES_SOURCE_OPTIONS | TAKES_JSON | TAKES_TREE, command_ls,
-	  "list the tensors",
+	{ "ls", "SOURCE", 1, 1, true, command_ls, "list the tensors",
 	  "Lists each tensor's path, dtype, shape, size and encoding, with totals. Reads\n"
 	  "only headers.\n" },
-	{ "cat", "SOURCE PATH...", 2, SIZE_MAX, TAKES_SOURCE_OPTIONS, command_cat,
+	{ "cat", "SOURCE PATH...", 2, SIZE_MAX, true, command_cat,
 	  "print files that a mount would have",
 	  "Prints files that a mount would have: tensors, .meta/index.tsv,\n"
 	  ".as/npy/PATH.npy, .as/model.safetensors and the rest.\n" },
-	{ "extract", "SOURCE DIR [GLOB...]", 2, SIZE_MAX,
-	  TAKES_SOURCE_OPTIONS | TAKES_NPY | TAKES_FORCE | TAKES_SKIP_UNREADABLE, command_extract,
+	{ "extract", "SOURCE DIR [GLOB...]", 2, SIZE_MAX, true, command_extract,
 	  "copy tensors out as files",
 	  "Copies all tensors, or those whose name or path matches a GLOB, into DIR as the\n"
 	  "files that a mount would show, with their extended attributes.\n" },
-	{ "convert", "SOURCE... DEST", 2, SIZE_MAX,
-	  TAKES_SOURCE_OPTIONS | TAKES_WRITE_OPTIONS | TAKES_ALIGN | TAKES_FORCE |
-		  TAKES_SKIP_UNREADABLE,
-	  command_convert, "write a .zt, .safetensors or .gguf file",
+	{ "convert", "SOURCE... DEST", 2, SIZE_MAX, true, command_convert,
+	  "write a .zt, .safetensors or .gguf file",
 	  "Copies a model, or several merged, into DEST, whose name ends in .zt,\n"
 	  ".safetensors or .gguf. DEST appears only when it is complete.\n" },
-	{ "verify", "SOURCE", 1, 1, TAKES_SOURCE_OPTIONS | TAKES_JSON | TAKES_SKIP_UNREADABLE,
-	  command_verify, "check structure, checksums and content",
+	{ "verify", "SOURCE", 1, 1, true, command_verify, "check structure, checksums and content",
 	  "Reads all that is stored, checks it against the digests, CRCs and rules of its\n"
 	  "format, and names each bad tensor. Exits with 1 if there is any, or if an array\n"
 	  "cannot be read.\n" },
-	{ "stats", "SOURCE [GLOB...]", 1, SIZE_MAX,
-	  TAKES_SOURCE_OPTIONS | TAKES_JSON | TAKES_SKIP_UNREADABLE, command_stats,
+	{ "stats", "SOURCE [GLOB...]", 1, SIZE_MAX, true, command_stats,
 	  "measure the values, and find NaNs",
 	  "For all tensors, or those whose name or path matches a GLOB, prints the minimum,\n"
 	  "maximum, mean and standard deviation of the finite values, and counts zeros,\n"
 	  "NaNs and infinities.\n" },
-	{ "diff", "A B", 2, 2,
-	  TAKES_SOURCE_OPTIONS | TAKES_JSON | TAKES_ATOL | TAKES_TENSORS_ONLY |
-		  TAKES_SKIP_UNREADABLE,
-	  command_diff, "compare two models of any formats",
+	{ "diff", "A B", 2, 2, true, command_diff, "compare two models of any formats",
 	  "Lists the tensors and attributes that B adds, removes or changes, with the\n"
 	  "largest and the RMS difference. NaN equals NaN. Exits with 0 if there are none,\n"
 	  "with 1 if there are, and with 2 in case of trouble.\n" },
-	{ "compact", "FILE", 1, 1, 0, command_compact, "rewrite a zTensor file without dead bytes",
+	{ "compact", "FILE", 1, 1, false, command_compact,
+	  "rewrite a zTensor file without dead bytes",
 	  "Rewrites a zTensor file without the bytes that edits have left unused. Needs\n"
 	  "room for a second copy of the rest.\n" },
-	{ "repair", "FILE", 1, 1, 0, command_repair, "cut a torn file back to its last whole state",
+	{ "repair", "FILE", 1, 1, false, command_repair,
+	  "cut a torn file back to its last whole state",
 	  "Cuts a zTensor file whose end is torn back to its last whole state, and saves\n"
 	  "what it cuts as FILE.cut.\n" },
 	{ 0 },

@@ -1,3 +1,4 @@
+/* The command diff: prints how two models differ, as a table or as JSON. */
 #include "batch/diff.h"
 #include "cli/command.h"
 #include "cli/diff_attributes.h"
@@ -51,7 +52,7 @@ static void add_side(struct tmt_buffer *json, const char *key, const struct tmt_
 		return;
 	}
 	report_open(json, key, '{');
-	report_form(json, tensor);
+	report_type_fields(json, tensor);
 	report_close(json, '}');
 }
 
@@ -93,7 +94,7 @@ static void add_type(struct tmt_buffer *out, const struct tmt_tensor *tensor)
 	tmt_buffer_add_escaped(out, report_type_of(tensor));
 }
 
-/* One description, or both if they differ. */
+/* Adds a cell that describes the tensor, as "A -> B" if it has one of these `changes`. */
 static void add_change(struct table *table, const struct tmt_difference *difference,
 		       unsigned changes,
 		       void (*describe)(struct tmt_buffer *out, const struct tmt_tensor *tensor))
@@ -114,13 +115,10 @@ static void add_row(struct table *table, const struct tmt_difference *difference
 	add_change(table, difference, TMT_CHANGED_DTYPE | TMT_CHANGED_LAYOUT, add_type);
 	add_change(table, difference, TMT_CHANGED_SHAPE, tmt_tensor_add_shape);
 	if (distance) {
-		tmt_buffer_printf(&table->cells, "%" PRIu64 " of %" PRIu64, distance->differing,
-				  distance->count);
-		table_end_cell(table);
-		tmt_buffer_printf(&table->cells, "%.5g", distance->largest);
-		table_end_cell(table);
-		tmt_buffer_printf(&table->cells, "%.5g", tmt_distance_rms(distance));
-		table_end_cell(table);
+		table_printf(table, "%" PRIu64 " of %" PRIu64, distance->differing,
+			     distance->count);
+		table_printf(table, "%.5g", distance->largest);
+		table_printf(table, "%.5g", tmt_distance_rms(distance));
 		if (distance->nonfinite > 0)
 			tmt_buffer_printf(&table->cells, "%" PRIu64 " with NaN or infinity",
 					  distance->nonfinite);
@@ -152,25 +150,24 @@ static void take_attribute(void *context, const struct tmt_attribute_difference 
 		diff_attribute_add_row(&results->attribute_table, difference);
 }
 
-static void sides_free(struct tmt_models (*sides)[SIDES])
+static void sides_free(struct tmt_batch (*sides)[SIDES])
 {
 	for (size_t i = 0; i < SIDES; i++)
-		tmt_models_free(&(*sides)[i]);
+		tmt_batch_free(&(*sides)[i]);
 }
 
-static int compare(const struct invocation *invocation, struct tmt_models sides[static SIDES],
+static int compare(const struct invocation *invocation, struct tmt_batch sides[static SIDES],
 		   struct tmt_comparison *comparison, struct tmt_error *err)
 {
-	struct tmt_models *a = &sides[0], *b = &sides[1];
 	PROGRESS_BAR(bar, "comparing");
 	struct tmt_options options = invocation->options;
 	options.cache_size /= 2;
-	TMT_TRY(tmt_models_open(b, invocation->operands[1], &options, err));
-	TMT_TRY(tmt_models_only(b, &comparison->b, err));
+	TMT_TRY(tmt_batch_open_model(&sides[1], invocation->operands[1], &options, &comparison->b,
+				     err));
 	options.overlay = NULL; /* so that "diff BASE BASE -o overlay=FILE" shows what it changes */
-	TMT_TRY(tmt_models_open(a, invocation->operands[0], &options, err));
-	TMT_TRY(tmt_models_only(a, &comparison->a, err));
-	TMT_TRY(tmt_models_check_globs(sides, SIDES, err));
+	TMT_TRY(tmt_batch_open_model(&sides[0], invocation->operands[0], &options, &comparison->a,
+				     err));
+	TMT_TRY(tmt_batch_check_globs(sides, SIDES, err));
 	comparison->progress = &bar.progress;
 	int rc = tmt_diff_run(comparison, err);
 	comparison->progress = NULL;
@@ -178,11 +175,11 @@ static int compare(const struct invocation *invocation, struct tmt_models sides[
 }
 
 /* Returns how many arrays were skipped. */
-static size_t report_loss(const struct tmt_models sides[static SIDES])
+static size_t report_loss(const struct tmt_batch sides[static SIDES])
 {
 	struct tmt_error err;
 	for (size_t i = 0; i < SIDES; i++)
-		if (tmt_models_check_loss(&sides[i], &err) < 0)
+		if (tmt_batch_check_loss(&sides[i], &err) < 0)
 			messages_fail(&err);
 	return sides[0].loss.count + sides[1].loss.count;
 }
@@ -196,17 +193,14 @@ static bool tensors_differ(const struct results *results)
 static void add_json(struct tmt_buffer *out, const struct results *results,
 		     const struct tmt_comparison *comparison, bool are_equal)
 {
-	tmt_buffer_printf(out, "{\"equal\": %s, \"tensors\": ", are_equal ? "true" : "false");
-	tmt_buffer_add_span(out, tmt_buffer_span(&results->json));
-	report_close(out, ']');
-	tmt_buffer_add_string(out, ", \"attributes\": ");
-	tmt_buffer_add_span(out, tmt_buffer_span(&results->attribute_json));
-	report_close(out, ']');
+	report_open(out, NULL, '{');
+	report_bool(out, "equal", are_equal);
+	report_list(out, "tensors", &results->json);
+	report_list(out, "attributes", &results->attribute_json);
 	report_open(out, "skipped", '[');
 	report_skipped(out, comparison->a->model, "side", TMT_SPAN("a"));
 	report_skipped(out, comparison->b->model, "side", TMT_SPAN("b"));
 	tmt_buffer_add_string(out, "]}\n");
-	out->failed |= results->json.failed || results->attribute_json.failed;
 }
 
 static void add_text(struct tmt_buffer *out, const struct results *results)
@@ -237,13 +231,13 @@ int command_diff(struct invocation *invocation)
 	static const char *const headings[] = { "STATUS", "NAME", "DTYPE", "SHAPE", ">DIFFERING",
 						">MAX",	  ">RMS", "",	   NULL };
 	struct tmt_error err;
-	TMT_CLEANUP(sides_free) struct tmt_models sides[SIDES] = { 0 };
+	TMT_CLEANUP(sides_free) struct tmt_batch sides[SIDES] = { 0 };
 	TMT_CLEANUP(results_free) struct results results = { 0 };
-	struct tmt_comparison comparison = { .has_tolerance = invocation->given & TAKES_ATOL,
+	struct tmt_comparison comparison = { .has_tolerance = invocation->has_tolerance,
 					     .tolerance = invocation->tolerance,
 					     .visit = take_result,
 					     .context = &results };
-	if (!(invocation->given & TAKES_TENSORS_ONLY))
+	if (!invocation->tensors_only)
 		comparison.visit_attribute = take_attribute;
 	if (invocation->as_json) {
 		report_open(&results.json, NULL, '[');
@@ -252,7 +246,7 @@ int command_diff(struct invocation *invocation)
 	diff_attribute_start_table(&results.attribute_table);
 	table_start(&results.table, headings);
 	int rc = compare(invocation, sides, &comparison, &err);
-	if (rc == 0 && !(invocation->given & TAKES_SKIP_UNREADABLE))
+	if (rc == 0 && !invocation->skip_unreadable)
 		results.lost = report_loss(sides);
 
 	bool has_trouble = results.counts[UNREADABLE] + results.lost > 0;

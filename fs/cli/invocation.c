@@ -1,12 +1,11 @@
-#include "cli/command.h"
+#include "cli/invocation.h"
 
 #include "base/spelling.h"
-#include "base/units.h"
+#include "cli/options.h"
 #include "source/url.h"
 
 #include <fuse_opt.h>
 #include <getopt.h>
-#include <math.h>
 
 /* mount(8) passes these on from fstab. We are always nodev and nosuid, and keep no access times. */
 static const char *const fstab_options[] = {
@@ -16,7 +15,7 @@ static const char *const fstab_options[] = {
 	"lazytime", "nolazytime", "diratime", "nodiratime", NULL,
 };
 
-/* libfuse's options for things that we settle ourselves. */
+/* libfuse's options for what tensormount decides by itself. */
 static const struct {
 	const char *name, *why;
 } refused_options[] = {
@@ -31,51 +30,20 @@ static const struct {
 	{ "subtype", "the type is always fuse.tensormount" },
 };
 
+/* These go to libfuse, and mean nothing to us. */
 static const char *const fuse_options[] = {
-	"allow_other",
-	"allow_root",
-	"auto_unmount",
-	"fsname",
-	"debug",
-	"exec",
-	"noexec",
-	"sync",
-	"async",
-	"dirsync",
-	"atime",
-	"noatime",
-	"context",
-	"fscontext",
-	"defcontext",
-	"rootcontext",
-	"default_permissions",
+	"auto_unmount", "fsname",
+	"exec",		"noexec",
+	"sync",		"async",
+	"dirsync",	"atime",
+	"noatime",	"context",
+	"fscontext",	"defcontext",
+	"rootcontext",	"default_permissions",
 	NULL,
 };
 
-enum {
-	FLAG_JSON = 256,
-	FLAG_TREE,
-	FLAG_NPY,
-	FLAG_ALIGN,
-	FLAG_FORCE,
-	FLAG_ATOL,
-	FLAG_SKIP_UNREADABLE,
-	FLAG_TENSORS_ONLY
-};
-
-static const struct option long_flags[] = {
-	{ "json", no_argument, NULL, FLAG_JSON },
-	{ "tree", no_argument, NULL, FLAG_TREE },
-	{ "npy", no_argument, NULL, FLAG_NPY },
-	{ "align", required_argument, NULL, FLAG_ALIGN },
-	{ "force", no_argument, NULL, FLAG_FORCE },
-	{ "atol", required_argument, NULL, FLAG_ATOL },
-	{ "skip-unreadable", no_argument, NULL, FLAG_SKIP_UNREADABLE },
-	{ "tensors-only", no_argument, NULL, FLAG_TENSORS_ONLY },
-	{ "help", no_argument, NULL, 'h' },
-	{ "version", no_argument, NULL, 'V' },
-	{ 0 },
-};
+/* getopt_long() returns this plus the index of a long flag's row. */
+enum { LONG_FLAG = 256 };
 
 static bool is_among(const char *name, const char *const *list)
 {
@@ -91,10 +59,11 @@ static int unknown_option(const char *dashes, const char *name, struct tmt_error
 	name = tmt_url_add_public(&shown, name);
 	struct tmt_span typed = { name, strcspn(name, "=") };
 	struct tmt_guess flag = { .typed = typed }, listed = { .typed = typed };
-	for (const struct option *known = long_flags; known->name; known++)
-		tmt_guess_consider(&flag, known->name);
-	tmt_options_guess(&listed);
-	tmt_guess_consider(&listed, "log");
+	for (const struct cli_option *known = cli_options; known->name; known++)
+		if (known->name[0] != '-')
+			tmt_guess_consider(&listed, known->name);
+		else if (known->name[1] == '-')
+			tmt_guess_consider(&flag, known->name + 2);
 	for (const char *const *known = fuse_options; *known; known++)
 		tmt_guess_consider(&listed, *known);
 
@@ -104,18 +73,6 @@ static int unknown_option(const char *dashes, const char *name, struct tmt_error
 		flag.best && (!listed.best || flag.distance < listed.distance + (*dashes != 0));
 	return tmt_fail(err, EINVAL, "unknown option '%s%s'; did you mean '%s%s'?", dashes,
 			TMT_SHOW(typed), is_flag ? "--" : "-o ", is_flag ? flag.best : listed.best);
-}
-
-static void note_use(struct invocation *invocation, unsigned kind, const char *example)
-{
-	invocation->given |= kind;
-	invocation->example[__builtin_ctz(kind)] = example;
-}
-
-const char *invocation_surplus(const struct invocation *invocation, unsigned takes)
-{
-	unsigned surplus = invocation->given & ~takes;
-	return surplus ? invocation->example[__builtin_ctz(surplus)] : NULL;
 }
 
 static int add_fuse_option(struct invocation *invocation, const char *name, const char *value,
@@ -129,6 +86,23 @@ static int add_fuse_option(struct invocation *invocation, const char *name, cons
 		       0;
 }
 
+static int take(struct invocation *invocation, const struct cli_option *option, const char *value,
+		struct tmt_error *err)
+{
+	tmt_buffer_add(&invocation->given, option, sizeof(*option));
+	if (option->is_read_only && !invocation->options.read_only_option)
+		invocation->options.read_only_option = option->name;
+	bool is_valid = !option->parse || option->parse((char *)invocation + option->offset, value);
+	if (option->is_for_libfuse)
+		return add_fuse_option(invocation, option->name, value, err);
+	if (is_valid)
+		return 0;
+	return tmt_fail(err, EINVAL,
+			option->name[0] == '-' ? "%s takes %s" : "option '%s' takes %s",
+			option->name, option->expects ?: "no value");
+}
+
+/* Takes one "NAME" or "NAME=VALUE" of -o. */
 static int take_option(struct invocation *invocation, char *name, struct tmt_error *err)
 {
 	char *value = strchr(name, '=');
@@ -138,25 +112,12 @@ static int take_option(struct invocation *invocation, char *name, struct tmt_err
 		if (strcmp(name, refused_options[i].name) == 0)
 			return tmt_fail(err, EINVAL, "option '%s' is not supported: %s", name,
 					refused_options[i].why);
-	bool is_for_mount = true;
-	if (strcmp(name, "log") == 0) {
-		invocation->log_path = value;
-		if (!value || !*value || tmt_is_url(value))
-			return tmt_fail(err, EINVAL, "option 'log' takes a file name");
-	} else if (strcmp(name, "unconfined") == 0 && !value) {
-		invocation->is_unconfined = true;
-	} else if (is_among(name, fuse_options)) {
-		invocation->foreground |= strcmp(name, "debug") == 0;
-		invocation->is_for_others |= strncmp(name, "allow_", strlen("allow_")) == 0;
-		TMT_TRY(add_fuse_option(invocation, name, value, err));
-	} else if (!is_among(name, fstab_options) && strncmp(name, "x-", 2) != 0) {
-		int rc = tmt_options_set(&invocation->options, name, value, err);
-		if (rc < 0)
-			return rc == -ENOENT ? unknown_option("", name, err) : rc;
-		is_for_mount = strcmp(name, "rw") == 0 || strcmp(name, "create") == 0;
-	}
-	note_use(invocation, is_for_mount ? TAKES_MOUNT_OPTIONS : TAKES_SOURCE_OPTIONS, name);
-	return 0;
+	const struct cli_option other = { name, .commands = "mount",
+					  .is_for_libfuse = is_among(name, fuse_options) };
+	if (other.is_for_libfuse || is_among(name, fstab_options) || strncmp(name, "x-", 2) == 0)
+		return take(invocation, &other, value, err);
+	const struct cli_option *option = name[0] == '-' ? NULL : cli_option_find(name);
+	return option ? take(invocation, option, value, err) : unknown_option("", name, err);
 }
 
 /* Options are separated by commas. A backslash takes the next character as it is. */
@@ -179,31 +140,12 @@ static int take_option_list(struct invocation *invocation, const char *list, str
 	return 0;
 }
 
-static int take_alignment(struct invocation *invocation, const char *text, struct tmt_error *err)
-{
-	note_use(invocation, TAKES_ALIGN, "--align");
-	if (!tmt_size_parse(text, &invocation->alignment) || invocation->alignment == 0)
-		return tmt_fail(err, EINVAL, "--align takes a size, such as 4096");
-	return 0;
-}
-
-static int take_tolerance(struct invocation *invocation, const char *text, struct tmt_error *err)
-{
-	char *end;
-	note_use(invocation, TAKES_ATOL, "--atol");
-	invocation->tolerance = strtod(text, &end);
-	if (end == text || *end || !isfinite(invocation->tolerance) || invocation->tolerance < 0)
-		return tmt_fail(err, EINVAL,
-				"--atol takes a number that is not negative, such as 1e-3");
-	return 0;
-}
-
 static int refuse_flag(const char *word, struct tmt_error *err)
 {
 	bool is_long = strncmp(word, "--", 2) == 0;
 	if (optopt == 0 && is_long)
 		return unknown_option("--", word + 2, err);
-	if (optopt >= FLAG_JSON || optopt == 'h' || optopt == 'V')
+	if (optopt >= LONG_FLAG)
 		return tmt_fail(err, EINVAL, "option '%.*s' takes no value",
 				(int)strcspn(word, "="), word);
 	return tmt_fail(err, EINVAL, "unknown option '-%c'", optopt);
@@ -217,65 +159,55 @@ static int take_flag(struct invocation *invocation, int flag, const char *word,
 		return take_option_list(invocation, optarg, err);
 	case 'd':
 		return take_option_list(invocation, "debug", err);
-	case 'f':
-		invocation->foreground = true;
-		note_use(invocation, TAKES_MOUNT_OPTIONS, "-f");
-		return 0;
-	case 'w':
-		invocation->options.access = TMT_WRITE_OR_FAIL;
-		note_use(invocation, TAKES_MOUNT_OPTIONS, "-w");
-		return 0;
-	case FLAG_JSON:
-		invocation->as_json = true;
-		note_use(invocation, TAKES_JSON, "--json");
-		return 0;
-	case FLAG_TREE:
-		invocation->options.tree = true;
-		note_use(invocation, TAKES_TREE, "--tree");
-		return 0;
-	case FLAG_NPY:
-		note_use(invocation, TAKES_NPY, "--npy");
-		return 0;
-	case FLAG_FORCE:
-		note_use(invocation, TAKES_FORCE, "--force");
-		return 0;
-	case FLAG_SKIP_UNREADABLE:
-		note_use(invocation, TAKES_SKIP_UNREADABLE, "--skip-unreadable");
-		return 0;
-	case FLAG_TENSORS_ONLY:
-		note_use(invocation, TAKES_TENSORS_ONLY, "--tensors-only");
-		return 0;
-	case FLAG_ALIGN:
-		return take_alignment(invocation, optarg, err);
-	case FLAG_ATOL:
-		return take_tolerance(invocation, optarg, err);
-	case 'h':
-		invocation->wants_help = true;
-		return 0;
-	case 'V':
-		invocation->wants_version = true;
-		return 0;
 	case ':':
 		return optopt == 'o' ? tmt_fail(err, EINVAL, "-o needs a list of options") :
 				       tmt_fail(err, EINVAL, "%s needs a value", word);
-	default:
+	case '?':
 		return refuse_flag(word, err);
+	default:
+		return take(invocation,
+			    flag >= LONG_FLAG ? &cli_options[flag - LONG_FLAG] :
+						cli_option_find((char[]){ '-', (char)flag, '\0' }),
+			    optarg, err);
 	}
+}
+
+/* Describes the table's flags as getopt_long() wants them. */
+static int list_flags(struct tmt_buffer *letters, struct tmt_buffer *words, struct tmt_error *err)
+{
+	tmt_buffer_add_string(letters, ":o:d");
+	for (const struct cli_option *row = cli_options; row->name; row++) {
+		struct option word = { row->name + 2,
+				       row->argument ? required_argument : no_argument, NULL,
+				       LONG_FLAG + (int)(row - cli_options) };
+		if (strncmp(row->name, "--", 2) == 0)
+			tmt_buffer_add(words, &word, sizeof(word));
+		else if (row->name[0] == '-')
+			tmt_buffer_printf(letters, "%c%s", row->name[1], row->argument ? ":" : "");
+	}
+	tmt_buffer_add_byte(letters, '\0');
+	tmt_buffer_resize(words, words->len + sizeof(struct option));
+	return letters->failed || words->failed ? tmt_fail_memory(err) : 0;
 }
 
 int invocation_parse(struct invocation *invocation, int argc, char **argv, struct tmt_error *err)
 {
 	*invocation = (struct invocation){ .options = tmt_options_default() };
-	for (int flag; (flag = getopt_long(argc, argv, ":o:dfwhV", long_flags, NULL)) != -1;)
+	TMT_BUFFER(letters);
+	TMT_BUFFER(words);
+	TMT_TRY(list_flags(&letters, &words, err));
+	const struct option *long_flags = TMT_ITEMS(&words, struct option);
+	for (int flag; (flag = getopt_long(argc, argv, letters.bytes, long_flags, NULL)) != -1;)
 		TMT_TRY(take_flag(invocation, flag, argv[optind - 1], err));
 	invocation->operands = argv + optind;
 	invocation->operand_count = (size_t)(argc - optind);
-	return 0;
+	return tmt_buffer_check(&invocation->given, err);
 }
 
 void invocation_free(struct invocation *invocation)
 {
 	tmt_options_free(&invocation->options);
 	free(invocation->fuse_options);
+	tmt_buffer_free(&invocation->given);
 	tmt_arena_free(&invocation->arena);
 }

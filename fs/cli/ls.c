@@ -1,3 +1,4 @@
+/* The command ls: lists tensors from the headers alone. */
 #include "base/json.h"
 #include "base/units.h"
 #include "cli/command.h"
@@ -78,9 +79,7 @@ static void add_row(struct listing *listing, const struct tmt_tensor *tensor)
 		add_branch(listing, tensor->path);
 	else
 		table_add(table, tensor->path);
-	table_add(table, report_type_of(tensor));
-	tmt_tensor_add_shape(&table->cells, tensor);
-	table_end_cell(table);
+	report_add_type_cells(table, tensor);
 	table_add(table, tmt_span_of(TMT_SHOW_SIZE(tmt_tensor_size(tensor))));
 	table_add(table, tmt_index_encoding_of(tensor));
 	table_end_row(table, tmt_tensor_fault(tensor).bytes ? STYLE_RED : STYLE_PLAIN);
@@ -136,50 +135,48 @@ static int print_table(const struct tmt_model *model, bool as_tree, struct tmt_e
 	return messages_output_buffer(&text, err);
 }
 
-static int print_model(const struct invocation *invocation, const struct tmt_model_file *file,
+static int print_model(const struct invocation *invocation, const struct tmt_container *container,
 		       bool is_first, struct tmt_error *err)
 {
-	const struct tmt_container *container = file->container;
 	bool as_json = invocation->as_json;
 	TMT_BUFFER(text);
 	TMT_TRY(tmt_paths_assign(container->model, container->options.tree, container->source->name,
 				 err));
-	if (file->file.bytes) {
+	if (container->file.bytes) {
 		tmt_buffer_add_string(&text, is_first ? "" : as_json ? "," : "\n");
-		(as_json ? tmt_json_add_string : tmt_buffer_add_escaped)(&text, file->file);
+		(as_json ? tmt_json_add_string : tmt_buffer_add_escaped)(&text, container->file);
 		tmt_buffer_add_string(&text, ":\n");
 	}
 	if (as_json)
 		tmt_index_add_json(&text, container->model);
 	TMT_TRY(messages_output_buffer(&text, err));
-	return as_json ? 0 : print_table(container->model, invocation->given & TAKES_TREE, err);
+	return as_json ? 0 : print_table(container->model, invocation->as_tree, err);
 }
 
-static int list(const struct invocation *invocation, struct tmt_models *models,
-		struct tmt_error *err)
+static int list(const struct invocation *invocation, struct tmt_batch *batch, struct tmt_error *err)
 {
-	TMT_TRY(tmt_models_list(models, invocation->operands[0], &invocation->options, err));
-	TMT_TRY(tmt_models_check_globs(models, 1, err));
-	bool has_braces = invocation->as_json && models->container->directory;
+	TMT_TRY(tmt_batch_list(batch, invocation->operands[0], &invocation->options, err));
+	TMT_TRY(tmt_batch_check_globs(batch, 1, err));
+	bool has_braces = invocation->as_json && batch->root->directory;
 	TMT_TRY(messages_output(tmt_span_of(has_braces ? "{" : ""), err));
-	for (size_t i = 0; i < tmt_models_count(models); i++)
-		TMT_TRY(print_model(invocation, tmt_models_at(models, i), i == 0, err));
+	for (size_t i = 0; i < tmt_batch_count(batch); i++)
+		TMT_TRY(print_model(invocation, tmt_batch_at(batch, i), i == 0, err));
 	TMT_TRY(messages_output(tmt_span_of(has_braces ? "}\n" : ""), err));
-	if (tmt_models_count(models) == 0 && !models->is_incomplete)
+	if (tmt_batch_count(batch) == 0 && !batch->is_incomplete)
 		return tmt_fail(err, ENOENT, "%s: there is no tensor file in it",
-				models->container->source->name);
+				batch->root->source->name);
 	return 0;
 }
 
 int command_ls(struct invocation *invocation)
 {
 	struct tmt_error err;
-	TMT_MODELS(models);
-	/* Memory that held the header is then used again, rather than returned and faulted in anew.
+	TMT_BATCH(batch);
+	/* Keep freed memory, so that the listing reuses the header's pages and faults in no more.
 	 */
 	mallopt(M_MMAP_THRESHOLD, 32 * TMT_MIB);
 	mallopt(M_TRIM_THRESHOLD, 256 * TMT_MIB);
-	if (list(invocation, &models, &err) < 0)
+	if (list(invocation, &batch, &err) < 0)
 		return messages_fail(&err);
-	return models.is_incomplete ? EXIT_FAILURE : EXIT_SUCCESS;
+	return batch.is_incomplete ? EXIT_FAILURE : EXIT_SUCCESS;
 }

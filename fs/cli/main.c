@@ -1,5 +1,7 @@
+/* Sets the process up, and finds and runs the command. */
 #include "base/spelling.h"
 #include "cli/help.h"
+#include "cli/options.h"
 #include "cli/secrets.h"
 #include "messages.h"
 #include "source/url.h"
@@ -18,7 +20,7 @@ static const struct command *command_named(const char *name)
 	return NULL;
 }
 
-/* The command that a word seems meant to be, unless it is a source. */
+/* The command that a mistyped word probably means, or NULL if the word may name a source. */
 static const char *guess_command(const char *word)
 {
 	static const char *const synonyms[][2] = {
@@ -62,21 +64,21 @@ static int print_help(const struct command *command, bool is_asked_for)
 	return EXIT_USAGE;
 }
 
-static int run_command(const struct command *command, struct invocation *invocation)
+static int check_usage(const struct command *command, struct invocation *invocation,
+		       struct tmt_error *err)
 {
-	struct tmt_error err;
-	unsigned takes = command->takes;
-	const char *surplus = invocation_surplus(invocation, takes);
 	if (invocation->operand_count < command->least || invocation->operand_count > command->most)
-		tmt_error_set(&err, "%s takes %s", command->name, command->operands);
-	else if (surplus)
-		tmt_error_set(&err, "%s does not take the option '%s'%s", command->name, surplus,
-			      takes & TAKES_FORCE && strcmp(surplus, "-f") == 0 ?
-				      "; did you mean '--force'?" :
-				      "");
-	else if (tmt_options_settle(&invocation->options, command == commands, &err) == 0)
-		return command->run(invocation);
-	return messages_wrong_usage(command->name, &err);
+		return tmt_fail(err, EINVAL, "%s takes %s", command->name, command->operands);
+	const struct cli_option *given = TMT_ITEMS(&invocation->given, struct cli_option);
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&invocation->given, struct cli_option); i++) {
+		if (cli_option_is_taken_by(&given[i], command))
+			continue;
+		bool means_force = strcmp(given[i].name, "-f") == 0 &&
+				   cli_option_is_taken_by(cli_option_find("--force"), command);
+		return tmt_fail(err, EINVAL, "%s does not take the option '%s'%s", command->name,
+				given[i].name, means_force ? "; did you mean '--force'?" : "");
+	}
+	return tmt_options_settle(&invocation->options, command == commands, err);
 }
 
 static void take_operand(struct invocation *invocation)
@@ -108,7 +110,10 @@ static int dispatch(struct invocation *invocation)
 		return print_help(command, true);
 	if (!command && (guess || invocation->operand_count != commands->least))
 		return no_such_command(word, guess);
-	return run_command(command ?: commands, invocation);
+	command = command ?: commands;
+	return check_usage(command, invocation, &err) < 0 ?
+		       messages_wrong_usage(command->name, &err) :
+		       command->run(invocation);
 }
 
 /* Each shard of a model stays open. */
@@ -121,7 +126,8 @@ static void allow_many_files(void)
 	}
 }
 
-/* If stderr were closed, a container could take its number, and get the next message. */
+/* If stderr were closed, a container could be opened as descriptor 2, and messages would then be
+ * written into it. */
 static void fill_standard_descriptors(void)
 {
 	int spare;

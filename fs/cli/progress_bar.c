@@ -62,7 +62,7 @@ static void *keep_drawing(void *context)
 	return NULL;
 }
 
-static void die_tidily(int number)
+static void clean_up_and_die(int number)
 {
 	terminal_abandon_status();
 	tmt_new_file_abandon();
@@ -72,11 +72,12 @@ static void die_tidily(int number)
 static void catch_fatal_signals(void)
 {
 	static const int fatal[] = { SIGHUP, SIGINT, SIGTERM };
-	const struct sigaction tidy = { .sa_handler = die_tidily, .sa_flags = SA_RESETHAND };
+	const struct sigaction action = { .sa_handler = clean_up_and_die,
+					  .sa_flags = SA_RESETHAND };
 	for (size_t i = 0; i < TMT_COUNT(fatal); i++) {
 		struct sigaction present;
 		if (sigaction(fatal[i], NULL, &present) == 0 && present.sa_handler != SIG_IGN)
-			sigaction(fatal[i], &tidy, NULL);
+			sigaction(fatal[i], &action, NULL);
 	}
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/cbor_write.h"
 #include "base/json.h"
+#include "messages.h"
 #include "model/index.h"
 
 static void start_value(struct tmt_buffer *out, const char *key, const char *spacing)
@@ -31,6 +32,14 @@ static void report_word(struct tmt_buffer *out, const char *key, const char *wor
 {
 	start_value(out, key, NULL);
 	tmt_buffer_add_string(out, word);
+}
+
+void report_list(struct tmt_buffer *out, const char *key, const struct tmt_buffer *list)
+{
+	report_word(out, key, "");
+	tmt_buffer_add_span(out, tmt_buffer_span(list));
+	report_close(out, ']');
+	out->failed |= list->failed;
 }
 
 void report_null(struct tmt_buffer *out, const char *key)
@@ -75,7 +84,7 @@ void report_string(struct tmt_buffer *out, const char *key, const char *text)
 	report_span(out, key, text ? tmt_span_of(text) : TMT_NO_SPAN);
 }
 
-void report_form(struct tmt_buffer *out, const struct tmt_tensor *tensor)
+void report_type_fields(struct tmt_buffer *out, const struct tmt_tensor *tensor)
 {
 	report_span(out, "dtype",
 		    tmt_tensor_is_file(tensor) ? tmt_part_type_name(tensor->parts) : TMT_NO_SPAN);
@@ -87,7 +96,7 @@ void report_form(struct tmt_buffer *out, const struct tmt_tensor *tensor)
 void report_open_tensor(struct tmt_buffer *out, const struct tmt_selected *selected)
 {
 	report_open(out, NULL, '{');
-	report_span(out, "file", selected->model->file);
+	report_span(out, "file", selected->container->file);
 	report_span(out, "name", selected->tensor->name);
 }
 
@@ -104,14 +113,14 @@ void report_skipped(struct tmt_buffer *out, const struct tmt_model *model, const
 	}
 }
 
-size_t report_all_skipped(struct tmt_buffer *out, const struct tmt_models *models)
+size_t report_all_skipped(struct tmt_buffer *out, const struct tmt_batch *batch)
 {
 	size_t count = 0;
 	report_open(out, "skipped", '[');
-	for (size_t i = 0; i < tmt_models_count(models); i++) {
-		const struct tmt_model_file *model = tmt_models_at(models, i);
-		report_skipped(out, model->container->model, "file", model->file);
-		count += TMT_ITEM_COUNT(&model->container->model->skipped, struct tmt_skipped);
+	for (size_t i = 0; i < tmt_batch_count(batch); i++) {
+		const struct tmt_container *container = tmt_batch_at(batch, i);
+		report_skipped(out, container->model, "file", container->file);
+		count += TMT_ITEM_COUNT(&container->model->skipped, struct tmt_skipped);
 	}
 	report_close(out, ']');
 	return count;
@@ -121,6 +130,29 @@ struct tmt_span report_type_of(const struct tmt_tensor *tensor)
 {
 	return tmt_span_equal(tensor->layout, TMT_DENSE) ? tmt_index_type_of(tensor) :
 							   tensor->layout;
+}
+
+void report_add_type_cells(struct table *table, const struct tmt_tensor *tensor)
+{
+	table_add(table, report_type_of(tensor));
+	tmt_tensor_add_shape(&table->cells, tensor);
+	table_end_cell(table);
+}
+
+void report_tensor_failure(const struct tmt_selected *selected, const char *failure)
+{
+	struct tmt_error err;
+	tmt_error_set(&err, "%s", failure);
+	tmt_fail_in_tensor(&err, 0, selected->container, selected->tensor);
+	messages_fail(&err);
+}
+
+int report_exit_status(const struct invocation *invocation, const struct tmt_batch *batch)
+{
+	struct tmt_error err;
+	if (!invocation->skip_unreadable && tmt_batch_check_loss(batch, &err) < 0)
+		return messages_fail(&err);
+	return batch->is_incomplete ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
 void report_add_counted(struct tmt_buffer *out, uint64_t count, const char *noun)

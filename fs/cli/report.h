@@ -2,7 +2,8 @@
  * line, and the cells that their tables share. tensormount(1) gives the fields. */
 #pragma once
 
-#include "batch/models.h"
+#include "batch/batch.h"
+#include "cli/invocation.h"
 #include "cli/table.h"
 
 /* A NULL key is for a member of a list. Each of these adds the comma that is needed before it. */
@@ -16,8 +17,11 @@ void report_span(struct tmt_buffer *out, const char *key, struct tmt_span text);
 void report_string(struct tmt_buffer *out, const char *key, const char *text);	 /* or null */
 void report_item(struct tmt_buffer *out, const char *key, struct tmt_span cbor); /* or null */
 
-/* "dtype", "shape" and "layout". */
-void report_form(struct tmt_buffer *out, const struct tmt_tensor *tensor);
+/* Adds and closes a list that was opened and filled in a buffer of its own. */
+void report_list(struct tmt_buffer *out, const char *key, const struct tmt_buffer *list);
+
+/* Adds "dtype", "shape" and "layout". */
+void report_type_fields(struct tmt_buffer *out, const struct tmt_tensor *tensor);
 
 /* Opens the object of a selected tensor, with its "file" and "name". */
 void report_open_tensor(struct tmt_buffer *out, const struct tmt_selected *selected);
@@ -26,11 +30,21 @@ void report_open_tensor(struct tmt_buffer *out, const struct tmt_selected *selec
 void report_skipped(struct tmt_buffer *out, const struct tmt_model *model, const char *origin_key,
 		    struct tmt_span origin);
 
-/* The list "skipped" of all models. Returns its length. */
-size_t report_all_skipped(struct tmt_buffer *out, const struct tmt_models *models);
+/* The list "skipped" of all containers. Returns its length. */
+size_t report_all_skipped(struct tmt_buffer *out, const struct tmt_batch *batch);
 
 /* A tensor's dtype, or its layout if it is not dense. */
 struct tmt_span report_type_of(const struct tmt_tensor *tensor);
+
+/* Adds the cells DTYPE and SHAPE. */
+void report_add_type_cells(struct table *table, const struct tmt_tensor *tensor);
+
+/* Logs a failure, with the names of the file and the tensor. */
+void report_tensor_failure(const struct tmt_selected *selected, const char *failure);
+
+/* For a command whose own work has succeeded. Fails if a file did not open, or if arrays were
+ * skipped without --skip-unreadable; the latter is logged. */
+int report_exit_status(const struct invocation *invocation, const struct tmt_batch *batch);
 
 /* Adds "1 tensor" or "2 tensors". */
 void report_add_counted(struct tmt_buffer *out, uint64_t count, const char *noun);

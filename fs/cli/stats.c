@@ -1,3 +1,4 @@
+/* The command stats: prints the statistics of each tensor, as a table or as JSON. */
 #include "batch/stats.h"
 #include "base/units.h"
 #include "cli/command.h"
@@ -5,13 +6,13 @@
 #include "cli/report.h"
 #include "messages.h"
 
-/* The last line names so many of the tensors that are not finite. */
+/* The summary names at most this many tensors that have a NaN or an infinity. */
 enum { MAX_NAMED = 3 };
 
 struct results {
 	struct tmt_buffer json;
 	struct table table;
-	struct tmt_buffer culprits;
+	struct tmt_buffer not_finite_names;
 	uint64_t values;
 	size_t not_finite, failures;
 };
@@ -19,7 +20,7 @@ struct results {
 static void results_free(struct results *results)
 {
 	tmt_buffer_free(&results->json);
-	tmt_buffer_free(&results->culprits);
+	tmt_buffer_free(&results->not_finite_names);
 	table_free(&results->table);
 }
 
@@ -50,7 +51,7 @@ static void add_object(struct tmt_buffer *json, const struct tmt_selected *selec
 	static const char *const measures[MEASURES] = { "min", "max", "mean", "std" };
 	static const char *const counts[COUNTS] = { "zeros", "nans", "infinities" };
 	report_open_tensor(json, selected);
-	report_form(json, selected->tensor);
+	report_type_fields(json, selected->tensor);
 	if (stats)
 		report_count(json, "count", count_of(stats));
 	else
@@ -71,8 +72,8 @@ static void add_object(struct tmt_buffer *json, const struct tmt_selected *selec
 
 static void add_path(struct tmt_buffer *out, const struct tmt_selected *selected)
 {
-	if (selected->model->file.bytes) {
-		tmt_buffer_add_escaped(out, selected->model->file);
+	if (selected->container->file.bytes) {
+		tmt_buffer_add_escaped(out, selected->container->file);
 		tmt_buffer_add_byte(out, '/');
 	}
 	tmt_buffer_add_escaped(out, selected->tensor->path);
@@ -84,9 +85,7 @@ static void add_row(struct results *results, const struct tmt_selected *selected
 	struct table *table = &results->table;
 	add_path(&table->cells, selected);
 	table_end_cell(table);
-	table_add(table, report_type_of(selected->tensor));
-	tmt_tensor_add_shape(&table->cells, selected->tensor);
-	table_end_cell(table);
+	report_add_type_cells(table, selected->tensor);
 	for (size_t i = 0; i < MEASURES + COUNTS; i++) {
 		if (stats && i >= MEASURES)
 			tmt_buffer_add_u64(&table->cells, figures_of(stats).counts[i - MEASURES]);
@@ -101,8 +100,8 @@ static void add_row(struct results *results, const struct tmt_selected *selected
 	results->values += stats ? count_of(stats) : 0;
 	if (is_finite || ++results->not_finite > MAX_NAMED)
 		return;
-	tmt_buffer_add_string(&results->culprits, results->not_finite > 1 ? ", " : "");
-	add_path(&results->culprits, selected);
+	tmt_buffer_add_string(&results->not_finite_names, results->not_finite > 1 ? ", " : "");
+	add_path(&results->not_finite_names, selected);
 }
 
 static void take_result(void *context, const struct tmt_selected *selected,
@@ -110,7 +109,7 @@ static void take_result(void *context, const struct tmt_selected *selected,
 {
 	struct results *results = context;
 	if (failure)
-		messages_tensor_failed(selected, failure);
+		report_tensor_failure(selected, failure);
 	results->failures += failure != NULL;
 	if (results->json.len > 0)
 		add_object(&results->json, selected, stats, failure);
@@ -119,34 +118,33 @@ static void take_result(void *context, const struct tmt_selected *selected,
 }
 
 static void add_summary(struct tmt_buffer *out, const struct results *results,
-			const struct tmt_models *models)
+			const struct tmt_batch *batch)
 {
-	report_add_counted(out, tmt_selected_count(models), "tensor");
+	report_add_counted(out, tmt_selected_count(batch), "tensor");
 	tmt_buffer_printf(out, ", %s value%s; ", TMT_SHOW_COUNT(results->values),
 			  results->values == 1 ? "" : "s");
 	if (results->failures > 0)
 		tmt_buffer_printf(out, "%zu not measured; ", results->failures);
-	if (models->loss.count > 0)
-		tmt_buffer_printf(out, "%zu skipped; ", models->loss.count);
+	if (batch->loss.count > 0)
+		tmt_buffer_printf(out, "%zu skipped; ", batch->loss.count);
 	if (results->not_finite == 0) {
 		tmt_buffer_add_string(out, "no NaN or infinity found\n");
 		return;
 	}
 	tmt_buffer_add_string(out, "NaN or infinity in ");
-	tmt_buffer_add_span(out, tmt_buffer_span(&results->culprits));
+	tmt_buffer_add_span(out, tmt_buffer_span(&results->not_finite_names));
 	if (results->not_finite > MAX_NAMED)
 		tmt_buffer_printf(out, " and %zu more", results->not_finite - MAX_NAMED);
 	tmt_buffer_add_byte(out, '\n');
 }
 
-static int measure(const struct invocation *invocation, struct tmt_models *models,
+static int measure(const struct invocation *invocation, struct tmt_batch *batch,
 		   struct results *results, struct tmt_error *err)
 {
 	PROGRESS_BAR(bar, "measuring");
-	TMT_TRY(tmt_models_open(models, invocation->operands[0], &invocation->options, err));
-	TMT_TRY(tmt_models_select(models, invocation->operands + 1, invocation->operand_count - 1,
-				  err));
-	return tmt_stats_run(models, &bar.progress, take_result, results, err);
+	TMT_TRY(tmt_batch_select(batch, invocation->operands[0], &invocation->options,
+				 invocation->operands + 1, invocation->operand_count - 1, err));
+	return tmt_stats_run(batch, &bar.progress, take_result, results, err);
 }
 
 int command_stats(struct invocation *invocation)
@@ -154,7 +152,7 @@ int command_stats(struct invocation *invocation)
 	static const char *const headings[] = { "NAME", "DTYPE",  "SHAPE", ">MIN", ">MAX", ">MEAN",
 						">STD", ">ZEROS", ">NAN",  ">INF", NULL };
 	struct tmt_error err;
-	TMT_MODELS(models);
+	TMT_BATCH(batch);
 	TMT_CLEANUP(results_free) struct results results = { 0 };
 	TMT_BUFFER(text);
 	if (invocation->as_json) {
@@ -163,21 +161,18 @@ int command_stats(struct invocation *invocation)
 	} else {
 		table_start(&results.table, headings);
 	}
-	if (measure(invocation, &models, &results, &err) < 0)
+	if (measure(invocation, &batch, &results, &err) < 0)
 		return messages_fail(&err);
 
 	if (invocation->as_json) {
 		report_close(&results.json, ']');
-		report_all_skipped(&results.json, &models);
+		report_all_skipped(&results.json, &batch);
 		tmt_buffer_add_string(&results.json, "}\n");
 	} else {
 		table_render(&results.table, &text);
-		add_summary(&text, &results, &models);
+		add_summary(&text, &results, &batch);
 	}
 	if (messages_output_buffer(invocation->as_json ? &results.json : &text, &err) < 0)
 		return messages_fail(&err);
-	if (!(invocation->given & TAKES_SKIP_UNREADABLE) &&
-	    tmt_models_check_loss(&models, &err) < 0)
-		return messages_fail(&err);
-	return results.failures > 0 || models.is_incomplete ? EXIT_FAILURE : EXIT_SUCCESS;
+	return report_exit_status(invocation, &batch) ?: results.failures > 0;
 }

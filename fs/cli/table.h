@@ -23,6 +23,10 @@ void table_start(struct table *table, const char *const *headings);
 /* Ends the cell whose text has been added to `cells`. */
 void table_end_cell(struct table *table);
 
+/* Adds a cell of formatted text, which is not escaped. */
+#define table_printf(table, ...)                                                                   \
+	(tmt_buffer_printf(&(table)->cells, __VA_ARGS__), table_end_cell(table))
+
 /* Adds a cell, escaped. */
 void table_add(struct table *table, struct tmt_span text);
 

@@ -1,4 +1,4 @@
-/* compact and repair. */
+/* The commands compact and repair, which rewrite a zTensor file. */
 #include "base/units.h"
 #include "cli/command.h"
 #include "messages.h"

@@ -1,3 +1,4 @@
+/* The command verify: names each bad tensor, and prints a verdict or JSON. */
 #include "batch/audit.h"
 #include "cli/command.h"
 #include "cli/progress_bar.h"
@@ -20,7 +21,7 @@ static void take_tensor(void *context, const struct tmt_selected *selected, bool
 {
 	struct results *results = context;
 	if (failure)
-		messages_tensor_failed(selected, failure);
+		report_tensor_failure(selected, failure);
 	results->bad += failure != NULL;
 	results->unchecked += !failure && !has_checksum;
 	report_open_tensor(&results->tensors, selected);
@@ -30,7 +31,7 @@ static void take_tensor(void *context, const struct tmt_selected *selected, bool
 	report_close(&results->tensors, '}');
 }
 
-static void note_error(struct results *results, const struct tmt_error *err)
+static void add_error(struct results *results, const struct tmt_error *err)
 {
 	messages_fail(err);
 	results->error_count++;
@@ -41,26 +42,26 @@ static void take_damage(void *results, const struct tmt_container *container, co
 {
 	struct tmt_error err;
 	tmt_error_set(&err, "%s: %s", container->source->name, failure);
-	note_error(results, &err);
+	add_error(results, &err);
 }
 
-static int audit(struct invocation *invocation, struct tmt_models *models, struct results *results,
+static int audit(struct invocation *invocation, struct tmt_batch *batch, struct results *results,
 		 struct tmt_error *err)
 {
 	PROGRESS_BAR(bar, "verifying");
 	invocation->options.transform.dtype = NULL; /* what is stored is what is checked */
-	TMT_TRY(tmt_models_open(models, invocation->operands[0], &invocation->options, err));
-	TMT_TRY(tmt_models_select(models, NULL, 0, err));
+	TMT_TRY(tmt_batch_select(batch, invocation->operands[0], &invocation->options, NULL, 0,
+				 err));
 	TMT_TRY(tmt_audit_run(
-		&(struct tmt_audit){ &bar.progress, take_tensor, take_damage, results }, models,
+		&(struct tmt_audit){ &bar.progress, take_tensor, take_damage, results }, batch,
 		err));
-	if (models->is_incomplete)
+	if (batch->is_incomplete)
 		return tmt_fail(err, EIO, "%s: not every tensor file in it opens",
-				models->container->source->name);
-	/* The audit has named the damaged entries, and no flag makes a damaged file sound. */
-	if (invocation->given & TAKES_SKIP_UNREADABLE || models->loss.count == models->loss.damaged)
+				batch->root->source->name);
+	/* Damaged entries have been reported already, and fail even with --skip-unreadable. */
+	if (invocation->skip_unreadable || batch->loss.count == batch->loss.damaged_count)
 		return 0;
-	return tmt_models_check_loss(models, err);
+	return tmt_batch_check_loss(batch, err);
 }
 
 static void add_json(struct tmt_buffer *out, const struct results *results, bool is_sound,
@@ -76,14 +77,14 @@ static void add_json(struct tmt_buffer *out, const struct results *results, bool
 	out->failed |= results->tensors.failed || results->errors.failed || skipped->failed;
 }
 
-static void add_verdict(struct tmt_buffer *out, const struct tmt_models *models,
+static void add_verdict(struct tmt_buffer *out, const struct tmt_batch *batch,
 			const struct results *results, bool is_sound, size_t skipped)
 {
-	tmt_buffer_add_escaped(out, tmt_span_of(models->container->source->name));
+	tmt_buffer_add_escaped(out, tmt_span_of(batch->root->source->name));
 	tmt_buffer_printf(out, ": %s%s%s: ",
 			  terminal_style(STDOUT_FILENO, is_sound ? STYLE_GREEN : STYLE_RED),
 			  is_sound ? "OK" : "FAILED", terminal_style(STDOUT_FILENO, STYLE_PLAIN));
-	report_add_counted(out, tmt_selected_count(models), "tensor");
+	report_add_counted(out, tmt_selected_count(batch), "tensor");
 	if (results->bad > 0)
 		tmt_buffer_printf(out, ", %zu bad", results->bad);
 	if (results->unchecked > 0)
@@ -96,7 +97,7 @@ static void add_verdict(struct tmt_buffer *out, const struct tmt_models *models,
 int command_verify(struct invocation *invocation)
 {
 	struct tmt_error err;
-	TMT_MODELS(models);
+	TMT_BATCH(batch);
 	TMT_CLEANUP(results_free) struct results results = { 0 };
 	if (invocation->options.noverify) {
 		tmt_error_set(&err, "verify does not take the option 'noverify'");
@@ -104,17 +105,17 @@ int command_verify(struct invocation *invocation)
 	}
 	report_open(&results.tensors, NULL, '[');
 	report_open(&results.errors, NULL, '[');
-	if (audit(invocation, &models, &results, &err) < 0)
-		note_error(&results, &err);
+	if (audit(invocation, &batch, &results, &err) < 0)
+		add_error(&results, &err);
 
 	TMT_BUFFER(skipped);
 	TMT_BUFFER(text);
-	size_t skipped_count = report_all_skipped(&skipped, &models);
+	size_t skipped_count = report_all_skipped(&skipped, &batch);
 	bool is_sound = results.bad == 0 && results.error_count == 0;
 	if (invocation->as_json)
 		add_json(&text, &results, is_sound, &skipped);
-	else if (models.container)
-		add_verdict(&text, &models, &results, is_sound, skipped_count);
+	else if (batch.root)
+		add_verdict(&text, &batch, &results, is_sound, skipped_count);
 	if (messages_output_buffer(&text, &err) < 0)
 		return messages_fail(&err);
 	return is_sound ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -1,0 +1,255 @@
+#include "batch/batch.h"
+
+#include "base/log.h"
+#include "model/glob.h"
+#include "model/index.h"
+#include "model/paths.h"
+#include "model/transform/selection.h"
+#include "open/directory.h"
+#include "open/transforms.h"
+#include "source/url.h"
+
+void tmt_batch_free(struct tmt_batch *batch)
+{
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&batch->opened, struct tmt_container *); i++)
+		tmt_container_free(TMT_ITEMS(&batch->opened, struct tmt_container *)[i]);
+	tmt_container_free(batch->root);
+	tmt_buffer_free(&batch->opened);
+	tmt_buffer_free(&batch->containers);
+	tmt_buffer_free(&batch->selected);
+}
+
+int tmt_fail_in_tensor(struct tmt_error *err, int rc, const struct tmt_container *container,
+		       const struct tmt_tensor *tensor)
+{
+	return tmt_fail_in(err, rc, "%s: tensor '%s'", container->source->name,
+			   TMT_SHOW(tensor->name));
+}
+
+/* A file or directory that does not open is logged, and the walk goes on. */
+static int open_entry(void *context, const struct tmt_directory_entry *entry, struct tmt_error *err)
+{
+	struct tmt_batch *batch = context;
+	struct tmt_container *root = batch->root, *container = NULL;
+	int rc = 0;
+	if (entry->kind == TMT_ENTRY_DIRECTORY)
+		rc = tmt_directory_read(root, entry->path, open_entry, batch, err);
+	else if (entry->kind == TMT_ENTRY_CONTAINER)
+		rc = tmt_container_open_within(root, entry->path, &container, err);
+	if (rc < 0) {
+		tmt_log(TMT_ERROR, "%s", err->text);
+		batch->is_incomplete = true;
+	}
+	if (container)
+		tmt_buffer_add(&batch->opened, &container, sizeof(struct tmt_container *));
+	if (batch->opened.failed)
+		tmt_container_free(container);
+	return 0;
+}
+
+int tmt_batch_list(struct tmt_batch *batch, const char *source, const struct tmt_options *options,
+		   struct tmt_error *err)
+{
+	TMT_TRY(tmt_container_open(source, options, &batch->root, err));
+	struct tmt_directory_entry top = { TMT_ENTRY_DIRECTORY, .path = batch->root->directory };
+	if (top.path)
+		open_entry(batch, &top, err);
+	else
+		tmt_buffer_add(&batch->containers, &batch->root, sizeof(struct tmt_container *));
+	tmt_buffer_add_span(&batch->containers, tmt_buffer_span(&batch->opened));
+	return batch->opened.failed || batch->containers.failed ? tmt_fail_memory(err) : 0;
+}
+
+static int compare_strings(const void *left, const void *right)
+{
+	return strcmp(*(const char *const *)left, *(const char *const *)right);
+}
+
+/* Adds the names of a container's shards. Those of a zTensor file do not count, since they may have
+ * tensors of their own that it does not show. */
+static void list_shards(const struct tmt_container *container, struct tmt_buffer *names)
+{
+	const struct tmt_model *model = container->model;
+	struct tmt_source **sources = TMT_ITEMS(&model->sources, struct tmt_source *);
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&model->sources, struct tmt_source *); i++)
+		if (!model->zt && strcmp(sources[i]->name, container->source->name) != 0)
+			tmt_buffer_add(names, &sources[i]->name, sizeof(char *));
+}
+
+static int drop_shards(struct tmt_batch *batch, struct tmt_error *err)
+{
+	TMT_BUFFER(shards);
+	for (size_t i = 0; i < tmt_batch_count(batch); i++)
+		list_shards(tmt_batch_at(batch, i), &shards);
+	tmt_buffer_sort(&shards, sizeof(char *), compare_strings);
+	struct tmt_container **containers = TMT_ITEMS(&batch->containers, struct tmt_container *);
+	size_t kept = 0;
+	for (size_t i = 0; i < tmt_batch_count(batch); i++)
+		if (!bsearch(&containers[i]->source->name, tmt_buffer_span(&shards).bytes,
+			     TMT_ITEM_COUNT(&shards, char *), sizeof(char *), compare_strings))
+			containers[kept++] = containers[i];
+	batch->containers.len = kept * sizeof(struct tmt_container *);
+	return tmt_buffer_check(&shards, err);
+}
+
+/* Matches the tensors and skipped entries of a batch against a command's globs. */
+struct matcher {
+	struct tmt_batch *batch;
+	char *const *globs;
+	size_t glob_count;
+	bool *has_matched;
+	struct tmt_glob_subject subject;
+};
+
+static void matcher_free(struct matcher *matcher)
+{
+	free(matcher->has_matched);
+	tmt_glob_subject_free(&matcher->subject);
+}
+
+/* Running out of memory marks the list of selected tensors as failed. */
+static bool matches(struct matcher *matcher, const struct tmt_container *container,
+		    struct tmt_span name, struct tmt_span path)
+{
+	struct tmt_error ignored;
+	if (matcher->glob_count == 0)
+		return true;
+	if (tmt_glob_subject_set(&matcher->subject, container->file, name, path,
+				 container->options.tree, &ignored) < 0) {
+		matcher->batch->selected.failed = true;
+		return false;
+	}
+	return tmt_globs_match((const char *const *)matcher->globs, matcher->glob_count,
+			       &matcher->subject, matcher->has_matched);
+}
+
+static void count_loss(struct matcher *matcher)
+{
+	struct tmt_loss *loss = &matcher->batch->loss;
+	*loss = (struct tmt_loss){ 0 };
+	for (size_t i = 0; i < tmt_batch_count(matcher->batch); i++) {
+		const struct tmt_container *container = tmt_batch_at(matcher->batch, i);
+		const struct tmt_buffer *list = &container->model->skipped;
+		for (size_t j = 0; j < TMT_ITEM_COUNT(list, struct tmt_skipped); j++) {
+			const struct tmt_skipped *entry = TMT_ITEMS(list, struct tmt_skipped) + j;
+			if (entry->kind == TMT_SKIP_OBJECT ||
+			    !matches(matcher, container, entry->name, TMT_NO_SPAN))
+				continue;
+			if (loss->count == 0)
+				*loss = (struct tmt_loss){ .first = entry, .container = container };
+			loss->count++;
+			loss->damaged_count += entry->kind == TMT_SKIP_DAMAGED;
+		}
+	}
+}
+
+static int open_without_shards(struct tmt_batch *batch, const char *source,
+			       const struct tmt_options *options, struct tmt_error *err)
+{
+	TMT_TRY(tmt_batch_list(batch, source, options, err));
+	TMT_TRY(drop_shards(batch, err));
+	count_loss(&(struct matcher){ .batch = batch });
+	if (!batch->root->directory || batch->is_incomplete)
+		return 0;
+	size_t tensors = 0;
+	for (size_t i = 0; i < tmt_batch_count(batch); i++)
+		tensors += tmt_model_count(tmt_batch_at(batch, i)->model);
+	const char *name = batch->root->source->name;
+	if (tmt_batch_count(batch) == 0)
+		return tmt_fail(err, ENOENT, "%s: there is no tensor file in it", name);
+	if (tensors + batch->loss.count == 0 && !tmt_selection_has_globs(&options->transform))
+		return tmt_fail(err, ENOENT, "%s: its files hold no tensors", name);
+	return 0;
+}
+
+int tmt_batch_check_globs(const struct tmt_batch *batches, size_t count, struct tmt_error *err)
+{
+	TMT_BUFFER(containers);
+	for (const struct tmt_batch *batch = batches; batch < batches + count; batch++) {
+		/* The file that did not open is a failure already, and may hold the match. */
+		if (batch->is_incomplete)
+			return 0;
+		tmt_buffer_add_span(&containers, tmt_buffer_span(&batch->containers));
+	}
+	TMT_TRY(tmt_buffer_check(&containers, err));
+	return tmt_transforms_check_globs(TMT_ITEMS(&containers, const struct tmt_container *),
+					  TMT_ITEM_COUNT(&containers, struct tmt_container *), err);
+}
+
+int tmt_batch_check_loss(const struct tmt_batch *batch, struct tmt_error *err)
+{
+	const struct tmt_loss *loss = &batch->loss;
+	if (loss->count == 0)
+		return 0;
+	TMT_BUFFER(others);
+	if (loss->count > 1)
+		tmt_buffer_printf(&others, ", and %zu more cannot be read", loss->count - 1);
+	return tmt_fail(err, EIO,
+			"%s: '%s' %s%s; --skip-unreadable or -o except=GLOB accepts the loss",
+			loss->container->source->name, TMT_SHOW(loss->first->name),
+			loss->first->kind == TMT_SKIP_DAMAGED ? "is damaged" : "cannot be read",
+			tmt_buffer_string(&others));
+}
+
+int tmt_batch_open_model(struct tmt_batch *batch, const char *source,
+			 const struct tmt_options *options, const struct tmt_container **out,
+			 struct tmt_error *err)
+{
+	TMT_TRY(open_without_shards(batch, source, options, err));
+	const char *name = batch->root->source->name;
+	if (batch->is_incomplete)
+		return tmt_fail(err, EIO, "%s: not every file in it opens; name the one you mean",
+				name);
+	*out = tmt_batch_at(batch, 0);
+	for (size_t i = 1; i < tmt_batch_count(batch); i++) {
+		const struct tmt_container *other = tmt_batch_at(batch, i);
+		if (tmt_model_count((*out)->model) == 0)
+			*out = other;
+		else if (tmt_model_count(other->model) > 0)
+			return tmt_fail(err, EINVAL,
+					"%s: it holds several models, such as %s and %s; name one",
+					name, TMT_SHOW((*out)->file), TMT_SHOW(other->file));
+	}
+	return 0;
+}
+
+static int select_tensors(struct matcher *matcher, const struct tmt_container *container,
+			  struct tmt_error *err)
+{
+	TMT_BUFFER(sorted);
+	TMT_TRY(tmt_paths_assign(container->model, container->options.tree, container->source->name,
+				 err));
+	tmt_index_sort(&sorted, container->model);
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&sorted, struct tmt_tensor *); i++) {
+		struct tmt_selected selected = { container,
+						 TMT_ITEMS(&sorted, struct tmt_tensor *)[i] };
+		if (matches(matcher, container, selected.tensor->name, selected.tensor->path))
+			tmt_buffer_add(&matcher->batch->selected, &selected, sizeof(selected));
+	}
+	return tmt_buffer_check(&sorted, err);
+}
+
+int tmt_batch_select(struct tmt_batch *batch, const char *source, const struct tmt_options *options,
+		     char *const *globs, size_t glob_count, struct tmt_error *err)
+{
+	TMT_TRY(open_without_shards(batch, source, options, err));
+	TMT_TRY(tmt_batch_check_globs(batch, 1, err));
+	TMT_CLEANUP(matcher_free)
+	struct matcher matcher = { batch, globs, glob_count,
+				   .has_matched = calloc(glob_count + 1, sizeof(bool)) };
+	if (!matcher.has_matched)
+		return tmt_fail_memory(err);
+	for (size_t i = 0; i < tmt_batch_count(batch); i++)
+		TMT_TRY(select_tensors(&matcher, tmt_batch_at(batch, i), err));
+	count_loss(&matcher);
+	TMT_TRY(tmt_buffer_check(&batch->selected, err));
+	/* A glob may be a URL with a password that was given in the wrong place. */
+	TMT_BUFFER(shown);
+	for (size_t i = 0; i < glob_count; i++)
+		if (!matcher.has_matched[i])
+			return tmt_fail(err, ENOENT,
+					"%s: no tensor matches '%s'; 'tensormount ls' lists them",
+					batch->root->source->name,
+					tmt_url_add_public(&shown, globs[i]));
+	return 0;
+}

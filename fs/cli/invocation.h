@@ -1,0 +1,31 @@
+/* The command line, parsed. */
+#pragma once
+
+#include "base/arena.h"
+#include "open/options.h"
+
+/* options.c says which flag or option sets each field. */
+struct invocation {
+	char **operands;
+	size_t operand_count;
+	struct tmt_options options;
+
+	bool foreground;
+	bool is_for_others; /* allow_other or allow_root */
+	bool is_unconfined;
+	const char *log_path;
+	char *fuse_options; /* the list for libfuse; NULL if it is empty */
+
+	bool as_json, as_tree, as_npy, force, skip_unreadable, tensors_only;
+	uint64_t alignment; /* 0 if none was given */
+	bool has_tolerance;
+	double tolerance;
+	bool wants_help, wants_version;
+
+	struct tmt_buffer given; /* struct cli_option: those that were given */
+	struct tmt_arena arena;
+};
+
+/* Fails with -EINVAL for wrong usage. Reorders `argv`, and borrows from it. */
+int invocation_parse(struct invocation *invocation, int argc, char **argv, struct tmt_error *err);
+void invocation_free(struct invocation *invocation);

@@ -1,0 +1,267 @@
+#include "cli/options.h"
+
+#include "base/units.h"
+#include "source/url.h"
+
+#include <math.h>
+#include <zstd.h>
+
+static bool turn_on(void *field, const char *value)
+{
+	*(bool *)field = true;
+	return !value;
+}
+
+static bool parse_text(void *field, const char *value)
+{
+	*(const char **)field = value;
+	return value;
+}
+
+static bool parse_local_path(void *field, const char *value)
+{
+	return parse_text(field, value) && *value && !tmt_is_url(value);
+}
+
+static bool add_glob(void *list, const char *value)
+{
+	tmt_buffer_add(list, &value, sizeof(value));
+	return value && *value;
+}
+
+static bool parse_size(void *field, const char *value)
+{
+	return value && tmt_size_parse(value, field);
+}
+
+static bool parse_positive_size(void *field, const char *value)
+{
+	return parse_size(field, value) && *(uint64_t *)field > 0;
+}
+
+static bool parse_dtype(void *field, const char *value)
+{
+	const struct tmt_dtype *dtype = value ? tmt_dtype_parse(tmt_span_of(value)) : NULL;
+	*(const struct tmt_dtype **)field = dtype;
+	return dtype && (tmt_dtype_is(dtype, "f32") || tmt_dtype_is(dtype, "f16") ||
+			 tmt_dtype_is(dtype, "bf16"));
+}
+
+static bool parse_version(void *field, const char *value)
+{
+	const struct tmt_zt_version **version = field;
+	*version = value && strcmp(value, tmt_zt12.name) == 0 ? &tmt_zt12 : &tmt_zt2;
+	return value && strcmp(value, (*version)->name) == 0;
+}
+
+static bool parse_io(void *field, const char *value)
+{
+	static const char *const modes[] = {
+		[TMT_IO_AUTO] = "auto", [TMT_IO_DIRECT] = "direct", [TMT_IO_CACHED] = "cached"
+	};
+	enum tmt_io_mode *mode = field;
+	for (*mode = 0; value && *mode < TMT_COUNT(modes); ++*mode)
+		if (strcmp(value, modes[*mode]) == 0)
+			return true;
+	return false;
+}
+
+/* The parsers from here on set several fields. Their rows give no offset, so they get the whole
+ * invocation. */
+
+static struct tmt_options *options_of(void *invocation)
+{
+	return &((struct invocation *)invocation)->options;
+}
+
+static bool set_compress(void *invocation, const char *value)
+{
+	options_of(invocation)->compress = true;
+	if (!value)
+		return true;
+	char *end;
+	long level = strtol(value, &end, 10);
+	options_of(invocation)->compress_level = (int)level;
+	return !*end && level != 0 && level >= ZSTD_minCLevel() && level <= ZSTD_maxCLevel();
+}
+
+static bool parse_number(const char *value, int base, unsigned long most, unsigned *out)
+{
+	char *end = NULL;
+	unsigned long number = value && *value ? strtoul(value, &end, base) : 0;
+	*out = (unsigned)number;
+	return end && !*end && number <= most;
+}
+
+static bool set_uid(void *invocation, const char *value)
+{
+	options_of(invocation)->has_uid = true;
+	return parse_number(value, 10, UINT32_MAX - 1, &options_of(invocation)->uid);
+}
+
+static bool set_gid(void *invocation, const char *value)
+{
+	options_of(invocation)->has_gid = true;
+	return parse_number(value, 10, UINT32_MAX - 1, &options_of(invocation)->gid);
+}
+
+static bool set_umask(void *invocation, const char *value)
+{
+	options_of(invocation)->has_umask = true;
+	return parse_number(value, 8, 0777, &options_of(invocation)->umask);
+}
+
+static bool set_read_only(void *invocation, const char *value)
+{
+	options_of(invocation)->access = TMT_READ_ONLY;
+	return turn_on(&options_of(invocation)->wants_read_only, value);
+}
+
+static bool set_writable(void *invocation, const char *value)
+{
+	struct tmt_options *options = options_of(invocation);
+	options->wants_read_only = false;
+	if (options->access == TMT_READ_ONLY)
+		options->access = TMT_WRITE_IF_POSSIBLE;
+	return !value;
+}
+
+static bool set_must_write(void *invocation, const char *value)
+{
+	options_of(invocation)->access = TMT_WRITE_OR_FAIL;
+	return true;
+}
+
+static bool set_create(void *invocation, const char *value)
+{
+	options_of(invocation)->create = true;
+	return set_writable(invocation, value);
+}
+
+static bool set_tree(void *context, const char *value)
+{
+	struct invocation *invocation = context;
+	return invocation->as_tree = invocation->options.tree = true;
+}
+
+static bool set_tolerance(void *context, const char *value)
+{
+	struct invocation *invocation = context;
+	char *end;
+	invocation->has_tolerance = true;
+	invocation->tolerance = strtod(value, &end);
+	return end != value && !*end && isfinite(invocation->tolerance) &&
+	       invocation->tolerance >= 0;
+}
+
+#define FIELD(parser, field) .parse = (parser), .offset = offsetof(struct invocation, field)
+#define SWITCH(field) FIELD(turn_on, field)
+
+const struct cli_option cli_options[] = {
+	{ "--json", NULL, "print JSON, for scripts", SWITCH(as_json),
+	  .commands = "ls verify stats diff" },
+	{ "--tree", NULL, "indent the paths; implies -o tree", set_tree, .commands = "ls" },
+	{ "--npy", NULL, "write NumPy files, PATH.npy", SWITCH(as_npy), .commands = "extract" },
+	{ "--align", " SIZE", "align the tensors of a .zt to SIZE (64K)",
+	  FIELD(parse_positive_size, alignment), "a size, such as 4096", .commands = "convert" },
+	{ "--force", NULL, "replace what exists", SWITCH(force), .commands = "extract convert" },
+	{ "--atol", " X", "values within X are equal, whatever their dtypes", set_tolerance,
+	  .expects = "a number that is not negative, such as 1e-3", .commands = "diff" },
+	{ "--tensors-only", NULL, "do not compare attributes", SWITCH(tensors_only),
+	  .commands = "diff" },
+	{ "--skip-unreadable", NULL, "succeed though arrays were skipped", SWITCH(skip_unreadable),
+	  .commands = "extract convert verify stats diff" },
+	{ "--help", SWITCH(wants_help) },
+	{ "-h", SWITCH(wants_help) },
+	{ "--version", SWITCH(wants_version) },
+	{ "-V", SWITCH(wants_version) },
+
+	{ "-w", NULL, "mount writable, or fail", set_must_write, .commands = "mount" },
+	{ "-f", NULL, "stay in the foreground, and log to stderr", SWITCH(foreground),
+	  .commands = "mount" },
+	{ "ro", "|rw", "rw falls back to read-only with a warning", set_read_only,
+	  .listed_for = "mount" },
+	{ "rw", .parse = set_writable, .commands = "mount" },
+	{ "create", NULL, "make SOURCE if it is missing, and mount it writable", set_create,
+	  .commands = "mount" },
+	{ "rebase", NULL, "move the overlay onto this source", SWITCH(options.rebase),
+	  .listed_for = "mount" },
+	{ "allow_other", NULL, "let other users in", SWITCH(is_for_others), .commands = "mount",
+	  .is_for_libfuse = true },
+	{ "allow_root", SWITCH(is_for_others), .commands = "mount", .is_for_libfuse = true },
+	{ "debug", SWITCH(foreground), .commands = "mount", .is_for_libfuse = true },
+	{ "io", "=auto|direct|cached", "how reads meet the page cache", FIELD(parse_io, options.io),
+	  "auto, direct or cached", .listed_for = "mount" },
+	{ "log", "=FILE", "log there instead of to syslog", FIELD(parse_local_path, log_path),
+	  "a file name", .commands = "mount" },
+	{ "unconfined", SWITCH(is_unconfined), .commands = "mount" },
+	{ "uid", .parse = set_uid, .expects = "a number" },
+	{ "gid", .parse = set_gid, .expects = "a number" },
+	{ "umask", .parse = set_umask, .expects = "an octal number, such as 027" },
+
+	{ "compress", "[=LEVEL]", "store new tensors as seekable zstd", set_compress,
+	  .expects = "a zstd level from 1 to 22, or a negative one for speed",
+	  .listed_for = "mount convert" },
+	{ "planes", NULL, "compress better, for tensormount alone to read", SWITCH(options.planes),
+	  .listed_for = "mount convert" },
+	{ "zt", "=2|1.2", "the zTensor version of a new file",
+	  FIELD(parse_version, options.new_version), "2 or 1.2", .listed_for = "mount convert" },
+
+	{ "overlay", "=FILE.zt", "the file that holds changes to the source",
+	  FIELD(parse_local_path, options.overlay), "the name of a local zTensor file" },
+	{ "dtype", "=f32|f16|bf16", "serve float, quantized and sparse tensors as that",
+	  FIELD(parse_dtype, options.transform.dtype), "f32, f16 or bf16", .is_read_only = true },
+	{ "tree", NULL, "let dots in names make directories", SWITCH(options.tree) },
+	{ "subdir", "=PATH", "take only that directory",
+	  FIELD(parse_text, options.transform.subdir), "a path" },
+	{ "only", "=GLOB", "take only the tensors that match",
+	  FIELD(add_glob, options.transform.only), "a glob", .is_read_only = true },
+	{ "except", "=GLOB", "leave out the tensors that match",
+	  FIELD(add_glob, options.transform.except), "a glob", .is_read_only = true },
+	{ "verify", NULL, "check a tensor before its first byte is read", SWITCH(options.verify) },
+	{ "noverify", NULL, "check no checksum, to salvage damaged data",
+	  SWITCH(options.noverify) },
+	{ "outside_links", NULL, "follow links out of the model's folder",
+	  SWITCH(options.outside_links) },
+	{ "cache", "=SIZE", "memory for decoded data (256M)", FIELD(parse_size, options.cache_size),
+	  "a size, such as 256M" },
+	{ "cache_dir", "=DIR", "where remote data is kept",
+	  FIELD(parse_local_path, options.cache_dir), "a local directory" },
+	{ "cache_dir_size", "=SIZE", "how much of it (10G)",
+	  FIELD(parse_positive_size, options.cache_dir_size), "a size, such as 20G" },
+	{ 0 },
+};
+
+const struct cli_option *cli_option_find(const char *name)
+{
+	const struct cli_option *option = cli_options;
+	while (option->name && strcmp(name, option->name) != 0)
+		option++;
+	return option->name ? option : NULL;
+}
+
+static bool has_word(const char *words, const char *word)
+{
+	for (size_t len; *words; words += len + (words[len] == ' '))
+		if (tmt_span_is((struct tmt_span){ words, len = strcspn(words, " ") }, word))
+			return true;
+	return false;
+}
+
+bool cli_option_is_taken_by(const struct cli_option *option, const struct command *command)
+{
+	return option->commands ? has_word(option->commands, command->name) : command->reads_source;
+}
+
+void cli_options_add_help(struct tmt_buffer *out, const struct command *command)
+{
+	for (const struct cli_option *option = cli_options; option->name; option++) {
+		if (!option->help || !cli_option_is_taken_by(option, command) ||
+		    (option->listed_for && !has_word(option->listed_for, command->name)))
+			continue;
+		const char *lead = option->name[0] == '-' ? "" : "-o ";
+		tmt_buffer_printf(out, "  %s%s%-*s %s\n", lead, option->name,
+				  24 - (int)(strlen(lead) + strlen(option->name)),
+				  option->argument ?: "", option->help);
+	}
+}

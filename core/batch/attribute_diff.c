@@ -3,8 +3,8 @@
 #include "base/arena.h"
 #include "base/json.h"
 #include "batch/canonical.h"
-#include "format/export.h"
 #include "model/attributes.h"
+#include "model/model.h"
 
 #include <float.h>
 #include <math.h>

@@ -141,8 +141,8 @@ static void record(void *run, size_t index, const char *failure)
 	struct tmt_checksums *checksums = ((struct run *)run)->checksums;
 	if (failure)
 		TMT_ITEMS(&checksums->list, struct tmt_checksum)
-		[index].failure = tmt_arena_printf(&checksums->arena, "%s", failure) ?:
-					  "it fails its checksum";
+	[index].failure =
+		tmt_arena_printf(&checksums->arena, "%s", failure) ?: "it fails its checksum";
 }
 
 int tmt_checksums_check(struct tmt_checksums *checksums, struct tmt_progress *progress,

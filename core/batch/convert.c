@@ -23,9 +23,20 @@ static const struct tmt_format *format_of(const struct tmt_conversion *conversio
 	struct tmt_span path = tmt_span_of(conversion->destination);
 	if (tmt_span_ends(path, ".zt"))
 		return conversion->options->new_version->format;
-	if (tmt_span_ends(path, ".safetensors"))
-		return &tmt_format_safetensors;
-	return tmt_span_ends(path, ".gguf") ? &tmt_format_gguf : NULL;
+	for (size_t i = 0; tmt_format_writable(i); i++)
+		if (tmt_span_ends(path, tmt_format_writable(i)->extension))
+			return tmt_format_writable(i);
+	return NULL;
+}
+
+static int refuse_extension(const char *path, struct tmt_error *err)
+{
+	TMT_BUFFER(known);
+	for (size_t i = 0; tmt_format_writable(i); i++)
+		tmt_buffer_printf(&known, "%s%s", tmt_format_writable(i + 1) ? ", " : " or ",
+				  tmt_format_writable(i)->extension);
+	return tmt_fail(err, EINVAL, "%s: the name of the new file must end in .zt%s", path,
+			tmt_buffer_string(&known));
 }
 
 static bool writes_zt(const struct tmt_conversion *conversion)
@@ -40,10 +51,7 @@ int tmt_conversion_check(const struct tmt_conversion *conversion, struct tmt_err
 	if (strstr(conversion->destination, "://"))
 		return tmt_fail(err, EINVAL, "the new file must be a local one");
 	if (!format_of(conversion))
-		return tmt_fail(
-			err, EINVAL,
-			"%s: the name of the new file must end in .zt, .safetensors or .gguf",
-			conversion->destination);
+		return refuse_extension(conversion->destination, err);
 	if (!writes_zt(conversion) &&
 	    (alignment || options->compress || options->new_version != &tmt_zt2))
 		return tmt_fail(err, EINVAL,

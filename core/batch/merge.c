@@ -2,8 +2,6 @@
 
 #include "base/log.h"
 #include "batch/batch.h"
-#include "format/export.h"
-#include "format/gguf/types.h"
 #include "model/attributes.h"
 #include "model/wanted.h"
 
@@ -122,7 +120,7 @@ static void drop_repeats(const struct tmt_container *const *containers, struct t
 }
 
 /* A map of the entries' values or types, in their order; absent if there are none. */
-static int make_map(const struct tmt_buffer *list, bool of_types, struct tmt_arena *arena,
+static int make_map(const struct tmt_buffer *list, bool of_types, struct tmt_model *merged,
 		    struct tmt_span *out, struct tmt_error *err)
 {
 	const struct entry *entries = TMT_ITEMS(list, struct entry);
@@ -140,8 +138,7 @@ static int make_map(const struct tmt_buffer *list, bool of_types, struct tmt_are
 		tmt_cbor_add_text(&map, entries[i].name);
 		tmt_buffer_add_span(&map, item);
 	}
-	*out = tmt_arena_copy(arena, tmt_buffer_span(&map));
-	return map.failed || !out->bytes ? tmt_fail_memory(err) : 0;
+	return tmt_model_keep(merged, &map, out, err);
 }
 
 static int merge_attributes(const struct tmt_container *const *containers, size_t count,
@@ -151,8 +148,8 @@ static int merge_attributes(const struct tmt_container *const *containers, size_
 	for (size_t i = 0; i < count; i++)
 		TMT_TRY(list_attributes(containers[i]->model, i, &entries, err));
 	drop_repeats(containers, &entries);
-	TMT_TRY(make_map(&entries, false, &merged->arena, &merged->attributes, err));
-	return make_map(&entries, true, &merged->arena, &merged->attribute_types, err);
+	TMT_TRY(make_map(&entries, false, merged, &merged->attributes, err));
+	return make_map(&entries, true, merged, &merged->attribute_types, err);
 }
 
 int tmt_merge(const struct tmt_container *const *containers, size_t count, struct tmt_model **out,

@@ -2,7 +2,6 @@
 
 #include "base/log.h"
 #include "format/format_hint.h"
-#include "open/shard_index.h"
 #include "open/zt_shards.h"
 #include "source/file.h"
 #include "source/memory.h"
@@ -44,17 +43,10 @@ int tmt_container_lock(const char *path, struct tmt_source **out, struct tmt_err
 static int read_model(struct tmt_container *container, struct tmt_error *err)
 {
 	TMT_AUTOSOURCE struct tmt_source *source = NULL;
-	const struct tmt_format *format;
 	if (container->options.before_parsing)
 		container->options.before_parsing(container);
 	TMT_TRY(tmt_source_unwrap(container->runtime, container->source, &source, err));
-	int rc = tmt_format_detect(source, &format, err);
-	if (rc == -ENOEXEC && !tmt_format_hint_of_name(source->name) &&
-	    tmt_shard_index_probe(source))
-		return tmt_shard_index_read(container->runtime, source, &container->model, err);
-	TMT_TRY(rc);
-	TMT_TRY(tmt_format_read(format, container->runtime, source, source->size, &container->model,
-				err));
+	TMT_TRY(tmt_format_open(container->runtime, source, &container->model, err));
 
 	struct tmt_zt_file *zt = container->model->zt;
 	if (!zt)

@@ -1,6 +1,5 @@
 #include "model/transform/selection.h"
 
-#include "base/cbor_write.h"
 #include "model/attributes.h"
 #include "model/glob.h"
 
@@ -130,8 +129,7 @@ static int keeps_attribute(struct selector *selector, struct tmt_span key, struc
 }
 
 /* Replaces a map of attributes, or of their GGUF types, by its selected pairs. */
-static int select_pairs(struct selector *selector, struct tmt_arena *arena, struct tmt_span *map,
-			struct tmt_error *err)
+static int select_pairs(struct selector *selector, struct tmt_span *map, struct tmt_error *err)
 {
 	TMT_BUFFER(pairs);
 	tmt_buffer_add_byte(&pairs, TMT_CBOR_MAP << 5 | TMT_CBOR_INDEFINITE);
@@ -145,10 +143,7 @@ static int select_pairs(struct selector *selector, struct tmt_arena *arena, stru
 		tmt_buffer_add_span(&pairs, value);
 	}
 	tmt_buffer_add_byte(&pairs, TMT_CBOR_BREAK);
-	TMT_TRY(tmt_buffer_check(&pairs, err));
-	if (map->bytes && !(*map = tmt_arena_copy(arena, tmt_buffer_span(&pairs))).bytes)
-		return tmt_fail_memory(err);
-	return 0;
+	return map->bytes ? tmt_model_keep(selector->input->model, &pairs, map, err) : 0;
 }
 
 static int apply(const struct tmt_transform_input *input, void *state, struct tmt_error *err)
@@ -164,8 +159,10 @@ static int apply(const struct tmt_transform_input *input, void *state, struct tm
 	struct selector selector = { .input = input, .has_matched = selection->has_matched };
 	TMT_TRY(select_tensors(&selector, model, err));
 	TMT_TRY(select_skipped(&selector, model, err));
-	TMT_TRY(select_pairs(&selector, &model->arena, &model->attribute_types, err));
-	return select_pairs(&selector, &model->arena, &model->attributes, err);
+	/* The recorded types name the attributes that are dropped, so they are selected too. */
+	model->attribute_types = tmt_gguf_recorded_types(model);
+	TMT_TRY(select_pairs(&selector, &model->attribute_types, err));
+	return select_pairs(&selector, &model->attributes, err);
 }
 
 const struct tmt_transform tmt_transform_selection = {

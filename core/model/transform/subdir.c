@@ -1,7 +1,6 @@
 /* The transform behind -o subdir=PATH. It keeps the tensors, skipped entries and attributes below
  * that directory, and takes the directory off their names. The attributes that the format defines
  * for the whole model stay too. */
-#include "base/cbor_write.h"
 #include "model/attributes.h"
 #include "model/name.h"
 #include "model/transform/selection.h"
@@ -63,10 +62,9 @@ static int restrict_tensors(struct tmt_model *model, struct tmt_name_cursor path
 			tmt_buffer_add_span(&prefix, component);
 			tmt_buffer_add_byte(&prefix, path.split_dots ? '.' : '/');
 		}
-		TMT_TRY(tmt_buffer_check(&prefix, err));
-		model->prefix = tmt_arena_copy(&model->arena, tmt_buffer_span(&prefix));
+		TMT_TRY(tmt_model_keep(model, &prefix, &model->prefix, err));
 	}
-	return model->prefix.bytes && !escaped.failed ? 0 : tmt_fail_memory(err);
+	return tmt_buffer_check(&escaped, err);
 }
 
 /* Whether `name` is the directory `path` or one above it. */
@@ -129,14 +127,15 @@ static bool is_global(const struct subdir *subdir, const char *format, struct tm
 	       memcmp(key.bytes, subdir->architecture.bytes, len) == 0;
 }
 
+/* Unlike tmt_model_keep_map(), this leaves the pairs in their order. */
 static int keep_map(struct tmt_model *model, const struct tmt_cbor_map *map, struct tmt_span *out,
 		    struct tmt_error *err)
 {
 	TMT_BUFFER(item);
 	tmt_cbor_add_head(&item, TMT_CBOR_MAP, map->count);
 	tmt_buffer_add_span(&item, tmt_buffer_span(&map->pairs));
-	*out = tmt_arena_copy(&model->arena, tmt_buffer_span(&item));
-	return map->pairs.failed || item.failed || !out->bytes ? tmt_fail_memory(err) : 0;
+	item.failed |= map->pairs.failed;
+	return tmt_model_keep(model, &item, out, err);
 }
 
 /* Finds the stored key of each attribute that is served. Where two would be served under one key,
@@ -217,6 +216,7 @@ static int apply(const struct tmt_transform_input *input, void *state, struct tm
 	tmt_cbor_text(tmt_cbor_get(model->attributes, "general.architecture"),
 		      &subdir->architecture);
 	TMT_TRY(map_keys(subdir, model, path, &keys, err));
+	model->attribute_types = tmt_gguf_recorded_types(model);
 	TMT_TRY(restrict_pairs(subdir, model, keys, &model->attribute_types, err));
 	return restrict_pairs(subdir, model, keys, &model->attributes, err);
 }

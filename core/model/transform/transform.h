@@ -7,8 +7,6 @@
 
 #include "model/model.h"
 
-#define TMT_GGUF_TYPES_KEY "tensormount.gguf_types"
-
 /* Each is NULL or empty if its option was not given. */
 struct tmt_transform_options {
 	const struct tmt_dtype *dtype;

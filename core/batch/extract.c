@@ -36,17 +36,11 @@ static int write_failure(struct extractor *extractor, int rc)
 /* As mkdirat(), for a directory that only the audience can enter. */
 static int make_directory(int parent, const char *name, struct tmt_audience audience)
 {
-	if (mkdirat(parent, name, audience.reach == TMT_AUDIENCE_ALL ? 0777 : 0700) < 0)
+	if (mkdirat(parent, name, tmt_audience_first_mode(audience, 0777)) < 0)
 		return -1;
-	if (audience.reach != TMT_AUDIENCE_GROUP)
-		return 0;
-	/* It stays private if we may not give it to the group. */
-	mode_t mask = umask(077);
-	umask(mask);
-	struct stat status;
 	TMT_AUTOCLOSE int fd = openat(parent, name, O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-	if (fd >= 0 && fstat(fd, &status) == 0 && fchown(fd, (uid_t)-1, audience.group) == 0)
-		fchmod(fd, (0770 & ~mask) | (status.st_mode & S_ISGID));
+	if (fd >= 0)
+		tmt_audience_share(audience, fd, 0777);
 	return 0;
 }
 

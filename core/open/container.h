@@ -12,8 +12,9 @@ struct tmt_container {
 	const struct tmt_container *parent;
 	struct tmt_span file; /* the path within `parent`, or absent */
 	struct tmt_runtime *runtime;
-	struct tmt_remote *remote; /* NULL unless the source is a URL */
-	char *directory; /* its real path or URL, if the source is one; the model is then empty */
+	struct tmt_remote *remote; /* NULL unless it was opened by its own URL */
+	/* If the source is a directory, its real path or URL; the model is then empty. */
+	const char *directory;
 	struct tmt_source *source;
 	/* The latest mtime of the files that it is made of (shards, external data and the overlay
 	 * too), as they were opened; and who may read all of them. */

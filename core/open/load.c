@@ -3,8 +3,8 @@
 #include "base/log.h"
 #include "format/format_hint.h"
 #include "open/zt_shards.h"
+#include "source/directory.h"
 #include "source/file.h"
-#include "source/memory.h"
 #include "source/url.h"
 #include "store/appends.h"
 #include "store/new_file.h"
@@ -71,7 +71,9 @@ static int open_for_reading(struct tmt_container *container, const char *path,
 {
 	for (uint64_t deadline = tmt_now_ms() + RETRY_FOR_MS;; tmt_sleep_ms(RETRY_PAUSE_MS)) {
 		release_source(container);
-		TMT_TRY(tmt_file_open(path, &container->source, err));
+		TMT_TRY(container->parent ? tmt_source_open_entry(container->parent->source, path,
+								  &container->source, err) :
+					    tmt_file_open(path, &container->source, err));
 		bool had_writer = tmt_file_has_other_writer(container->source);
 		int rc = read_model(container, err);
 		/* A header that was read while the file changed may mix old and new bytes. */
@@ -116,10 +118,10 @@ static int open_as_asked(struct tmt_container *container, const char *path, stru
 	return 0;
 }
 
-/* `name` is its real path, or the remote's name. */
-static int open_directory(struct tmt_container *container, const char *name, struct timespec mtime,
-			  struct tmt_error *err)
+/* Finishes opening a container whose source is a directory. */
+static int open_directory(struct tmt_container *container, struct tmt_error *err)
 {
+	const char *name = container->source->name;
 	const struct tmt_options *options = &container->options;
 	if (options->overlay)
 		return tmt_fail(err, EINVAL,
@@ -131,27 +133,21 @@ static int open_directory(struct tmt_container *container, const char *name, str
 	if (options->transform.subdir)
 		return tmt_fail(err, EINVAL,
 				"subdir needs a tensor file; name the directory itself instead");
-	container->directory = strdup(name);
-	container->model = tmt_model_new();
-	container->source = tmt_memory_source_new(TMT_SPAN(""));
-	if (!container->directory || !container->model || !container->source)
-		return tmt_fail_memory(err);
-	container->source->name = container->directory;
-	container->mtime = container->source->mtime = mtime;
-	return 0;
+	container->directory = name;
+	container->mtime = container->source->mtime;
+	return (container->model = tmt_model_new()) ? 0 : tmt_fail_memory(err);
 }
 
 static int open_path(struct tmt_container *container, const char *path, struct tmt_error *err)
 {
 	struct stat status;
 	TMT_TRY(tmt_file_check_outside(path, err));
-	if (stat(path, &status) < 0 || !S_ISDIR(status.st_mode) || container->parent)
+	if (stat(path, &status) < 0 || !S_ISDIR(status.st_mode))
 		return open_as_asked(container, path, err);
 	if (tmt_format_hint_of_name(path))
 		return tmt_fail(err, ENOEXEC, "%s", tmt_format_hint_of_name(path));
-	TMT_AUTOFREE char *real = realpath(path, NULL);
-	return real ? open_directory(container, real, status.st_mtim, err) :
-		      tmt_fail_errno(err, "cannot resolve the path");
+	TMT_TRY(tmt_local_directory_open(path, &container->source, err));
+	return open_directory(container, err);
 }
 
 static int open_url(struct tmt_container *container, const char *url, struct tmt_error *err)
@@ -169,23 +165,21 @@ static int open_url(struct tmt_container *container, const char *url, struct tmt
 		.bytes_fetched = &container->runtime->counters.bytes_fetched,
 	};
 	tmt_cache_charge(container->runtime->cache, (int64_t)setup.memory);
-	TMT_TRY(tmt_remote_new(url, &setup, &container->remote, &container->source, err));
-	const char *name = tmt_remote_name(container->remote);
-	if (!container->source)
-		return open_directory(container, name, tmt_remote_mtime(container->remote), err);
+	TMT_TRY(tmt_remote_connect(url, &setup, &container->remote, &container->source, err));
+	if (tmt_source_is_directory(container->source))
+		return open_directory(container, err);
 	TMT_TRY(read_model(container, err));
 	if (would_write)
-		tmt_log(TMT_WARNING, "%s: mounted read-only: %s", name, why_read_only);
+		tmt_log(TMT_WARNING, "%s: mounted read-only: %s", container->source->name,
+			why_read_only);
 	return 0;
 }
 
 static int open_source(struct tmt_container *container, const char *path, struct tmt_error *err)
 {
-	if (!container->remote)
-		return tmt_is_url(path) ? open_url(container, path, err) :
-					  open_path(container, path, err);
-	TMT_TRY(tmt_remote_open(container->remote, path, &container->source, err));
-	return read_model(container, err);
+	if (container->parent)
+		return open_for_reading(container, path, err);
+	return tmt_is_url(path) ? open_url(container, path, err) : open_path(container, path, err);
 }
 
 static bool is_later(struct timespec a, struct timespec b)
@@ -265,10 +259,7 @@ int tmt_container_load(const char *path, const struct tmt_options *options,
 		return tmt_fail_memory(err);
 	container->options = *options;
 	container->parent = parent;
-	if (parent) {
-		container->runtime = parent->runtime;
-		container->remote = parent->remote;
-	}
+	container->runtime = parent ? parent->runtime : NULL;
 	int rc = load(container, path, err);
 	if (rc == 0) {
 		*out = container;
@@ -286,14 +277,11 @@ void tmt_container_unload(struct tmt_container *container)
 	if (!container)
 		return;
 	/* Freeing the runtime waits for its workers, which may be waiting for a server. */
-	if (!container->parent)
-		tmt_remote_stop(container->remote);
+	tmt_remote_stop(container->remote);
 	tmt_store_free(container->store);
 	release_source(container);
-	if (!container->parent) {
+	if (!container->parent)
 		tmt_runtime_free(container->runtime);
-		tmt_remote_free(container->remote);
-	}
-	free(container->directory);
+	tmt_remote_free(container->remote);
 	free(container);
 }

@@ -61,7 +61,7 @@ $ tensormount -o overlay=edits.zt,rebase step-2000.safetensors mnt
 ```
 
 An overlay of version 1 has only samples of its base. It is accepted on any base of the same
-size that has those, and becomes version 2 at its next edit.
+size in which the sampled bytes are the same, and becomes version 2 at its next edit.
 
 A new overlay is no more readable than its base. Tensors and views have the latest mtime of the
 overlay and of the base's files.
@@ -88,7 +88,7 @@ base's tensor of that name. The attribute *tensormount.overlay* is a map of the 
 	512 samples of 4 KiB (32 for a URL).
 
 	*stamp* is a number that stands for the files as they were found, and is missing if a
-	server gave nothing to tell them by. It is only ever compared.
+	server gave no ETag, time or commit for one of them. It is only ever compared.
 
 	*list* and *content* are XXH3-64 digests over the tensors, sorted by the bytes of their
 	names. For *list*, a tensor gives these CBOR items: name, layout, shape, and each part's
@@ -101,11 +101,11 @@ base's tensor of that name. The attribute *tensormount.overlay* is a map of the 
 	that are removed, each with the value null.
 
 *tensors*
-	A map of notes. The key is *=* and the tensor's name. For a name that zTensor 2 cannot
+	A map of entries. The key is *=* and the tensor's name. For a name that zTensor 2 cannot
 	hold, it is *#*, the number of tensors that had the name before this one, *:*, and the
 	name in hex.
 
-A note of null removes the base's tensor. Any other is a map that describes a tensor in place
+An entry of null removes the base's tensor. Any other is a map that describes a tensor in place
 of the base's:
 
 *shape*, *layout*, *attributes*

@@ -77,7 +77,7 @@ still takes renames, removals and the unmount.
 	one write within one sector, which neither a kill nor power loss splits.
 
 *A sync*
-	notes the current manifest, syncs the file, and then writes that manifest and a
+	remembers the current manifest, syncs the file, and then writes that manifest and a
 	footer into the free slot, durably. The previous durable one is kept until then.
 
 *A move*
@@ -109,9 +109,9 @@ other commands or for another machine's changes over NFS, a new ctime counts as 
 unless it comes with a new mode, owner or number of links.
 
 A zTensor file may also be appended to, by a writable mount or by upstream's library.
-That is told from an overwrite by the manifest that was read, with its digests, being still in
-place. A manifest in a slot does not stay, so there the digests are compared with those of
-the file's present manifest. For such a file, and for one that lacks digests, up to 32
+An append leaves the manifest that was read in place, and an overwrite does not. A manifest
+in a slot is the exception, since slots are reused: its digests are compared with those of
+the file's present manifest instead. For such a file, and for one that lacks digests, up to 32
 samples of its blobs must stay the same too.
 
 A writer checks before it writes that the file has the size and the journal that it left
@@ -141,8 +141,7 @@ pointer to *repair*.
 *repair* searches backwards for footers, and takes a state only if the file cut there
 passes every check of an opening. Slots are used in no fixed order, so from a state
 with a journal it searches on down to *data_end* for a higher generation of the same
-session. Footers of zTensor files that are stored as tensor data are told apart and
-passed over.
+session. It skips the footers of zTensor files that are stored as tensor data.
 
 # VERSION 1.2
 

@@ -8,8 +8,8 @@
 struct tmt_output {
 	int fd;
 	uint64_t position; /* may be moved on; the gap reads as zeros */
-	uint64_t flushed;
-	bool has_failed; /* a failure is the new file's, not that of what was being read */
+	uint64_t flushed;  /* writeback has been started up to here */
+	bool has_failed;   /* a failure is the new file's, not that of what was being read */
 	struct tmt_progress *progress;
 };
 

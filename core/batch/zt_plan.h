@@ -1,4 +1,4 @@
-/* A model as a new zTensor file will describe it. */
+/* Adapts a model to what a new zTensor file can hold, before anything is written. */
 #pragma once
 
 #include "format/zt/zt.h"

@@ -2,11 +2,11 @@
 
 #include "base/disk.h"
 #include "base/log.h"
-#include "edit/compressor.h"
+#include "edit/blob_writer.h"
 #include "model/verify.h"
+#include "store/blob_list.h"
 #include "store/manifest.h"
 
-#define CANONICAL_ALIGNMENT (64 * TMT_KIB)
 #define COMPARE_STEP (128 * TMT_KIB)
 
 /* A blob that later parts with the same bytes can share. */
@@ -23,79 +23,60 @@ struct writer {
 	struct tmt_output *output;
 	struct tmt_manifest *manifest;
 	struct tmt_table blobs; /* by the hash of their digests */
-	struct tmt_arena arena; /* for those */
+	struct tmt_arena arena; /* holds the blobs */
 
 	/* Of the part that is being written. */
 	struct tmt_digest *digest;
-	struct tmt_compressor *compressor;
+	struct tmt_blob_writer *blob_writer;
 };
 
 static void writer_free(struct writer *writer)
 {
-	tmt_compressor_free(writer->compressor);
+	tmt_blob_writer_free(writer->blob_writer);
 	tmt_manifest_free(writer->manifest);
 	tmt_table_free(&writer->blobs);
 	tmt_arena_free(&writer->arena);
 	free(writer->digest);
 }
 
-static int append(void *context, struct tmt_span stored, struct tmt_span decoded,
-		  struct tmt_error *err)
+static int append(void *output, struct tmt_span stored, struct tmt_error *err)
 {
-	struct writer *writer = context;
-	struct tmt_span digested = writer->version->digest_is_of_stored ? stored : decoded;
-	tmt_digest_add(writer->digest, digested.bytes, digested.len);
-	writer->output->progress->done += decoded.len;
-	return tmt_output_write(writer->output, stored, err);
-}
-
-static bool is_packing(const struct writer *writer)
-{
-	return writer->compressor && !tmt_compressor_gave_up(writer->compressor);
+	return tmt_output_write(output, stored, err);
 }
 
 static int take_bytes(void *context, const void *bytes, size_t len, uint64_t offset,
 		      struct tmt_error *err)
 {
 	struct writer *writer = context;
-	struct tmt_span span = { bytes, len };
-	return is_packing(writer) ? tmt_compressor_write(writer->compressor, span, err) :
-				    append(writer, span, span, err);
+	writer->output->progress->done += len;
+	return tmt_blob_writer_write(writer->blob_writer, (struct tmt_span){ bytes, len }, err);
 }
 
-static int start_compressor(struct writer *writer, const struct tmt_part *part,
-			    struct tmt_error *err)
-{
-	struct tmt_compressor_output output = { .append = append, .context = writer };
-	writer->compressor =
-		tmt_compressor_new(writer->runtime, writer->options->compress_level, output);
-	if (!writer->compressor)
-		return tmt_fail_memory(err);
-	size_t width = tmt_dtype_storage(part->dtype)->bits / 8;
-	/* Plain bytes are often wider numbers or blocks, whose width the compressor then guesses.
-	 */
-	if (writer->options->planes)
-		tmt_compressor_use_planes(writer->compressor, part->dtype == tmt_u8 ? 0 : width);
-	return 0;
-}
-
-static int copy_bytes(struct writer *writer, const struct tmt_part *from, struct tmt_part *to,
+static int write_blob(struct writer *writer, const struct tmt_part *from, struct tmt_part *to,
 		      struct tmt_error *err)
 {
+	struct tmt_blob_setup setup = {
+		.runtime = writer->runtime,
+		.version = writer->version,
+		.digest = writer->digest,
+		.compress = writer->options->compress,
+		.level = writer->options->compress_level,
+		.planes = writer->options->planes,
+		/* Plain bytes are often wider numbers or blocks, so their width is guessed. */
+		.element_size =
+			from->dtype == tmt_u8 ? 0 : tmt_dtype_storage(from->dtype)->bits / 8,
+		.append = append,
+		.context = writer->output,
+	};
 	TMT_AUTOSTREAM struct tmt_stream *stream = NULL;
 	TMT_TRY(tmt_part_open(writer->runtime, from, &stream, err));
 	tmt_digest_reset(writer->digest);
-	if (writer->options->compress && from->size > 0)
-		TMT_TRY(start_compressor(writer, from, err));
+	TMT_TRY(tmt_blob_writer_new(setup, &writer->blob_writer, err));
 	TMT_TRY(tmt_stream_scan(stream, stream->size, take_bytes, writer, err));
-	if (is_packing(writer))
-		TMT_TRY(tmt_compressor_finish(writer->compressor, err));
-	to->encoding = writer->compressor ? tmt_compressor_encoding(writer->compressor) :
-					    &tmt_encoding_raw;
-	if (to->encoding == &tmt_encoding_seekable_zstd)
-		to->encoding = writer->version->compressed;
+	TMT_TRY(tmt_blob_writer_finish(writer->blob_writer, err));
+	to->encoding = tmt_blob_writer_encoding(writer->blob_writer);
 	to->stored_size = writer->output->position - to->offset;
-	tmt_compressor_free(TMT_TAKE(writer->compressor));
+	tmt_blob_writer_free(TMT_TAKE(writer->blob_writer));
 	return 0;
 }
 
@@ -116,8 +97,8 @@ static int compare_bytes(const struct writer *writer, const struct blob *blob, u
 	return 0;
 }
 
-/* If the part that was just written has the bytes of an earlier one, goes back to `previous_end`.
- */
+/* If the part that was just written has the bytes of an earlier blob, points it to that blob and
+ * cuts the output back to `previous_end`. */
 static int share_blob(struct writer *writer, struct tmt_part *part, uint64_t previous_end,
 		      struct tmt_error *err)
 {
@@ -152,7 +133,7 @@ static int write_part(struct writer *writer, const struct tmt_part *from, struct
 		.offset = tmt_round_up(previous_end, writer->alignment),
 	};
 	writer->output->position = to->offset;
-	TMT_TRY(copy_bytes(writer, from, to, err));
+	TMT_TRY(write_blob(writer, from, to, err));
 	/* Reading the part has checked any digest that we know. */
 	if (from->digest.bytes && tmt_digest_kind_of(from->digest) == TMT_DIGEST_UNKNOWN)
 		tmt_log(TMT_WARNING,
@@ -209,7 +190,7 @@ int tmt_zt_write(struct tmt_runtime *runtime, const struct tmt_model *model,
 		.options = options,
 		.version = version,
 		.alignment = alignment		  ?:
-				     is_canonical ? CANONICAL_ALIGNMENT :
+				     is_canonical ? TMT_CANONICAL_ALIGNMENT :
 						    version->alignment,
 		.output = output,
 		.digest = tmt_digest_new(version->digest),
@@ -222,8 +203,7 @@ int tmt_zt_write(struct tmt_runtime *runtime, const struct tmt_model *model,
 	TMT_TRY(write_tensors(&writer, model, err));
 
 	TMT_BUFFER(manifest);
-	tmt_manifest_render(writer.manifest, NULL, &manifest);
-	TMT_TRY(tmt_buffer_check(&manifest, err));
+	TMT_TRY(tmt_manifest_encode(writer.manifest, NULL, &manifest, err));
 	uint64_t data_end = version->manifest_alignment > 1 ?
 				    tmt_round_up(output->position, writer.alignment) :
 				    output->position;

@@ -1,14 +1,14 @@
 #include "edit/draft.h"
 
 #include "base/disk.h"
-#include "edit/compressor.h"
+#include "edit/blob_writer.h"
 
 #define MAX_BUFFERED (256 * TMT_KIB)
 #define MAX_BUFFERED_IN_ALL (8 * TMT_MIB)
 #define MIN_STREAMING_ROOM (2 * TMT_MIB)
 #define COPY_STEP (256 * TMT_KIB)
 
-enum form { BUFFERED, PACKED, RAW };
+enum form { BUFFERED, COMPRESSED, RAW };
 
 struct tmt_draft {
 	struct tmt_editor *editor;
@@ -17,20 +17,21 @@ struct tmt_draft {
 	uint64_t filled; /* the rest, up to `size`, is zeros that are stored nowhere yet */
 	uint64_t expected;
 
-	struct tmt_buffer buffer;	   /* BUFFERED */
-	struct tmt_compressor *compressor; /* PACKED */
-	bool compressor_is_counted;
+	struct tmt_buffer buffer;	     /* BUFFERED */
+	struct tmt_blob_writer *writer;	     /* COMPRESSED, until it is sealed */
+	const struct tmt_encoding *encoding; /* COMPRESSED */
+	bool writer_is_charged;		     /* to the cache */
 
 	struct tmt_extent extent;
-	uint64_t used;	 /* of the extent */
-	uint64_t frozen; /* of those, committed */
+	uint64_t used;	    /* bytes of the extent that may have been written */
+	uint64_t committed; /* bytes at its start that a commit refers to, and must not change */
 
 	struct tmt_digest *digest;
 	uint64_t hashed; /* RAW: how many of the first bytes the digest has seen */
 	char digest_text[TMT_DIGEST_TEXT_MAX];
 
 	bool is_growing; /* appended to after a commit */
-	bool has_moved;
+	bool has_moved;	 /* to another extent */
 	bool is_incompressible;
 };
 
@@ -55,14 +56,14 @@ static void drop_buffer(struct tmt_draft *draft)
 	tmt_buffer_free(&draft->buffer);
 }
 
-static void drop_compressor(struct tmt_draft *draft)
+static void drop_writer(struct tmt_draft *draft)
 {
-	tmt_compressor_free(TMT_TAKE(draft->compressor));
-	if (!draft->compressor_is_counted)
+	tmt_blob_writer_free(TMT_TAKE(draft->writer));
+	if (!draft->writer_is_charged)
 		return;
-	draft->compressor_is_counted = false;
+	draft->writer_is_charged = false;
 	draft->editor->streaming_compressors--;
-	tmt_cache_charge(draft->editor->runtime->cache, -(int64_t)TMT_COMPRESSOR_MEMORY);
+	tmt_cache_charge(draft->editor->runtime->cache, -(int64_t)TMT_BLOB_WRITER_MEMORY);
 }
 
 void tmt_draft_free(struct tmt_draft *draft)
@@ -70,9 +71,9 @@ void tmt_draft_free(struct tmt_draft *draft)
 	if (!draft)
 		return;
 	drop_buffer(draft);
-	drop_compressor(draft);
+	drop_writer(draft);
 	if (draft->extent.capacity > 0)
-		tmt_store_trim(draft->editor->store, &draft->extent, draft->frozen, draft->used);
+		tmt_store_trim(draft->editor->store, &draft->extent, draft->committed, draft->used);
 	free(draft->digest);
 	free(draft);
 }
@@ -95,7 +96,7 @@ void tmt_draft_expect(struct tmt_draft *draft, uint64_t size)
 
 /* The extent. */
 
-/* Copies the first `len` bytes to a new extent. The committed ones stay behind too. */
+/* Copies the first `len` bytes to a new extent. Committed bytes also stay where they were. */
 static int relocate(struct tmt_draft *draft, uint64_t len, uint64_t needed, uint64_t hoped,
 		    struct tmt_error *err)
 {
@@ -110,16 +111,16 @@ static int relocate(struct tmt_draft *draft, uint64_t len, uint64_t needed, uint
 		tmt_store_trim(store, &fresh, 0, len);
 		return rc;
 	}
-	tmt_store_trim(store, &draft->extent, draft->frozen, draft->used);
+	tmt_store_trim(store, &draft->extent, draft->committed, draft->used);
 	draft->extent = fresh;
 	draft->used = len;
-	draft->frozen = 0;
+	draft->committed = 0;
 	draft->has_moved = true;
 	return 0;
 }
 
 /* Readies the extent for a write that ends at `end`. */
-static int reach(struct tmt_draft *draft, uint64_t end, struct tmt_error *err)
+static int grow_extent(struct tmt_draft *draft, uint64_t end, struct tmt_error *err)
 {
 	uint64_t known = tmt_max(draft->expected, draft->size);
 	uint64_t guess = tmt_max(end + end / 2, draft->is_growing ? 0 : MIN_STREAMING_ROOM);
@@ -142,7 +143,7 @@ static int read_extent(void *context, void *out, size_t len, uint64_t offset, st
 static int write_extent(struct tmt_draft *draft, struct tmt_span bytes, uint64_t offset,
 			struct tmt_error *err)
 {
-	TMT_TRY(reach(draft, offset + bytes.len, err));
+	TMT_TRY(grow_extent(draft, offset + bytes.len, err));
 	return tmt_disk_write(descriptor(draft), bytes.bytes, bytes.len,
 			      draft->extent.offset + offset, err);
 }
@@ -161,7 +162,7 @@ static int fill_raw(struct tmt_draft *draft, uint64_t end, struct tmt_error *err
 {
 	if (end <= draft->filled)
 		return 0;
-	TMT_TRY(reach(draft, end, err));
+	TMT_TRY(grow_extent(draft, end, err));
 	TMT_TRY(tmt_disk_zero(descriptor(draft), draft->extent.offset + draft->filled,
 			      end - draft->filled, err));
 	draft->filled = end;
@@ -169,7 +170,7 @@ static int fill_raw(struct tmt_draft *draft, uint64_t end, struct tmt_error *err
 }
 
 /* Moves away from committed bytes that are about to change, keeping the first `len`. */
-static int thaw(struct tmt_draft *draft, uint64_t len, struct tmt_error *err)
+static int copy_on_write(struct tmt_draft *draft, uint64_t len, struct tmt_error *err)
 {
 	draft->is_growing = false;
 	return relocate(draft, len, len, len, err);
@@ -178,8 +179,8 @@ static int thaw(struct tmt_draft *draft, uint64_t len, struct tmt_error *err)
 static int write_raw(struct tmt_draft *draft, struct tmt_span bytes, uint64_t offset,
 		     struct tmt_error *err)
 {
-	if (offset < draft->frozen)
-		TMT_TRY(thaw(draft, draft->filled, err));
+	if (offset < draft->committed)
+		TMT_TRY(copy_on_write(draft, draft->filled, err));
 	TMT_TRY(fill_raw(draft, offset, err));
 	TMT_TRY(write_extent(draft, bytes, offset, err));
 	draft->filled = tmt_max(draft->filled, offset + bytes.len);
@@ -206,71 +207,66 @@ static int finish_hash(struct tmt_draft *draft, struct tmt_error *err)
 	return 0;
 }
 
-/* The packed form. */
+/* The compressed form. */
 
-static int append_packed(void *context, struct tmt_span stored, struct tmt_span decoded,
-			 struct tmt_error *err)
+static int append_compressed(void *context, struct tmt_span stored, struct tmt_error *err)
 {
 	struct tmt_draft *draft = context;
-	struct tmt_span hashed =
-		tmt_store_version(draft->editor->store)->digest_is_of_stored ? stored : decoded;
-	tmt_digest_add(draft->digest, hashed.bytes, hashed.len);
 	return write_extent(draft, stored, draft->used, err);
 }
 
-static const struct tmt_encoding *packed_encoding(const struct tmt_draft *draft)
+static int start_compressing(struct tmt_draft *draft, struct tmt_error *err)
 {
-	const struct tmt_zt_version *version = tmt_store_version(draft->editor->store);
-	return draft->editor->planes && version == &tmt_zt2 ? &tmt_encoding_planes :
-							      version->compressed;
+	const struct tmt_editor *editor = draft->editor;
+	struct tmt_blob_setup setup = {
+		.runtime = editor->runtime,
+		.version = tmt_store_version(editor->store),
+		.digest = draft->digest,
+		.compress = true,
+		.level = editor->compress_level,
+		.planes = editor->planes,
+		.append = append_compressed,
+		.read = read_extent,
+		.context = draft,
+	};
+	draft->form = COMPRESSED;
+	return tmt_blob_writer_new(setup, &draft->writer, err);
 }
 
-static int start_packing(struct tmt_draft *draft, struct tmt_error *err)
-{
-	draft->form = PACKED;
-	draft->compressor = tmt_compressor_new(
-		draft->editor->runtime, draft->editor->compress_level,
-		(struct tmt_compressor_output){ append_packed, read_extent, draft });
-	if (!draft->compressor)
-		return tmt_fail_memory(err);
-	if (packed_encoding(draft) == &tmt_encoding_planes)
-		tmt_compressor_use_planes(draft->compressor, 0);
-	return 0;
-}
-
-/* A compressor lives as long as its writer pleases, so only as many stream as the cache has room
- * for.
- */
-static bool may_stream_packed(struct tmt_draft *draft)
+/* Compressing takes memory until the file is closed, so the cache is charged for it. If the cache
+ * has no room, the draft is written raw and compressed when it is sealed. */
+static bool may_stream_compressed(struct tmt_draft *draft)
 {
 	struct tmt_editor *editor = draft->editor;
 	if (!editor->compress || draft->is_growing)
 		return false;
 	if (editor->streaming_compressors++ > 0 &&
-	    tmt_cache_room(editor->runtime->cache) < 4 * TMT_COMPRESSOR_MEMORY) {
+	    tmt_cache_room(editor->runtime->cache) < 4 * TMT_BLOB_WRITER_MEMORY) {
 		editor->streaming_compressors--;
 		return false;
 	}
-	tmt_cache_charge(editor->runtime->cache, TMT_COMPRESSOR_MEMORY);
-	draft->compressor_is_counted = true;
+	tmt_cache_charge(editor->runtime->cache, TMT_BLOB_WRITER_MEMORY);
+	draft->writer_is_charged = true;
 	return true;
 }
 
-static void notice_giving_up(struct tmt_draft *draft)
+/* Makes the draft raw if the writer has found that compressing does not pay. */
+static void follow_encoding(struct tmt_draft *draft)
 {
-	if (!tmt_compressor_gave_up(draft->compressor))
+	draft->encoding = tmt_blob_writer_encoding(draft->writer);
+	if (draft->encoding != &tmt_encoding_raw)
 		return;
-	drop_compressor(draft);
+	drop_writer(draft);
 	draft->form = RAW;
 	draft->hashed = draft->filled;
 	draft->is_incompressible = true;
 }
 
-static int write_packed(struct tmt_draft *draft, struct tmt_span bytes, struct tmt_error *err)
+static int write_compressed(struct tmt_draft *draft, struct tmt_span bytes, struct tmt_error *err)
 {
-	TMT_TRY(tmt_compressor_write(draft->compressor, bytes, err));
+	TMT_TRY(tmt_blob_writer_write(draft->writer, bytes, err));
 	draft->filled += bytes.len;
-	notice_giving_up(draft);
+	follow_encoding(draft);
 	return 0;
 }
 
@@ -284,33 +280,29 @@ int tmt_draft_read(struct tmt_draft *draft, void *out, size_t len, uint64_t offs
 	memset((char *)out + stored, 0, len - stored);
 	if (stored == 0)
 		return 0;
-	if (draft->form == PACKED)
-		return tmt_compressor_read(draft->compressor, out, stored, offset, err);
+	if (draft->form == COMPRESSED)
+		return tmt_blob_writer_read(draft->writer, out, stored, offset, err);
 	if (draft->form == RAW)
 		return read_extent(draft, out, stored, offset, err);
 	memcpy(out, draft->buffer.bytes + offset, stored);
 	return 0;
 }
 
-/* Fills a raw or packed draft from front to back. Runs of zeros stay holes. */
+/* Fills a raw or compressed draft from front to back. Runs of zeros stay holes. */
 static int copy_in(void *context, const void *bytes, size_t len, uint64_t offset,
 		   struct tmt_error *err)
 {
 	struct tmt_draft *draft = context;
 	struct tmt_span span = { bytes, len };
-	if (draft->form == PACKED)
-		return write_packed(draft, span, err);
+	if (draft->form == COMPRESSED)
+		return write_compressed(draft, span, err);
 	return len == COPY_STEP && tmt_all_zero(bytes, len) ? 0 :
 							      write_raw(draft, span, offset, err);
 }
 
-/* A compressor is tied to its draft's address, so one that changes sides can only be freed. */
-static void swap_content(struct tmt_draft *draft, struct tmt_draft *copy)
-{
-	TMT_SWAP(*draft, *copy);
-}
-
-/* Makes a copy of the first `len` bytes in another form. If packing gives up, it stops early. */
+/* Makes a copy of the first `len` bytes in another form. It stops early if compressing does not
+ * pay. A blob writer points to its draft, so of two drafts that are swapped, one that still has a
+ * writer can only be freed. */
 static int copy_as(struct tmt_draft *draft, enum form form, uint64_t len, struct tmt_draft **out,
 		   struct tmt_error *err)
 {
@@ -322,8 +314,8 @@ static int copy_as(struct tmt_draft *draft, enum form form, uint64_t len, struct
 	copy->form = RAW;
 	copy->size = draft->size;
 	copy->expected = draft->expected;
-	if (form == PACKED)
-		TMT_TRY(start_packing(copy, err));
+	if (form == COMPRESSED)
+		TMT_TRY(start_compressing(copy, err));
 	for (uint64_t offset = 0; offset < len && !copy->is_incompressible; offset += COPY_STEP) {
 		size_t step = tmt_min(len - offset, COPY_STEP);
 		TMT_TRY(tmt_draft_read(draft, chunk, step, offset, err));
@@ -333,24 +325,24 @@ static int copy_as(struct tmt_draft *draft, enum form form, uint64_t len, struct
 	return 0;
 }
 
-static int unpack(struct tmt_draft *draft, uint64_t len, struct tmt_error *err)
+static int decompress(struct tmt_draft *draft, uint64_t len, struct tmt_error *err)
 {
 	AUTODRAFT struct tmt_draft *copy = NULL;
 	TMT_TRY(copy_as(draft, RAW, len, &copy, err));
-	swap_content(draft, copy);
+	TMT_SWAP(*draft, *copy);
 	return 0;
 }
 
-static int leave_memory(struct tmt_draft *draft, enum form form, struct tmt_error *err)
+static int flush_buffer(struct tmt_draft *draft, enum form form, struct tmt_error *err)
 {
 	draft->form = RAW;
 	draft->filled = 0;
-	if (form == PACKED)
-		TMT_TRY(start_packing(draft, err));
+	if (form == COMPRESSED)
+		TMT_TRY(start_compressing(draft, err));
 	struct tmt_span bytes = tmt_buffer_span(&draft->buffer);
 	if (bytes.len > 0)
-		TMT_TRY(form == PACKED ? write_packed(draft, bytes, err) :
-					 write_raw(draft, bytes, 0, err));
+		TMT_TRY(form == COMPRESSED ? write_compressed(draft, bytes, err) :
+					     write_raw(draft, bytes, 0, err));
 	drop_buffer(draft);
 	return 0;
 }
@@ -376,13 +368,13 @@ int tmt_draft_write(struct tmt_draft *draft, struct tmt_span bytes, uint64_t off
 			draft->size = tmt_max(draft->size, end);
 			return 0;
 		}
-		TMT_TRY(leave_memory(draft, continues && may_stream_packed(draft) ? PACKED : RAW,
-				     err));
+		TMT_TRY(flush_buffer(
+			draft, continues && may_stream_compressed(draft) ? COMPRESSED : RAW, err));
 	}
-	if (draft->form == PACKED && !continues)
-		TMT_TRY(unpack(draft, draft->filled, err));
-	TMT_TRY(draft->form == PACKED ? write_packed(draft, bytes, err) :
-					write_raw(draft, bytes, offset, err));
+	if (draft->form == COMPRESSED && !continues)
+		TMT_TRY(decompress(draft, draft->filled, err));
+	TMT_TRY(draft->form == COMPRESSED ? write_compressed(draft, bytes, err) :
+					    write_raw(draft, bytes, offset, err));
 	draft->size = tmt_max(draft->size, end);
 	return 0;
 }
@@ -392,10 +384,10 @@ int tmt_draft_resize(struct tmt_draft *draft, uint64_t size, struct tmt_error *e
 	if (size < draft->filled) {
 		if (draft->form == BUFFERED)
 			TMT_TRY(resize_buffer(draft, size, err));
-		else if (draft->form == PACKED)
-			TMT_TRY(unpack(draft, size, err));
-		else if (size < draft->frozen)
-			TMT_TRY(thaw(draft, size, err));
+		else if (draft->form == COMPRESSED)
+			TMT_TRY(decompress(draft, size, err));
+		else if (size < draft->committed)
+			TMT_TRY(copy_on_write(draft, size, err));
 		draft->filled = tmt_min(draft->filled, size);
 		forget_hash_from(draft, size);
 	}
@@ -408,12 +400,13 @@ int tmt_draft_allocate(struct tmt_draft *draft, struct tmt_error *err)
 	if (draft->editor->compress || draft->size <= MAX_BUFFERED)
 		return 0;
 	if (draft->form == BUFFERED)
-		TMT_TRY(leave_memory(draft, RAW, err));
+		TMT_TRY(flush_buffer(draft, RAW, err));
 	TMT_TRY(fill_raw(draft, draft->size, err));
 	return tmt_disk_allocate(descriptor(draft), draft->extent.offset, draft->size, err);
 }
 
-static bool adopt(struct tmt_draft *draft, const struct tmt_part *part, uint64_t grow_to)
+/* Takes over the extent of a committed part, if that can grow to `grow_to` where it lies. */
+static bool grow_in_place(struct tmt_draft *draft, const struct tmt_part *part, uint64_t grow_to)
 {
 	struct tmt_store *store = draft->editor->store;
 	struct tmt_extent extent = {
@@ -423,7 +416,7 @@ static bool adopt(struct tmt_draft *draft, const struct tmt_part *part, uint64_t
 	if (!part->can_grow || tmt_store_grow(store, &extent, grow_to, grow_to, &ignored) < 0)
 		return false;
 	draft->extent = extent;
-	draft->filled = draft->used = draft->frozen = part->size;
+	draft->filled = draft->used = draft->committed = part->size;
 	return true;
 }
 
@@ -440,7 +433,7 @@ int tmt_draft_from(struct tmt_editor *editor, const struct tmt_part *part,
 		TMT_TRY(tmt_stream_read(stream, draft->buffer.bytes, len, 0, err));
 	} else {
 		draft->form = RAW;
-		if (!draft->is_growing || !adopt(draft, part, grow_to)) {
+		if (!draft->is_growing || !grow_in_place(draft, part, grow_to)) {
 			TMT_TRY(tmt_store_grow(editor->store, &draft->extent, tmt_max(len, grow_to),
 					       0, err));
 			TMT_TRY(tmt_stream_scan(stream, len, copy_in, draft, err));
@@ -452,32 +445,33 @@ int tmt_draft_from(struct tmt_editor *editor, const struct tmt_part *part,
 
 /* Sealing. */
 
-static int finish_packing(struct tmt_draft *draft, struct tmt_error *err)
+static int finish_compressing(struct tmt_draft *draft, struct tmt_error *err)
 {
 	static char zeros[COPY_STEP];
-	while (draft->form == PACKED && draft->filled < draft->size)
-		TMT_TRY(write_packed(
+	while (draft->form == COMPRESSED && draft->filled < draft->size)
+		TMT_TRY(write_compressed(
 			draft,
 			(struct tmt_span){ zeros, tmt_min(draft->size - draft->filled, COPY_STEP) },
 			err));
-	if (draft->form != PACKED)
+	if (draft->form != COMPRESSED)
 		return 0;
-	TMT_TRY(tmt_compressor_finish(draft->compressor, err));
-	notice_giving_up(draft);
-	drop_compressor(draft);
+	TMT_TRY(tmt_blob_writer_finish(draft->writer, err));
+	follow_encoding(draft);
+	drop_writer(draft);
 	return 0;
 }
 
-/* The draft stays as it is if compressing does not pay, or if the disk has no room for both. */
-static int pack_late(struct tmt_draft *draft, struct tmt_error *err)
+/* Compresses a complete raw draft. It stays as it is if compressing does not pay, or if the disk
+ * has no room for both. */
+static int compress_late(struct tmt_draft *draft, struct tmt_error *err)
 {
 	TMT_LOCKED(&draft->editor->late_compression);
 	AUTODRAFT struct tmt_draft *copy = NULL;
-	int rc = copy_as(draft, PACKED, draft->size, &copy, err);
+	int rc = copy_as(draft, COMPRESSED, draft->size, &copy, err);
 	if (rc == 0)
-		rc = finish_packing(copy, err);
-	if (rc == 0 && copy->form == PACKED)
-		swap_content(draft, copy);
+		rc = finish_compressing(copy, err);
+	if (rc == 0 && copy->form == COMPRESSED)
+		TMT_SWAP(*draft, *copy);
 	else
 		draft->is_incompressible = true;
 	return rc == -ENOSPC || rc == -EDQUOT ? 0 : rc;
@@ -486,11 +480,11 @@ static int pack_late(struct tmt_draft *draft, struct tmt_error *err)
 static int place_buffer(struct tmt_draft *draft, struct tmt_error *err)
 {
 	if (draft->editor->compress && draft->size > 0)
-		return leave_memory(draft, PACKED, err);
+		return flush_buffer(draft, COMPRESSED, err);
 	if (draft->size > 0)
 		TMT_TRY(tmt_store_reserve_exactly(draft->editor->store, draft->size, &draft->extent,
 						  err));
-	return leave_memory(draft, RAW, err);
+	return flush_buffer(draft, RAW, err);
 }
 
 int tmt_draft_seal(struct tmt_draft *draft, bool final, struct tmt_part *part,
@@ -499,11 +493,11 @@ int tmt_draft_seal(struct tmt_draft *draft, bool final, struct tmt_part *part,
 	const struct tmt_zt_version *version = tmt_store_version(draft->editor->store);
 	if (draft->form == BUFFERED)
 		TMT_TRY(place_buffer(draft, err));
-	if (draft->form == PACKED)
-		TMT_TRY(finish_packing(draft, err));
+	if (draft->form == COMPRESSED)
+		TMT_TRY(finish_compressing(draft, err));
 	else if (draft->editor->compress && draft->size > 0 && !draft->is_incompressible &&
 		 (final || !draft->is_growing))
-		TMT_TRY(pack_late(draft, err));
+		TMT_TRY(compress_late(draft, err));
 	if (draft->form == RAW) {
 		TMT_TRY(fill_raw(draft, draft->size, err));
 		TMT_TRY(finish_hash(draft, err));
@@ -516,7 +510,7 @@ int tmt_draft_seal(struct tmt_draft *draft, bool final, struct tmt_part *part,
 		/* Any aligned offset within the file will do for no bytes. */
 		.offset = draft->size ? draft->extent.offset : version->alignment,
 		.stored_size = draft->form == RAW ? draft->size : draft->used,
-		.encoding = draft->form == RAW ? &tmt_encoding_raw : packed_encoding(draft),
+		.encoding = draft->form == RAW ? &tmt_encoding_raw : draft->encoding,
 		.digest_is_of_stored = version->digest_is_of_stored,
 		.digest = tmt_span_of(draft->digest_text),
 		.is_fresh = true,
@@ -527,15 +521,16 @@ int tmt_draft_seal(struct tmt_draft *draft, bool final, struct tmt_part *part,
 
 bool tmt_draft_committed(struct tmt_draft *draft)
 {
-	draft->frozen = draft->form == RAW ? draft->size : draft->used;
+	draft->committed = draft->form == RAW ? draft->size : draft->used;
 	return draft->is_growing && draft->form == RAW;
 }
 
 void tmt_draft_rest(struct tmt_draft *draft)
 {
-	/* One that has moved keeps its room, or two that take turns would move at every append. */
+	/* Keep the spare capacity after a move, or alternating appenders are copied on every
+	 * append. */
 	if (!draft->has_moved && draft->extent.capacity > 0) {
-		tmt_store_trim(draft->editor->store, &draft->extent, draft->frozen, draft->used);
-		draft->used = draft->frozen;
+		tmt_store_trim(draft->editor->store, &draft->extent, draft->committed, draft->used);
+		draft->used = draft->committed;
 	}
 }

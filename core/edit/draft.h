@@ -2,7 +2,7 @@
  * reads may run beside each other. After a failure a draft can only be freed.
  *
  * A small draft waits in memory and is placed exactly. One that grows from front to back goes
- * straight to where it will stay, through the compressor if that is on. Any other write makes it
+ * straight to where it will stay, compressed on the way if that is on. Any other write makes it
  * a plain range of the container, which is compressed when it is sealed. */
 #pragma once
 
@@ -40,7 +40,7 @@ void tmt_draft_expect(struct tmt_draft *draft, uint64_t size);
 int tmt_draft_allocate(struct tmt_draft *draft, struct tmt_error *err);
 
 /* Puts all its bytes in the container, and sets the size, place, encoding and digest of `part`.
- * The digest's text lasts as long as the draft. With `final`, one that has been growing is
+ * The digest's text lasts as long as the draft. With `final`, a draft that has been growing is
  * compressed too. */
 int tmt_draft_seal(struct tmt_draft *draft, bool final, struct tmt_part *part,
 		   struct tmt_error *err);

@@ -9,7 +9,7 @@ struct tmt_editor {
 	bool compress;
 	int compress_level;
 	bool planes;
-	bool base_is_remote; /* an overlay's, so that copying from it waits for a server */
+	bool base_is_remote; /* copying from an overlay's base waits for a server */
 
 	/* These keep memory bounded however many files are open. */
 	_Atomic uint64_t buffered_bytes;

@@ -48,7 +48,8 @@ struct plane_encoder {
 	char *trial; /* has room for any plane's bound */
 };
 
-/* Takes a trial that is clearly smaller than the `*len` bytes in `out`: it is slower to decode. */
+/* Replaces the `*len` bytes in `out` by the trial, if that is enough smaller to be worth its slower
+ * decoding. */
 static bool take_trial(const struct plane_encoder *encoder, size_t trial_len, char *out,
 		       size_t *len)
 {
@@ -71,7 +72,8 @@ static bool encode_plane(struct plane_encoder *encoder, struct tmt_span plane, c
 	if (!encoder->seeks_repeats)
 		return true;
 	trial_len = compress(UNCHECKED, encoder->level, plane, encoder->trial);
-	/* Elements that repeat do so in every plane, so a noisy one without repeats settles it. */
+	/* Repeated elements show in every plane. If a noisy plane has none, skip this for the rest.
+	 */
 	if (trial_len > 0 && !take_trial(encoder, trial_len, out, len) && *len > plane.len / 2)
 		encoder->seeks_repeats = false;
 	return trial_len > 0;

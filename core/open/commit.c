@@ -1,25 +1,36 @@
 #include "open/commit.h"
 
+#include "base/log.h"
+#include "open/overlay.h"
 #include "open/transforms.h"
 #include "store/blob_list.h"
+
+/* NULL unless the container is written through an overlay. */
+static struct tmt_overlay *overlay_of(const struct tmt_container *container)
+{
+	return container->overlay && container->store ? &container->overlay->changes : NULL;
+}
 
 int tmt_container_commit(struct tmt_container *container, const struct tmt_transaction *transaction,
 			 struct tmt_error *err)
 {
-	struct tmt_span served = transaction->attributes.map;
-	TMT_BUFFER(stored);
-	if (served.bytes)
-		tmt_transforms_add_stored_attributes(&stored, container, served);
-	TMT_TRY(tmt_buffer_check(&stored, err));
-	struct tmt_span attributes = tmt_buffer_span(&stored);
-	return tmt_store_apply(
-		container->store, TMT_ITEMS(&transaction->changes, struct tmt_change),
-		tmt_transaction_count(transaction), served.bytes ? &attributes : NULL, err);
+	struct tmt_transaction stored = { .changes = transaction->changes }; /* borrows them */
+	TMT_BUFFER(attributes);
+	if (transaction->attributes.map.bytes) {
+		tmt_transforms_add_stored_attributes(&attributes, container,
+						     transaction->attributes.map);
+		TMT_TRY(tmt_buffer_check(&attributes, err));
+		stored.attributes.map = tmt_buffer_span(&attributes);
+	}
+	struct tmt_overlay *overlay = overlay_of(container);
+	return overlay ? tmt_overlay_commit(overlay, &stored, err) :
+			 tmt_store_commit(container->store, &stored, err);
 }
 
 bool tmt_container_has(const struct tmt_container *container, struct tmt_span key)
 {
-	return tmt_store_has(container->store, key);
+	struct tmt_overlay *overlay = overlay_of(container);
+	return overlay ? tmt_overlay_has(overlay, key) : tmt_store_has(container->store, key);
 }
 
 bool tmt_container_dead_bytes(const struct tmt_container *container, const struct tmt_model *model,
@@ -44,15 +55,18 @@ bool tmt_container_dead_bytes(const struct tmt_container *container, const struc
 
 void tmt_container_start_background(struct tmt_container *container)
 {
-	tmt_store_start_background(container->store);
+	if (overlay_of(container))
+		tmt_overlay_start_hashing(overlay_of(container));
 }
 
 int tmt_container_finish(struct tmt_container *container, struct tmt_error *err)
 {
+	enum { HASH_WAIT_MS = 3000 };
+	tmt_container_start_background(container);
+	if (overlay_of(container) && !tmt_overlay_stop_hashing(overlay_of(container), HASH_WAIT_MS))
+		tmt_log(TMT_WARNING,
+			"%s: its base is not hashed yet, so moving that needs '-o rebase'; the next "
+			"writable mount starts the hash again",
+			tmt_store_source(container->store)->name);
 	return tmt_store_finish(container->store, err);
-}
-
-void tmt_container_close_store(struct tmt_container *container)
-{
-	tmt_store_free(TMT_TAKE(container->store));
 }

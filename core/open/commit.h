@@ -9,6 +9,3 @@ void tmt_container_start_background(struct tmt_container *container);
 
 /* Waits a few seconds at most for that work, then does tmt_store_finish(). */
 int tmt_container_finish(struct tmt_container *container, struct tmt_error *err);
-
-/* Stops that work and frees the store, if there is one, without finishing it. */
-void tmt_container_close_store(struct tmt_container *container);

@@ -52,8 +52,6 @@ void tmt_container_free(struct tmt_container *container)
 {
 	if (!container)
 		return;
-	/* An overlay's store uses the state of that transform. */
-	tmt_store_free(TMT_TAKE(container->store));
 	tmt_transforms_free(container);
 	tmt_container_unload(container);
 }

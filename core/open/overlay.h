@@ -1,7 +1,14 @@
-/* Opens the file of -o overlay, and lays its changes over the container's model. */
+/* The transform of -o overlay: opens that file, and lays its changes over the container's model. */
 #pragma once
 
 #include "open/container.h"
+#include "overlay/overlay.h"
 
-/* If the overlay is writable, its store becomes the container's. */
-int tmt_overlay_apply(struct tmt_container *container, struct tmt_error *err);
+/* The transform's state, to which the container's `overlay` points. */
+struct tmt_open_overlay {
+	struct tmt_container *base;
+	struct tmt_container *file; /* owns the store, if there is one, which the base borrows */
+	struct tmt_overlay changes;
+};
+
+extern const struct tmt_transform tmt_transform_overlay;

@@ -3,7 +3,6 @@
 #include "format/gguf/types.h"
 #include "model/transform/as_dtype.h"
 #include "model/transform/selection.h"
-#include "open/load.h"
 #include "open/overlay.h"
 #include "store/blob_list.h"
 
@@ -12,12 +11,6 @@ static int pin_types(const struct tmt_transform_input *input, void *state, struc
 {
 	bool may_change = input->is_writable || input->container->options.overlay;
 	return may_change ? tmt_gguf_pin_types(input->model, err) : 0;
-}
-
-static int apply_overlay(const struct tmt_transform_input *input, void *state,
-			 struct tmt_error *err)
-{
-	return input->container->options.overlay ? tmt_overlay_apply(input->container, err) : 0;
 }
 
 /* A zTensor file keeps those types in an attribute that names all the others. A transform that
@@ -40,7 +33,7 @@ static int apply_dtype(const struct tmt_transform_input *input, void *state, str
 /* In the order in which they apply. */
 static const struct tmt_transform *const table[] = {
 	&(const struct tmt_transform){ .apply = pin_types },
-	&(const struct tmt_transform){ .apply = apply_overlay },
+	&tmt_transform_overlay,
 	/* Before the selection, so that dropping a scale cannot hide that a weight needs it. */
 	&tmt_transform_schemes,
 	&(const struct tmt_transform){ .apply = unpack_types },
@@ -84,8 +77,6 @@ int tmt_transforms_apply(struct tmt_container *container, struct tmt_error *err)
 		return tmt_fail_memory(err);
 	for (size_t row = 0; row < TMT_COUNT(table); row++)
 		TMT_TRY(apply_row(container, row, err));
-	if (container->overlay)
-		tmt_container_add_overlay_file(container, container->overlay->file->source);
 	return 0;
 }
 
@@ -128,9 +119,4 @@ void tmt_transforms_free(struct tmt_container *container)
 	}
 	free(container->transforms);
 	tmt_buffer_free(&container->hidden_blobs);
-	if (!container->overlay)
-		return;
-	tmt_overlay_free(&container->overlay->delta);
-	tmt_container_free(container->overlay->file);
-	free(container->overlay);
 }

@@ -3,12 +3,6 @@
 #pragma once
 
 #include "open/container.h"
-#include "store/overlay/overlay.h"
-
-struct tmt_open_overlay {
-	struct tmt_container *file; /* its store, if it has one, has become the base's */
-	struct tmt_overlay delta;
-};
 
 int tmt_transforms_apply(struct tmt_container *container, struct tmt_error *err);
 
@@ -29,5 +23,5 @@ void tmt_transforms_add_stored_attributes(struct tmt_buffer *out,
 					  const struct tmt_container *container,
 					  struct tmt_span served);
 
-/* Frees their states. Call it after the store is freed, and before the model is. */
+/* Frees their states. Call it before the model is freed. */
 void tmt_transforms_free(struct tmt_container *container);

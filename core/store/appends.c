@@ -1,7 +1,8 @@
-/* An append leaves the manifest of a finished file where it is, and the digests in that manifest
- * tell the file from any other. A manifest with a journal is a writer's scratch and will be
- * overwritten, so there the digests are compared with those of whichever manifest comes next.
- * Samples of the blobs stand in where there are no digests, or no time to read a manifest. */
+/* An append leaves the manifest of a finished file in place, and its digests make that manifest
+ * unique, so it is enough to watch its bytes. A manifest with a journal lies in a writer's slot and
+ * will be overwritten, so its digests are compared with those of the file's latest manifest
+ * instead. Samples of the blobs stand in where there are no digests, or no time to read a manifest.
+ */
 #include "store/appends.h"
 
 #include "source/file.h"
@@ -28,7 +29,7 @@ static int compare_blobs(const void *left, const void *right)
 	return tmt_order(a->offset, b->offset) ?: tmt_order(a->length, b->length);
 }
 
-/* Fills `out` with those that lie in the file itself, sorted. */
+/* Fills `out` with the blobs that lie in the file itself, sorted. */
 static int list_blobs(const struct tmt_model *model, struct tmt_buffer *out, struct tmt_error *err)
 {
 	for (size_t i = 0; i < tmt_model_count(model); i++) {

@@ -1,8 +1,5 @@
 #include "store/blob_list.h"
 
-/* Of zTensor 2's canonical form. */
-#define CANONICAL_ALIGNMENT (64 * TMT_KIB)
-
 void tmt_blob_list_add(struct tmt_buffer *list, const struct tmt_tensor *tensor)
 {
 	for (size_t i = 0; i < tensor->part_count; i++) {
@@ -48,7 +45,7 @@ uint64_t tmt_blob_list_dead_bytes(const struct tmt_buffer *list, uint64_t data_e
 uint64_t tmt_blob_list_alignment(const struct tmt_buffer *list, uint64_t least)
 {
 	for (size_t i = 0; i < TMT_ITEM_COUNT(list, struct tmt_blob); i++)
-		if (TMT_ITEMS(list, struct tmt_blob)[i].offset % CANONICAL_ALIGNMENT)
+		if (TMT_ITEMS(list, struct tmt_blob)[i].offset % TMT_CANONICAL_ALIGNMENT)
 			return least;
-	return list->len > 0 ? CANONICAL_ALIGNMENT : least;
+	return list->len > 0 ? TMT_CANONICAL_ALIGNMENT : least;
 }

@@ -3,11 +3,14 @@
 
 #include "model/tensor.h"
 
+/* Of the blobs in zTensor 2's canonical form. */
+#define TMT_CANONICAL_ALIGNMENT (64 * TMT_KIB)
+
 struct tmt_blob {
 	uint64_t offset, length;
 };
 
-/* Adds those of a tensor to a buffer of tmt_blob. */
+/* Adds the blobs of a tensor to a buffer of tmt_blob. */
 void tmt_blob_list_add(struct tmt_buffer *list, const struct tmt_tensor *tensor);
 
 /* Sorts the list, and merges ranges that share a byte. */

@@ -12,19 +12,20 @@
 #include <sys/stat.h>
 #include <sys/xattr.h>
 
-struct layout_plan {
+struct placement {
 	struct tmt_buffer blobs;   /* tmt_blob, in the old file */
 	struct tmt_buffer targets; /* uint64_t: where each goes */
 	uint64_t alignment, data_end;
 };
 
-static void plan_free(struct layout_plan *plan)
+static void placement_free(struct placement *placement)
 {
-	tmt_buffer_free(&plan->blobs);
-	tmt_buffer_free(&plan->targets);
+	tmt_buffer_free(&placement->blobs);
+	tmt_buffer_free(&placement->targets);
 }
 
-/* What compacting drops may be the last good copy of a damaged tensor. */
+/* Refuses a damaged tensor, unless checksums are ignored: the dead bytes may hold its last good
+ * copy. */
 static int check_blobs(struct tmt_runtime *runtime, const struct tmt_model *model,
 		       struct tmt_error *err)
 {
@@ -42,24 +43,25 @@ static int check_blobs(struct tmt_runtime *runtime, const struct tmt_model *mode
 	return 0;
 }
 
-static int plan_layout(const struct tmt_model *model, struct layout_plan *plan,
+static int place_blobs(const struct tmt_model *model, struct placement *placement,
 		       struct tmt_error *err)
 {
 	for (size_t i = 0; i < tmt_model_count(model); i++)
-		tmt_blob_list_add(&plan->blobs, tmt_model_at(model, i));
-	tmt_blob_list_merge(&plan->blobs);
-	plan->alignment = tmt_blob_list_alignment(&plan->blobs, model->zt->version->alignment);
-	plan->data_end = TMT_ZT_MAGIC_SIZE;
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&plan->blobs, struct tmt_blob); i++) {
-		const struct tmt_blob *blob = &TMT_ITEMS(&plan->blobs, struct tmt_blob)[i];
+		tmt_blob_list_add(&placement->blobs, tmt_model_at(model, i));
+	tmt_blob_list_merge(&placement->blobs);
+	placement->alignment =
+		tmt_blob_list_alignment(&placement->blobs, model->zt->version->alignment);
+	placement->data_end = TMT_ZT_MAGIC_SIZE;
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&placement->blobs, struct tmt_blob); i++) {
+		const struct tmt_blob *blob = &TMT_ITEMS(&placement->blobs, struct tmt_blob)[i];
 		/* A blob that a 1.2 file has misaligned must not become readable by moving. */
-		uint64_t target = tmt_round_up(plan->data_end, plan->alignment) +
-				  blob->offset % plan->alignment;
-		tmt_buffer_add(&plan->targets, &target, sizeof(target));
-		plan->data_end = target + blob->length;
+		uint64_t target = tmt_round_up(placement->data_end, placement->alignment) +
+				  blob->offset % placement->alignment;
+		tmt_buffer_add(&placement->targets, &target, sizeof(target));
+		placement->data_end = target + blob->length;
 	}
-	TMT_TRY(tmt_buffer_check(&plan->blobs, err));
-	return tmt_buffer_check(&plan->targets, err);
+	TMT_TRY(tmt_buffer_check(&placement->blobs, err));
+	return tmt_buffer_check(&placement->targets, err);
 }
 
 static int compare_to_blob(const void *key, const void *item)
@@ -69,45 +71,36 @@ static int compare_to_blob(const void *key, const void *item)
 	return offset < blob->offset ? -1 : offset - blob->offset >= blob->length;
 }
 
-static uint64_t new_offset(const struct layout_plan *plan, const struct tmt_part *part)
+static uint64_t new_offset(const struct placement *placement, const struct tmt_part *part)
 {
-	const struct tmt_blob *blobs = TMT_ITEMS(&plan->blobs, struct tmt_blob);
+	const struct tmt_blob *blobs = TMT_ITEMS(&placement->blobs, struct tmt_blob);
 	if (part->stored_size == 0 || !blobs)
-		return plan->alignment;
+		return placement->alignment;
 	const struct tmt_blob *blob =
-		bsearch(&part->offset, blobs, TMT_ITEM_COUNT(&plan->blobs, struct tmt_blob),
+		bsearch(&part->offset, blobs, TMT_ITEM_COUNT(&placement->blobs, struct tmt_blob),
 			sizeof(*blobs), compare_to_blob);
-	return TMT_ITEMS(&plan->targets, uint64_t)[blob - blobs] + (part->offset - blob->offset);
+	return TMT_ITEMS(&placement->targets, uint64_t)[blob - blobs] +
+	       (part->offset - blob->offset);
 }
 
-static int move_tensors(struct tmt_model *model, const struct layout_plan *plan,
-			struct tmt_manifest *manifest, struct tmt_error *err)
+static int encode_manifest(struct tmt_model *model, const struct placement *placement,
+			   struct tmt_buffer *out, struct tmt_error *err)
 {
+	TMT_AUTOMANIFEST struct tmt_manifest *manifest = NULL;
+	TMT_TRY(tmt_manifest_new(model->zt, &manifest, err));
 	for (size_t i = 0; i < tmt_model_count(model); i++) {
 		struct tmt_tensor *tensor = tmt_model_at(model, i);
 		for (size_t j = 0; j < tensor->part_count; j++)
 			if (!tensor->parts[j].shard)
-				tensor->parts[j].offset = new_offset(plan, &tensor->parts[j]);
+				tensor->parts[j].offset = new_offset(placement, &tensor->parts[j]);
 		TMT_TRY(tmt_manifest_remove(manifest, tensor->key, err));
 		TMT_TRY(tmt_manifest_add(manifest, tensor, err));
 	}
-	return 0;
+	return tmt_manifest_encode(manifest, NULL, out, err);
 }
 
-static int render_manifest(struct tmt_model *model, const struct layout_plan *plan,
-			   struct tmt_buffer *out, struct tmt_error *err)
-{
-	struct tmt_manifest *manifest;
-	TMT_TRY(tmt_manifest_new(model->zt, &manifest, err));
-	int rc = move_tensors(model, plan, manifest, err);
-	if (rc == 0)
-		tmt_manifest_render(manifest, NULL, out);
-	tmt_manifest_free(manifest);
-	return rc < 0 ? rc : tmt_buffer_check(out, err);
-}
-
-/* As far as we are allowed to. */
-static void copy_identity(const struct tmt_source *source, int to)
+/* Copies the file's owner, group, xattrs and mode, as far as we are allowed to. */
+static void copy_ownership(const struct tmt_source *source, int to)
 {
 	static char names[XATTR_LIST_MAX], value[XATTR_SIZE_MAX];
 	struct stat status;
@@ -126,7 +119,7 @@ static void copy_identity(const struct tmt_source *source, int to)
 		if (size >= 0)
 			fsetxattr(to, name, value, (size_t)size, 0);
 	}
-	/* Another group gets no more than everybody had. */
+	/* If the group has changed, it gets only the rights that others had. */
 	mode_t group_bits = keeps_group ? S_IRWXG | S_ISGID : (status.st_mode & S_IRWXO) << 3;
 	fchmod(to, status.st_mode & (S_ISUID | S_ISVTX | S_IRWXU | group_bits | S_IRWXO));
 }
@@ -138,22 +131,23 @@ int tmt_compact(struct tmt_runtime *runtime, struct tmt_source *source, struct t
 	TMT_AUTOFREE char *path = realpath(source->name, NULL);
 	if (!path)
 		return tmt_fail_errno(err, "cannot resolve the path");
-	TMT_CLEANUP(plan_free) struct layout_plan plan = { 0 };
+	TMT_CLEANUP(placement_free) struct placement placement = { 0 };
 	TMT_BUFFER(manifest);
 	TMT_TRY(check_blobs(runtime, model, err));
-	TMT_TRY(plan_layout(model, &plan, err));
-	TMT_TRY(render_manifest(model, &plan, &manifest, err));
+	TMT_TRY(place_blobs(model, &placement, err));
+	TMT_TRY(encode_manifest(model, &placement, &manifest, err));
 
 	TMT_NEW_FILE(file);
 	TMT_TRY(tmt_new_file_open(&file, path, err));
-	copy_identity(source, file.fd);
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&plan.targets, uint64_t); i++) {
-		const struct tmt_blob *blob = &TMT_ITEMS(&plan.blobs, struct tmt_blob)[i];
+	copy_ownership(source, file.fd);
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&placement.targets, uint64_t); i++) {
+		const struct tmt_blob *blob = &TMT_ITEMS(&placement.blobs, struct tmt_blob)[i];
 		TMT_TRY(tmt_disk_copy(source->fd, blob->offset, file.fd,
-				      TMT_ITEMS(&plan.targets, uint64_t)[i], blob->length, err));
+				      TMT_ITEMS(&placement.targets, uint64_t)[i], blob->length,
+				      err));
 	}
 	TMT_TRY(tmt_new_file_frame(&file, model->zt->version, tmt_buffer_span(&manifest),
-				   tmt_round_up(plan.data_end, plan.alignment), err));
+				   tmt_round_up(placement.data_end, placement.alignment), err));
 	TMT_TRY(tmt_new_file_read_back(&file, model->zt->version->format, runtime,
 				       tmt_model_count(model), new_size, err));
 	if (tmt_file_was_touched(source) || tmt_source_check(source, err) < 0)

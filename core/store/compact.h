@@ -1,3 +1,4 @@
+/* Reclaims the bytes of a zTensor file that no tensor uses any more. */
 #pragma once
 
 #include "format/zt/zt.h"

@@ -15,18 +15,18 @@
 #include "format/zt/zt.h"
 #include "source/monitor.h"
 
-/* A rendered manifest. */
+/* The bytes of a manifest, counted by references. */
 struct tmt_encoded_manifest {
 	struct tmt_buffer bytes;
 	unsigned references;
 };
 
-struct tmt_encoded_manifest *tmt_encoded_manifest_ref(struct tmt_encoded_manifest *image);
-void tmt_encoded_manifest_unref(struct tmt_encoded_manifest *image); /* takes NULL too */
+struct tmt_encoded_manifest *tmt_encoded_manifest_ref(struct tmt_encoded_manifest *encoded);
+void tmt_encoded_manifest_unref(struct tmt_encoded_manifest *encoded); /* takes NULL too */
 
-static inline void tmt_encoded_manifest_unref_at(struct tmt_encoded_manifest **image)
+static inline void tmt_encoded_manifest_unref_at(struct tmt_encoded_manifest **encoded)
 {
-	tmt_encoded_manifest_unref(*image);
+	tmt_encoded_manifest_unref(*encoded);
 }
 #define TMT_AUTO_ENCODED_MANIFEST TMT_CLEANUP(tmt_encoded_manifest_unref_at)
 
@@ -40,7 +40,8 @@ struct tmt_slots {
 	/* Set these before the first move, which writes them. `durable` stays NULL for as long as
 	 * the durable state is that of the file as mounted, whose own footer is never touched. */
 	struct tmt_encoded_manifest *current, *durable;
-	/* Where the scratch starts. Before the first move: where bytes that it may drop start. */
+	/* Where the first slot starts. Before the first move: where the unused end of the file
+	 * does. */
 	uint64_t start;
 
 	uint64_t slot_size; /* 0 before the first move */
@@ -49,25 +50,25 @@ struct tmt_slots {
 	uint64_t current_offset; /* of the manifest that the footer points to */
 };
 
-void tmt_slots_free(struct tmt_slots *scratch);
+void tmt_slots_free(struct tmt_slots *slots);
 
 /* Whether a slot holds a manifest of `len` bytes. */
-bool tmt_slots_fits(const struct tmt_slots *scratch, uint64_t len);
+bool tmt_slots_fits(const struct tmt_slots *slots, uint64_t len);
 
 /* Moves to `start` or beyond, with slots for manifests of `len` bytes and more. */
-int tmt_slots_move(struct tmt_slots *scratch, uint64_t start, uint64_t len, struct tmt_error *err);
+int tmt_slots_move(struct tmt_slots *slots, uint64_t start, uint64_t len, struct tmt_error *err);
 
-/* Makes `image`, which must fit, the file's state. */
-int tmt_slots_publish(struct tmt_slots *scratch, struct tmt_encoded_manifest *image,
+/* Makes `encoded`, which must fit, the file's state. */
+int tmt_slots_publish(struct tmt_slots *slots, struct tmt_encoded_manifest *encoded,
 		      struct tmt_error *err);
 
-/* Makes `image` the durable state. It must have been published, and its blobs synced. */
-int tmt_slots_keep(struct tmt_slots *scratch, struct tmt_encoded_manifest *image,
-		   struct tmt_error *err);
+/* Makes `encoded` the durable state. It must have been published, and its blobs synced. */
+int tmt_slots_set_durable(struct tmt_slots *slots, struct tmt_encoded_manifest *encoded,
+			  struct tmt_error *err);
 
-/* Ends the file with `manifest` at `offset`, below the scratch, and cuts the scratch off. */
-int tmt_slots_finish(struct tmt_slots *scratch, struct tmt_span manifest, uint64_t offset,
+/* Ends the file with `manifest` at `offset`, below the slots, and cuts those off. */
+int tmt_slots_finish(struct tmt_slots *slots, struct tmt_span manifest, uint64_t offset,
 		     struct tmt_error *err);
 
 /* Cuts the file to `size`, where a footer must end, and syncs it. */
-int tmt_slots_cut(struct tmt_slots *scratch, uint64_t size, struct tmt_error *err);
+int tmt_slots_cut(struct tmt_slots *slots, uint64_t size, struct tmt_error *err);

@@ -9,7 +9,7 @@ struct tmt_new_file {
 	int directory; /* what relative paths start from; borrowed */
 	int fd;
 	char *temporary_path; /* NULL while it has no name at all */
-	/* Set it before opening the file, to that of what the file is made from. */
+	/* Before opening the file, set this to the audience of the files that it is made from. */
 	struct tmt_audience audience;
 };
 
@@ -23,8 +23,8 @@ void tmt_new_file_close(struct tmt_new_file *file);
  * it has a temporary name. */
 void tmt_new_file_abandon(void);
 
-/* Makes an empty file in the directory of `path`. Nobody can read it who is outside its audience or
- * the umask, or who cannot read the file that is now at `path`. */
+/* Makes an empty file in the directory of `path`. Only its audience can read it, as far as the
+ * umask allows, and only those of them who can read the file that is now at `path`. */
 int tmt_new_file_open(struct tmt_new_file *file, const char *path, struct tmt_error *err);
 
 /* Names the file `path`. Without `replace`, -EEXIST if that name is taken. */

@@ -39,8 +39,9 @@ static bool is_bad_content(int rc)
 	return rc == -EUCLEAN || rc == -EBADMSG || rc == -EFBIG;
 }
 
-/* A 1.2 trailer does not say where its file starts. If that is within a tensor, its magic lies as
- * far before its manifest as its blobs reach, or else its last blob has other bytes here. */
+/* A 1.2 trailer does not say where its file starts. Two signs show that it belongs to a file stored
+ * within a tensor: a magic number where that file would start, going by its manifest and the end of
+ * its blobs; or a last blob that fails its digest at the offset that it claims. */
 static int check_start_of_1_2(const struct search *search, const struct tmt_model *model,
 			      struct tmt_error *err)
 {
@@ -71,8 +72,8 @@ static int check_not_embedded(const struct search *search, const struct tmt_mode
 	const struct tmt_zt_file *file = model->zt;
 	if (search->version->manifest_meets_footer)
 		return check_start_of_1_2(search, model, err);
-	/* Files that were created empty all start with the same manifest, so its hash is no proof.
-	 */
+	/* An embedded footer's hash can match too: all files that were created empty start with the
+	 * same manifest. */
 	uint64_t end = file->manifest_offset + file->manifest.len + search->version->footer_size;
 	if (!file->has_journal && end != file->size)
 		return tmt_malformed(err, "this footer is not behind its manifest");
@@ -101,8 +102,8 @@ static int consider(struct search *search, uint64_t size, struct tmt_error *err)
 	return 0;
 }
 
-/* No newer state ends at or below this. Slots are reused in no order, so one with a journal may
- * have a newer one anywhere between itself and its data. */
+/* The offset at which the search can stop. Slots are reused in no fixed order, so a state with a
+ * journal may have a newer one anywhere between its data and itself. */
 static uint64_t search_floor(const struct search *search)
 {
 	if (!search->best)

@@ -11,8 +11,7 @@ int tmt_recover_check(struct tmt_runtime *runtime, const struct tmt_model *model
 struct tmt_repair_report {
 	uint64_t size_before, size_after;
 	size_t tensors;
-	char *cut_path; /* where the bytes that were cut are; NULL if the file was whole. Free it.
-			 */
+	char *cut_path; /* the file with the bytes that were cut, or NULL; free it */
 };
 
 /* Cuts a locked file back to its last whole state, after saving what it cuts beside it. */

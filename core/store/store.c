@@ -1,48 +1,58 @@
 #include "store/store.h"
 
 #include "base/disk.h"
-#include "base/lock_order.h"
 #include "base/log.h"
 #include "source/file.h"
 #include "store/manifest_slots.h"
-#include "store/overlay/hash_job.h"
-#include "store/overlay/overlay.h"
 #include "store/timer.h"
 
 #include <sys/random.h>
 #include <sys/stat.h>
 
-/* Both leave time for the work itself within the second and the five seconds promised. */
+/* A change is promised to be in the file within a second, and on the disk within five. These delays
+ * leave time for the work itself. */
 enum { GROUP_MS = 500, SYNC_MS = 3000 };
-/* How long unmounting waits for the hash of an overlay's base. */
-enum { HASH_WAIT_MS = 3000 };
+/* Up to this many tensors, every change is in the file before its commit returns. */
+enum { GROUP_ABOVE = 4096 };
 #define MIN_HEADROOM (16 * TMT_MIB)
-#define NOTHING UINT64_MAX
-#define STORE_LOCKED(store)                                                                        \
-	TMT_LOCK_RANK(TMT_RANK_STORE);                                                             \
-	TMT_LOCKED(&(store)->lock)
+#define NO_OFFSET UINT64_MAX
 
 struct tmt_store {
 	struct tmt_source *source;
 	const struct tmt_zt_file *file;
-	struct tmt_overlay *delta; /* NULL unless it is an overlay */
-	uint64_t first_free;	   /* where this mount's blobs start */
-	struct tmt_timer commit_timer, sync_timer;
-	struct tmt_hash_job hash_job;
+	uint64_t first_free; /* where this mount's blobs start */
+	struct tmt_timer group_timer, sync_timer;
 	pthread_mutex_t sync_lock; /* taken before `lock` */
 
 	pthread_mutex_t lock; /* for the rest */
 	struct tmt_manifest *manifest;
 	struct tmt_space space;
-	struct tmt_slots scratch;
+	struct tmt_slots slots;
 	struct tmt_zt_journal journal;
 	uint64_t unsynced_since_snapshot; /* unsynced_from, once the running sync is done */
 	bool has_changed;		  /* at all, since it was opened */
 	bool has_grouped;		  /* changes that are not in the file yet */
-	bool grouping_failed;
+	bool grouping_failed; /* so the next change is written at once, and gets the error */
 	bool has_unsynced;
-	uint64_t checked_at_ms;
+	uint64_t checked_at_ms; /* when check_writable() last passed */
 };
+
+struct tmt_store *tmt_store_lock(struct tmt_store *store)
+{
+	pthread_mutex_lock(&store->lock);
+	return store;
+}
+
+void tmt_store_unlock_at(struct tmt_store **store)
+{
+	tmt_manifest_undo((*store)->manifest);
+	pthread_mutex_unlock(&(*store)->lock);
+}
+
+struct tmt_manifest *tmt_store_manifest(struct tmt_store *store)
+{
+	return store->manifest;
+}
 
 const struct tmt_zt_version *tmt_store_version(const struct tmt_store *store)
 {
@@ -66,27 +76,26 @@ int tmt_store_check_name(const struct tmt_store *store, struct tmt_span name, st
 
 bool tmt_store_has(struct tmt_store *store, struct tmt_span key)
 {
-	STORE_LOCKED(store);
-	return store->delta ? tmt_overlay_has(store->delta, store->manifest, key) :
-			      tmt_manifest_has(store->manifest, key);
+	TMT_STORE_LOCKED(store);
+	return tmt_manifest_has(store->manifest, key);
 }
 
 uint64_t tmt_store_data_end(struct tmt_store *store)
 {
-	STORE_LOCKED(store);
+	TMT_STORE_LOCKED(store);
 	return store->has_changed ? store->journal.data_end : store->file->manifest_offset;
 }
 
 static int check_writable(struct tmt_store *store, struct tmt_error *err)
 {
 	struct stat status;
-	if (store->scratch.is_broken)
+	if (store->slots.is_broken)
 		return tmt_fail(err, EIO, "after an I/O error the file is no longer written to");
 	if (fstat(store->source->fd, &status) < 0)
 		return tmt_fail_errno(err, "cannot examine the file");
 	if (status.st_nlink == 0)
 		return tmt_fail(err, EIO, "the file has been deleted or replaced");
-	if ((uint64_t)status.st_size != store->scratch.file_size)
+	if ((uint64_t)status.st_size != store->slots.file_size)
 		return tmt_fail(err, EIO, "another program has changed the file");
 	TMT_TRY(tmt_source_check(store->source, err));
 	store->checked_at_ms = tmt_now_ms();
@@ -95,53 +104,53 @@ static int check_writable(struct tmt_store *store, struct tmt_error *err)
 
 int tmt_store_check(struct tmt_store *store, struct tmt_error *err)
 {
-	STORE_LOCKED(store);
+	TMT_STORE_LOCKED(store);
 	return check_writable(store, err);
 }
 
-static int render(struct tmt_store *store, struct tmt_encoded_manifest **out, struct tmt_error *err)
+static int encode_manifest(struct tmt_store *store, struct tmt_encoded_manifest **out,
+			   struct tmt_error *err)
 {
-	TMT_AUTO_ENCODED_MANIFEST struct tmt_encoded_manifest *image = calloc(1, sizeof(*image));
-	if (!image)
+	TMT_AUTO_ENCODED_MANIFEST struct tmt_encoded_manifest *encoded =
+		calloc(1, sizeof(*encoded));
+	if (!encoded)
 		return tmt_fail_memory(err);
-	image->references = 1;
+	encoded->references = 1;
 	store->journal.generation++;
-	tmt_manifest_render(store->manifest, &store->journal, &image->bytes);
-	TMT_TRY(tmt_buffer_check(&image->bytes, err));
-	*out = TMT_TAKE(image);
+	TMT_TRY(tmt_manifest_encode(store->manifest, &store->journal, &encoded->bytes, err));
+	*out = TMT_TAKE(encoded);
 	return 0;
 }
 
-/* Readies the file for its first edit, while the manifest is still as it was read. */
-static int begin(struct tmt_store *store, struct tmt_error *err)
+int tmt_store_begin(struct tmt_store *store, struct tmt_error *err)
 {
-	struct tmt_slots *scratch = &store->scratch;
+	struct tmt_slots *slots = &store->slots;
 	TMT_TRY(check_writable(store, err));
-	if (scratch->current)
+	if (slots->current)
 		return 0;
-	/* What a crash left is about to be reused, its durable manifest included. */
+	/* A crashed mount's slots are about to be reused, the durable one too. So the state that
+	 * was read must be durable first. */
 	if (store->file->has_journal)
-		TMT_TRY(tmt_disk_sync(scratch->fd, err));
-	TMT_TRY(render(store, &scratch->current, err));
+		TMT_TRY(tmt_disk_sync(slots->fd, err));
+	TMT_TRY(encode_manifest(store, &slots->current, err));
 	if (store->file->has_journal)
-		scratch->durable = tmt_encoded_manifest_ref(scratch->current);
+		slots->durable = tmt_encoded_manifest_ref(slots->current);
 	return 0;
 }
 
 /* Makes room for data up to `end` and for the manifest as it is now. */
 static int make_room(struct tmt_store *store, uint64_t end, struct tmt_error *err)
 {
-	struct tmt_slots *scratch = &store->scratch;
-	uint64_t len =
-		tmt_max(tmt_manifest_size_bound(store->manifest), scratch->current->bytes.len);
-	if (end <= scratch->start && tmt_slots_fits(scratch, len))
+	struct tmt_slots *slots = &store->slots;
+	uint64_t len = tmt_max(tmt_manifest_size_bound(store->manifest), slots->current->bytes.len);
+	if (end <= slots->start && tmt_slots_fits(slots, len))
 		return 0;
 	/* Headroom is a hole, and keeps the number of moves logarithmic. */
 	uint64_t used = end - store->first_free;
 	uint64_t headroom =
 		tmt_max(MIN_HEADROOM, tmt_max(used / 2, 3 * tmt_min(used, TMT_GIB / 3)));
-	int rc = tmt_slots_move(scratch, end + headroom, len, err);
-	return rc == -EFBIG && !scratch->is_broken ? tmt_slots_move(scratch, end, len, err) : rc;
+	int rc = tmt_slots_move(slots, end + headroom, len, err);
+	return rc == -EFBIG && !slots->is_broken ? tmt_slots_move(slots, end, len, err) : rc;
 }
 
 static int grow(struct tmt_store *store, struct tmt_extent *extent, uint64_t size,
@@ -162,12 +171,13 @@ static int grow(struct tmt_store *store, struct tmt_extent *extent, uint64_t siz
 int tmt_store_grow(struct tmt_store *store, struct tmt_extent *extent, uint64_t needed,
 		   uint64_t hoped, struct tmt_error *err)
 {
-	STORE_LOCKED(store);
-	/* This comes before every write, and a check costs as much as a small one. */
-	if (needed <= extent->capacity && store->scratch.current && !store->scratch.is_broken &&
+	TMT_STORE_LOCKED(store);
+	/* This precedes every write, and a check costs as much as a small write: do one each
+	 * millisecond. */
+	if (needed <= extent->capacity && store->slots.current && !store->slots.is_broken &&
 	    store->checked_at_ms == tmt_now_ms())
 		return 0;
-	TMT_TRY(begin(store, err));
+	TMT_TRY(tmt_store_begin(store, err));
 	if (needed <= extent->capacity)
 		return 0;
 	int rc = grow(store, extent, tmt_max(needed, hoped), err);
@@ -177,8 +187,8 @@ int tmt_store_grow(struct tmt_store *store, struct tmt_extent *extent, uint64_t 
 int tmt_store_reserve_exactly(struct tmt_store *store, uint64_t size, struct tmt_extent *out,
 			      struct tmt_error *err)
 {
-	STORE_LOCKED(store);
-	TMT_TRY(begin(store, err));
+	TMT_STORE_LOCKED(store);
+	TMT_TRY(tmt_store_begin(store, err));
 	*out = (struct tmt_extent){ 0 };
 	if (tmt_space_take_hole(&store->space, tmt_round_up(size, store->file->version->alignment),
 				out))
@@ -195,7 +205,7 @@ void tmt_store_trim(struct tmt_store *store, struct tmt_extent *extent, uint64_t
 		tmt_disk_punch(store->source->fd, extent->offset + keep,
 			       tmt_round_up(written, store->file->version->alignment) - keep);
 
-	STORE_LOCKED(store);
+	TMT_STORE_LOCKED(store);
 	uint64_t kept = tmt_round_up(keep, store->file->version->alignment);
 	assert(kept <= extent->capacity);
 	tmt_space_release(&store->space,
@@ -203,126 +213,73 @@ void tmt_store_trim(struct tmt_store *store, struct tmt_extent *extent, uint64_t
 	extent->capacity = kept;
 }
 
-static int commit(struct tmt_store *store, struct tmt_error *err)
+static int publish(struct tmt_store *store, struct tmt_error *err)
 {
-	TMT_AUTO_ENCODED_MANIFEST struct tmt_encoded_manifest *image = NULL;
+	TMT_AUTO_ENCODED_MANIFEST struct tmt_encoded_manifest *encoded = NULL;
 	TMT_TRY(check_writable(store, err));
-	TMT_TRY(render(store, &image, err));
-	TMT_TRY(tmt_slots_publish(&store->scratch, image, err));
+	TMT_TRY(encode_manifest(store, &encoded, err));
+	TMT_TRY(tmt_slots_publish(&store->slots, encoded, err));
 	store->has_grouped = store->grouping_failed = false;
 	return 0;
 }
 
-static int commit_grouped(struct tmt_store *store, struct tmt_error *err)
+static int publish_grouped(struct tmt_store *store, struct tmt_error *err)
 {
-	int rc = store->has_grouped ? commit(store, err) : 0;
+	int rc = store->has_grouped ? publish(store, err) : 0;
 	store->grouping_failed |= rc < 0;
 	return rc;
 }
 
-/* Notes the blobs of `after` that this mount wrote and that `before` did not have. */
-static void note_blobs(const struct tmt_store *store, struct tmt_change change,
-		       struct tmt_zt_journal *journal, uint64_t *lowest)
+/* Whether the part's bytes lie in the store's file, and were written since it was opened. */
+static bool is_appended(const struct tmt_store *store, const struct tmt_part *part)
+{
+	return part->source == store->source && part->stored_size > 0 &&
+	       part->offset >= store->first_free;
+}
+
+/* Raises the journal's data_end and lowers `*lowest` to cover the blobs that a change brings. */
+static void add_new_blobs(const struct tmt_store *store, struct tmt_change change,
+			  struct tmt_zt_journal *journal, uint64_t *lowest)
 {
 	for (size_t i = 0; change.after && i < change.after->part_count; i++) {
 		const struct tmt_part *part = &change.after->parts[i];
-		if (part->shard || part->origin || part->stored_size == 0 ||
-		    part->offset < store->first_free)
-			continue;
 		const struct tmt_part *old = change.before && i < change.before->part_count ?
 						     &change.before->parts[i] :
 						     NULL;
-		if (old && !old->shard && !old->origin && old->offset == part->offset &&
-		    old->stored_size == part->stored_size)
+		if (!is_appended(store, part) ||
+		    (old && is_appended(store, old) && old->offset == part->offset &&
+		     old->stored_size == part->stored_size))
 			continue;
 		journal->data_end = tmt_max(journal->data_end, part->offset + part->stored_size);
 		*lowest = tmt_min(*lowest, part->offset);
 	}
 }
 
-static int remove_tensor(struct tmt_store *store, const struct tmt_tensor *tensor,
-			 struct tmt_error *err)
-{
-	return store->delta ? tmt_overlay_remove(store->delta, store->manifest, tensor, err) :
-			      tmt_manifest_remove(store->manifest, tensor->key, err);
-}
-
-static int add_tensor(struct tmt_store *store, const struct tmt_tensor *tensor,
-		      struct tmt_error *err)
-{
-	if (store->delta)
-		return tmt_overlay_add(store->delta, store->manifest, tensor, err);
-	TMT_TRY(tmt_store_check_name(store, tensor->key, err));
-	return tmt_manifest_add(store->manifest, tensor, err);
-}
-
-static int set_attributes(struct tmt_store *store, struct tmt_span attributes,
-			  struct tmt_error *err)
-{
-	if (store->delta)
-		return tmt_overlay_set_attributes(store->delta, store->manifest, attributes, err);
-	TMT_CBOR_MAP(map);
-	TMT_BUFFER(sorted);
-	tmt_cbor_map_copy_others(&map, attributes, (const char *const[]){ NULL });
-	tmt_cbor_map_finish(&map, &sorted);
-	TMT_TRY(tmt_buffer_check(&sorted, err));
-	return tmt_manifest_set_attributes(store->manifest, tmt_buffer_span(&sorted), err);
-}
-
-static int edit_manifest(struct tmt_store *store, const struct tmt_change *changes, size_t count,
-			 const struct tmt_span *attributes, struct tmt_error *err)
-{
-	for (size_t i = 0; i < count; i++)
-		if (changes[i].before)
-			TMT_TRY(remove_tensor(store, changes[i].before, err));
-	for (size_t i = 0; i < count; i++)
-		if (changes[i].after)
-			TMT_TRY(add_tensor(store, changes[i].after, err));
-	return attributes ? set_attributes(store, *attributes, err) : 0;
-}
-
-/* Whether the model is large, and so is the manifest that each commit writes. */
-static bool may_group(const struct tmt_store *store)
-{
-	size_t in_base = store->delta ? TMT_ITEM_COUNT(&store->delta->base, struct tmt_tensor) : 0;
-	return tmt_manifest_count(store->manifest) > TMT_STORE_GROUP_ABOVE ||
-	       tmt_min(in_base, tmt_manifest_note_count(store->manifest)) > TMT_STORE_GROUP_ABOVE;
-}
-
-static int commit_or_group(struct tmt_store *store, struct tmt_error *err)
+/* Each commit writes the whole manifest, so those of a large model are grouped. */
+static int publish_or_group(struct tmt_store *store, size_t tensors, struct tmt_error *err)
 {
 	/* Even for a grouped change, so that a full disk is reported to whoever made it. */
 	TMT_TRY(make_room(store, store->space.tail, err));
-	if (!may_group(store) || store->grouping_failed)
-		return commit(store, err);
+	if (tensors <= GROUP_ABOVE || store->grouping_failed)
+		return publish(store, err);
 	store->has_grouped = true;
-	tmt_timer_arm(&store->commit_timer, GROUP_MS);
+	tmt_timer_arm(&store->group_timer, GROUP_MS);
 	return 0;
 }
 
-static int apply_locked(struct tmt_store *store, const struct tmt_change *changes, size_t count,
-			const struct tmt_span *attributes, struct tmt_error *err)
+int tmt_store_commit_edits(struct tmt_store *store, const struct tmt_transaction *transaction,
+			   size_t tensors, struct tmt_error *err)
 {
-	struct tmt_fingerprint *base = store->delta ? &store->delta->fingerprint : NULL;
-	TMT_TRY(begin(store, err));
+	if (!tmt_manifest_differs(store->manifest))
+		return 0;
 	struct tmt_zt_journal before = store->journal;
-	uint64_t lowest = NOTHING;
-	for (size_t i = 0; i < count; i++)
-		note_blobs(store, changes[i], &store->journal, &lowest);
+	uint64_t lowest = NO_OFFSET;
+	for (size_t i = 0; i < tmt_transaction_count(transaction); i++)
+		add_new_blobs(store, tmt_transaction_at(transaction, i), &store->journal, &lowest);
 	store->journal.unsynced_from = tmt_min(before.unsynced_from, lowest);
 
-	int rc = edit_manifest(store, changes, count, attributes, err);
-	bool records_base =
-		rc == 0 && base &&
-		(base->due == TMT_RECORD_NOW ||
-		 (base->due == TMT_RECORD_AT_EDIT && tmt_manifest_differs(store->manifest)));
-	if (records_base)
-		rc = tmt_overlay_record_base(store->delta, store->manifest, err);
-	bool differs = rc == 0 && tmt_manifest_differs(store->manifest);
-	if (differs)
-		rc = commit_or_group(store, err);
-	if (rc < 0 || !differs) {
-		tmt_manifest_undo(store->manifest);
+	int rc = publish_or_group(store, tensors, err);
+	if (rc < 0) {
 		before.generation = store->journal.generation;
 		store->journal = before;
 		return rc;
@@ -331,32 +288,53 @@ static int apply_locked(struct tmt_store *store, const struct tmt_change *change
 	store->unsynced_since_snapshot = tmt_min(store->unsynced_since_snapshot, lowest);
 	store->has_changed = store->has_unsynced = true;
 	tmt_timer_arm(&store->sync_timer, SYNC_MS);
-	if (records_base && base->due == TMT_RECORD_AT_EDIT)
-		tmt_hash_job_start(&store->hash_job);
-	if (records_base)
-		base->due = TMT_RECORD_NEVER;
 	return 0;
 }
 
-int tmt_store_apply(struct tmt_store *store, const struct tmt_change *changes, size_t count,
-		    const struct tmt_span *attributes, struct tmt_error *err)
+static int set_attributes(struct tmt_manifest *manifest, struct tmt_span attributes,
+			  struct tmt_error *err)
 {
-	STORE_LOCKED(store);
-	return apply_locked(store, changes, count, attributes, err);
+	TMT_CBOR_MAP(map);
+	TMT_BUFFER(sorted);
+	tmt_cbor_map_copy_others(&map, attributes, (const char *const[]){ NULL });
+	tmt_cbor_map_finish(&map, &sorted);
+	TMT_TRY(tmt_buffer_check(&sorted, err));
+	return tmt_manifest_set_attributes(manifest, tmt_buffer_span(&sorted), err);
+}
+
+int tmt_store_commit(struct tmt_store *store, const struct tmt_transaction *transaction,
+		     struct tmt_error *err)
+{
+	const struct tmt_change *changes = TMT_ITEMS(&transaction->changes, struct tmt_change);
+	size_t count = tmt_transaction_count(transaction);
+	TMT_STORE_LOCKED(store);
+	TMT_TRY(tmt_store_begin(store, err));
+	/* All removals come first, since a tensor may take the name that another gives up. */
+	for (size_t i = 0; i < count; i++)
+		if (changes[i].before)
+			TMT_TRY(tmt_manifest_remove(store->manifest, changes[i].before->key, err));
+	for (size_t i = 0; i < count; i++)
+		if (changes[i].after) {
+			TMT_TRY(tmt_store_check_name(store, changes[i].after->key, err));
+			TMT_TRY(tmt_manifest_add(store->manifest, changes[i].after, err));
+		}
+	if (transaction->attributes.map.bytes)
+		TMT_TRY(set_attributes(store->manifest, transaction->attributes.map, err));
+	return tmt_store_commit_edits(store, transaction, tmt_manifest_count(store->manifest), err);
 }
 
 /* The state to make durable, or NULL if it is so already. */
 static int take_snapshot(struct tmt_store *store, struct tmt_encoded_manifest **out,
 			 struct tmt_error *err)
 {
-	STORE_LOCKED(store);
+	TMT_STORE_LOCKED(store);
 	if (!store->has_unsynced)
 		return 0;
 	TMT_TRY(check_writable(store, err));
-	TMT_TRY(commit_grouped(store, err));
-	*out = tmt_encoded_manifest_ref(store->scratch.current);
+	TMT_TRY(publish_grouped(store, err));
+	*out = tmt_encoded_manifest_ref(store->slots.current);
 	store->has_unsynced = false;
-	store->unsynced_since_snapshot = NOTHING;
+	store->unsynced_since_snapshot = NO_OFFSET;
 	return 0;
 }
 
@@ -371,22 +349,22 @@ int tmt_store_sync(struct tmt_store *store, struct tmt_error *err)
 	/* This can take long, and writers carry on meanwhile. */
 	int rc = tmt_disk_sync(store->source->fd, err);
 
-	pthread_mutex_lock(&store->lock);
+	TMT_STORE_LOCKED(store);
 	/* After a failed sync the kernel has dropped the data, and the next sync would succeed. */
-	store->scratch.is_broken |= rc < 0;
+	store->slots.is_broken |= rc < 0;
 	if (rc == 0)
 		rc = check_writable(store, err);
 	if (rc == 0)
-		rc = tmt_slots_keep(&store->scratch, snapshot, err);
+		rc = tmt_slots_set_durable(&store->slots, snapshot, err);
 	if (rc == 0)
 		store->journal.unsynced_from = store->unsynced_since_snapshot;
 	store->has_unsynced |= rc < 0;
 	tmt_encoded_manifest_unref(snapshot);
-	pthread_mutex_unlock(&store->lock);
 	return rc;
 }
 
-/* A timer that fails tries again, and tmt_store_finish() has the last word. */
+/* Logs a timer's failure. The timer tries again, and tmt_store_finish() fails if that is in vain.
+ */
 static bool report(const struct tmt_store *store, int rc, const struct tmt_error *err)
 {
 	if (rc < 0)
@@ -395,12 +373,12 @@ static bool report(const struct tmt_store *store, int rc, const struct tmt_error
 	return rc == 0;
 }
 
-static bool on_commit_timer(void *context)
+static bool on_group_timer(void *context)
 {
 	struct tmt_store *store = context;
 	struct tmt_error err;
-	STORE_LOCKED(store);
-	return report(store, commit_grouped(store, &err), &err);
+	TMT_STORE_LOCKED(store);
+	return report(store, publish_grouped(store, &err), &err);
 }
 
 static bool on_sync_timer(void *store)
@@ -414,7 +392,7 @@ static int start(struct tmt_store *store, struct tmt_error *err)
 	TMT_TRY(tmt_manifest_new(store->file, &store->manifest, err));
 	if (getrandom(&store->journal.session, sizeof(store->journal.session), 0) < 0)
 		return tmt_fail_errno(err, "cannot get random bytes");
-	TMT_TRY(tmt_timer_start(&store->commit_timer, on_commit_timer, store, err));
+	TMT_TRY(tmt_timer_start(&store->group_timer, on_group_timer, store, err));
 	return tmt_timer_start(&store->sync_timer, on_sync_timer, store, err);
 }
 
@@ -431,9 +409,9 @@ int tmt_store_open(struct tmt_source *source, const struct tmt_zt_file *file,
 	store->source = source;
 	store->file = file;
 	store->first_free = store->space.tail = tmt_round_up(used, file->version->alignment);
-	store->journal = (struct tmt_zt_journal){ .data_end = used, .unsynced_from = NOTHING };
-	store->unsynced_since_snapshot = NOTHING;
-	store->scratch = (struct tmt_slots){
+	store->journal = (struct tmt_zt_journal){ .data_end = used, .unsynced_from = NO_OFFSET };
+	store->unsynced_since_snapshot = NO_OFFSET;
+	store->slots = (struct tmt_slots){
 		.fd = source->fd,
 		.monitor = tmt_file_monitor(source),
 		.version = file->version,
@@ -452,56 +430,23 @@ int tmt_store_open(struct tmt_source *source, const struct tmt_zt_file *file,
 	return 0;
 }
 
-static void record_base_hash(void *context, const struct tmt_hash_text *hash)
-{
-	struct tmt_store *store = context;
-	struct tmt_error err;
-	STORE_LOCKED(store);
-	store->delta->fingerprint.content = *hash;
-	store->delta->fingerprint.due = TMT_RECORD_NOW;
-	if (apply_locked(store, NULL, 0, NULL, &err) < 0)
-		tmt_log(TMT_WARNING, "%s: cannot record the hash of its base: %s",
-			store->source->name, err.text);
-}
-
-int tmt_store_cover(struct tmt_store *store, struct tmt_overlay *delta, struct tmt_error *err)
-{
-	store->delta = delta;
-	store->hash_job = (struct tmt_hash_job){ .base = &delta->fingerprint,
-						 .record = record_base_hash,
-						 .context = store };
-	TMT_TRY(tmt_manifest_keep_notes(store->manifest, err));
-	return delta->fingerprint.due == TMT_RECORD_NOW ?
-		       tmt_store_apply(store, NULL, 0, NULL, err) :
-		       0;
-}
-
-void tmt_store_start_background(struct tmt_store *store)
-{
-	if (!store || !store->delta)
-		return;
-	STORE_LOCKED(store);
-	if (store->delta->fingerprint.due != TMT_RECORD_AT_EDIT)
-		tmt_hash_job_start(&store->hash_job);
-}
-
-static int drop_scratch(struct tmt_store *store, struct tmt_error *err)
+static int drop_slots(struct tmt_store *store, struct tmt_error *err)
 {
 	const struct tmt_zt_version *version = store->file->version;
 	TMT_TRY(check_writable(store, err));
 	if (!store->has_changed && !store->file->has_journal)
-		return tmt_slots_cut(&store->scratch, store->file->size, err);
+		return tmt_slots_cut(&store->slots, store->file->size, err);
 
 	TMT_BUFFER(manifest);
-	tmt_manifest_render(store->manifest, NULL, &manifest);
-	TMT_TRY(tmt_buffer_check(&manifest, err));
+	TMT_TRY(tmt_manifest_encode(store->manifest, NULL, &manifest, err));
 	uint64_t offset = tmt_round_up(store->journal.data_end, version->manifest_alignment);
 	TMT_TRY(make_room(store, offset + manifest.len + version->footer_size, err));
-	return tmt_slots_finish(&store->scratch, tmt_buffer_span(&manifest), offset, err);
+	return tmt_slots_finish(&store->slots, tmt_buffer_span(&manifest), offset, err);
 }
 
-/* Readers and backup tools tell by the mtime whether the file has changed. */
-static void settle_mtime(struct tmt_store *store)
+/* Readers and backup tools tell by the mtime whether a file has changed. So move it if a change
+ * fell within one tick of the filesystem's clock, and put it back if nothing was committed. */
+static void correct_mtime(struct tmt_store *store)
 {
 	enum { COARSEST_TICK_S = 2 };
 	struct tmt_error ignored;
@@ -514,26 +459,20 @@ static void settle_mtime(struct tmt_store *store)
 	if (store->has_changed && !has_moved)
 		tmt_disk_set_mtime(store->source->fd,
 				   (struct timespec){ before.tv_sec + COARSEST_TICK_S, 0 });
-	else if (!store->has_changed && has_moved && store->scratch.file_size == store->file->size)
-		tmt_monitor_announce_undone(store->scratch.monitor);
+	else if (!store->has_changed && has_moved && store->slots.file_size == store->file->size)
+		tmt_monitor_announce_undone(store->slots.monitor);
 }
 
 int tmt_store_finish(struct tmt_store *store, struct tmt_error *err)
 {
-	tmt_store_start_background(store);
-	if (!tmt_hash_job_end(&store->hash_job, HASH_WAIT_MS))
-		tmt_log(TMT_WARNING,
-			"%s: its base is not hashed yet, so moving that needs '-o rebase'; the next "
-			"writable mount starts the hash again",
-			store->source->name);
-	tmt_timer_stop(&store->commit_timer);
+	tmt_timer_stop(&store->group_timer);
 	tmt_timer_stop(&store->sync_timer);
 	TMT_TRY(tmt_store_sync(store, err));
-	if (store->scratch.slot_size > 0 && drop_scratch(store, err) < 0)
+	if (store->slots.slot_size > 0 && drop_slots(store, err) < 0)
 		tmt_log(TMT_WARNING, "%s: all is saved, but the file's unused end remains: %s",
 			store->source->name, err->text);
-	if (store->scratch.current)
-		settle_mtime(store);
+	if (store->slots.current)
+		correct_mtime(store);
 	return 0;
 }
 
@@ -541,10 +480,9 @@ void tmt_store_free(struct tmt_store *store)
 {
 	if (!store)
 		return;
-	tmt_hash_job_end(&store->hash_job, 0);
-	tmt_timer_stop(&store->commit_timer);
+	tmt_timer_stop(&store->group_timer);
 	tmt_timer_stop(&store->sync_timer);
-	tmt_slots_free(&store->scratch);
+	tmt_slots_free(&store->slots);
 	tmt_manifest_free(store->manifest);
 	free(store);
 }

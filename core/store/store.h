@@ -4,32 +4,20 @@
  * on those bytes are never written again and never given back. All calls are thread-safe. */
 #pragma once
 
-#include "format/zt/zt.h"
+#include "base/lock_order.h"
 #include "model/transaction.h"
+#include "store/manifest.h"
 #include "store/space.h"
 
-struct tmt_overlay;
 struct tmt_store;
-
-/* Up to this many tensors, every change is in the file before tmt_store_apply() returns. */
-enum { TMT_STORE_GROUP_ABOVE = 4096 };
 
 /* `source` must be locked, and `file` is what was read from it; both must outlive the store.
  * Writes nothing until the first edit. Starts threads. */
 int tmt_store_open(struct tmt_source *source, const struct tmt_zt_file *file,
 		   struct tmt_store **out, struct tmt_error *err);
 
-/* Makes a new store an overlay's: from now on its names, changes and attributes are those of the
- * merged model. `delta` must outlive it. Records the base if that is new or has moved. */
-int tmt_store_cover(struct tmt_store *store, struct tmt_overlay *delta, struct tmt_error *err);
-
-/* Starts hashing an overlay's base if that is still to be done. It reads tensors, so call it once
- * the process is confined. Takes NULL too. */
-void tmt_store_start_background(struct tmt_store *store);
-
-/* Waits a few seconds at most for that hash, syncs, and leaves the file without scratch. Fails only
- * if a change may have been lost. No other call may be running, and only tmt_store_free() may
- * follow. */
+/* Syncs, and cuts the manifest slots off the file. Fails only if a change may have been lost. No
+ * other call may be running, and only tmt_store_free() may follow. */
 int tmt_store_finish(struct tmt_store *store, struct tmt_error *err);
 
 /* Without tmt_store_finish(), leaves the file as a kill would. Takes NULL too. */
@@ -42,6 +30,7 @@ struct tmt_source *tmt_store_source(const struct tmt_store *store);
 int tmt_store_check_name(const struct tmt_store *store, struct tmt_span name,
 			 struct tmt_error *err);
 
+/* Whether the file has a tensor of this key. */
 bool tmt_store_has(struct tmt_store *store, struct tmt_span key);
 
 /* The size that the file would have if it were finished now, less its last manifest. */
@@ -64,9 +53,33 @@ void tmt_store_trim(struct tmt_store *store, struct tmt_extent *extent, uint64_t
  * Call it before writing into an extent. */
 int tmt_store_check(struct tmt_store *store, struct tmt_error *err);
 
-/* Commits all the changes and, unless NULL, new attributes for the container; or none of them. */
-int tmt_store_apply(struct tmt_store *store, const struct tmt_change *changes, size_t count,
-		    const struct tmt_span *attributes, struct tmt_error *err);
+/* Commits all of a transaction, or after a failure none of it. Above 4,096 tensors, it reaches the
+ * file up to a second later, together with others. */
+int tmt_store_commit(struct tmt_store *store, const struct tmt_transaction *transaction,
+		     struct tmt_error *err);
 
-/* Returns once every change applied so far would survive power loss. */
+/* Returns once every commit so far would survive power loss. */
 int tmt_store_sync(struct tmt_store *store, struct tmt_error *err);
+
+/* The rest are the steps of tmt_store_commit(), for a caller that spells a transaction in the
+ * manifest in its own way: lock, begin, edit the manifest, commit the edits. */
+
+/* Holds the store's lock to the end of the block. Edits that are not committed by then are undone.
+ * The calls below need it, and those above that take it must not be made under it. */
+#define TMT_STORE_LOCKED(store)                                                                    \
+	TMT_LOCK_RANK(TMT_RANK_STORE);                                                             \
+	TMT_CLEANUP(tmt_store_unlock_at)                                                           \
+	__attribute__((unused)) struct tmt_store *locked_ = tmt_store_lock(store)
+struct tmt_store *tmt_store_lock(struct tmt_store *store);
+void tmt_store_unlock_at(struct tmt_store **store);
+
+/* The same one for as long as the store lasts. */
+struct tmt_manifest *tmt_store_manifest(struct tmt_store *store);
+
+/* Checks that the file can be written, and the first time records the manifest as it was read. */
+int tmt_store_begin(struct tmt_store *store, struct tmt_error *err);
+
+/* Commits the manifest's tentative edits, which stand for `transaction`. `tensors` is the size of
+ * the model, or a lower estimate of it, and decides whether commits are grouped. */
+int tmt_store_commit_edits(struct tmt_store *store, const struct tmt_transaction *transaction,
+			   size_t tensors, struct tmt_error *err);

@@ -1,4 +1,4 @@
-#include "store/overlay/base_samples.h"
+#include "overlay/base_samples.h"
 
 #include "base/cbor_write.h"
 
@@ -30,7 +30,7 @@ static struct file *file_at(const struct files *files, size_t index)
 	return TMT_ITEMS(&files->list, struct file) + index;
 }
 
-/* A zTensor file has the digests of its shards, which may be missing. */
+/* A zTensor file's shards do not count: they may be missing, and it holds their digests. */
 static size_t source_count(const struct tmt_model *base)
 {
 	return base->zt ? 1 : TMT_ITEM_COUNT(&base->sources, struct tmt_source *);
@@ -115,7 +115,8 @@ static void add_headers(const struct tmt_model *base, const struct files *files,
 	}
 }
 
-/* By tensor rather than by offset, since a fine-tune may change only a few small ones. */
+/* Spreads the samples by tensor rather than by offset, since a fine-tune may change only a few
+ * small ones. */
 static void add_samples(const struct tmt_model *base, const struct files *files, size_t samples,
 			struct tmt_buffer *ranges)
 {

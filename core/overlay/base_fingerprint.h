@@ -1,10 +1,11 @@
 /* Decides whether an overlay was made for a base, and keeps what the overlay records of it.
  *
- * A base fits if its files have the recorded stamp, if it is small and has the same bytes, or if
- * its tensors have the recorded hash. That hash takes long, so it is recorded once it is known. */
+ * A base fits if its files have the recorded stamp (a hash of their inodes, sizes and times, or of
+ * their URLs and ETags), if it is small and has the same bytes, or if its tensors have the recorded
+ * hash. That hash takes long to compute, so it is recorded later than the rest. */
 #pragma once
 
-#include "store/overlay/base_hash.h"
+#include "overlay/base_hash.h"
 
 struct tmt_fingerprint {
 	/* Set these before tmt_fingerprint_match(). */
@@ -20,7 +21,7 @@ struct tmt_fingerprint {
 
 	struct tmt_buffer samples; /* a CBOR map */
 	uint64_t stamp;
-	struct tmt_hash_text list, content;
+	struct tmt_hash_text list, content; /* see base_hash.h */
 };
 
 void tmt_fingerprint_free(struct tmt_fingerprint *fingerprint);

@@ -1,14 +1,13 @@
-/* Reading an overlay. */
-#include "store/overlay/overlay.h"
-
+/* Reads an overlay's record, and merges its changes with the base's model. */
 #include "model/attributes.h"
 #include "model/layout.h"
+#include "overlay/record.h"
 
-void tmt_overlay_free(struct tmt_overlay *delta)
+void tmt_overlay_free(struct tmt_overlay *overlay)
 {
-	tmt_buffer_free(&delta->base);
-	tmt_buffer_free(&delta->by_name);
-	tmt_fingerprint_free(&delta->fingerprint);
+	tmt_buffer_free(&overlay->base);
+	tmt_buffer_free(&overlay->by_name);
+	tmt_fingerprint_free(&overlay->fingerprint);
 }
 
 bool tmt_overlay_can_name(struct tmt_span name)
@@ -17,16 +16,19 @@ bool tmt_overlay_can_name(struct tmt_span name)
 	       tmt_utf8_valid(name);
 }
 
-void tmt_overlay_add_note_key(struct tmt_buffer *out, struct tmt_span key, uint64_t occurrence)
+struct tmt_span tmt_overlay_entry_key(struct tmt_buffer *out, struct tmt_span key,
+				      uint64_t occurrence)
 {
+	out->len = 0;
 	if (occurrence == 0 && tmt_overlay_can_name(key)) {
 		tmt_buffer_add_byte(out, '=');
 		tmt_buffer_add_span(out, key);
-		return;
+	} else {
+		tmt_buffer_printf(out, "#%" PRIu64 ":", occurrence);
+		for (size_t i = 0; i < key.len; i++)
+			tmt_buffer_printf(out, "%02x", (uint8_t)key.bytes[i]);
 	}
-	tmt_buffer_printf(out, "#%" PRIu64 ":", occurrence);
-	for (size_t i = 0; i < key.len; i++)
-		tmt_buffer_printf(out, "%02x", (uint8_t)key.bytes[i]);
+	return tmt_buffer_span(out);
 }
 
 static int compare_keys(const void *left, const void *right)
@@ -48,10 +50,10 @@ static const struct tmt_tensor *find_in(const struct tmt_buffer *sorted, struct 
 	return found ? *found : NULL;
 }
 
-const struct tmt_tensor *tmt_overlay_find(const struct tmt_overlay *delta, struct tmt_span key,
+const struct tmt_tensor *tmt_overlay_find(const struct tmt_overlay *overlay, struct tmt_span key,
 					  uint64_t occurrence)
 {
-	return find_in(&delta->by_name, key, occurrence);
+	return find_in(&overlay->by_name, key, occurrence);
 }
 
 /* Also numbers the tensors that share a key, in the order in which they come. */
@@ -75,18 +77,20 @@ static int sort_by_name(const struct tmt_buffer *tensors, struct tmt_buffer *out
 	return 0;
 }
 
-static int take_base(struct tmt_overlay *delta, struct tmt_model *model, struct tmt_error *err)
+/* Moves the base's tensors out of `model`, and marks each part as borrowed from the base. */
+static int take_base(struct tmt_overlay *overlay, struct tmt_model *model, struct tmt_error *err)
 {
-	delta->base = model->tensors;
-	delta->base_attributes = model->attributes;
+	overlay->base = model->tensors;
+	overlay->base_attributes = model->attributes;
 	model->tensors = (struct tmt_buffer){ 0 };
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&delta->base, struct tmt_tensor); i++) {
-		struct tmt_tensor *tensor = TMT_ITEMS(&delta->base, struct tmt_tensor) + i;
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&overlay->base, struct tmt_tensor); i++) {
+		struct tmt_tensor *tensor = TMT_ITEMS(&overlay->base, struct tmt_tensor) + i;
 		struct tmt_origin *origins =
 			tmt_arena_alloc(&model->arena, tensor->part_count, sizeof(*origins));
 		if (!origins)
 			return tmt_fail_memory(err);
-		/* Keys that we do not know stay in the base, whose bytes they are about. */
+		/* Unknown manifest keys describe the base's file, so an overlay does not copy them.
+		 */
 		tensor->native = TMT_NO_SPAN;
 		for (size_t j = 0; j < tensor->part_count; j++) {
 			origins[j] = (struct tmt_origin){ tensor, &tensor->parts[j] };
@@ -98,25 +102,18 @@ static int take_base(struct tmt_overlay *delta, struct tmt_model *model, struct 
 }
 
 struct merger {
-	const struct tmt_overlay *delta;
+	const struct tmt_overlay *overlay;
 	struct tmt_model *model;
 	struct tmt_buffer objects; /* the file's tensors, by name */
-	struct tmt_attribute_index notes;
-	struct tmt_buffer note_key;
+	struct tmt_attribute_index entries;
+	struct tmt_buffer entry_key;
 };
 
 static void merger_free(struct merger *merger)
 {
 	tmt_buffer_free(&merger->objects);
-	tmt_attribute_index_free(&merger->notes);
-	tmt_buffer_free(&merger->note_key);
-}
-
-static struct tmt_span note_of(struct merger *merger, const struct tmt_tensor *tensor)
-{
-	merger->note_key.len = 0;
-	tmt_overlay_add_note_key(&merger->note_key, tensor->key, tensor->occurrence);
-	return tmt_attribute_index_get(&merger->notes, tmt_buffer_span(&merger->note_key));
+	tmt_attribute_index_free(&merger->entries);
+	tmt_buffer_free(&merger->entry_key);
 }
 
 /* The content of a text or a byte string. */
@@ -128,7 +125,7 @@ static bool read_string(struct tmt_span item, struct tmt_span *out)
 	return true;
 }
 
-/* A map that zTensor 2 would not take as it is lies in a byte string. */
+/* Reads attributes. Those that zTensor 2 does not allow are wrapped in a byte string. */
 static int read_map(struct tmt_span item, struct tmt_span *out, struct tmt_error *err)
 {
 	*out = item;
@@ -148,27 +145,28 @@ static const struct tmt_part *part_called(const struct tmt_tensor *tensor, struc
 	return NULL;
 }
 
-static int read_borrowed_part(const struct tmt_overlay *delta, struct tmt_span name,
-			      struct tmt_span entry, struct tmt_part *out, struct tmt_error *err)
+static int read_borrowed_part(const struct tmt_overlay *overlay, struct tmt_span name,
+			      struct tmt_span description, struct tmt_part *out,
+			      struct tmt_error *err)
 {
 	struct tmt_span key, part_name, dtype, logical = TMT_NO_SPAN;
 	uint64_t occurrence = 0;
-	tmt_cbor_uint(tmt_cbor_get(entry, "occurrence"), &occurrence);
-	tmt_cbor_text(tmt_cbor_get(entry, "type"), &logical);
-	if (!read_string(tmt_cbor_get(entry, "tensor"), &key) ||
-	    !tmt_cbor_text(tmt_cbor_get(entry, "part"), &part_name) ||
-	    !tmt_cbor_text(tmt_cbor_get(entry, "dtype"), &dtype) || !tmt_dtype_named(dtype))
+	tmt_cbor_uint(tmt_cbor_get(description, "occurrence"), &occurrence);
+	tmt_cbor_text(tmt_cbor_get(description, "type"), &logical);
+	if (!read_string(tmt_cbor_get(description, "tensor"), &key) ||
+	    !tmt_cbor_text(tmt_cbor_get(description, "part"), &part_name) ||
+	    !tmt_cbor_text(tmt_cbor_get(description, "dtype"), &dtype) || !tmt_dtype_named(dtype))
 		return tmt_malformed(err, "its part '%s' is not described", TMT_SHOW(name));
 	const struct tmt_part *original =
-		part_called(tmt_overlay_find(delta, key, occurrence), part_name);
+		part_called(tmt_overlay_find(overlay, key, occurrence), part_name);
 	if (!original)
 		return tmt_malformed(err, "the base has no '%s' of a tensor '%s'",
 				     TMT_SHOW(part_name), TMT_SHOW(key));
 	*out = *original;
 	out->name = name;
 	tmt_zt_set_type(out, tmt_dtype_named(dtype), logical);
-	/* The note does not say whether its type was the old base's or was set by an edit. */
-	if (delta->fingerprint.may_have_other_types &&
+	/* The entry does not say whether its type was the old base's or was set by an edit. */
+	if (overlay->fingerprint.may_have_other_types &&
 	    !tmt_span_equal(tmt_part_type_name(out), tmt_part_type_name(original)))
 		return tmt_fail(err, EINVAL, "it is %s, but this base has '%s' as %s",
 				TMT_SHOW(tmt_part_type_name(out)), TMT_SHOW(key),
@@ -176,26 +174,26 @@ static int read_borrowed_part(const struct tmt_overlay *delta, struct tmt_span n
 	return 0;
 }
 
-static int add_described(struct merger *merger, struct tmt_span key, struct tmt_span note,
+static int add_described(struct merger *merger, struct tmt_span key, struct tmt_span entry,
 			 struct tmt_error *err)
 {
 	const struct tmt_tensor *object = find_in(&merger->objects, key, 0);
-	struct tmt_span borrowed = tmt_cbor_get(note, "parts");
+	struct tmt_span borrowed = tmt_cbor_get(entry, "parts");
 	struct tmt_tensor tensor = { .key = key };
 	size_t count = object ? object->part_count : 0;
-	if (!tmt_cbor_text(tmt_cbor_get(note, "layout"), &tensor.layout) ||
+	if (!tmt_cbor_text(tmt_cbor_get(entry, "layout"), &tensor.layout) ||
 	    tmt_cbor_kind(borrowed) != TMT_CBOR_MAP || count + tmt_cbor_count(borrowed) == 0)
 		return tmt_malformed(err, "it has no layout, or no parts");
-	TMT_TRY(tmt_model_make_shape(merger->model, &tensor, tmt_cbor_get(note, "shape"), err));
-	TMT_TRY(read_map(tmt_cbor_get(note, "attributes"), &tensor.attributes, err));
+	TMT_TRY(tmt_model_make_shape(merger->model, &tensor, tmt_cbor_get(entry, "shape"), err));
+	TMT_TRY(read_map(tmt_cbor_get(entry, "attributes"), &tensor.attributes, err));
 	TMT_TRY(tmt_model_make_parts(merger->model, &tensor, count + tmt_cbor_count(borrowed),
 				     err));
 	for (size_t i = 0; i < count; i++)
 		tensor.parts[i] = object->parts[i];
 	struct tmt_cbor_cursor cursor = tmt_cbor_enter(borrowed);
-	for (struct tmt_span name, entry; tmt_attributes_next(&cursor, &name, &entry);)
-		TMT_TRY(read_borrowed_part(merger->delta, name, entry, &tensor.parts[count++],
-					   err));
+	for (struct tmt_span name, description; tmt_attributes_next(&cursor, &name, &description);)
+		TMT_TRY(read_borrowed_part(merger->overlay, name, description,
+					   &tensor.parts[count++], err));
 	if (count < tensor.part_count)
 		return tmt_malformed(err, "a part has no name");
 	if (tmt_span_equal(tensor.layout, TMT_DENSE))
@@ -203,45 +201,47 @@ static int add_described(struct merger *merger, struct tmt_span key, struct tmt_
 	return tmt_model_add(merger->model, &tensor, err);
 }
 
-/* Adds whatever has the name of `fallback` now. */
+/* Adds the tensor that has the key of `fallback` in the merged model: as its entry describes it, or
+ * else the file's object, or else `fallback` itself unless the entry removes it. */
 static int add_current(struct merger *merger, const struct tmt_tensor *fallback,
 		       struct tmt_error *err)
 {
-	struct tmt_span note = note_of(merger, fallback);
+	struct tmt_span entry = tmt_attribute_index_get(
+		&merger->entries,
+		tmt_overlay_entry_key(&merger->entry_key, fallback->key, fallback->occurrence));
 	const struct tmt_tensor *object =
 		find_in(&merger->objects, fallback->key, fallback->occurrence);
-	TMT_TRY(tmt_buffer_check(&merger->note_key, err));
-	if (tmt_cbor_kind(note) == TMT_CBOR_MAP) {
-		int rc = add_described(merger, fallback->key, note, err);
+	TMT_TRY(tmt_buffer_check(&merger->entry_key, err));
+	if (tmt_cbor_kind(entry) == TMT_CBOR_MAP) {
+		int rc = add_described(merger, fallback->key, entry, err);
 		return rc < 0 ? tmt_fail_in(err, rc, "tensor '%s'", TMT_SHOW(fallback->key)) : 0;
 	}
-	if (note.bytes && !tmt_cbor_is_null(note))
+	if (entry.bytes && !tmt_cbor_is_null(entry))
 		return tmt_malformed(err, "what it says of tensor '%s' is unknown",
 				     TMT_SHOW(fallback->key));
-	/* An object that was added to the file by other means takes the place of a removed one too.
-	 */
-	return object || !note.bytes ? tmt_model_add(merger->model, object ?: fallback, err) : 0;
+	/* An object counts even beside a null entry: another program may have added it. */
+	return object || !entry.bytes ? tmt_model_add(merger->model, object ?: fallback, err) : 0;
 }
 
 /* Tensors keep their places in the base's order, and new names come behind. */
-static int merge_tensors(struct merger *merger, const struct tmt_model *file, struct tmt_span notes,
-			 struct tmt_error *err)
+static int merge_tensors(struct merger *merger, const struct tmt_model *file,
+			 struct tmt_span entries, struct tmt_error *err)
 {
-	const struct tmt_overlay *delta = merger->delta;
+	const struct tmt_overlay *overlay = merger->overlay;
 	TMT_TRY(sort_by_name(&file->tensors, &merger->objects, err));
-	TMT_TRY(tmt_attribute_index_build(&merger->notes, notes, err));
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&delta->base, struct tmt_tensor); i++)
-		TMT_TRY(add_current(merger, TMT_ITEMS(&delta->base, struct tmt_tensor) + i, err));
+	TMT_TRY(tmt_attribute_index_build(&merger->entries, entries, err));
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&overlay->base, struct tmt_tensor); i++)
+		TMT_TRY(add_current(merger, TMT_ITEMS(&overlay->base, struct tmt_tensor) + i, err));
 	for (size_t i = 0; i < tmt_model_count(file); i++)
-		if (!tmt_overlay_find(delta, tmt_model_at(file, i)->key, 0))
+		if (!tmt_overlay_find(overlay, tmt_model_at(file, i)->key, 0))
 			TMT_TRY(add_current(merger, tmt_model_at(file, i), err));
 
-	struct tmt_cbor_cursor cursor = tmt_cbor_enter(notes);
-	for (struct tmt_span key, note; tmt_attributes_next(&cursor, &key, &note);) {
+	struct tmt_cbor_cursor cursor = tmt_cbor_enter(entries);
+	for (struct tmt_span key, entry; tmt_attributes_next(&cursor, &key, &entry);) {
 		if (!tmt_span_starts(key, "=") ||
 		    !tmt_overlay_can_name(key = tmt_span_after(key, 1)))
 			continue;
-		if (!tmt_overlay_find(delta, key, 0) && !find_in(&merger->objects, key, 0))
+		if (!tmt_overlay_find(overlay, key, 0) && !find_in(&merger->objects, key, 0))
 			TMT_TRY(add_current(merger, &(struct tmt_tensor){ .key = key }, err));
 	}
 	return 0;
@@ -277,26 +277,26 @@ static int check_record(const struct tmt_model *file, struct tmt_span record, ui
 	    *version > TMT_OVERLAY_VERSION)
 		return tmt_fail(err, ENOTSUP, "it was written by a newer tensormount");
 	if (*version == 0 ||
-	    tmt_cbor_kind(tmt_cbor_get(record, TMT_OVERLAY_NOTES_KEY)) != TMT_CBOR_MAP)
+	    tmt_cbor_kind(tmt_cbor_get(record, TMT_OVERLAY_ENTRIES_KEY)) != TMT_CBOR_MAP)
 		return tmt_malformed(err, "its attribute '" TMT_OVERLAY_KEY "' is damaged");
 	return 0;
 }
 
-int tmt_overlay_merge(struct tmt_overlay *delta, struct tmt_runtime *runtime,
+int tmt_overlay_merge(struct tmt_overlay *overlay, struct tmt_runtime *runtime,
 		      struct tmt_model *model, const struct tmt_model *file, struct tmt_error *err)
 {
 	struct tmt_span record = tmt_cbor_get(file->attributes, TMT_OVERLAY_KEY);
 	uint64_t version;
 	TMT_TRY(check_record(file, record, &version, err));
-	TMT_TRY(sort_by_name(&model->tensors, &delta->by_name, err));
-	delta->fingerprint.runtime = runtime;
-	delta->fingerprint.tensors = &delta->by_name;
-	TMT_TRY(tmt_fingerprint_match(&delta->fingerprint, model, tmt_cbor_get(record, "base"),
+	TMT_TRY(sort_by_name(&model->tensors, &overlay->by_name, err));
+	overlay->fingerprint.runtime = runtime;
+	overlay->fingerprint.tensors = &overlay->by_name;
+	TMT_TRY(tmt_fingerprint_match(&overlay->fingerprint, model, tmt_cbor_get(record, "base"),
 				      version, err));
-	TMT_TRY(take_base(delta, model, err));
+	TMT_TRY(take_base(overlay, model, err));
 
-	TMT_CLEANUP(merger_free) struct merger merger = { .delta = delta, .model = model };
-	TMT_TRY(merge_tensors(&merger, file, tmt_cbor_get(record, TMT_OVERLAY_NOTES_KEY), err));
+	TMT_CLEANUP(merger_free) struct merger merger = { .overlay = overlay, .model = model };
+	TMT_TRY(merge_tensors(&merger, file, tmt_cbor_get(record, TMT_OVERLAY_ENTRIES_KEY), err));
 	tmt_buffer_add_span(&model->skipped, tmt_buffer_span(&file->skipped));
 	TMT_TRY(tmt_buffer_check(&model->skipped, err));
 	return merge_attributes(model, record, err);

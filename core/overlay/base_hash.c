@@ -1,4 +1,4 @@
-#include "store/overlay/base_hash.h"
+#include "overlay/base_hash.h"
 
 #include "base/cbor_write.h"
 
@@ -99,7 +99,8 @@ static int add_hash_of_bytes(struct hasher *hasher, const struct tmt_part *part,
 	return 0;
 }
 
-/* The line is empty for a damaged part: an overlay may well be there to replace it. */
+/* Adds the line of text that stands for a part in the hash. For a damaged part it is empty rather
+ * than an error, since the overlay may be there to replace that part. */
 static int add_line(struct hasher *hasher, const struct tmt_part *part, struct tmt_buffer *out,
 		    struct tmt_error *err)
 {

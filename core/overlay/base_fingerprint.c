@@ -1,9 +1,9 @@
-#include "store/overlay/base_fingerprint.h"
+#include "overlay/base_fingerprint.h"
 
 #include "base/cbor_write.h"
 #include "base/log.h"
 #include "base/units.h"
-#include "store/overlay/base_samples.h"
+#include "overlay/base_samples.h"
 
 /* Reading more than this takes long enough to be announced. */
 #define ANNOUNCE_ABOVE (2 * (uint64_t)TMT_GIB)
@@ -30,9 +30,9 @@ static int hash_content(struct tmt_fingerprint *fingerprint, struct tmt_error *e
 				     &fingerprint->content, err);
 }
 
-/* For a base whose files are not those that are recorded. */
-static int take_anew(struct tmt_fingerprint *fingerprint, const struct tmt_model *base,
-		     struct tmt_error *err)
+/* Accepts a base whose files are not the recorded ones. A writable overlay will record these. */
+static int take_from_base(struct tmt_fingerprint *fingerprint, const struct tmt_model *base,
+			  struct tmt_error *err)
 {
 	if (!fingerprint->is_writable)
 		return 0;
@@ -47,9 +47,9 @@ static bool has_same_list(const struct tmt_fingerprint *fingerprint, struct tmt_
 	return tmt_cbor_text_is(tmt_cbor_get(recorded, "list"), fingerprint->list.text);
 }
 
-/* For a base whose files have the bytes that they had. */
-static int take_recorded(struct tmt_fingerprint *fingerprint, struct tmt_span recorded,
-			 struct tmt_error *err)
+/* Accepts a base whose files are unchanged, so that what is recorded still holds. */
+static int take_from_record(struct tmt_fingerprint *fingerprint, struct tmt_span recorded,
+			    struct tmt_error *err)
 {
 	struct tmt_span content;
 	/* Another release may find other tensors in the same files; then they are hashed again. */
@@ -75,7 +75,8 @@ static int refuse_unknown_base(const char *why, struct tmt_error *err)
 			why);
 }
 
-/* If the samples differ, `difference` says how; else it is NULL. */
+/* Compares the hash of the base's tensors. If the samples differ, `difference` says how; else it is
+ * NULL. */
 static int match_by_content(struct tmt_fingerprint *fingerprint, const struct tmt_model *base,
 			    struct tmt_span recorded, const char *difference, struct tmt_error *err)
 {
@@ -89,7 +90,7 @@ static int match_by_content(struct tmt_fingerprint *fingerprint, const struct tm
 				TMT_SHOW_SIZE(bytes));
 		TMT_TRY(hash_content(fingerprint, err));
 		if (tmt_cbor_text_is(content, fingerprint->content.text))
-			return take_anew(fingerprint, base, err);
+			return take_from_base(fingerprint, base, err);
 	} else if (may_match && !difference) {
 		return refuse_unknown_base(content.bytes ?
 						   "it would have to be downloaded to be compared" :
@@ -107,10 +108,10 @@ int tmt_fingerprint_match(struct tmt_fingerprint *fingerprint, const struct tmt_
 	fingerprint->stamp = tmt_base_stamp(base);
 	TMT_TRY(tmt_base_hash_list(fingerprint->tensors, &fingerprint->list, err));
 	if (version == 0)
-		return take_anew(fingerprint, base, err);
+		return take_from_base(fingerprint, base, err);
 	if (fingerprint->stamp && tmt_cbor_uint(tmt_cbor_get(recorded, "stamp"), &stamp) &&
 	    stamp == fingerprint->stamp)
-		return take_recorded(fingerprint, recorded, err);
+		return take_from_record(fingerprint, recorded, err);
 
 	struct tmt_error difference;
 	int rc = tmt_base_samples_check(fingerprint->runtime, base, recorded, &difference);
@@ -120,15 +121,15 @@ int tmt_fingerprint_match(struct tmt_fingerprint *fingerprint, const struct tmt_
 	if (fingerprint->rebases) {
 		fingerprint->may_have_other_types =
 			!samples_match && !has_same_list(fingerprint, recorded);
-		return take_anew(fingerprint, base, err);
+		return take_from_base(fingerprint, base, err);
 	}
 	if (samples_match && version == 1) {
 		fingerprint->due = TMT_RECORD_AT_EDIT;
-		return take_recorded(fingerprint, recorded, err);
+		return take_from_record(fingerprint, recorded, err);
 	}
 	if (samples_match && tmt_cbor_uint(tmt_cbor_get(recorded, "size"), &size) &&
 	    size <= TMT_SAMPLED_WHOLE_UP_TO)
-		return take_recorded(fingerprint, recorded, err);
+		return take_from_record(fingerprint, recorded, err);
 	return match_by_content(fingerprint, base, recorded, samples_match ? NULL : difference.text,
 				err);
 }

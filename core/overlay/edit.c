@@ -1,59 +1,64 @@
-/* Writing an overlay. All of its state is in the manifest, so undoing an edit there undoes it here.
- */
+/* Turns a transaction on the merged model into edits of the overlay's manifest. No state is kept
+ * outside the manifest, so its undo is the whole rollback. */
 #include "model/attributes.h"
 #include "model/layout.h"
-#include "store/overlay/overlay.h"
+#include "overlay/record.h"
 
 /* How deep in the manifest these maps lie, of the 32 levels that zTensor 2 allows. */
-enum { DEEPEST = 32, OBJECT_ATTRIBUTES = 3, CHANGED_ATTRIBUTES = 3, NOTE_ATTRIBUTES = 5 };
+enum { DEEPEST = 32, OBJECT_ATTRIBUTES = 3, CHANGED_ATTRIBUTES = 3, ENTRY_ATTRIBUTES = 5 };
 
-static struct tmt_span note_of(const struct tmt_manifest *manifest, struct tmt_span key,
-			       uint64_t occurrence, struct tmt_buffer *scratch)
+static struct tmt_span entry_of(const struct tmt_overlay *overlay, struct tmt_span key,
+				uint64_t occurrence, struct tmt_buffer *entry_key)
 {
-	scratch->len = 0;
-	tmt_overlay_add_note_key(scratch, key, occurrence);
-	return tmt_manifest_note(manifest, tmt_buffer_span(scratch));
+	return tmt_manifest_submap_get(overlay->manifest,
+				       tmt_overlay_entry_key(entry_key, key, occurrence));
 }
 
-static int set_note(struct tmt_manifest *manifest, struct tmt_span key, uint64_t occurrence,
-		    struct tmt_span note, struct tmt_error *err)
+static int set_entry(struct tmt_overlay *overlay, struct tmt_span key, uint64_t occurrence,
+		     struct tmt_span entry, struct tmt_error *err)
 {
-	TMT_BUFFER(note_key);
-	tmt_overlay_add_note_key(&note_key, key, occurrence);
-	TMT_TRY(tmt_buffer_check(&note_key, err));
-	return tmt_manifest_set_note(manifest, tmt_buffer_span(&note_key), note, err);
+	TMT_BUFFER(entry_key);
+	key = tmt_overlay_entry_key(&entry_key, key, occurrence);
+	TMT_TRY(tmt_buffer_check(&entry_key, err));
+	return tmt_manifest_submap_set(overlay->manifest, key, entry, err);
 }
 
 /* Without memory to find out, a name counts as taken. */
-bool tmt_overlay_has(const struct tmt_overlay *delta, const struct tmt_manifest *manifest,
-		     struct tmt_span key)
+static bool has_tensor(const struct tmt_overlay *overlay, struct tmt_span key)
 {
-	TMT_BUFFER(scratch);
-	if (tmt_manifest_has(manifest, key) ||
-	    tmt_cbor_kind(note_of(manifest, key, 0, &scratch)) == TMT_CBOR_MAP)
+	TMT_BUFFER(entry_key);
+	if (tmt_manifest_has(overlay->manifest, key) ||
+	    tmt_cbor_kind(entry_of(overlay, key, 0, &entry_key)) == TMT_CBOR_MAP)
 		return true;
-	for (uint64_t occurrence = 0; tmt_overlay_find(delta, key, occurrence); occurrence++)
-		if (!note_of(manifest, key, occurrence, &scratch).bytes)
+	for (uint64_t occurrence = 0; tmt_overlay_find(overlay, key, occurrence); occurrence++)
+		if (!entry_of(overlay, key, occurrence, &entry_key).bytes)
 			return true;
-	return scratch.failed;
+	return entry_key.failed;
 }
 
-int tmt_overlay_remove(const struct tmt_overlay *delta, struct tmt_manifest *manifest,
-		       const struct tmt_tensor *tensor, struct tmt_error *err)
+bool tmt_overlay_has(struct tmt_overlay *overlay, struct tmt_span key)
+{
+	TMT_STORE_LOCKED(overlay->store);
+	return has_tensor(overlay, key);
+}
+
+static int remove_tensor(struct tmt_overlay *overlay, const struct tmt_tensor *tensor,
+			 struct tmt_error *err)
 {
 	static const char null = (char)TMT_CBOR_NULL;
-	TMT_BUFFER(scratch);
-	/* A tensor keeps its occurrence when it is renamed, though it then means nothing. */
+	TMT_BUFFER(entry_key);
+	/* A renamed tensor still has its old occurrence, which counts only if the base has a tensor
+	 * of that key and occurrence that is not removed yet. */
 	uint64_t occurrence = tensor->occurrence;
-	if (!tmt_overlay_find(delta, tensor->key, occurrence) ||
-	    note_of(manifest, tensor->key, occurrence, &scratch).bytes)
+	if (!tmt_overlay_find(overlay, tensor->key, occurrence) ||
+	    entry_of(overlay, tensor->key, occurrence, &entry_key).bytes)
 		occurrence = 0;
-	TMT_TRY(tmt_buffer_check(&scratch, err));
-	if (occurrence == 0 && tmt_manifest_has(manifest, tensor->key))
-		TMT_TRY(tmt_manifest_remove(manifest, tensor->key, err));
-	bool hides_base = tmt_overlay_find(delta, tensor->key, occurrence);
-	return set_note(manifest, tensor->key, occurrence,
-			hides_base ? (struct tmt_span){ &null, 1 } : TMT_NO_SPAN, err);
+	TMT_TRY(tmt_buffer_check(&entry_key, err));
+	if (occurrence == 0 && tmt_manifest_has(overlay->manifest, tensor->key))
+		TMT_TRY(tmt_manifest_remove(overlay->manifest, tensor->key, err));
+	bool hides_base = tmt_overlay_find(overlay, tensor->key, occurrence);
+	return set_entry(overlay, tensor->key, occurrence,
+			 hides_base ? (struct tmt_span){ &null, 1 } : TMT_NO_SPAN, err);
 }
 
 static bool suits_zt2(struct tmt_span map, unsigned depth)
@@ -99,31 +104,33 @@ static void add_borrowed_part(struct tmt_buffer *out, const struct tmt_part *par
 	tmt_cbor_map_finish(&map, out);
 }
 
+/* Adds the entry that describes a tensor. */
 static int describe(struct tmt_buffer *out, const struct tmt_tensor *tensor, struct tmt_error *err)
 {
 	TMT_CBOR_MAP(parts);
-	TMT_CBOR_MAP(note);
+	TMT_CBOR_MAP(entry);
 	for (size_t i = 0; i < tensor->part_count; i++)
 		if (tensor->parts[i].origin)
 			add_borrowed_part(tmt_cbor_map_key(&parts, tensor->parts[i].name),
 					  &tensor->parts[i]);
-	tmt_cbor_map_finish(&parts, tmt_cbor_map_key(&note, TMT_SPAN("parts")));
-	tmt_cbor_add_text(tmt_cbor_map_key(&note, TMT_SPAN("layout")), tensor->layout);
-	struct tmt_buffer *shape = tmt_cbor_map_key(&note, TMT_SPAN("shape"));
+	tmt_cbor_map_finish(&parts, tmt_cbor_map_key(&entry, TMT_SPAN("parts")));
+	tmt_cbor_add_text(tmt_cbor_map_key(&entry, TMT_SPAN("layout")), tensor->layout);
+	struct tmt_buffer *shape = tmt_cbor_map_key(&entry, TMT_SPAN("shape"));
 	tmt_cbor_add_head(shape, TMT_CBOR_ARRAY, tensor->rank);
 	for (size_t i = 0; i < tensor->rank; i++)
 		tmt_cbor_add_uint(shape, tensor->shape[i]);
 	if (tmt_cbor_count(tensor->attributes) > 0)
-		TMT_TRY(add_map(tmt_cbor_map_key(&note, TMT_SPAN("attributes")), tensor->attributes,
-				NOTE_ATTRIBUTES, err));
-	tmt_cbor_map_finish(&note, out);
+		TMT_TRY(add_map(tmt_cbor_map_key(&entry, TMT_SPAN("attributes")),
+				tensor->attributes, ENTRY_ATTRIBUTES, err));
+	tmt_cbor_map_finish(&entry, out);
 	TMT_TRY(tmt_buffer_check(out, err));
-	return suits_zt2(tmt_buffer_span(out), NOTE_ATTRIBUTES - 1) ?
+	return suits_zt2(tmt_buffer_span(out), ENTRY_ATTRIBUTES - 1) ?
 		       0 :
 		       tmt_fail(err, EINVAL, "an overlay cannot describe the tensor");
 }
 
-/* Other formats allow what would make zTensor 2 refuse the whole file. */
+/* Whether an object alone can describe the tensor. Other formats allow layouts and attributes that
+ * would make a zTensor 2 reader refuse the whole file. */
 static bool can_be_object(const struct tmt_tensor *tensor)
 {
 	struct tmt_error ignored;
@@ -147,22 +154,22 @@ static int check_name(struct tmt_span name, struct tmt_error *err)
 				TMT_SHOW(name));
 }
 
-/* So that renaming a tensor and back leaves nothing behind. */
-static bool is_as_in_base(const struct tmt_overlay *delta, struct tmt_span key,
-			  struct tmt_span note)
+/* Whether an entry only repeats the base's tensor, as after renaming it and back. */
+static bool is_as_in_base(const struct tmt_overlay *overlay, struct tmt_span key,
+			  struct tmt_span entry)
 {
-	const struct tmt_tensor *original = tmt_overlay_find(delta, key, 0);
+	const struct tmt_tensor *original = tmt_overlay_find(overlay, key, 0);
 	struct tmt_error ignored;
 	TMT_BUFFER(unchanged);
 	return original && describe(&unchanged, original, &ignored) == 0 &&
-	       tmt_span_equal(tmt_buffer_span(&unchanged), note);
+	       tmt_span_equal(tmt_buffer_span(&unchanged), entry);
 }
 
-int tmt_overlay_add(const struct tmt_overlay *delta, struct tmt_manifest *manifest,
-		    const struct tmt_tensor *tensor, struct tmt_error *err)
+static int add_tensor(struct tmt_overlay *overlay, const struct tmt_tensor *tensor,
+		      struct tmt_error *err)
 {
 	TMT_TRY(check_name(tensor->key, err));
-	if (tmt_overlay_has(delta, manifest, tensor->key))
+	if (has_tensor(overlay, tensor->key))
 		return tmt_fail(err, EEXIST, "the model has a tensor '%s' already",
 				TMT_SHOW(tensor->key));
 	TMT_BUFFER(own);
@@ -177,22 +184,22 @@ int tmt_overlay_add(const struct tmt_overlay *delta, struct tmt_manifest *manife
 	object.native_layout = TMT_NO_SPAN;
 	object.parts = TMT_ITEMS(&own, struct tmt_part);
 	object.part_count = TMT_ITEM_COUNT(&own, struct tmt_part);
-	TMT_BUFFER(note);
+	TMT_BUFFER(entry);
 	if (object.part_count < tensor->part_count || !can_be_object(tensor)) {
-		TMT_TRY(describe(&note, tensor, err));
+		TMT_TRY(describe(&entry, tensor, err));
 		object.layout = TMT_SPAN(TMT_OVERLAY_PARTS_LAYOUT);
 		object.attributes = TMT_NO_SPAN;
 	}
 	if (object.part_count > 0)
-		TMT_TRY(tmt_manifest_add(manifest, &object, err));
-	else if (is_as_in_base(delta, tensor->key, tmt_buffer_span(&note)))
-		note.len = 0;
-	return set_note(manifest, tensor->key, 0, note.len ? tmt_buffer_span(&note) : TMT_NO_SPAN,
-			err);
+		TMT_TRY(tmt_manifest_add(overlay->manifest, &object, err));
+	else if (is_as_in_base(overlay, tensor->key, tmt_buffer_span(&entry)))
+		entry.len = 0;
+	return set_entry(overlay, tensor->key, 0, entry.len ? tmt_buffer_span(&entry) : TMT_NO_SPAN,
+			 err);
 }
 
-/* Puts under `key` what `these` have that `those` have not: other values, or with `only_keys` other
- * keys. */
+/* Adds to the record, under `key`, the attributes of `these` that `those` lack or give another
+ * value. With `only_keys`, just the ones that they lack, and with null for a value. */
 static int add_difference(struct tmt_cbor_map *record, struct tmt_span key, struct tmt_span these,
 			  struct tmt_span those, bool only_keys, struct tmt_error *err)
 {
@@ -217,13 +224,13 @@ static int add_difference(struct tmt_cbor_map *record, struct tmt_span key, stru
 		       CHANGED_ATTRIBUTES, err);
 }
 
-/* Starts from the record as it is. The manifest puts the notes in place of the empty map. */
+/* Copies the record without its entries, which the manifest keeps as its submap. */
 static void copy_record(struct tmt_cbor_map *record, const struct tmt_manifest *manifest)
 {
 	tmt_cbor_map_copy_others(record,
 				 tmt_cbor_get(tmt_manifest_attributes(manifest), TMT_OVERLAY_KEY),
-				 (const char *const[]){ TMT_OVERLAY_NOTES_KEY, NULL });
-	tmt_cbor_add_head(tmt_cbor_map_key(record, TMT_SPAN(TMT_OVERLAY_NOTES_KEY)), TMT_CBOR_MAP,
+				 (const char *const[]){ TMT_OVERLAY_ENTRIES_KEY, NULL });
+	tmt_cbor_add_head(tmt_cbor_map_key(record, TMT_SPAN(TMT_OVERLAY_ENTRIES_KEY)), TMT_CBOR_MAP,
 			  0);
 }
 
@@ -240,26 +247,39 @@ static int set_record(struct tmt_manifest *manifest, const struct tmt_cbor_map *
 	return tmt_manifest_set_attributes(manifest, tmt_buffer_span(&all), err);
 }
 
-int tmt_overlay_set_attributes(const struct tmt_overlay *delta, struct tmt_manifest *manifest,
-			       struct tmt_span attributes, struct tmt_error *err)
+static int set_attributes(struct tmt_overlay *overlay, struct tmt_span attributes,
+			  struct tmt_error *err)
 {
 	TMT_CBOR_MAP(record);
-	copy_record(&record, manifest);
-	TMT_TRY(add_difference(&record, TMT_SPAN("set"), attributes, delta->base_attributes, false,
-			       err));
-	TMT_TRY(add_difference(&record, TMT_SPAN("unset"), delta->base_attributes, attributes, true,
-			       err));
-	return set_record(manifest, &record, err);
+	copy_record(&record, overlay->manifest);
+	TMT_TRY(add_difference(&record, TMT_SPAN("set"), attributes, overlay->base_attributes,
+			       false, err));
+	TMT_TRY(add_difference(&record, TMT_SPAN("unset"), overlay->base_attributes, attributes,
+			       true, err));
+	return set_record(overlay->manifest, &record, err);
 }
 
-int tmt_overlay_record_base(const struct tmt_overlay *delta, struct tmt_manifest *manifest,
-			    struct tmt_error *err)
+int tmt_overlay_record_base(struct tmt_overlay *overlay, struct tmt_error *err)
 {
-	if (!tmt_manifest_attributes(manifest).bytes)
-		TMT_TRY(tmt_overlay_set_attributes(delta, manifest, delta->base_attributes, err));
+	if (!tmt_manifest_attributes(overlay->manifest).bytes)
+		TMT_TRY(set_attributes(overlay, overlay->base_attributes, err));
 	TMT_CBOR_MAP(record);
-	copy_record(&record, manifest);
+	copy_record(&record, overlay->manifest);
 	tmt_cbor_add_uint(tmt_cbor_map_key(&record, TMT_SPAN("version")), TMT_OVERLAY_VERSION);
-	tmt_fingerprint_encode(&delta->fingerprint, tmt_cbor_map_key(&record, TMT_SPAN("base")));
-	return set_record(manifest, &record, err);
+	tmt_fingerprint_encode(&overlay->fingerprint, tmt_cbor_map_key(&record, TMT_SPAN("base")));
+	return set_record(overlay->manifest, &record, err);
+}
+
+int tmt_overlay_edit(struct tmt_overlay *overlay, const struct tmt_transaction *transaction,
+		     struct tmt_error *err)
+{
+	const struct tmt_change *changes = TMT_ITEMS(&transaction->changes, struct tmt_change);
+	for (size_t i = 0; i < tmt_transaction_count(transaction); i++)
+		if (changes[i].before)
+			TMT_TRY(remove_tensor(overlay, changes[i].before, err));
+	for (size_t i = 0; i < tmt_transaction_count(transaction); i++)
+		if (changes[i].after)
+			TMT_TRY(add_tensor(overlay, changes[i].after, err));
+	struct tmt_span attributes = transaction->attributes.map;
+	return attributes.bytes ? set_attributes(overlay, attributes, err) : 0;
 }

@@ -21,7 +21,7 @@ def differences(a, b, *options, status=1):
     return json.loads(run("diff", "--json", a, b, *options, status=status).stdout)["attributes"]
 
 
-def write_gguf(path, template=TEMPLATE, token="b"):
+def write_llama(path, template=TEMPLATE, token="b"):
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_float32("llama.epsilon", 1e-5)
     writer.add_uint64("llama.large", 2**63 + 1)
@@ -45,8 +45,8 @@ def write_zt(path, attributes, own=None):
 
 
 def test_a_changed_template_or_token_is_shown_briefly():
-    write_gguf("a.gguf")
-    write_gguf("b.gguf", TEMPLATE.replace("user", "human"), "B")
+    write_llama("a.gguf")
+    write_llama("b.gguf", TEMPLATE.replace("user", "human"), "B")
     lines = run("diff", "a.gguf", "b.gguf", status=1).stdout.splitlines()
     assert len(lines) == 4 and max(map(len, lines)) < 140
     assert "tokenizer.chat_template" in lines[1] and "<|user|>" in lines[1]
@@ -90,7 +90,7 @@ def test_a_value_equals_the_text_that_another_writer_made_of_it():
     assert differences(write_zt("m.zt", attributes), "m.safetensors", status=0) == []
 
     save_file({"w": W}, "m.safetensors", {"llama.epsilon": "1e-05", "llama.large": str(2**63)})
-    found = differences(write_gguf("m.gguf"), "m.safetensors")
+    found = differences(write_llama("m.gguf"), "m.safetensors")
     assert "llama.epsilon" not in [entry["key"] for entry in found]
     assert [entry["key"] for entry in found if entry["status"] == "changed"] == ["llama.large"]
 
@@ -108,7 +108,7 @@ def write_awkward_zt(path):
     return write_zt(path, attributes | {"text": "3", "negative": -(2**63)}, {"unit": [1, "m"]})
 
 
-@pytest.mark.parametrize("write", [write_gguf, write_hdf5, write_awkward_zt])
+@pytest.mark.parametrize("write", [write_llama, write_hdf5, write_awkward_zt])
 def test_a_model_equals_its_conversions(write):
     source = write("source")
     for first, second in itertools.permutations(["zt", "safetensors", "gguf"], 2):

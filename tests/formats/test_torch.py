@@ -5,7 +5,6 @@ import json
 import os
 import pickle
 import shutil
-import subprocess
 import zipfile
 from pathlib import Path
 
@@ -15,7 +14,7 @@ import safetensors.numpy
 from huggingface_hub import hf_hub_download
 
 import pickles
-from harness import TOP, refusal, run, skipped_by, tensors_of, xattr
+from harness import refusal, run, skipped_by, tensors_of, under_torch, xattr
 from pickles import Call, Global, Storage, tensor
 from samples import MATRIX, described
 
@@ -31,8 +30,7 @@ def model():
 @pytest.fixture(scope="module")
 def written(tmp_path_factory, model):
     directory = tmp_path_factory.mktemp("torch")
-    command = [TOP / "build/torch/bin/python", Path(__file__).with_name("torch_samples.py"), model]
-    subprocess.run(command, cwd=directory, check=True, timeout=250)
+    under_torch("torch_samples.py", model, cwd=directory)
     yield directory
     shutil.rmtree(directory)
 

@@ -1,10 +1,10 @@
 """A mirror gives nobody a file that they could not open themselves."""
 
 import os
+import shlex
 import shutil
 import stat
 import struct
-import subprocess
 import tempfile
 from pathlib import Path
 
@@ -13,9 +13,8 @@ import onnx
 import pytest
 
 import samples
-from harness import Workspace, refusal, run, wait_until
+from harness import NOBODY, Workspace, nobody_can, refusal, run, wait_until
 
-NOBODY = 65534
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
 
 
@@ -32,9 +31,7 @@ def shared_mount(monkeypatch):
 
 
 def stranger_reads(path):
-    command = ["timeout", "20", "cat", path]
-    options = {"user": NOBODY, "group": NOBODY, "extra_groups": [], "capture_output": True}
-    return subprocess.run(command, **options).returncode == 0
+    return nobody_can(f"cat {shlex.quote(str(path))}")
 
 
 def deny_stranger_by_acl(path):

@@ -3,16 +3,14 @@
 import errno
 import os
 import stat
-import subprocess
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from harness import Workspace, fails_with, set_type
+from harness import NOBODY, Workspace, fails_with, nobody_can, set_type
 
-NOBODY = 65534
 VIEWS = [".as/model.safetensors", ".meta/index.json", ".meta/index.tsv", ".as/npy/d/w.npy"]
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
@@ -29,9 +27,7 @@ def m(request):
 
 
 def stranger_can(m, script):
-    options = {"user": NOBODY, "group": NOBODY, "extra_groups": [], "capture_output": True}
-    command = ["timeout", "20", "sh", "-c", f"cd {m}; {script}"]
-    return subprocess.run(command, **options).returncode == 0
+    return nobody_can(f"cd {m}; {script}")
 
 
 def readable(m, paths):

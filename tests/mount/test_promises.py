@@ -1,5 +1,5 @@
 """W1 to W7 of tensormount-store(5), through real mounts. Power loss and failing calls are
-simulated in tests/core."""
+simulated in tests/unit."""
 
 import errno
 import itertools

@@ -17,6 +17,7 @@ BUILDS = {name: TOP / "build" / name / "tensormount" for name in ("asan", "tsan"
 BUILDS["asan"] = TOP / "build" / os.environ.get("TENSORMOUNT_TEST_BUILD", "asan") / "tensormount"
 PROGRAM = BUILDS["asan"]
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+NOBODY = 65534
 
 
 def run(*arguments, status=0, text=True, **options):
@@ -41,6 +42,12 @@ def sh(script, status=0, timeout=200):
     )
     assert result.returncode == status, result.stderr
     return result
+
+
+def nobody_can(script):
+    """Whether a shell script succeeds for a user who owns nothing and is in no group."""
+    options = {"user": NOBODY, "group": NOBODY, "extra_groups": [], "capture_output": True}
+    return subprocess.run(["timeout", "20", "sh", "-c", script], **options).returncode == 0
 
 
 def wait_until(condition, seconds=30):
@@ -206,10 +213,10 @@ def fails_with(code):
     return pytest.raises(OSError, check=lambda error: error.errno == code)
 
 
-def under_torch(script, *arguments):
+def under_torch(script, *arguments, cwd=None):
     """Runs a script of this directory where PyTorch and transformers are installed."""
     command = [TOP / "build/torch/bin/python", Path(__file__).with_name(script), *arguments]
-    subprocess.run(command, check=True, timeout=250)
+    subprocess.run(command, cwd=cwd, check=True, timeout=250)
 
 
 def index_of(source, options=""):

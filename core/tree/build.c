@@ -21,7 +21,7 @@ int tmt_build_empty(struct tmt_container *container, const struct tmt_node_kind 
 			    .compress = options->compress,
 			    .compress_level = options->compress_level,
 			    .planes = options->planes,
-			    .base_is_remote = container->remote,
+			    .base_is_remote = container->source->is_remote,
 			    .late_compression = PTHREAD_MUTEX_INITIALIZER },
 		.generator_lock = PTHREAD_MUTEX_INITIALIZER,
 		.edit_lock = PTHREAD_MUTEX_INITIALIZER,

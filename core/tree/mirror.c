@@ -3,7 +3,6 @@
 #include "base/interrupt.h"
 #include "base/log.h"
 #include "open/directory.h"
-#include "source/file.h"
 #include "tree/build.h"
 #include "tree/handle.h"
 
@@ -19,7 +18,8 @@ struct mirror_node {
 	struct tmt_container *container;
 	/* Once this is set, `container` may be read without the lock. */
 	struct tmt_tree *_Atomic tree;
-	struct tmt_source *remote_file; /* kept, so that every open gets the same version */
+	/* A file without a status to know it by stays open, so that every open gets one version. */
+	struct tmt_source *pinned_file;
 };
 
 static const struct tmt_node_kind directory_kind, plain_kind;
@@ -34,7 +34,7 @@ static void mirror_free(struct tmt_node *node)
 	struct mirror_node *mirror = as_mirror(node);
 	tmt_tree_free(mirror->tree);
 	tmt_container_free(mirror->container);
-	tmt_source_unref(mirror->remote_file);
+	tmt_source_unref(mirror->pinned_file);
 	free(mirror->path);
 }
 
@@ -57,7 +57,7 @@ static void narrow_by_source(struct tmt_permissions *permissions, const struct t
 {
 	struct tmt_error ignored;
 	struct tmt_directory_entry entry = { .path = source->name };
-	if (source->name[0] != '/' || tmt_directory_examine(root, &entry, &ignored) < 0)
+	if (source->name[0] != '/' || tmt_source_examine(root->source, &entry, &ignored) < 0)
 		return;
 	if (!is_source_of(source, &entry.status))
 		entry.status.permissions.mode = 0;
@@ -96,12 +96,12 @@ static void refresh_permissions(struct tmt_node *node)
 {
 	const struct tmt_container *root = node->tree->container;
 	const struct mirror_node *mirror = as_mirror(node);
-	if (root->remote)
+	if (!mirror->status.is_known)
 		return;
 	struct tmt_error ignored;
 	struct tmt_directory_entry entry = { .path = mirror->path };
 	/* A file that has been replaced says nothing about who may read the old one. */
-	if (tmt_directory_examine(root, &entry, &ignored) < 0 ||
+	if (tmt_source_examine(root->source, &entry, &ignored) < 0 ||
 	    !is_same_file(&entry.status, &mirror->status))
 		return;
 	struct tmt_permissions permissions = entry.status.permissions;
@@ -116,7 +116,7 @@ static void mirror_describe(struct tmt_node *node, struct tmt_entry *entry)
 	entry->status.st_size = node->kind->file ? (off_t)as_mirror(node)->size : 0;
 	entry->status.st_nlink = 1; /* which tells find(1) that subdirectories are not counted */
 	entry->is_mirrored = true;
-	if (node->tree->container->remote && node->kind->file)
+	if (!as_mirror(node)->status.is_known && node->kind->file)
 		entry->status.st_mode &= 0444;
 }
 
@@ -128,7 +128,7 @@ static bool init_node(struct tmt_node *node, const struct tmt_directory_entry *e
 	mirror->status = entry->status;
 	pthread_mutex_init(&mirror->lock, NULL);
 	node->atime = node->mtime = node->ctime = entry->mtime;
-	if (!node->tree->container->remote)
+	if (entry->status.is_known)
 		node->permissions = shown_permissions(node, entry->status.permissions);
 	return (mirror->path = strdup(entry->path));
 }
@@ -136,17 +136,17 @@ static bool init_node(struct tmt_node *node, const struct tmt_directory_entry *e
 static int open_plain_source(struct tmt_node *node, struct tmt_source **out, struct tmt_error *err)
 {
 	struct mirror_node *mirror = as_mirror(node);
-	struct tmt_remote *remote = node->tree->container->remote;
-	if (!remote)
-		return tmt_file_open(mirror->path, out, err);
+	struct tmt_source *directory = node->tree->container->source;
+	if (mirror->status.is_known)
+		return tmt_source_open_entry(directory, mirror->path, out, err);
 	TMT_LOCK_RANK(TMT_RANK_MIRROR);
 	TMT_TRY_LOCKED(&mirror->lock, err);
-	int rc = mirror->remote_file ?
+	int rc = mirror->pinned_file ?
 			 0 :
-			 tmt_remote_open(remote, mirror->path, &mirror->remote_file, err);
+			 tmt_source_open_entry(directory, mirror->path, &mirror->pinned_file, err);
 	if (rc < 0)
 		return rc == -EINTR ? rc : -EIO;
-	*out = tmt_source_ref(mirror->remote_file);
+	*out = tmt_source_ref(mirror->pinned_file);
 	return 0;
 }
 
@@ -157,7 +157,7 @@ static int plain_open(struct tmt_handle *handle, int flags, bool is_new, struct 
 	TMT_TRY(open_plain_source(handle->node, &source, err));
 	/* A server's listing and its headers need not agree on times. */
 	if (source->size != mirror->size ||
-	    (!source->is_remote &&
+	    (mirror->status.is_known &&
 	     (memcmp(&source->mtime, &handle->node->mtime, sizeof(source->mtime)) != 0 ||
 	      !is_source_of(source, &mirror->status))))
 		return tmt_fail(err, EIO, "it has changed since it was listed; mount it again");
@@ -199,7 +199,7 @@ static int load(struct tmt_node *node, struct tmt_error *err)
 	if (mirror->kind == TMT_ENTRY_DIRECTORY)
 		return tmt_directory_read(root, mirror->path, add_child, node, err);
 	TMT_TRY(tmt_container_open_within(root, mirror->path, &mirror->container, err));
-	if (!root->remote)
+	if (mirror->status.is_known)
 		pass_permissions_on(node, mirror->container);
 	struct tmt_tree *tree;
 	int rc = tmt_build_model(mirror->container, &tree, err);
@@ -215,7 +215,7 @@ static int load(struct tmt_node *node, struct tmt_error *err)
 /* Whether a failure to load may not happen again. */
 static bool may_pass(const struct tmt_container *root, int rc)
 {
-	return root->remote || rc == -EACCES || rc == -EIO ||
+	return root->source->is_remote || rc == -EACCES || rc == -EIO ||
 	       tmt_source_failure_may_pass(root->source, rc);
 }
 
@@ -263,8 +263,7 @@ int tmt_tree_new(struct tmt_container *container, struct tmt_tree **out, struct 
 					    .path = container->directory,
 					    .mtime = container->source->mtime };
 	TMT_TRY(tmt_build_empty(container, &directory_kind, &tree, err));
-	if (!container->remote)
-		TMT_TRY(tmt_directory_examine(container, &root, err));
+	TMT_TRY(tmt_source_examine(container->source, &root, err));
 	if (!init_node(tree->root, &root))
 		return tmt_fail_memory(err);
 	*out = TMT_TAKE(tree);

@@ -17,7 +17,7 @@ int tmt_writer_add_tensor(struct tmt_concat *file, const struct tmt_tensor *tens
 			  uint64_t alignment, struct tmt_error *err)
 {
 	const struct tmt_part *part = tensor->parts;
-	struct tmt_piece piece = { .size = part->size, .item = tensor, .lends = !part->view };
+	struct tmt_piece piece = { .size = part->size, .item = tensor, .lends = !part->expression };
 	return add_piece(file, piece, alignment, err);
 }
 

@@ -53,14 +53,6 @@ static int reserve(uint64_t room, uint64_t *offset, struct tmt_error *err)
 	return shared.fd;
 }
 
-static int write_piece(void *context, const void *bytes, size_t len, uint64_t offset,
-		       struct tmt_error *err)
-{
-	const struct copy *copy = context;
-	int rc = tmt_disk_write(copy->source.fd, bytes, len, copy->offset + offset, err);
-	return rc < 0 ? tmt_fail_in(err, -EIO, "a temporary file") : 0;
-}
-
 int tmt_hdf5_copy(struct tmt_stream *stream, const char *name, struct tmt_source **out,
 		  uint64_t *offset, struct tmt_error *err)
 {
@@ -83,7 +75,7 @@ int tmt_hdf5_copy(struct tmt_stream *stream, const char *name, struct tmt_source
 	tmt_source_init(source, &ops, memcpy(copy->name, name, strlen(name) + 1),
 			copy->offset + stream->size);
 	source->fd = fd;
-	TMT_TRY(tmt_stream_scan(stream, stream->size, write_piece, copy, err));
+	TMT_TRY(tmt_stream_write_temporary(stream, fd, copy->offset, err));
 	*offset = copy->offset;
 	*out = TMT_TAKE(source);
 	return 0;

@@ -17,7 +17,7 @@ static const struct tmt_encoding encodings[] = {
 };
 
 struct dataset {
-	struct tmt_view view;
+	struct tmt_expression expression; /* whose data is this dataset */
 	const struct tmt_hdf5_file *file;
 	struct tmt_span path;
 };
@@ -29,8 +29,9 @@ struct dataset_stream {
 	char path_bytes[];
 };
 
-static int fill(struct dataset_stream *self, struct tmt_block *block, struct tmt_error *err)
+static int dataset_fill(struct tmt_blocks *blocks, struct tmt_block *block, struct tmt_error *err)
 {
+	struct dataset_stream *self = (struct dataset_stream *)blocks;
 	TMT_BUFFER(bytes);
 	/* Checked before as well as after, so that libhdf5 never reads a file that has changed. */
 	TMT_TRY(tmt_source_check(self->file.source, err));
@@ -45,27 +46,18 @@ static int fill(struct dataset_stream *self, struct tmt_block *block, struct tmt
 	return 0;
 }
 
-static int dataset_decode(struct tmt_blocks *blocks, uint64_t index, bool ahead,
-			  struct tmt_block **out, struct tmt_error *err)
-{
-	TMT_TRY(tmt_blocks_claim(blocks, index, out, err));
-	int rc = fill((struct dataset_stream *)blocks, *out, err);
-	tmt_cache_filled(*out, rc == 0);
-	return rc;
-}
-
-static void dataset_destroy(struct tmt_blocks *blocks)
+static void dataset_release(struct tmt_blocks *blocks)
 {
 	tmt_source_unref(((struct dataset_stream *)blocks)->file.source);
-	free(blocks);
 }
 
 static int dataset_open(struct tmt_runtime *runtime, const struct tmt_part *part,
 			struct tmt_stream **out, struct tmt_error *err)
 {
-	static const struct tmt_blocks_ops ops = { dataset_decode, dataset_destroy,
+	static const struct tmt_blocks_ops ops = { .fill = dataset_fill,
+						   .release = dataset_release,
 						   .one_at_a_time = true };
-	const struct dataset *dataset = (const struct dataset *)part->view;
+	const struct dataset *dataset = part->expression->data;
 	struct dataset_stream *self = calloc(1, sizeof(*self) + dataset->path.len);
 	if (!self)
 		return tmt_fail_memory(err);
@@ -116,8 +108,10 @@ static int place(struct tmt_model *model, const struct tmt_hdf5_file *file,
 	struct dataset *dataset = tmt_arena_alloc(&model->arena, 1, sizeof(*dataset));
 	if (!dataset)
 		return tmt_fail_memory(err);
-	*dataset = (struct dataset){ .view.open = dataset_open, .file = file, .path = tensor->key };
-	part->view = &dataset->view;
+	*dataset = (struct dataset){ .expression = { .open = dataset_open, .data = dataset },
+				     .file = file,
+				     .path = tensor->key };
+	part->expression = &dataset->expression;
 	part->dtype = array.dtype;
 	part->encoding = &encodings[0];
 	for (size_t i = 0; i < TMT_COUNT(encodings); i++)

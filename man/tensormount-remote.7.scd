@@ -115,7 +115,7 @@ so does the request: no other keys are tried.
 
 The AWS CLI must be version 2, and in *PATH*. It is run as *aws configure
 export-credentials*, with the metadata services of instances and containers
-turned off; tensormount asks none either. A *credential_process* is split into
+turned off, and tensormount never asks them itself. A *credential_process* is split into
 words as by a shell, but nothing is expanded. Either program has 2 minutes, and
 may prompt on the terminal only at the start. It is run outside the daemon's
 sandbox, by a process named *tensormount-key* that runs nothing else and ends
@@ -126,8 +126,8 @@ on. When the server refuses keys, the program is run or the file is read again,
 and the request is repeated if the keys have changed. Keys in the environment
 cannot be renewed, so a long job should use a profile.
 
-A key that cannot be a file name, or that is also a prefix, is left out with a
-warning.
+An object is left out, with a warning, if its name cannot be a file name or is
+also the name of a folder.
 
 ## The Hugging Face hub
 
@@ -168,8 +168,8 @@ has a folder of that name.
 Offline, only the disk cache described below is read, and a revision means the
 commit that it had when it was last opened.
 
-The hub limits how often it may be asked for a file's signed address. All reads
-of a file share one address, and one new one when it has expired.
+The hub limits how often it may be asked for a file's signed address, so all
+reads of a file share one address. It is asked for again only when it expires.
 
 # WHAT IS FETCHED
 
@@ -177,12 +177,12 @@ Data comes in blocks of 64 KiB. Opening a safetensors file takes one or two
 requests, and a zTensor file up to three. The hub adds one for the commit and
 one for each redirect. Up to 12 shards of an index are opened at a time.
 
-A sequential reader is fetched ahead of by four times what it has read, in up to
-16 parallel requests, but not past the end of its tensor. One that goes through
-three neighbouring tensors in the file's order is followed into the next ones,
-so that small tensors share requests.
+For a program that reads sequentially, the read-ahead is four times what it has
+read so far, in up to 16 parallel requests, and stops at the end of the tensor.
+Once the program has read three neighbouring tensors in the file's order, the
+read-ahead goes on into the next ones, so that small tensors share requests.
 
-Half of *-o cache*, but from 16M to 256M, holds the data on its way. With the
+Half of *-o cache*, at least 16M and at most 256M, buffers fetched data. With the
 default, a request is at most 4 MiB, and readers share 56 MiB of read-ahead.
 *bytes_fetched* in _.meta/counters.json_ counts the files' bytes that came over
 the network.
@@ -215,12 +215,13 @@ A file is pinned when it is opened: to the hub's commit, or else to its size and
 its ETag or time. An answer from any other version is dropped, so a read gives
 the old bytes or EIO. Mount again to get the new ones. A file that cannot be
 pinned is read from a copy that came in one answer. Times, and the ETags of
-nginx, count whole seconds, so a file that was written in the current second is
-opened in the next.
+nginx, count whole seconds, so opening a file that was written in the current
+second waits for the next second.
 
 A lost connection, a stall, and the statuses 408, 429 and 5xx are retried after
 pauses that double from 0.25 s to 8 s. A body that is cut short is resumed, and
-progress starts the count afresh. *Retry-After* holds back all requests. A 429
+each block that arrives resets the count of retries. *Retry-After* holds back
+all requests. A 429
 whose *RateLimit* header reports a used-up quota, as the hub's does, is repeated
 when the quota is reset. A wait of 5 seconds or more is logged; if the server
 asks for more than 10 minutes, the read fails at once.
@@ -245,7 +246,8 @@ has waited for a second, whether for a server, a quota or new keys.
 Any number of mounts and commands can share it, and it may be deleted at any
 time. Blocks are filed under the URL and the pinned version, so a second mount
 of an unchanged file makes one request and fetches no data. The blocks of a file
-without a strong ETag or a settled time are deleted when it is closed.
+are deleted when it is closed if it has neither a strong ETag nor a time that is
+earlier than the server's clock.
 
 Each block has a checksum, so what a crash has torn is fetched again. On a full
 disk, reads go on from memory after one warning.

@@ -39,7 +39,7 @@ static bool is_out_of_descriptors(void)
 }
 
 /* Most descriptors beyond the sources' own are held for one request, so one may be free soon. */
-static int open_patiently(const char *path, int flags)
+static int open_retrying(const char *path, int flags)
 {
 	for (uint64_t deadline = tmt_now_ms() + DESCRIPTOR_WAIT_MS;; tmt_sleep_ms(POLL_MS)) {
 		int fd = open(path, flags | O_CLOEXEC);
@@ -51,7 +51,7 @@ static int open_patiently(const char *path, int flags)
 static int reopen(const struct file *file, struct tmt_error *err)
 {
 	struct stat status;
-	TMT_AUTOCLOSE int fd = open_patiently(file->real_path, O_RDONLY | O_NONBLOCK);
+	TMT_AUTOCLOSE int fd = open_retrying(file->real_path, O_RDONLY | O_NONBLOCK);
 	if (fd < 0 && errno != ENOENT)
 		return tmt_fail_errno(err, "cannot open %s again", file->path);
 	if (fd < 0 || fstat(fd, &status) < 0 || status.st_dev != file->device ||
@@ -129,8 +129,8 @@ static int file_check(struct tmt_source *source, struct tmt_error *err)
 	return tmt_monitor_check(file->monitor, fd, err);
 }
 
-/* Looks beside the path as it was given: in the Hugging Face cache it is a link into a folder of
- * nameless blobs. */
+/* Looks beside the path as it was given, not its real path: in the Hugging Face cache it is a link
+ * into a folder of blobs that are named by their hashes. */
 static int file_open_sibling(struct tmt_source *source, const char *relative,
 			     struct tmt_source **out, struct tmt_error *err)
 {
@@ -167,7 +167,7 @@ static int open_regular(const char *path, int access, struct tmt_error *err)
 		return tmt_fail(err, EISDIR, "is a directory");
 	if (!S_ISREG(status.st_mode))
 		return tmt_fail(err, ESPIPE, "is not a regular file; save it as one first");
-	int fd = open_patiently(path, access);
+	int fd = open_retrying(path, access);
 	return fd < 0 ? tmt_fail_errno(err, "cannot open%s",
 				       access == O_RDWR ? " for writing" : "") :
 			fd;

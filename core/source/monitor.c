@@ -8,16 +8,16 @@
 #include <sys/file.h>
 
 enum {
-	PIN_STEP = 4096,
+	HASH_STEP = 4096,
 	/* The kernel sets the ctime before it queues the event that explains it. */
 	EVENT_WAIT_MS = 200,
-	/* A writer that undid its writes leaves the old mtime plus 1 ns. No real write follows
-	 * another as closely as this. */
+	/* A writer that has undone its writes sets the mtime to the old one plus 1 ns. No real
+	 * write follows another within this time. */
 	UNDONE_WITHIN_NS = 100,
 	NS_PER_S = 1000 * 1000 * 1000,
 };
 
-struct pin {
+struct hashed_range {
 	uint64_t offset, len, hash;
 };
 
@@ -27,7 +27,7 @@ struct tmt_monitor {
 	bool holds_lock;
 	bool allows_appends;
 	struct tmt_append_test *test;
-	struct tmt_buffer pins;
+	struct tmt_buffer guarded;
 
 	pthread_mutex_t lock; /* for the rest */
 	bool has_changed;
@@ -38,7 +38,7 @@ struct tmt_monitor {
 
 	bool is_writing;
 	uint64_t written_size;
-	struct pin mark;
+	struct hashed_range mark;
 	uint64_t seen_disk_changes; /* when `seen_events` was taken; 0 if one was under way */
 };
 
@@ -62,7 +62,7 @@ void tmt_monitor_free(struct tmt_monitor *monitor)
 	if (!monitor)
 		return;
 	tmt_watch_free(monitor->watch);
-	tmt_buffer_free(&monitor->pins);
+	tmt_buffer_free(&monitor->guarded);
 	free(monitor->test);
 	free(monitor);
 }
@@ -77,14 +77,15 @@ bool tmt_monitor_sees_writer(const struct tmt_monitor *monitor, int fd)
 	return false;
 }
 
-static int hash_range(const struct tmt_monitor *monitor, struct pin *pin, struct tmt_error *err)
+static int hash_range(const struct tmt_monitor *monitor, struct hashed_range *range,
+		      struct tmt_error *err)
 {
-	char bytes[PIN_STEP];
-	pin->hash = 0;
-	for (uint64_t done = 0; done < pin->len; done += sizeof(bytes)) {
-		size_t len = tmt_min(pin->len - done, sizeof(bytes));
-		TMT_TRY(tmt_source_read(monitor->source, bytes, len, pin->offset + done, err));
-		pin->hash = tmt_hash(bytes, len, pin->hash);
+	char bytes[HASH_STEP];
+	range->hash = 0;
+	for (uint64_t done = 0; done < range->len; done += sizeof(bytes)) {
+		size_t len = tmt_min(range->len - done, sizeof(bytes));
+		TMT_TRY(tmt_source_read(monitor->source, bytes, len, range->offset + done, err));
+		range->hash = tmt_hash(bytes, len, range->hash);
 	}
 	return 0;
 }
@@ -92,10 +93,10 @@ static int hash_range(const struct tmt_monitor *monitor, struct pin *pin, struct
 int tmt_monitor_pin(struct tmt_monitor *monitor, uint64_t offset, uint64_t len,
 		    struct tmt_error *err)
 {
-	struct pin pin = { .offset = offset, .len = len };
-	TMT_TRY(hash_range(monitor, &pin, err));
-	tmt_buffer_add(&monitor->pins, &pin, sizeof(pin));
-	return tmt_buffer_check(&monitor->pins, err);
+	struct hashed_range range = { .offset = offset, .len = len };
+	TMT_TRY(hash_range(monitor, &range, err));
+	tmt_buffer_add(&monitor->guarded, &range, sizeof(range));
+	return tmt_buffer_check(&monitor->guarded, err);
 }
 
 void tmt_monitor_allow_appends(struct tmt_monitor *monitor, struct tmt_append_test *test)
@@ -108,24 +109,25 @@ void tmt_monitor_allow_appends(struct tmt_monitor *monitor, struct tmt_append_te
 /* The functions below return 1 for "the old bytes are there", 0 for "they may not be", or a
  * negative errno if that cannot be told now. */
 
-static int compare_pin(const struct tmt_monitor *monitor, struct pin pin, uint64_t size,
-		       struct tmt_error *err)
+static int compare_range(const struct tmt_monitor *monitor, struct hashed_range range,
+			 uint64_t size, struct tmt_error *err)
 {
-	uint64_t expected = pin.hash;
-	if (!tmt_within(pin.offset, pin.len, size))
+	uint64_t expected = range.hash;
+	if (!tmt_within(range.offset, range.len, size))
 		return 0;
-	TMT_TRY(hash_range(monitor, &pin, err));
-	return pin.hash == expected;
+	TMT_TRY(hash_range(monitor, &range, err));
+	return range.hash == expected;
 }
 
-static int compare_pins(const struct tmt_monitor *monitor, uint64_t size, bool large_too,
-			struct tmt_error *err)
+static int compare_guarded(const struct tmt_monitor *monitor, uint64_t size, bool large_too,
+			   struct tmt_error *err)
 {
 	int rc = 1;
-	for (size_t i = 0; rc == 1 && i < TMT_ITEM_COUNT(&monitor->pins, struct pin); i++) {
-		struct pin pin = TMT_ITEMS(&monitor->pins, struct pin)[i];
-		if (large_too || pin.len <= PIN_STEP)
-			rc = compare_pin(monitor, pin, size, err);
+	for (size_t i = 0; rc == 1 && i < TMT_ITEM_COUNT(&monitor->guarded, struct hashed_range);
+	     i++) {
+		struct hashed_range range = TMT_ITEMS(&monitor->guarded, struct hashed_range)[i];
+		if (large_too || range.len <= HASH_STEP)
+			rc = compare_range(monitor, range, size, err);
 	}
 	return rc;
 }
@@ -135,7 +137,8 @@ static bool same_time(struct timespec a, struct timespec b)
 	return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
 }
 
-/* A daemon cannot ask this, since it leaves the directory that the name starts from. */
+/* Whether the path has stopped naming the file since the last call. A daemon relies on its watch
+ * instead, since it leaves the working directory that the path may be relative to. */
 static bool has_just_lost_name(struct tmt_monitor *monitor)
 {
 	struct stat named;
@@ -146,7 +149,7 @@ static bool has_just_lost_name(struct tmt_monitor *monitor)
 	return monitor->has_lost_name;
 }
 
-/* For a file whose ctime alone is new. */
+/* For a file whose ctime alone is new: whether a rename, link or chmod explains that. */
 static bool only_metadata_changed(struct tmt_monitor *monitor, const struct stat *now)
 {
 	const struct stat *seen = &monitor->seen;
@@ -161,7 +164,7 @@ static bool only_metadata_changed(struct tmt_monitor *monitor, const struct stat
 		if (!is_explained && events.closes != before.closes)
 			return false;
 		if (is_explained || events.metadata != before.metadata) {
-			/* Only one is used up, since the others may explain a still later ctime. */
+			/* Consume one event only, since the others may explain a later ctime. */
 			monitor->seen_events.metadata += events.metadata != before.metadata;
 			return true;
 		}
@@ -189,7 +192,7 @@ static int judge_append(struct tmt_monitor *monitor, int fd, const struct stat *
 	struct tmt_watch_counts events = tmt_watch_poll(monitor->watch);
 	/* A busy writer changes the file between any two reads, but seldom its size. */
 	bool is_thorough = is_resized || !has_writer;
-	int rc = compare_pins(monitor, (uint64_t)now->st_size, is_thorough, err);
+	int rc = compare_guarded(monitor, (uint64_t)now->st_size, is_thorough, err);
 	if (rc == 1 && is_thorough && monitor->test) {
 		rc = monitor->test->run(monitor->test, fd, err);
 		/* A writer may move the end of the file while it is being tested. */
@@ -222,8 +225,8 @@ static int judge_own_file(struct tmt_monitor *monitor, uint64_t size, struct tmt
 {
 	if (size != monitor->written_size || was_written_by_another(monitor))
 		return 0;
-	int rc = compare_pin(monitor, monitor->mark, size, err);
-	return rc == 1 ? compare_pins(monitor, size, false, err) : rc;
+	int rc = compare_range(monitor, monitor->mark, size, err);
+	return rc == 1 ? compare_guarded(monitor, size, false, err) : rc;
 }
 
 static int judge(struct tmt_monitor *monitor, int fd, const struct stat *now, struct tmt_error *err)
@@ -281,13 +284,13 @@ int tmt_monitor_begin_write(struct tmt_monitor *monitor, uint64_t size, struct t
 void tmt_monitor_end_write(struct tmt_monitor *monitor, struct tmt_span mark, uint64_t offset)
 {
 	struct stat now;
-	assert(mark.len <= PIN_STEP);
+	assert(mark.len <= HASH_STEP);
 	monitor->is_writing = true;
 	if (fstat(monitor->source->fd, &now) == 0)
 		monitor->written_size = (uint64_t)now.st_size;
-	monitor->mark =
-		mark.len ? (struct pin){ offset, mark.len, tmt_hash(mark.bytes, mark.len, 0) } :
-			   (struct pin){ 0 };
+	monitor->mark = mark.len ? (struct hashed_range){ offset, mark.len,
+							  tmt_hash(mark.bytes, mark.len, 0) } :
+				   (struct hashed_range){ 0 };
 	monitor->has_changed = was_written_by_another(monitor);
 	pthread_mutex_unlock(&monitor->lock);
 }

@@ -1,11 +1,11 @@
 /* Decides whether a local file still has the bytes that it had when it was opened.
  *
- * While its size, mtime and ctime stand, it has. Otherwise:
+ * It has if its size, mtime and ctime are the same. Otherwise:
  *
  *  - A new ctime alone is harmless if a rename, link or chmod explains it, but not if the file was
  *    written and its mtime put back.
  *  - A file that allows appends may grow, or be written by the holder of its lock, as long as the
- *    pinned ranges keep their bytes.
+ *    guarded ranges keep their bytes.
  *  - A file that this process writes must keep the size and the mark that it was left with, and
  *    must not be written while this process writes nothing.
  *
@@ -34,7 +34,8 @@ struct tmt_append_test {
 	int (*run)(const struct tmt_append_test *test, int fd, struct tmt_error *err);
 };
 
-/* Call these two before the source is shared. `test` may be NULL; the monitor will free() it. */
+/* Call these two before the source is shared. The first lets the file grow; `test` may be NULL, and
+ * the monitor will free() it. The second guards a range that no append may change. */
 void tmt_monitor_allow_appends(struct tmt_monitor *monitor, struct tmt_append_test *test);
 int tmt_monitor_pin(struct tmt_monitor *monitor, uint64_t offset, uint64_t len,
 		    struct tmt_error *err);

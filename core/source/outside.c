@@ -1,5 +1,5 @@
-/* A daemon that opens a path in its own mount may wait for itself. realpath() would do just that,
- * so links are followed here one component at a time. */
+/* Refuses paths that lead into the daemon's own mount, since opening one could deadlock. So could
+ * realpath(), which is why links are followed here one component at a time. */
 #include "base/buffer.h"
 #include "source/file.h"
 

@@ -1,4 +1,5 @@
-/* Opening a remote file takes a round trip or two, and a model may have hundreds of shards. */
+/* Opens the shards of a model in parallel: a remote file takes a round trip or two to open, and
+ * there may be hundreds. */
 #include "base/interrupt.h"
 #include "base/workers.h"
 #include "source/source.h"
@@ -16,7 +17,7 @@ struct batch {
 	unsigned running;
 	atomic_bool is_abandoned;
 	int rc;
-	size_t failed; /* the first of those that did */
+	size_t failed; /* the lowest index that failed */
 	struct tmt_error failure;
 };
 
@@ -48,7 +49,7 @@ static bool is_abandoned(void *batch)
 	return ((struct batch *)batch)->is_abandoned;
 }
 
-static void *help(void *context)
+static void *open_in_thread(void *context)
 {
 	struct batch *batch = context;
 	tmt_interrupt_watch(is_abandoned, batch);
@@ -71,7 +72,7 @@ int tmt_source_open_siblings(struct tmt_source *source, struct tmt_sibling *sibl
 	unsigned started = 0;
 	pthread_mutex_lock(&batch.lock);
 	while (source->is_remote && started < tmt_min(count, MAX_THREADS) &&
-	       tmt_thread_start(&threads[started], help, &batch) == 0)
+	       tmt_thread_start(&threads[started], open_in_thread, &batch) == 0)
 		batch.running = ++started;
 	int rc = 0;
 	while (batch.running > 0 && rc == 0)

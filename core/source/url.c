@@ -1,4 +1,3 @@
-/* Recognises URLs, and hides their secrets even if they are malformed. */
 #include "source/url.h"
 
 #include <ctype.h>
@@ -59,7 +58,7 @@ const char *tmt_url_add_public(struct tmt_buffer *out, const char *source)
 	if (!is_hub || rest[strcspn(rest, ":/")] == ':')
 		rest = after_credentials(rest);
 	size_t len = strcspn(rest, "?#");
-	/* There and in S3 a name may hold any character, so only what looks like a query goes. */
+	/* On the hub and in S3 a name may hold "?" or "#", so drop only what looks like a query. */
 	if (is_hub || strncasecmp(source, "s3:", 3) == 0)
 		len = strchr(strchrnul(rest, '?'), '=') ? strcspn(rest, "?") : strlen(rest);
 	tmt_buffer_add(out, rest, len);
@@ -75,14 +74,16 @@ void tmt_url_add_encoded(struct tmt_buffer *out, const char *text, const char *a
 			tmt_buffer_printf(out, "%%%02X", (uint8_t)*text);
 }
 
-void tmt_url_add_decoded(struct tmt_buffer *out, struct tmt_span text)
+const char *tmt_url_decode(struct tmt_arena *arena, struct tmt_span text)
 {
-	for (size_t i = 0; i < text.len; i++) {
+	char *out = tmt_arena_alloc(arena, text.len + 1, 1);
+	for (size_t i = 0, len = 0; out && i < text.len; i++) {
 		const char *at = text.bytes + i;
 		bool is_escape = *at == '%' && i + 2 < text.len && isxdigit((uint8_t)at[1]) &&
 				 isxdigit((uint8_t)at[2]);
 		unsigned byte = is_escape ? strtoul((char[]){ at[1], at[2], 0 }, NULL, 16) : 0;
-		tmt_buffer_add_byte(out, byte ? byte : (uint8_t)*at);
+		out[len++] = byte ? (char)byte : *at;
 		i += byte ? 2 : 0;
 	}
+	return out;
 }

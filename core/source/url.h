@@ -1,6 +1,7 @@
 /* Telling URLs from paths, and writing them down without their secrets. */
 #pragma once
 
+#include "base/arena.h"
 #include "base/buffer.h"
 
 /* Whether a SOURCE starts with "scheme://". */
@@ -16,5 +17,6 @@ const char *tmt_url_add_public(struct tmt_buffer *out, const char *source);
 /* Percent-encodes all but letters, digits, "-._~" and the characters of `also_plain`. */
 void tmt_url_add_encoded(struct tmt_buffer *out, const char *text, const char *also_plain);
 
-/* Undoes percent-encoding. What is not an escape, and %00, stay as they are. */
-void tmt_url_add_decoded(struct tmt_buffer *out, struct tmt_span text);
+/* A copy with its percent-encoding undone, or NULL without memory. What is not an escape, and %00,
+ * stay as they are. */
+const char *tmt_url_decode(struct tmt_arena *arena, struct tmt_span text);

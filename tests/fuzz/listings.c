@@ -5,10 +5,10 @@
  * The input is the settings, and then each answer behind the word <ANSWER>: three digits of status,
  * header lines, an empty line, and the body. */
 #include "fuzz.h"
-#include "source/remote/cache_space.h"
-#include "source/remote/runner.h"
+#include "source/remote/cache/cache_space.h"
+#include "source/remote/http/version.h"
+#include "source/remote/s3/runner.h"
 #include "source/remote/service.h"
-#include "source/remote/version.h"
 
 #define NEXT "<ANSWER>"
 
@@ -65,10 +65,10 @@ void __wrap_tmt_runner_free(struct tmt_runner *runner)
 static void read_as_range(const struct tmt_reply *reply)
 {
 	struct tmt_error err;
-	struct tmt_answer answer;
+	struct tmt_served_range answer;
 	tmt_reply_quota_reset(reply);
 	tmt_reply_retry_after(reply);
-	if (tmt_answer_read(reply, 5, &answer, &err) < 0)
+	if (tmt_served_range_read(reply, 5, &answer, &err) < 0)
 		return;
 	PROMISE(answer.is_whole || tmt_within(answer.offset, answer.len, answer.version.size));
 	PROMISE(!tmt_version_is_unique(&answer.version, reply) || answer.version.etag[0] ||
@@ -82,7 +82,7 @@ int __wrap_tmt_http_get(struct tmt_http *http, const struct tmt_credentials *cre
 	struct tmt_span body = take_until(&answers, NEXT);
 	uint64_t status;
 	reply->status = 0;
-	reply->headers.len = reply->excuse.len = 0;
+	reply->headers.len = reply->error_body.len = 0;
 	if (body.len < 3 || !tmt_span_to_u64((struct tmt_span){ body.bytes, 3 }, &status))
 		return tmt_fail(err, EIO, "no answer came");
 	reply->status = (long)status;
@@ -91,7 +91,7 @@ int __wrap_tmt_http_get(struct tmt_http *http, const struct tmt_credentials *cre
 	read_as_range(reply);
 	if (status < 300)
 		return request->take(request->context, body, err);
-	tmt_buffer_add_span(&reply->excuse, body);
+	tmt_buffer_add_span(&reply->error_body, body);
 	return tmt_fail(err, status == 404 ? ENOENT : EACCES, "it was refused");
 }
 
@@ -123,8 +123,8 @@ bool fuzz_listings(struct tmt_span input)
 	TMT_CLEANUP(tmt_listing_free) struct tmt_listing listing = { 0 };
 	int rc = service->type->list(service, input.len % 4 ? "d" : "", &listing, &err);
 	PROMISE(rc == 0 || err.text[0]);
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&listing.entries, struct tmt_remote_entry); i++)
-		PROMISE(TMT_ITEMS(&listing.entries, struct tmt_remote_entry)[i].size <= INT64_MAX);
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&listing.entries, struct tmt_listing_entry); i++)
+		PROMISE(TMT_ITEMS(&listing.entries, struct tmt_listing_entry)[i].size <= INT64_MAX);
 	tmt_service_free(service);
 	return true;
 }

@@ -15,17 +15,6 @@ const char *tmt_first_variable(const char *const *names)
 	return NULL;
 }
 
-bool tmt_is_yes(const char *value)
-{
-	return value && (strcmp(value, "1") == 0 || strcasecmp(value, "true") == 0 ||
-			 strcasecmp(value, "yes") == 0 || strcasecmp(value, "on") == 0);
-}
-
-bool tmt_has_control_character(struct tmt_span value)
-{
-	return tmt_utf8_printable_prefix(value) < value.len;
-}
-
 int tmt_variable_number(const char *name, unsigned least, unsigned most, unsigned *value,
 			struct tmt_error *err)
 {

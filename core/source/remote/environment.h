@@ -2,16 +2,11 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "source/remote/text.h"
 
 /* The value of the first of these variables that is set and not empty, or NULL. */
-#define TMT_VARIABLE(...) tmt_first_variable((const char *const[]){ __VA_ARGS__, NULL })
+#define TMT_VARIABLE(...) tmt_first_variable(TMT_WORDS(__VA_ARGS__))
 const char *tmt_first_variable(const char *const *names);
-
-/* Whether a value, which may be NULL, is "1", "true", "yes" or "on" in any case. */
-bool tmt_is_yes(const char *value);
-
-/* Such a value cannot go into a header. */
-bool tmt_has_control_character(struct tmt_span value);
 
 /* Leaves `*value` alone if the variable is not set. */
 int tmt_variable_number(const char *name, unsigned least, unsigned most, unsigned *value,

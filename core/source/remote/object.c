@@ -1,14 +1,13 @@
-/* Reads a remote file through the fetcher, and fetches its ranges. */
 #include "source/remote/object.h"
 
 #include "base/disk.h"
 #include "base/path.h"
-#include "source/remote/address.h"
+#include "source/remote/cache/redirect.h"
 #include "source/remote/pin.h"
 
 /* Formats that end in a footer have their index just before it. */
 #define TAIL (192 * TMT_KIB)
-/* How much of an answer is read in vain, at most, to get to the range that was asked for. */
+/* If a reply starts before the range that was asked for, at most this much of it is skipped. */
 #define MAX_SKIP (16 * TMT_MIB)
 enum { MAX_REFUSALS = 2 };
 
@@ -17,7 +16,7 @@ struct object {
 	struct tmt_fetched_file file;
 	struct tmt_remote *remote;
 	const char *path; /* the end of the name */
-	struct tmt_address address;
+	struct tmt_redirect redirect;
 	struct tmt_pin pin;
 	char name[];
 };
@@ -25,7 +24,7 @@ struct object {
 struct fetch {
 	struct object *object;
 	struct tmt_delivery *delivery;
-	struct tmt_address_claim claim;
+	bool has_claim;	     /* to resolve the redirects */
 	uint64_t skip, left; /* of the answer's body */
 };
 
@@ -34,8 +33,8 @@ static int begin(void *context, const struct tmt_reply *reply, struct tmt_error 
 	struct fetch *fetch = context;
 	const struct tmt_version *pinned = &fetch->object->pin.version;
 	uint64_t offset = fetch->delivery->offset + fetch->delivery->filled;
-	struct tmt_answer answer;
-	TMT_TRY(tmt_answer_read(reply, offset, &answer, err));
+	struct tmt_served_range answer;
+	TMT_TRY(tmt_served_range_read(reply, offset, &answer, err));
 	if (answer.version.size == TMT_UNKNOWN_SIZE &&
 	    tmt_within(answer.offset, answer.len, pinned->size))
 		answer.version.size = pinned->size;
@@ -46,7 +45,7 @@ static int begin(void *context, const struct tmt_reply *reply, struct tmt_error 
 		return tmt_fail(err, EIO, "it has changed since it was opened; mount it again");
 	if (reply->status == 416)
 		return tmt_fail(err, EIO, "the server refuses a range within it (HTTP 416)");
-	tmt_address_set(&fetch->object->address, &fetch->claim, tmt_buffer_span(&reply->url));
+	tmt_redirect_set(&fetch->object->redirect, &fetch->has_claim, tmt_buffer_span(&reply->url));
 	fetch->skip = offset - answer.offset;
 	if (fetch->skip > MAX_SKIP)
 		return tmt_fail(err, EAGAIN, "the server has stopped heeding ranges");
@@ -80,8 +79,8 @@ static int fetch_range(struct object *object, struct tmt_delivery *delivery, str
 		TMT_TRY(tmt_buffer_check(&own, err));
 		/* Some addresses are good for one request only, and so cannot be shared. */
 		if (refusals < MAX_REFUSALS)
-			TMT_TRY(tmt_address_get(&object->address, &delivery->cancelled, &known,
-						&fetch.claim, err));
+			TMT_TRY(tmt_redirect_get(&object->redirect, &delivery->cancelled, &known,
+						 &fetch.has_claim, err));
 		size_t before = delivery->filled;
 		struct tmt_request request = {
 			.url = tmt_buffer_string(known.len ? &known : &own),
@@ -94,7 +93,7 @@ static int fetch_range(struct object *object, struct tmt_delivery *delivery, str
 			.context = &fetch,
 		};
 		int rc = tmt_service_get(service, &request, &reply, err);
-		tmt_address_release(&object->address, &fetch.claim);
+		tmt_redirect_release(&object->redirect, &fetch.has_claim);
 		if (rc == 0 && fetch.left > 0)
 			rc = tmt_fail(err, EAGAIN, "the server's answer is cut short");
 		if (rc == -EINTR)
@@ -109,18 +108,18 @@ static int fetch_range(struct object *object, struct tmt_delivery *delivery, str
 		/* Signed addresses expire in the normal course of things. */
 		if (is_redirected &&
 		    (rc != -EAGAIN || reply.status == 401 || reply.status == 403)) {
-			tmt_address_forget(&object->address, request.url);
+			tmt_redirect_forget(&object->redirect, request.url);
 			refusals++;
 			continue;
 		}
 		if (rc != -EAGAIN)
 			return rc;
-		/* One lost connection does not discredit an address, and a new one may cost quota.
+		/* Keep the cached URL after one failure, since resolving it again may cost quota.
 		 */
 		bool has_failed_before = retries.after_failure > 0;
 		rc = tmt_http_back_off(service->http, &retries, &request, &reply, err);
 		if (is_redirected && (has_failed_before || rc == -EIO))
-			tmt_address_forget(&object->address, request.url);
+			tmt_redirect_forget(&object->redirect, request.url);
 		TMT_TRY(rc);
 	}
 	return 0;
@@ -150,7 +149,7 @@ static int object_read(struct tmt_source *source, void *out, size_t len, uint64_
 		tmt_fetcher_prefetch(remote->fetcher, &object->file,
 				     source->size - tmt_min(source->size, TAIL), source->size);
 	int rc = tmt_fetcher_read(remote->fetcher, &object->file, out, len, offset, err);
-	/* What was planned for its readers has failed too, or may well. */
+	/* The read-ahead has probably failed too, so its readers start afresh. */
 	if (rc == -EIO)
 		tmt_readahead_forget(&remote->readahead, &object->file);
 	return rc;
@@ -203,8 +202,8 @@ static void object_destroy(struct tmt_source *source)
 	if (!object->pin.is_shared)
 		tmt_disk_cache_drop(remote->cache, &object->file.cached);
 	tmt_pin_free(&object->pin);
-	tmt_address_free(&object->address);
-	tmt_fetcher_give_back(remote->fetcher, sizeof(*object) + strlen(object->name) + 1);
+	tmt_redirect_free(&object->redirect);
+	tmt_fetcher_release(remote->fetcher, sizeof(*object) + strlen(object->name) + 1);
 	free(object);
 }
 
@@ -240,9 +239,8 @@ int tmt_object_open(struct tmt_remote *remote, const char *path, struct tmt_sour
 	object->remote = remote;
 	object->path = path_in_name;
 	object->file = (struct tmt_fetched_file){ pin->cached, object_fetch };
-	tmt_address_init(&object->address, remote->fetcher);
-	tmt_address_set(&object->address, &(struct tmt_address_claim){ 0 },
-			tmt_buffer_span(&pin->address));
+	tmt_redirect_init(&object->redirect, remote->fetcher);
+	tmt_redirect_set(&object->redirect, &(bool){ false }, tmt_buffer_span(&pin->final_url));
 	tmt_source_init(&object->source, &object_ops, object->name, pin->version.size);
 	object->source.is_remote = true;
 	object->source.stamp = pin->stamp;
@@ -251,10 +249,10 @@ int tmt_object_open(struct tmt_remote *remote, const char *path, struct tmt_sour
 				       (struct timespec){ .tv_sec = pin->version.modified } :
 				       service->mtime;
 	if (pin->start.len > 0)
-		tmt_fetcher_give_start(remote->fetcher, &object->file,
-				       tmt_buffer_span(&pin->start));
+		tmt_fetcher_add_first_block(remote->fetcher, &object->file,
+					    tmt_buffer_span(&pin->start));
 	tmt_buffer_free(&pin->start);
-	tmt_buffer_free(&pin->address);
+	tmt_buffer_free(&pin->final_url);
 	*out = &TMT_TAKE(object)->source;
 	return 0;
 }

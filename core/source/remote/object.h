@@ -2,7 +2,7 @@
  * is taken, so a read gives the old bytes or fails, and no failure needs to be remembered. */
 #pragma once
 
-#include "source/remote/session.h"
+#include "source/remote/internal.h"
 
 /* `path` is as the service takes it. The source must go before the remote does. */
 int tmt_object_open(struct tmt_remote *remote, const char *path, struct tmt_source **out,

@@ -1,4 +1,3 @@
-/* Makes the first requests for a remote file. */
 #include "source/remote/pin.h"
 
 #include "base/digest.h"
@@ -34,13 +33,14 @@ struct probe {
 	bool is_measured;
 	struct tmt_version measured;
 
-	/* Of the attempt. */
-	enum { ACCEPT, REPEAT, WAIT_AND_REPEAT, MEASURE_AND_REPEAT } verdict;
+	/* Of the current attempt. */
+	struct tmt_request request;
+	enum { ACCEPT, REPEAT, WAIT_AND_REPEAT, MEASURE_AND_REPEAT } next_step;
 	bool is_downloading;
 	uint64_t received;
 };
 
-static void add_place(const struct probe *probe, struct tmt_buffer *out)
+static void add_user_and_url(const struct probe *probe, struct tmt_buffer *out)
 {
 	const struct tmt_service *service = probe->remote->service;
 	if (service->user)
@@ -51,14 +51,14 @@ static void add_place(const struct probe *probe, struct tmt_buffer *out)
 
 static int find_record_file(struct probe *probe, struct tmt_error *err)
 {
-	TMT_BUFFER(identity);
-	tmt_buffer_add_string(&identity, "record\n");
-	add_place(probe, &identity);
-	return tmt_cached_file_init(&probe->record_file, &identity, sizeof(struct record), err);
+	TMT_BUFFER(key_material);
+	tmt_buffer_add_string(&key_material, "record\n");
+	add_user_and_url(probe, &key_material);
+	return tmt_cached_file_init(&probe->record_file, &key_material, sizeof(struct record), err);
 }
 
-/* A record of a download is of use only with the download. */
-static int recall(struct probe *probe, struct tmt_error *err)
+/* The record of a file that was downloaded whole counts only if the download is still cached. */
+static int load_record(struct probe *probe, struct tmt_error *err)
 {
 	struct tmt_disk_cache *cache = probe->remote->cache;
 	struct record *record = &probe->record;
@@ -72,7 +72,7 @@ static int recall(struct probe *probe, struct tmt_error *err)
 	return 0;
 }
 
-static int remember(struct probe *probe, struct tmt_error *err)
+static int store_record(struct probe *probe, struct tmt_error *err)
 {
 	const struct tmt_pin *pin = probe->pin;
 	struct record record;
@@ -89,22 +89,23 @@ static int remember(struct probe *probe, struct tmt_error *err)
 static int derive_key(struct probe *probe, const struct tmt_reply *reply, struct tmt_error *err)
 {
 	struct tmt_pin *pin = probe->pin;
-	TMT_BUFFER(identity);
-	add_place(probe, &identity);
+	TMT_BUFFER(key_material);
+	add_user_and_url(probe, &key_material);
 	if (!pin->is_shared) {
-		uint64_t chance[2];
-		if (getrandom(chance, sizeof(chance), 0) < 0)
+		uint64_t nonce[2];
+		if (getrandom(nonce, sizeof(nonce), 0) < 0)
 			return tmt_fail_errno(err, "cannot get random bytes");
-		tmt_buffer_add(&identity, chance, sizeof(chance));
+		tmt_buffer_add(&key_material, nonce, sizeof(nonce));
 	} else if (!probe->remote->service->is_immutable) {
-		/* An ETag tells apart only the versions at one address, signature aside. */
+		/* An ETag is unique only within one URL. The query is left out, since it may be a
+		 * signature that changes. */
 		struct tmt_span address = tmt_buffer_span(&reply->url);
 		const char *query = memchr(address.bytes, '?', address.len);
-		tmt_buffer_printf(&identity, "\n%.*s\n%s\n%" PRId64,
+		tmt_buffer_printf(&key_material, "\n%.*s\n%s\n%" PRId64,
 				  (int)(query ? (size_t)(query - address.bytes) : address.len),
 				  address.bytes, pin->version.etag, pin->version.modified);
 	}
-	return tmt_cached_file_init(&pin->cached, &identity, pin->version.size, err);
+	return tmt_cached_file_init(&pin->cached, &key_material, pin->version.size, err);
 }
 
 static void adopt_record(struct probe *probe)
@@ -114,13 +115,13 @@ static void adopt_record(struct probe *probe)
 	probe->pin->is_shared = true;
 }
 
-static int ask_again(struct probe *probe, int verdict)
+static int ask_again(struct probe *probe, int next_step)
 {
-	probe->verdict = verdict;
+	probe->next_step = next_step;
 	return TMT_HTTP_ENOUGH;
 }
 
-/* A server that says "not modified" may be another one, to which the redirects now lead. */
+/* After HTTP 304. The redirects may now end at another server, so the key must still match. */
 static int confirm_record(struct probe *probe, const struct tmt_reply *reply, struct tmt_error *err)
 {
 	if (!probe->has_record)
@@ -148,8 +149,8 @@ static int begin_download(struct probe *probe, const char *why, struct tmt_error
 	return 0;
 }
 
-/* Only a single answer is sure to be of a single version. */
-static int begin_snapshot(struct probe *probe, const struct tmt_answer *answer,
+/* Without a validator, only the bytes of a single reply are sure to be of one version. */
+static int begin_snapshot(struct probe *probe, const struct tmt_served_range *answer,
 			  struct tmt_error *err)
 {
 	static const char why[] = "the server gives no ETag or time that would show a change";
@@ -173,8 +174,8 @@ static int begin(void *context, const struct tmt_reply *reply, struct tmt_error 
 	probe->has_record = false;
 	tmt_close_at(&(int){ tmt_take_fd(&pin->whole_fd) });
 
-	struct tmt_answer answer;
-	TMT_TRY(tmt_answer_read(reply, 0, &answer, err));
+	struct tmt_served_range answer;
+	TMT_TRY(tmt_served_range_read(reply, 0, &answer, err));
 	if (!answer.is_whole && answer.version.size == TMT_UNKNOWN_SIZE) {
 		answer.version.size = probe->measured.size;
 		if (!probe->is_measured || answer.len > answer.version.size ||
@@ -219,25 +220,24 @@ static int take(void *context, struct tmt_span bytes, struct tmt_error *err)
 	return rc < 0 ? tmt_fail_in(err, rc, "the cache cannot hold the download") : 0;
 }
 
-/* Makes the request to the file's URL, with retries. */
+static void prepare_attempt(void *context, struct tmt_buffer *url)
+{
+	struct probe *probe = context;
+	const struct tmt_service *service = probe->remote->service;
+	service->type->add_url(service, probe->path, url);
+	if (!probe->has_record)
+		probe->request.if_none_match = NULL;
+	probe->next_step = ACCEPT;
+	probe->is_downloading = false;
+	probe->received = probe->pin->start.len = 0;
+}
+
 static int get(struct probe *probe, struct tmt_request request, struct tmt_reply *reply,
 	       struct tmt_error *err)
 {
-	struct tmt_service *service = probe->remote->service;
-	for (struct tmt_retries retries = { 0 };;) {
-		TMT_BUFFER(url);
-		service->type->add_url(service, probe->path, &url);
-		TMT_TRY(tmt_buffer_check(&url, err));
-		request.url = tmt_buffer_string(&url);
-		request.unless_etag = probe->has_record ? request.unless_etag : NULL;
-		probe->verdict = ACCEPT;
-		probe->is_downloading = false;
-		probe->received = probe->pin->start.len = 0;
-		int rc = tmt_service_get(service, &request, reply, err);
-		if (rc != -EAGAIN)
-			return rc;
-		TMT_TRY(tmt_http_back_off(service->http, &retries, &request, reply, err));
-	}
+	probe->request = request;
+	return tmt_service_get_with_retries(probe->remote->service, prepare_attempt, probe,
+					    &probe->request, reply, err);
 }
 
 static int skip_body(void *context, const struct tmt_reply *reply, struct tmt_error *err)
@@ -245,16 +245,17 @@ static int skip_body(void *context, const struct tmt_reply *reply, struct tmt_er
 	return TMT_HTTP_ENOUGH;
 }
 
-/* Asks for all from the last byte that is known on, until that is the only one: a server may send
- * less than it has. Only the headers are read. */
+/* Finds the size when the server does not state it. Asks for everything from the last known byte
+ * on, until a reply holds only that byte, since a server may send less than it has. Reads only
+ * headers. */
 static int measure(struct probe *probe, struct tmt_error *err)
 {
 	struct tmt_request request = { .len = TO_THE_END, .begin = skip_body };
 	for (int step = 0; step < MAX_MEASURING_STEPS; step++) {
 		TMT_REPLY(reply);
-		struct tmt_answer answer;
+		struct tmt_served_range answer;
 		TMT_TRY(get(probe, request, &reply, err));
-		if (tmt_answer_read(&reply, request.offset, &answer, err) < 0)
+		if (tmt_served_range_read(&reply, request.offset, &answer, err) < 0)
 			return -EIO;
 		probe->measured = answer.version;
 		uint64_t end = answer.offset + answer.len;
@@ -276,17 +277,17 @@ static int ask(struct probe *probe, struct tmt_reply *reply, struct tmt_error *e
 	probe->has_record &= *etag == '"';
 	for (int repeats = 0; repeats <= MAX_REPEATS; repeats++) {
 		struct tmt_request request = { .len = probe->len,
-					       .unless_etag = etag,
+					       .if_none_match = etag,
 					       .begin = begin,
 					       .take = take,
 					       .context = probe };
 		TMT_TRY(get(probe, request, reply, err));
-		if (probe->verdict == ACCEPT)
+		if (probe->next_step == ACCEPT)
 			return 0;
-		if (probe->verdict == WAIT_AND_REPEAT) {
+		if (probe->next_step == WAIT_AND_REPEAT) {
 			probe->has_waited = true;
 			TMT_TRY(tmt_pause(1000, NULL, err));
-		} else if (probe->verdict == MEASURE_AND_REPEAT) {
+		} else if (probe->next_step == MEASURE_AND_REPEAT) {
 			TMT_TRY(measure(probe, err));
 		}
 	}
@@ -301,18 +302,18 @@ static int derive_stamp(struct probe *probe, const char *address, struct tmt_err
 	const struct tmt_service *service = probe->remote->service;
 	struct tmt_pin *pin = probe->pin;
 	TMT_BUFFER(url);
-	TMT_BUFFER(identity);
+	TMT_BUFFER(key_material);
 	service->type->add_url(service, probe->path, &url);
-	tmt_url_add_public(&identity, tmt_buffer_string(&url));
-	tmt_buffer_printf(&identity, "\n%" PRIu64, pin->version.size);
+	tmt_url_add_public(&key_material, tmt_buffer_string(&url));
+	tmt_buffer_printf(&key_material, "\n%" PRIu64, pin->version.size);
 	if (!service->is_immutable) {
 		const char *path = strchrnul(tmt_url_host(address), '/'), *etag = pin->version.etag;
-		tmt_buffer_printf(&identity, "\n%.*s\n%s\n%" PRId64, (int)strcspn(path, "?#"), path,
-				  etag, *etag == '"' ? 0 : pin->version.modified);
+		tmt_buffer_printf(&key_material, "\n%.*s\n%s\n%" PRId64, (int)strcspn(path, "?#"),
+				  path, etag, *etag == '"' ? 0 : pin->version.modified);
 	}
-	if (url.failed || identity.failed)
+	if (url.failed || key_material.failed)
 		return tmt_fail_memory(err);
-	pin->stamp = pin->is_shared ? tmt_hash(identity.bytes, identity.len, 0) | 1 : 0;
+	pin->stamp = pin->is_shared ? tmt_hash(key_material.bytes, key_material.len, 0) | 1 : 0;
 	return 0;
 }
 
@@ -337,7 +338,7 @@ int tmt_pin_file(struct tmt_remote *remote, const char *path, const char *name, 
 	struct probe probe = {
 		.remote = remote, .path = path, .name = name, .pin = pin, .len = BLOCK
 	};
-	TMT_TRY(recall(&probe, err));
+	TMT_TRY(load_record(&probe, err));
 	if (probe.has_record && remote->service->is_immutable) {
 		adopt_record(&probe);
 		return derive_stamp(&probe, NULL, err);
@@ -350,13 +351,13 @@ int tmt_pin_file(struct tmt_remote *remote, const char *path, const char *name, 
 	if (pin->start.len < tmt_min(BLOCK, pin->version.size))
 		pin->start.len = 0;
 	TMT_TRY(derive_stamp(&probe, tmt_buffer_string(&reply.url), err));
-	tmt_buffer_add_span(&pin->address, tmt_buffer_span(&reply.url));
-	return pin->is_shared && !probe.has_record ? remember(&probe, err) : 0;
+	tmt_buffer_add_span(&pin->final_url, tmt_buffer_span(&reply.url));
+	return pin->is_shared && !probe.has_record ? store_record(&probe, err) : 0;
 }
 
 void tmt_pin_free(struct tmt_pin *pin)
 {
 	tmt_close_at(&pin->whole_fd);
 	tmt_buffer_free(&pin->start);
-	tmt_buffer_free(&pin->address);
+	tmt_buffer_free(&pin->final_url);
 }

@@ -5,8 +5,8 @@
  * would not show in the server's answers is downloaded in one piece. */
 #pragma once
 
-#include "source/remote/session.h"
-#include "source/remote/version.h"
+#include "source/remote/http/version.h"
+#include "source/remote/internal.h"
 
 struct tmt_pin {
 	struct tmt_version version;
@@ -14,8 +14,8 @@ struct tmt_pin {
 	bool is_shared; /* whether other mounts can tell this version, and use its blocks */
 	uint64_t stamp; /* as in tmt_source */
 	int whole_fd;	/* the file, if it had to be downloaded whole; else -1 */
-	struct tmt_buffer start;   /* the first block, if that came */
-	struct tmt_buffer address; /* where the redirects led, if it was asked */
+	struct tmt_buffer start;     /* the first block, if that came */
+	struct tmt_buffer final_url; /* after redirects; empty if no request was made */
 };
 
 /* Whatever the outcome, the pin must be freed. `name` is for warnings. */

@@ -1,4 +1,7 @@
-/* Opens a URL as a file or a directory, and lists directories. */
+/* Opens a URL as a file or a directory, and lists directories.
+ *
+ * A service (web.c, s3/, hub/) turns paths into requests, which http/ carries out. pin.c fixes the
+ * version of a file, object.c makes it a source, and cache/ holds its blocks and fetches ahead. */
 #include "base/log.h"
 #include "source/remote/object.h"
 
@@ -6,7 +9,7 @@
 
 static int compare_entries(const void *left, const void *right)
 {
-	const struct tmt_remote_entry *a = left, *b = right;
+	const struct tmt_listing_entry *a = left, *b = right;
 	return strverscmp(a->name, b->name) ?: b->is_directory - a->is_directory;
 }
 
@@ -14,7 +17,7 @@ static int list(struct tmt_remote *remote, const char *path, struct tmt_listing 
 		struct tmt_error *err)
 {
 	TMT_TRY(remote->service->type->list(remote->service, path, out, err));
-	tmt_buffer_sort(&out->entries, sizeof(struct tmt_remote_entry), compare_entries);
+	tmt_buffer_sort(&out->entries, sizeof(struct tmt_listing_entry), compare_entries);
 	return 0;
 }
 
@@ -24,7 +27,7 @@ static const char *path_of(const struct tmt_remote *remote, const char *name)
 	return name + strlen(remote->service->prefix);
 }
 
-static const char *why_not_a_file(const char *name, const struct tmt_remote_entry *before)
+static const char *why_not_a_file(const char *name, const struct tmt_listing_entry *before)
 {
 	if (!*name || strcmp(name, ".") == 0 || strcmp(name, "..") == 0 || strchr(name, '/') ||
 	    strlen(name) > NAME_MAX)
@@ -32,7 +35,7 @@ static const char *why_not_a_file(const char *name, const struct tmt_remote_entr
 	return before && strcmp(name, before->name) == 0 ? "a directory has the same name" : NULL;
 }
 
-static int visit_entry(const char *parent, const struct tmt_remote_entry *found,
+static int visit_entry(const char *parent, const struct tmt_listing_entry *found,
 		       tmt_directory_visitor *visit, void *context, struct tmt_error *err)
 {
 	TMT_BUFFER(path);
@@ -62,9 +65,9 @@ static int directory_list(struct tmt_source *directory, const char *name,
 			  err);
 	if (rc < 0)
 		return tmt_fail_in(err, rc, "%s", name);
-	const struct tmt_remote_entry *entries =
-		TMT_ITEMS(&listing.entries, struct tmt_remote_entry);
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&listing.entries, struct tmt_remote_entry); i++) {
+	const struct tmt_listing_entry *entries =
+		TMT_ITEMS(&listing.entries, struct tmt_listing_entry);
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&listing.entries, struct tmt_listing_entry); i++) {
 		const char *why = why_not_a_file(entries[i].name, i > 0 ? &entries[i - 1] : NULL);
 		if (why)
 			tmt_log(TMT_WARNING, "%s: '%s' is left out: %s", name,
@@ -97,7 +100,7 @@ static int open_file_or_directory(struct tmt_remote *remote, struct tmt_source *
 		return list(remote, service->path, &remote->top, err);
 	TMT_AUTOSOURCE struct tmt_source *source = NULL;
 	int rc = tmt_object_open(remote, service->path, &source, err);
-	/* Stores answer for a directory as for a missing file, an empty one, or a forbidden one. */
+	/* Object stores answer for a directory as for a missing, empty or forbidden file. */
 	if (service->type->list &&
 	    (source ? source->size == 0 : rc == -ENOENT || rc == -EACCES || service->is_offline)) {
 		struct tmt_error why;

@@ -1,7 +1,6 @@
-/* The table of services, and what they share: redirects, documents and listings. */
 #include "source/remote/service.h"
 
-#include "source/remote/url_parts.h"
+#include "source/remote/http/url_parts.h"
 #include "source/url.h"
 
 #define MAX_DOCUMENT (64 * TMT_MIB)
@@ -69,8 +68,8 @@ static int get_once(struct tmt_service *service, const struct tmt_request *reque
 		return tmt_fail(err, EIO, "it redirects from https to %s, which is not secure",
 				url.origin);
 	*is_secure = tmt_span_starts(tmt_span_of(url.origin), "https:");
-	reply->is_from_elsewhere = strcasecmp(url.origin, service->origin) != 0;
-	if (!reply->is_from_elsewhere)
+	reply->is_cross_origin = strcasecmp(url.origin, service->origin) != 0;
+	if (!reply->is_cross_origin)
 		return service->type->get(service, request, reply, err);
 	int rc = tmt_http_get(service->http, &(struct tmt_credentials){ 0 }, request, reply, err);
 	if (rc == 0 || rc == -EINTR || reply->status < 300)
@@ -89,7 +88,7 @@ int tmt_service_get(struct tmt_service *service, const struct tmt_request *reque
 	*reply = (struct tmt_reply){ 0 };
 	if (service->is_offline)
 		return tmt_fail(err, EIO, "it is not cached, and HF_HUB_OFFLINE forbids requests");
-	TMT_TRY(tmt_http_await_turn(service->http, request, err));
+	TMT_TRY(tmt_http_await_retry_after(service->http, request, err));
 	for (int redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
 		TMT_TRY(get_once(service, &step, &is_secure, reply, err));
 		if (reply->location.len == 0)
@@ -99,6 +98,22 @@ int tmt_service_get(struct tmt_service *service, const struct tmt_request *reque
 		step.is_resolved = false;
 	}
 	return tmt_fail(err, EIO, "it redirects more than %d times", MAX_REDIRECTS);
+}
+
+int tmt_service_get_with_retries(struct tmt_service *service, tmt_url_maker *add_url, void *context,
+				 struct tmt_request *request, struct tmt_reply *reply,
+				 struct tmt_error *err)
+{
+	for (struct tmt_retries retries = { 0 };;) {
+		TMT_BUFFER(url);
+		add_url(context, &url);
+		request->url = tmt_buffer_string(&url);
+		TMT_TRY(tmt_buffer_check(&url, err));
+		int rc = tmt_service_get(service, request, reply, err);
+		if (rc != -EAGAIN)
+			return rc;
+		TMT_TRY(tmt_http_back_off(service->http, &retries, request, reply, err));
+	}
 }
 
 int tmt_service_keep(struct tmt_service *service, const struct tmt_buffer *text, const char **out,
@@ -125,12 +140,12 @@ int tmt_service_keep_endpoint(struct tmt_service *service, const char *given, co
 	return tmt_service_keep(service, &text, out, err);
 }
 
-int tmt_service_connect(struct tmt_service *service, const char *url, const char *authorities,
+int tmt_service_connect(struct tmt_service *service, const char *url, const char *ca_bundle,
 			struct tmt_error *err)
 {
 	TMT_URL_PARTS(parts);
 	if (!service->http)
-		TMT_TRY(tmt_http_new(authorities, &service->http, err));
+		TMT_TRY(tmt_http_new(ca_bundle, &service->http, err));
 	TMT_TRY(tmt_url_parse(url, &parts, err));
 	const char *origin = tmt_arena_printf(&service->arena, "%s", parts.origin);
 	if (!origin)
@@ -156,29 +171,26 @@ static int take_document(void *body, struct tmt_span bytes, struct tmt_error *er
 	return tmt_buffer_check(body, err);
 }
 
-int tmt_service_get_document(struct tmt_service *service, tmt_url_maker *add_url,
-			     const void *context, struct tmt_buffer *body, struct tmt_reply *reply,
+static int begin_document(void *body, const struct tmt_reply *reply, struct tmt_error *err)
+{
+	((struct tmt_buffer *)body)->len = 0;
+	return 0;
+}
+
+int tmt_service_get_document(struct tmt_service *service, tmt_url_maker *add_url, void *context,
+			     struct tmt_buffer *body, struct tmt_reply *reply,
 			     struct tmt_error *err)
 {
-	for (struct tmt_retries retries = { 0 };;) {
-		TMT_BUFFER(url);
-		add_url(context, &url);
-		TMT_TRY(tmt_buffer_check(&url, err));
-		struct tmt_request request = { .url = tmt_buffer_string(&url),
-					       .take = take_document,
-					       .context = body };
-		body->len = 0;
-		int rc = tmt_service_get(service, &request, reply, err);
-		if (rc != -EAGAIN)
-			return rc;
-		TMT_TRY(tmt_http_back_off(service->http, &retries, &request, reply, err));
-	}
+	struct tmt_request request = { .begin = begin_document,
+				       .take = take_document,
+				       .context = body };
+	return tmt_service_get_with_retries(service, add_url, context, &request, reply, err);
 }
 
 int tmt_listing_add(struct tmt_listing *listing, struct tmt_span name,
-		    struct tmt_remote_entry entry, struct tmt_error *err)
+		    struct tmt_listing_entry entry, struct tmt_error *err)
 {
-	if (TMT_ITEM_COUNT(&listing->entries, struct tmt_remote_entry) == MAX_ENTRIES)
+	if (TMT_ITEM_COUNT(&listing->entries, struct tmt_listing_entry) == MAX_ENTRIES)
 		return tmt_fail(err, EFBIG, "it has over a million entries");
 	if (tmt_span_has(name, '\0') || entry.size > INT64_MAX)
 		return tmt_fail(err, EIO, "the server lists '%s', which cannot be", TMT_SHOW(name));

@@ -4,12 +4,12 @@
 
 #include "base/arena.h"
 #include "source/remote.h"
-#include "source/remote/disk_cache.h"
-#include "source/remote/http.h"
+#include "source/remote/cache/disk_cache.h"
+#include "source/remote/http/http.h"
 
 struct tmt_service;
 
-struct tmt_remote_entry {
+struct tmt_listing_entry {
 	const char *name; /* may be anything, even what no file can be called */
 	bool is_directory;
 	uint64_t size;
@@ -18,7 +18,7 @@ struct tmt_remote_entry {
 
 /* A directory's entries as a service reports them. */
 struct tmt_listing {
-	struct tmt_buffer entries; /* struct tmt_remote_entry */
+	struct tmt_buffer entries; /* struct tmt_listing_entry */
 	struct tmt_arena arena;
 };
 
@@ -31,9 +31,7 @@ struct tmt_service_type {
 	int (*start)(struct tmt_service *service, const char *url, struct tmt_error *err);
 	void (*add_url)(const struct tmt_service *service, const char *path,
 			struct tmt_buffer *out);
-	/* NULL if it has no directories. -ENOENT if there is none at `path`, which is "" at the
-	 * top.
-	 */
+	/* NULL if it has no directories. `path` is "" at the top. -ENOENT if it is missing. */
 	int (*list)(struct tmt_service *service, const char *path, struct tmt_listing *out,
 		    struct tmt_error *err);
 	/* Makes a request to the service's own origin, as tmt_http_get() does, but with the
@@ -53,11 +51,11 @@ struct tmt_service {
 	struct tmt_disk_cache *cache;
 	const char *_Atomic origin; /* the only one that gets credentials */
 	const char *user;	    /* if the server may give each user other files; else NULL */
-	const char *prefix;	    /* with a path behind it, names a file in messages */
+	const char *prefix;	    /* followed by a path, it names a file in messages */
 	const char *path;	    /* of what the URL names, with no slash at its end */
 	bool names_directory;	    /* for certain; otherwise a file is tried first */
 	bool is_immutable;	    /* whether a file's URL alone stands for its content */
-	struct timespec mtime;	    /* of what has none of its own */
+	struct timespec mtime;	    /* for files and directories that have none */
 	bool is_offline;	    /* then every request fails */
 	struct tmt_arena arena;	    /* not thread-safe */
 };
@@ -71,6 +69,13 @@ void tmt_service_free(struct tmt_service *service); /* takes NULL too */
 int tmt_service_get(struct tmt_service *service, const struct tmt_request *request,
 		    struct tmt_reply *reply, struct tmt_error *err);
 
+/* Repeats a request while its failures are transient. `add_url` supplies the URL before each
+ * attempt, since a bucket may have turned out to be in another region. */
+typedef void tmt_url_maker(void *context, struct tmt_buffer *out);
+int tmt_service_get_with_retries(struct tmt_service *service, tmt_url_maker *add_url, void *context,
+				 struct tmt_request *request, struct tmt_reply *reply,
+				 struct tmt_error *err);
+
 /* The rest is for the services themselves. */
 
 /* A copy of a buffer's text that lasts as long as the service. */
@@ -82,22 +87,21 @@ int tmt_service_keep_endpoint(struct tmt_service *service, const char *given, co
 			      struct tmt_error *err);
 
 /* Makes `http`, and sets `origin` to that of `url`. */
-int tmt_service_connect(struct tmt_service *service, const char *url, const char *authorities,
+int tmt_service_connect(struct tmt_service *service, const char *url, const char *ca_bundle,
 			struct tmt_error *err);
 
 /* Sets `path` to what follows the prefix, and `names_directory` if it is empty or ends in a slash.
  */
 int tmt_service_set_path(struct tmt_service *service, const char *path, struct tmt_error *err);
 
-/* Gets a whole document of bounded size, with retries. `add_url` is asked before each attempt. */
-typedef void tmt_url_maker(const void *context, struct tmt_buffer *out);
-int tmt_service_get_document(struct tmt_service *service, tmt_url_maker *add_url,
-			     const void *context, struct tmt_buffer *body, struct tmt_reply *reply,
+/* Gets a whole document of at most 64 MiB, with retries. */
+int tmt_service_get_document(struct tmt_service *service, tmt_url_maker *add_url, void *context,
+			     struct tmt_buffer *body, struct tmt_reply *reply,
 			     struct tmt_error *err);
 
 /* Adds an entry under a copy of `name`. Refuses a listing of more than a million. */
 int tmt_listing_add(struct tmt_listing *listing, struct tmt_span name,
-		    struct tmt_remote_entry entry, struct tmt_error *err);
+		    struct tmt_listing_entry entry, struct tmt_error *err);
 void tmt_listing_free(struct tmt_listing *listing);
 
 enum { TMT_MAX_LISTING_PAGES = 10000 };

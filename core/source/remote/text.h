@@ -1,0 +1,22 @@
+/* Small parsers for the text of servers, settings files and credential programs. */
+#pragma once
+
+#include "base/span.h"
+
+/* Moves the text before the first of `delimiters` to `out`, and skips the delimiter. If there is
+ * none, moves all of it and returns false. */
+bool tmt_take_until(struct tmt_span *text, const char *delimiters, struct tmt_span *out);
+
+/* The member of `words` that equals `text`, or NULL. */
+#define TMT_WORDS(...) ((const char *const[]){ __VA_ARGS__, NULL })
+const char *tmt_find_word(struct tmt_span text, const char *const *words);
+
+/* Whether a value, which may be NULL, is "1", "true", "yes" or "on" in any case. */
+bool tmt_is_yes(const char *value);
+
+/* Whether a value is unfit for an HTTP header. */
+bool tmt_has_control_character(struct tmt_span value);
+
+/* Reads "2024-02-19T11:09:53", with or without a fraction and a zone (default: UTC). Returns 0 if
+ * it is not such a time. */
+time_t tmt_parse_iso_time(struct tmt_span text);

@@ -13,7 +13,7 @@ struct tmt_remote {
 	struct tmt_fetcher *fetcher;
 	struct tmt_readahead readahead;
 	_Atomic uint64_t *bytes_fetched;
-	/* The listing of that directory, which opening it fetched, kept for the first caller. */
+	/* The listing of that directory, which was fetched when it was opened. */
 	struct tmt_listing top;
-	atomic_bool has_top;
+	atomic_size_t top_visited; /* how many of its entries, so that each is warned of once */
 };

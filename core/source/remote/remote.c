@@ -55,25 +55,24 @@ static int directory_list(struct tmt_source *directory, const char *name,
 			  tmt_directory_visitor *visit, void *context, struct tmt_error *err)
 {
 	struct tmt_remote *remote = (struct tmt_remote *)directory;
-	TMT_CLEANUP(tmt_listing_free) struct tmt_listing listing = { 0 };
+	TMT_CLEANUP(tmt_listing_free) struct tmt_listing fetched = { 0 };
 	bool is_top = strcmp(name, directory->name) == 0;
-	int rc = 0;
-	if (is_top && atomic_exchange(&remote->has_top, false))
-		TMT_SWAP(listing, remote->top);
-	else
-		rc = list(remote, is_top ? remote->service->path : path_of(remote, name), &listing,
-			  err);
+	int rc = is_top ? 0 : list(remote, path_of(remote, name), &fetched, err);
 	if (rc < 0)
 		return tmt_fail_in(err, rc, "%s", name);
+	const struct tmt_listing *listing = is_top ? &remote->top : &fetched;
 	const struct tmt_listing_entry *entries =
-		TMT_ITEMS(&listing.entries, struct tmt_listing_entry);
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&listing.entries, struct tmt_listing_entry); i++) {
+		TMT_ITEMS(&listing->entries, struct tmt_listing_entry);
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&listing->entries, struct tmt_listing_entry); i++) {
 		const char *why = why_not_a_file(entries[i].name, i > 0 ? &entries[i - 1] : NULL);
-		if (why)
+		bool is_new = !is_top || i >= remote->top_visited;
+		if (is_top && is_new)
+			remote->top_visited = i + 1;
+		if (!why)
+			TMT_TRY(visit_entry(name, &entries[i], visit, context, err));
+		else if (is_new)
 			tmt_log(TMT_WARNING, "%s: '%s' is left out: %s", name,
 				TMT_SHOW(tmt_span_of(entries[i].name)), why);
-		else
-			TMT_TRY(visit_entry(name, &entries[i], visit, context, err));
 	}
 	return 0;
 }
@@ -134,8 +133,7 @@ static int start(struct tmt_remote *remote, const char *url, const struct tmt_re
 	remote->bytes_fetched = setup->bytes_fetched;
 	tmt_readahead_init(&remote->readahead, remote->fetcher, setup->memory);
 	TMT_TRY(open_file_or_directory(remote, out, err));
-	remote->has_top = !*out;
-	if (remote->has_top)
+	if (!*out)
 		*out = tmt_source_ref(&remote->directory);
 	return 0;
 }

@@ -91,7 +91,8 @@ that of the tensor file.
 
 	What the format cannot hold is refused before anything is written;
 	*tensormount-views*(7) says what safetensors and GGUF hold. So is a source
-	with a tensor that cannot be read, or that *unmount* asked to have mended. Its checksums are checked on the way, so that
+	with a tensor that cannot be read, or whose dtype, shape or layout does not fit its
+	bytes (see *unmount*). The source's checksums are checked during the copy, so that
 	damaged bytes never get a new digest.
 
 	safetensors and GGUF get the tensors' own attributes in their metadata. A GGUF file
@@ -105,8 +106,9 @@ that of the tensor file.
 	once. *--align* sets another power of two, 4096 or more, which suits many
 	small tensors. With *compress* the default is 4096, and in 1.2, 64. Names are
 	never changed, so one that is not in Unicode's NFC stays so, though upstream
-	would refuse it. GGUF's attribute types are kept in the attribute
-	*tensormount.gguf_types*, for the way back; their order is not. Keys of a
+	would refuse it. The types of GGUF attributes are kept in the attribute
+	*tensormount.gguf_types*, so that converting back to GGUF restores them; the order
+	of the attributes is not kept. Keys of a
 	source's manifest that zTensor does not define are dropped.
 
 *verify* _source_
@@ -123,8 +125,8 @@ that of the tensor file.
 *stats* _source_ [_glob_...]
 	Prints each tensor's minimum, maximum, mean and standard deviation over its
 	finite values, and counts its zeros, NaNs and infinities. The last line names
-	the first tensors that have either of those two, which is not a failure; a
-	tensor that cannot be measured is one.
+	the first tensors that have a NaN or an infinity. Finding those does not make the
+	command fail, but a tensor that cannot be measured does.
 
 	The work is done in f64 on all processors, and the result does not depend on
 	their number. Quantized and sparse tensors count as the dense ones that they
@@ -204,9 +206,10 @@ The first five apply in this order: *overlay*, *only* and *except*, *subdir*, *d
 	Both can be repeated, and select skipped entries too. They see whole names,
 	before *subdir*. A mount is then read-only.
 
-	A glob that matches nothing is an error. It is judged across all that a command
-	reads: both sides of *diff*, every source of *convert*, every file of a directory.
-	A mount or *cat* of a directory opens its files on demand, and does not judge it.
+	A glob that matches nothing is an error. One match anywhere in what the command
+	reads is enough: on either side of *diff*, in any source of *convert*, or in any file
+	of a directory. A mount or *cat* of a directory opens its files on demand, and so
+	does not check this.
 
 	An attribute of the container whose key has no slash stays. One whose key is a
 	path, such as _args/token_ in a PyTorch checkpoint, is selected like a tensor;
@@ -297,7 +300,7 @@ The first five apply in this order: *overlay*, *only* and *except*, *subdir*, *d
 	Keep every privilege; see *CONFINEMENT*.
 
 *uid*=_n_, *gid*=_n_, *umask*=_octal_
-	The owner and modes of the files that are there at first. The defaults are
+	The owner and modes of the files that the mount starts with. The defaults are
 	the user who mounts, and 022. A directory shows its files' own owners and modes
 	instead; *uid* and *gid* then replace the owners, and *umask* takes rights away.
 
@@ -313,9 +316,9 @@ Whoever reads a whole tensor gets an error (EIO in a mount) if it contradicts a
 digest or CRC that its container records, and from then on every read of it fails.
 So does an edit that would copy it.
 
-A reader that goes from front to back is hashed beside its reads, and the read that
-completes the tensor waits for the result. Any other reader of a local tensor waits
-at once. Part of a remote tensor is served without fetching the rest.
+When a tensor is read from front to back, its checksum is computed alongside, and only
+the read that completes it waits for the result. When a local tensor is read in any other
+order, the read waits until the whole tensor has been checked. Part of a remote tensor is served without fetching the rest.
 
 Tensors that share stored bytes, such as views of one PyTorch storage, pass or fail
 together. A frame of zstd or planes has its own checksum, and damage to it costs only
@@ -332,8 +335,8 @@ To accept the loss, give *--skip-unreadable*, or leave the entry out with a _glo
 *only*, *except* or *subdir*. The flag does not cover a file that does not open, or a
 tensor that is listed but fails when it is read.
 
-Python objects, strings and whatever else is no array of numbers cost one warning
-for each file, and no failure.
+Python objects, strings and whatever else is no array of numbers cause one warning
+for each file, and do not make a command fail.
 
 # JSON
 

@@ -19,7 +19,7 @@ static bool has_own_digest(const struct tmt_part *part)
 /* False if checking the part's digest or CRC reads and decodes all of it anyway. */
 static bool needs_reading(const struct run *run, const struct tmt_part *part)
 {
-	bool is_raw = part->encoding == &tmt_encoding_raw && !(part->view && part->view->open);
+	bool is_raw = part->encoding == &tmt_encoding_raw && !tmt_part_is_computed(part);
 	if (has_own_digest(part))
 		return part->digest_is_of_stored && !is_raw;
 	const struct tmt_checksum *checksum = tmt_checksum_of(&run->checksums, part);

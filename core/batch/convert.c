@@ -158,7 +158,7 @@ static int write_file(const struct tmt_conversion *conversion, const struct sour
 	*output = (struct tmt_output){ .fd = file.fd, .progress = conversion->progress };
 	if (exported) {
 		conversion->progress->total = exported->size;
-		TMT_TRY(tmt_stream_scan(exported, exported->size, copy_to_output, output, err));
+		TMT_TRY(tmt_stream_copy(exported, output->fd, copy_to_output, output, err));
 	} else {
 		TMT_TRY(tmt_zt_write(runtime, model, conversion->options, conversion->alignment,
 				     &file, output, err));

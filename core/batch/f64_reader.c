@@ -93,7 +93,7 @@ int tmt_f64_reader_read(struct tmt_f64_reader *values, uint64_t first, size_t co
 bool tmt_f64_reader_can_split(const struct tmt_tensor *tensor)
 {
 	const struct tmt_part *part = tensor->parts;
-	return tmt_tensor_is_file(tensor) && !part->view && !part->fault.bytes &&
+	return tmt_tensor_is_file(tensor) && !part->expression && !part->fault.bytes &&
 	       !part->source->wrapper &&
 	       (part->encoding == &tmt_encoding_raw || !part->encoding->codec);
 }

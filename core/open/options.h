@@ -26,10 +26,7 @@ struct tmt_options {
 	int compress_level;
 	bool planes;
 	const char *overlay; /* NULL for none */
-	union {
-		struct tmt_transform_options transform;
-		const struct tmt_dtype *dtype; /* the old name of transform.dtype */
-	};
+	struct tmt_transform_options transform;
 	bool tree;
 	bool verify;	    /* check a tensor before its first byte is served */
 	bool noverify;	    /* check no digest or CRC */

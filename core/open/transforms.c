@@ -1,5 +1,6 @@
 #include "open/transforms.h"
 
+#include "format/format.h"
 #include "format/gguf/types.h"
 #include "model/transform/as_dtype.h"
 #include "model/transform/selection.h"
@@ -11,15 +12,6 @@ static int pin_types(const struct tmt_transform_input *input, void *state, struc
 {
 	bool may_change = input->is_writable || input->container->options.overlay;
 	return may_change ? tmt_gguf_pin_types(input->model, err) : 0;
-}
-
-/* A zTensor file keeps those types in an attribute that names all the others. A transform that
- * drops or renames attributes leaves that one out, and changes `attribute_types` to match. */
-static int unpack_types(const struct tmt_transform_input *input, void *state, struct tmt_error *err)
-{
-	if (tmt_selection_has_globs(input->options) || input->options->subdir)
-		input->model->attribute_types = tmt_gguf_recorded_types(input->model);
-	return 0;
 }
 
 static int apply_dtype(const struct tmt_transform_input *input, void *state, struct tmt_error *err)
@@ -36,7 +28,6 @@ static const struct tmt_transform *const table[] = {
 	&tmt_transform_overlay,
 	/* Before the selection, so that dropping a scale cannot hide that a weight needs it. */
 	&tmt_transform_schemes,
-	&(const struct tmt_transform){ .apply = unpack_types },
 	&tmt_transform_selection,
 	&tmt_transform_subdir,
 	&(const struct tmt_transform){ .apply = apply_dtype },
@@ -54,6 +45,7 @@ static int apply_row(struct tmt_container *container, size_t row, struct tmt_err
 		.split_dots = container->options.tree,
 		.verify = container->options.verify,
 		.model = container->model,
+		.global_attributes = tmt_format_global_attributes(container->model->format),
 		.source = container->source,
 		.file = container->file,
 		.is_writable = container->store,

@@ -10,6 +10,7 @@ struct subdir {
 	const struct tmt_model *model;		/* NULL if the transform did nothing */
 	struct tmt_span stored_attributes;	/* all of them, as they were opened */
 	struct tmt_attribute_index stored_keys; /* from served key to stored key, as CBOR text */
+	const char *const *global_keys;		/* one that ends in a dot is a prefix */
 	struct tmt_span architecture;		/* of a GGUF model, or absent */
 };
 
@@ -97,28 +98,12 @@ static int restrict_skipped(struct tmt_model *model, struct tmt_name_cursor path
 	return tmt_buffer_check(&escaped, err);
 }
 
-/* The attributes that a format defines for the whole model. One that ends in a dot stands for all
- * that start with it. zTensor files and conversions carry those of safetensors and GGUF. */
-static const struct {
-	const char *format; /* NULL for the rest */
-	const char *keys[7];
-} global_keys[] = {
-	{ "torch", { NULL } },
-	{ "hdf5", { "keras_version", "backend" } },
-	{ "onnx",
-	  { "ir_version", "producer_name", "producer_version", "domain", "model_version",
-	    "doc_string" } },
-	{ NULL, { "format", "general.", "tokenizer.", "quantize.", "split.", "adapter." } },
-};
-
-static bool is_global(const struct subdir *subdir, const char *format, struct tmt_span key)
+/* Whether the format defines the attribute for the whole model. */
+static bool is_global(const struct subdir *subdir, struct tmt_span key)
 {
-	size_t row = 0;
-	while (global_keys[row].format && strcmp(global_keys[row].format, format) != 0)
-		row++;
 	if (tmt_span_has(key, '/'))
 		return false;
-	for (const char *const *own = global_keys[row].keys; *own; own++)
+	for (const char *const *own = subdir->global_keys; *own; own++)
 		if (tmt_span_ends(tmt_span_of(*own), ".") ? tmt_span_starts(key, *own) :
 							    tmt_span_is(key, *own))
 			return true;
@@ -149,7 +134,7 @@ static int map_keys(struct subdir *subdir, struct tmt_model *model, struct tmt_n
 	struct tmt_cbor_cursor cursor = tmt_cbor_enter(model->attributes);
 	for (struct tmt_span key, value; tmt_attributes_next(&cursor, &key, &value);) {
 		size_t len = prefix_len(key, path, &escaped);
-		if (is_global(subdir, model->format, key))
+		if (is_global(subdir, key))
 			tmt_cbor_add_text(tmt_cbor_map_key(&global, key), key);
 		else if (len > 0 && !tmt_span_is(key, TMT_GGUF_TYPES_KEY))
 			tmt_cbor_add_text(tmt_cbor_map_key(&below, tmt_span_after(key, len)), key);
@@ -212,6 +197,7 @@ static int apply(const struct tmt_transform_input *input, void *state, struct tm
 
 	struct tmt_span keys;
 	subdir->model = model;
+	subdir->global_keys = input->global_attributes;
 	subdir->stored_attributes = model->attributes;
 	tmt_cbor_text(tmt_cbor_get(model->attributes, "general.architecture"),
 		      &subdir->architecture);
@@ -232,7 +218,7 @@ static void add_with_stored_keys(struct tmt_buffer *out, const struct subdir *su
 	for (struct tmt_span key, value, stored; tmt_attributes_next(&cursor, &key, &value);) {
 		if (!tmt_cbor_text(tmt_attribute_index_get(&subdir->stored_keys, key), &stored)) {
 			new_key.len = 0;
-			if (!is_global(subdir, model->format, key))
+			if (!is_global(subdir, key))
 				tmt_buffer_add_span(&new_key, model->prefix);
 			tmt_buffer_add_span(&new_key, key);
 			stored = tmt_buffer_span(&new_key);

@@ -18,8 +18,9 @@ struct tmt_transform_input {
 	const struct tmt_transform_options *options;
 	bool split_dots, verify; /* -o tree and -o verify */
 	struct tmt_model *model;
-	struct tmt_source *source; /* the container's file */
-	struct tmt_span file;	   /* its path within a directory source, or absent */
+	const char *const *global_attributes; /* of the model's format; see format/format.h */
+	struct tmt_source *source;	      /* the container's file */
+	struct tmt_span file;		      /* its path within a directory source, or absent */
 	bool is_writable;
 	/* tmt_tensor. A transform adds those that it drops or replaces, whose bytes the container
 	 * still stores and must not count as dead. */

@@ -46,7 +46,7 @@ static struct tmt_content *end_use(struct tmt_node *node, bool may_linger)
 	 * passes to the tree, and that of the one which has lingered longest ends instead. */
 	const struct tmt_part *part = tmt_record_of(node)->tensor->parts;
 	if (may_linger && tmt_as_tensor_node(node)->content_users == 1 && node->entry.parent &&
-	    (part->encoding != &tmt_encoding_raw || part->view)) {
+	    (part->encoding != &tmt_encoding_raw || part->expression)) {
 		struct tmt_node **oldest = &tree->recent[tree->next_recent++ % TMT_RECENT_CONTENTS];
 		TMT_SWAP(*oldest, node);
 	}
@@ -304,8 +304,9 @@ static void tensor_free(struct tmt_node *node)
 
 static bool is_cheap_to_read(const struct tmt_part *part)
 {
-	return part->source && part->source->fd >= 0 && !part->source->is_remote && !part->view &&
-	       part->encoding && (part->encoding == &tmt_encoding_raw || !part->encoding->codec);
+	return part->source && part->source->fd >= 0 && !part->source->is_remote &&
+	       !part->expression && part->encoding &&
+	       (part->encoding == &tmt_encoding_raw || !part->encoding->codec);
 }
 
 bool tmt_handle_preload(struct tmt_handle *handle, size_t limit, struct tmt_reading *out)

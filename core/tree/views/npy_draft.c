@@ -107,7 +107,7 @@ static int read_header(struct tmt_npy_draft *draft, struct tmt_runtime *runtime,
 	TMT_TRY(tmt_npy_header_read(runtime, tmt_buffer_span(&draft->header), &draft->described,
 				    err));
 	const struct tmt_part *part = array_of(draft)->parts;
-	bool is_direct = part->size == 0 || (!part->view && !tmt_changes_words(part->words));
+	bool is_direct = part->size == 0 || (!part->expression && !tmt_changes_words(part->words));
 	if (length != draft->header.len || (had_one && is_direct != draft->is_direct))
 		return tmt_fail(
 			err, EINVAL,

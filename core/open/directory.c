@@ -76,32 +76,11 @@ static int visit_entry(void *context, const struct tmt_directory_entry *found,
 	return 0;
 }
 
-/* TRANSITIONAL: until a container's source is the directory itself. */
-static int source_of(const struct tmt_container *root, struct tmt_source **out,
-		     struct tmt_error *err)
-{
-	if (!tmt_source_is_directory(root->source) && !root->remote)
-		return tmt_local_directory_open(root->directory, out, err);
-	*out = tmt_source_ref(root->remote ? (struct tmt_source *)root->remote : root->source);
-	return 0;
-}
-
-int tmt_directory_examine(const struct tmt_container *root, struct tmt_directory_entry *entry,
-			  struct tmt_error *err)
-{
-	TMT_AUTOSOURCE struct tmt_source *directory = NULL;
-	TMT_TRY(source_of(root, &directory, err));
-	return tmt_source_examine(directory, entry, err);
-}
-/* END TRANSITIONAL */
-
 int tmt_directory_read(const struct tmt_container *root, const char *path,
 		       tmt_directory_visitor *visit, void *context, struct tmt_error *err)
 {
-	TMT_AUTOSOURCE struct tmt_source *directory = NULL;
-	TMT_TRY(source_of(root, &directory, err));
 	struct listing listing = { root, visit, context, { 0 } };
-	int rc = tmt_source_list(directory, path, visit_entry, &listing, err);
+	int rc = tmt_source_list(root->source, path, visit_entry, &listing, err);
 	tmt_buffer_free(&listing.first_parts);
 	return rc;
 }
@@ -127,7 +106,6 @@ static int search_entry(void *context, const struct tmt_directory_entry *entry,
 bool tmt_directory_lacks_tensors(const struct tmt_container *root)
 {
 	struct tmt_error ignored;
-	struct search search = { root,
-				 .budget = root->source->is_remote || root->remote ? 99 : 2000 };
+	struct search search = { root, .budget = root->source->is_remote ? 99 : 2000 };
 	return tmt_directory_read(root, root->source->name, search_entry, &search, &ignored) == 0;
 }

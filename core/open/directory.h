@@ -10,10 +10,5 @@
 int tmt_directory_read(const struct tmt_container *root, const char *path,
 		       tmt_directory_visitor *visit, void *context, struct tmt_error *err);
 
-/* TRANSITIONAL: use tmt_source_examine(). */
-int tmt_directory_examine(const struct tmt_container *root, struct tmt_directory_entry *entry,
-			  struct tmt_error *err);
-/* END TRANSITIONAL */
-
 /* Whether a short search proves that the source `root` has no tensor file. */
 bool tmt_directory_lacks_tensors(const struct tmt_container *root);

@@ -24,22 +24,6 @@ static inline uint64_t tmt_remote_memory(uint64_t cache_size)
 int tmt_remote_connect(const char *url, const struct tmt_remote_setup *setup,
 		       struct tmt_remote **out, struct tmt_source **source, struct tmt_error *err);
 
-/* TRANSITIONAL */
-static inline int tmt_remote_new(const char *url, const struct tmt_remote_setup *setup,
-				 struct tmt_remote **out, struct tmt_source **file,
-				 struct tmt_error *e)
-{
-	TMT_TRY(tmt_remote_connect(url, setup, out, file, e));
-	if (tmt_source_is_directory(*file))
-		tmt_source_unref(TMT_TAKE(*file));
-	return 0;
-}
-#define tmt_remote_name(remote) (((struct tmt_source *)(remote))->name)
-#define tmt_remote_mtime(remote) (((struct tmt_source *)(remote))->mtime)
-#define tmt_remote_open(remote, ...)                                                               \
-	tmt_source_open_entry((struct tmt_source *)(remote), __VA_ARGS__)
-/* END TRANSITIONAL */
-
 /* The real path of the only directory that is written to, or NULL if there is none. */
 const char *tmt_remote_cache_directory(const struct tmt_remote *remote);
 

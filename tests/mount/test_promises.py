@@ -69,7 +69,10 @@ def test_w2_w3_kill_at_random_moments(mount, create, long):
     rng = random.Random(create)
     state, changes = {}, 0
     rounds = 200 if long else 15
-    for number in range(rounds):
+    # On a busy machine many kills come before the first edit, so it may take more rounds.
+    for number in range(5 * rounds):
+        if number >= rounds and changes > rounds / 2:
+            break
         m = mount("m.zt", create, "release" if number % 2 else "asan")
         before = dict(state)
         killer = threading.Timer(rng.uniform(0.002, 0.12), m.process.kill)

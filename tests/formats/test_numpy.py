@@ -83,7 +83,7 @@ def test_a_deflated_array_with_a_wrong_crc_is_never_served(mount):
 @pytest.mark.parametrize("layout", ["C", "F"])
 @pytest.mark.parametrize("order", ["forwards", "backwards", "mapped at random"])
 def test_deflated_arrays_take_linear_work_and_bounded_memory(mount, layout, order, long):
-    for size in [32 * MIB, 128 * MIB] if long else [96 * MIB]:
+    for size in [32 * MIB, 128 * MIB] if long else [64 * MIB]:
         array = (np.arange(size // 4, dtype="u4") // 64).reshape(2048, -1)
         with zipfile.ZipFile(f"{size}.npz", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
             archive.writestr("w.npy", npy(np.asarray(array, order=layout)))

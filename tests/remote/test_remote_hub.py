@@ -141,7 +141,7 @@ def test_the_token_is_not_sent_to_a_plain_url_or_a_next_page_elsewhere(hub, web,
     web.answer = web.file
     page = web.put("page", b'[{"type": "file", "path": "far", "size": 1}]')
     hub.listing = lambda *arguments: Answer(200, {"Link": f'<{page}>; rel="next"'}, b"[]")
-    run("ls", URL)
+    assert "no tensor file" in refusal("ls", URL)
     run("ls", web.put("m", model(w=b"w")))
     assert [request.headers["Authorization"] for request in web.requests] == [None, None]
 

@@ -190,7 +190,7 @@ def test_a_prefix_where_a_missing_key_is_forbidden(mock, keys):
     mock.answer = lambda request: (
         listing([("p/notes", 1)]) if request.query.get("prefix") == "p/" else denied
     )
-    run("ls", "s3://bucket/p")
+    assert "no tensor file" in refusal("ls", "s3://bucket/p")
     assert "AccessDenied" in refusal("ls", "s3://bucket/q")
 
 

@@ -48,5 +48,8 @@ static inline int tmt_buffer_check(const struct tmt_buffer *buffer, struct tmt_e
 /* A buffer also serves as an array of any one type. */
 #define TMT_ITEMS(buffer, type) ((type *)(void *)(buffer)->bytes)
 #define TMT_ITEM_COUNT(buffer, type) ((buffer)->len / sizeof(type))
+/* The buffer must not grow during the loop. */
+#define TMT_FOR_ITEMS(type, item, buffer)                                                          \
+	TMT_FOR_EACH(item, TMT_ITEMS(buffer, type), TMT_ITEM_COUNT(buffer, type))
 void tmt_buffer_sort(struct tmt_buffer *buffer, size_t item_size,
 		     int (*compare)(const void *, const void *));

@@ -92,3 +92,14 @@ struct tmt_span tmt_cbor_get(struct tmt_span map, const char *key);
 /* Looks up several keys in one pass. `keys` ends with NULL, and values[i] belongs to keys[i].
  * Returns how many pairs have some other key. */
 size_t tmt_cbor_fields(struct tmt_span map, const char *const *keys, struct tmt_span *values);
+
+/* These loop over an array's items, or a map's pairs. Both take an absent span too. */
+#define TMT_FOR_CBOR_ITEMS(item, array)                                                            \
+	for (struct tmt_cbor_cursor item##_at = tmt_cbor_enter(array), *item##_once = &item##_at;  \
+	     item##_once; item##_once = NULL)                                                      \
+		for (struct tmt_span(item); tmt_cbor_next(&item##_at, &(item));)
+#define TMT_FOR_CBOR_PAIRS(key, value, map)                                                        \
+	for (struct tmt_cbor_cursor key##_at = tmt_cbor_enter(map), *key##_once = &key##_at;       \
+	     key##_once; key##_once = NULL)                                                        \
+		for (struct tmt_span(key), (value);                                                \
+		     tmt_cbor_next_pair(&key##_at, &(key), &(value));)

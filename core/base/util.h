@@ -26,6 +26,18 @@
 #define TMT_CONTAINER_OF(pointer, type, member)                                                    \
 	((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
+/* Defines FUNCTION_at(), which gives a variable of `type *` to `function`, for TMT_CLEANUP(). */
+#define TMT_DEFINE_CLEANUP(function, type)                                                         \
+	static inline void function##_at(__typeof__(type) **at)                                    \
+	{                                                                                          \
+		function(*at);                                                                     \
+	}
+
+/* Loops with `item` pointing to each of `count` elements from `first` on, which must not move. */
+#define TMT_FOR_EACH(item, first, count)                                                           \
+	for (__typeof__(*(first)) *(item) = (first); (item) && (item) < (first) + (count); (item)++)
+#define TMT_FOR_ARRAY(item, array) TMT_FOR_EACH(item, array, TMT_COUNT(array))
+
 /* Returns from the calling function if `call` gives a negative errno. */
 #define TMT_TRY(call)                                                                              \
 	do {                                                                                       \

@@ -85,7 +85,7 @@ static int list_attributes(const struct tmt_model *model, size_t container,
 			   struct tmt_buffer *entries, struct tmt_error *err)
 {
 	TMT_ATTRIBUTE_INDEX(types);
-	TMT_TRY(tmt_attribute_index_build(&types, tmt_gguf_recorded_types(model), err));
+	TMT_TRY(tmt_attribute_index_build(&types, tmt_model_attribute_types(model), err));
 	struct entry entry = { .container = container };
 	struct tmt_cbor_cursor cursor = tmt_cbor_enter(model->attributes);
 	while (tmt_attributes_next(&cursor, &entry.name, &entry.value)) {

@@ -256,7 +256,8 @@ static int safetensors_lay_out(const struct tmt_model *model, struct tmt_concat 
 			       struct tmt_error *err)
 {
 	TMT_BUFFER(metadata);
-	TMT_TRY(tmt_metadata_pack(&metadata, model, is_text, tmt_gguf_recorded_types(model), err));
+	TMT_TRY(tmt_metadata_pack(&metadata, model, is_text, tmt_model_attribute_types(model),
+				  err));
 	struct tmt_buffer *out = &file->header;
 	tmt_buffer_resize(out, LENGTH_BYTES);
 	tmt_buffer_add_byte(out, '{');

@@ -135,7 +135,7 @@ int tmt_model_keep_map(struct tmt_model *model, const struct tmt_cbor_map *map,
 	return tmt_model_keep(model, &item, out, err);
 }
 
-struct tmt_span tmt_gguf_recorded_types(const struct tmt_model *model)
+struct tmt_span tmt_model_attribute_types(const struct tmt_model *model)
 {
 	if (model->attribute_types.bytes)
 		return model->attribute_types;

@@ -46,17 +46,16 @@ struct tmt_model {
 struct tmt_model *tmt_model_new(void);
 struct tmt_model *tmt_model_ref(struct tmt_model *model);
 void tmt_model_unref(struct tmt_model *model); /* takes NULL too */
-
-static inline void tmt_model_unref_at(struct tmt_model **model)
-{
-	tmt_model_unref(*model);
-}
+TMT_DEFINE_CLEANUP(tmt_model_unref, struct tmt_model)
 #define TMT_AUTOMODEL TMT_CLEANUP(tmt_model_unref_at)
 
 static inline size_t tmt_model_count(const struct tmt_model *model)
 {
 	return TMT_ITEM_COUNT(&model->tensors, struct tmt_tensor);
 }
+
+#define TMT_FOR_TENSORS(tensor, model) TMT_FOR_ITEMS(struct tmt_tensor, tensor, &(model)->tensors)
+#define TMT_FOR_SKIPPED(entry, model) TMT_FOR_ITEMS(struct tmt_skipped, entry, &(model)->skipped)
 
 /* Valid until the next tensor is added. */
 static inline struct tmt_tensor *tmt_model_at(const struct tmt_model *model, size_t index)
@@ -95,7 +94,7 @@ int tmt_model_keep_map(struct tmt_model *model, const struct tmt_cbor_map *map,
 		       struct tmt_span *out, struct tmt_error *err);
 
 /* The model's `attribute_types`, or else the map under TMT_GGUF_TYPES_KEY, or an absent span. */
-struct tmt_span tmt_gguf_recorded_types(const struct tmt_model *model);
+struct tmt_span tmt_model_attribute_types(const struct tmt_model *model);
 
 /* Keeps a reference to a source that parts point to. */
 int tmt_model_hold(struct tmt_model *model, struct tmt_source *source, struct tmt_error *err);

@@ -37,7 +37,6 @@ struct tmt_expression {
 	size_t input_count;
 	bool adds_check; /* `open` calls tmt_part_add_check() itself */
 };
-#define tmt_view tmt_expression /* the old name */
 
 struct tmt_part {
 	struct tmt_span name;
@@ -54,12 +53,8 @@ struct tmt_part {
 	const struct tmt_encoding *encoding; /* NULL if unknown to us, or if the part is computed */
 	struct tmt_span foreign_encoding;    /* then the name to show */
 	uint64_t encoding_parameter;
+	const struct tmt_expression *expression; /* may be NULL; lives as long as the model */
 	struct tmt_word_change words; /* the stored byte order and sign, which opening undoes */
-	union {
-		const struct tmt_expression
-			*expression;		   /* may be NULL; lives as long as the model */
-		const struct tmt_expression *view; /* the old name */
-	};
 
 	bool digest_is_of_stored; /* rather than of the decoded bytes */
 	struct tmt_span digest;
@@ -92,7 +87,8 @@ struct tmt_tensor {
 	/* Set if it belongs to a quantized layer whose scales are tensors of their own. */
 	const struct tmt_scheme *scheme;
 	uint8_t scheme_role; /* enum tmt_scheme_role */
-	uint8_t gguf_faults; /* which of ggml's limits its GGUF file broke; see gguf_limits.h */
+	uint8_t gguf_faults; /* which of ggml's limits its GGUF file broke; see format/gguf/limits.h
+			      */
 	bool follows_dtype;  /* -o dtype chose its type */
 
 	struct tmt_tensor_copy *owner; /* NULL if its memory is a model's */
@@ -104,6 +100,8 @@ struct tmt_tensor_copy {
 	struct tmt_tensor_copy *older, *newer; /* in the live model that has it */
 	struct tmt_tensor tensor;
 };
+
+#define TMT_FOR_PARTS(part, tensor) TMT_FOR_EACH(part, (tensor)->parts, (tensor)->part_count)
 
 #define TMT_DENSE TMT_SPAN("dense")
 #define TMT_DATA TMT_SPAN("data")

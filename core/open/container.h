@@ -53,11 +53,7 @@ bool tmt_container_dead_bytes(const struct tmt_container *container, const struc
 
 /* Does not finish the store. Takes NULL too. */
 void tmt_container_free(struct tmt_container *container);
-
-static inline void tmt_container_free_at(struct tmt_container **container)
-{
-	tmt_container_free(*container);
-}
+TMT_DEFINE_CLEANUP(tmt_container_free, struct tmt_container)
 #define TMT_AUTOCONTAINER TMT_CLEANUP(tmt_container_free_at)
 
 /* Takes the writer's lock on a file, unless it is one that must not be written in place. */

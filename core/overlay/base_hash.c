@@ -45,7 +45,7 @@ int tmt_base_hash_list(const struct tmt_buffer *tensors, struct tmt_hash_text *o
 static bool has_own_hash(const struct tmt_part *part)
 {
 	return tmt_digest_kind_of(part->digest) == TMT_DIGEST_XXH3 && !part->digest_is_of_stored &&
-	       !part->view && !tmt_changes_words(part->words);
+	       !part->expression && !tmt_changes_words(part->words);
 }
 
 /* A zTensor shard may be missing today and there tomorrow, so its digest stands for it. */

@@ -4,8 +4,8 @@ void tmt_blob_list_add(struct tmt_buffer *list, const struct tmt_tensor *tensor)
 {
 	for (size_t i = 0; i < tensor->part_count; i++) {
 		struct tmt_blob blob = { tensor->parts[i].offset, tensor->parts[i].stored_size };
-		if (!tensor->parts[i].shard && !tensor->parts[i].view && !tensor->parts[i].origin &&
-		    blob.length > 0)
+		if (!tensor->parts[i].shard && !tensor->parts[i].expression &&
+		    !tensor->parts[i].origin && blob.length > 0)
 			tmt_buffer_add(list, &blob, sizeof(blob));
 	}
 }

@@ -10,11 +10,7 @@ struct tmt_manifest;
 int tmt_manifest_new(const struct tmt_zt_file *file, struct tmt_manifest **out,
 		     struct tmt_error *err);
 void tmt_manifest_free(struct tmt_manifest *manifest); /* takes NULL too */
-
-static inline void tmt_manifest_free_at(struct tmt_manifest **manifest)
-{
-	tmt_manifest_free(*manifest);
-}
+TMT_DEFINE_CLEANUP(tmt_manifest_free, struct tmt_manifest)
 #define TMT_AUTOMANIFEST TMT_CLEANUP(tmt_manifest_free_at)
 
 size_t tmt_manifest_count(const struct tmt_manifest *manifest);

@@ -23,11 +23,7 @@ struct tmt_encoded_manifest {
 
 struct tmt_encoded_manifest *tmt_encoded_manifest_ref(struct tmt_encoded_manifest *encoded);
 void tmt_encoded_manifest_unref(struct tmt_encoded_manifest *encoded); /* takes NULL too */
-
-static inline void tmt_encoded_manifest_unref_at(struct tmt_encoded_manifest **encoded)
-{
-	tmt_encoded_manifest_unref(*encoded);
-}
+TMT_DEFINE_CLEANUP(tmt_encoded_manifest_unref, struct tmt_encoded_manifest)
 #define TMT_AUTO_ENCODED_MANIFEST TMT_CLEANUP(tmt_encoded_manifest_unref_at)
 
 struct tmt_slots {

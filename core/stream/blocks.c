@@ -217,12 +217,3 @@ void tmt_blocks_init(struct tmt_blocks *blocks, const struct tmt_blocks_ops *ops
 	blocks->count = count;
 	pthread_mutex_init(&blocks->lock, NULL);
 }
-
-bool tmt_blocks_destroy(struct tmt_stream *stream)
-{
-	struct tmt_blocks *blocks = (struct tmt_blocks *)stream;
-	if (stream->ops != &stream_ops || !blocks->ops->destroy)
-		return false;
-	blocks->ops->destroy(blocks);
-	return true;
-}

@@ -13,8 +13,6 @@ struct tmt_blocks_ops {
 	 * `ahead`, nobody waits for it yet, and it may be declined. */
 	int (*decode)(struct tmt_blocks *blocks, uint64_t index, bool ahead, struct tmt_block **out,
 		      struct tmt_error *err);
-	void (*destroy)(
-		struct tmt_blocks *blocks); /* the old form of `release`, which also frees */
 	void (*release)(struct tmt_blocks *blocks); /* optional; as a stream's */
 	bool one_at_a_time; /* whether decoding on several threads would gain nothing */
 	/* Decodes block number `block->key.index` into its bytes. */
@@ -54,5 +52,3 @@ size_t tmt_blocks_size_of(const struct tmt_blocks *blocks, uint64_t index);
 /* tmt_cache_claim() for one of these blocks. */
 int tmt_blocks_claim(struct tmt_blocks *blocks, uint64_t index, struct tmt_block **out,
 		     struct tmt_error *err);
-
-bool tmt_blocks_destroy(struct tmt_stream *stream);

@@ -1,7 +1,5 @@
 #include "stream/stream.h"
 
-#include "stream/blocks.h"
-
 void tmt_stream_init(struct tmt_stream *stream, const struct tmt_stream_ops *ops,
 		     struct tmt_runtime *runtime, uint64_t size)
 {
@@ -29,8 +27,6 @@ struct tmt_stream *tmt_stream_add_input(struct tmt_stream *stream, struct tmt_st
 void tmt_stream_unref(struct tmt_stream *stream)
 {
 	if (!stream || --stream->references > 0)
-		return;
-	if (tmt_blocks_destroy(stream))
 		return;
 	if (stream->ops->release)
 		stream->ops->release(stream);

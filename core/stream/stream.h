@@ -53,11 +53,7 @@ struct tmt_stream *tmt_stream_add_input(struct tmt_stream *stream, struct tmt_st
 
 struct tmt_stream *tmt_stream_ref(struct tmt_stream *stream);
 void tmt_stream_unref(struct tmt_stream *stream); /* takes NULL too */
-
-static inline void tmt_stream_unref_at(struct tmt_stream **stream)
-{
-	tmt_stream_unref(*stream);
-}
+TMT_DEFINE_CLEANUP(tmt_stream_unref, struct tmt_stream)
 #define TMT_AUTOSTREAM TMT_CLEANUP(tmt_stream_unref_at)
 
 /* Reads exactly `len` bytes, which must lie within the stream. -EBADMSG for damaged data. */

@@ -21,11 +21,7 @@ int tmt_tree_new(struct tmt_container *container, struct tmt_tree **out, struct 
 
 /* Without tmt_tree_finish(), leaves the container as a kill would. Takes NULL too. */
 void tmt_tree_free(struct tmt_tree *tree);
-
-static inline void tmt_tree_free_at(struct tmt_tree **tree)
-{
-	tmt_tree_free(*tree);
-}
+TMT_DEFINE_CLEANUP(tmt_tree_free, struct tmt_tree)
 #define TMT_AUTOTREE TMT_CLEANUP(tmt_tree_free_at)
 
 bool tmt_tree_is_writable(const struct tmt_tree *tree);

@@ -31,7 +31,7 @@ static bool has_bad_dimension(const struct tmt_tensor *tensor)
 static bool has_bad_alignment(const struct tmt_model *model)
 {
 	struct tmt_span value = tmt_cbor_get(model->attributes, "general.alignment");
-	struct tmt_span type = tmt_cbor_get(tmt_gguf_recorded_types(model), "general.alignment");
+	struct tmt_span type = tmt_cbor_get(tmt_model_attribute_types(model), "general.alignment");
 	uint64_t alignment;
 	return value.bytes && (!tmt_cbor_uint(value, &alignment) || alignment & (alignment - 1) ||
 			       (type.bytes && !tmt_cbor_text_is(type, "u32")));

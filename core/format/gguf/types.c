@@ -241,7 +241,7 @@ int tmt_gguf_conform(struct tmt_buffer *out, struct tmt_span value, struct tmt_s
 
 int tmt_gguf_pin_types(struct tmt_model *model, struct tmt_error *err)
 {
-	struct tmt_span recorded = tmt_gguf_recorded_types(model);
+	struct tmt_span recorded = tmt_model_attribute_types(model);
 	if (!recorded.bytes && strcmp(model->format, TMT_GGUF_NAME) != 0)
 		return 0;
 	TMT_CBOR_MAP(all);

@@ -25,7 +25,7 @@ static int add_metadata(const struct tmt_model *model, struct tmt_buffer *out,
 			struct tmt_error *err)
 {
 	TMT_ATTRIBUTE_INDEX(types);
-	TMT_TRY(tmt_attribute_index_build(&types, tmt_gguf_recorded_types(model), err));
+	TMT_TRY(tmt_attribute_index_build(&types, tmt_model_attribute_types(model), err));
 	uint64_t count = 0, splits = 0;
 	tmt_cbor_uint(tmt_cbor_get(model->attributes, "split.count"), &splits);
 	size_t count_at = out->len;
@@ -166,7 +166,7 @@ int tmt_gguf_lay_out(const struct tmt_model *model, struct tmt_concat *file, str
 				  TMT_NO_SPAN, err));
 	struct tmt_model packed = *model;
 	packed.attributes = tmt_buffer_span(&metadata);
-	packed.attribute_types = tmt_gguf_recorded_types(model);
+	packed.attribute_types = tmt_model_attribute_types(model);
 	TMT_TRY(tmt_gguf_check_limits(&packed, err));
 
 	struct tmt_buffer *out = &file->header;

@@ -160,7 +160,7 @@ static int apply(const struct tmt_transform_input *input, void *state, struct tm
 	TMT_TRY(select_tensors(&selector, model, err));
 	TMT_TRY(select_skipped(&selector, model, err));
 	/* The recorded types name the attributes that are dropped, so they are selected too. */
-	model->attribute_types = tmt_gguf_recorded_types(model);
+	model->attribute_types = tmt_model_attribute_types(model);
 	TMT_TRY(select_pairs(&selector, &model->attribute_types, err));
 	return select_pairs(&selector, &model->attributes, err);
 }

@@ -202,7 +202,7 @@ static int apply(const struct tmt_transform_input *input, void *state, struct tm
 	tmt_cbor_text(tmt_cbor_get(model->attributes, "general.architecture"),
 		      &subdir->architecture);
 	TMT_TRY(map_keys(subdir, model, path, &keys, err));
-	model->attribute_types = tmt_gguf_recorded_types(model);
+	model->attribute_types = tmt_model_attribute_types(model);
 	TMT_TRY(restrict_pairs(subdir, model, keys, &model->attribute_types, err));
 	return restrict_pairs(subdir, model, keys, &model->attributes, err);
 }

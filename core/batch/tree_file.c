@@ -8,9 +8,9 @@ static int scan(struct tmt_handle *handle, tmt_tree_file_visitor *visit, void *c
 		struct tmt_error *err)
 {
 	for (uint64_t offset = 0;; offset += STEP) {
-		TMT_READING(reading);
+		TMT_READ_RESULT(reading);
 		TMT_TRY(tmt_handle_read(handle, STEP, offset, &reading, err));
-		TMT_TRY(tmt_reading_to_memory(&reading, err));
+		TMT_TRY(tmt_read_result_to_memory(&reading, err));
 		for (size_t i = 0; i < reading.count; i++) {
 			const struct tmt_slice *slice = &reading.slices[i];
 			TMT_TRY(visit(context, (struct tmt_span){ slice->bytes, slice->len }, err));

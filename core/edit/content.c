@@ -150,17 +150,17 @@ static int open_stream(struct tmt_runtime *runtime, struct committed *committed,
 }
 
 static int read_draft(struct tmt_content *content, size_t len, uint64_t offset,
-		      struct tmt_reading *out, struct tmt_error *err)
+		      struct tmt_read_result *out, struct tmt_error *err)
 {
 	len = tmt_clamp_read(len, offset, content->size);
 	if (len == 0)
 		return 0;
-	void *copy = tmt_reading_allocate(out, len);
+	void *copy = tmt_read_result_allocate(out, len);
 	return copy ? tmt_draft_read(content->draft, copy, len, offset, err) : tmt_fail_memory(err);
 }
 
 int tmt_content_read(struct tmt_content *content, size_t len, uint64_t offset,
-		     struct tmt_reading *out, struct tmt_error *err)
+		     struct tmt_read_result *out, struct tmt_error *err)
 {
 	pthread_rwlock_rdlock(&content->lock);
 	AUTOCOMMITTED struct committed *committed =
@@ -171,7 +171,7 @@ int tmt_content_read(struct tmt_content *content, size_t len, uint64_t offset,
 		return rc;
 	/* What is lent is committed or cached, so it outlasts the reference. */
 	TMT_TRY(open_stream(content->runtime, committed, err));
-	return tmt_reading_from_stream(out, committed->stream, len, offset, err);
+	return tmt_read_result_from_stream(out, committed->stream, len, offset, err);
 }
 
 static int copy_committed(const struct tmt_content *content, struct committed *committed,

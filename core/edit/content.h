@@ -16,21 +16,22 @@ struct tmt_writer {
 	int failure;
 };
 
-enum tmt_occasion { TMT_AT_CLOSE, TMT_AT_SYNC, TMT_AT_RELEASE };
+enum tmt_commit_trigger { TMT_AT_CLOSE, TMT_AT_SYNC, TMT_AT_RELEASE };
 
 /* A bare truncation is not committed by a close, because shells and dd close a duplicate of the
  * descriptor before they write: the old bytes would be gone before the new ones had come. */
 static inline bool tmt_writer_commits_at(const struct tmt_writer *writer,
-					 enum tmt_occasion occasion)
+					 enum tmt_commit_trigger trigger)
 {
-	return !writer->failure && (occasion == TMT_AT_SYNC || writer->has_written ||
-				    (occasion == TMT_AT_RELEASE && writer->has_changed));
+	return !writer->failure && (trigger == TMT_AT_SYNC || writer->has_written ||
+				    (trigger == TMT_AT_RELEASE && writer->has_changed));
 }
 
-/* What such an occasion returns if it commits nothing. Nobody hears what a release returns. */
-static inline int tmt_writer_result(const struct tmt_writer *writer, enum tmt_occasion occasion)
+/* What such an trigger returns if it commits nothing. Nobody hears what a release returns. */
+static inline int tmt_writer_result(const struct tmt_writer *writer,
+				    enum tmt_commit_trigger trigger)
 {
-	return occasion == TMT_AT_RELEASE ? 0 : writer->failure;
+	return trigger == TMT_AT_RELEASE ? 0 : writer->failure;
 }
 
 struct tmt_content_setup {
@@ -51,7 +52,7 @@ void tmt_content_free(struct tmt_content *content);
 /* These are thread-safe, and called without the lock. */
 uint64_t tmt_content_size(const struct tmt_content *content);
 int tmt_content_read(struct tmt_content *content, size_t len, uint64_t offset,
-		     struct tmt_reading *out, struct tmt_error *err);
+		     struct tmt_read_result *out, struct tmt_error *err);
 
 /* If the first `len` committed bytes are on a server, copies them for a change that keeps them.
  * Call it as a writer, before taking the lock, so that nobody waits for the lock behind a download.

@@ -3,31 +3,32 @@
 
 #include "stream/stream.h"
 
-enum { TMT_READING_SLICES = 8 };
+enum { TMT_READ_RESULT_SLICES = 8 };
 
-struct tmt_reading {
+struct tmt_read_result {
 	/* Either one slice in a file, or any number in memory. */
-	struct tmt_slice slices[TMT_READING_SLICES];
+	struct tmt_slice slices[TMT_READ_RESULT_SLICES];
 	size_t count;
 	size_t len; /* of all slices */
 	void *copy;
 };
 
 /* Leaves it empty. */
-void tmt_reading_release(struct tmt_reading *reading);
-#define TMT_READING(name) TMT_CLEANUP(tmt_reading_release) struct tmt_reading name = { 0 }
+void tmt_read_result_release(struct tmt_read_result *reading);
+#define TMT_READ_RESULT(name)                                                                      \
+	TMT_CLEANUP(tmt_read_result_release) struct tmt_read_result name = { 0 }
 
 /* Gives an empty reading `len` bytes of its own for the caller to fill. NULL without memory. */
-void *tmt_reading_allocate(struct tmt_reading *reading, size_t len);
+void *tmt_read_result_allocate(struct tmt_read_result *reading, size_t len);
 
 /* These fill an empty reading with as much of a range as lies within the stream or the bytes. */
-int tmt_reading_from_stream(struct tmt_reading *reading, struct tmt_stream *stream, size_t len,
-			    uint64_t offset, struct tmt_error *err);
-int tmt_reading_from_bytes(struct tmt_reading *reading, struct tmt_span bytes, size_t len,
-			   uint64_t offset, struct tmt_error *err);
+int tmt_read_result_from_stream(struct tmt_read_result *reading, struct tmt_stream *stream,
+				size_t len, uint64_t offset, struct tmt_error *err);
+int tmt_read_result_from_bytes(struct tmt_read_result *reading, struct tmt_span bytes, size_t len,
+			       uint64_t offset, struct tmt_error *err);
 
 /* Replaces a slice in a file by a copy of its bytes. */
-int tmt_reading_to_memory(struct tmt_reading *reading, struct tmt_error *err);
+int tmt_read_result_to_memory(struct tmt_read_result *reading, struct tmt_error *err);
 
 /* How much of a range lies within `size` bytes. */
 static inline size_t tmt_clamp_read(size_t len, uint64_t offset, uint64_t size)

@@ -84,9 +84,9 @@ void tmt_type_spec_add_text(struct tmt_buffer *out, const struct tmt_type_spec *
 	tmt_buffer_add_span(out, type->layout);
 }
 
-void tmt_assembly_free(struct tmt_assembly *assembly)
+void tmt_tensor_builder_free(struct tmt_tensor_builder *builder)
 {
-	tmt_buffer_free(&assembly->attributes);
+	tmt_buffer_free(&builder->attributes);
 }
 
 static int set_attribute(struct tmt_tensor *tensor, struct tmt_buffer *storage, const char *key,
@@ -197,15 +197,15 @@ static bool has_no_size_rule(const struct tmt_tensor *tensor)
 }
 
 int tmt_type_spec_fit(const struct tmt_type_spec *type, const struct tmt_tensor *before,
-		      struct tmt_assembly *assembly, struct tmt_error *err)
+		      struct tmt_tensor_builder *builder, struct tmt_error *err)
 {
-	struct tmt_tensor tensor = assembly->tensor;
+	struct tmt_tensor tensor = builder->tensor;
 	tensor.layout = type->layout;
 	tensor.native_layout = type->native_layout;
-	TMT_TRY(resolve_shape(type, &tensor, assembly->shape, err));
+	TMT_TRY(resolve_shape(type, &tensor, builder->shape, err));
 	bool is_unchanged = before && same_geometry(&tensor, before);
 	if (is_unchanged && tmt_layout_check(before, err) < 0) {
-		assembly->tensor = tensor;
+		builder->tensor = tensor;
 		return 0;
 	}
 	if (before && !is_unchanged && !type->is_requested && type->has_shape &&
@@ -217,8 +217,8 @@ int tmt_type_spec_fit(const struct tmt_type_spec *type, const struct tmt_tensor 
 	TMT_TRY(type_parameters(&tensor, &attributes, err));
 	TMT_TRY(tmt_layout_check(&tensor, err));
 	if (attributes.len > 0)
-		TMT_SWAP(assembly->attributes, attributes);
-	assembly->tensor = tensor;
+		TMT_SWAP(builder->attributes, attributes);
+	builder->tensor = tensor;
 	return 0;
 }
 
@@ -227,39 +227,39 @@ bool tmt_type_spec_fit_rows(struct tmt_type_spec *type, const struct tmt_tensor 
 	struct tmt_part part = file->parts[0];
 	struct tmt_type_spec rows = *type;
 	struct tmt_error ignored;
-	TMT_ASSEMBLY(assembly);
+	TMT_TENSOR_BUILDER(builder);
 	if (!type->has_shape || type->rank == 0 || tmt_type_spec_infers(type))
 		return false;
 	part.dtype = type->dtype;
 	part.foreign_type = type->foreign_type;
-	assembly.tensor = *file;
-	assembly.tensor.parts = &part;
+	builder.tensor = *file;
+	builder.tensor.parts = &part;
 	rows.shape[0] = TMT_INFERRED;
-	if (tmt_type_spec_fit(type, NULL, &assembly, &ignored) != -EBADMSG ||
-	    tmt_type_spec_fit(&rows, NULL, &assembly, &ignored) < 0)
+	if (tmt_type_spec_fit(type, NULL, &builder, &ignored) != -EBADMSG ||
+	    tmt_type_spec_fit(&rows, NULL, &builder, &ignored) < 0)
 		return false;
-	type->shape[0] = assembly.shape[0];
+	type->shape[0] = builder.shape[0];
 	return true;
 }
 
 int tmt_type_spec_fit_file(const struct tmt_type_spec *type, const struct tmt_tensor *before,
-			   struct tmt_assembly *assembly, struct tmt_error *err)
+			   struct tmt_tensor_builder *builder, struct tmt_error *err)
 {
-	struct tmt_tensor *tensor = &assembly->tensor;
+	struct tmt_tensor *tensor = &builder->tensor;
 	struct tmt_part *part = tensor->parts;
 	part->dtype = type->dtype;
 	part->foreign_type = type->foreign_type;
-	int rc = tmt_type_spec_fit(type, before, assembly, err);
+	int rc = tmt_type_spec_fit(type, before, builder, err);
 	if (rc != -EBADMSG)
 		return rc;
 
 	if (part->foreign_type.bytes ||
-	    !tmt_dtype_count(part->dtype, part->size, &assembly->shape[0])) {
+	    !tmt_dtype_count(part->dtype, part->size, &builder->shape[0])) {
 		part->dtype = tmt_u8;
 		part->foreign_type = TMT_NO_SPAN;
-		assembly->shape[0] = part->size;
+		builder->shape[0] = part->size;
 	}
-	tensor->shape = assembly->shape;
+	tensor->shape = builder->shape;
 	tensor->rank = 1;
 	tensor->layout = TMT_DENSE;
 	tensor->native_layout = TMT_NO_SPAN;

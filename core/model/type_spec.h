@@ -52,25 +52,26 @@ int tmt_type_spec_set_text(struct tmt_type_spec *type, struct tmt_span text, str
 bool tmt_type_spec_fit_rows(struct tmt_type_spec *type, const struct tmt_tensor *file);
 
 /* A tensor that is being put together, with the memory that its description needs. */
-struct tmt_assembly {
+struct tmt_tensor_builder {
 	struct tmt_tensor tensor;
 	uint64_t shape[TMT_MAX_RANK];
 	struct tmt_buffer attributes;
 };
 
-void tmt_assembly_free(struct tmt_assembly *assembly);
-#define TMT_ASSEMBLY(name) TMT_CLEANUP(tmt_assembly_free) struct tmt_assembly name = { 0 }
+void tmt_tensor_builder_free(struct tmt_tensor_builder *builder);
+#define TMT_TENSOR_BUILDER(name)                                                                   \
+	TMT_CLEANUP(tmt_tensor_builder_free) struct tmt_tensor_builder name = { 0 }
 
-/* Gives the assembly's tensor the type's shape and layout, and its layout's parameters their
+/* Gives the builder's tensor the type's shape and layout, and its layout's parameters their
  * types. Its parts have their types already. -EBADMSG, with the reason, if it does not fit; the
  * tensor is then unchanged.
  *
  * `before` is the tensor as the container has it, or NULL. One that broke its layout's rules when
  * it came still fits, for as long as its types and sizes stay as they are. */
 int tmt_type_spec_fit(const struct tmt_type_spec *type, const struct tmt_tensor *before,
-		      struct tmt_assembly *assembly, struct tmt_error *err);
+		      struct tmt_tensor_builder *builder, struct tmt_error *err);
 
 /* The same for a tensor of one part, which also gets the dtype. If it does not fit, it becomes a
  * flat array: of the dtype if the size allows, else of u8. */
 int tmt_type_spec_fit_file(const struct tmt_type_spec *type, const struct tmt_tensor *before,
-			   struct tmt_assembly *assembly, struct tmt_error *err);
+			   struct tmt_tensor_builder *builder, struct tmt_error *err);

@@ -58,7 +58,7 @@ static int visit_entry(void *context, const struct tmt_directory_entry *found,
 	struct tmt_directory_entry entry = *found;
 	if (entry.kind == TMT_ENTRY_PLAIN) {
 		int rc = classify(listing->root, &entry, err);
-		if (rc == -EIO || tmt_source_failure_may_pass(listing->root->source, rc))
+		if (rc == -EIO || tmt_source_failure_is_transient(listing->root->source, rc))
 			return tmt_fail_in(err, rc, "%s", entry.path);
 		if (rc < 0)
 			entry.kind = TMT_ENTRY_UNUSABLE;

@@ -80,7 +80,7 @@ static int open_for_reading(struct tmt_container *container, const char *path,
 		if (rc == 0)
 			rc = tmt_source_check(container->source, err);
 		bool is_transient = (rc == -EUCLEAN || rc == -EIO) &&
-				    (had_writer || tmt_file_was_touched(container->source));
+				    (had_writer || tmt_file_stat_has_changed(container->source));
 		if (!is_transient || tmt_now_ms() > deadline)
 			return rc;
 	}

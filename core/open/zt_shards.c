@@ -38,7 +38,7 @@ static int try_file(struct finder *finder, const char *name, bool check_digest,
 /* A transient failure says nothing about the shard, and must not become a fault of its tensors. */
 static bool is_transient(const struct finder *finder, int rc)
 {
-	return tmt_source_failure_may_pass(finder->root, rc);
+	return tmt_source_failure_is_transient(finder->root, rc);
 }
 
 static int try_by_digest(struct finder *finder, struct tmt_error *err)

@@ -88,7 +88,7 @@ static bool stat_matches(const struct stat *status, uint64_t size, struct timesp
 	       status->st_mtim.tv_nsec == mtime.tv_nsec;
 }
 
-bool tmt_file_was_touched(struct tmt_source *source)
+bool tmt_file_stat_has_changed(struct tmt_source *source)
 {
 	struct stat status;
 	if (!as_file(source))

@@ -33,7 +33,7 @@ int tmt_file_duplicate(struct tmt_source *source, struct tmt_error *err);
 bool tmt_file_has_other_writer(struct tmt_source *source);
 
 /* Whether the size or time differs from when the file was opened. */
-bool tmt_file_was_touched(struct tmt_source *source);
+bool tmt_file_stat_has_changed(struct tmt_source *source);
 
 /* What decides tmt_source_check(), or NULL. */
 struct tmt_monitor *tmt_file_monitor(struct tmt_source *source);

@@ -76,7 +76,7 @@ static int visit_entry(const struct tmt_source *directory, const char *parent, c
 	struct tmt_directory_entry entry = { TMT_ENTRY_UNUSABLE, name,
 					     .path = tmt_buffer_string(&path) };
 	int rc = local_examine(directory, &entry, err);
-	if (rc == -EIO || tmt_source_failure_may_pass(directory, rc))
+	if (rc == -EIO || tmt_source_failure_is_transient(directory, rc))
 		return tmt_fail_in(err, rc, "%s", entry.path);
 	if (rc == 0 && entry.kind == TMT_ENTRY_UNUSABLE)
 		tmt_error_set(err, "it is not a regular file");

@@ -90,8 +90,8 @@ static int hash_range(const struct tmt_monitor *monitor, struct hashed_range *ra
 	return 0;
 }
 
-int tmt_monitor_pin(struct tmt_monitor *monitor, uint64_t offset, uint64_t len,
-		    struct tmt_error *err)
+int tmt_monitor_guard(struct tmt_monitor *monitor, uint64_t offset, uint64_t len,
+		      struct tmt_error *err)
 {
 	struct hashed_range range = { .offset = offset, .len = len };
 	TMT_TRY(hash_range(monitor, &range, err));

@@ -37,8 +37,8 @@ struct tmt_append_test {
 /* Call these two before the source is shared. The first lets the file grow; `test` may be NULL, and
  * the monitor will free() it. The second guards a range that no append may change. */
 void tmt_monitor_allow_appends(struct tmt_monitor *monitor, struct tmt_append_test *test);
-int tmt_monitor_pin(struct tmt_monitor *monitor, uint64_t offset, uint64_t len,
-		    struct tmt_error *err);
+int tmt_monitor_guard(struct tmt_monitor *monitor, uint64_t offset, uint64_t len,
+		      struct tmt_error *err);
 
 /* The holder of the lock calls these two around each change to the file's size or end; checks wait
  * meanwhile. The first fails, and then needs no second, if the file has changed or is not of

@@ -41,7 +41,7 @@ void tmt_source_expect(struct tmt_source *source, uint64_t offset, uint64_t len)
 		source->ops->expect(source, offset, tmt_min(len, source->size - offset));
 }
 
-void tmt_source_follow(struct tmt_source *source, struct tmt_visit visit)
+void tmt_source_follow(struct tmt_source *source, struct tmt_read_hint visit)
 {
 	if (source->ops->follow && visit.len > 0 && visit.end <= source->size)
 		source->ops->follow(source, visit);

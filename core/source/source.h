@@ -10,7 +10,7 @@
 struct tmt_source;
 
 /* A read of [offset, offset + len) within the tensor or other range [start, end). */
-struct tmt_visit {
+struct tmt_read_hint {
 	uint64_t offset, len;
 	uint64_t start, end;
 };
@@ -28,7 +28,7 @@ struct tmt_source_ops {
 	void (*destroy)(struct tmt_source *source);
 	int (*check)(struct tmt_source *source, struct tmt_error *err);
 	void (*expect)(struct tmt_source *source, uint64_t offset, uint64_t len);
-	void (*follow)(struct tmt_source *source, struct tmt_visit visit);
+	void (*follow)(struct tmt_source *source, struct tmt_read_hint visit);
 	bool (*is_cached)(struct tmt_source *source, uint64_t offset, uint64_t len);
 };
 
@@ -70,7 +70,7 @@ int tmt_source_read(struct tmt_source *source, void *out, size_t len, uint64_t o
 /* Hints, which never wait for a server and may be ignored. The first says that a range, which may
  * lie anywhere, will be read soon; the second comes before a read that may be one of a series. */
 void tmt_source_expect(struct tmt_source *source, uint64_t offset, uint64_t len);
-void tmt_source_follow(struct tmt_source *source, struct tmt_visit visit);
+void tmt_source_follow(struct tmt_source *source, struct tmt_read_hint visit);
 
 /* Whether reading a range would need no server. Never waits for one. */
 bool tmt_source_is_cached(struct tmt_source *source, uint64_t offset, uint64_t len);
@@ -81,7 +81,7 @@ int tmt_source_check(struct tmt_source *source, struct tmt_error *err);
 
 /* Whether a failure to read `source` or to open a sibling is transient, so that it must not be
  * cached as a fact about the file. */
-static inline bool tmt_source_failure_may_pass(const struct tmt_source *source, int rc)
+static inline bool tmt_source_failure_is_transient(const struct tmt_source *source, int rc)
 {
 	return rc == -ENOMEM || rc == -EINTR || rc == -EMFILE || rc == -ENFILE || rc == -EAGAIN ||
 	       (rc == -EIO && source->is_remote);

@@ -92,7 +92,7 @@ static int pin_samples(struct tmt_monitor *monitor, const struct blob *blobs, si
 		uint64_t len = tmt_min(blob->length, SAMPLE_BYTES), room = blob->length - len;
 		uint64_t each = tmt_min(SAMPLES / chosen, room / SAMPLE_BYTES + 1);
 		for (uint64_t j = 0; j < each; j++)
-			TMT_TRY(tmt_monitor_pin(
+			TMT_TRY(tmt_monitor_guard(
 				monitor, blob->offset + (each > 1 ? room * j / (each - 1) : 0), len,
 				err));
 	}
@@ -104,10 +104,10 @@ static int allow_after_finished(struct tmt_monitor *monitor, const struct tmt_zt
 {
 	uint64_t end = tmt_min(file->size, END_BYTES),
 		 manifest = file->size - file->manifest_offset;
-	TMT_TRY(tmt_monitor_pin(monitor, file->size - end, end, err));
+	TMT_TRY(tmt_monitor_guard(monitor, file->size - end, end, err));
 	/* The footer of version 2 has the hash of the manifest. */
 	if (file->version != &tmt_zt2 && file->manifest_offset > 0 && manifest > end)
-		TMT_TRY(tmt_monitor_pin(monitor, file->manifest_offset, manifest, err));
+		TMT_TRY(tmt_monitor_guard(monitor, file->manifest_offset, manifest, err));
 	tmt_monitor_allow_appends(monitor, NULL);
 	for (size_t i = 0; i < count; i++)
 		if (!blobs[i].digest_hash)

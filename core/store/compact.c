@@ -150,7 +150,7 @@ int tmt_compact(struct tmt_runtime *runtime, struct tmt_source *source, struct t
 				   tmt_round_up(placement.data_end, placement.alignment), err));
 	TMT_TRY(tmt_new_file_read_back(&file, model->zt->version->format, runtime,
 				       tmt_model_count(model), new_size, err));
-	if (tmt_file_was_touched(source) || tmt_source_check(source, err) < 0)
+	if (tmt_file_stat_has_changed(source) || tmt_source_check(source, err) < 0)
 		return tmt_fail(err, EBUSY, "another program changed it meanwhile");
 	return tmt_new_file_publish(&file, path, true, err);
 }

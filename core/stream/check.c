@@ -233,8 +233,9 @@ static int read_chunk(const struct tmt_chunk *chunk, void *out, size_t len, uint
 	if (chunk->decoded)
 		return tmt_stream_read(chunk->decoded, out, len, offset, err);
 	offset += chunk->offset;
-	tmt_source_follow(chunk->source, (struct tmt_visit){ offset, len, chunk->offset,
-							     chunk->offset + chunk->stored_size });
+	tmt_source_follow(chunk->source,
+			  (struct tmt_read_hint){ offset, len, chunk->offset,
+						  chunk->offset + chunk->stored_size });
 	int rc = len ? tmt_source_read(chunk->source, out, len, offset, err) : 0;
 	/* A file that has changed is not a damaged one. */
 	TMT_TRY(tmt_source_check(chunk->source, err));

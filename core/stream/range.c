@@ -20,8 +20,8 @@ static int range_read(struct tmt_stream *stream, void *out, size_t len, uint64_t
 {
 	struct range *range = (struct range *)stream;
 	tmt_source_follow(range->source,
-			  (struct tmt_visit){ range->start + offset, len, range->start,
-					      range->start + stream->size });
+			  (struct tmt_read_hint){ range->start + offset, len, range->start,
+						  range->start + stream->size });
 	int rc = tmt_source_read(range->source, out, len, range->start + offset, err);
 	/* A change explains a failed read better than the failure does. */
 	TMT_TRY(tmt_source_check(range->source, err));

@@ -56,11 +56,12 @@ int tmt_handle_open_inner(struct tmt_handle *handle, int flags, struct tmt_error
 }
 
 int tmt_handle_read_fixed(struct tmt_handle *handle, size_t len, uint64_t offset,
-			  struct tmt_reading *out, struct tmt_error *err)
+			  struct tmt_read_result *out, struct tmt_error *err)
 {
 	if (handle->stream)
-		return tmt_reading_from_stream(out, handle->stream, len, offset, err);
-	return tmt_reading_from_bytes(out, tmt_buffer_span(&handle->snapshot), len, offset, err);
+		return tmt_read_result_from_stream(out, handle->stream, len, offset, err);
+	return tmt_read_result_from_bytes(out, tmt_buffer_span(&handle->snapshot), len, offset,
+					  err);
 }
 
 void tmt_handle_free(struct tmt_handle *handle)
@@ -115,8 +116,8 @@ void tmt_handle_note_small_read(struct tmt_handle *handle)
 		handle->node->small_reads++;
 }
 
-int tmt_handle_read(struct tmt_handle *handle, size_t len, uint64_t offset, struct tmt_reading *out,
-		    struct tmt_error *err)
+int tmt_handle_read(struct tmt_handle *handle, size_t len, uint64_t offset,
+		    struct tmt_read_result *out, struct tmt_error *err)
 {
 	handle->reads_running++;
 	int rc = (handle->node->kind->file->read ?: tmt_handle_read_fixed)(handle, len, offset, out,

@@ -9,15 +9,16 @@
 struct tmt_file_ops {
 	int (*open)(struct tmt_handle *handle, int flags, bool is_new, struct tmt_error *err);
 	/* NULL if the handle's `stream` has the bytes, or else its `snapshot`. */
-	int (*read)(struct tmt_handle *handle, size_t len, uint64_t offset, struct tmt_reading *out,
-		    struct tmt_error *err);
+	int (*read)(struct tmt_handle *handle, size_t len, uint64_t offset,
+		    struct tmt_read_result *out, struct tmt_error *err);
 	void (*close)(struct tmt_handle *handle);
 	int (*write)(struct tmt_handle *handle, struct tmt_span bytes, uint64_t offset,
 		     struct tmt_error *err);
 	int (*resize)(struct tmt_handle *handle, uint64_t size, struct tmt_error *err);
 	int (*allocate)(struct tmt_handle *handle, int mode, uint64_t offset, uint64_t len,
 			struct tmt_error *err);
-	int (*commit)(struct tmt_handle *handle, enum tmt_occasion occasion, struct tmt_error *err);
+	int (*commit)(struct tmt_handle *handle, enum tmt_commit_trigger trigger,
+		      struct tmt_error *err);
 	/* If this handle has changed the file, goes back to what was last committed. */
 	void (*discard)(struct tmt_handle *handle);
 };
@@ -46,7 +47,7 @@ int tmt_handle_open_inner(struct tmt_handle *handle, int flags, struct tmt_error
 
 /* What a file without a read() of its own does. */
 int tmt_handle_read_fixed(struct tmt_handle *handle, size_t len, uint64_t offset,
-			  struct tmt_reading *out, struct tmt_error *err);
+			  struct tmt_read_result *out, struct tmt_error *err);
 
 /* Frees a handle without committing anything. */
 void tmt_handle_free(struct tmt_handle *handle);

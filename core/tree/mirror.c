@@ -216,7 +216,7 @@ static int load(struct tmt_node *node, struct tmt_error *err)
 static bool may_pass(const struct tmt_container *root, int rc)
 {
 	return root->source->is_remote || rc == -EACCES || rc == -EIO ||
-	       tmt_source_failure_may_pass(root->source, rc);
+	       tmt_source_failure_is_transient(root->source, rc);
 }
 
 /* -EIO if loading fails. That is logged, and is tried again next time if its cause may pass. */

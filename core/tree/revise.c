@@ -84,16 +84,16 @@ static int revise_directory(struct tmt_edit *edit, struct tmt_node *directory,
 {
 	struct tmt_record record = *tmt_staged_record(directory);
 	struct tmt_type_spec type;
-	TMT_ASSEMBLY(assembly);
+	TMT_TENSOR_BUILDER(builder);
 	TMT_BUFFER(children);
 	TMT_BUFFER(parts);
 	tmt_revise_get_type(directory, &type);
 	if (revision->type)
 		type = *revision->type;
 	if (record.tensor)
-		assembly.tensor = *record.tensor;
+		builder.tensor = *record.tensor;
 	if (revision->attributes)
-		assembly.tensor.attributes = *revision->attributes;
+		builder.tensor.attributes = *revision->attributes;
 	bool was_tensor = record.role == TMT_TENSOR, was_pending = tmt_mismatch_is_pending(&record);
 	/* A plain directory with attributes may be large, and is revised whenever a file is added.
 	 */
@@ -102,19 +102,19 @@ static int revise_directory(struct tmt_edit *edit, struct tmt_node *directory,
 
 	struct tmt_error why;
 	int rc = gather_parts(&children, &type, &parts, &why);
-	assembly.tensor.parts = TMT_ITEMS(&parts, struct tmt_part);
-	assembly.tensor.part_count = TMT_ITEM_COUNT(&parts, struct tmt_part);
+	builder.tensor.parts = TMT_ITEMS(&parts, struct tmt_part);
+	builder.tensor.part_count = TMT_ITEM_COUNT(&parts, struct tmt_part);
 	if (rc == 0)
-		rc = tmt_type_spec_fit(&type, committed_tensor(directory), &assembly, &why);
+		rc = tmt_type_spec_fit(&type, committed_tensor(directory), &builder, &why);
 	if (rc == -ENOMEM || children.failed)
 		return tmt_fail_memory(err);
 	bool fits = rc == 0;
 	if (!fits)
-		assembly.tensor.part_count = 0;
+		builder.tensor.part_count = 0;
 
 	bool has_anything = type.layout.bytes || type.has_shape ||
-			    tmt_cbor_count(assembly.tensor.attributes) > 0;
-	record.tensor = &assembly.tensor;
+			    tmt_cbor_count(builder.tensor.attributes) > 0;
+	record.tensor = &builder.tensor;
 	record.role = fits ? TMT_TENSOR : TMT_UNSAVED;
 	record.wanted = fits ? NULL : &type;
 	record.mismatch = !fits && has_anything ? why.text : NULL;
@@ -150,7 +150,7 @@ static int revise_file(struct tmt_edit *edit, struct tmt_node *node,
 	struct tmt_part part = record.tensor->parts[0];
 	const struct tmt_dtype *old_dtype = part.dtype;
 	struct tmt_type_spec type;
-	TMT_ASSEMBLY(assembly);
+	TMT_TENSOR_BUILDER(builder);
 	tmt_revise_get_type(node, &type);
 	if (revision->type)
 		type = *revision->type;
@@ -160,20 +160,20 @@ static int revise_file(struct tmt_edit *edit, struct tmt_node *node,
 		if (record.role == TMT_UNSAVED && tmt_staged_entry(node)->parent)
 			record.role = TMT_TENSOR;
 	}
-	assembly.tensor = *record.tensor;
-	assembly.tensor.parts = &part;
+	builder.tensor = *record.tensor;
+	builder.tensor.parts = &part;
 	if (revision->attributes)
-		assembly.tensor.attributes = *revision->attributes;
-	record.tensor = &assembly.tensor;
+		builder.tensor.attributes = *revision->attributes;
+	record.tensor = &builder.tensor;
 	record.wanted = &type;
 	if (revision->type_waits)
 		return tmt_edit_set_record(edit, node, record, err);
 
 	if (is_resized && !type.is_requested)
-		tmt_type_spec_fit_rows(&type, &assembly.tensor);
+		tmt_type_spec_fit_rows(&type, &builder.tensor);
 	struct tmt_error why;
 	int rc = tmt_type_spec_fit_file(&type, revision->replaces ?: committed_tensor(node),
-					&assembly, &why);
+					&builder, &why);
 	if (rc == -ENOMEM)
 		return tmt_fail_memory(err);
 	bool fits = rc == 0;
@@ -182,7 +182,7 @@ static int revise_file(struct tmt_edit *edit, struct tmt_node *node,
 	record.mismatch = fits ? NULL : why.text;
 	/* Codes that get another type are no longer those of their quantized layer. */
 	if (part.dtype != old_dtype)
-		assembly.tensor.scheme = NULL;
+		builder.tensor.scheme = NULL;
 	/* Any dtype fits an empty file, whose bytes are probably still to come. */
 	bool is_settled = fits && (part.size > 0 || !type.is_requested);
 	type.is_requested &= !is_settled;

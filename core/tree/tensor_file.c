@@ -212,7 +212,7 @@ static void tensor_close(struct tmt_handle *handle)
 }
 
 static int tensor_read(struct tmt_handle *handle, size_t len, uint64_t offset,
-		       struct tmt_reading *out, struct tmt_error *err)
+		       struct tmt_read_result *out, struct tmt_error *err)
 {
 	return tmt_content_read(handle->content, len, offset, out, err);
 }
@@ -268,13 +268,13 @@ static int tensor_allocate(struct tmt_handle *handle, int mode, uint64_t offset,
 	return changed(handle, rc);
 }
 
-static int tensor_commit(struct tmt_handle *handle, enum tmt_occasion occasion,
+static int tensor_commit(struct tmt_handle *handle, enum tmt_commit_trigger trigger,
 			 struct tmt_error *err)
 {
 	struct tmt_held_file file = file_of(handle);
 	TMT_CONTENT_LOCKED(handle->content);
-	if (!tmt_writer_commits_at(&handle->writer, occasion))
-		return tmt_writer_result(&handle->writer, occasion);
+	if (!tmt_writer_commits_at(&handle->writer, trigger))
+		return tmt_writer_result(&handle->writer, trigger);
 	if (tmt_as_tensor_node(handle->node)->is_being_saved && handle->writer.has_changed)
 		return tmt_fail(err, EBUSY, "it is also being saved through .as/npy");
 	return tmt_tensor_file_commit(&file, false, err);
@@ -309,7 +309,7 @@ static bool is_cheap_to_read(const struct tmt_part *part)
 	       (part->encoding == &tmt_encoding_raw || !part->encoding->codec);
 }
 
-bool tmt_handle_preload(struct tmt_handle *handle, size_t limit, struct tmt_reading *out)
+bool tmt_handle_preload(struct tmt_handle *handle, size_t limit, struct tmt_read_result *out)
 {
 	struct tmt_node *node = handle->node;
 	/* The records of a read-only tree never change, and so need no lock. */
@@ -322,7 +322,7 @@ bool tmt_handle_preload(struct tmt_handle *handle, size_t limit, struct tmt_read
 	return part->size > 0 && part->size <= limit && is_cheap_to_read(part) &&
 	       atomic_compare_exchange_strong(&node->small_reads, &none, 1) &&
 	       tmt_handle_read(handle, part->size, 0, out, &ignored) == 0 &&
-	       tmt_reading_to_memory(out, &ignored) == 0;
+	       tmt_read_result_to_memory(out, &ignored) == 0;
 }
 
 static const struct tmt_file_ops operations = {

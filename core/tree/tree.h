@@ -95,12 +95,12 @@ int tmt_tree_open(struct tmt_node *node, int flags, struct tmt_handle **out, str
 struct tmt_file_traits tmt_handle_traits(const struct tmt_handle *handle);
 
 /* Gives fewer bytes only at the end of the file. */
-int tmt_handle_read(struct tmt_handle *handle, size_t len, uint64_t offset, struct tmt_reading *out,
-		    struct tmt_error *err);
+int tmt_handle_read(struct tmt_handle *handle, size_t len, uint64_t offset,
+		    struct tmt_read_result *out, struct tmt_error *err);
 
 /* Reads a whole file as it is opened, for the kernel's cache. False unless this is its first open,
  * and it is at most `limit` bytes that are raw, local and cannot change. */
-bool tmt_handle_preload(struct tmt_handle *handle, size_t limit, struct tmt_reading *out);
+bool tmt_handle_preload(struct tmt_handle *handle, size_t limit, struct tmt_read_result *out);
 
 /* Notes a read that the kernel's page cache would have served better. */
 void tmt_handle_note_small_read(struct tmt_handle *handle);

@@ -77,7 +77,7 @@ void caching_preload(fuse_req_t req, fuse_ino_t ino, const struct fuse_file_info
 	if (info->direct_io)
 		return;
 	TMT_LOCKED(&preload_locks[ino * 0x9e3779b97f4a7c15 >> (64 - PRELOAD_LOCK_BITS)]);
-	TMT_READING(reading);
+	TMT_READ_RESULT(reading);
 	if (!tmt_handle_preload(handle_of(info), MAX_PRELOADED, &reading) || reading.count != 1)
 		return;
 	struct fuse_bufvec data = FUSE_BUFVEC_INIT(reading.len);

@@ -121,13 +121,13 @@ static bool reply_by_splice(fuse_req_t req, const struct tmt_slice *slice)
 	return is_filled;
 }
 
-int reply_reading(fuse_req_t req, struct tmt_reading *reading, struct tmt_error *err)
+int reply_reading(fuse_req_t req, struct tmt_read_result *reading, struct tmt_error *err)
 {
 	if (filesystem_of(req)->can_splice && reading->len >= MIN_SPLICE &&
 	    reading->slices[0].source && reply_by_splice(req, &reading->slices[0]))
 		return 0;
-	TMT_TRY(tmt_reading_to_memory(reading, err));
-	struct iovec pieces[TMT_READING_SLICES];
+	TMT_TRY(tmt_read_result_to_memory(reading, err));
+	struct iovec pieces[TMT_READ_RESULT_SLICES];
 	for (size_t i = 0; i < reading->count; i++)
 		pieces[i] =
 			(struct iovec){ (void *)reading->slices[i].bytes, reading->slices[i].len };

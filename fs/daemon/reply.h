@@ -19,4 +19,4 @@ void reply_entry(fuse_req_t req, fuse_ino_t parent, int rc, const struct tmt_ent
 		 const struct tmt_error *err);
 
 /* Answers a read, without copying where that pays. If it fails, nothing has been replied. */
-int reply_reading(fuse_req_t req, struct tmt_reading *reading, struct tmt_error *err);
+int reply_reading(fuse_req_t req, struct tmt_read_result *reading, struct tmt_error *err);

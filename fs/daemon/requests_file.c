@@ -56,7 +56,7 @@ void request_read(fuse_req_t req, fuse_ino_t ino, size_t size, off_t offset,
 	struct tmt_error err;
 	err.text[0] = '\0';
 	caching_note_read(req, size, info);
-	TMT_READING(reading);
+	TMT_READ_RESULT(reading);
 	int rc = INTERRUPTIBLE(
 		req, tmt_handle_read(handle_of(info), size, (uint64_t)offset, &reading, &err));
 	if (rc == 0)

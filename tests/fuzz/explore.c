@@ -16,9 +16,9 @@ struct exploration {
 int explore_range(struct tmt_handle *handle, size_t len, uint64_t offset, struct tmt_buffer *out)
 {
 	struct tmt_error err = { "" };
-	TMT_READING(reading);
+	TMT_READ_RESULT(reading);
 	TMT_TRY(tmt_handle_read(handle, len, offset, &reading, &err));
-	TMT_TRY(tmt_reading_to_memory(&reading, &err));
+	TMT_TRY(tmt_read_result_to_memory(&reading, &err));
 	for (size_t i = 0; i < reading.count; i++)
 		tmt_buffer_add(out, reading.slices[i].bytes, reading.slices[i].len);
 	return 0;

@@ -211,9 +211,9 @@ static uint64_t hash_file(struct tmt_tree *tree, const char *path, uint64_t hash
 	TMT_BUFFER(bytes);
 	MUST(tmt_tree_open(node_at(tree, path), O_RDONLY, &handle, &err));
 	for (uint64_t offset = 0; offset == 0 || bytes.len == TMT_MIB; offset += TMT_MIB) {
-		TMT_READING(reading);
+		TMT_READ_RESULT(reading);
 		MUST(tmt_handle_read(handle, TMT_MIB, offset, &reading, &err));
-		MUST(tmt_reading_to_memory(&reading, &err));
+		MUST(tmt_read_result_to_memory(&reading, &err));
 		bytes.len = 0;
 		for (size_t i = 0; i < reading.count; i++)
 			tmt_buffer_add(&bytes, reading.slices[i].bytes, reading.slices[i].len);

@@ -217,9 +217,9 @@ static struct tmt_stream *stream_of(struct stack *stack, struct tmt_span wanted)
 /* As the tree reads: borrowing where the stream lends, and copying where not. */
 static void compare(struct tmt_stream *stream, struct tmt_span whole, size_t offset, size_t len)
 {
-	TMT_READING(reading);
-	MUST(tmt_reading_from_stream(&reading, stream, len, offset, &err));
-	MUST(tmt_reading_to_memory(&reading, &err));
+	TMT_READ_RESULT(reading);
+	MUST(tmt_read_result_from_stream(&reading, stream, len, offset, &err));
+	MUST(tmt_read_result_to_memory(&reading, &err));
 	ENSURE(reading.len == tmt_min(len, whole.len - offset), "%zu bytes came", reading.len);
 	for (size_t i = 0; i < reading.count; offset += reading.slices[i++].len)
 		ENSURE(memcmp(reading.slices[i].bytes, whole.bytes + offset,
@@ -263,11 +263,11 @@ START_TEST(a_reading_outlives_its_stream)
 	MUST(tmt_range_open(runtime, source, 1, 5, &stream, &err));
 	tmt_source_unref(source);
 
-	TMT_READING(reading);
-	MUST(tmt_reading_from_stream(&reading, stream, 5, 0, &err));
+	TMT_READ_RESULT(reading);
+	MUST(tmt_read_result_from_stream(&reading, stream, 5, 0, &err));
 	ck_assert_ptr_nonnull(reading.slices[0].source);
 	tmt_stream_unref(stream);
-	MUST(tmt_reading_to_memory(&reading, &err));
+	MUST(tmt_read_result_to_memory(&reading, &err));
 	ck_assert_uint_eq(reading.len, 5);
 	ck_assert_mem_eq(reading.slices[0].bytes, "eight", 5);
 	tmt_runtime_free(runtime);

@@ -71,11 +71,11 @@ START_TEST(shape_spellings)
 		return;
 
 	struct tmt_part part = { .name = TMT_DATA, .size = 24 };
-	TMT_ASSEMBLY(assembly);
+	TMT_TENSOR_BUILDER(builder);
 	TMT_BUFFER(shown);
-	assembly.tensor = (struct tmt_tensor){ .parts = &part, .part_count = 1 };
-	rc = tmt_type_spec_fit_file(&type, NULL, &assembly, &err);
-	tmt_tensor_add_shape(&shown, &assembly.tensor);
+	builder.tensor = (struct tmt_tensor){ .parts = &part, .part_count = 1 };
+	rc = tmt_type_spec_fit_file(&type, NULL, &builder, &err);
+	tmt_tensor_add_shape(&shown, &builder.tensor);
 	bool is_flat = strcmp(shapes[_i][1], "flat") == 0;
 	ck_assert_int_eq(rc, is_flat ? -EBADMSG : 0);
 	ck_assert_str_eq(tmt_buffer_string(&shown), is_flat ? "[6]" : shapes[_i][1]);

@@ -76,9 +76,9 @@ static int spawn(const struct tmt_hdf5_file *file, int socket, struct tmt_error 
 			       (char *[]){ program.bytes, offset, size, NULL }, environ);
 	posix_spawn_file_actions_destroy(&actions);
 	if (code)
-		return tmt_fail(err, tmt_source_failure_may_pass(file->source, -code) ? code : EIO,
-				"it is an HDF5 file, which takes %s: %s", program.bytes,
-				strerror(code));
+		return tmt_fail(
+			err, tmt_source_failure_is_transient(file->source, -code) ? code : EIO,
+			"it is an HDF5 file, which takes %s: %s", program.bytes, strerror(code));
 	return 0;
 }
 

@@ -163,7 +163,7 @@ static void object_expect(struct tmt_source *source, uint64_t offset, uint64_t l
 				     offset + tmt_min(len, object->remote->readahead.memory / 4));
 }
 
-static void object_follow(struct tmt_source *source, struct tmt_visit visit)
+static void object_follow(struct tmt_source *source, struct tmt_read_hint visit)
 {
 	struct object *object = (struct object *)source;
 	if (source->fd < 0)

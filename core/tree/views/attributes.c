@@ -207,7 +207,7 @@ static void attribute_close(struct tmt_handle *handle)
 }
 
 static int attribute_read(struct tmt_handle *handle, size_t len, uint64_t offset,
-			  struct tmt_reading *out, struct tmt_error *err)
+			  struct tmt_read_result *out, struct tmt_error *err)
 {
 	if (!handle->is_writable)
 		return tmt_handle_read_fixed(handle, len, offset, out, err);
@@ -215,7 +215,7 @@ static int attribute_read(struct tmt_handle *handle, size_t len, uint64_t offset
 	TMT_EDIT_LOCKED(handle->node->tree);
 	add_text(&text, handle->node);
 	TMT_TRY(tmt_buffer_check(&text, err));
-	return tmt_reading_from_bytes(out, tmt_buffer_span(&text), len, offset, err);
+	return tmt_read_result_from_bytes(out, tmt_buffer_span(&text), len, offset, err);
 }
 
 /* Few programs check close(), so a value that can already be told to be wrong fails the write. */
@@ -252,13 +252,13 @@ static int attribute_resize(struct tmt_handle *handle, uint64_t size, struct tmt
 	return begin_change(handle, size, true, err);
 }
 
-static int attribute_commit(struct tmt_handle *handle, enum tmt_occasion occasion,
+static int attribute_commit(struct tmt_handle *handle, enum tmt_commit_trigger trigger,
 			    struct tmt_error *err)
 {
 	struct tmt_node *node = handle->node;
 	TMT_EDIT(edit, node->tree);
-	if (!tmt_writer_commits_at(&handle->writer, occasion))
-		return tmt_writer_result(&handle->writer, occasion);
+	if (!tmt_writer_commits_at(&handle->writer, trigger))
+		return tmt_writer_result(&handle->writer, trigger);
 	handle->writer.has_changed = handle->writer.has_written = false;
 	if (!handle->is_writable || !node->entry.parent || !as_attribute(node)->is_dirty)
 		return 0;

@@ -58,9 +58,9 @@ void tmt_npy_draft_clear(struct tmt_npy_draft *draft)
 static int read_tensor(struct tmt_handle *inner, char *out, size_t len, uint64_t offset,
 		       struct tmt_error *err)
 {
-	TMT_READING(reading);
+	TMT_READ_RESULT(reading);
 	TMT_TRY(tmt_handle_read(inner, len, offset, &reading, err));
-	TMT_TRY(tmt_reading_to_memory(&reading, err));
+	TMT_TRY(tmt_read_result_to_memory(&reading, err));
 	for (size_t i = 0; i < reading.count; out += reading.slices[i++].len)
 		memcpy(out, reading.slices[i].bytes, reading.slices[i].len);
 	return reading.len == len ?
@@ -69,12 +69,12 @@ static int read_tensor(struct tmt_handle *inner, char *out, size_t len, uint64_t
 }
 
 int tmt_npy_draft_read(const struct tmt_npy_draft *draft, struct tmt_handle *inner, size_t len,
-		       uint64_t offset, struct tmt_reading *out, struct tmt_error *err)
+		       uint64_t offset, struct tmt_read_result *out, struct tmt_error *err)
 {
 	len = tmt_clamp_read(len, offset,
 			     tmt_npy_draft_size(draft, tmt_content_size(inner->content)));
 	size_t head = tmt_clamp_read(len, offset, draft->header.len);
-	char *copy = tmt_reading_allocate(out, len);
+	char *copy = tmt_read_result_allocate(out, len);
 	if (!copy)
 		return tmt_fail_memory(err);
 	if (head > 0)

@@ -30,7 +30,7 @@ static inline uint64_t tmt_npy_draft_size(const struct tmt_npy_draft *draft, uin
 uint64_t tmt_npy_draft_declared(const struct tmt_npy_draft *draft);
 
 int tmt_npy_draft_read(const struct tmt_npy_draft *draft, struct tmt_handle *inner, size_t len,
-		       uint64_t offset, struct tmt_reading *out, struct tmt_error *err);
+		       uint64_t offset, struct tmt_read_result *out, struct tmt_error *err);
 
 /* -EINVAL for what is not a .npy file, or does not start with its header. After a failure, discard.
  */

@@ -301,8 +301,8 @@ static void npy_close(struct tmt_handle *handle)
 	roll_back(handle, 0);
 }
 
-static int npy_read(struct tmt_handle *handle, size_t len, uint64_t offset, struct tmt_reading *out,
-		    struct tmt_error *err)
+static int npy_read(struct tmt_handle *handle, size_t len, uint64_t offset,
+		    struct tmt_read_result *out, struct tmt_error *err)
 {
 	struct npy_node *file = as_npy(handle->node);
 	if (!file->is_written)
@@ -335,12 +335,13 @@ static int npy_resize(struct tmt_handle *handle, uint64_t size, struct tmt_error
 	return changed(handle, false, tmt_npy_draft_resize(&file->draft, handle->inner, size, err));
 }
 
-static int npy_commit(struct tmt_handle *handle, enum tmt_occasion occasion, struct tmt_error *err)
+static int npy_commit(struct tmt_handle *handle, enum tmt_commit_trigger trigger,
+		      struct tmt_error *err)
 {
 	struct npy_node *file = as_npy(handle->node);
 	NPY_LOCKED(file, err);
-	if (!tmt_writer_commits_at(&handle->writer, occasion))
-		return tmt_writer_result(&handle->writer, occasion);
+	if (!tmt_writer_commits_at(&handle->writer, trigger))
+		return tmt_writer_result(&handle->writer, trigger);
 	/* An empty file is no array, so with nothing written the tensor stays as it was. */
 	if (!handle->is_writable || !file->is_dirty || file->draft.header.len == 0)
 		return 0;
@@ -350,8 +351,8 @@ static int npy_commit(struct tmt_handle *handle, enum tmt_occasion occasion, str
 		 * release. */
 		bool cannot_become_whole =
 			size > tmt_npy_draft_declared(&file->draft) ?
-				occasion != TMT_AT_SYNC :
-				occasion == TMT_AT_RELEASE && file->writers == 1 && size > 0;
+				trigger != TMT_AT_SYNC :
+				trigger == TMT_AT_RELEASE && file->writers == 1 && size > 0;
 		return cannot_become_whole ? changed(handle, false, fail_incomplete(handle, err)) :
 					     0;
 	}

@@ -19,7 +19,7 @@ void tmt_readahead_init(struct tmt_readahead *readahead, struct tmt_fetcher *fet
 	pthread_mutex_init(&readahead->lock, NULL);
 }
 
-static bool enters_next_tensor(const struct tmt_run *run, struct tmt_visit visit)
+static bool enters_next_tensor(const struct tmt_run *run, struct tmt_read_hint visit)
 {
 	return run->end == run->limit && visit.offset == visit.start && visit.start >= run->end &&
 	       visit.start - run->end <= MAX_PADDING;
@@ -27,7 +27,7 @@ static bool enters_next_tensor(const struct tmt_run *run, struct tmt_visit visit
 
 /* The run that a read continues, or NULL. */
 static struct tmt_run *find_run(struct tmt_readahead *readahead,
-				const struct tmt_fetched_file *file, struct tmt_visit visit)
+				const struct tmt_fetched_file *file, struct tmt_read_hint visit)
 {
 	struct tmt_run *runs = readahead->runs, *found = NULL;
 	struct tmt_run_query query = {
@@ -54,7 +54,7 @@ static uint64_t share_of(const struct tmt_readahead *readahead, const struct tmt
 }
 
 static struct window next_window(struct tmt_readahead *readahead, struct tmt_run *run,
-				 struct tmt_visit visit)
+				 struct tmt_read_hint visit)
 {
 	struct tmt_run_progress *progress = &readahead->progress[run - readahead->runs];
 	uint64_t size = ((const struct tmt_fetched_file *)run->file)->cached.size,
@@ -83,7 +83,7 @@ static struct window next_window(struct tmt_readahead *readahead, struct tmt_run
 }
 
 static struct window record_read(struct tmt_readahead *readahead,
-				 const struct tmt_fetched_file *file, struct tmt_visit visit)
+				 const struct tmt_fetched_file *file, struct tmt_read_hint visit)
 {
 	TMT_LOCKED(&readahead->lock);
 	struct tmt_run *run = find_run(readahead, file, visit);
@@ -107,7 +107,7 @@ static struct window record_read(struct tmt_readahead *readahead,
 }
 
 void tmt_readahead_follow(struct tmt_readahead *readahead, struct tmt_fetched_file *file,
-			  struct tmt_visit visit)
+			  struct tmt_read_hint visit)
 {
 	struct window window = record_read(readahead, file, visit);
 	for (uint64_t from = window.from; from < window.to; from += window.request_size)

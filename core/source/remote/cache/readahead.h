@@ -31,5 +31,5 @@ void tmt_readahead_init(struct tmt_readahead *readahead, struct tmt_fetcher *fet
 
 /* These are thread-safe. */
 void tmt_readahead_follow(struct tmt_readahead *readahead, struct tmt_fetched_file *file,
-			  struct tmt_visit visit);
+			  struct tmt_read_hint visit);
 void tmt_readahead_forget(struct tmt_readahead *readahead, const struct tmt_fetched_file *file);

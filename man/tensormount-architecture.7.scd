@@ -2,99 +2,222 @@ tensormount-architecture(7)
 
 # NAME
 
-tensormount-architecture - how the code is put together
+tensormount-architecture - how the code is put together, and how to add to it
+
+# OVERVIEW
+
+tensormount reads a file's headers into a _model_, which says what the tensors are and where their
+bytes lie, in the same way for every format. A mount shows a model as a _tree_ of files. A command
+such as *convert* works on the model directly. Tensor data is read only when someone asks for it,
+through a stack of _streams_.
+
+```
+          the kernel                       a terminal
+              |                                |
+          fs/daemon                          fs/cli
+              |                                |
+   +------- tree                             batch
+   |          |                                |
+transaction   +------------ model -------------+
+   |                       |     |
+(overlay)         transforms     streams
+   |                       |     |
+ store                format     |
+   |                       |     |
+   +------------------ source: a file, a directory or a URL
+```
+
+_core/_ knows nothing of FUSE. _fs/_ is the program around it, and is thin.
+
+# GLOSSARY
+
+*source*
+	A file that ranges can be read from, or a directory that can be listed, on a disk or a
+	server. It notices when its bytes change.
+
+*stream*
+	Bytes that can be read at any offset. A stream reads a source or other streams, and
+	decompresses, reorders, converts or checks them.
+
+*model*
+	Tensors, attributes, and the entries that were skipped. It holds no tensor data.
+
+*tensor*, *part*
+	A tensor has a name, a shape, a layout and one or more parts. A dense tensor has one part; a
+	sparse one has its values and its indices. A part has a dtype, and opens to a stream.
+
+*expression*
+	How a part's bytes are computed, if they are not simply its stored bytes decoded: a strided
+	slice, a cast, a dequantization. Its inputs are parts, so expressions stack.
+
+*format*
+	Code that reads a file's headers into a model, and perhaps lays a model out as a file.
+
+*transform*
+	A step that turns a model into another when it is opened, such as *-o subdir* or *-o dtype*.
+
+*container*
+	An opened source with its options: the model, and the store if it is writable.
+
+*transaction*
+	Changes to a model that take effect together or not at all.
+
+*live model*, *snapshot*
+	The live model is a mount's model with its transactions applied. A snapshot is an ordinary
+	model that shows it at one moment.
+
+*store*, *manifest*, *blob*
+	The store appends to a zTensor file so that a crash cannot damage it. The manifest is that
+	file's list of tensors, and a blob is the stored bytes of one part.
+
+*overlay*, *base*
+	An overlay keeps the changes to a model, its base, in a store of its own.
+
+*tree*, *node*, *kind*
+	The tree is all that a mount shows, and a node is one file or directory of it. Each node has
+	a kind, which is its table of operations.
+
+*content*, *draft*
+	A tensor file's content is its committed part and, while it is being written, the draft that
+	will replace that.
+
+*edit*
+	One change to a tree, such as a rename. It makes one transaction.
+
+*view*
+	A file under _.as_ or _.meta_, which is computed from the model.
+
+*mirror*
+	The tree of a directory source, in which each tensor file is a tree of its own.
 
 # LAYERS
 
-_fs/_ is the program: it turns FUSE requests and commands into calls of _core/_, which knows
-nothing of FUSE. Each directory of _core/_ includes only those before it, and *./dev lint*
-checks that.
+Each directory of _core/_ includes only those above it in this table, and no files call each other
+in a circle. *./dev lint* checks both.
 
-[[ *Layer*
+[[ *Directory*
 :[ *Job*
-:[ *To extend it, add*
 |  base
-:  errors, buffers, CBOR, JSON, digests, threads
-:  -
+:  errors, buffers, CBOR, JSON, digests, threads, the order of locks
 |  source
-:  a range of a file or URL, and noticing that it has changed
-:  a transport
+:  local files and directories; _remote/_ has HTTP, S3, the hub and the disk cache
 |  stream
-:  decoded bytes at any offset: range, zstd, inflate, swap, gather, cast, dequantize, concatenate; the cache
-:  a stream
-|  catalog
-:  tensors, parts, types, layouts and attributes, the same for every format
-:  a mapping
+:  the block cache and checksums; _codec/_, _layout/_ and _numeric/_ have the kinds of stream
+|  model
+:  tensors, types, layouts, attributes, paths, transactions; _expression/_ and _transform/_
 |  format
-:  a header to a catalog, and for some the reverse
-:  a file and a row
+:  the table of formats, and a file or folder for each
 |  store
-:  append, commit, sync, repair, compact; the overlay's record
-:  -
+:  appending, committing, syncing, repairing and compacting
+|  overlay
+:  merging an overlay with its base, and turning transactions into its entries
 |  open
-:  a source and its options to a catalog and a store
-:  -
+:  a source and its options to a container; the table of transforms
 |  edit
-:  files being written: pending bytes and types, compression
-:  -
+:  the bytes of files that are being written, and their compression
 |  tree
-:  paths, xattrs, _.meta_ and _.as_: all that a mount shows
-:  a view
+:  nodes, open files and edits; _views/_ has _.as_ and _.meta_
 |  batch
-:  work on a whole model: convert, extract, verify, stats, diff
-:  a command
+:  work on whole models: convert, extract, verify, stats, diff
 
-A function returns zero or a negative errno, and explains a failure in a *tmt_error* where
-it is found. Structured values are CBOR in every layer. Names are spans, since they may hold
-NUL. Headers state who owns what, and which locks a call needs.
+In _fs/_, _cli/_ has the options and a file for each command. _daemon/_ has the FUSE requests, the
+choice of caching and the sandbox, and _daemon/compat/_ has all that reaches under libfuse.
 
-# A READ
+A function returns zero or a negative errno, and explains a failure in a *tmt_error* at the place
+where it is found. Structured values are CBOR in every layer. Names are spans rather than C
+strings, since they may hold NUL. Each header says who owns what, and which locks a call needs.
 
-. Mounting reads the headers into a catalog, and the tree makes a node for each tensor. It reads
-  more only where it must: a file inside gzip or zstd, the unsynced data of a crashed writer, and
-  an overlay's base that has moved.
-. The first read of an open file stacks its streams (_catalog/tensor.c_): a range of the
-  source, its encoding, a gather if it is strided, a swap if it is big-endian.
-. The read asks the top stream to lend its bytes. A raw range lends a piece of the file, and
-  a compressed stream lends blocks of the cache, while it decodes ahead on the workers. Any
-  other stream copies.
-. _fs/reply_reading.c_ splices a piece of the file to the kernel, but only after it has seen
-  that all of it is there and that the source has not changed.
+# MOUNTING
 
-# A WRITE
+. The daemon starts a small process, *tensormount-end*, that alone keeps the right to mount and
+  unmount. For some AWS profiles it starts another, *tensormount-key*, that runs the one command
+  which gives keys.
+. It opens the source and confines itself, before it parses anything.
+. The format reads the headers into a model, and the transforms are applied.
+. _model/paths.c_ gives each tensor a path, and the tree makes a node for it.
+. The daemon confines itself further, has the tree mounted, and serves requests.
 
-. The file's content (_edit/content.h_) starts a draft, which reserves room from the store
-  and writes the bytes where they will stay, hashing and perhaps compressing them.
-. *close* seals the draft into a part. The tree stages the records that follow from that as a
-  plan (_tree/plan.h_). A rename or *setxattr* is such a plan without new bytes.
-. The store applies the plan to the manifest, or under an overlay to its record, and commits
-  by writing one footer. If anything fails, manifest, plan and content all go back.
-. A timer syncs. Unmounting writes a last manifest and cuts off the scratch.
-  *tensormount-store*(5) explains why each step survives a crash.
+Mounting reads more than headers only where it must: a file inside gzip or zstd, data that a
+crashed writer had not synced, an overlay's base that has moved, a _config.json_ that tells whether
+FP8 weights have scales, and a remote file whose server gives no way to tell its versions apart.
+
+# THE PATH OF A READ
+
+. _fs/daemon_ passes the request to the open file's kind. For a tensor that is
+  _tree/tensor_file.c_, which asks the file's content.
+. The first read opens the part (_model/part_stream.c_). That stacks streams: a range of the source,
+  its codec, its expression, the check of its digest or CRC, and a byte swap if it is big-endian.
+. The top stream lends its bytes if it can. A raw range lends a piece of the file, and a
+  compressed stream lends blocks of the cache, while workers decode ahead. Other streams copy.
+. The daemon splices a piece of the file to the kernel, but only once it has seen that all of it is
+  there and that the source has not changed.
+
+A whole-model view is a header and the streams of a snapshot's tensors, one after another.
+
+# THE PATH OF A WRITE
+
+. The file's content (_edit/content.h_) starts a draft. That reserves room from the store, and
+  writes the bytes where they will stay, hashing and perhaps compressing them.
+. *close* seals the draft into a part, and starts an edit (_tree/edit.h_). The edit works out the
+  node's new tensor, but changes nothing yet. A rename or *setxattr* is an edit without new bytes.
+. The edit becomes one transaction. The store applies it to the manifest, through the overlay if
+  there is one, and commits by writing one footer.
+. Only then are the live model and the nodes updated, which cannot fail. After a failure in the
+  step before, the store undoes its manifest and the draft is dropped; nothing else has changed.
+. A timer syncs the file. *tensormount-store*(5) explains why each step survives a crash.
 
 # LOCKS
 
-They are taken in this order:
+_base/lock_order.h_ lists the locks that nest, from the outermost to the innermost, and the order is
+asserted unless the build defines NDEBUG. The three that matter most:
 
-. a mirrored directory's, or a .npy file's
-. a file's content: shared for reading, so reads of a tensor wait for nothing else
-. the tree's, for names and records; never held while reading a source
-. the store's lock for syncing, then its lock for the manifest and the free space
-. those within streams, the cache and sources, which call nothing above them
+*a file's content*
+	Shared by readers, and not held while committed bytes are read or downloaded.
 
-A wait that may be behind a server can be interrupted (_base/interrupt.h_). A notice to the kernel
-that takes its locks is sent from a thread of its own, for which the request that caused it waits a
-second at most.
+*the edit lock*
+	Held for the whole of an edit, its commit included, and to take a snapshot.
+
+*the tree lock*
+	Held only for moments, to look at nodes or update them. It is the innermost, so that a
+	lookup or a listing never waits for the disk or a server.
+
+Every wait that may be for a server can be interrupted (_base/interrupt.h_). A notice that makes
+the kernel drop cached names or pages takes the kernel's locks, so it is sent from a thread of its
+own; the request that caused it waits for that a second at most.
 
 # ADDING A FORMAT
 
-. Write _core/format/NAME.c_ with a *struct tmt_format*: *probe* looks at the first bytes, and
-  *read* adds tensors to the catalog. _idx.c_ is the shortest example.
-. Describe where each tensor lies, and leave the decoding to the streams: _catalog/array.h_ takes
-  any strides and byte order. Pass what cannot be served to *tmt_catalog_skip*.
-. Give it a row in _format.c_ and a line in _core/meson.build_.
+. Write _core/format/NAME.c_ with a *struct tmt_format*, which says how a file is recognised and
+  read. _idx.c_ is the shortest example.
+. Describe where each tensor lies, and leave decoding to the streams: _model/array.h_ takes any
+  strides and byte order. Pass what cannot be served to *tmt_model_skip*.
+. Declare it in _format.h_, list it in _format.c_, and add the file to _core/meson.build_.
 . Add a test that compares with the format's own library, a fuzz target in _tests/fuzz_, and a
   row in *tensormount-formats*(7).
+
+# ADDING A TRANSFORM
+
+. Write _core/model/transform/NAME.c_ with a *struct tmt_transform*. To compute new values, give
+  the parts an expression; _model/expression/cast.c_ is the shortest example.
+. Declare it and its option's field in _transform.h_, give it a row in _core/open/transforms.c_,
+  and add the file to _core/meson.build_.
+. Give the option a row in _fs/cli/options.c_, and add it to the completions and to
+  *tensormount*(1).
+
+# ADDING A VIEW
+
+A format that has *lay_out* and *extension* gets _.as/model.EXTENSION_, and a place in *convert*,
+with no further code. A report in _.meta_ is a function and a row in _tree/views/meta.c_.
+
+Any other view is a file in _core/tree/views_ with a *struct tmt_node_kind*. Do slow work in
+*prepare*, which runs without a lock, and read a snapshot rather than nodes. Add its node in
+*tmt_as_build*, and describe it in *tensormount-views*(7).
+
+# TESTS
+
+_tests/unit_ has the C tests, which need no mount. The Python tests are in _tests/formats_,
+_tests/mount_, _tests/cli_ and _tests/remote_, with their helpers in _tests/support_.
+_tests/stored_ has files that releases wrote, which must always open and are never made anew.
 
 # SEE ALSO
 

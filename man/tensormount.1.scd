@@ -15,7 +15,7 @@ tensormount - mount a model checkpoint as a directory
 *tensormount verify* [*--json*] [*--skip-unreadable*] [*-o* _options_] _source_++
 *tensormount stats* [*--json*] [*--skip-unreadable*] [*-o* _options_] _source_ [_glob_...]++
 *tensormount diff* [*--json*] [*--atol* _x_] [*--tensors-only*] [*--skip-unreadable*] [*-o* _options_] _a_ _b_++
-*tensormount compact* _file_++
+*tensormount compact* [*-o noverify*] _file_++
 *tensormount repair* _file_
 
 # DESCRIPTION
@@ -163,7 +163,7 @@ that of the tensor file.
 	result over it. That needs room for a second copy of the live bytes.
 	Stored bytes, shared blobs, unknown keys and the file's mode, owner and
 	xattrs are kept, and so is an alignment of 64 KiB. A file with a damaged tensor
-	is refused; *convert -o noverify* salvages it.
+	is refused; with *-o noverify* that tensor is copied as it is, and stays known as damaged.
 
 *repair* _file_
 	Cuts a zTensor file whose end is torn back to its last whole state. What

@@ -28,11 +28,6 @@ void messages_write(enum tmt_severity severity, const char *line)
 	fflush(log_file);
 }
 
-void messages_to_stderr(void)
-{
-	tmt_log_set_sink(messages_write);
-}
-
 int messages_open_log(const char *path, bool foreground, struct tmt_error *err)
 {
 	if (path && !(log_file = fopen(path, "ae")))

@@ -5,11 +5,8 @@
 
 enum { EXIT_USAGE = 2 }; /* beside EXIT_SUCCESS and EXIT_FAILURE */
 
-/* Writes a line that has no control characters, whatever its length. */
+/* The sink of tmt_log(). Writes a line that has no control characters, whatever its length. */
 void messages_write(enum tmt_severity severity, const char *line);
-
-/* Makes messages_write() the sink of tmt_log(). */
-void messages_to_stderr(void);
 
 /* Adds the file `path` or, if that is NULL and the mount will run in the background, syslog. */
 int messages_open_log(const char *path, bool foreground, struct tmt_error *err);
@@ -20,7 +17,6 @@ int messages_fail(const struct tmt_error *err);
 /* The same for wrong usage of a command, or with NULL of the program. */
 int messages_wrong_usage(const char *command, const struct tmt_error *err);
 
-/* These write a command's result to stdout. If that is a closed pipe, the process ends in silence.
- */
+/* These write a command's result to stdout. A closed pipe ends the process in silence. */
 int messages_output(struct tmt_span bytes, struct tmt_error *err);
 int messages_output_buffer(const struct tmt_buffer *buffer, struct tmt_error *err);

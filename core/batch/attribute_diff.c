@@ -37,11 +37,11 @@ static bool is_added_by_writer(struct pair pair)
 	};
 	/* In safetensors, "format" names the framework that saved the file. */
 	static const char *const frameworks[] = { "pt", "tf", "flax", "np", "mlx" };
-	for (size_t i = 0; i < TMT_COUNT(keys); i++)
-		if (tmt_span_is(pair.key, keys[i]))
+	TMT_FOR_ARRAY(key, keys)
+		if (tmt_span_is(pair.key, *key))
 			return true;
-	for (size_t i = 0; tmt_span_is(pair.key, "format") && i < TMT_COUNT(frameworks); i++)
-		if (tmt_cbor_text_is(pair.value, frameworks[i]))
+	TMT_FOR_ARRAY(framework, frameworks)
+		if (tmt_span_is(pair.key, "format") && tmt_cbor_text_is(pair.value, *framework))
 			return true;
 	return false;
 }
@@ -218,9 +218,10 @@ int tmt_attributes_diff(const struct tmt_attribute_comparison *comparison,
 			.a = order <= 0 ? left->value : TMT_NO_SPAN,
 			.b = order >= 0 ? right->value : TMT_NO_SPAN,
 		};
-		int are_equal = order == 0 ? values_equal(difference.a, difference.b,
-							  comparison->has_f32, err) :
-					     false;
+		int are_equal = false;
+		if (order == 0)
+			are_equal =
+				values_equal(left->value, right->value, comparison->has_f32, err);
 		TMT_TRY(are_equal);
 		if (!are_equal)
 			comparison->visit(comparison->context, &difference);

@@ -1,9 +1,7 @@
-/* The work of 'tensormount verify': reads all that is stored, and checks all that can be checked.
- */
+/* The work of 'tensormount verify': reads all that is stored, and checks all that it can. */
 #pragma once
 
 #include "batch/batch.h"
-#include "batch/progress.h"
 
 struct tmt_audit {
 	struct tmt_progress *progress;

@@ -11,8 +11,8 @@
 
 void tmt_batch_free(struct tmt_batch *batch)
 {
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&batch->opened, struct tmt_container *); i++)
-		tmt_container_free(TMT_ITEMS(&batch->opened, struct tmt_container *)[i]);
+	TMT_FOR_ITEMS(struct tmt_container *, container, &batch->opened)
+		tmt_container_free(*container);
 	tmt_container_free(batch->root);
 	tmt_buffer_free(&batch->opened);
 	tmt_buffer_free(&batch->containers);
@@ -65,22 +65,17 @@ static int compare_strings(const void *left, const void *right)
 	return strcmp(*(const char *const *)left, *(const char *const *)right);
 }
 
-/* Adds the names of a container's shards. Those of a zTensor file do not count, since they may have
- * tensors of their own that it does not show. */
-static void list_shards(const struct tmt_container *container, struct tmt_buffer *names)
-{
-	const struct tmt_model *model = container->model;
-	struct tmt_source **sources = TMT_ITEMS(&model->sources, struct tmt_source *);
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&model->sources, struct tmt_source *); i++)
-		if (!model->zt && strcmp(sources[i]->name, container->source->name) != 0)
-			tmt_buffer_add(names, &sources[i]->name, sizeof(char *));
-}
-
+/* The shards of a zTensor file stay, since they may have tensors that it does not show. */
 static int drop_shards(struct tmt_batch *batch, struct tmt_error *err)
 {
 	TMT_BUFFER(shards);
-	for (size_t i = 0; i < tmt_batch_count(batch); i++)
-		list_shards(tmt_batch_at(batch, i), &shards);
+	for (size_t i = 0; i < tmt_batch_count(batch); i++) {
+		const struct tmt_container *container = tmt_batch_at(batch, i);
+		TMT_FOR_ITEMS(struct tmt_source *, source, &container->model->sources)
+			if (!container->model->zt &&
+			    strcmp((*source)->name, container->source->name) != 0)
+				tmt_buffer_add(&shards, &(*source)->name, sizeof(char *));
+	}
 	tmt_buffer_sort(&shards, sizeof(char *), compare_strings);
 	struct tmt_container **containers = TMT_ITEMS(&batch->containers, struct tmt_container *);
 	size_t kept = 0;
@@ -129,9 +124,7 @@ static void count_loss(struct matcher *matcher)
 	*loss = (struct tmt_loss){ 0 };
 	for (size_t i = 0; i < tmt_batch_count(matcher->batch); i++) {
 		const struct tmt_container *container = tmt_batch_at(matcher->batch, i);
-		const struct tmt_buffer *list = &container->model->skipped;
-		for (size_t j = 0; j < TMT_ITEM_COUNT(list, struct tmt_skipped); j++) {
-			const struct tmt_skipped *entry = TMT_ITEMS(list, struct tmt_skipped) + j;
+		TMT_FOR_SKIPPED(entry, container->model) {
 			if (entry->kind == TMT_SKIP_OBJECT ||
 			    !matches(matcher, container, entry->name, TMT_NO_SPAN))
 				continue;
@@ -165,7 +158,7 @@ static int open_without_shards(struct tmt_batch *batch, const char *source,
 int tmt_batch_check_globs(const struct tmt_batch *batches, size_t count, struct tmt_error *err)
 {
 	TMT_BUFFER(containers);
-	for (const struct tmt_batch *batch = batches; batch < batches + count; batch++) {
+	TMT_FOR_EACH(batch, batches, count) {
 		/* The file that did not open is a failure already, and may hold the match. */
 		if (batch->is_incomplete)
 			return 0;
@@ -220,9 +213,8 @@ static int select_tensors(struct matcher *matcher, const struct tmt_container *c
 	TMT_TRY(tmt_paths_assign(container->model, container->options.tree, container->source->name,
 				 err));
 	tmt_index_sort(&sorted, container->model);
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&sorted, struct tmt_tensor *); i++) {
-		struct tmt_selected selected = { container,
-						 TMT_ITEMS(&sorted, struct tmt_tensor *)[i] };
+	TMT_FOR_ITEMS(struct tmt_tensor *, tensor, &sorted) {
+		struct tmt_selected selected = { container, *tensor };
 		if (matches(matcher, container, selected.tensor->name, selected.tensor->path))
 			tmt_buffer_add(&matcher->batch->selected, &selected, sizeof(selected));
 	}

@@ -4,6 +4,11 @@
 
 #include "open/container.h"
 
+/* The progress of a long job in bytes, which another thread displays. */
+struct tmt_progress {
+	_Atomic uint64_t done, total; /* `total` is 0 until it is known */
+};
+
 struct tmt_selected {
 	const struct tmt_container *container;
 	const struct tmt_tensor *tensor;

@@ -4,8 +4,7 @@
 
 static void add_members(struct tmt_buffer *out, struct tmt_span item)
 {
-	struct tmt_cbor_cursor cursor = tmt_cbor_enter(item);
-	for (struct tmt_span member; tmt_cbor_next(&cursor, &member);)
+	TMT_FOR_CBOR_ITEMS(member, item)
 		tmt_canonical_add(out, member);
 }
 

@@ -1,10 +1,8 @@
 #include "batch/convert.h"
 
 #include "base/log.h"
-#include "batch/batch.h"
 #include "batch/limits.h"
 #include "batch/merge.h"
-#include "batch/zt_plan.h"
 #include "batch/zt_writer.h"
 #include "format/export.h"
 
@@ -106,15 +104,6 @@ static int check_destination(const struct tmt_conversion *conversion, struct tmt
 	return 0;
 }
 
-/* Locks out writers of the file to be replaced, which would go on saving into the unlinked file. */
-static int lock_destination(const char *path, int *held, struct tmt_error *err)
-{
-	*held = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-	if (*held >= 0 && flock(*held, LOCK_SH | LOCK_NB) < 0 && errno == EWOULDBLOCK)
-		return tmt_fail(err, EBUSY, "%s: a mount is writing it; unmount that first", path);
-	return 0;
-}
-
 static int copy_to_output(void *context, const void *bytes, size_t len, uint64_t offset,
 			  struct tmt_error *err)
 {
@@ -127,10 +116,8 @@ static int check_space(const struct tmt_conversion *conversion, const struct tmt
 		       int fd, struct tmt_error *err)
 {
 	struct tmt_space_needed needed = { 0 };
-	for (size_t i = 0; i < tmt_model_count(model); i++) {
-		const struct tmt_tensor *tensor = tmt_model_at(model, i);
+	TMT_FOR_TENSORS(tensor, model)
 		tmt_space_needed_add(&needed, tensor, tmt_tensor_size(tensor));
-	}
 	/* A zTensor file stores equal tensors once. */
 	uint64_t least = !writes_zt(conversion)	       ? needed.total :
 			 conversion->options->compress ? 0 :
@@ -170,35 +157,31 @@ static int write_file(const struct tmt_conversion *conversion, const struct sour
 	return tmt_new_file_publish(&file, conversion->destination, conversion->replace, err);
 }
 
-static void warn_of_loss(const struct sources *sources, const char *destination)
-{
-	for (size_t i = 0; i < sources->count; i++) {
-		size_t count = sources->batches[i].loss.count;
-		if (count > 0)
-			tmt_log(TMT_WARNING, "%s lacks the %zu skipped %s of %s", destination,
-				count, count == 1 ? "entry" : "entries",
-				sources->batches[i].root->source->name);
-	}
-}
-
 int tmt_convert(const struct tmt_conversion *conversion, struct tmt_error *err)
 {
+	const char *path = conversion->destination;
 	TMT_CLEANUP(sources_free) struct sources sources = { 0 };
 	TMT_AUTOMODEL struct tmt_model *model = NULL;
-	TMT_AUTOCLOSE int held = -1;
 	TMT_TRY(check_destination(conversion, err));
-	TMT_TRY(lock_destination(conversion->destination, &held, err));
+	/* Lock out writers of the old file, which would go on saving into it once unlinked. */
+	TMT_AUTOCLOSE int held = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+	if (held >= 0 && flock(held, LOCK_SH | LOCK_NB) < 0 && errno == EWOULDBLOCK)
+		return tmt_fail(err, EBUSY, "%s: a mount is writing it; unmount that first", path);
 	TMT_TRY(open_sources(conversion, &sources, err));
 	TMT_TRY(tmt_merge(sources.containers, sources.count, &model, err));
 
 	struct tmt_output output = { 0 };
 	int rc = write_file(conversion, &sources, model, &output, err);
 	if (rc < 0 && output.has_failed)
-		return tmt_fail_in(err, rc, "%s", conversion->destination);
+		return tmt_fail_in(err, rc, "%s", path);
 	if (rc < 0)
-		return tmt_fail_in(
-			err, rc, "cannot convert %s%s to %s", sources.containers[0]->source->name,
-			sources.count > 1 ? " and the rest" : "", conversion->destination);
-	warn_of_loss(&sources, conversion->destination);
+		return tmt_fail_in(err, rc, "cannot convert %s%s to %s",
+				   sources.containers[0]->source->name,
+				   sources.count > 1 ? " and the rest" : "", path);
+	TMT_FOR_EACH(batch, sources.batches, sources.count)
+		if (batch->loss.count > 0)
+			tmt_log(TMT_WARNING, "%s lacks the %zu skipped %s of %s", path,
+				batch->loss.count, batch->loss.count == 1 ? "entry" : "entries",
+				batch->root->source->name);
 	return 0;
 }

@@ -1,8 +1,7 @@
 /* Copying one or several models into a new file, in constant memory. */
 #pragma once
 
-#include "batch/progress.h"
-#include "open/options.h"
+#include "batch/batch.h"
 
 struct tmt_conversion {
 	char *const *sources;

@@ -1,6 +1,5 @@
 #include "batch/diff.h"
 
-#include "batch/batch.h"
 #include "batch/canonical.h"
 #include "batch/f64_reader.h"
 #include "batch/limits.h"
@@ -19,6 +18,7 @@
 enum { A, B, SIDES };
 
 struct piece {
+	const struct tmt_container *containers[SIDES];
 	const struct tmt_tensor *tensors[SIDES];
 	unsigned changes;
 	bool has_values; /* both tensors can be read as numbers, and have equally many */
@@ -31,10 +31,9 @@ struct piece {
 };
 
 struct side {
-	const struct tmt_container *container;
 	struct tmt_buffer sorted; /* struct tmt_tensor * */
 	size_t next;
-	struct tmt_allowance allowance;
+	uint64_t allowance_used;
 };
 
 struct run {
@@ -140,17 +139,12 @@ static bool count_exact_values(const struct tmt_tensor *tensor, uint64_t *count)
 	return tmt_f64_reader_count(tensor, count, &ignored) == 0;
 }
 
-static int fail_on_side(const struct run *run, const struct piece *piece, int side, int rc,
-			struct tmt_error *err)
+/* Returns `rc`, and for a failure puts the names of that side in front of the piece's `err`. */
+static int blame(struct piece *piece, int side, int rc)
 {
-	return rc < 0 ? tmt_fail_in_tensor(err, rc, run->sides[side].container,
-					   piece->tensors[side]) :
-			0;
-}
-
-static struct tmt_runtime *runtime_of(const struct run *run, int side)
-{
-	return run->sides[side].container->runtime;
+	if (rc >= 0)
+		return 0;
+	return tmt_fail_in_tensor(&piece->err, rc, piece->containers[side], piece->tensors[side]);
 }
 
 /* The bytes of a part of A that the piece covers. */
@@ -169,17 +163,14 @@ static void byte_range(const struct piece *piece, const struct tmt_part *part, u
 		*end = *start + piece->range.count / 8 * bits;
 }
 
-static int compare_part(const struct run *run, const struct piece *piece, size_t index,
-			bool *are_equal, struct tmt_error *err)
+static int compare_part(struct piece *piece, size_t index, bool *are_equal, struct tmt_error *err)
 {
 	const struct tmt_part *a = &piece->tensors[A]->parts[index];
 	const struct tmt_part *b = counterpart(piece->tensors[B], piece->tensors[A], index);
 	TMT_AUTOSTREAM struct tmt_stream *first = NULL;
 	TMT_AUTOSTREAM struct tmt_stream *second = NULL;
-	TMT_TRY(fail_on_side(run, piece, A, tmt_part_open(runtime_of(run, A), a, &first, err),
-			     err));
-	TMT_TRY(fail_on_side(run, piece, B, tmt_part_open(runtime_of(run, B), b, &second, err),
-			     err));
+	TMT_TRY(blame(piece, A, tmt_part_open(piece->containers[A]->runtime, a, &first, err)));
+	TMT_TRY(blame(piece, B, tmt_part_open(piece->containers[B]->runtime, b, &second, err)));
 	size_t step = tmt_min(a->size, BYTES_STEP);
 	TMT_AUTOFREE char *bytes = malloc(2 * step + 1);
 	if (!bytes)
@@ -188,10 +179,8 @@ static int compare_part(const struct run *run, const struct piece *piece, size_t
 	byte_range(piece, a, &at, &end);
 	for (*are_equal = a->size == b->size; *are_equal && at < end; at += step) {
 		size_t len = tmt_min(step, end - at);
-		TMT_TRY(fail_on_side(run, piece, A, tmt_stream_read(first, bytes, len, at, err),
-				     err));
-		TMT_TRY(fail_on_side(run, piece, B,
-				     tmt_stream_read(second, bytes + step, len, at, err), err));
+		TMT_TRY(blame(piece, A, tmt_stream_read(first, bytes, len, at, err)));
+		TMT_TRY(blame(piece, B, tmt_stream_read(second, bytes + step, len, at, err)));
 		*are_equal = memcmp(bytes, bytes + step, len) == 0;
 	}
 	return 0;
@@ -223,18 +212,15 @@ static int compare_values(const struct run *run, struct piece *piece, struct tmt
 	TMT_F64_READER(b);
 	struct tmt_f64_reader *values[SIDES] = { &a, &b };
 	for (int side = A; side < SIDES; side++)
-		TMT_TRY(fail_on_side(run, piece, side,
-				     tmt_f64_reader_open(values[side], runtime_of(run, side),
-							 piece->tensors[side], err),
-				     err));
+		TMT_TRY(blame(piece, side,
+			      tmt_f64_reader_open(values[side], piece->containers[side]->runtime,
+						  piece->tensors[side], err)));
 	for (uint64_t done = 0; done < piece->range.count; done += TMT_F64_READER_BLOCK) {
 		size_t count = tmt_min(piece->range.count - done, TMT_F64_READER_BLOCK);
 		for (int side = A; side < SIDES; side++)
-			TMT_TRY(fail_on_side(run, piece, side,
-					     tmt_f64_reader_read(values[side],
-								 piece->range.first + done, count,
-								 err),
-					     err));
+			TMT_TRY(blame(piece, side,
+				      tmt_f64_reader_read(values[side], piece->range.first + done,
+							  count, err)));
 		compare_block(&a, &b, count, run->comparison->tolerance, &piece->distance);
 	}
 	return 0;
@@ -245,25 +231,23 @@ static int compare(const struct run *run, struct piece *piece, struct tmt_error 
 	if (piece->is_past_limit && (piece->changes || !tmt_parts_are_stored(piece->tensors[A])))
 		return -EFBIG;
 	for (int side = A; side < SIDES && piece->range.first == 0; side++)
-		if (run->sides[side].container->options.verify)
-			TMT_TRY(fail_on_side(
-				run, piece, side,
-				tmt_verify_tensor(runtime_of(run, side), piece->tensors[side], err),
-				err));
+		if (piece->containers[side]->options.verify)
+			TMT_TRY(blame(piece, side,
+				      tmt_verify_tensor(piece->containers[side]->runtime,
+							piece->tensors[side], err)));
 	/* Equal bytes are much the quickest to find, and the usual case. */
 	bool are_equal = piece->changes == 0;
 	for (size_t i = 0; are_equal && i < piece->tensors[A]->part_count; i++)
-		TMT_TRY(compare_part(run, piece, i, &are_equal, err));
+		TMT_TRY(compare_part(piece, i, &are_equal, err));
 	if (are_equal)
 		return 0;
 	/* The comparison stopped at the first difference, before any checksum was complete. Check
 	 * them now, so that damage is not reported as a difference. */
-	for (int side = A; side < SIDES && !piece->has_values; side++)
-		for (size_t i = 0; piece->changes == 0 && i < piece->tensors[side]->part_count; i++)
-			TMT_TRY(fail_on_side(run, piece, side,
-					     tmt_verify_part(runtime_of(run, side),
-							     &piece->tensors[side]->parts[i], err),
-					     err));
+	for (int side = A; side < SIDES && !piece->has_values && piece->changes == 0; side++)
+		TMT_FOR_PARTS(part, piece->tensors[side])
+			TMT_TRY(blame(
+				piece, side,
+				tmt_verify_part(piece->containers[side]->runtime, part, err)));
 	if (piece->is_past_limit && piece->has_values)
 		return -EFBIG;
 	if (piece->has_values)
@@ -307,9 +291,9 @@ static void prepare_pair(struct run *run, struct piece *piece)
 			    count == other_count;
 	bool is_read = piece->has_values || piece->changes == 0;
 	for (int side = A; side < SIDES && is_read && run->next_value == 0; side++) {
-		int rc = tmt_allowance_charge(&run->sides[side].allowance, piece->tensors[side],
-					      &piece->err);
-		if (fail_on_side(run, piece, side, rc, &piece->err) < 0)
+		int rc = tmt_allowance_charge(&run->sides[side].allowance_used,
+					      piece->tensors[side], &piece->err);
+		if (blame(piece, side, rc) < 0)
 			piece->is_past_limit = true;
 	}
 	piece->is_split = piece->has_values && !piece->is_past_limit && is_dense(a) &&
@@ -326,6 +310,8 @@ static bool next_piece(void *context, void *out)
 	if (!a && !b)
 		return false;
 	int order = !a ? 1 : !b ? -1 : compare_names(a, b);
+	piece->containers[A] = run->comparison->a;
+	piece->containers[B] = run->comparison->b;
 	piece->tensors[A] = order <= 0 ? a : NULL;
 	piece->tensors[B] = order >= 0 ? b : NULL;
 	piece->range.is_last = true;
@@ -393,12 +379,10 @@ static int compare_tensors(const void *left, const void *right)
 	return compare_names(a, b) ?: tmt_order((uintptr_t)a, (uintptr_t)b);
 }
 
-static int sort_side(struct side *side, struct tmt_error *err)
+static int sort_side(struct side *side, const struct tmt_model *model, struct tmt_error *err)
 {
-	for (size_t i = 0; i < tmt_model_count(side->container->model); i++) {
-		const struct tmt_tensor *tensor = tmt_model_at(side->container->model, i);
+	TMT_FOR_TENSORS(tensor, model)
 		tmt_buffer_add(&side->sorted, &tensor, sizeof(struct tmt_tensor *));
-	}
 	tmt_buffer_sort(&side->sorted, sizeof(struct tmt_tensor *), compare_tensors);
 	return tmt_buffer_check(&side->sorted, err);
 }
@@ -419,15 +403,12 @@ int tmt_diff_run(const struct tmt_comparison *comparison, struct tmt_error *err)
 	static const struct tmt_pipeline pipeline = { sizeof(struct piece), next_piece, work_on,
 						      finish };
 	TMT_CLEANUP(run_free) struct run run = { .comparison = comparison };
-	run.sides[A].container = comparison->a;
-	run.sides[B].container = comparison->b;
-	for (int side = A; side < SIDES; side++)
-		TMT_TRY(sort_side(&run.sides[side], err));
-	for (size_t i = 0; i < tmt_model_count(comparison->a->model); i++)
-		comparison->progress->total +=
-			tmt_tensor_size(tmt_model_at(comparison->a->model, i));
-
 	const struct tmt_model *a = comparison->a->model, *b = comparison->b->model;
+	TMT_TRY(sort_side(&run.sides[A], a, err));
+	TMT_TRY(sort_side(&run.sides[B], b, err));
+	TMT_FOR_TENSORS(tensor, a)
+		comparison->progress->total += tmt_tensor_size(tensor);
+
 	run.attributes = (struct tmt_attribute_comparison){ is_gguf(a) || is_gguf(b),
 							    comparison->visit_attribute,
 							    comparison->context };

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "batch/attribute_diff.h"
-#include "batch/progress.h"
-#include "open/container.h"
+#include "batch/batch.h"
 
 enum {
 	TMT_CHANGED_DTYPE = 1 << 0,

@@ -4,13 +4,43 @@
 #include "base/path.h"
 #include "batch/limits.h"
 #include "batch/output.h"
-#include "batch/tree_file.h"
 #include "model/name.h"
 #include "store/new_file.h"
 
 #include <limits.h>
 #include <stdio.h>
 #include <sys/xattr.h>
+
+#define STEP (512 * TMT_KIB)
+
+static int scan(struct tmt_handle *handle, tmt_tree_file_visitor *visit, void *context,
+		struct tmt_error *err)
+{
+	for (uint64_t offset = 0;; offset += STEP) {
+		TMT_READ_RESULT(reading);
+		TMT_TRY(tmt_handle_read(handle, STEP, offset, &reading, err));
+		TMT_TRY(tmt_read_result_to_memory(&reading, err));
+		TMT_FOR_EACH(slice, &reading.slices[0], reading.count)
+			TMT_TRY(visit(context, (struct tmt_span){ slice->bytes, slice->len }, err));
+		if (reading.len < STEP)
+			return 0;
+	}
+}
+
+int tmt_tree_file_scan(struct tmt_node *node, tmt_tree_file_visitor *visit, void *context,
+		       struct tmt_error *err)
+{
+	struct tmt_handle *handle;
+	err->text[0] = '\0';
+	int rc = tmt_tree_open(node, O_RDONLY, &handle, err);
+	if (rc == 0) {
+		rc = scan(handle, visit, context, err);
+		tmt_handle_release(handle);
+	}
+	if (rc < 0 && !err->text[0])
+		tmt_error_set(err, "%s", strerror(-rc));
+	return rc;
+}
 
 struct extractor {
 	const struct tmt_extraction *extraction;
@@ -142,13 +172,14 @@ static bool take_child(void *context, const char *name, const struct tmt_entry *
 	return true;
 }
 
-static int copy_node(struct extractor *extractor, struct tmt_node *node, int directory,
-		     const char *name, struct tmt_error *err);
-
-/* A tensor of several parts. */
-static int copy_directory(struct extractor *extractor, struct tmt_node *node, int parent,
-			  const char *name, struct tmt_error *err)
+/* Copies a file, or the directory of a tensor of several parts. */
+static int copy_node(struct extractor *extractor, struct tmt_node *node, int parent,
+		     const char *name, struct tmt_error *err)
 {
+	struct tmt_entry entry;
+	tmt_tree_stat(node, &entry);
+	if (!S_ISDIR(entry.status.st_mode))
+		return copy_file(extractor, node, parent, name, err);
 	TMT_AUTOCLOSE int directory = fcntl(parent, F_DUPFD_CLOEXEC, 0);
 	TMT_TRY(write_failure(extractor, enter(&directory, name, O_RDONLY | O_NOFOLLOW,
 					       extractor->container->audience, err)));
@@ -162,16 +193,6 @@ static int copy_directory(struct extractor *extractor, struct tmt_node *node, in
 	}
 	copy_xattrs(extractor, node, directory);
 	return 0;
-}
-
-static int copy_node(struct extractor *extractor, struct tmt_node *node, int directory,
-		     const char *name, struct tmt_error *err)
-{
-	struct tmt_entry entry;
-	tmt_tree_stat(node, &entry);
-	return S_ISDIR(entry.status.st_mode) ?
-		       copy_directory(extractor, node, directory, name, err) :
-		       copy_file(extractor, node, directory, name, err);
 }
 
 /* `path` is relative to the extraction's directory. */
@@ -247,8 +268,7 @@ static int open_top(const struct tmt_batch *batch, struct extractor *extractor,
 	int *top = &extractor->top;
 	struct tmt_space_needed needed = { 0 };
 	struct tmt_audience audience = { 0 };
-	for (size_t i = 0; i < tmt_selected_count(batch); i++) {
-		const struct tmt_selected *selected = tmt_selected_at(batch, i);
+	TMT_FOR_ITEMS(struct tmt_selected, selected, &batch->selected) {
 		if (!tmt_tensor_fault(selected->tensor).bytes)
 			tmt_space_needed_add(&needed, selected->tensor,
 					     size_of(extractor, selected));
@@ -277,8 +297,8 @@ int tmt_extract(const struct tmt_batch *batch, const struct tmt_extraction *extr
 		return tmt_fail_in(err, rc, "%s", path);
 
 	size_t failures = 0;
-	for (size_t i = 0; i < tmt_selected_count(batch); i++) {
-		rc = extract_tensor(&extractor, tmt_selected_at(batch, i), err);
+	TMT_FOR_ITEMS(struct tmt_selected, selected, &batch->selected) {
+		rc = extract_tensor(&extractor, selected, err);
 		if (extractor.cannot_write)
 			return rc;
 		if (rc < 0)

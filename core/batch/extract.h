@@ -2,7 +2,7 @@
 #pragma once
 
 #include "batch/batch.h"
-#include "batch/progress.h"
+#include "tree/tree.h"
 
 struct tmt_extraction {
 	const char *directory; /* made if it is missing */
@@ -17,3 +17,8 @@ struct tmt_extraction {
  * no more readable than the source. */
 int tmt_extract(const struct tmt_batch *batch, const struct tmt_extraction *extraction,
 		struct tmt_error *err);
+
+/* Reads one such file from start to end. Stops at the first failure, and always fills `err`. */
+typedef int tmt_tree_file_visitor(void *context, struct tmt_span bytes, struct tmt_error *err);
+int tmt_tree_file_scan(struct tmt_node *node, tmt_tree_file_visitor *visit, void *context,
+		       struct tmt_error *err);

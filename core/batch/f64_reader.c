@@ -53,11 +53,9 @@ int tmt_f64_reader_open(struct tmt_f64_reader *values, struct tmt_runtime *runti
 			const struct tmt_tensor *tensor, struct tmt_error *err)
 {
 	struct as_real room;
-	if (is_plain(tensor) && tmt_dtype_is(tensor->parts->dtype, "i64"))
-		values->kind = TMT_F64_READER_I64;
-	else if (is_plain(tensor) && tmt_dtype_is(tensor->parts->dtype, "u64"))
-		values->kind = TMT_F64_READER_U64;
-	bool has_remainders = values->kind != TMT_F64_READER_EXACT;
+	values->is_i64 = is_plain(tensor) && tmt_dtype_is(tensor->parts->dtype, "i64");
+	bool is_u64 = is_plain(tensor) && tmt_dtype_is(tensor->parts->dtype, "u64");
+	bool has_remainders = values->is_i64 || is_u64;
 	values->block = malloc((1 + has_remainders) * TMT_F64_READER_BLOCK * sizeof(double));
 	if (!values->block)
 		return tmt_fail_memory(err);
@@ -73,8 +71,8 @@ static void split_integers(struct tmt_f64_reader *values, size_t count)
 	for (size_t i = 0; i < count; i++) {
 		uint64_t bits = tmt_load_le64(&values->block[i]);
 		double low = (uint32_t)bits;
-		double high = values->kind == TMT_F64_READER_I64 ? (double)(int32_t)(bits >> 32) :
-								   (double)(uint32_t)(bits >> 32);
+		double high = values->is_i64 ? (double)(int32_t)(bits >> 32) :
+					       (double)(uint32_t)(bits >> 32);
 		values->block[i] = high * 0x1p32 + low;
 		values->remainders[i] = (high * 0x1p32 - values->block[i]) + low;
 	}

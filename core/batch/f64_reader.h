@@ -8,10 +8,10 @@ enum { TMT_F64_READER_BLOCK = 16 * 1024 };
 
 struct tmt_f64_reader {
 	struct tmt_stream *stream;
-	enum { TMT_F64_READER_EXACT, TMT_F64_READER_I64, TMT_F64_READER_U64 } kind;
 	double *block;
 	/* For 64-bit integers, the rounding error of each value in `block`; otherwise NULL. */
 	double *remainders;
+	bool is_i64; /* rather than u64 */
 };
 
 void tmt_f64_reader_close(struct tmt_f64_reader *values);

@@ -20,8 +20,7 @@ static uint64_t excess(const struct tmt_tensor *tensor, uint64_t amount)
 							  amount - stored * VALUES_PER_STORED_BYTE;
 }
 
-int tmt_allowance_charge(struct tmt_allowance *allowance, const struct tmt_tensor *tensor,
-			 struct tmt_error *err)
+int tmt_allowance_charge(uint64_t *used, const struct tmt_tensor *tensor, struct tmt_error *err)
 {
 	uint64_t values;
 	if (!tmt_tensor_count(tensor, &values))
@@ -29,12 +28,12 @@ int tmt_allowance_charge(struct tmt_allowance *allowance, const struct tmt_tenso
 	/* The parts of a layout that we do not know need not follow from the shape. */
 	values = tmt_max(values, tmt_tensor_size(tensor) / sizeof(double));
 	uint64_t charge = excess(tensor, values);
-	if (charge > ALLOWANCE - allowance->used)
+	if (charge > ALLOWANCE - *used)
 		return tmt_fail(err, EFBIG,
 				"it declares %" PRIu64 " values in %s of data, which is past the "
 				"limit of 2^34 values that are not stored",
 				values, TMT_SHOW_SIZE(tmt_tensor_stored_size(tensor)));
-	allowance->used += charge;
+	*used += charge;
 	return 0;
 }
 

@@ -7,15 +7,9 @@
 
 #include "model/tensor.h"
 
-/* Zeroed at first. */
-struct tmt_allowance {
-	uint64_t used;
-};
-
-/* Charges for going through all of a tensor's values. Fails with -EFBIG, and charges nothing, if
- * the allowance does not cover that. */
-int tmt_allowance_charge(struct tmt_allowance *allowance, const struct tmt_tensor *tensor,
-			 struct tmt_error *err);
+/* Adds to `*used`, which is 0 at first, the charge for going through all of a tensor's values.
+ * Fails with -EFBIG, and charges nothing, if the allowance does not cover that. */
+int tmt_allowance_charge(uint64_t *used, const struct tmt_tensor *tensor, struct tmt_error *err);
 
 /* Whether the tensor's parts are, by that measure, no larger than what is stored. */
 bool tmt_parts_are_stored(const struct tmt_tensor *tensor);

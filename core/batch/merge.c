@@ -9,7 +9,7 @@
 struct entry {
 	struct tmt_span name;
 	struct tmt_span value, type; /* of an attribute; CBOR items */
-	size_t container;
+	const struct tmt_container *container;
 	size_t position; /* among all entries */
 };
 
@@ -36,15 +36,14 @@ static void add_entry(struct tmt_buffer *entries, struct entry entry)
 	tmt_buffer_add(entries, &entry, sizeof(entry));
 }
 
-static int check_names(const struct tmt_container *const *containers, struct tmt_buffer *names,
-		       struct tmt_error *err)
+static int check_names(struct tmt_buffer *names, struct tmt_error *err)
 {
 	TMT_TRY(tmt_buffer_check(names, err));
 	tmt_buffer_sort(names, sizeof(struct entry), compare_entries);
 	const struct entry *entries = TMT_ITEMS(names, struct entry);
 	for (size_t i = 1; i < TMT_ITEM_COUNT(names, struct entry); i++) {
 		const struct entry *first = &entries[i - 1], *second = &entries[i];
-		const char *file = containers[first->container]->source->name;
+		const char *file = first->container->source->name;
 		if (compare_names(first, second) != 0)
 			continue;
 		if (first->container == second->container)
@@ -53,8 +52,7 @@ static int check_names(const struct tmt_container *const *containers, struct tmt
 					"extract' copies both",
 					file, TMT_SHOW(first->name));
 		return tmt_fail(err, EEXIST, "tensor '%s' is in both %s and %s",
-				TMT_SHOW(first->name), file,
-				containers[second->container]->source->name);
+				TMT_SHOW(first->name), file, second->container->source->name);
 	}
 	return 0;
 }
@@ -64,8 +62,8 @@ static int merge_tensors(const struct tmt_container *const *containers, size_t c
 {
 	TMT_BUFFER(names);
 	for (size_t i = 0; i < count; i++)
-		for (size_t j = 0; j < tmt_model_count(containers[i]->model); j++) {
-			struct tmt_tensor tensor = *tmt_model_at(containers[i]->model, j);
+		TMT_FOR_TENSORS(original, containers[i]->model) {
+			struct tmt_tensor tensor = *original;
 			struct tmt_span fault = tmt_tensor_fault(&tensor);
 			if (fault.bytes) {
 				tmt_error_set(err, "%.*s", (int)fault.len, fault.bytes);
@@ -75,19 +73,21 @@ static int merge_tensors(const struct tmt_container *const *containers, size_t c
 			if (rc < 0)
 				return tmt_fail_in(err, rc, "%s", containers[i]->source->name);
 			tensor.key = tensor.name;
-			add_entry(&names, (struct entry){ .name = tensor.name, .container = i });
+			add_entry(&names, (struct entry){ .name = tensor.name,
+							  .container = containers[i] });
 			TMT_TRY(tmt_model_add(merged, &tensor, err));
 		}
-	return check_names(containers, &names, err);
+	return check_names(&names, err);
 }
 
-static int list_attributes(const struct tmt_model *model, size_t container,
-			   struct tmt_buffer *entries, struct tmt_error *err)
+static int list_attributes(const struct tmt_container *container, struct tmt_buffer *entries,
+			   struct tmt_error *err)
 {
 	TMT_ATTRIBUTE_INDEX(types);
-	TMT_TRY(tmt_attribute_index_build(&types, tmt_model_attribute_types(model), err));
+	TMT_TRY(tmt_attribute_index_build(&types, tmt_model_attribute_types(container->model),
+					  err));
 	struct entry entry = { .container = container };
-	struct tmt_cbor_cursor cursor = tmt_cbor_enter(model->attributes);
+	struct tmt_cbor_cursor cursor = tmt_cbor_enter(container->model->attributes);
 	while (tmt_attributes_next(&cursor, &entry.name, &entry.value)) {
 		entry.type = tmt_attribute_index_get(&types, entry.name);
 		if (!tmt_span_is(entry.name, TMT_GGUF_TYPES_KEY) ||
@@ -98,7 +98,7 @@ static int list_attributes(const struct tmt_model *model, size_t container,
 }
 
 /* Leaves one entry for each key: the first container's, and within that the last, as in a mount. */
-static void drop_repeats(const struct tmt_container *const *containers, struct tmt_buffer *list)
+static void drop_repeats(struct tmt_buffer *list)
 {
 	tmt_buffer_sort(list, sizeof(struct entry), compare_entries);
 	struct entry *entries = TMT_ITEMS(list, struct entry);
@@ -112,8 +112,8 @@ static void drop_repeats(const struct tmt_container *const *containers, struct t
 		else if (!tmt_span_equal(first->value, entries[i].value))
 			tmt_log(TMT_WARNING,
 				"%s: attribute '%s' differs from that of %s, which is kept",
-				containers[entries[i].container]->source->name,
-				TMT_SHOW(first->name), containers[first->container]->source->name);
+				entries[i].container->source->name, TMT_SHOW(first->name),
+				first->container->source->name);
 	}
 	list->len = kept * sizeof(*entries);
 	tmt_buffer_sort(list, sizeof(struct entry), compare_positions);
@@ -123,33 +123,21 @@ static void drop_repeats(const struct tmt_container *const *containers, struct t
 static int make_map(const struct tmt_buffer *list, bool of_types, struct tmt_model *merged,
 		    struct tmt_span *out, struct tmt_error *err)
 {
-	const struct entry *entries = TMT_ITEMS(list, struct entry);
-	size_t total = TMT_ITEM_COUNT(list, struct entry), pairs = 0;
-	for (size_t i = 0; i < total; i++)
-		pairs += !of_types || entries[i].type.bytes;
+	size_t pairs = 0;
+	TMT_FOR_ITEMS(struct entry, entry, list)
+		pairs += !of_types || entry->type.bytes;
 	if (pairs == 0)
 		return 0;
 	TMT_BUFFER(map);
 	tmt_cbor_add_head(&map, TMT_CBOR_MAP, pairs);
-	for (size_t i = 0; i < total; i++) {
-		struct tmt_span item = of_types ? entries[i].type : entries[i].value;
+	TMT_FOR_ITEMS(struct entry, entry, list) {
+		struct tmt_span item = of_types ? entry->type : entry->value;
 		if (!item.bytes)
 			continue;
-		tmt_cbor_add_text(&map, entries[i].name);
+		tmt_cbor_add_text(&map, entry->name);
 		tmt_buffer_add_span(&map, item);
 	}
 	return tmt_model_keep(merged, &map, out, err);
-}
-
-static int merge_attributes(const struct tmt_container *const *containers, size_t count,
-			    struct tmt_model *merged, struct tmt_error *err)
-{
-	TMT_BUFFER(entries);
-	for (size_t i = 0; i < count; i++)
-		TMT_TRY(list_attributes(containers[i]->model, i, &entries, err));
-	drop_repeats(containers, &entries);
-	TMT_TRY(make_map(&entries, false, merged, &merged->attributes, err));
-	return make_map(&entries, true, merged, &merged->attribute_types, err);
 }
 
 int tmt_merge(const struct tmt_container *const *containers, size_t count, struct tmt_model **out,
@@ -160,7 +148,13 @@ int tmt_merge(const struct tmt_container *const *containers, size_t count, struc
 		return tmt_fail_memory(err);
 	merged->format = containers[0]->model->format;
 	TMT_TRY(merge_tensors(containers, count, merged, err));
-	TMT_TRY(merge_attributes(containers, count, merged, err));
+
+	TMT_BUFFER(attributes);
+	for (size_t i = 0; i < count; i++)
+		TMT_TRY(list_attributes(containers[i], &attributes, err));
+	drop_repeats(&attributes);
+	TMT_TRY(make_map(&attributes, false, merged, &merged->attributes, err));
+	TMT_TRY(make_map(&attributes, true, merged, &merged->attribute_types, err));
 	*out = TMT_TAKE(merged);
 	return 0;
 }

@@ -1,9 +1,7 @@
 /* Writing a large new file from front to back. */
 #pragma once
 
-#include "base/span.h"
-#include "batch/progress.h"
-#include "stream/stream.h"
+#include "batch/batch.h"
 
 struct tmt_output {
 	int fd;

@@ -15,13 +15,3 @@ struct tmt_pipeline {
 
 /* Fails only for lack of memory, and then before the first piece. */
 int tmt_pipeline_run(const struct tmt_pipeline *pipeline, void *context, struct tmt_error *err);
-
-/* The simple case, whose pieces are the numbers from 0 up to `count`. */
-struct tmt_parallel_loop {
-	size_t count;
-	int (*work)(void *context, size_t index, struct tmt_error *err);
-	void (*finish)(void *context, size_t index, const char *failure); /* NULL for success */
-	void *context;
-};
-
-int tmt_parallel_loop_run(struct tmt_parallel_loop loop, struct tmt_error *err);

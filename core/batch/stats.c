@@ -28,7 +28,7 @@ struct run {
 	void *context;
 	size_t next_tensor;
 	uint64_t next_value;
-	struct tmt_allowance allowance;
+	uint64_t allowance_used;
 	struct piece sum; /* of the current tensor's pieces so far */
 };
 
@@ -147,7 +147,7 @@ static bool next_piece(void *context, void *out)
 	uint64_t total = 0;
 	piece->rc = tmt_f64_reader_count(tensor, &total, &piece->err);
 	if (piece->rc == 0 && run->next_value == 0)
-		piece->rc = tmt_allowance_charge(&run->allowance, tensor, &piece->err);
+		piece->rc = tmt_allowance_charge(&run->allowance_used, tensor, &piece->err);
 	piece->range = tmt_value_range_take(&run->next_value, total,
 					    piece->rc == 0 && tmt_f64_reader_can_split(tensor));
 	piece->bytes_per_value = (double)tmt_tensor_size(tensor) / (double)tmt_max(total, 1);
@@ -178,8 +178,7 @@ static void finish(void *context, void *item)
 static void warn_of_codes(const struct tmt_batch *batch)
 {
 	const struct tmt_container *warned = NULL;
-	for (size_t i = 0; i < tmt_selected_count(batch); i++) {
-		const struct tmt_selected *selected = tmt_selected_at(batch, i);
+	TMT_FOR_ITEMS(struct tmt_selected, selected, &batch->selected) {
 		const struct tmt_tensor *tensor = selected->tensor;
 		if (selected->container == warned || !tensor->scheme ||
 		    tensor->scheme_role != TMT_SCHEME_CODES)
@@ -200,8 +199,8 @@ int tmt_stats_run(const struct tmt_batch *batch, struct tmt_progress *progress,
 	struct run run = {
 		.batch = batch, .progress = progress, .visit = visit, .context = context
 	};
-	for (size_t i = 0; i < tmt_selected_count(batch); i++)
-		progress->total += tmt_tensor_size(tmt_selected_at(batch, i)->tensor);
+	TMT_FOR_ITEMS(struct tmt_selected, selected, &batch->selected)
+		progress->total += tmt_tensor_size(selected->tensor);
 	warn_of_codes(batch);
 	return tmt_pipeline_run(&pipeline, &run, err);
 }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "batch/batch.h"
-#include "batch/progress.h"
 
 struct tmt_stats {
 	uint64_t finite, zeros, nans, infinities;

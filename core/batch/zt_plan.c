@@ -1,6 +1,6 @@
-#include "batch/zt_plan.h"
-
+/* Adapts a model to what a new zTensor file can hold, before anything is written. */
 #include "batch/canonical.h"
+#include "batch/zt_writer.h"
 #include "format/export.h"
 #include "model/attributes.h"
 #include "model/layout.h"
@@ -49,9 +49,7 @@ static int adapt_attributes(const struct target *target, struct tmt_span *attrib
 	tmt_canonical_add(&canonical, *attributes);
 	TMT_TRY(tmt_buffer_check(&canonical, err));
 	if (!tmt_span_equal(*attributes, tmt_buffer_span(&canonical)))
-		*attributes = tmt_arena_copy(&target->model->arena, tmt_buffer_span(&canonical));
-	if (!attributes->bytes)
-		return tmt_fail_memory(err);
+		TMT_TRY(tmt_model_keep(target->model, &canonical, attributes, err));
 	struct tmt_cbor_cursor cursor = tmt_cbor_enter(*attributes);
 	for (struct tmt_span key, value; tmt_attributes_next(&cursor, &key, &value);) {
 		int rc = check_attribute(target, key, value, depth, err);
@@ -63,9 +61,8 @@ static int adapt_attributes(const struct target *target, struct tmt_span *attrib
 
 static int check_wide_indices(const struct tmt_tensor *tensor, struct tmt_error *err)
 {
-	for (size_t i = 0; i < tensor->part_count; i++)
-		if (!tmt_span_is(tensor->parts[i].name, "values") &&
-		    !tmt_dtype_is(tensor->parts[i].dtype, "u64"))
+	TMT_FOR_PARTS(part, tensor)
+		if (!tmt_span_is(part->name, "values") && !tmt_dtype_is(part->dtype, "u64"))
 			return tmt_fail(err, ENOTSUP, "zTensor 1.2 holds only u64 as indices");
 	return 0;
 }
@@ -78,8 +75,7 @@ static int adapt_layout(const struct target *target, struct tmt_tensor *tensor,
 	if (!is_csr && !tmt_span_is(tensor->layout, "sparse_coo"))
 		return tmt_span_equal(tensor->layout, TMT_DENSE) ? tmt_layout_check(tensor, err) :
 								   0;
-	/* An invalid sparse tensor keeps its source's spelling, so readers still take it as bytes.
-	 */
+	/* An invalid sparse tensor keeps its source's spelling, so readers take it as bytes. */
 	int rc = tmt_layout_check(tensor, err);
 	if (rc < 0)
 		return tensor->native_layout.bytes ? 0 : rc;
@@ -108,9 +104,8 @@ static int adapt_parts(const struct target *target, struct tmt_tensor *tensor,
 		memcpy(tensor->parts, original, tensor->part_count * sizeof(*original));
 		qsort(tensor->parts, tensor->part_count, sizeof(*original), compare_parts);
 	}
-	for (size_t i = 0; i < tensor->part_count; i++) {
-		const struct tmt_part *part = &tensor->parts[i];
-		int rc = i > 0 && compare_parts(part - 1, part) == 0 ?
+	TMT_FOR_PARTS(part, tensor) {
+		int rc = part > tensor->parts && compare_parts(part - 1, part) == 0 ?
 				 tmt_fail(err, ENOTSUP, "there are two of that name") :
 				 check_name(target, part->name, err);
 		if (rc < 0)
@@ -136,8 +131,7 @@ static int keep_attribute_types(struct tmt_model *model, struct tmt_error *err)
 	TMT_BUFFER(all);
 	tmt_attributes_with(&all, model->attributes, TMT_SPAN(TMT_GGUF_TYPES_KEY),
 			    model->attribute_types);
-	model->attributes = tmt_arena_copy(&model->arena, tmt_buffer_span(&all));
-	return all.failed || !model->attributes.bytes ? tmt_fail_memory(err) : 0;
+	return tmt_model_keep(model, &all, &model->attributes, err);
 }
 
 static int compare_tensors(const void *left, const void *right)
@@ -153,8 +147,7 @@ int tmt_zt_plan(struct tmt_runtime *runtime, struct tmt_model *model,
 	TMT_TRY(keep_attribute_types(model, err));
 	TMT_TRY(adapt_attributes(&target, &model->attributes, FILE_VALUE_DEPTH, err));
 	tmt_buffer_sort(&model->tensors, sizeof(struct tmt_tensor), compare_tensors);
-	for (size_t i = 0; i < tmt_model_count(model); i++) {
-		struct tmt_tensor *tensor = tmt_model_at(model, i);
+	TMT_FOR_TENSORS(tensor, model) {
 		int rc = adapt_tensor(&target, tensor, err);
 		if (rc < 0)
 			return tmt_fail_in(err, rc, "tensor '%s'", TMT_SHOW(tensor->key));

@@ -161,21 +161,6 @@ static int write_tensor(struct writer *writer, const struct tmt_tensor *from, st
 	return tmt_manifest_add(writer->manifest, &written, err);
 }
 
-static int write_tensors(struct writer *writer, const struct tmt_model *model,
-			 struct tmt_error *err)
-{
-	for (size_t i = 0; i < tmt_model_count(model); i++)
-		writer->output->progress->total += tmt_tensor_size(tmt_model_at(model, i));
-	for (size_t i = 0; i < tmt_model_count(model); i++) {
-		const struct tmt_tensor *tensor = tmt_model_at(model, i);
-		int rc = write_tensor(writer, tensor, err);
-		if (rc < 0 && !writer->output->has_failed)
-			tmt_error_prefix(err, "tensor '%s'", TMT_SHOW(tensor->key));
-		TMT_TRY(rc);
-	}
-	return 0;
-}
-
 int tmt_zt_write(struct tmt_runtime *runtime, const struct tmt_model *model,
 		 const struct tmt_options *options, uint64_t alignment, struct tmt_new_file *file,
 		 struct tmt_output *output, struct tmt_error *err)
@@ -200,7 +185,14 @@ int tmt_zt_write(struct tmt_runtime *runtime, const struct tmt_model *model,
 	TMT_TRY(tmt_manifest_new(&empty, &writer.manifest, err));
 	TMT_TRY(tmt_manifest_set_attributes(writer.manifest, model->attributes, err));
 	output->position = TMT_ZT_MAGIC_SIZE;
-	TMT_TRY(write_tensors(&writer, model, err));
+	TMT_FOR_TENSORS(tensor, model)
+		output->progress->total += tmt_tensor_size(tensor);
+	TMT_FOR_TENSORS(tensor, model) {
+		int rc = write_tensor(&writer, tensor, err);
+		if (rc < 0 && !output->has_failed)
+			tmt_error_prefix(err, "tensor '%s'", TMT_SHOW(tensor->key));
+		TMT_TRY(rc);
+	}
 
 	TMT_BUFFER(manifest);
 	TMT_TRY(tmt_manifest_encode(writer.manifest, NULL, &manifest, err));

@@ -1,15 +1,50 @@
-/* The commands convert and extract, which copy tensors to new files. */
+/* The commands cat, convert and extract, which copy tensors to stdout or to new files. */
 #include "batch/convert.h"
 #include "batch/extract.h"
 #include "cli/command.h"
 #include "cli/progress_bar.h"
 #include "cli/report.h"
 #include "messages.h"
+#include "open/transforms.h"
 #include "source/url.h"
 
-int command_convert(struct invocation *invocation)
+static int print_bytes(void *unused, struct tmt_span bytes, struct tmt_error *err)
 {
-	struct tmt_error err;
+	return messages_output(bytes, err);
+}
+
+static int print_path(struct tmt_tree *tree, const char *path, struct tmt_error *err)
+{
+	struct tmt_entry entry;
+	int rc = tmt_tree_resolve(tree, path, &entry);
+	if (rc < 0)
+		return tmt_fail(err, -rc, "%s", strerror(-rc));
+	rc = tmt_tree_file_scan(entry.node, print_bytes, NULL, err);
+	tmt_tree_forget(entry.node, 1);
+	return rc;
+}
+
+int command_cat(struct invocation *invocation, struct tmt_error *err)
+{
+	TMT_AUTOCONTAINER struct tmt_container *container = NULL;
+	TMT_AUTOTREE struct tmt_tree *tree = NULL;
+	TMT_TRY(tmt_container_open(invocation->operands[0], &invocation->options, &container, err));
+	TMT_TRY(tmt_transforms_check_own_globs(container, err));
+	TMT_TRY(tmt_tree_new(container, &tree, err));
+
+	/* Going on after a failure would put the next file's bytes at the wrong offset. */
+	TMT_BUFFER(shown);
+	TMT_FOR_EACH(path, invocation->operands + 1, invocation->operand_count - 1) {
+		int rc = print_path(tree, *path, err);
+		if (rc < 0)
+			return tmt_fail_in(err, rc, "%s: %s", container->source->name,
+					   tmt_url_add_public(&shown, *path));
+	}
+	return EXIT_SUCCESS;
+}
+
+int command_convert(struct invocation *invocation, struct tmt_error *err)
+{
 	PROGRESS_BAR(bar, "converting");
 	const struct tmt_conversion conversion = {
 		.sources = invocation->operands,
@@ -21,14 +56,14 @@ int command_convert(struct invocation *invocation)
 		.accepts_loss = invocation->skip_unreadable,
 		.progress = &bar.progress,
 	};
-	if (tmt_conversion_check(&conversion, &err) < 0)
-		return messages_wrong_usage("convert", &err);
-	return tmt_convert(&conversion, &err) < 0 ? messages_fail(&err) : EXIT_SUCCESS;
+	if (tmt_conversion_check(&conversion, err) < 0)
+		return messages_wrong_usage("convert", err);
+	TMT_TRY(tmt_convert(&conversion, err));
+	return EXIT_SUCCESS;
 }
 
-int command_extract(struct invocation *invocation)
+int command_extract(struct invocation *invocation, struct tmt_error *err)
 {
-	struct tmt_error err;
 	TMT_BATCH(batch);
 	PROGRESS_BAR(bar, "extracting");
 	const struct tmt_extraction extraction = {
@@ -38,12 +73,11 @@ int command_extract(struct invocation *invocation)
 		.progress = &bar.progress,
 	};
 	if (tmt_is_url(extraction.directory)) {
-		tmt_error_set(&err, "the directory must be a local one");
-		return messages_wrong_usage("extract", &err);
+		tmt_error_set(err, "the directory must be a local one");
+		return messages_wrong_usage("extract", err);
 	}
-	if (tmt_batch_select(&batch, invocation->operands[0], &invocation->options,
-			     invocation->operands + 2, invocation->operand_count - 2, &err) < 0 ||
-	    tmt_extract(&batch, &extraction, &err) < 0)
-		return messages_fail(&err);
-	return report_exit_status(invocation, &batch);
+	TMT_TRY(tmt_batch_select(&batch, invocation->operands[0], &invocation->options,
+				 invocation->operands + 2, invocation->operand_count - 2, err));
+	TMT_TRY(tmt_extract(&batch, &extraction, err));
+	return report_exit_status(invocation, &batch, err);
 }

@@ -1,7 +1,7 @@
 /* The command diff: prints how two models differ, as a table or as JSON. */
 #include "batch/diff.h"
+#include "base/json.h"
 #include "cli/command.h"
-#include "cli/diff_attributes.h"
 #include "cli/progress_bar.h"
 #include "cli/report.h"
 #include "messages.h"
@@ -9,6 +9,8 @@
 /* As diff(1). */
 enum { EXIT_DIFFERENT = 1, EXIT_TROUBLE = 2 };
 enum { SIDES = 2 };
+/* In bytes: how much of a value is shown, and how much of that precedes the first difference. */
+enum { EXCERPT = 40, LEAD = 12 };
 
 enum status { ADDED, REMOVED, CHANGED, UNREADABLE, EQUAL, STATUSES };
 
@@ -140,14 +142,89 @@ static void take_result(void *context, const struct tmt_difference *difference)
 		add_row(&results->table, difference);
 }
 
+/* Moves an offset back to the start of a UTF-8 character. */
+static size_t character_start(struct tmt_span text, size_t at)
+{
+	while (at > 0 && at < text.len && (text.bytes[at] & 0xc0) == 0x80)
+		at--;
+	return tmt_min(at, text.len);
+}
+
+static void add_excerpt(struct tmt_buffer *out, struct tmt_span text, size_t difference_at)
+{
+	bool is_cut = text.len > EXCERPT && difference_at > LEAD;
+	size_t start = is_cut ? character_start(text, difference_at - LEAD) : 0;
+	size_t end = character_start(text, start + EXCERPT);
+	tmt_buffer_add_string(out, start > 0 ? "..." : "");
+	tmt_buffer_add_escaped(out, (struct tmt_span){ text.bytes + start, end - start });
+	tmt_buffer_add_string(out, end < text.len ? "..." : "");
+}
+
+/* One value, or both, as JSON. */
+static void add_values(struct tmt_buffer *out, struct tmt_span a, struct tmt_span b)
+{
+	TMT_BUFFER(first);
+	TMT_BUFFER(second);
+	tmt_json_add_cbor(&first, a.bytes ? a : b);
+	if (a.bytes && b.bytes)
+		tmt_json_add_cbor(&second, b);
+	size_t at = 0;
+	while (at < first.len && at < second.len && first.bytes[at] == second.bytes[at])
+		at++;
+	add_excerpt(out, tmt_buffer_span(&first), at);
+	if (second.len > 0) {
+		tmt_buffer_add_string(out, " -> ");
+		add_excerpt(out, tmt_buffer_span(&second), at);
+	}
+	out->failed |= first.failed || second.failed;
+}
+
+/* Shows long values only around their first difference. */
+static void add_attribute_values(struct tmt_buffer *out, struct tmt_span a, struct tmt_span b)
+{
+	struct tmt_member_difference first;
+	uint64_t members = tmt_attribute_members_diff(a, b, &first);
+	if (members > 0) {
+		tmt_buffer_printf(out, "[%" PRIu64 "] ", first.index);
+		add_values(out, first.a, first.b);
+		tmt_buffer_printf(out, " (%" PRIu64 " of %" PRIu64 ")", members, tmt_cbor_count(a));
+	} else {
+		add_values(out, a, b);
+	}
+}
+
 static void take_attribute(void *context, const struct tmt_attribute_difference *difference)
 {
 	struct results *results = context;
 	results->attributes++;
-	if (results->json.len > 0)
-		diff_attribute_add_json(&results->attribute_json, difference);
-	else
-		diff_attribute_add_row(&results->attribute_table, difference);
+	enum status status = !difference->a.bytes ? ADDED :
+			     !difference->b.bytes ? REMOVED :
+						    CHANGED;
+	/* A tensor's attribute is shown as NAME/KEY. */
+	TMT_BUFFER(key);
+	if (difference->tensor) {
+		tmt_buffer_add_span(&key, difference->tensor->name);
+		tmt_buffer_add_byte(&key, '/');
+	}
+	tmt_buffer_add_span(&key, difference->key);
+
+	if (results->json.len > 0) {
+		struct tmt_buffer *json = &results->attribute_json;
+		json->failed |= key.failed;
+		report_open(json, NULL, '{');
+		report_span(json, "key", tmt_buffer_span(&key));
+		report_string(json, "status", statuses[status].word);
+		report_item(json, "a", difference->a);
+		report_item(json, "b", difference->b);
+		report_close(json, '}');
+	} else {
+		struct table *table = &results->attribute_table;
+		table->cells.failed |= key.failed;
+		table_add(table, tmt_span_of(statuses[status].word));
+		table_add(table, tmt_buffer_span(&key));
+		add_attribute_values(&table->cells, difference->a, difference->b);
+		table_end_row(table, statuses[status].style);
+	}
 }
 
 static void sides_free(struct tmt_batch (*sides)[SIDES])
@@ -172,16 +249,6 @@ static int compare(const struct invocation *invocation, struct tmt_batch sides[s
 	int rc = tmt_diff_run(comparison, err);
 	comparison->progress = NULL;
 	return rc;
-}
-
-/* Returns how many arrays were skipped. */
-static size_t report_loss(const struct tmt_batch sides[static SIDES])
-{
-	struct tmt_error err;
-	for (size_t i = 0; i < SIDES; i++)
-		if (tmt_batch_check_loss(&sides[i], &err) < 0)
-			messages_fail(&err);
-	return sides[0].loss.count + sides[1].loss.count;
 }
 
 static bool tensors_differ(const struct results *results)
@@ -226,11 +293,11 @@ static void add_text(struct tmt_buffer *out, const struct results *results)
 	tmt_buffer_add_byte(out, '\n');
 }
 
-int command_diff(struct invocation *invocation)
+int command_diff(struct invocation *invocation, struct tmt_error *err)
 {
 	static const char *const headings[] = { "STATUS", "NAME", "DTYPE", "SHAPE", ">DIFFERING",
 						">MAX",	  ">RMS", "",	   NULL };
-	struct tmt_error err;
+	static const char *const attribute_headings[] = { "STATUS", "ATTRIBUTE", "VALUE", NULL };
 	TMT_CLEANUP(sides_free) struct tmt_batch sides[SIDES] = { 0 };
 	TMT_CLEANUP(results_free) struct results results = { 0 };
 	struct tmt_comparison comparison = { .has_tolerance = invocation->has_tolerance,
@@ -243,11 +310,14 @@ int command_diff(struct invocation *invocation)
 		report_open(&results.json, NULL, '[');
 		report_open(&results.attribute_json, NULL, '[');
 	}
-	diff_attribute_start_table(&results.attribute_table);
+	table_start(&results.attribute_table, attribute_headings);
 	table_start(&results.table, headings);
-	int rc = compare(invocation, sides, &comparison, &err);
-	if (rc == 0 && !invocation->skip_unreadable)
-		results.lost = report_loss(sides);
+	int rc = compare(invocation, sides, &comparison, err);
+	for (size_t i = 0; i < SIDES && rc == 0 && !invocation->skip_unreadable; i++) {
+		if (tmt_batch_check_loss(&sides[i], err) < 0)
+			messages_fail(err);
+		results.lost += sides[i].loss.count;
+	}
 
 	bool has_trouble = results.counts[UNREADABLE] + results.lost > 0;
 	bool are_equal = !has_trouble && !tensors_differ(&results) && results.attributes == 0;
@@ -256,8 +326,8 @@ int command_diff(struct invocation *invocation)
 		add_json(&text, &results, &comparison, are_equal);
 	else if (rc == 0 && !are_equal)
 		add_text(&text, &results);
-	if (rc < 0 || messages_output_buffer(&text, &err) < 0) {
-		messages_fail(&err);
+	if (rc < 0 || messages_output_buffer(&text, err) < 0) {
+		messages_fail(err);
 		return EXIT_TROUBLE;
 	}
 	return has_trouble ? EXIT_TROUBLE : are_equal ? EXIT_SUCCESS : EXIT_DIFFERENT;

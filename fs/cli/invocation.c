@@ -81,9 +81,10 @@ static int add_fuse_option(struct invocation *invocation, const char *name, cons
 	TMT_BUFFER(option);
 	tmt_buffer_printf(&option, "%s%s%s", name, value ? "=" : "", value ?: "");
 	TMT_TRY(tmt_buffer_check(&option, err));
-	return fuse_opt_add_opt_escaped(&invocation->fuse_options, tmt_buffer_string(&option)) < 0 ?
-		       tmt_fail_memory(err) :
-		       0;
+	char **list = &invocation->daemon.fuse_options;
+	if (fuse_opt_add_opt_escaped(list, tmt_buffer_string(&option)) < 0)
+		return tmt_fail_memory(err);
+	return 0;
 }
 
 static int take(struct invocation *invocation, const struct cli_option *option, const char *value,
@@ -108,10 +109,10 @@ static int take_option(struct invocation *invocation, char *name, struct tmt_err
 	char *value = strchr(name, '=');
 	if (value)
 		*value++ = '\0';
-	for (size_t i = 0; i < TMT_COUNT(refused_options); i++)
-		if (strcmp(name, refused_options[i].name) == 0)
+	TMT_FOR_ARRAY(refused, refused_options)
+		if (strcmp(name, refused->name) == 0)
 			return tmt_fail(err, EINVAL, "option '%s' is not supported: %s", name,
-					refused_options[i].why);
+					refused->why);
 	const struct cli_option other = { name, .commands = "mount",
 					  .is_for_libfuse = is_among(name, fuse_options) };
 	if (other.is_for_libfuse || is_among(name, fstab_options) || strncmp(name, "x-", 2) == 0)
@@ -207,7 +208,7 @@ int invocation_parse(struct invocation *invocation, int argc, char **argv, struc
 void invocation_free(struct invocation *invocation)
 {
 	tmt_options_free(&invocation->options);
-	free(invocation->fuse_options);
+	free(invocation->daemon.fuse_options);
 	tmt_buffer_free(&invocation->given);
 	tmt_arena_free(&invocation->arena);
 }

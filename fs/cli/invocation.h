@@ -2,19 +2,14 @@
 #pragma once
 
 #include "base/arena.h"
-#include "open/options.h"
+#include "daemon/daemon.h"
 
 /* options.c says which flag or option sets each field. */
 struct invocation {
 	char **operands;
 	size_t operand_count;
 	struct tmt_options options;
-
-	bool foreground;
-	bool is_for_others; /* allow_other or allow_root */
-	bool is_unconfined;
-	const char *log_path;
-	char *fuse_options; /* the list for libfuse; NULL if it is empty */
+	struct daemon_settings daemon;
 
 	bool as_json, as_tree, as_npy, force, skip_unreadable, tensors_only;
 	uint64_t alignment; /* 0 if none was given */

@@ -125,8 +125,8 @@ static int print_table(const struct tmt_model *model, bool as_tree, struct tmt_e
 	table_start(&listing.table, headings);
 	TMT_BUFFER(sorted);
 	tmt_index_sort(&sorted, model);
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&sorted, struct tmt_tensor *); i++)
-		add_row(&listing, TMT_ITEMS(&sorted, struct tmt_tensor *)[i]);
+	TMT_FOR_ITEMS(struct tmt_tensor *, tensor, &sorted)
+		add_row(&listing, *tensor);
 	text.failed = sorted.failed;
 	table_render(&listing.table, &text);
 	add_totals(&listing, TMT_ITEM_COUNT(&model->skipped, struct tmt_skipped), &text);
@@ -153,30 +153,21 @@ static int print_model(const struct invocation *invocation, const struct tmt_con
 	return as_json ? 0 : print_table(container->model, invocation->as_tree, err);
 }
 
-static int list(const struct invocation *invocation, struct tmt_batch *batch, struct tmt_error *err)
+int command_ls(struct invocation *invocation, struct tmt_error *err)
 {
-	TMT_TRY(tmt_batch_list(batch, invocation->operands[0], &invocation->options, err));
-	TMT_TRY(tmt_batch_check_globs(batch, 1, err));
-	bool has_braces = invocation->as_json && batch->root->directory;
-	TMT_TRY(messages_output(tmt_span_of(has_braces ? "{" : ""), err));
-	for (size_t i = 0; i < tmt_batch_count(batch); i++)
-		TMT_TRY(print_model(invocation, tmt_batch_at(batch, i), i == 0, err));
-	TMT_TRY(messages_output(tmt_span_of(has_braces ? "}\n" : ""), err));
-	if (tmt_batch_count(batch) == 0 && !batch->is_incomplete)
-		return tmt_fail(err, ENOENT, "%s: there is no tensor file in it",
-				batch->root->source->name);
-	return 0;
-}
-
-int command_ls(struct invocation *invocation)
-{
-	struct tmt_error err;
-	TMT_BATCH(batch);
-	/* Keep freed memory, so that the listing reuses the header's pages and faults in no more.
-	 */
+	/* Keep freed memory, so that the listing reuses the header's pages. */
 	mallopt(M_MMAP_THRESHOLD, 32 * TMT_MIB);
 	mallopt(M_TRIM_THRESHOLD, 256 * TMT_MIB);
-	if (list(invocation, &batch, &err) < 0)
-		return messages_fail(&err);
+	TMT_BATCH(batch);
+	TMT_TRY(tmt_batch_list(&batch, invocation->operands[0], &invocation->options, err));
+	TMT_TRY(tmt_batch_check_globs(&batch, 1, err));
+	bool has_braces = invocation->as_json && batch.root->directory;
+	TMT_TRY(messages_output(tmt_span_of(has_braces ? "{" : ""), err));
+	for (size_t i = 0; i < tmt_batch_count(&batch); i++)
+		TMT_TRY(print_model(invocation, tmt_batch_at(&batch, i), i == 0, err));
+	TMT_TRY(messages_output(tmt_span_of(has_braces ? "}\n" : ""), err));
+	if (tmt_batch_count(&batch) == 0 && !batch.is_incomplete)
+		return tmt_fail(err, ENOENT, "%s: there is no tensor file in it",
+				batch.root->source->name);
 	return batch.is_incomplete ? EXIT_FAILURE : EXIT_SUCCESS;
 }

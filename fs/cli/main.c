@@ -1,12 +1,11 @@
-/* Sets the process up, and finds and runs the command. */
+/* Sets the process up, and finds the command and runs it, or prints its help. */
 #include "base/spelling.h"
-#include "cli/help.h"
 #include "cli/options.h"
-#include "cli/secrets.h"
 #include "messages.h"
 #include "source/url.h"
 #include "terminal.h"
 
+#include <ctype.h>
 #include <fcntl.h>
 #include <malloc.h>
 #include <signal.h>
@@ -39,27 +38,61 @@ static const char *guess_command(const char *word)
 	return guess.best;
 }
 
-static int no_such_command(const char *word, const char *guess)
+static int no_such_command(const char *word, const char *guess, struct tmt_error *err)
 {
-	struct tmt_error err;
 	TMT_BUFFER(shown);
-	tmt_url_add_public(&shown, word);
+	word = tmt_url_add_public(&shown, word);
 	if (guess)
-		tmt_error_set(&err, "'%s' is not a command; did you mean '%s'?",
-			      tmt_buffer_string(&shown), guess);
+		tmt_error_set(err, "'%s' is not a command; did you mean '%s'?", word, guess);
 	else
-		tmt_error_set(&err, "'%s' is not a command, and mounting takes SOURCE MOUNTPOINT",
-			      tmt_buffer_string(&shown));
-	return messages_wrong_usage(NULL, &err);
+		tmt_error_set(err, "'%s' is not a command, and mounting takes SOURCE MOUNTPOINT",
+			      word);
+	return messages_wrong_usage(NULL, err);
 }
 
-static int print_help(const struct command *command, bool is_asked_for)
+static const char about_sources[] =
+	"\nA source is a zTensor, safetensors, GGUF, PyTorch, NumPy, ONNX, HDF5 or IDX\n"
+	"file, a shard index, a directory, or a URL: http(s)://, s3:// or hf://.\n";
+
+static void add_overview(struct tmt_buffer *out)
 {
-	struct tmt_error err;
+	tmt_buffer_add_string(out, "Usage: tensormount COMMAND [OPTION...] OPERAND...\n\n");
+	for (const struct command *command = commands; command->name; command++)
+		tmt_buffer_printf(out, "  %s %-*s %s\n", command->name,
+				  28 - (int)strlen(command->name), command->operands,
+				  command->summary);
+	tmt_buffer_add_string(out, about_sources);
+	tmt_buffer_add_string(
+		out, "Only mount and unmount need FUSE.\n\n"
+		     "'tensormount COMMAND --help' gives a command's options, and --version the\n"
+		     "version. The manual is tensormount(1).\n");
+}
+
+static void add_command_help(struct tmt_buffer *out, const struct command *command)
+{
+	TMT_BUFFER(options);
+	cli_options_add_help(&options, command);
+	tmt_buffer_printf(out, "Usage: tensormount %s %s%s\n\n%s", command->name,
+			  options.len > 0 ? "[OPTION...] " : "", command->operands,
+			  command->description);
+	if (options.len > 0)
+		tmt_buffer_printf(out, "\nOptions:\n%s", tmt_buffer_string(&options));
+	if (command->reads_source)
+		tmt_buffer_add_string(out, about_sources);
+	tmt_buffer_add_string(out, "\nThe manual is tensormount(1).\n");
+	out->failed |= options.failed;
+}
+
+/* Of one command, or with NULL of the program. */
+static int print_help(const struct command *command, bool is_asked_for, struct tmt_error *err)
+{
 	TMT_BUFFER(text);
-	help_add(&text, command);
+	if (command)
+		add_command_help(&text, command);
+	else
+		add_overview(&text);
 	if (is_asked_for)
-		return messages_output_buffer(&text, &err) < 0 ? messages_fail(&err) : EXIT_SUCCESS;
+		return messages_output_buffer(&text, err);
 	terminal_print("%s", tmt_buffer_string(&text));
 	return EXIT_USAGE;
 }
@@ -69,14 +102,13 @@ static int check_usage(const struct command *command, struct invocation *invocat
 {
 	if (invocation->operand_count < command->least || invocation->operand_count > command->most)
 		return tmt_fail(err, EINVAL, "%s takes %s", command->name, command->operands);
-	const struct cli_option *given = TMT_ITEMS(&invocation->given, struct cli_option);
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&invocation->given, struct cli_option); i++) {
-		if (cli_option_is_taken_by(&given[i], command))
+	TMT_FOR_ITEMS(struct cli_option, given, &invocation->given) {
+		if (cli_option_is_taken_by(given, command))
 			continue;
-		bool means_force = strcmp(given[i].name, "-f") == 0 &&
+		bool means_force = strcmp(given->name, "-f") == 0 &&
 				   cli_option_is_taken_by(cli_option_find("--force"), command);
 		return tmt_fail(err, EINVAL, "%s does not take the option '%s'%s", command->name,
-				given[i].name, means_force ? "; did you mean '--force'?" : "");
+				given->name, means_force ? "; did you mean '--force'?" : "");
 	}
 	return tmt_options_settle(&invocation->options, command == commands, err);
 }
@@ -87,19 +119,17 @@ static void take_operand(struct invocation *invocation)
 	invocation->operands++;
 }
 
-static int dispatch(struct invocation *invocation)
+/* Returns an exit status, or a negative errno. */
+static int dispatch(struct invocation *invocation, struct tmt_error *err)
 {
-	struct tmt_error err;
 	if (invocation->wants_version)
-		return messages_output(TMT_SPAN("tensormount " TMT_VERSION "\n"), &err) < 0 ?
-			       messages_fail(&err) :
-			       EXIT_SUCCESS;
+		return messages_output(TMT_SPAN("tensormount " TMT_VERSION "\n"), err);
 	if (invocation->operand_count > 0 && strcmp(invocation->operands[0], "help") == 0) {
 		invocation->wants_help = true;
 		take_operand(invocation);
 	}
 	if (invocation->operand_count == 0)
-		return print_help(NULL, invocation->wants_help);
+		return print_help(NULL, invocation->wants_help, err);
 
 	const char *word = invocation->operands[0];
 	const struct command *command = command_named(word);
@@ -107,13 +137,13 @@ static int dispatch(struct invocation *invocation)
 		take_operand(invocation);
 	const char *guess = command || invocation->options.create ? NULL : guess_command(word);
 	if (invocation->wants_help && !guess)
-		return print_help(command, true);
+		return print_help(command, true, err);
 	if (!command && (guess || invocation->operand_count != commands->least))
-		return no_such_command(word, guess);
+		return no_such_command(word, guess, err);
 	command = command ?: commands;
-	return check_usage(command, invocation, &err) < 0 ?
-		       messages_wrong_usage(command->name, &err) :
-		       command->run(invocation);
+	if (check_usage(command, invocation, err) < 0)
+		return messages_wrong_usage(command->name, err);
+	return command->run(invocation, err);
 }
 
 /* Each shard of a model stays open. */
@@ -137,10 +167,36 @@ static void fill_standard_descriptors(void)
 	tmt_close_at(&spare);
 }
 
+/* The URL may be an option's value, and is then taken to reach to the end of the argument. */
+static void hide_secrets(char *argument)
+{
+	char *url = strstr(argument, "://");
+	if (!url)
+		return;
+	while (url > argument && isalnum((unsigned char)url[-1]))
+		url--;
+	TMT_BUFFER(shown);
+	strncpy(url, tmt_url_add_public(&shown, url), strlen(url));
+}
+
+/* Every user can read the command line, so this cuts each URL in `argv` to its public part, without
+ * passwords and signed queries. Returns a copy of the original, or NULL without memory. */
+static char **hide_arguments(int argc, char **argv, struct tmt_arena *arena)
+{
+	char **copy = tmt_arena_alloc(arena, (size_t)argc + 1, sizeof(*copy));
+	for (int i = 0; copy && i < argc; i++) {
+		copy[i] = (char *)tmt_arena_copy(arena, tmt_span_of(argv[i])).bytes;
+		if (!copy[i])
+			return NULL;
+		hide_secrets(argv[i]);
+	}
+	return copy;
+}
+
 int main(int argc, char **argv)
 {
 	fill_standard_descriptors();
-	messages_to_stderr();
+	tmt_log_set_sink(messages_write);
 	allow_many_files();
 	/* With an arena for each thread, memory that the cache frees would not be reused. */
 	mallopt(M_ARENA_MAX, 2);
@@ -148,13 +204,14 @@ int main(int argc, char **argv)
 
 	struct tmt_error err;
 	TMT_CLEANUP(tmt_arena_free) struct tmt_arena arena = { 0 };
-	char **arguments = secrets_hide_arguments(argc, argv, &arena);
+	char **arguments = hide_arguments(argc, argv, &arena);
 	if (!arguments) {
 		tmt_error_set(&err, "out of memory");
 		return messages_fail(&err);
 	}
 	TMT_CLEANUP(invocation_free) struct invocation invocation = { 0 };
-	return invocation_parse(&invocation, argc, arguments, &err) < 0 ?
-		       messages_wrong_usage(NULL, &err) :
-		       dispatch(&invocation);
+	if (invocation_parse(&invocation, argc, arguments, &err) < 0)
+		return messages_wrong_usage(NULL, &err);
+	int status = dispatch(&invocation, &err);
+	return status < 0 ? messages_fail(&err) : status;
 }

@@ -74,10 +74,10 @@ static void catch_fatal_signals(void)
 	static const int fatal[] = { SIGHUP, SIGINT, SIGTERM };
 	const struct sigaction action = { .sa_handler = clean_up_and_die,
 					  .sa_flags = SA_RESETHAND };
-	for (size_t i = 0; i < TMT_COUNT(fatal); i++) {
+	TMT_FOR_ARRAY(number, fatal) {
 		struct sigaction present;
-		if (sigaction(fatal[i], NULL, &present) == 0 && present.sa_handler != SIG_IGN)
-			sigaction(fatal[i], &action, NULL);
+		if (sigaction(*number, NULL, &present) == 0 && present.sa_handler != SIG_IGN)
+			sigaction(*number, &action, NULL);
 	}
 }
 

@@ -1,8 +1,7 @@
 /* A bar on stderr, if that is a terminal and the work turns out to be long. */
 #pragma once
 
-#include "base/util.h"
-#include "batch/progress.h"
+#include "batch/batch.h"
 
 struct progress_bar {
 	struct tmt_progress progress; /* for the work to advance */
@@ -12,8 +11,7 @@ struct progress_bar {
 	pthread_t thread;
 };
 
-/* `bar` must be zeroed. From now on a fatal signal first removes the bar, and a half-written file.
- */
+/* `bar` must be zeroed. From now on a fatal signal first removes it and any half-written file. */
 void progress_bar_start(struct progress_bar *bar, const char *label);
 
 /* Erases it. May be called again. */

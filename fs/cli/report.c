@@ -1,6 +1,5 @@
 #include "cli/report.h"
 
-#include "base/cbor_write.h"
 #include "base/json.h"
 #include "messages.h"
 #include "model/index.h"
@@ -103,12 +102,11 @@ void report_open_tensor(struct tmt_buffer *out, const struct tmt_selected *selec
 void report_skipped(struct tmt_buffer *out, const struct tmt_model *model, const char *origin_key,
 		    struct tmt_span origin)
 {
-	const struct tmt_skipped *skipped = TMT_ITEMS(&model->skipped, struct tmt_skipped);
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&model->skipped, struct tmt_skipped); i++) {
+	TMT_FOR_SKIPPED(skipped, model) {
 		report_open(out, NULL, '{');
 		report_span(out, origin_key, origin);
-		report_span(out, "name", skipped[i].name);
-		report_string(out, "why", skipped[i].why);
+		report_span(out, "name", skipped->name);
+		report_string(out, "why", skipped->why);
 		report_close(out, '}');
 	}
 }
@@ -147,11 +145,11 @@ void report_tensor_failure(const struct tmt_selected *selected, const char *fail
 	messages_fail(&err);
 }
 
-int report_exit_status(const struct invocation *invocation, const struct tmt_batch *batch)
+int report_exit_status(const struct invocation *invocation, const struct tmt_batch *batch,
+		       struct tmt_error *err)
 {
-	struct tmt_error err;
-	if (!invocation->skip_unreadable && tmt_batch_check_loss(batch, &err) < 0)
-		return messages_fail(&err);
+	if (!invocation->skip_unreadable)
+		TMT_TRY(tmt_batch_check_loss(batch, err));
 	return batch->is_incomplete ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 

@@ -42,9 +42,10 @@ void report_add_type_cells(struct table *table, const struct tmt_tensor *tensor)
 /* Logs a failure, with the names of the file and the tensor. */
 void report_tensor_failure(const struct tmt_selected *selected, const char *failure);
 
-/* For a command whose own work has succeeded. Fails if a file did not open, or if arrays were
- * skipped without --skip-unreadable; the latter is logged. */
-int report_exit_status(const struct invocation *invocation, const struct tmt_batch *batch);
+/* What a command returns if its own work has succeeded. It fails if a file did not open, or if
+ * arrays were skipped without --skip-unreadable. */
+int report_exit_status(const struct invocation *invocation, const struct tmt_batch *batch,
+		       struct tmt_error *err);
 
 /* Adds "1 tensor" or "2 tensors". */
 void report_add_counted(struct tmt_buffer *out, uint64_t count, const char *noun);

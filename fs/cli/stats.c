@@ -138,20 +138,10 @@ static void add_summary(struct tmt_buffer *out, const struct results *results,
 	tmt_buffer_add_byte(out, '\n');
 }
 
-static int measure(const struct invocation *invocation, struct tmt_batch *batch,
-		   struct results *results, struct tmt_error *err)
-{
-	PROGRESS_BAR(bar, "measuring");
-	TMT_TRY(tmt_batch_select(batch, invocation->operands[0], &invocation->options,
-				 invocation->operands + 1, invocation->operand_count - 1, err));
-	return tmt_stats_run(batch, &bar.progress, take_result, results, err);
-}
-
-int command_stats(struct invocation *invocation)
+int command_stats(struct invocation *invocation, struct tmt_error *err)
 {
 	static const char *const headings[] = { "NAME", "DTYPE",  "SHAPE", ">MIN", ">MAX", ">MEAN",
 						">STD", ">ZEROS", ">NAN",  ">INF", NULL };
-	struct tmt_error err;
 	TMT_BATCH(batch);
 	TMT_CLEANUP(results_free) struct results results = { 0 };
 	TMT_BUFFER(text);
@@ -161,8 +151,11 @@ int command_stats(struct invocation *invocation)
 	} else {
 		table_start(&results.table, headings);
 	}
-	if (measure(invocation, &batch, &results, &err) < 0)
-		return messages_fail(&err);
+	PROGRESS_BAR(bar, "measuring");
+	TMT_TRY(tmt_batch_select(&batch, invocation->operands[0], &invocation->options,
+				 invocation->operands + 1, invocation->operand_count - 1, err));
+	TMT_TRY(tmt_stats_run(&batch, &bar.progress, take_result, &results, err));
+	progress_bar_stop(&bar);
 
 	if (invocation->as_json) {
 		report_close(&results.json, ']');
@@ -172,7 +165,6 @@ int command_stats(struct invocation *invocation)
 		table_render(&results.table, &text);
 		add_summary(&text, &results, &batch);
 	}
-	if (messages_output_buffer(invocation->as_json ? &results.json : &text, &err) < 0)
-		return messages_fail(&err);
-	return report_exit_status(invocation, &batch) ?: results.failures > 0;
+	TMT_TRY(messages_output_buffer(invocation->as_json ? &results.json : &text, err));
+	return report_exit_status(invocation, &batch, err) ?: results.failures > 0;
 }

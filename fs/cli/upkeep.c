@@ -1,7 +1,6 @@
 /* The commands compact and repair, which rewrite a zTensor file. */
 #include "base/units.h"
 #include "cli/command.h"
-#include "messages.h"
 #include "open/container.h"
 #include "source/url.h"
 #include "store/compact.h"
@@ -9,20 +8,17 @@
 
 #include <stdio.h>
 
-int command_compact(struct invocation *invocation)
+int command_compact(struct invocation *invocation, struct tmt_error *err)
 {
 	const char *path = invocation->operands[0];
-	struct tmt_error err;
 	TMT_AUTOCONTAINER struct tmt_container *container = NULL;
 	invocation->options.access = TMT_WRITE_OR_FAIL;
-	if (tmt_container_open(path, &invocation->options, &container, &err) < 0)
-		return messages_fail(&err);
+	TMT_TRY(tmt_container_open(path, &invocation->options, &container, err));
 
 	uint64_t size;
-	if (tmt_compact(container->runtime, container->source, container->model, &size, &err) < 0) {
-		tmt_error_prefix(&err, "%s", path);
-		return messages_fail(&err);
-	}
+	int rc = tmt_compact(container->runtime, container->source, container->model, &size, err);
+	if (rc < 0)
+		return tmt_fail_in(err, rc, "%s", path);
 	printf("%s: %s, was %s\n", path, TMT_SHOW_SIZE(size),
 	       TMT_SHOW_SIZE(container->source->size));
 	return EXIT_SUCCESS;
@@ -46,15 +42,13 @@ static int repair(const char *path, struct tmt_runtime *runtime, struct tmt_erro
 	return rc;
 }
 
-int command_repair(struct invocation *invocation)
+int command_repair(struct invocation *invocation, struct tmt_error *err)
 {
-	struct tmt_error err;
 	struct tmt_runtime *runtime = tmt_runtime_new(invocation->options.cache_size);
-	int rc = runtime ? repair(invocation->operands[0], runtime, &err) : tmt_fail_memory(&err);
+	int rc = runtime ? repair(invocation->operands[0], runtime, err) : tmt_fail_memory(err);
 	tmt_runtime_free(runtime);
 	if (rc == 0)
 		return EXIT_SUCCESS;
 	TMT_BUFFER(name);
-	tmt_error_prefix(&err, "%s", tmt_url_add_public(&name, invocation->operands[0]));
-	return messages_fail(&err);
+	return tmt_fail_in(err, rc, "%s", tmt_url_add_public(&name, invocation->operands[0]));
 }

@@ -94,19 +94,18 @@ static void add_verdict(struct tmt_buffer *out, const struct tmt_batch *batch,
 	tmt_buffer_add_byte(out, '\n');
 }
 
-int command_verify(struct invocation *invocation)
+int command_verify(struct invocation *invocation, struct tmt_error *err)
 {
-	struct tmt_error err;
 	TMT_BATCH(batch);
 	TMT_CLEANUP(results_free) struct results results = { 0 };
 	if (invocation->options.noverify) {
-		tmt_error_set(&err, "verify does not take the option 'noverify'");
-		return messages_wrong_usage("verify", &err);
+		tmt_error_set(err, "verify does not take the option 'noverify'");
+		return messages_wrong_usage("verify", err);
 	}
 	report_open(&results.tensors, NULL, '[');
 	report_open(&results.errors, NULL, '[');
-	if (audit(invocation, &batch, &results, &err) < 0)
-		add_error(&results, &err);
+	if (audit(invocation, &batch, &results, err) < 0)
+		add_error(&results, err);
 
 	TMT_BUFFER(skipped);
 	TMT_BUFFER(text);
@@ -116,7 +115,6 @@ int command_verify(struct invocation *invocation)
 		add_json(&text, &results, is_sound, &skipped);
 	else if (batch.root)
 		add_verdict(&text, &batch, &results, is_sound, skipped_count);
-	if (messages_output_buffer(&text, &err) < 0)
-		return messages_fail(&err);
+	TMT_TRY(messages_output_buffer(&text, err));
 	return is_sound ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -24,6 +24,7 @@ _tensormount_option_list() {
 		[[ $1 != mount && $1 != convert ]] || options+=' compress planes zt='
 		[[ $1 != mount ]] || options+=' ro rw create allow_other allow_root auto_unmount unconfined'
 		[[ $1 != mount ]] || options+=' io= log= uid= gid= umask= fsname= rebase'
+		[[ $1 != compact ]] || options=noverify
 		_tensormount_offer -P "$kept" -W "$options" -- "$last"
 		;;
 	esac
@@ -36,7 +37,7 @@ _tensormount_flags() {
 	'') flags+=' --version -f -w -o' ;;
 	mount) flags+=' -f -w -o' ;;
 	ls) flags+=' --json --tree -o' ;;
-	cat) flags+=' -o' ;;
+	cat | compact) flags+=' -o' ;;
 	extract) flags+=' --npy --force --skip-unreadable -o' ;;
 	convert) flags+=' --align --force --skip-unreadable -o' ;;
 	verify | stats) flags+=' --json --skip-unreadable -o' ;;

@@ -29,10 +29,12 @@ function __tensormount_has_operands -a least
 end
 
 function __tensormount_options
+    printf '%s\t%s\n' noverify 'check no checksum'
+    __tensormount_is compact; and return
     printf '%s\t%s\n' overlay= 'the file that holds changes to the source' \
         tree 'let dots in names make directories' subdir= 'take only that directory' \
         only= 'take only the tensors that match' except= 'leave out the tensors that match' \
-        noverify 'check no checksum' outside_links 'follow links out of the folder' \
+        outside_links 'follow links out of the folder' \
         verify 'check digests before reading' cache= 'memory for decoded data' \
         cache_dir= 'where remote data is kept' cache_dir_size= 'how much remote data is kept'
     printf '%s\tserve tensors as that type\n' dtype={f32,f16,bf16}
@@ -85,7 +87,7 @@ complete -c tensormount -n $first -a repair -d 'cut a torn file back to its last
 
 complete -c tensormount -l help -d 'print the usage'
 complete -c tensormount -n $first -l version -d 'print the version'
-complete -c tensormount -n 'not __tensormount_is unmount compact repair help' -s o -x -a '(__tensormount_option_list)' -d options
+complete -c tensormount -n 'not __tensormount_is unmount repair help' -s o -x -a '(__tensormount_option_list)' -d options
 complete -c tensormount -n '__tensormount_is mount' -s f -d 'stay in the foreground'
 complete -c tensormount -n '__tensormount_is mount' -s w -d 'mount writable, or fail'
 complete -c tensormount -n '__tensormount_is ls verify stats diff' -l json -d 'print JSON'

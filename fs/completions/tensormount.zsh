@@ -36,6 +36,7 @@ _tensormount_option_list() {
 		'unconfined[keep every privilege]'
 		'fsname[what df shows as the source]:name:'
 	)
+	[[ $command == compact ]] && options=(${(M)options:#noverify*})
 	_values -s , option $options
 }
 
@@ -102,7 +103,8 @@ diff)
 	specs=($list $skip $json '--atol=[count values so close as equal]:tolerance:'
 		'--tensors-only[do not compare attributes]' $source '2:source:_files')
 	;;
-compact | repair) specs=('1:zTensor file:_files -g "*.zt"') ;;
+compact) specs=($list '1:zTensor file:_files -g "*.zt"') ;;
+repair) specs=('1:zTensor file:_files -g "*.zt"') ;;
 help) specs=('1:command: _describe command commands') ;;
 esac
 _arguments -s -S '(- *)--help[print the usage]' $specs

@@ -13,11 +13,10 @@ static struct tmt_buffer inherited; /* uint64_t: the caller's descriptors, or -1
 static void list_inherited_descriptors(void)
 {
 	proc_list_numbers("/proc/self/fd", &inherited);
-	uint64_t *fds = TMT_ITEMS(&inherited, uint64_t);
 	/* The listing's own descriptor is among them, and is closed by now. */
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&inherited, uint64_t); i++)
-		if (fds[i] <= STDERR_FILENO || fcntl((int)fds[i], F_SETFD, FD_CLOEXEC) < 0)
-			fds[i] = (uint64_t)-1;
+	TMT_FOR_ITEMS(uint64_t, fd, &inherited)
+		if (*fd <= STDERR_FILENO || fcntl((int)*fd, F_SETFD, FD_CLOEXEC) < 0)
+			*fd = (uint64_t)-1;
 }
 
 static int wait_for_child(pid_t child, int pipe_end)
@@ -57,8 +56,8 @@ void background_leave_caller(void)
 	TMT_AUTOCLOSE int nowhere = open("/dev/null", O_RDWR | O_CLOEXEC);
 	for (int fd = STDIN_FILENO; nowhere >= 0 && fd <= STDERR_FILENO; fd++)
 		dup2(nowhere, fd);
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&inherited, uint64_t); i++)
-		tmt_close_at(&(int){ (int)TMT_ITEMS(&inherited, uint64_t)[i] });
+	TMT_FOR_ITEMS(uint64_t, fd, &inherited)
+		tmt_close_at(&(int){ (int)*fd });
 	tmt_buffer_free(&inherited);
 }
 

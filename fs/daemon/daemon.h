@@ -6,8 +6,8 @@
 struct daemon_settings {
 	const char *source, *mountpoint; /* as the user gave them */
 	const struct tmt_options *options;
-	const char *fuse_options; /* a list for libfuse, or NULL */
-	const char *log_path;	  /* NULL for syslog, or in the foreground for stderr alone */
+	char *fuse_options;   /* a list for libfuse, or NULL */
+	const char *log_path; /* NULL for syslog, or in the foreground for stderr alone */
 	bool foreground;
 	bool is_for_others; /* allow_other or allow_root */
 	bool is_unconfined;

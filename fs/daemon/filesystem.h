@@ -35,6 +35,11 @@ static inline struct tmt_node *node_of(fuse_req_t req, fuse_ino_t ino)
 				     (struct tmt_node *)(uintptr_t)ino;
 }
 
+static inline struct tmt_place place_of(fuse_req_t req, fuse_ino_t parent, const char *name)
+{
+	return (struct tmt_place){ node_of(req, parent), name };
+}
+
 static inline struct tmt_handle *handle_of(const struct fuse_file_info *info)
 {
 	return (struct tmt_handle *)(uintptr_t)info->fh;

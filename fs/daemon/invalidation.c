@@ -5,7 +5,7 @@
 
 #include "base/workers.h"
 
-enum { NOTICE_WAIT_S = 1 };
+enum { NOTICE_WAIT_MS = 1000 };
 
 struct notice {
 	struct filesystem *filesystem;
@@ -32,7 +32,7 @@ void invalidation_drop_status(const struct filesystem *filesystem, fuse_ino_t in
 	fuse_lowlevel_notify_inval_inode(filesystem->session, ino, -1, 0);
 }
 
-static void notify_change(void *context, const struct tmt_node *node, const char *name)
+void invalidation_notify(void *context, const struct tmt_node *node, const char *name)
 {
 	struct filesystem *filesystem = context;
 	fuse_ino_t ino = node == tmt_tree_root(filesystem->tree) ? FUSE_ROOT_ID : (uintptr_t)node;
@@ -49,9 +49,7 @@ static void notify_change(void *context, const struct tmt_node *node, const char
 	memcpy(notice->name, name ? name : "", size);
 
 	pthread_t thread;
-	struct timespec deadline;
-	clock_gettime(CLOCK_REALTIME, &deadline);
-	deadline.tv_sec += NOTICE_WAIT_S;
+	struct timespec deadline = tmt_realtime_after_ms(NOTICE_WAIT_MS);
 	filesystem->pending_notices++;
 	if (tmt_thread_start(&thread, send_notice, notice) < 0) {
 		filesystem->pending_notices--;
@@ -59,14 +57,4 @@ static void notify_change(void *context, const struct tmt_node *node, const char
 	} else if (pthread_timedjoin_np(thread, NULL, &deadline) != 0) {
 		pthread_detach(thread);
 	}
-}
-
-void invalidation_start(struct filesystem *filesystem)
-{
-	tmt_tree_observe(filesystem->tree, notify_change, filesystem);
-}
-
-void invalidation_drop_pages(struct filesystem *filesystem, const struct tmt_node *node)
-{
-	notify_change(filesystem, node, NULL);
 }

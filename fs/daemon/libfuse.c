@@ -4,9 +4,7 @@
 
 #include <stdio.h>
 
-static void log_for_libfuse(enum fuse_log_level level, const char *format, va_list args)
-	TMT_PRINTF(2, 0);
-
+TMT_PRINTF(2, 0)
 static void log_for_libfuse(enum fuse_log_level level, const char *format, va_list args)
 {
 	char line[1024];

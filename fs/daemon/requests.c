@@ -1,11 +1,10 @@
-/* The table of request handlers, and those about names and attributes. Each handler decodes its
- * request, calls the tree, and replies exactly once. */
+/* The request handlers. Each decodes its request, calls the tree, and replies exactly once. */
 #include "control.h"
 #include "daemon/background.h"
+#include "daemon/caching.h"
 #include "daemon/compat/direct_mmap.h"
 #include "daemon/invalidation.h"
 #include "daemon/reply.h"
-#include "daemon/requests_file.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -25,7 +24,7 @@ static void request_init(void *user_data, struct fuse_conn_info *connection)
 	filesystem->can_splice = connection->want & FUSE_CAP_SPLICE_WRITE;
 	if (!direct_mmap_request(connection))
 		filesystem->io = TMT_IO_CACHED;
-	invalidation_start(filesystem);
+	tmt_tree_observe(filesystem->tree, invalidation_notify, filesystem);
 	background_ready();
 }
 
@@ -85,10 +84,10 @@ static void request_mknod(fuse_req_t req, fuse_ino_t parent, const char *name, m
 	struct tmt_error err = { "" };
 	struct tmt_entry entry;
 	struct tmt_handle *handle;
-	int rc = !S_ISREG(mode) ? -EPERM :
-				  tmt_tree_create((struct tmt_place){ node_of(req, parent), name },
-						  permissions_of(req, mode), O_WRONLY, &entry,
-						  &handle, &err);
+	int rc = !S_ISREG(mode) ?
+			 -EPERM :
+			 tmt_tree_create(place_of(req, parent, name), permissions_of(req, mode),
+					 O_WRONLY, &entry, &handle, &err);
 	if (rc == 0) {
 		rc = tmt_handle_flush(handle, &err);
 		tmt_handle_release(handle);
@@ -102,8 +101,8 @@ static void request_mkdir(fuse_req_t req, fuse_ino_t parent, const char *name, m
 {
 	struct tmt_error err = { "" };
 	struct tmt_entry entry;
-	int rc = tmt_tree_mkdir((struct tmt_place){ node_of(req, parent), name },
-				permissions_of(req, mode), &entry, &err);
+	int rc = tmt_tree_mkdir(place_of(req, parent, name), permissions_of(req, mode), &entry,
+				&err);
 	reply_entry(req, parent, rc, &entry, &err);
 }
 
@@ -111,9 +110,8 @@ static void request_link(fuse_req_t req, fuse_ino_t ino, fuse_ino_t parent, cons
 {
 	struct tmt_error err = { "" };
 	struct tmt_entry entry;
-	int rc = INTERRUPTIBLE(req, tmt_tree_link(node_of(req, ino),
-						  (struct tmt_place){ node_of(req, parent), name },
-						  &entry, &err));
+	int rc = INTERRUPTIBLE(
+		req, tmt_tree_link(node_of(req, ino), place_of(req, parent, name), &entry, &err));
 	reply_entry(req, parent, rc, &entry, &err);
 }
 
@@ -125,9 +123,8 @@ static void request_symlink(fuse_req_t req, const char *target, fuse_ino_t paren
 static void remove_name(fuse_req_t req, fuse_ino_t parent, const char *name, bool is_directory)
 {
 	struct tmt_error err = { "" };
-	int rc =
-		INTERRUPTIBLE(req, tmt_tree_remove((struct tmt_place){ node_of(req, parent), name },
-						   is_directory, &err));
+	int rc = INTERRUPTIBLE(req,
+			       tmt_tree_remove(place_of(req, parent, name), is_directory, &err));
 	reply_result(req, parent, rc, &err);
 }
 
@@ -145,11 +142,129 @@ static void request_rename(fuse_req_t req, fuse_ino_t parent, const char *name,
 			   fuse_ino_t new_parent, const char *new_name, unsigned flags)
 {
 	struct tmt_error err = { "" };
-	int rc = INTERRUPTIBLE(
-		req, tmt_tree_rename((struct tmt_place){ node_of(req, parent), name },
-				     (struct tmt_place){ node_of(req, new_parent), new_name },
-				     flags, &err));
+	int rc = INTERRUPTIBLE(req,
+			       tmt_tree_rename(place_of(req, parent, name),
+					       place_of(req, new_parent, new_name), flags, &err));
 	reply_result(req, parent, rc, &err);
+}
+
+/* For direct writes and O_TRUNC, the kernel leaves clearing setuid and setgid to us. */
+static void clear_setid_bits(fuse_req_t req, fuse_ino_t ino, struct tmt_handle *handle)
+{
+	if (fuse_req_ctx(req)->uid != 0 && tmt_handle_clear_setid(handle))
+		invalidation_drop_status(filesystem_of(req), ino);
+}
+
+static void request_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
+{
+	struct tmt_error err = { "" };
+	struct tmt_handle *handle;
+	int rc = INTERRUPTIBLE(req, tmt_tree_open(node_of(req, ino), info->flags, &handle, &err));
+	if (rc < 0) {
+		reply_result(req, ino, rc, &err);
+		return;
+	}
+	if (info->flags & O_TRUNC)
+		clear_setid_bits(req, ino, handle);
+	caching_choose(req, handle, info);
+	caching_preload(req, ino, info);
+	if (fuse_reply_open(req, info) != 0)
+		tmt_handle_abandon(handle);
+}
+
+static void request_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode,
+			   struct fuse_file_info *info)
+{
+	struct tmt_error err = { "" };
+	struct tmt_entry entry;
+	struct tmt_handle *handle;
+	int rc = tmt_tree_create(place_of(req, parent, name), permissions_of(req, mode),
+				 info->flags, &entry, &handle, &err);
+	if (rc < 0) {
+		reply_result(req, parent, rc, &err);
+		return;
+	}
+	caching_choose(req, handle, info);
+	struct fuse_entry_param param = entry_param_of(&entry);
+	if (fuse_reply_create(req, &param, info) != 0) {
+		tmt_handle_abandon(handle);
+		tmt_tree_forget(entry.node, 1);
+	}
+}
+
+static void request_read(fuse_req_t req, fuse_ino_t ino, size_t size, off_t offset,
+			 struct fuse_file_info *info)
+{
+	struct tmt_error err;
+	err.text[0] = '\0';
+	caching_note_read(req, size, info);
+	TMT_READ_RESULT(reading);
+	int rc = INTERRUPTIBLE(
+		req, tmt_handle_read(handle_of(info), size, (uint64_t)offset, &reading, &err));
+	if (rc == 0)
+		rc = reply_reading(req, &reading, &err);
+	if (rc == 0)
+		return;
+	struct filesystem *filesystem = filesystem_of(req);
+	bool is_damaged = rc == -EBADMSG && filesystem->runtime->has_found_damage;
+	const struct tmt_node *node = node_of(req, ino);
+	reply_result(req, ino, rc, &err);
+	/* Otherwise open descriptors could still read pages cached before the checksum failed. */
+	if (is_damaged)
+		invalidation_notify(filesystem, node, NULL);
+}
+
+static void request_write(fuse_req_t req, fuse_ino_t ino, const char *bytes, size_t size,
+			  off_t offset, struct fuse_file_info *info)
+{
+	struct tmt_error err = { "" };
+	if (info->writepage)
+		tmt_handle_note_mapped(handle_of(info));
+	/* The kernel's file size is stale if a failed write has been rolled back. */
+	bool appends = info->flags & O_APPEND && !info->writepage;
+	int rc = INTERRUPTIBLE(req,
+			       tmt_handle_write(handle_of(info), (struct tmt_span){ bytes, size },
+						appends ? TMT_APPEND : (uint64_t)offset, &err));
+	if (rc == 0) {
+		if (!info->writepage)
+			clear_setid_bits(req, ino, handle_of(info));
+		fuse_reply_write(req, size);
+		return;
+	}
+	/* A mapping's pages are often written back when no caller can be told of a failure. */
+	if (info->writepage)
+		tmt_tree_count_loss(tree_of(req));
+	reply_change(req, ino, rc, &err);
+}
+
+static void request_fallocate(fuse_req_t req, fuse_ino_t ino, int mode, off_t offset, off_t length,
+			      struct fuse_file_info *info)
+{
+	struct tmt_error err = { "" };
+	int rc = INTERRUPTIBLE(req, tmt_handle_allocate(handle_of(info), mode, (uint64_t)offset,
+							(uint64_t)length, &err));
+	if (rc == 0)
+		clear_setid_bits(req, ino, handle_of(info));
+	reply_change(req, ino, rc, &err);
+}
+
+static void request_flush(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
+{
+	struct tmt_error err = { "" };
+	reply_change(req, ino, INTERRUPTIBLE(req, tmt_handle_flush(handle_of(info), &err)), &err);
+}
+
+static void request_fsync(fuse_req_t req, fuse_ino_t ino, int data_only,
+			  struct fuse_file_info *info)
+{
+	struct tmt_error err = { "" };
+	reply_change(req, ino, INTERRUPTIBLE(req, tmt_handle_sync(handle_of(info), &err)), &err);
+}
+
+static void request_release(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
+{
+	int rc = tmt_handle_release(handle_of(info));
+	reply_change(req, ino, rc, &(struct tmt_error){ "" });
 }
 
 static void request_opendir(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
@@ -201,9 +316,9 @@ static void reply_listing(fuse_req_t req, fuse_ino_t ino, size_t size, off_t coo
 	else
 		rc = fuse_reply_buf(req, bytes, listing.used);
 	/* The kernel will never forget entries that it did not get. */
-	for (size_t i = 0; rc < 0 && i < TMT_ITEM_COUNT(&listing.referenced, struct tmt_node *);
-	     i++)
-		tmt_tree_forget(TMT_ITEMS(&listing.referenced, struct tmt_node *)[i], 1);
+	if (rc < 0)
+		TMT_FOR_ITEMS(struct tmt_node *, node, &listing.referenced)
+			tmt_tree_forget(*node, 1);
 	tmt_buffer_free(&listing.referenced);
 }
 

@@ -86,7 +86,6 @@ core_sources = files(
     'format/zt/zt1.c',
     'format/zt/zt2.c',
     'model/array.c',
-    'model/attribute_index.c',
     'model/attributes.c',
     'model/block_type.c',
     'model/dense.c',

@@ -1,6 +1,7 @@
 #include "model/attributes.h"
 
 #include "base/json.h"
+#include "model/name.h"
 
 #include <ctype.h>
 #include <math.h>
@@ -36,6 +37,20 @@ void tmt_attributes_with(struct tmt_buffer *out, struct tmt_span attributes, str
 	if (value.bytes)
 		tmt_buffer_add_span(tmt_cbor_map_key(&map, key), value);
 	tmt_cbor_map_finish(&map, out);
+}
+
+int tmt_attributes_update(struct tmt_span *attributes, struct tmt_buffer *storage, const char *key,
+			  const struct tmt_buffer *value, struct tmt_error *err)
+{
+	TMT_BUFFER(updated);
+	if (value)
+		TMT_TRY(tmt_buffer_check(value, err));
+	tmt_attributes_with(&updated, *attributes, tmt_span_of(key),
+			    value ? tmt_buffer_span(value) : TMT_NO_SPAN);
+	TMT_TRY(tmt_buffer_check(&updated, err));
+	TMT_SWAP(*storage, updated);
+	*attributes = tmt_buffer_span(storage);
+	return 0;
 }
 
 void tmt_attribute_show(struct tmt_buffer *out, struct tmt_span value)
@@ -97,19 +112,15 @@ static bool add_as_kind(struct tmt_buffer *out, struct tmt_span item, enum tmt_c
 	return true;
 }
 
-static const char *describe(enum tmt_cbor_kind kind)
-{
-	static const char *const words[TMT_CBOR_ABSENT] = {
-		[TMT_CBOR_UINT] = "an integer",
-		[TMT_CBOR_NEGATIVE] = "an integer",
-		[TMT_CBOR_ARRAY] = "a JSON array",
-		[TMT_CBOR_MAP] = "a JSON object",
-		[TMT_CBOR_BOOL] = "true or false",
-		[TMT_CBOR_FLOAT] = "a number",
-		[TMT_CBOR_BYTES] = "hex digits in quotes",
-	};
-	return words[kind] ? words[kind] : "JSON";
-}
+static const char *const kind_words[TMT_CBOR_ABSENT] = {
+	[TMT_CBOR_UINT] = "an integer",
+	[TMT_CBOR_NEGATIVE] = "an integer",
+	[TMT_CBOR_ARRAY] = "a JSON array",
+	[TMT_CBOR_MAP] = "a JSON object",
+	[TMT_CBOR_BOOL] = "true or false",
+	[TMT_CBOR_FLOAT] = "a number",
+	[TMT_CBOR_BYTES] = "hex digits in quotes",
+};
 
 int tmt_attribute_parse(struct tmt_buffer *out, struct tmt_span text, struct tmt_span previous,
 			struct tmt_error *err)
@@ -141,6 +152,72 @@ int tmt_attribute_parse(struct tmt_buffer *out, struct tmt_span text, struct tmt
 		return -EINVAL;
 	if (rc < 0 || !add_as_kind(out, item, kind))
 		return tmt_fail(err, EINVAL, "the value must be %s; remove it to change its type",
-				describe(kind));
+				kind_words[kind] ?: "JSON");
 	return tmt_buffer_check(out, err);
+}
+
+struct pair {
+	struct tmt_span key, value;
+};
+
+void tmt_attribute_index_free(struct tmt_attribute_index *index)
+{
+	tmt_buffer_free(&index->pairs);
+}
+
+/* The last of equal keys comes first. */
+static int compare_pairs(const void *left, const void *right)
+{
+	const struct pair *a = left, *b = right;
+	return tmt_span_compare(a->key, b->key) ?:
+		       tmt_order((uintptr_t)b->key.bytes, (uintptr_t)a->key.bytes);
+}
+
+int tmt_attribute_index_build(struct tmt_attribute_index *index, struct tmt_span attributes,
+			      struct tmt_error *err)
+{
+	struct tmt_cbor_cursor cursor = tmt_cbor_enter(attributes);
+	for (struct pair pair; tmt_attributes_next(&cursor, &pair.key, &pair.value);)
+		tmt_buffer_add(&index->pairs, &pair, sizeof(pair));
+	tmt_buffer_sort(&index->pairs, sizeof(struct pair), compare_pairs);
+	return tmt_buffer_check(&index->pairs, err);
+}
+
+struct tmt_span tmt_attribute_index_get(const struct tmt_attribute_index *index,
+					struct tmt_span key)
+{
+	const struct pair *pair = tmt_name_search(&index->pairs, sizeof(*pair), key);
+	return pair && tmt_span_equal(pair->key, key) ? pair->value : TMT_NO_SPAN;
+}
+
+void tmt_attributes_finish(const struct tmt_cbor_map *map, struct tmt_buffer *out)
+{
+	tmt_cbor_add_head(out, TMT_CBOR_MAP, map->count);
+	tmt_buffer_add_span(out, tmt_buffer_span(&map->pairs));
+	out->failed |= map->pairs.failed;
+}
+
+void tmt_attributes_patch(struct tmt_buffer *out, struct tmt_span base, struct tmt_span set,
+			  struct tmt_span removed)
+{
+	TMT_ATTRIBUTE_INDEX(old);
+	TMT_ATTRIBUTE_INDEX(new);
+	TMT_ATTRIBUTE_INDEX(gone);
+	TMT_CBOR_MAP(map);
+	struct tmt_error ignored;
+	out->failed |= tmt_attribute_index_build(&old, base, &ignored) < 0 ||
+		       tmt_attribute_index_build(&new, set, &ignored) < 0 ||
+		       tmt_attribute_index_build(&gone, removed, &ignored) < 0;
+	struct tmt_cbor_cursor cursor = tmt_cbor_enter(base);
+	for (struct tmt_span key, value; tmt_attributes_next(&cursor, &key, &value);) {
+		struct tmt_span changed = tmt_attribute_index_get(&new, key);
+		if (!tmt_attribute_index_get(&gone, key).bytes)
+			tmt_buffer_add_span(tmt_cbor_map_key(&map, key),
+					    changed.bytes ? changed : value);
+	}
+	cursor = tmt_cbor_enter(set);
+	for (struct tmt_span key, value; tmt_attributes_next(&cursor, &key, &value);)
+		if (!tmt_attribute_index_get(&old, key).bytes)
+			tmt_buffer_add_span(tmt_cbor_map_key(&map, key), value);
+	tmt_attributes_finish(&map, out);
 }

@@ -14,6 +14,10 @@ struct tmt_span tmt_attributes_get(struct tmt_span attributes, struct tmt_span k
 void tmt_attributes_with(struct tmt_buffer *out, struct tmt_span attributes, struct tmt_span key,
 			 struct tmt_span value);
 
+/* The same in place, with NULL to remove. The map `*attributes` then lies in `storage`. */
+int tmt_attributes_update(struct tmt_span *attributes, struct tmt_buffer *storage, const char *key,
+			  const struct tmt_buffer *value, struct tmt_error *err);
+
 /* Adds a value as users see it: text as it is, anything else as JSON. */
 void tmt_attribute_show(struct tmt_buffer *out, struct tmt_span value);
 

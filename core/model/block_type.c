@@ -21,17 +21,17 @@ static const struct tmt_block_type types[] = {
 
 const struct tmt_block_type *tmt_block_type_of(struct tmt_span layout)
 {
-	for (size_t i = 0; i < TMT_COUNT(types); i++)
-		if (tmt_span_is(layout, types[i].layout))
-			return &types[i];
+	TMT_FOR_ARRAY(type, types)
+		if (tmt_span_is(layout, type->layout))
+			return type;
 	return NULL;
 }
 
 const struct tmt_block_type *tmt_block_type_numbered(uint64_t number)
 {
-	for (size_t i = 0; i < TMT_COUNT(types); i++)
-		if (types[i].number == number)
-			return &types[i];
+	TMT_FOR_ARRAY(type, types)
+		if (type->number == number)
+			return type;
 	return NULL;
 }
 

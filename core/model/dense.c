@@ -24,9 +24,9 @@ static const struct {
 /* NULL for a layout whose values we cannot work out. */
 static tmt_conversion_kind *kind_for(struct tmt_span layout)
 {
-	for (size_t i = 0; i < TMT_COUNT(layouts); i++)
-		if (tmt_span_is(layout, layouts[i].layout))
-			return layouts[i].convert;
+	TMT_FOR_ARRAY(row, layouts)
+		if (tmt_span_is(layout, row->layout))
+			return row->convert;
 	return tmt_ggml_can_dequantize(layout) ? tmt_convert_ggml : NULL;
 }
 

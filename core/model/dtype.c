@@ -44,17 +44,10 @@ const struct tmt_dtype *const tmt_u8 = &dtypes[0];
 
 const struct tmt_dtype *tmt_dtype_named(struct tmt_span name)
 {
-	for (size_t i = 0; i < TMT_COUNT(dtypes); i++)
-		if (tmt_span_is(name, dtypes[i].name))
-			return &dtypes[i];
+	TMT_FOR_ARRAY(dtype, dtypes)
+		if (tmt_span_is(name, dtype->name))
+			return dtype;
 	return NULL;
-}
-
-static bool is_numpy_code(const char *text, const struct tmt_dtype *dtype)
-{
-	/* A bare "i8" or "u4" never gets here: it is one of our names, which count bits. */
-	bool has_order = text[0] && strchr("<=|", text[0]);
-	return dtype->numpy && strcmp(text + has_order, dtype->numpy + 1) == 0;
 }
 
 static const struct tmt_dtype *find_spelling(const char *text)
@@ -62,9 +55,12 @@ static const struct tmt_dtype *find_spelling(const char *text)
 	const struct tmt_dtype *named = tmt_dtype_of(text);
 	if (named)
 		return named;
-	for (size_t i = 0; i < TMT_COUNT(dtypes); i++)
-		if (strcmp(text, dtypes[i].alias) == 0 || is_numpy_code(text, &dtypes[i]))
-			return &dtypes[i];
+	/* A bare "i8" or "u4" never gets here: it is one of our names, which count bits. */
+	const char *numpy_code = text[0] && strchr("<=|", text[0]) ? text + 1 : text;
+	TMT_FOR_ARRAY(dtype, dtypes)
+		if (strcmp(text, dtype->alias) == 0 ||
+		    (dtype->numpy && strcmp(numpy_code, dtype->numpy + 1) == 0))
+			return dtype;
 	for (size_t i = 0; i < TMT_COUNT(nicknames); i++)
 		if (strcmp(text, nicknames[i][0]) == 0)
 			return tmt_dtype_of(nicknames[i][1]);

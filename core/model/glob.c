@@ -9,16 +9,6 @@ void tmt_glob_subject_free(struct tmt_glob_subject *subject)
 	tmt_buffer_free(&subject->texts);
 }
 
-static void add_path(struct tmt_buffer *out, struct tmt_span name, bool split_dots)
-{
-	struct tmt_name_cursor cursor = { name, split_dots, 0 };
-	for (struct tmt_span component; tmt_name_next(&cursor, &component);) {
-		if (out->len > 0)
-			tmt_buffer_add_byte(out, '/');
-		tmt_name_add_escaped(out, component);
-	}
-}
-
 static void add_text(struct tmt_buffer *texts, struct tmt_span text)
 {
 	tmt_buffer_add_span(texts, text);
@@ -32,7 +22,12 @@ int tmt_glob_subject_set(struct tmt_glob_subject *subject, struct tmt_span file,
 	struct tmt_buffer *texts = &subject->texts;
 	TMT_BUFFER(derived);
 	if (!path.bytes) {
-		add_path(&derived, name, split_dots);
+		struct tmt_name_cursor cursor = { name, split_dots, 0 };
+		for (struct tmt_span component; tmt_name_next(&cursor, &component);) {
+			if (derived.len > 0)
+				tmt_buffer_add_byte(&derived, '/');
+			tmt_name_add_escaped(&derived, component);
+		}
 		path = tmt_buffer_span(&derived);
 	}
 	texts->len = 0;

@@ -9,8 +9,6 @@ struct tmt_glob_subject {
 };
 
 void tmt_glob_subject_free(struct tmt_glob_subject *subject);
-#define TMT_GLOB_SUBJECT(name)                                                                     \
-	TMT_CLEANUP(tmt_glob_subject_free) struct tmt_glob_subject name = { 0 }
 
 /* Makes the subject a tensor's name, its path in the tree, and that path below `file`. `file` is
  * the container's path in a directory source, or absent. If `path` is absent it is derived from

@@ -43,9 +43,8 @@ static int compare_tensors(const void *left, const void *right)
 
 void tmt_index_sort(struct tmt_buffer *out, const struct tmt_model *model)
 {
-	for (size_t i = 0; i < tmt_model_count(model); i++)
-		tmt_buffer_add(out, &(const struct tmt_tensor *){ tmt_model_at(model, i) },
-			       sizeof(struct tmt_tensor *));
+	TMT_FOR_TENSORS(tensor, model)
+		tmt_buffer_add(out, &tensor, sizeof(struct tmt_tensor *));
 	tmt_buffer_sort(out, sizeof(struct tmt_tensor *), compare_tensors);
 }
 
@@ -54,8 +53,8 @@ static void add_in_order(struct tmt_buffer *out, const struct tmt_model *model,
 {
 	TMT_BUFFER(sorted);
 	tmt_index_sort(&sorted, model);
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&sorted, struct tmt_tensor *); i++)
-		add(out, TMT_ITEMS(&sorted, const struct tmt_tensor *)[i]);
+	TMT_FOR_ITEMS(const struct tmt_tensor *, tensor, &sorted)
+		add(out, *tensor);
 	out->failed |= sorted.failed;
 }
 
@@ -86,7 +85,7 @@ static void add_attributes_field(struct tmt_buffer *out, struct tmt_span attribu
 		tmt_buffer_add_string(out, "{}");
 }
 
-/* Those that only store a wanted type are not the user's. */
+/* Leaves out the attributes that only store a wanted type, which are not the user's. */
 static void add_own_attributes(struct tmt_buffer *out, struct tmt_span attributes)
 {
 	static const char *const hidden[] = { TMT_WANTED_KEY, TMT_WANTED_DIRECTORY_KEY };
@@ -98,19 +97,6 @@ static void add_own_attributes(struct tmt_buffer *out, struct tmt_span attribute
 			out->failed |=
 				tmt_wanted_set(&attributes, &rest, hidden[i], NULL, &ignored) < 0;
 	add_attributes_field(out, attributes);
-}
-
-static void add_parts_field(struct tmt_buffer *out, const struct tmt_tensor *tensor)
-{
-	tmt_buffer_add_string(out, ", \"parts\": [");
-	for (size_t i = 0; i < tensor->part_count; i++) {
-		add_text_field(out, i ? ", {\"name\": " : "{\"name\": ", tensor->parts[i].name);
-		add_text_field(out, ", \"dtype\": ", tmt_part_type_name(&tensor->parts[i]));
-		add_storage_fields(
-			out, &(struct tmt_tensor){ .parts = &tensor->parts[i], .part_count = 1 });
-		tmt_buffer_add_byte(out, '}');
-	}
-	tmt_buffer_add_byte(out, ']');
 }
 
 /* Starts the next member of the list that `out` ends in, on a line of its own. */
@@ -133,8 +119,18 @@ static void add_tensor_json(struct tmt_buffer *out, const struct tmt_tensor *ten
 	add_text_field(out, ", \"layout\": ", tensor->layout);
 	add_storage_fields(out, tensor);
 	add_own_attributes(out, tensor->attributes);
-	if (!is_file)
-		add_parts_field(out, tensor);
+	if (!is_file) {
+		tmt_buffer_add_string(out, ", \"parts\": [");
+		TMT_FOR_PARTS(part, tensor) {
+			add_text_field(out, part > tensor->parts ? ", {\"name\": " : "{\"name\": ",
+				       part->name);
+			add_text_field(out, ", \"dtype\": ", tmt_part_type_name(part));
+			add_storage_fields(out,
+					   &(struct tmt_tensor){ .parts = part, .part_count = 1 });
+			tmt_buffer_add_byte(out, '}');
+		}
+		tmt_buffer_add_byte(out, ']');
+	}
 	if (tmt_tensor_fault(tensor).bytes)
 		add_text_field(out, ", \"error\": ", tmt_tensor_fault(tensor));
 	tmt_buffer_add_byte(out, '}');
@@ -147,9 +143,7 @@ void tmt_index_add_json(struct tmt_buffer *out, const struct tmt_model *model)
 	tmt_buffer_add_string(out, ",\n \"tensors\": [");
 	add_in_order(out, model, add_tensor_json);
 	tmt_buffer_add_string(out, "],\n \"skipped\": [");
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&model->skipped, struct tmt_skipped); i++) {
-		const struct tmt_skipped *skipped =
-			&TMT_ITEMS(&model->skipped, struct tmt_skipped)[i];
+	TMT_FOR_SKIPPED(skipped, model) {
 		start_member(out);
 		add_text_field(out, "{\"name\": ", skipped->name);
 		add_text_field(out, ", \"why\": ", tmt_span_of(skipped->why));

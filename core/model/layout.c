@@ -217,17 +217,17 @@ static bool is_gguf(struct tmt_span layout)
 
 static const struct layout *find(struct tmt_span name)
 {
-	for (size_t i = 0; i < TMT_COUNT(layouts); i++)
-		if (tmt_span_is(name, layouts[i].name))
-			return &layouts[i];
+	TMT_FOR_ARRAY(layout, layouts)
+		if (tmt_span_is(name, layout->name))
+			return layout;
 	return is_gguf(name) ? &gguf_blocks : &unknown;
 }
 
 struct tmt_span tmt_layout_from_id(struct tmt_span id)
 {
-	for (size_t i = 0; i < TMT_COUNT(layouts); i++)
-		if (tmt_span_is(id, layouts[i].id))
-			return tmt_span_of(layouts[i].name);
+	TMT_FOR_ARRAY(layout, layouts)
+		if (tmt_span_is(id, layout->id))
+			return tmt_span_of(layout->name);
 	if (!tmt_span_ends(id, "/1"))
 		return id;
 	struct tmt_span unversioned = { id.bytes, id.len - strlen("/1") };
@@ -295,10 +295,9 @@ int tmt_layout_check(const struct tmt_tensor *tensor, struct tmt_error *err)
 					     TMT_SHOW(tensor->layout), layout->parts[i]);
 	if (tensor->part_count == 0)
 		return tmt_malformed(err, "it has no parts");
-	for (size_t i = 0; i < tensor->part_count; i++)
-		if (!allows_part(layout, tensor->parts[i].name))
+	TMT_FOR_PARTS(part, tensor)
+		if (!allows_part(layout, part->name))
 			return tmt_malformed(err, "layout %s has no part '%s'",
-					     TMT_SHOW(tensor->layout),
-					     TMT_SHOW(tensor->parts[i].name));
+					     TMT_SHOW(tensor->layout), TMT_SHOW(part->name));
 	return layout->check ? layout->check(tensor, elements, err) : 0;
 }

@@ -3,11 +3,10 @@
 int tmt_live_model_init(struct tmt_live_model *live, struct tmt_model *opened,
 			struct tmt_error *err)
 {
-	size_t count = tmt_model_count(opened);
-	uint64_t size = 0;
-	for (size_t i = 0; i < count; i++) {
-		tmt_model_at(opened, i)->position = i;
-		size += tmt_tensor_size(tmt_model_at(opened, i));
+	uint64_t count = 0, size = 0;
+	TMT_FOR_TENSORS(tensor, opened) {
+		tensor->position = count++;
+		size += tmt_tensor_size(tensor);
 	}
 	live->opened = opened;
 	live->tensor_count = count;
@@ -55,12 +54,11 @@ void tmt_live_model_free(struct tmt_live_model *live)
 
 void tmt_live_model_apply(struct tmt_live_model *live, struct tmt_transaction *transaction)
 {
-	for (size_t i = 0; i < tmt_transaction_count(transaction); i++) {
-		struct tmt_change change = tmt_transaction_at(transaction, i);
-		if (change.before)
-			remove_tensor(live, change.before);
-		if (change.after)
-			add_tensor(live, change.after);
+	TMT_FOR_ITEMS(struct tmt_change, change, &transaction->changes) {
+		if (change->before)
+			remove_tensor(live, change->before);
+		if (change->after)
+			add_tensor(live, change->after);
 	}
 	if (transaction->attributes.map.bytes)
 		TMT_SWAP(live->attributes, transaction->attributes);

@@ -16,10 +16,10 @@ void tmt_model_unref(struct tmt_model *model)
 {
 	if (!model || --model->references > 0)
 		return;
-	for (size_t i = 0; i < tmt_model_count(model); i++)
-		tmt_tensor_unref(tmt_model_at(model, i));
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&model->sources, struct tmt_source *); i++)
-		tmt_source_unref(TMT_ITEMS(&model->sources, struct tmt_source *)[i]);
+	TMT_FOR_TENSORS(tensor, model)
+		tmt_tensor_unref(tensor);
+	TMT_FOR_ITEMS(struct tmt_source *, source, &model->sources)
+		tmt_source_unref(*source);
 	tmt_buffer_free(&model->sources);
 	tmt_buffer_free(&model->tensors);
 	tmt_buffer_free(&model->skipped);
@@ -58,8 +58,7 @@ int tmt_model_make_shape(struct tmt_model *model, struct tmt_tensor *tensor, str
 	tensor->shape = shape;
 	tensor->rank = rank;
 
-	struct tmt_cbor_cursor cursor = tmt_cbor_enter(array);
-	for (struct tmt_span item; tmt_cbor_next(&cursor, &item);)
+	TMT_FOR_CBOR_ITEMS(item, array)
 		if (!tmt_cbor_uint(item, shape++))
 			return tmt_malformed(err, "its shape holds something other than sizes");
 	if (!tmt_tensor_count(tensor, &elements))
@@ -70,9 +69,9 @@ int tmt_model_make_shape(struct tmt_model *model, struct tmt_tensor *tensor, str
 int tmt_model_add(struct tmt_model *model, const struct tmt_tensor *tensor, struct tmt_error *err)
 {
 	TMT_TRY(tmt_model_check_count(tmt_model_count(model) + 1, err));
-	for (size_t i = 0; i < tensor->part_count; i++)
-		if (tensor->parts[i].size > INT64_MAX)
-			tensor->parts[i].fault = TMT_SPAN("it is larger than any file can be");
+	TMT_FOR_PARTS(part, tensor)
+		if (part->size > INT64_MAX)
+			part->fault = TMT_SPAN("it is larger than any file can be");
 	struct tmt_tensor *added = tmt_buffer_extend(&model->tensors, sizeof(*added));
 	if (!added)
 		return tmt_fail_memory(err);
@@ -155,9 +154,8 @@ int tmt_model_hold(struct tmt_model *model, struct tmt_source *source, struct tm
 int tmt_model_absorb(struct tmt_model *model, struct tmt_model *other, struct tmt_error *err)
 {
 	tmt_arena_absorb(&model->arena, &other->arena);
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&other->sources, struct tmt_source *); i++)
-		TMT_TRY(tmt_model_hold(model, TMT_ITEMS(&other->sources, struct tmt_source *)[i],
-				       err));
+	TMT_FOR_ITEMS(struct tmt_source *, source, &other->sources)
+		TMT_TRY(tmt_model_hold(model, *source, err));
 	tmt_buffer_add_span(&model->skipped, tmt_buffer_span(&other->skipped));
 	return tmt_buffer_check(&model->skipped, err);
 }

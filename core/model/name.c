@@ -56,3 +56,17 @@ void tmt_name_add_escaped(struct tmt_buffer *out, struct tmt_span component)
 	}
 	tmt_buffer_add_escaped(out, component);
 }
+
+const void *tmt_name_search(const struct tmt_buffer *sorted, size_t item_size, struct tmt_span name)
+{
+	size_t low = 0, count = sorted->len / item_size;
+	for (size_t high = count; low < high;) {
+		size_t middle = low + (high - low) / 2;
+		const struct tmt_span *item = (const void *)(sorted->bytes + middle * item_size);
+		if (tmt_span_compare(*item, name) < 0)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low < count ? sorted->bytes + low * item_size : NULL;
+}

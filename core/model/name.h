@@ -1,4 +1,4 @@
-/* How a tensor's name splits into the components of its path. */
+/* How a tensor's name splits into the components of its path, and how names are searched. */
 #pragma once
 
 #include "base/buffer.h"
@@ -17,3 +17,7 @@ bool tmt_name_at_end(struct tmt_name_cursor cursor);
 
 /* Adds a component with %XX for whatever a file name cannot or should not hold. */
 void tmt_name_add_escaped(struct tmt_buffer *out, struct tmt_span component);
+
+/* Of sorted items that each start with a span, the first that is not less than `name`, or NULL. */
+const void *tmt_name_search(const struct tmt_buffer *sorted, size_t item_size,
+			    struct tmt_span name);

@@ -63,25 +63,22 @@ static void cover_by_member(const struct tmt_part *part, uint64_t start, struct 
 		out->use.start = part->offset - member->offset + start;
 }
 
-static void cover_by_shard(const struct tmt_part *part, struct coverage *out)
-{
-	out->chunk = tmt_shard_chunk(part->shard, part->source);
-	out->use.is_range = out->use.is_hashed_as_served = part->encoding == &tmt_encoding_raw;
-	out->use.start = part->offset;
-}
-
 /* False if no checksum of a known kind covers the part. */
 static bool find_coverage(const struct tmt_part *part, uint64_t start, struct coverage *out)
 {
 	*out = (struct coverage){ 0 };
 	if (!part->source)
 		return false;
-	if (part->member)
+	if (part->member) {
 		cover_by_member(part, start, out);
-	else if (!part->expression && tmt_digest_kind_of(part->digest) != TMT_DIGEST_UNKNOWN)
+	} else if (!part->expression && tmt_digest_kind_of(part->digest) != TMT_DIGEST_UNKNOWN) {
 		cover_by_own_digest(part, out);
-	else if (part->shard)
-		cover_by_shard(part, out);
+	} else if (part->shard) {
+		out->chunk = tmt_shard_chunk(part->shard, part->source);
+		out->use.is_range = out->use.is_hashed_as_served =
+			part->encoding == &tmt_encoding_raw;
+		out->use.start = part->offset;
+	}
 	return out->chunk.kind != TMT_DIGEST_UNKNOWN;
 }
 

@@ -74,14 +74,15 @@ bool tmt_paths_is_clean(struct tmt_span component)
 	       tmt_utf8_printable_prefix(component) == component.len;
 }
 
-bool tmt_paths_is_reserved(const struct tmt_dirent *directory, struct tmt_span name)
+/* Whether the name belongs to .as or .meta. */
+static bool is_reserved(const struct tmt_dirent *directory, struct tmt_span name)
 {
 	return !directory->parent && (tmt_span_is(name, ".as") || tmt_span_is(name, ".meta"));
 }
 
 static bool is_usable(const struct tmt_dirent *directory, struct tmt_span name)
 {
-	return name.len > 0 && name.len <= NAME_MAX && !tmt_paths_is_reserved(directory, name);
+	return name.len > 0 && name.len <= NAME_MAX && !is_reserved(directory, name);
 }
 
 static void cut_for_suffix(struct tmt_buffer *name)
@@ -261,8 +262,8 @@ static struct tmt_dirent *directory_to_share(struct layout *layout, const struct
 	if (directory->tensor || directory->was_offered)
 		return NULL;
 	directory->was_offered = true;
-	for (size_t i = 0; i < tensor->part_count; i++)
-		if (tmt_paths_find(layout->table, found, tensor->parts[i].name))
+	TMT_FOR_PARTS(part, tensor)
+		if (tmt_paths_find(layout->table, found, part->name))
 			return NULL;
 	for (uint32_t i = directory->last_file; i != NO_PLACEMENT;
 	     i = placement_at(layout, i)->previous_file)
@@ -326,7 +327,7 @@ static bool place(struct layout *layout, struct tmt_tensor *tensor, struct leaf 
 
 static bool can_keep_plain_name(const struct layout *layout, const struct leaf *leaf)
 {
-	return leaf->is_clean && !tmt_paths_is_reserved(leaf->directory, leaf->component) &&
+	return leaf->is_clean && !is_reserved(leaf->directory, leaf->component) &&
 	       !tmt_paths_find(layout->table, leaf->directory, leaf->component);
 }
 
@@ -365,10 +366,9 @@ int tmt_paths_assign(struct tmt_model *model, bool split_dots, const char *sourc
 	if (!tmt_table_init(&table))
 		return tmt_fail_memory(err);
 	int rc = tmt_paths_lay_out(&table, &root, model, sizeof(root), source, &placements, err);
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&placements, struct tmt_placement); i++) {
-		struct tmt_dirent *entry = TMT_ITEMS(&placements, struct tmt_placement)[i].entry;
-		free(entry->name);
-		free(entry);
+	TMT_FOR_ITEMS(struct tmt_placement, placement, &placements) {
+		free(placement->entry->name);
+		free(placement->entry);
 	}
 	tmt_table_free(&table);
 	return rc;

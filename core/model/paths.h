@@ -45,9 +45,6 @@ void tmt_paths_remove(struct tmt_table *table, struct tmt_dirent *entry);
 /* Whether a component can be a file name as it is. */
 bool tmt_paths_is_clean(struct tmt_span component);
 
-/* Whether the name belongs to .as or .meta. */
-bool tmt_paths_is_reserved(const struct tmt_dirent *directory, struct tmt_span name);
-
 /* Names an entry after `component`, escaped and made unique in its `parent`. False without memory.
  */
 bool tmt_paths_choose_name(const struct tmt_table *table, struct tmt_dirent *entry,

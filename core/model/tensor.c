@@ -15,16 +15,6 @@ static void copy_span(struct copier *copier, struct tmt_span *span)
 	copier->next += span->len;
 }
 
-static void copy_part_spans(struct copier *copier, struct tmt_part *part)
-{
-	copy_span(copier, &part->name);
-	copy_span(copier, &part->foreign_type);
-	copy_span(copier, &part->foreign_encoding);
-	copy_span(copier, &part->digest);
-	copy_span(copier, &part->fault);
-	copy_span(copier, &part->native);
-}
-
 static void copy_spans(struct copier *copier, struct tmt_tensor *tensor)
 {
 	copy_span(copier, &tensor->key);
@@ -34,8 +24,14 @@ static void copy_spans(struct copier *copier, struct tmt_tensor *tensor)
 	copy_span(copier, &tensor->native_layout);
 	copy_span(copier, &tensor->attributes);
 	copy_span(copier, &tensor->native);
-	for (size_t i = 0; i < tensor->part_count; i++)
-		copy_part_spans(copier, &tensor->parts[i]);
+	TMT_FOR_PARTS(part, tensor) {
+		copy_span(copier, &part->name);
+		copy_span(copier, &part->foreign_type);
+		copy_span(copier, &part->foreign_encoding);
+		copy_span(copier, &part->digest);
+		copy_span(copier, &part->fault);
+		copy_span(copier, &part->native);
+	}
 }
 
 struct tmt_tensor *tmt_tensor_copy(const struct tmt_tensor *tensor)
@@ -115,9 +111,9 @@ bool tmt_tensor_is_file(const struct tmt_tensor *tensor)
 
 const struct tmt_part *tmt_tensor_part(const struct tmt_tensor *tensor, const char *name)
 {
-	for (size_t i = 0; i < tensor->part_count; i++)
-		if (tmt_span_is(tensor->parts[i].name, name))
-			return &tensor->parts[i];
+	TMT_FOR_PARTS(part, tensor)
+		if (tmt_span_is(part->name, name))
+			return part;
 	return NULL;
 }
 
@@ -132,25 +128,25 @@ bool tmt_tensor_count(const struct tmt_tensor *tensor, uint64_t *elements)
 
 struct tmt_span tmt_tensor_fault(const struct tmt_tensor *tensor)
 {
-	for (size_t i = 0; i < tensor->part_count; i++)
-		if (tensor->parts[i].fault.bytes)
-			return tensor->parts[i].fault;
+	TMT_FOR_PARTS(part, tensor)
+		if (part->fault.bytes)
+			return part->fault;
 	return TMT_NO_SPAN;
 }
 
 uint64_t tmt_tensor_size(const struct tmt_tensor *tensor)
 {
 	uint64_t size = 0;
-	for (size_t i = 0; i < tensor->part_count; i++)
-		size += tensor->parts[i].size;
+	TMT_FOR_PARTS(part, tensor)
+		size += part->size;
 	return size;
 }
 
 uint64_t tmt_tensor_stored_size(const struct tmt_tensor *tensor)
 {
 	uint64_t size = 0;
-	for (size_t i = 0; i < tensor->part_count; i++)
-		size += tensor->parts[i].stored_size;
+	TMT_FOR_PARTS(part, tensor)
+		size += part->stored_size;
 	return size;
 }
 

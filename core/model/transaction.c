@@ -9,8 +9,8 @@ void tmt_attribute_set_free(struct tmt_attribute_set *set)
 
 void tmt_transaction_free(struct tmt_transaction *transaction)
 {
-	for (size_t i = 0; i < tmt_transaction_count(transaction); i++)
-		tmt_tensor_unref(tmt_transaction_at(transaction, i).after);
+	TMT_FOR_ITEMS(struct tmt_change, change, &transaction->changes)
+		tmt_tensor_unref(change->after);
 	tmt_buffer_free(&transaction->changes);
 	tmt_attribute_set_free(&transaction->attributes);
 }

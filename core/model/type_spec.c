@@ -1,6 +1,5 @@
 #include "model/type_spec.h"
 
-#include "base/cbor_write.h"
 #include "model/attributes.h"
 #include "model/block_type.h"
 #include "model/layout.h"
@@ -89,24 +88,12 @@ void tmt_tensor_builder_free(struct tmt_tensor_builder *builder)
 	tmt_buffer_free(&builder->attributes);
 }
 
-static int set_attribute(struct tmt_tensor *tensor, struct tmt_buffer *storage, const char *key,
-			 const struct tmt_buffer *value, struct tmt_error *err)
-{
-	TMT_BUFFER(updated);
-	TMT_TRY(tmt_buffer_check(value, err));
-	tmt_attributes_with(&updated, tensor->attributes, tmt_span_of(key), tmt_buffer_span(value));
-	TMT_TRY(tmt_buffer_check(&updated, err));
-	TMT_SWAP(*storage, updated);
-	tensor->attributes = tmt_buffer_span(storage);
-	return 0;
-}
-
 static int set_number(struct tmt_tensor *tensor, struct tmt_buffer *storage, const char *key,
 		      uint64_t number, struct tmt_error *err)
 {
 	TMT_BUFFER(value);
 	tmt_cbor_add_uint(&value, number);
-	return set_attribute(tensor, storage, key, &value, err);
+	return tmt_attributes_update(&tensor->attributes, storage, key, &value, err);
 }
 
 /* Parameters arrive as text, through xattrs. `storage` holds the attributes if they change. */
@@ -121,12 +108,12 @@ static int type_parameters(struct tmt_tensor *tensor, struct tmt_buffer *storage
 		if (!tmt_cbor_text(tmt_cbor_get(tensor->attributes, parameter->key), &text))
 			continue;
 		int rc = tmt_attribute_parse(&value, text, (struct tmt_span){ &example, 1 }, err);
-		/* A value that does not parse stays text, and the layout's check says what it
-		 * lacks. */
-		if (rc != -EINVAL)
-			TMT_TRY(rc < 0 ? rc :
-					 set_attribute(tensor, storage, parameter->key, &value,
-						       err));
+		/* What does not parse stays text, and the layout's check says what is lacking. */
+		if (rc == -EINVAL)
+			continue;
+		TMT_TRY(rc);
+		TMT_TRY(tmt_attributes_update(&tensor->attributes, storage, parameter->key, &value,
+					      err));
 	}
 	const struct tmt_block_type *blocks = tmt_block_type_of(tensor->layout);
 	if (!blocks)
@@ -176,7 +163,7 @@ static bool same_geometry(const struct tmt_tensor *a, const struct tmt_tensor *b
 	for (size_t i = 0; i < a->rank; i++)
 		if (a->shape[i] != b->shape[i])
 			return false;
-	for (const struct tmt_part *x = a->parts; x < a->parts + a->part_count; x++) {
+	TMT_FOR_PARTS(x, a) {
 		const struct tmt_part *y = b->parts;
 		while (y < b->parts + b->part_count && !tmt_span_equal(x->name, y->name))
 			y++;
@@ -186,8 +173,7 @@ static bool same_geometry(const struct tmt_tensor *a, const struct tmt_tensor *b
 	return true;
 }
 
-/* True for a layout or type that we do not know, whose size can only be compared with the old one.
- */
+/* True for a layout or type that we do not know: only its old size tells what size is right. */
 static bool has_no_size_rule(const struct tmt_tensor *tensor)
 {
 	bool is_dense = tmt_span_equal(tensor->layout, TMT_DENSE);

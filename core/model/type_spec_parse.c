@@ -16,12 +16,8 @@ static struct tmt_span clean(struct tmt_span text)
 
 static bool is_word(struct tmt_span text)
 {
-	if (text.len == 0 || text.len > MAX_WORD)
-		return false;
-	for (size_t len; text.len > 0; text = tmt_span_after(text, len))
-		if ((len = tmt_utf8_printable_len(text)) == 0 || text.bytes[0] == ' ')
-			return false;
-	return true;
+	return text.len > 0 && text.len <= MAX_WORD && !tmt_span_has(text, ' ') &&
+	       tmt_utf8_printable_prefix(text) == text.len;
 }
 
 /* A type that we do not know must survive cp -a, and a misspelt name must not pass for one. So it

@@ -6,14 +6,6 @@
 #include "model/layout.h"
 #include "model/part_stream.h"
 
-static int check_known(struct tmt_span digest, struct tmt_error *err)
-{
-	if (tmt_digest_kind_of(digest) == TMT_DIGEST_UNKNOWN)
-		return tmt_fail(err, ENOTSUP, "the digest %s is of an unknown kind",
-				TMT_SHOW(digest));
-	return 0;
-}
-
 int tmt_verify_part(struct tmt_runtime *runtime, const struct tmt_part *part, struct tmt_error *err)
 {
 	bool is_trusted = runtime->ignores_checksums || part->is_fresh;
@@ -24,9 +16,12 @@ int tmt_verify_digest(struct tmt_runtime *runtime, const struct tmt_part *part,
 		      struct tmt_error *err)
 {
 	TMT_TRY(tmt_part_check(runtime, part, err));
-	if (part->digest.bytes)
-		return check_known(part->digest, err);
-	return part->shard && part->source ? check_known(part->shard->digest, err) : 0;
+	bool uses_shard = !part->digest.bytes && part->shard && part->source;
+	struct tmt_span digest = uses_shard ? part->shard->digest : part->digest;
+	if ((uses_shard || digest.bytes) && tmt_digest_kind_of(digest) == TMT_DIGEST_UNKNOWN)
+		return tmt_fail(err, ENOTSUP, "the digest %s is of an unknown kind",
+				TMT_SHOW(digest));
+	return 0;
 }
 
 /* Strides may repeat elements, and HDF5 makes up the chunks that were never written, so a small
@@ -190,14 +185,14 @@ int tmt_verify_indices(struct tmt_runtime *runtime, const struct tmt_tensor *ten
 int tmt_verify_tensor(struct tmt_runtime *runtime, const struct tmt_tensor *tensor,
 		      struct tmt_error *err)
 {
-	for (size_t i = 0; i < tensor->part_count; i++) {
-		int rc = tmt_verify_digest(runtime, &tensor->parts[i], err);
+	TMT_FOR_PARTS(part, tensor) {
+		int rc = tmt_verify_digest(runtime, part, err);
 		if (rc == -ENOTSUP)
 			tmt_log(TMT_WARNING, "tensor '%s' is not verified: %s",
 				TMT_SHOW(tensor->key), err->text);
 		else
 			TMT_TRY(rc);
-		TMT_TRY(verify_elements(runtime, tensor, &tensor->parts[i], err));
+		TMT_TRY(verify_elements(runtime, tensor, part, err));
 	}
 	return tmt_verify_indices(runtime, tensor, err);
 }

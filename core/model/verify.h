@@ -8,8 +8,7 @@
 int tmt_verify_part(struct tmt_runtime *runtime, const struct tmt_part *part,
 		    struct tmt_error *err);
 
-/* As tmt_verify_part(), even if the runtime ignores checksums. -ENOTSUP for an unknown algorithm.
- */
+/* The same even if the runtime ignores checksums. -ENOTSUP for an unknown algorithm. */
 int tmt_verify_digest(struct tmt_runtime *runtime, const struct tmt_part *part,
 		      struct tmt_error *err);
 

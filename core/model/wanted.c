@@ -1,6 +1,5 @@
 #include "model/wanted.h"
 
-#include "base/cbor_write.h"
 #include "model/attributes.h"
 
 /* zTensor 2's limits on a tensor's attributes. A directory's attributes must keep to them too,
@@ -56,16 +55,9 @@ int tmt_wanted_set(struct tmt_span *attributes, struct tmt_buffer *storage, cons
 		   const struct tmt_wanted *wanted, struct tmt_error *err)
 {
 	TMT_BUFFER(value);
-	TMT_BUFFER(updated);
 	if (wanted)
 		encode(&value, wanted);
-	TMT_TRY(tmt_buffer_check(&value, err));
-	tmt_attributes_with(&updated, *attributes, tmt_span_of(key),
-			    wanted ? tmt_buffer_span(&value) : TMT_NO_SPAN);
-	TMT_TRY(tmt_buffer_check(&updated, err));
-	TMT_SWAP(*storage, updated);
-	*attributes = tmt_buffer_span(storage);
-	return 0;
+	return tmt_attributes_update(attributes, storage, key, wanted ? &value : NULL, err);
 }
 
 static bool decode_attributes(struct tmt_span item, struct tmt_span *out)
@@ -77,8 +69,8 @@ static bool decode_attributes(struct tmt_span item, struct tmt_span *out)
 	if (tmt_cbor_check(*out, (struct tmt_cbor_rules){ true, MAX_ATTRIBUTE_DEPTH }, &ignored) ||
 	    tmt_cbor_kind(*out) != TMT_CBOR_MAP)
 		return false;
-	struct tmt_cbor_cursor cursor = tmt_cbor_enter(*out);
-	for (struct tmt_span key, value, name; tmt_cbor_next_pair(&cursor, &key, &value);)
+	struct tmt_span name;
+	TMT_FOR_CBOR_PAIRS(key, value, *out)
 		if (!tmt_cbor_text(key, &name) || name.len == 0 || name.len > MAX_KEY ||
 		    tmt_span_has(name, '\0'))
 			return false;

@@ -43,8 +43,8 @@ bool tmt_container_dead_bytes(const struct tmt_container *container, const struc
 		return true;
 	TMT_BUFFER(blobs);
 	tmt_buffer_add_span(&blobs, tmt_buffer_span(&container->hidden_blobs));
-	for (size_t i = 0; i < tmt_model_count(model); i++)
-		tmt_blob_list_add(&blobs, tmt_model_at(model, i));
+	TMT_FOR_TENSORS(tensor, model)
+		tmt_blob_list_add(&blobs, tensor);
 	tmt_blob_list_merge(&blobs);
 	uint64_t end =
 		container->store ? tmt_store_data_end(container->store) : zt->manifest_offset;

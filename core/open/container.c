@@ -2,7 +2,6 @@
 
 #include "open/load.h"
 #include "open/transforms.h"
-#include "open/warnings.h"
 #include "source/url.h"
 
 static int transform(struct tmt_container *container, const char *path, struct tmt_error *err)

@@ -9,6 +9,7 @@ struct listing {
 	const struct tmt_container *root;
 	tmt_directory_visitor *visit;
 	void *context;
+	bool warns; /* of the entries that are left out */
 	/* The names of the first parts of splits that have been seen, each between slashes. */
 	struct tmt_buffer first_parts;
 };
@@ -72,22 +73,27 @@ static int visit_entry(void *context, const struct tmt_directory_entry *found,
 	}
 	if (entry.kind != TMT_ENTRY_UNUSABLE)
 		return listing->visit(listing->context, &entry, err);
-	tmt_log(TMT_WARNING, "%s is left out: %s", entry.path, err->text);
+	if (listing->warns)
+		tmt_log(TMT_WARNING, "%s is left out: %s", entry.path, err->text);
 	return 0;
+}
+
+static int list(struct listing listing, const char *path, struct tmt_error *err)
+{
+	int rc = tmt_source_list(listing.root->source, path, visit_entry, &listing, err);
+	tmt_buffer_free(&listing.first_parts);
+	return rc;
 }
 
 int tmt_directory_read(const struct tmt_container *root, const char *path,
 		       tmt_directory_visitor *visit, void *context, struct tmt_error *err)
 {
-	struct listing listing = { root, visit, context, { 0 } };
-	int rc = tmt_source_list(root->source, path, visit_entry, &listing, err);
-	tmt_buffer_free(&listing.first_parts);
-	return rc;
+	return list((struct listing){ root, visit, context, .warns = true }, path, err);
 }
 
 struct search {
-	const struct tmt_container *root;
-	unsigned budget; /* a directory costs more of it than a file */
+	struct listing listing; /* what each directory starts with */
+	unsigned budget;	/* a directory costs more of it than a file */
 };
 
 static int search_entry(void *context, const struct tmt_directory_entry *entry,
@@ -98,14 +104,13 @@ static int search_entry(void *context, const struct tmt_directory_entry *entry,
 	if (entry->kind == TMT_ENTRY_CONTAINER || search->budget < cost)
 		return -ECANCELED;
 	search->budget -= cost;
-	return entry->kind == TMT_ENTRY_DIRECTORY ?
-		       tmt_directory_read(search->root, entry->path, search_entry, search, err) :
-		       0;
+	return entry->kind == TMT_ENTRY_DIRECTORY ? list(search->listing, entry->path, err) : 0;
 }
 
 bool tmt_directory_lacks_tensors(const struct tmt_container *root)
 {
 	struct tmt_error ignored;
-	struct search search = { root, .budget = root->source->is_remote ? 99 : 2000 };
-	return tmt_directory_read(root, root->source->name, search_entry, &search, &ignored) == 0;
+	struct search search = { { root, search_entry, &search, .warns = false },
+				 .budget = root->source->is_remote ? 99 : 2000 };
+	return list(search.listing, root->source->name, &ignored) == 0;
 }

@@ -10,5 +10,6 @@
 int tmt_directory_read(const struct tmt_container *root, const char *path,
 		       tmt_directory_visitor *visit, void *context, struct tmt_error *err);
 
-/* Whether a short search proves that the source `root` has no tensor file. */
+/* Whether a short search proves that the source `root` has no tensor file. It leaves the
+ * warnings to tmt_directory_read(). */
 bool tmt_directory_lacks_tensors(const struct tmt_container *root);

@@ -2,7 +2,6 @@
 
 #include "base/log.h"
 #include "format/format_hint.h"
-#include "open/zt_shards.h"
 #include "source/directory.h"
 #include "source/file.h"
 #include "source/url.h"
@@ -134,7 +133,6 @@ static int open_directory(struct tmt_container *container, struct tmt_error *err
 		return tmt_fail(err, EINVAL,
 				"subdir needs a tensor file; name the directory itself instead");
 	container->directory = name;
-	container->mtime = container->source->mtime;
 	return (container->model = tmt_model_new()) ? 0 : tmt_fail_memory(err);
 }
 
@@ -175,13 +173,6 @@ static int open_url(struct tmt_container *container, const char *url, struct tmt
 	return 0;
 }
 
-static int open_source(struct tmt_container *container, const char *path, struct tmt_error *err)
-{
-	if (container->parent)
-		return open_for_reading(container, path, err);
-	return tmt_is_url(path) ? open_url(container, path, err) : open_path(container, path, err);
-}
-
 static bool is_later(struct timespec a, struct timespec b)
 {
 	return a.tv_sec != b.tv_sec ? a.tv_sec > b.tv_sec : a.tv_nsec > b.tv_nsec;
@@ -196,15 +187,6 @@ static void add_file(struct tmt_container *container, const struct tmt_source *f
 		tmt_audience_common(container->audience, (file->outer ?: file)->audience);
 }
 
-static void add_base_files(struct tmt_container *container)
-{
-	const struct tmt_buffer *files = &container->model->sources;
-	container->mtime = container->source->mtime;
-	add_file(container, container->source);
-	for (size_t i = 0; i < TMT_ITEM_COUNT(files, struct tmt_source *); i++)
-		add_file(container, TMT_ITEMS(files, struct tmt_source *)[i]);
-}
-
 void tmt_container_add_overlay_file(struct tmt_container *container, const struct tmt_source *file)
 {
 	struct timespec now;
@@ -215,25 +197,26 @@ void tmt_container_add_overlay_file(struct tmt_container *container, const struc
 	add_file(container, file);
 }
 
-static int make_runtime(struct tmt_container *container, struct tmt_error *err)
-{
-	if (!(container->runtime = tmt_runtime_new(container->options.cache_size)))
-		return tmt_fail_memory(err);
-	container->runtime->ignores_checksums = container->options.noverify;
-	container->runtime->outside_links = container->options.outside_links;
-	return 0;
-}
-
 static int load(struct tmt_container *container, const char *path, struct tmt_error *err)
 {
-	if (!container->runtime)
-		TMT_TRY(make_runtime(container, err));
-	TMT_TRY(open_source(container, path, err));
+	if (container->parent) {
+		container->runtime = container->parent->runtime;
+		TMT_TRY(open_for_reading(container, path, err));
+	} else {
+		if (!(container->runtime = tmt_runtime_new(container->options.cache_size)))
+			return tmt_fail_memory(err);
+		container->runtime->ignores_checksums = container->options.noverify;
+		container->runtime->outside_links = container->options.outside_links;
+		TMT_TRY(tmt_is_url(path) ? open_url(container, path, err) :
+					   open_path(container, path, err));
+	}
+	container->mtime = container->source->mtime;
 	if (container->directory)
 		return 0;
-	TMT_TRY(tmt_zt_shards_resolve(container->runtime, container->source, container->model,
-				      err));
-	add_base_files(container);
+	TMT_TRY(tmt_zt_shards_resolve(container, err));
+	add_file(container, container->source);
+	TMT_FOR_ITEMS(struct tmt_source *, file, &container->model->sources)
+		add_file(container, *file);
 	return 0;
 }
 
@@ -259,7 +242,6 @@ int tmt_container_load(const char *path, const struct tmt_options *options,
 		return tmt_fail_memory(err);
 	container->options = *options;
 	container->parent = parent;
-	container->runtime = parent ? parent->runtime : NULL;
 	int rc = load(container, path, err);
 	if (rc == 0) {
 		*out = container;

@@ -14,3 +14,11 @@ void tmt_container_add_overlay_file(struct tmt_container *container, const struc
 
 /* Frees a container that has no transforms. Takes NULL too. */
 void tmt_container_unload(struct tmt_container *container);
+
+/* Gives each part in a zTensor 2 shard its source. A shard that is missing or wrong is warned of,
+ * and its parts get a fault; a server that cannot be reached is a failure. */
+int tmt_zt_shards_resolve(struct tmt_container *container, struct tmt_error *err);
+
+/* Logs the name of every array that is skipped or cannot be read, and one line for all the skipped
+ * entries that are no arrays. */
+void tmt_warn_of_problems(const struct tmt_model *model, const char *path);

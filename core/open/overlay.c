@@ -1,7 +1,6 @@
 #include "open/overlay.h"
 
 #include "open/load.h"
-#include "open/warnings.h"
 #include "store/new_file.h"
 
 static int open_file(struct tmt_container *container, struct tmt_error *err)
@@ -16,9 +15,9 @@ static int open_file(struct tmt_container *container, struct tmt_error *err)
 		if (rc < 0)
 			return tmt_fail_in(err, rc, "%s", path);
 	}
-	TMT_TRY(tmt_container_load(path, &options, NULL, &container->overlay->file, err));
-	tmt_warn_of_problems(container->overlay->file->model,
-			     container->overlay->file->source->name);
+	struct tmt_open_overlay *overlay = container->overlay;
+	TMT_TRY(tmt_container_load(path, &options, NULL, &overlay->file, err));
+	tmt_warn_of_problems(overlay->file->model, overlay->file->source->name);
 	return 0;
 }
 

@@ -2,7 +2,6 @@
 
 #include "format/format.h"
 #include "format/gguf/types.h"
-#include "model/transform/as_dtype.h"
 #include "model/transform/selection.h"
 #include "open/overlay.h"
 #include "store/blob_list.h"
@@ -14,14 +13,6 @@ static int pin_types(const struct tmt_transform_input *input, void *state, struc
 	return may_change ? tmt_gguf_pin_types(input->model, err) : 0;
 }
 
-static int apply_dtype(const struct tmt_transform_input *input, void *state, struct tmt_error *err)
-{
-	if (!input->options->dtype)
-		return 0;
-	tmt_buffer_add_span(input->hidden, tmt_buffer_span(&input->model->tensors));
-	return tmt_model_apply_dtype(input->model, input->options->dtype, input->verify, err);
-}
-
 /* In the order in which they apply. */
 static const struct tmt_transform *const table[] = {
 	&(const struct tmt_transform){ .apply = pin_types },
@@ -30,7 +21,7 @@ static const struct tmt_transform *const table[] = {
 	&tmt_transform_schemes,
 	&tmt_transform_selection,
 	&tmt_transform_subdir,
-	&(const struct tmt_transform){ .apply = apply_dtype },
+	&tmt_transform_dtype,
 };
 
 struct tmt_transforms {
@@ -57,9 +48,8 @@ static int apply_row(struct tmt_container *container, size_t row, struct tmt_err
 		return tmt_fail_memory(err);
 	TMT_TRY(table[row]->apply(&input, state, err));
 	TMT_TRY(tmt_buffer_check(&hidden, err));
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&hidden, struct tmt_tensor); i++)
-		tmt_blob_list_add(&container->hidden_blobs,
-				  &TMT_ITEMS(&hidden, struct tmt_tensor)[i]);
+	TMT_FOR_ITEMS(struct tmt_tensor, tensor, &hidden)
+		tmt_blob_list_add(&container->hidden_blobs, tensor);
 	return tmt_buffer_check(&container->hidden_blobs, err);
 }
 

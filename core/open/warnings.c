@@ -1,6 +1,6 @@
-#include "open/warnings.h"
-
+/* Tells the user what a container holds that is not served. */
 #include "base/log.h"
+#include "open/load.h"
 
 /* The first losses get a line and a reason each. The rest are only named, many to a line. */
 enum { MAX_EXPLAINED = 20, NAMES_PER_LINE_BYTES = 400 };
@@ -35,12 +35,11 @@ static void add_loss(struct losses *losses, struct tmt_span name, bool is_skippe
 
 static void warn_of_objects(const struct tmt_model *model, const char *path)
 {
-	const struct tmt_skipped *skipped = TMT_ITEMS(&model->skipped, struct tmt_skipped);
 	const struct tmt_skipped *first = NULL;
 	size_t count = 0;
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&model->skipped, struct tmt_skipped); i++)
-		if (skipped[i].kind == TMT_SKIP_OBJECT && count++ == 0)
-			first = &skipped[i];
+	TMT_FOR_SKIPPED(entry, model)
+		if (entry->kind == TMT_SKIP_OBJECT && count++ == 0)
+			first = entry;
 	if (count == 1)
 		tmt_log(TMT_WARNING, "%s: '%s' is skipped: %s", path, TMT_SHOW(first->name),
 			first->why);
@@ -55,12 +54,10 @@ void tmt_warn_of_problems(const struct tmt_model *model, const char *path)
 {
 	warn_of_objects(model, path);
 	struct losses losses = { .path = path };
-	const struct tmt_skipped *skipped = TMT_ITEMS(&model->skipped, struct tmt_skipped);
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&model->skipped, struct tmt_skipped); i++)
-		if (skipped[i].kind != TMT_SKIP_OBJECT)
-			add_loss(&losses, skipped[i].name, true, tmt_span_of(skipped[i].why));
-	for (size_t i = 0; i < tmt_model_count(model); i++) {
-		const struct tmt_tensor *tensor = tmt_model_at(model, i);
+	TMT_FOR_SKIPPED(entry, model)
+		if (entry->kind != TMT_SKIP_OBJECT)
+			add_loss(&losses, entry->name, true, tmt_span_of(entry->why));
+	TMT_FOR_TENSORS(tensor, model) {
 		struct tmt_span fault = tmt_tensor_fault(tensor);
 		if (fault.bytes)
 			add_loss(&losses, tensor->key, false, fault);

@@ -1,8 +1,8 @@
-#include "open/zt_shards.h"
-
+/* Finds the files that a zTensor 2 container keeps parts in. */
 #include "base/log.h"
 #include "base/path.h"
 #include "model/part_stream.h"
+#include "open/load.h"
 
 #include <dirent.h>
 
@@ -96,11 +96,11 @@ struct outcome {
 	struct tmt_span fault;
 };
 
-int tmt_zt_shards_resolve(struct tmt_runtime *runtime, struct tmt_source *root,
-			  struct tmt_model *model, struct tmt_error *err)
+int tmt_zt_shards_resolve(struct tmt_container *container, struct tmt_error *err)
 {
 	/* A manifest may list any number of shards, and each search reads the directory. */
 	enum { MAX_FAILED_SEARCHES = 8 };
+	struct tmt_model *model = container->model;
 	const struct tmt_zt_file *zt = model->zt;
 	if (!zt || zt->shard_count == 0)
 		return 0;
@@ -109,7 +109,8 @@ int tmt_zt_shards_resolve(struct tmt_runtime *runtime, struct tmt_source *root,
 		return tmt_fail_memory(err);
 
 	for (size_t i = 0, missing = 0; i < zt->shard_count; i++) {
-		struct finder finder = { runtime, root, &zt->shards[i], NULL };
+		struct finder finder = { container->runtime, container->source, &zt->shards[i],
+					 NULL };
 		int rc = find_shard(&finder, missing < MAX_FAILED_SEARCHES, err);
 		TMT_AUTOSOURCE struct tmt_source *found = finder.found;
 		if (found) {
@@ -123,13 +124,11 @@ int tmt_zt_shards_resolve(struct tmt_runtime *runtime, struct tmt_source *root,
 		if (!outcomes[i].fault.bytes)
 			return tmt_fail_memory(err);
 		if (missing++ < MAX_FAILED_SEARCHES)
-			tmt_log(TMT_WARNING, "%s: %s", root->name, err->text);
+			tmt_log(TMT_WARNING, "%s: %s", finder.root->name, err->text);
 	}
 
-	for (size_t i = 0; i < tmt_model_count(model); i++) {
-		const struct tmt_tensor *tensor = tmt_model_at(model, i);
-		for (struct tmt_part *part = tensor->parts;
-		     part < tensor->parts + tensor->part_count; part++) {
+	TMT_FOR_TENSORS(tensor, model) {
+		TMT_FOR_PARTS(part, tensor) {
 			if (!part->shard)
 				continue;
 			part->source = outcomes[part->shard - zt->shards].source;

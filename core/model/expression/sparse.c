@@ -30,9 +30,7 @@ static int add_values(struct tmt_conversion *conversion, struct tmt_sparse *spar
 
 	*values = (struct shape){ 0 };
 	if (tmt_span_starts(tensor->layout, "torch.")) {
-		struct tmt_cbor_cursor cursor =
-			tmt_cbor_enter(tmt_cbor_get(tensor->attributes, "values_shape"));
-		for (struct tmt_span item; tmt_cbor_next(&cursor, &item);)
+		TMT_FOR_CBOR_ITEMS(item, tmt_cbor_get(tensor->attributes, "values_shape"))
 			if (values->rank == TMT_MAX_RANK ||
 			    !tmt_cbor_uint(item, &values->sizes[values->rank++]))
 				return tmt_malformed(err, "its 'values_shape' is not a shape");

@@ -1,11 +1,11 @@
 #include "model/transform/as_dtype.h"
 
-#include "base/cbor_write.h"
 #include "model/attributes.h"
 #include "model/dense.h"
 #include "model/expression/conversion.h"
 #include "model/layout.h"
 #include "model/transform/scheme.h"
+#include "model/transform/transform.h"
 #include "model/verify.h"
 
 int tmt_tensor_open_as_f32(struct tmt_runtime *runtime, const struct tmt_tensor *tensor,
@@ -17,16 +17,6 @@ int tmt_tensor_open_as_f32(struct tmt_runtime *runtime, const struct tmt_tensor 
 		return tmt_dense_open(runtime, tensor, wide.dtype, out, err);
 	wide.size = tmt_part_count(tensor->parts) * sizeof(float);
 	return tmt_part_open(runtime, &wide, out, err);
-}
-
-static int drop_parameters(struct tmt_tensor *tensor, struct tmt_arena *arena,
-			   struct tmt_error *err)
-{
-	TMT_BUFFER(kept);
-	tmt_layout_add_other_attributes(&kept, tensor);
-	TMT_TRY(tmt_buffer_check(&kept, err));
-	tensor->attributes = tmt_arena_copy(arena, tmt_buffer_span(&kept));
-	return tensor->attributes.bytes ? 0 : tmt_fail_memory(err);
 }
 
 static int replace_by_computed(struct tmt_tensor *tensor, const struct tmt_dtype *dtype,
@@ -43,8 +33,13 @@ static int replace_by_computed(struct tmt_tensor *tensor, const struct tmt_dtype
 	part->stored_size = tmt_tensor_stored_size(tensor);
 	part->foreign_encoding = tmt_part_encoding_name(tensor->parts);
 	part->fault = tmt_tensor_fault(tensor);
-	if (!tmt_span_equal(tensor->layout, TMT_DENSE))
-		TMT_TRY(drop_parameters(tensor, arena, err));
+	if (!tmt_span_equal(tensor->layout, TMT_DENSE)) {
+		TMT_BUFFER(kept);
+		tmt_layout_add_other_attributes(&kept, tensor);
+		if (kept.failed ||
+		    !(tensor->attributes = tmt_arena_copy(arena, tmt_buffer_span(&kept))).bytes)
+			return tmt_fail_memory(err);
+	}
 	tensor->layout = TMT_DENSE;
 	tensor->native_layout = tensor->native = TMT_NO_SPAN;
 	tensor->parts = part;
@@ -64,16 +59,12 @@ int tmt_tensor_as_numpy(struct tmt_tensor *tensor, bool verify, struct tmt_arena
 	return replace_by_computed(tensor, tmt_dense_exact_dtype(tensor), verify, arena, err);
 }
 
-static bool is_plain(const struct tmt_tensor *tensor)
-{
-	return tmt_span_equal(tensor->layout, TMT_DENSE) && tmt_tensor_is_file(tensor) &&
-	       !tensor->parts->foreign_type.bytes;
-}
-
 static int apply_dtype(struct tmt_tensor *tensor, const struct tmt_dtype *dtype, bool verify,
 		       struct tmt_arena *arena, struct tmt_error *err)
 {
-	const struct tmt_dtype *stored = is_plain(tensor) ? tensor->parts->dtype : NULL;
+	bool is_plain = tmt_span_equal(tensor->layout, TMT_DENSE) && tmt_tensor_is_file(tensor) &&
+			!tensor->parts->foreign_type.bytes;
+	const struct tmt_dtype *stored = is_plain ? tensor->parts->dtype : NULL;
 	if (stored && stored->name[0] != 'f' && !tmt_dtype_is(stored, "bf16"))
 		return 0;
 	/* A tensor with a fault is left as it is, so that reading it reports the fault. */
@@ -101,9 +92,7 @@ static int update_file_type(struct tmt_model *model, const struct tmt_dtype *dty
 								MOSTLY_BF16);
 	TMT_TRY(tmt_buffer_check(&change, err));
 	tmt_attributes_patch(&all, model->attributes, tmt_buffer_span(&change), TMT_NO_SPAN);
-	TMT_TRY(tmt_buffer_check(&all, err));
-	model->attributes = tmt_arena_copy(&model->arena, tmt_buffer_span(&all));
-	return model->attributes.bytes ? 0 : tmt_fail_memory(err);
+	return tmt_model_keep(model, &all, &model->attributes, err);
 }
 
 static int refuse(const struct tmt_dtype *dtype, struct tmt_error *err)
@@ -115,14 +104,17 @@ static int refuse(const struct tmt_dtype *dtype, struct tmt_error *err)
 			dtype->name, cause.text);
 }
 
-int tmt_model_apply_dtype(struct tmt_model *model, const struct tmt_dtype *dtype, bool verify,
-			  struct tmt_error *err)
+static int apply(const struct tmt_transform_input *input, void *state, struct tmt_error *err)
 {
+	struct tmt_model *model = input->model;
+	const struct tmt_dtype *dtype = input->options->dtype;
+	if (!dtype)
+		return 0;
+	tmt_buffer_add_span(input->hidden, tmt_buffer_span(&model->tensors));
 	if (tmt_schemes_refuse(model, err) < 0)
 		return refuse(dtype, err);
-	for (size_t i = 0; i < tmt_model_count(model); i++) {
-		struct tmt_tensor *tensor = tmt_model_at(model, i);
-		int rc = apply_dtype(tensor, dtype, verify, &model->arena, err);
+	TMT_FOR_TENSORS(tensor, model) {
+		int rc = apply_dtype(tensor, dtype, input->verify, &model->arena, err);
 		if (rc == -ENOTSUP) {
 			tmt_error_prefix(err, "tensor '%s'", TMT_SHOW(tensor->key));
 			return refuse(dtype, err);
@@ -131,3 +123,5 @@ int tmt_model_apply_dtype(struct tmt_model *model, const struct tmt_dtype *dtype
 	}
 	return update_file_type(model, dtype, err);
 }
+
+const struct tmt_transform tmt_transform_dtype = { .apply = apply };

@@ -167,10 +167,8 @@ static int compare_keys(const void *left, const void *right)
 static struct tmt_tensor *look_up(struct finder *finder, struct tmt_span key)
 {
 	if (finder->sorted.len == 0) {
-		for (size_t i = 0; i < tmt_model_count(finder->model); i++) {
-			struct tmt_tensor *tensor = tmt_model_at(finder->model, i);
+		TMT_FOR_TENSORS(tensor, finder->model)
 			tmt_buffer_add(&finder->sorted, &tensor, sizeof(struct tmt_tensor *));
-		}
 		tmt_buffer_sort(&finder->sorted, sizeof(struct tmt_tensor *), compare_keys);
 	}
 	const struct tmt_tensor *wanted = &(struct tmt_tensor){ .key = key };
@@ -220,7 +218,7 @@ static bool matches_codes(const struct tmt_scheme *scheme, const struct tmt_tens
 
 static void match_names(struct finder *finder, struct tmt_tensor *tensor)
 {
-	for (const struct tmt_scheme *row = schemes; row < schemes + TMT_COUNT(schemes); row++)
+	TMT_FOR_ARRAY(row, schemes)
 		if (row->companion.len > 0 && has_ending(tensor->key, row->companion))
 			match_companion(finder, row, tensor);
 		else if (row->evidence == CODES && matches_codes(row, tensor))
@@ -244,8 +242,8 @@ static bool config_says_quantized(struct tmt_source *source)
  * quantized layers, is one shard of several, or has a config.json that says it is quantized. */
 static bool may_be_quantized(const struct tmt_model *model, struct tmt_source *source)
 {
-	for (size_t i = 0; i < tmt_model_count(model); i++)
-		if (tmt_model_at(model, i)->scheme)
+	TMT_FOR_TENSORS(tensor, model)
+		if (tensor->scheme)
 			return true;
 	bool is_shard = fnmatch("*[0-9]-of-[0-9]*", tmt_path_file_name(source->name), 0) == 0;
 	return is_shard || config_says_quantized(source);
@@ -255,7 +253,7 @@ static const struct tmt_scheme *suspected_scheme(const struct tmt_tensor *tensor
 {
 	if (tensor->scheme || tensor->rank < 2 || !has_type(tensor, SMALL_FLOAT | BYTE))
 		return NULL;
-	for (const struct tmt_scheme *row = schemes; row < schemes + TMT_COUNT(schemes); row++)
+	TMT_FOR_ARRAY(row, schemes)
 		if (row->evidence == CONTEXT && matches_codes(row, tensor))
 			return row;
 	return NULL;
@@ -265,20 +263,20 @@ static int find_schemes(const struct tmt_transform_input *input, void *state, st
 {
 	struct tmt_model *model = input->model;
 	TMT_CLEANUP(finder_free) struct finder finder = { .model = model };
-	size_t count = tmt_model_count(model), first = 0;
-	for (size_t i = 0; i < count; i++)
-		match_names(&finder, tmt_model_at(model, i));
+	TMT_FOR_TENSORS(tensor, model)
+		match_names(&finder, tensor);
 	TMT_TRY(tmt_buffer_check(&finder.sorted, err));
 	TMT_TRY(tmt_buffer_check(&finder.key, err));
 
-	while (first < count && !suspected_scheme(tmt_model_at(model, first)))
-		first++;
-	if (first == count || !may_be_quantized(model, input->source))
-		return 0;
-	for (size_t i = first; i < count; i++) {
-		const struct tmt_scheme *scheme = suspected_scheme(tmt_model_at(model, i));
-		if (scheme)
-			mark(tmt_model_at(model, i), scheme, TMT_SCHEME_CODES);
+	bool is_quantized = false;
+	TMT_FOR_TENSORS(tensor, model) {
+		const struct tmt_scheme *scheme = suspected_scheme(tensor);
+		if (!scheme)
+			continue;
+		is_quantized = is_quantized || may_be_quantized(model, input->source);
+		if (!is_quantized)
+			break;
+		mark(tensor, scheme, TMT_SCHEME_CODES);
 	}
 	return 0;
 }
@@ -289,21 +287,19 @@ int tmt_schemes_mark_onnx(struct tmt_model *model, const struct tmt_buffer *inpu
 			  struct tmt_error *err)
 {
 	TMT_CLEANUP(finder_free) struct finder finder = { .model = model };
-	const struct tmt_scaled_input *all = TMT_ITEMS(inputs, struct tmt_scaled_input);
-	for (size_t i = 0; i < TMT_ITEM_COUNT(inputs, struct tmt_scaled_input); i++) {
-		struct tmt_tensor *codes = look_up(&finder, all[i].codes);
-		struct tmt_tensor *scale = look_up(&finder, all[i].scale);
+	TMT_FOR_ITEMS(struct tmt_scaled_input, input, inputs) {
+		struct tmt_tensor *codes = look_up(&finder, input->codes);
+		struct tmt_tensor *scale = look_up(&finder, input->scale);
 		if (codes)
 			mark(codes, &onnx, TMT_SCHEME_CODES);
 		if (codes && scale)
 			mark(scale, &onnx, TMT_SCHEME_COMPANION);
 	}
 	/* Small floats may reach such an operator through another, such as Transpose. */
-	for (size_t i = 0; inputs->len > 0 && i < tmt_model_count(model); i++) {
-		struct tmt_tensor *tensor = tmt_model_at(model, i);
-		if (tensor->rank >= 2 && has_type(tensor, SMALL_FLOAT) && !tensor->scheme)
+	TMT_FOR_TENSORS(tensor, model)
+		if (inputs->len > 0 && tensor->rank >= 2 && has_type(tensor, SMALL_FLOAT) &&
+		    !tensor->scheme)
 			mark(tensor, &onnx, TMT_SCHEME_CODES);
-	}
 	TMT_TRY(tmt_buffer_check(inputs, err));
 	return tmt_buffer_check(&finder.sorted, err);
 }
@@ -311,12 +307,10 @@ int tmt_schemes_mark_onnx(struct tmt_model *model, const struct tmt_buffer *inpu
 int tmt_schemes_refuse(const struct tmt_model *model, struct tmt_error *err)
 {
 	const struct tmt_tensor *named = NULL;
-	for (size_t i = 0; i < tmt_model_count(model); i++) {
-		const struct tmt_tensor *tensor = tmt_model_at(model, i);
+	TMT_FOR_TENSORS(tensor, model)
 		if (tensor->scheme && tensor->scheme_role != TMT_SCHEME_COMPANION &&
 		    (!named || outranks(tensor->scheme, named->scheme)))
 			named = tensor;
-	}
 	if (!named)
 		return 0;
 	if (named->scheme->evidence == CONTEXT)

@@ -2,6 +2,7 @@
 
 #include "model/attributes.h"
 #include "model/glob.h"
+#include "model/name.h"
 
 enum verdict { SELECTED, NOT_IN_ONLY, EXCEPTED };
 
@@ -47,16 +48,15 @@ static int compare_names(const void *left, const void *right)
 static int select_tensors(struct selector *selector, struct tmt_model *model, struct tmt_error *err)
 {
 	size_t kept = 0;
-	for (size_t i = 0; i < tmt_model_count(model); i++) {
-		struct tmt_tensor tensor = *tmt_model_at(model, i);
-		int verdict = classify(selector, tensor.name, err);
+	TMT_FOR_TENSORS(tensor, model) {
+		int verdict = classify(selector, tensor->name, err);
 		TMT_TRY(verdict);
 		tmt_buffer_add(verdict == SELECTED ? &selector->kept : &selector->dropped,
-			       &tensor.name, sizeof(tensor.name));
+			       &tensor->name, sizeof(tensor->name));
 		if (verdict == SELECTED)
-			*tmt_model_at(model, kept++) = tensor;
+			*tmt_model_at(model, kept++) = *tensor;
 		else
-			tmt_buffer_add(selector->input->hidden, &tensor, sizeof(tensor));
+			tmt_buffer_add(selector->input->hidden, tensor, sizeof(*tensor));
 	}
 	model->tensors.len = kept * sizeof(struct tmt_tensor);
 	tmt_buffer_sort(&selector->kept, sizeof(struct tmt_span), compare_names);
@@ -66,44 +66,28 @@ static int select_tensors(struct selector *selector, struct tmt_model *model, st
 
 static int select_skipped(struct selector *selector, struct tmt_model *model, struct tmt_error *err)
 {
-	struct tmt_skipped *skipped = TMT_ITEMS(&model->skipped, struct tmt_skipped);
 	size_t kept = 0;
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&model->skipped, struct tmt_skipped); i++) {
-		int verdict = classify(selector, skipped[i].name, err);
+	TMT_FOR_SKIPPED(entry, model) {
+		int verdict = classify(selector, entry->name, err);
 		TMT_TRY(verdict);
 		if (verdict == SELECTED)
-			skipped[kept++] = skipped[i];
+			TMT_ITEMS(&model->skipped, struct tmt_skipped)[kept++] = *entry;
 	}
-	model->skipped.len = kept * sizeof(*skipped);
+	model->skipped.len = kept * sizeof(struct tmt_skipped);
 	return 0;
-}
-
-/* The first of the sorted names that is not less than `name`, or an absent span. */
-static struct tmt_span lower_bound(const struct tmt_buffer *sorted, struct tmt_span name)
-{
-	const struct tmt_span *names = TMT_ITEMS(sorted, struct tmt_span);
-	size_t low = 0, count = TMT_ITEM_COUNT(sorted, struct tmt_span);
-	for (size_t high = count; low < high;) {
-		size_t middle = low + (high - low) / 2;
-		if (tmt_span_compare(names[middle], name) < 0)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low < count ? names[low] : TMT_NO_SPAN;
 }
 
 static bool has_name(const struct tmt_buffer *sorted, struct tmt_span name)
 {
-	struct tmt_span found = lower_bound(sorted, name);
-	return found.bytes && tmt_span_equal(found, name);
+	const struct tmt_span *found = tmt_name_search(sorted, sizeof(*found), name);
+	return found && found->bytes && tmt_span_equal(*found, name);
 }
 
 static bool has_name_starting(const struct tmt_buffer *sorted, struct tmt_span start)
 {
-	struct tmt_span found = lower_bound(sorted, start);
-	return found.bytes && found.len >= start.len &&
-	       memcmp(found.bytes, start.bytes, start.len) == 0;
+	const struct tmt_span *found = tmt_name_search(sorted, sizeof(*found), start);
+	return found && found->len >= start.len &&
+	       memcmp(found->bytes, start.bytes, start.len) == 0;
 }
 
 /* Returns 1 or 0, or a negative errno. */

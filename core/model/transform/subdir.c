@@ -5,97 +5,91 @@
 #include "model/name.h"
 #include "model/transform/selection.h"
 
-/* What is needed to store changed attributes. It borrows from the model. */
+/* The transform's state, kept for storing changed attributes. It borrows from the model. */
 struct subdir {
-	const struct tmt_model *model;		/* NULL if the transform did nothing */
+	struct tmt_model *model;		/* NULL if the transform did nothing */
+	struct tmt_name_cursor path;		/* at the start of PATH */
+	struct tmt_buffer escaped;		/* scratch space for same_component() */
 	struct tmt_span stored_attributes;	/* all of them, as they were opened */
-	struct tmt_attribute_index stored_keys; /* from served key to stored key, as CBOR text */
+	struct tmt_span keys;			/* a map from served key to stored key */
+	struct tmt_attribute_index stored_keys; /* of `keys` */
 	const char *const *global_keys;		/* one that ends in a dot is a prefix */
 	struct tmt_span architecture;		/* of a GGUF model, or absent */
 };
 
 /* A component of PATH may be spelled as in the name or as in the tree. */
-static bool same_component(struct tmt_span wanted, struct tmt_span component,
-			   struct tmt_buffer *escaped)
+static bool same_component(struct subdir *subdir, struct tmt_span wanted, struct tmt_span component)
 {
-	escaped->len = 0;
-	tmt_name_add_escaped(escaped, component);
+	subdir->escaped.len = 0;
+	tmt_name_add_escaped(&subdir->escaped, component);
 	return tmt_span_equal(wanted, component) ||
-	       tmt_span_equal(wanted, tmt_buffer_span(escaped));
+	       tmt_span_equal(wanted, tmt_buffer_span(&subdir->escaped));
 }
 
-/* The length of the prefix that puts `name` inside `path`, or 0 if it lies elsewhere. */
-static size_t prefix_len(struct tmt_span name, struct tmt_name_cursor path,
-			 struct tmt_buffer *escaped)
+/* The length of the prefix that puts `name` inside PATH, or 0 if it lies elsewhere. */
+static size_t prefix_len(struct subdir *subdir, struct tmt_span name)
 {
-	struct tmt_name_cursor cursor = { name, path.split_dots, 0 };
+	struct tmt_name_cursor path = subdir->path, cursor = { name, path.split_dots, 0 };
 	struct tmt_span wanted, component;
 	while (tmt_name_next(&path, &wanted))
 		if (!tmt_name_next(&cursor, &component) ||
-		    !same_component(wanted, component, escaped))
+		    !same_component(subdir, wanted, component))
 			return 0;
 	return tmt_name_at_end(cursor) ? 0 : cursor.at + 1;
 }
 
-static int restrict_tensors(struct tmt_model *model, struct tmt_name_cursor path,
-			    struct tmt_buffer *hidden, struct tmt_error *err)
+static int restrict_tensors(struct subdir *subdir, struct tmt_buffer *hidden, struct tmt_error *err)
 {
-	TMT_BUFFER(escaped);
+	struct tmt_model *model = subdir->model;
 	size_t kept = 0;
-	for (size_t i = 0; i < tmt_model_count(model); i++) {
-		struct tmt_tensor tensor = *tmt_model_at(model, i);
-		size_t len = prefix_len(tensor.key, path, &escaped);
+	TMT_FOR_TENSORS(tensor, model) {
+		size_t len = prefix_len(subdir, tensor->key);
 		if (len == 0) {
-			tmt_buffer_add(hidden, &tensor, sizeof(tensor));
+			tmt_buffer_add(hidden, tensor, sizeof(*tensor));
 			continue;
 		}
 		if (kept == 0)
-			model->prefix = (struct tmt_span){ tensor.key.bytes, len };
-		tensor.name = tmt_span_after(tensor.key, len);
-		*tmt_model_at(model, kept++) = tensor;
+			model->prefix = (struct tmt_span){ tensor->key.bytes, len };
+		tensor->name = tmt_span_after(tensor->key, len);
+		*tmt_model_at(model, kept++) = *tensor;
 	}
 	model->tensors.len = kept * sizeof(struct tmt_tensor);
+	if (kept > 0)
+		return 0;
 
-	if (kept == 0) {
-		/* The directory has no tensors yet, so PATH says what new names start with. */
-		TMT_BUFFER(prefix);
-		for (struct tmt_span component; tmt_name_next(&path, &component);) {
-			tmt_buffer_add_span(&prefix, component);
-			tmt_buffer_add_byte(&prefix, path.split_dots ? '.' : '/');
-		}
-		TMT_TRY(tmt_model_keep(model, &prefix, &model->prefix, err));
+	/* The directory has no tensors yet, so PATH says what new names start with. */
+	struct tmt_name_cursor path = subdir->path;
+	TMT_BUFFER(prefix);
+	for (struct tmt_span component; tmt_name_next(&path, &component);) {
+		tmt_buffer_add_span(&prefix, component);
+		tmt_buffer_add_byte(&prefix, path.split_dots ? '.' : '/');
 	}
-	return tmt_buffer_check(&escaped, err);
+	return tmt_model_keep(model, &prefix, &model->prefix, err);
 }
 
-/* Whether `name` is the directory `path` or one above it. */
-static bool encloses(struct tmt_span name, struct tmt_name_cursor path, struct tmt_buffer *escaped)
+/* Whether `name` is the directory PATH or one above it. */
+static bool encloses(struct subdir *subdir, struct tmt_span name)
 {
-	struct tmt_name_cursor cursor = { name, path.split_dots, 0 };
+	struct tmt_name_cursor path = subdir->path, cursor = { name, path.split_dots, 0 };
 	for (struct tmt_span wanted, component; tmt_name_next(&cursor, &component);)
-		if (!tmt_name_next(&path, &wanted) || !same_component(wanted, component, escaped))
+		if (!tmt_name_next(&path, &wanted) || !same_component(subdir, wanted, component))
 			return false;
 	return true;
 }
 
-static int restrict_skipped(struct tmt_model *model, struct tmt_name_cursor path,
-			    struct tmt_error *err)
+static void restrict_skipped(struct subdir *subdir)
 {
-	TMT_BUFFER(escaped);
-	struct tmt_skipped *skipped = TMT_ITEMS(&model->skipped, struct tmt_skipped);
+	struct tmt_buffer *skipped = &subdir->model->skipped;
 	size_t kept = 0;
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&model->skipped, struct tmt_skipped); i++) {
-		struct tmt_skipped entry = skipped[i];
-		size_t len = prefix_len(entry.name, path, &escaped);
+	TMT_FOR_SKIPPED(entry, subdir->model) {
+		size_t len = prefix_len(subdir, entry->name);
 		/* An unread entry that encloses the directory may hold some of its tensors. */
-		if (len == 0 &&
-		    (entry.kind == TMT_SKIP_OBJECT || !encloses(entry.name, path, &escaped)))
+		if (len == 0 && (entry->kind == TMT_SKIP_OBJECT || !encloses(subdir, entry->name)))
 			continue;
-		entry.name = tmt_span_after(entry.name, len);
-		skipped[kept++] = entry;
+		entry->name = tmt_span_after(entry->name, len);
+		TMT_ITEMS(skipped, struct tmt_skipped)[kept++] = *entry;
 	}
-	model->skipped.len = kept * sizeof(*skipped);
-	return tmt_buffer_check(&escaped, err);
+	skipped->len = kept * sizeof(struct tmt_skipped);
 }
 
 /* Whether the format defines the attribute for the whole model. */
@@ -117,23 +111,19 @@ static int keep_map(struct tmt_model *model, const struct tmt_cbor_map *map, str
 		    struct tmt_error *err)
 {
 	TMT_BUFFER(item);
-	tmt_cbor_add_head(&item, TMT_CBOR_MAP, map->count);
-	tmt_buffer_add_span(&item, tmt_buffer_span(&map->pairs));
-	item.failed |= map->pairs.failed;
+	tmt_attributes_finish(map, &item);
 	return tmt_model_keep(model, &item, out, err);
 }
 
 /* Finds the stored key of each attribute that is served. Where two would be served under one key,
  * the later wins, so those below the directory are listed after the global ones. */
-static int map_keys(struct subdir *subdir, struct tmt_model *model, struct tmt_name_cursor path,
-		    struct tmt_span *keys, struct tmt_error *err)
+static int map_keys(struct subdir *subdir, struct tmt_error *err)
 {
 	TMT_CBOR_MAP(global);
 	TMT_CBOR_MAP(below);
-	TMT_BUFFER(escaped);
-	struct tmt_cbor_cursor cursor = tmt_cbor_enter(model->attributes);
+	struct tmt_cbor_cursor cursor = tmt_cbor_enter(subdir->stored_attributes);
 	for (struct tmt_span key, value; tmt_attributes_next(&cursor, &key, &value);) {
-		size_t len = prefix_len(key, path, &escaped);
+		size_t len = prefix_len(subdir, key);
 		if (is_global(subdir, key))
 			tmt_cbor_add_text(tmt_cbor_map_key(&global, key), key);
 		else if (len > 0 && !tmt_span_is(key, TMT_GGUF_TYPES_KEY))
@@ -141,21 +131,20 @@ static int map_keys(struct subdir *subdir, struct tmt_model *model, struct tmt_n
 	}
 	tmt_buffer_add_span(&global.pairs, tmt_buffer_span(&below.pairs));
 	global.count += below.count;
-	global.pairs.failed |= below.pairs.failed || escaped.failed;
-	TMT_TRY(keep_map(model, &global, keys, err));
-	return tmt_attribute_index_build(&subdir->stored_keys, *keys, err);
+	global.pairs.failed |= below.pairs.failed || subdir->escaped.failed;
+	TMT_TRY(keep_map(subdir->model, &global, &subdir->keys, err));
+	return tmt_attribute_index_build(&subdir->stored_keys, subdir->keys, err);
 }
 
 /* Replaces a map of attributes, or of their GGUF types, by the pairs that are served. */
-static int restrict_pairs(const struct subdir *subdir, struct tmt_model *model,
-			  struct tmt_span keys, struct tmt_span *map, struct tmt_error *err)
+static int restrict_pairs(const struct subdir *subdir, struct tmt_span *map, struct tmt_error *err)
 {
 	if (!map->bytes)
 		return 0;
 	TMT_CBOR_MAP(served);
 	TMT_ATTRIBUTE_INDEX(stored);
 	TMT_TRY(tmt_attribute_index_build(&stored, *map, err));
-	struct tmt_cbor_cursor cursor = tmt_cbor_enter(keys);
+	struct tmt_cbor_cursor cursor = tmt_cbor_enter(subdir->keys);
 	for (struct tmt_span key, item, stored_key; tmt_attributes_next(&cursor, &key, &item);) {
 		tmt_cbor_text(item, &stored_key);
 		struct tmt_span value = tmt_attribute_index_get(&stored, stored_key);
@@ -163,16 +152,15 @@ static int restrict_pairs(const struct subdir *subdir, struct tmt_model *model,
 		if (value.bytes && wins)
 			tmt_buffer_add_span(tmt_cbor_map_key(&served, key), value);
 	}
-	return keep_map(model, &served, map, err);
+	return keep_map(subdir->model, &served, map, err);
 }
 
 /* Only a writable container may be asked for a directory that it lacks. */
 static int check_exists(const struct tmt_transform_input *input, struct tmt_error *err)
 {
-	const struct tmt_buffer *skipped = &input->model->skipped;
 	bool exists = tmt_model_count(input->model) > 0;
-	for (size_t i = 0; i < TMT_ITEM_COUNT(skipped, struct tmt_skipped); i++)
-		exists |= TMT_ITEMS(skipped, struct tmt_skipped)[i].kind != TMT_SKIP_OBJECT;
+	TMT_FOR_SKIPPED(entry, input->model)
+		exists |= entry->kind != TMT_SKIP_OBJECT;
 	if (exists || input->is_writable)
 		return 0;
 	return tmt_fail(err, ENOENT, "it has no directory '%s'%s%s",
@@ -191,27 +179,27 @@ static int apply(const struct tmt_transform_input *input, void *state, struct tm
 		path.name = tmt_span_after(path.name, 2);
 	if (tmt_name_at_end(path) || tmt_span_is(path.name, "."))
 		return 0;
-	TMT_TRY(restrict_tensors(model, path, input->hidden, err));
-	TMT_TRY(restrict_skipped(model, path, err));
+	subdir->model = model;
+	subdir->path = path;
+	TMT_TRY(restrict_tensors(subdir, input->hidden, err));
+	restrict_skipped(subdir);
+	TMT_TRY(tmt_buffer_check(&subdir->escaped, err));
 	TMT_TRY(check_exists(input, err));
 
-	struct tmt_span keys;
-	subdir->model = model;
 	subdir->global_keys = input->global_attributes;
 	subdir->stored_attributes = model->attributes;
 	tmt_cbor_text(tmt_cbor_get(model->attributes, "general.architecture"),
 		      &subdir->architecture);
-	TMT_TRY(map_keys(subdir, model, path, &keys, err));
+	TMT_TRY(map_keys(subdir, err));
 	model->attribute_types = tmt_model_attribute_types(model);
-	TMT_TRY(restrict_pairs(subdir, model, keys, &model->attribute_types, err));
-	return restrict_pairs(subdir, model, keys, &model->attributes, err);
+	TMT_TRY(restrict_pairs(subdir, &model->attribute_types, err));
+	return restrict_pairs(subdir, &model->attributes, err);
 }
 
 /* Adds a map of the attributes `served` under their stored keys. */
 static void add_with_stored_keys(struct tmt_buffer *out, const struct subdir *subdir,
 				 struct tmt_span served)
 {
-	const struct tmt_model *model = subdir->model;
 	TMT_CBOR_MAP(map);
 	TMT_BUFFER(new_key);
 	struct tmt_cbor_cursor cursor = tmt_cbor_enter(served);
@@ -219,7 +207,7 @@ static void add_with_stored_keys(struct tmt_buffer *out, const struct subdir *su
 		if (!tmt_cbor_text(tmt_attribute_index_get(&subdir->stored_keys, key), &stored)) {
 			new_key.len = 0;
 			if (!is_global(subdir, key))
-				tmt_buffer_add_span(&new_key, model->prefix);
+				tmt_buffer_add_span(&new_key, subdir->model->prefix);
 			tmt_buffer_add_span(&new_key, key);
 			stored = tmt_buffer_span(&new_key);
 		}
@@ -251,9 +239,11 @@ static void restore_attributes(const void *state, struct tmt_buffer *attributes)
 				     TMT_NO_SPAN);
 }
 
-static void subdir_free(void *subdir)
+static void subdir_free(void *state)
 {
-	tmt_attribute_index_free(&((struct subdir *)subdir)->stored_keys);
+	struct subdir *subdir = state;
+	tmt_buffer_free(&subdir->escaped);
+	tmt_attribute_index_free(&subdir->stored_keys);
 }
 
 const struct tmt_transform tmt_transform_subdir = {

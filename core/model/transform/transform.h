@@ -41,4 +41,4 @@ struct tmt_transform {
 };
 
 extern const struct tmt_transform tmt_transform_schemes, tmt_transform_selection,
-	tmt_transform_subdir;
+	tmt_transform_subdir, tmt_transform_dtype;

@@ -15,16 +15,11 @@ struct tmt_span tmt_attribute_text_trim(struct tmt_span text, struct tmt_span pr
 	return tmt_span_has(line, '\n') ? text : line;
 }
 
-static bool is_continuation(char byte)
-{
-	return (byte & 0xc0) == 0x80;
-}
-
 /* Where the character that has the byte at `at` starts. */
 static size_t character_start(struct tmt_span text, size_t at)
 {
 	size_t lowest = at - tmt_min(at, LONGEST_CHARACTER - 1);
-	while (at > lowest && is_continuation(text.bytes[at]))
+	while (at > lowest && (text.bytes[at] & 0xc0) == 0x80) /* a continuation byte */
 		at--;
 	return at;
 }

@@ -206,8 +206,7 @@ int tmt_content_fetch(struct tmt_content *content, uint64_t len, struct tmt_erro
 {
 	if (!content->editor->base_is_remote)
 		return 0;
-	/* Looks before it waits, since a change that needs no download must not queue behind one.
-	 */
+	/* Look before waiting: a change that needs no download must not queue behind one. */
 	AUTOCOMMITTED struct committed *needed = find_unfetched(content, &len);
 	if (!needed)
 		return 0;

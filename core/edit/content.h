@@ -27,7 +27,7 @@ static inline bool tmt_writer_commits_at(const struct tmt_writer *writer,
 				    (trigger == TMT_AT_RELEASE && writer->has_changed));
 }
 
-/* What such an trigger returns if it commits nothing. Nobody hears what a release returns. */
+/* What a close, sync or release returns if it commits nothing. Nobody hears from a release. */
 static inline int tmt_writer_result(const struct tmt_writer *writer,
 				    enum tmt_commit_trigger trigger)
 {

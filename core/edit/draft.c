@@ -78,11 +78,8 @@ void tmt_draft_free(struct tmt_draft *draft)
 	free(draft);
 }
 
-static void free_draft_at(struct tmt_draft **draft)
-{
-	tmt_draft_free(*draft);
-}
-#define AUTODRAFT TMT_CLEANUP(free_draft_at)
+TMT_DEFINE_CLEANUP(tmt_draft_free, struct tmt_draft)
+#define AUTODRAFT TMT_CLEANUP(tmt_draft_free_at)
 
 uint64_t tmt_draft_size(const struct tmt_draft *draft)
 {
@@ -527,8 +524,7 @@ bool tmt_draft_committed(struct tmt_draft *draft)
 
 void tmt_draft_rest(struct tmt_draft *draft)
 {
-	/* Keep the spare capacity after a move, or alternating appenders are copied on every
-	 * append. */
+	/* After a move the spare room stays, or alternating appenders are copied every time. */
 	if (!draft->has_moved && draft->extent.capacity > 0) {
 		tmt_store_trim(draft->editor->store, &draft->extent, draft->committed, draft->used);
 		draft->used = draft->committed;

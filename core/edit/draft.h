@@ -6,8 +6,22 @@
  * a plain range of the container, which is compressed when it is sealed. */
 #pragma once
 
-#include "edit/editor.h"
-#include "model/tensor.h"
+#include "store/store.h"
+
+/* What all the files being written to one container share. */
+struct tmt_editor {
+	struct tmt_store *store;
+	struct tmt_runtime *runtime;
+	bool compress;
+	int compress_level;
+	bool planes;
+	bool base_is_remote; /* copying from an overlay's base waits for a server */
+
+	/* These keep memory bounded however many files are open. */
+	_Atomic uint64_t buffered_bytes;
+	atomic_uint streaming_compressors;
+	pthread_mutex_t late_compression; /* held while compressing what is complete already */
+};
 
 struct tmt_draft;
 

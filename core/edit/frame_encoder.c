@@ -72,8 +72,7 @@ static bool encode_plane(struct plane_encoder *encoder, struct tmt_span plane, c
 	if (!encoder->seeks_repeats)
 		return true;
 	trial_len = compress(UNCHECKED, encoder->level, plane, encoder->trial);
-	/* Repeated elements show in every plane. If a noisy plane has none, skip this for the rest.
-	 */
+	/* Repeated elements show in every plane, so if a noisy one has none, stop looking. */
 	if (trial_len > 0 && !take_trial(encoder, trial_len, out, len) && *len > plane.len / 2)
 		encoder->seeks_repeats = false;
 	return trial_len > 0;

@@ -14,21 +14,21 @@ struct tmt_read_result {
 };
 
 /* Leaves it empty. */
-void tmt_read_result_release(struct tmt_read_result *reading);
+void tmt_read_result_release(struct tmt_read_result *result);
 #define TMT_READ_RESULT(name)                                                                      \
 	TMT_CLEANUP(tmt_read_result_release) struct tmt_read_result name = { 0 }
 
-/* Gives an empty reading `len` bytes of its own for the caller to fill. NULL without memory. */
-void *tmt_read_result_allocate(struct tmt_read_result *reading, size_t len);
+/* Gives an empty result `len` bytes of its own for the caller to fill. NULL without memory. */
+void *tmt_read_result_allocate(struct tmt_read_result *result, size_t len);
 
-/* These fill an empty reading with as much of a range as lies within the stream or the bytes. */
-int tmt_read_result_from_stream(struct tmt_read_result *reading, struct tmt_stream *stream,
+/* These fill an empty result with as much of a range as lies within the stream or the bytes. */
+int tmt_read_result_from_stream(struct tmt_read_result *result, struct tmt_stream *stream,
 				size_t len, uint64_t offset, struct tmt_error *err);
-int tmt_read_result_from_bytes(struct tmt_read_result *reading, struct tmt_span bytes, size_t len,
+int tmt_read_result_from_bytes(struct tmt_read_result *result, struct tmt_span bytes, size_t len,
 			       uint64_t offset, struct tmt_error *err);
 
 /* Replaces a slice in a file by a copy of its bytes. */
-int tmt_read_result_to_memory(struct tmt_read_result *reading, struct tmt_error *err);
+int tmt_read_result_to_memory(struct tmt_read_result *result, struct tmt_error *err);
 
 /* How much of a range lies within `size` bytes. */
 static inline size_t tmt_clamp_read(size_t len, uint64_t offset, uint64_t size)

@@ -3,15 +3,9 @@
 #include "base/cbor_write.h"
 #include "base/log.h"
 #include "base/units.h"
-#include "overlay/base_samples.h"
 
 /* Reading more than this takes long enough to be announced. */
 #define ANNOUNCE_ABOVE (2 * (uint64_t)TMT_GIB)
-
-void tmt_fingerprint_free(struct tmt_fingerprint *fingerprint)
-{
-	tmt_buffer_free(&fingerprint->samples);
-}
 
 static bool is_quick(struct tmt_hash_cost cost)
 {
@@ -61,20 +55,6 @@ static int take_from_record(struct tmt_fingerprint *fingerprint, struct tmt_span
 	return tmt_buffer_check(&fingerprint->samples, err);
 }
 
-static int refuse_other_base(struct tmt_error *err)
-{
-	struct tmt_error why = *err;
-	return tmt_fail(err, EINVAL, "%s; '-o rebase' moves it onto this one", why.text);
-}
-
-static int refuse_unknown_base(const char *why, struct tmt_error *err)
-{
-	return tmt_fail(err, EINVAL,
-			"its base was moved or changed, and %s; if this is the same model, "
-			"mount it once with '-o rebase'",
-			why);
-}
-
 /* Compares the hash of the base's tensors. If the samples differ, `difference` says how; else it is
  * NULL. */
 static int match_by_content(struct tmt_fingerprint *fingerprint, const struct tmt_model *base,
@@ -92,13 +72,14 @@ static int match_by_content(struct tmt_fingerprint *fingerprint, const struct tm
 		if (tmt_cbor_text_is(content, fingerprint->content.text))
 			return take_from_base(fingerprint, base, err);
 	} else if (may_match && !difference) {
-		return refuse_unknown_base(content.bytes ?
-						   "it would have to be downloaded to be compared" :
-						   "no hash of it had been recorded",
-					   err);
+		return tmt_fail(err, EINVAL,
+				"its base was moved or changed, and %s; if this is the same model, "
+				"mount it once with '-o rebase'",
+				content.bytes ? "it would have to be downloaded to be compared" :
+						"no hash of it had been recorded");
 	}
-	tmt_error_set(err, "%s", difference ?: "it was made for another base, with other content");
-	return refuse_other_base(err);
+	return tmt_fail(err, EINVAL, "%s; '-o rebase' moves it onto this one",
+			difference ?: "it was made for another base, with other content");
 }
 
 int tmt_fingerprint_match(struct tmt_fingerprint *fingerprint, const struct tmt_model *base,

@@ -19,12 +19,10 @@ struct tmt_fingerprint {
 	/* Set after a rebase, unless the old base had the same names, shapes and types. */
 	bool may_have_other_types;
 
-	struct tmt_buffer samples; /* a CBOR map */
+	struct tmt_buffer samples; /* a CBOR map, which the owner frees */
 	uint64_t stamp;
 	struct tmt_hash_text list, content; /* see base_hash.h */
 };
-
-void tmt_fingerprint_free(struct tmt_fingerprint *fingerprint);
 
 /* -EINVAL unless `base` is the one that `recorded` describes, in an overlay of that `version`.
  * `recorded` is absent in a new overlay, which suits any base. May read all of a local base. */

@@ -2,13 +2,6 @@
 
 #include "base/cbor_write.h"
 
-static const struct tmt_tensor *tensor_at(const struct tmt_buffer *tensors, size_t index)
-{
-	return index < TMT_ITEM_COUNT(tensors, struct tmt_tensor *) ?
-		       TMT_ITEMS(tensors, struct tmt_tensor *)[index] :
-		       NULL;
-}
-
 static void describe(struct tmt_buffer *out, const struct tmt_tensor *tensor)
 {
 	tmt_cbor_add_text(out, tensor->key);
@@ -16,10 +9,10 @@ static void describe(struct tmt_buffer *out, const struct tmt_tensor *tensor)
 	tmt_cbor_add_head(out, TMT_CBOR_ARRAY, tensor->rank);
 	for (size_t i = 0; i < tensor->rank; i++)
 		tmt_cbor_add_uint(out, tensor->shape[i]);
-	for (size_t i = 0; i < tensor->part_count; i++) {
-		tmt_cbor_add_text(out, tensor->parts[i].name);
-		tmt_cbor_add_text(out, tmt_part_type_name(&tensor->parts[i]));
-		tmt_cbor_add_uint(out, tensor->parts[i].size);
+	TMT_FOR_PARTS(part, tensor) {
+		tmt_cbor_add_text(out, part->name);
+		tmt_cbor_add_text(out, tmt_part_type_name(part));
+		tmt_cbor_add_uint(out, part->size);
 	}
 }
 
@@ -30,10 +23,9 @@ int tmt_base_hash_list(const struct tmt_buffer *tensors, struct tmt_hash_text *o
 	TMT_AUTOFREE struct tmt_digest *digest = tmt_digest_new(TMT_DIGEST_XXH3);
 	if (!digest)
 		return tmt_fail_memory(err);
-	const struct tmt_tensor *tensor;
-	for (size_t i = 0; (tensor = tensor_at(tensors, i)); i++) {
+	TMT_FOR_ITEMS(const struct tmt_tensor *, tensor, tensors) {
 		description.len = 0;
-		describe(&description, tensor);
+		describe(&description, *tensor);
 		TMT_TRY(tmt_buffer_check(&description, err));
 		tmt_digest_add(digest, description.bytes, description.len);
 	}
@@ -57,10 +49,8 @@ static bool must_be_read(const struct tmt_part *part)
 struct tmt_hash_cost tmt_base_hash_cost(const struct tmt_buffer *tensors)
 {
 	struct tmt_hash_cost cost = { 0 };
-	const struct tmt_tensor *tensor;
-	for (size_t i = 0; (tensor = tensor_at(tensors, i)); i++)
-		for (const struct tmt_part *part = tensor->parts;
-		     part < tensor->parts + tensor->part_count; part++) {
+	TMT_FOR_ITEMS(const struct tmt_tensor *, tensor, tensors)
+		TMT_FOR_PARTS(part, *tensor) {
 			if (!must_be_read(part))
 				continue;
 			cost.bytes += tmt_min(part->size, UINT64_MAX - cost.bytes);
@@ -128,11 +118,10 @@ int tmt_base_hash_content(struct tmt_runtime *runtime, const struct tmt_buffer *
 	if (!digest || !part_digest)
 		return tmt_fail_memory(err);
 	struct hasher hasher = { runtime, cancelled, part_digest };
-	const struct tmt_tensor *tensor;
-	for (size_t i = 0; (tensor = tensor_at(tensors, i)); i++)
-		for (size_t j = 0; j < tensor->part_count; j++) {
+	TMT_FOR_ITEMS(const struct tmt_tensor *, tensor, tensors)
+		TMT_FOR_PARTS(part, *tensor) {
 			line.len = 0;
-			TMT_TRY(add_line(&hasher, &tensor->parts[j], &line, err));
+			TMT_TRY(add_line(&hasher, part, &line, err));
 			tmt_digest_add(digest, line.bytes, line.len);
 		}
 	tmt_digest_text(digest, out->text);

@@ -1,5 +1,5 @@
-/* Hashes of the tensors of an overlay's base, which do not depend on where those are stored.
- * tensormount-overlay(5) defines them. `tensors` is a buffer of pointers, sorted by name. */
+/* Hashes of an overlay's base, as tensormount-overlay(5) defines them: of its tensors, wherever
+ * those are stored, and of samples of its files. `tensors` has pointers, sorted by name. */
 #pragma once
 
 #include "model/model.h"
@@ -23,3 +23,17 @@ struct tmt_hash_cost {
 	bool needs_server;
 };
 struct tmt_hash_cost tmt_base_hash_cost(const struct tmt_buffer *tensors);
+
+/* Up to this size, the samples are the whole base. */
+#define TMT_SAMPLED_WHOLE_UP_TO (8 * TMT_MIB)
+
+/* The stamps of all its files in one; 0 if one of them has none. */
+uint64_t tmt_base_stamp(const struct tmt_model *base);
+
+/* Adds a CBOR map of "size", "ranges" and "hash". */
+int tmt_base_samples_take(struct tmt_runtime *runtime, const struct tmt_model *base,
+			  struct tmt_buffer *out, struct tmt_error *err);
+
+/* -EINVAL if `samples`, a map with those keys, is of other files. */
+int tmt_base_samples_check(struct tmt_runtime *runtime, const struct tmt_model *base,
+			   struct tmt_span samples, struct tmt_error *err);

@@ -1,6 +1,8 @@
-#include "overlay/base_samples.h"
-
+/* What the files of an overlay's base show without being read whole: their stamps, their size, and
+ * a hash of their headers and of samples of their tensors. The ranges are recorded with the hash,
+ * so that checking it depends neither on how they were chosen nor on how the file is parsed. */
 #include "base/cbor_write.h"
+#include "overlay/base_hash.h"
 
 /* Each sample of a remote model is a request. */
 enum { LOCAL_SAMPLES = 512, REMOTE_SAMPLES = 32, SAMPLE_SIZE = 4096, MOST_FILES = 1024 };
@@ -11,24 +13,14 @@ struct file {
 };
 
 struct files {
-	struct tmt_buffer list;
+	struct file list[MOST_FILES];
 	size_t count;
-	uint64_t size;
+	uint64_t size; /* of all files, listed or not */
 };
 
 struct range {
 	uint64_t file, offset, length;
 };
-
-static void files_free(struct files *files)
-{
-	tmt_buffer_free(&files->list);
-}
-
-static struct file *file_at(const struct files *files, size_t index)
-{
-	return TMT_ITEMS(&files->list, struct file) + index;
-}
 
 /* A zTensor file's shards do not count: they may be missing, and it holds their digests. */
 static size_t source_count(const struct tmt_model *base)
@@ -41,19 +33,19 @@ static bool is_in_memory(const struct tmt_source *source)
 	return !source->ops->open_sibling;
 }
 
-static int list_files(const struct tmt_model *base, struct files *files, struct tmt_error *err)
+/* NULL without memory. */
+static struct files *list_files(const struct tmt_model *base)
 {
-	for (size_t i = 0; i < source_count(base); i++) {
+	struct files *files = calloc(1, sizeof(*files));
+	for (size_t i = 0; files && i < source_count(base); i++) {
 		struct tmt_source *source = TMT_ITEMS(&base->sources, struct tmt_source *)[i];
 		if (is_in_memory(source))
 			continue;
 		files->size += source->size;
 		if (files->count < MOST_FILES)
-			tmt_buffer_add(&files->list, &(struct file){ source, source->size, 0 },
-				       sizeof(struct file));
-		files->count = TMT_ITEM_COUNT(&files->list, struct file);
+			files->list[files->count++] = (struct file){ source, source->size, 0 };
 	}
-	return tmt_buffer_check(&files->list, err);
+	return files;
 }
 
 uint64_t tmt_base_stamp(const struct tmt_model *base)
@@ -78,7 +70,7 @@ static size_t file_of(const struct files *files, const struct tmt_part *part)
 	    !tmt_within(part->offset, part->stored_size, part->source->size))
 		return files->count;
 	size_t index = 0;
-	while (index < files->count && file_at(files, index)->source != part->source)
+	while (index < files->count && files->list[index].source != part->source)
 		index++;
 	return index;
 }
@@ -92,23 +84,20 @@ static void add_range(struct tmt_buffer *ranges, size_t file, uint64_t offset, u
 }
 
 /* The headers are what lies before and behind the tensors. */
-static void add_headers(const struct tmt_model *base, const struct files *files,
+static void add_headers(const struct tmt_model *base, struct files *files,
 			struct tmt_buffer *ranges)
 {
-	for (size_t i = 0; i < tmt_model_count(base); i++) {
-		const struct tmt_tensor *tensor = tmt_model_at(base, i);
-		for (const struct tmt_part *part = tensor->parts;
-		     part < tensor->parts + tensor->part_count; part++) {
+	TMT_FOR_TENSORS(tensor, base)
+		TMT_FOR_PARTS(part, tensor) {
 			size_t index = file_of(files, part);
 			if (index == files->count)
 				continue;
-			struct file *file = file_at(files, index);
+			struct file *file = &files->list[index];
 			file->data_start = tmt_min(file->data_start, part->offset);
 			file->data_end = tmt_max(file->data_end, part->offset + part->stored_size);
 		}
-	}
 	for (size_t i = 0; i < files->count; i++) {
-		const struct file *file = file_at(files, i);
+		const struct file *file = &files->list[i];
 		uint64_t end = tmt_max(file->data_start, file->data_end);
 		add_range(ranges, i, 0, file->data_start);
 		add_range(ranges, i, end, file->source->size - end);
@@ -149,10 +138,9 @@ static int hash_ranges(struct tmt_runtime *runtime, const struct files *files,
 	TMT_AUTOFREE struct tmt_digest *digest = tmt_digest_new(TMT_DIGEST_XXH3);
 	if (!digest)
 		return tmt_fail_memory(err);
-	for (size_t i = 0; i < TMT_ITEM_COUNT(ranges, struct range); i++) {
-		const struct range *range = TMT_ITEMS(ranges, struct range) + i;
+	TMT_FOR_ITEMS(const struct range, range, ranges) {
 		TMT_AUTOSTREAM struct tmt_stream *stream = NULL;
-		TMT_TRY(tmt_range_open(runtime, file_at(files, range->file)->source, range->offset,
+		TMT_TRY(tmt_range_open(runtime, files->list[range->file].source, range->offset,
 				       range->length, &stream, err));
 		TMT_TRY(tmt_stream_add_to_digest(stream, digest, err));
 	}
@@ -163,29 +151,30 @@ static int hash_ranges(struct tmt_runtime *runtime, const struct files *files,
 int tmt_base_samples_take(struct tmt_runtime *runtime, const struct tmt_model *base,
 			  struct tmt_buffer *out, struct tmt_error *err)
 {
-	TMT_CLEANUP(files_free) struct files files = { 0 };
+	TMT_AUTOFREE struct files *files = list_files(base);
 	TMT_BUFFER(ranges);
-	TMT_TRY(list_files(base, &files, err));
-	if (files.size <= TMT_SAMPLED_WHOLE_UP_TO) {
-		for (size_t i = 0; i < files.count; i++)
-			add_range(&ranges, i, 0, file_at(&files, i)->source->size);
+	if (!files)
+		return tmt_fail_memory(err);
+	if (files->size <= TMT_SAMPLED_WHOLE_UP_TO) {
+		for (size_t i = 0; i < files->count; i++)
+			add_range(&ranges, i, 0, files->list[i].source->size);
 	} else {
-		add_headers(base, &files, &ranges);
-		add_samples(base, &files,
-			    file_at(&files, 0)->source->is_remote ? REMOTE_SAMPLES : LOCAL_SAMPLES,
+		add_headers(base, files, &ranges);
+		add_samples(base, files,
+			    files->list[0].source->is_remote ? REMOTE_SAMPLES : LOCAL_SAMPLES,
 			    &ranges);
 	}
 	tmt_buffer_sort(&ranges, sizeof(struct range), compare_ranges);
 	char hash[TMT_DIGEST_TEXT_MAX];
-	TMT_TRY(hash_ranges(runtime, &files, &ranges, hash, err));
+	TMT_TRY(hash_ranges(runtime, files, &ranges, hash, err));
 
 	TMT_CBOR_MAP(map);
-	tmt_cbor_add_uint(tmt_cbor_map_key(&map, TMT_SPAN("size")), files.size);
+	tmt_cbor_add_uint(tmt_cbor_map_key(&map, TMT_SPAN("size")), files->size);
 	tmt_cbor_add_text(tmt_cbor_map_key(&map, TMT_SPAN("hash")), tmt_span_of(hash));
 	struct tmt_buffer *list = tmt_cbor_map_key(&map, TMT_SPAN("ranges"));
 	tmt_cbor_add_head(list, TMT_CBOR_ARRAY, TMT_ITEM_COUNT(&ranges, uint64_t));
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&ranges, uint64_t); i++)
-		tmt_cbor_add_uint(list, TMT_ITEMS(&ranges, uint64_t)[i]);
+	TMT_FOR_ITEMS(uint64_t, number, &ranges)
+		tmt_cbor_add_uint(list, *number);
 	tmt_cbor_map_finish(&map, out);
 	return tmt_buffer_check(out, err);
 }
@@ -200,8 +189,7 @@ static bool read_ranges(struct tmt_span list, const struct files *files, struct 
 		if (!tmt_cbor_next_pair(&cursor, &offset, &length) ||
 		    !tmt_cbor_uint(file, &range.file) || !tmt_cbor_uint(offset, &range.offset) ||
 		    !tmt_cbor_uint(length, &range.length) || range.file >= files->count ||
-		    !tmt_within(range.offset, range.length,
-				file_at(files, range.file)->source->size) ||
+		    !tmt_within(range.offset, range.length, files->list[range.file].source->size) ||
 		    (total += range.length) > files->size + TMT_SAMPLED_WHOLE_UP_TO)
 			return false;
 		tmt_buffer_add(ranges, &range, sizeof(range));
@@ -212,20 +200,21 @@ static bool read_ranges(struct tmt_span list, const struct files *files, struct 
 int tmt_base_samples_check(struct tmt_runtime *runtime, const struct tmt_model *base,
 			   struct tmt_span samples, struct tmt_error *err)
 {
-	TMT_CLEANUP(files_free) struct files files = { 0 };
+	TMT_AUTOFREE struct files *files = list_files(base);
 	TMT_BUFFER(ranges);
 	char hash[TMT_DIGEST_TEXT_MAX] = "";
 	uint64_t size;
-	TMT_TRY(list_files(base, &files, err));
+	if (!files)
+		return tmt_fail_memory(err);
 	if (!tmt_cbor_uint(tmt_cbor_get(samples, "size"), &size))
 		return tmt_malformed(err, "it does not say what its base is");
-	if (size != files.size)
+	if (size != files->size)
 		return tmt_fail(err, EINVAL,
 				"it was made for another base, of %" PRIu64
 				" bytes instead of %" PRIu64,
-				size, files.size);
-	if (read_ranges(tmt_cbor_get(samples, "ranges"), &files, &ranges))
-		TMT_TRY(hash_ranges(runtime, &files, &ranges, hash, err));
+				size, files->size);
+	if (read_ranges(tmt_cbor_get(samples, "ranges"), files, &ranges))
+		TMT_TRY(hash_ranges(runtime, files, &ranges, hash, err));
 	if (!hash[0] || !tmt_cbor_text_is(tmt_cbor_get(samples, "hash"), hash))
 		return tmt_fail(
 			err, EINVAL,

@@ -1,5 +1,9 @@
-/* Turns a transaction on the merged model into edits of the overlay's manifest. No state is kept
- * outside the manifest, so its undo is the whole rollback. */
+/* Commits to an overlay: turns a transaction on the merged model into edits of its manifest. No
+ * state is kept outside the manifest, so its undo is the whole rollback. The hash of the base is
+ * committed here too, by a thread that works it out while the mount serves. */
+#include "base/interrupt.h"
+#include "base/log.h"
+#include "base/workers.h"
 #include "model/attributes.h"
 #include "model/layout.h"
 #include "overlay/record.h"
@@ -109,10 +113,9 @@ static int describe(struct tmt_buffer *out, const struct tmt_tensor *tensor, str
 {
 	TMT_CBOR_MAP(parts);
 	TMT_CBOR_MAP(entry);
-	for (size_t i = 0; i < tensor->part_count; i++)
-		if (tensor->parts[i].origin)
-			add_borrowed_part(tmt_cbor_map_key(&parts, tensor->parts[i].name),
-					  &tensor->parts[i]);
+	TMT_FOR_PARTS(part, tensor)
+		if (part->origin)
+			add_borrowed_part(tmt_cbor_map_key(&parts, part->name), part);
 	tmt_cbor_map_finish(&parts, tmt_cbor_map_key(&entry, TMT_SPAN("parts")));
 	tmt_cbor_add_text(tmt_cbor_map_key(&entry, TMT_SPAN("layout")), tensor->layout);
 	struct tmt_buffer *shape = tmt_cbor_map_key(&entry, TMT_SPAN("shape"));
@@ -138,8 +141,8 @@ static bool can_be_object(const struct tmt_tensor *tensor)
 	    (tmt_cbor_count(tensor->attributes) > 0 &&
 	     !suits_zt2(tensor->attributes, OBJECT_ATTRIBUTES)))
 		return false;
-	struct tmt_cbor_cursor cursor = tmt_cbor_enter(tensor->attributes);
-	for (struct tmt_span key, value, name; tmt_cbor_next_pair(&cursor, &key, &value);)
+	struct tmt_span name;
+	TMT_FOR_CBOR_PAIRS(key, value, tensor->attributes)
 		if (!tmt_cbor_text(key, &name) || !tmt_overlay_can_name(name))
 			return false;
 	return true;
@@ -147,11 +150,10 @@ static bool can_be_object(const struct tmt_tensor *tensor)
 
 static int check_name(struct tmt_span name, struct tmt_error *err)
 {
-	return tmt_overlay_can_name(name) ?
-		       0 :
-		       tmt_fail(err, EINVAL,
-				"an overlay cannot hold the name '%s'; rename it first",
-				TMT_SHOW(name));
+	if (tmt_overlay_can_name(name))
+		return 0;
+	return tmt_fail(err, EINVAL, "an overlay cannot hold the name '%s'; rename it first",
+			TMT_SHOW(name));
 }
 
 /* Whether an entry only repeats the base's tensor, as after renaming it and back. */
@@ -173,10 +175,10 @@ static int add_tensor(struct tmt_overlay *overlay, const struct tmt_tensor *tens
 		return tmt_fail(err, EEXIST, "the model has a tensor '%s' already",
 				TMT_SHOW(tensor->key));
 	TMT_BUFFER(own);
-	for (size_t i = 0; i < tensor->part_count; i++)
-		if (!tensor->parts[i].origin) {
-			TMT_TRY(check_name(tensor->parts[i].name, err));
-			tmt_buffer_add(&own, &tensor->parts[i], sizeof(struct tmt_part));
+	TMT_FOR_PARTS(part, tensor)
+		if (!part->origin) {
+			TMT_TRY(check_name(part->name, err));
+			tmt_buffer_add(&own, part, sizeof(*part));
 		}
 	TMT_TRY(tmt_buffer_check(&own, err));
 
@@ -259,7 +261,8 @@ static int set_attributes(struct tmt_overlay *overlay, struct tmt_span attribute
 	return set_record(overlay->manifest, &record, err);
 }
 
-int tmt_overlay_record_base(struct tmt_overlay *overlay, struct tmt_error *err)
+/* This also makes the overlay one of the current version. */
+static int record_base(struct tmt_overlay *overlay, struct tmt_error *err)
 {
 	if (!tmt_manifest_attributes(overlay->manifest).bytes)
 		TMT_TRY(set_attributes(overlay, overlay->base_attributes, err));
@@ -270,16 +273,112 @@ int tmt_overlay_record_base(struct tmt_overlay *overlay, struct tmt_error *err)
 	return set_record(overlay->manifest, &record, err);
 }
 
-int tmt_overlay_edit(struct tmt_overlay *overlay, const struct tmt_transaction *transaction,
-		     struct tmt_error *err)
+static const struct tmt_transaction no_changes;
+
+/* Also records the base if that is due. */
+static int commit_locked(struct tmt_overlay *overlay, const struct tmt_transaction *transaction,
+			 struct tmt_error *err)
 {
-	const struct tmt_change *changes = TMT_ITEMS(&transaction->changes, struct tmt_change);
-	for (size_t i = 0; i < tmt_transaction_count(transaction); i++)
-		if (changes[i].before)
-			TMT_TRY(remove_tensor(overlay, changes[i].before, err));
-	for (size_t i = 0; i < tmt_transaction_count(transaction); i++)
-		if (changes[i].after)
-			TMT_TRY(add_tensor(overlay, changes[i].after, err));
-	struct tmt_span attributes = transaction->attributes.map;
-	return attributes.bytes ? set_attributes(overlay, attributes, err) : 0;
+	struct tmt_fingerprint *base = &overlay->fingerprint;
+	TMT_TRY(tmt_store_begin(overlay->store, err));
+	TMT_FOR_ITEMS(struct tmt_change, change, &transaction->changes)
+		if (change->before)
+			TMT_TRY(remove_tensor(overlay, change->before, err));
+	TMT_FOR_ITEMS(struct tmt_change, change, &transaction->changes)
+		if (change->after)
+			TMT_TRY(add_tensor(overlay, change->after, err));
+	if (transaction->attributes.map.bytes)
+		TMT_TRY(set_attributes(overlay, transaction->attributes.map, err));
+	if (base->due == TMT_RECORD_AT_EDIT && !tmt_manifest_differs(overlay->manifest))
+		return 0;
+	if (base->due != TMT_RECORD_NEVER)
+		TMT_TRY(record_base(overlay, err));
+	/* Grouping pays only if the manifest is large, and is allowed only if the model is. Entries
+	 * alone do not show that, since a renamed tensor has two. */
+	size_t entries = tmt_min(tmt_manifest_submap_count(overlay->manifest),
+				 TMT_ITEM_COUNT(&overlay->base, struct tmt_tensor));
+	TMT_TRY(tmt_store_commit_edits(overlay->store, transaction,
+				       tmt_max(tmt_manifest_count(overlay->manifest), entries),
+				       err));
+	base->due = TMT_RECORD_NEVER;
+	return 0;
+}
+
+static bool is_cancelled(void *overlay)
+{
+	return ((struct tmt_overlay *)overlay)->hashing_is_cancelled;
+}
+
+static void *hash_base(void *context)
+{
+	struct tmt_overlay *overlay = context;
+	struct tmt_fingerprint *base = &overlay->fingerprint;
+	struct tmt_hash_text hash;
+	struct tmt_error err;
+	tmt_interrupt_watch(is_cancelled, overlay);
+	if (tmt_base_hash_content(base->runtime, base->tensors, &overlay->hashing_is_cancelled,
+				  &hash, &err) < 0) {
+		if (!overlay->hashing_is_cancelled)
+			tmt_log(TMT_WARNING, "cannot hash the overlay's base: %s", err.text);
+		return NULL;
+	}
+	TMT_STORE_LOCKED(overlay->store);
+	base->content = hash;
+	base->due = TMT_RECORD_NOW;
+	if (commit_locked(overlay, &no_changes, &err) < 0)
+		tmt_log(TMT_WARNING, "%s: cannot record the hash of its base: %s",
+			tmt_store_source(overlay->store)->name, err.text);
+	return NULL;
+}
+
+/* An overlay of version 1 stays as it is until it is edited, so its base is not hashed before. */
+static void start_hashing_locked(struct tmt_overlay *overlay)
+{
+	if (overlay->is_hashing || overlay->fingerprint.due == TMT_RECORD_AT_EDIT ||
+	    !tmt_fingerprint_needs_hashing(&overlay->fingerprint))
+		return;
+	int rc = tmt_thread_start(&overlay->hasher, hash_base, overlay);
+	overlay->is_hashing = rc == 0;
+	if (rc < 0)
+		tmt_log(TMT_WARNING, "cannot hash the overlay's base: %s", strerror(-rc));
+}
+
+void tmt_overlay_start_hashing(struct tmt_overlay *overlay)
+{
+	TMT_STORE_LOCKED(overlay->store);
+	start_hashing_locked(overlay);
+}
+
+bool tmt_overlay_stop_hashing(struct tmt_overlay *overlay, unsigned wait_ms)
+{
+	enum { POLL_MS = 2 };
+	for (uint64_t end = tmt_now_ms() + wait_ms; overlay->is_hashing; tmt_sleep_ms(POLL_MS)) {
+		overlay->is_hashing = pthread_tryjoin_np(overlay->hasher, NULL) != 0;
+		if (overlay->is_hashing && tmt_now_ms() >= end)
+			overlay->hashing_is_cancelled = true;
+	}
+	return !overlay->hashing_is_cancelled;
+}
+
+int tmt_overlay_commit(struct tmt_overlay *overlay, const struct tmt_transaction *transaction,
+		       struct tmt_error *err)
+{
+	TMT_STORE_LOCKED(overlay->store);
+	bool was_version_1 = overlay->fingerprint.due == TMT_RECORD_AT_EDIT;
+	TMT_TRY(commit_locked(overlay, transaction, err));
+	if (was_version_1)
+		start_hashing_locked(overlay);
+	return 0;
+}
+
+int tmt_overlay_attach(struct tmt_overlay *overlay, struct tmt_store *store, struct tmt_error *err)
+{
+	TMT_STORE_LOCKED(store);
+	overlay->store = store;
+	overlay->manifest = tmt_store_manifest(store);
+	TMT_TRY(tmt_manifest_open_submap(overlay->manifest, TMT_OVERLAY_KEY,
+					 TMT_OVERLAY_ENTRIES_KEY, err));
+	return overlay->fingerprint.due == TMT_RECORD_NOW ?
+		       commit_locked(overlay, &no_changes, err) :
+		       0;
 }

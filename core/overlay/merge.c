@@ -7,7 +7,7 @@ void tmt_overlay_free(struct tmt_overlay *overlay)
 {
 	tmt_buffer_free(&overlay->base);
 	tmt_buffer_free(&overlay->by_name);
-	tmt_fingerprint_free(&overlay->fingerprint);
+	tmt_buffer_free(&overlay->fingerprint.samples);
 }
 
 bool tmt_overlay_can_name(struct tmt_span name)
@@ -83,14 +83,12 @@ static int take_base(struct tmt_overlay *overlay, struct tmt_model *model, struc
 	overlay->base = model->tensors;
 	overlay->base_attributes = model->attributes;
 	model->tensors = (struct tmt_buffer){ 0 };
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&overlay->base, struct tmt_tensor); i++) {
-		struct tmt_tensor *tensor = TMT_ITEMS(&overlay->base, struct tmt_tensor) + i;
+	TMT_FOR_ITEMS(struct tmt_tensor, tensor, &overlay->base) {
 		struct tmt_origin *origins =
 			tmt_arena_alloc(&model->arena, tensor->part_count, sizeof(*origins));
 		if (!origins)
 			return tmt_fail_memory(err);
-		/* Unknown manifest keys describe the base's file, so an overlay does not copy them.
-		 */
+		/* Unknown manifest keys describe the base's file, so they are not copied. */
 		tensor->native = TMT_NO_SPAN;
 		for (size_t j = 0; j < tensor->part_count; j++) {
 			origins[j] = (struct tmt_origin){ tensor, &tensor->parts[j] };
@@ -104,17 +102,10 @@ static int take_base(struct tmt_overlay *overlay, struct tmt_model *model, struc
 struct merger {
 	const struct tmt_overlay *overlay;
 	struct tmt_model *model;
-	struct tmt_buffer objects; /* the file's tensors, by name */
-	struct tmt_attribute_index entries;
-	struct tmt_buffer entry_key;
+	struct tmt_buffer *objects; /* the file's tensors, by name */
+	struct tmt_attribute_index *entries;
+	struct tmt_buffer *entry_key;
 };
-
-static void merger_free(struct merger *merger)
-{
-	tmt_buffer_free(&merger->objects);
-	tmt_attribute_index_free(&merger->entries);
-	tmt_buffer_free(&merger->entry_key);
-}
 
 /* The content of a text or a byte string. */
 static bool read_string(struct tmt_span item, struct tmt_span *out)
@@ -177,7 +168,7 @@ static int read_borrowed_part(const struct tmt_overlay *overlay, struct tmt_span
 static int add_described(struct merger *merger, struct tmt_span key, struct tmt_span entry,
 			 struct tmt_error *err)
 {
-	const struct tmt_tensor *object = find_in(&merger->objects, key, 0);
+	const struct tmt_tensor *object = find_in(merger->objects, key, 0);
 	struct tmt_span borrowed = tmt_cbor_get(entry, "parts");
 	struct tmt_tensor tensor = { .key = key };
 	size_t count = object ? object->part_count : 0;
@@ -207,11 +198,11 @@ static int add_current(struct merger *merger, const struct tmt_tensor *fallback,
 		       struct tmt_error *err)
 {
 	struct tmt_span entry = tmt_attribute_index_get(
-		&merger->entries,
-		tmt_overlay_entry_key(&merger->entry_key, fallback->key, fallback->occurrence));
+		merger->entries,
+		tmt_overlay_entry_key(merger->entry_key, fallback->key, fallback->occurrence));
 	const struct tmt_tensor *object =
-		find_in(&merger->objects, fallback->key, fallback->occurrence);
-	TMT_TRY(tmt_buffer_check(&merger->entry_key, err));
+		find_in(merger->objects, fallback->key, fallback->occurrence);
+	TMT_TRY(tmt_buffer_check(merger->entry_key, err));
 	if (tmt_cbor_kind(entry) == TMT_CBOR_MAP) {
 		int rc = add_described(merger, fallback->key, entry, err);
 		return rc < 0 ? tmt_fail_in(err, rc, "tensor '%s'", TMT_SHOW(fallback->key)) : 0;
@@ -228,20 +219,20 @@ static int merge_tensors(struct merger *merger, const struct tmt_model *file,
 			 struct tmt_span entries, struct tmt_error *err)
 {
 	const struct tmt_overlay *overlay = merger->overlay;
-	TMT_TRY(sort_by_name(&file->tensors, &merger->objects, err));
-	TMT_TRY(tmt_attribute_index_build(&merger->entries, entries, err));
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&overlay->base, struct tmt_tensor); i++)
-		TMT_TRY(add_current(merger, TMT_ITEMS(&overlay->base, struct tmt_tensor) + i, err));
-	for (size_t i = 0; i < tmt_model_count(file); i++)
-		if (!tmt_overlay_find(overlay, tmt_model_at(file, i)->key, 0))
-			TMT_TRY(add_current(merger, tmt_model_at(file, i), err));
+	TMT_TRY(sort_by_name(&file->tensors, merger->objects, err));
+	TMT_TRY(tmt_attribute_index_build(merger->entries, entries, err));
+	TMT_FOR_ITEMS(struct tmt_tensor, tensor, &overlay->base)
+		TMT_TRY(add_current(merger, tensor, err));
+	TMT_FOR_TENSORS(object, file)
+		if (!tmt_overlay_find(overlay, object->key, 0))
+			TMT_TRY(add_current(merger, object, err));
 
 	struct tmt_cbor_cursor cursor = tmt_cbor_enter(entries);
 	for (struct tmt_span key, entry; tmt_attributes_next(&cursor, &key, &entry);) {
 		if (!tmt_span_starts(key, "=") ||
 		    !tmt_overlay_can_name(key = tmt_span_after(key, 1)))
 			continue;
-		if (!tmt_overlay_find(overlay, key, 0) && !find_in(&merger->objects, key, 0))
+		if (!tmt_overlay_find(overlay, key, 0) && !find_in(merger->objects, key, 0))
 			TMT_TRY(add_current(merger, &(struct tmt_tensor){ .key = key }, err));
 	}
 	return 0;
@@ -295,7 +286,10 @@ int tmt_overlay_merge(struct tmt_overlay *overlay, struct tmt_runtime *runtime,
 				      version, err));
 	TMT_TRY(take_base(overlay, model, err));
 
-	TMT_CLEANUP(merger_free) struct merger merger = { .overlay = overlay, .model = model };
+	TMT_BUFFER(objects);
+	TMT_ATTRIBUTE_INDEX(entries);
+	TMT_BUFFER(entry_key);
+	struct merger merger = { overlay, model, &objects, &entries, &entry_key };
 	TMT_TRY(merge_tensors(&merger, file, tmt_cbor_get(record, TMT_OVERLAY_ENTRIES_KEY), err));
 	tmt_buffer_add_span(&model->skipped, tmt_buffer_span(&file->skipped));
 	TMT_TRY(tmt_buffer_check(&model->skipped, err));

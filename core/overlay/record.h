@@ -1,8 +1,7 @@
 /* What reading and writing an overlay's record share; tensormount-overlay(5) defines it.
  *
  * The record has the base's fingerprint, the attributes that differ from the base's, and an entry
- * for each tensor that is removed (null) or that the file's object alone cannot describe (a map).
- */
+ * for each tensor that is removed (null) or that its object alone cannot describe (a map). */
 #pragma once
 
 #include "overlay/overlay.h"
@@ -25,9 +24,3 @@ bool tmt_overlay_can_name(struct tmt_span name);
 /* Spells the key of a tensor's entry in `out`, in place of what that held, and returns it. */
 struct tmt_span tmt_overlay_entry_key(struct tmt_buffer *out, struct tmt_span key,
 				      uint64_t occurrence);
-
-/* These make tentative edits to the manifest, under the store's lock. Recording the base makes the
- * overlay one of the current version. */
-int tmt_overlay_edit(struct tmt_overlay *overlay, const struct tmt_transaction *transaction,
-		     struct tmt_error *err);
-int tmt_overlay_record_base(struct tmt_overlay *overlay, struct tmt_error *err);

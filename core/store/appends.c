@@ -32,10 +32,8 @@ static int compare_blobs(const void *left, const void *right)
 /* Fills `out` with the blobs that lie in the file itself, sorted. */
 static int list_blobs(const struct tmt_model *model, struct tmt_buffer *out, struct tmt_error *err)
 {
-	for (size_t i = 0; i < tmt_model_count(model); i++) {
-		const struct tmt_tensor *tensor = tmt_model_at(model, i);
-		for (const struct tmt_part *part = tensor->parts;
-		     part < tensor->parts + tensor->part_count; part++) {
+	TMT_FOR_TENSORS(tensor, model)
+		TMT_FOR_PARTS(part, tensor) {
 			struct blob blob = { part->offset, part->stored_size, 0 };
 			if (part->digest.len > 0)
 				blob.digest_hash =
@@ -44,7 +42,6 @@ static int list_blobs(const struct tmt_model *model, struct tmt_buffer *out, str
 			    tmt_within(blob.offset, blob.length, model->zt->size))
 				tmt_buffer_add(out, &blob, sizeof(blob));
 		}
-	}
 	tmt_buffer_sort(out, sizeof(struct blob), compare_blobs);
 	return tmt_buffer_check(out, err);
 }
@@ -72,8 +69,7 @@ static int run_digest_test(const struct tmt_append_test *base, int fd, struct tm
 	if (rc < 0)
 		return tmt_fail_in(err, rc == -EMFILE || rc == -ENOMEM ? rc : -EIO,
 				   "%s has changed since it was opened", test->name);
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&present, struct blob); i++) {
-		const struct blob *now = TMT_ITEMS(&present, struct blob) + i;
+	TMT_FOR_ITEMS(const struct blob, now, &present) {
 		const struct blob *old =
 			bsearch(now, test->blobs, test->count, sizeof(*now), compare_blobs);
 		if (old && old->digest_hash && now->digest_hash &&
@@ -109,8 +105,8 @@ static int allow_after_finished(struct tmt_monitor *monitor, const struct tmt_zt
 	if (file->version != &tmt_zt2 && file->manifest_offset > 0 && manifest > end)
 		TMT_TRY(tmt_monitor_guard(monitor, file->manifest_offset, manifest, err));
 	tmt_monitor_allow_appends(monitor, NULL);
-	for (size_t i = 0; i < count; i++)
-		if (!blobs[i].digest_hash)
+	TMT_FOR_EACH(blob, blobs, count)
+		if (!blob->digest_hash)
 			return pin_samples(monitor, blobs, count, err);
 	return 0;
 }

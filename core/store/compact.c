@@ -13,55 +13,45 @@
 #include <sys/xattr.h>
 
 struct placement {
-	struct tmt_buffer blobs;   /* tmt_blob, in the old file */
-	struct tmt_buffer targets; /* uint64_t: where each goes */
+	struct tmt_buffer *blobs;   /* tmt_blob, in the old file */
+	struct tmt_buffer *targets; /* uint64_t: where each goes */
 	uint64_t alignment, data_end;
 };
-
-static void placement_free(struct placement *placement)
-{
-	tmt_buffer_free(&placement->blobs);
-	tmt_buffer_free(&placement->targets);
-}
 
 /* Refuses a damaged tensor, unless checksums are ignored: the dead bytes may hold its last good
  * copy. */
 static int check_blobs(struct tmt_runtime *runtime, const struct tmt_model *model,
 		       struct tmt_error *err)
 {
-	for (size_t i = 0; i < tmt_model_count(model); i++) {
-		const struct tmt_tensor *tensor = tmt_model_at(model, i);
-		for (const struct tmt_part *part = tensor->parts;
-		     part < tensor->parts + tensor->part_count; part++) {
+	TMT_FOR_TENSORS(tensor, model)
+		TMT_FOR_PARTS(part, tensor) {
 			int rc = part->shard || part->fault.bytes ?
 					 0 :
 					 tmt_verify_part(runtime, part, err);
 			if (rc < 0)
 				return tmt_fail_in(err, rc, "tensor '%s'", TMT_SHOW(tensor->key));
 		}
-	}
 	return 0;
 }
 
 static int place_blobs(const struct tmt_model *model, struct placement *placement,
 		       struct tmt_error *err)
 {
-	for (size_t i = 0; i < tmt_model_count(model); i++)
-		tmt_blob_list_add(&placement->blobs, tmt_model_at(model, i));
-	tmt_blob_list_merge(&placement->blobs);
+	TMT_FOR_TENSORS(tensor, model)
+		tmt_blob_list_add(placement->blobs, tensor);
+	tmt_blob_list_merge(placement->blobs);
 	placement->alignment =
-		tmt_blob_list_alignment(&placement->blobs, model->zt->version->alignment);
+		tmt_blob_list_alignment(placement->blobs, model->zt->version->alignment);
 	placement->data_end = TMT_ZT_MAGIC_SIZE;
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&placement->blobs, struct tmt_blob); i++) {
-		const struct tmt_blob *blob = &TMT_ITEMS(&placement->blobs, struct tmt_blob)[i];
+	TMT_FOR_ITEMS(const struct tmt_blob, blob, placement->blobs) {
 		/* A blob that a 1.2 file has misaligned must not become readable by moving. */
 		uint64_t target = tmt_round_up(placement->data_end, placement->alignment) +
 				  blob->offset % placement->alignment;
-		tmt_buffer_add(&placement->targets, &target, sizeof(target));
+		tmt_buffer_add(placement->targets, &target, sizeof(target));
 		placement->data_end = target + blob->length;
 	}
-	TMT_TRY(tmt_buffer_check(&placement->blobs, err));
-	return tmt_buffer_check(&placement->targets, err);
+	TMT_TRY(tmt_buffer_check(placement->blobs, err));
+	return tmt_buffer_check(placement->targets, err);
 }
 
 static int compare_to_blob(const void *key, const void *item)
@@ -73,13 +63,13 @@ static int compare_to_blob(const void *key, const void *item)
 
 static uint64_t new_offset(const struct placement *placement, const struct tmt_part *part)
 {
-	const struct tmt_blob *blobs = TMT_ITEMS(&placement->blobs, struct tmt_blob);
+	const struct tmt_blob *blobs = TMT_ITEMS(placement->blobs, struct tmt_blob);
 	if (part->stored_size == 0 || !blobs)
 		return placement->alignment;
 	const struct tmt_blob *blob =
-		bsearch(&part->offset, blobs, TMT_ITEM_COUNT(&placement->blobs, struct tmt_blob),
+		bsearch(&part->offset, blobs, TMT_ITEM_COUNT(placement->blobs, struct tmt_blob),
 			sizeof(*blobs), compare_to_blob);
-	return TMT_ITEMS(&placement->targets, uint64_t)[blob - blobs] +
+	return TMT_ITEMS(placement->targets, uint64_t)[blob - blobs] +
 	       (part->offset - blob->offset);
 }
 
@@ -88,11 +78,10 @@ static int encode_manifest(struct tmt_model *model, const struct placement *plac
 {
 	TMT_AUTOMANIFEST struct tmt_manifest *manifest = NULL;
 	TMT_TRY(tmt_manifest_new(model->zt, &manifest, err));
-	for (size_t i = 0; i < tmt_model_count(model); i++) {
-		struct tmt_tensor *tensor = tmt_model_at(model, i);
-		for (size_t j = 0; j < tensor->part_count; j++)
-			if (!tensor->parts[j].shard)
-				tensor->parts[j].offset = new_offset(placement, &tensor->parts[j]);
+	TMT_FOR_TENSORS(tensor, model) {
+		TMT_FOR_PARTS(part, tensor)
+			if (!part->shard)
+				part->offset = new_offset(placement, part);
 		TMT_TRY(tmt_manifest_remove(manifest, tensor->key, err));
 		TMT_TRY(tmt_manifest_add(manifest, tensor, err));
 	}
@@ -131,7 +120,9 @@ int tmt_compact(struct tmt_runtime *runtime, struct tmt_source *source, struct t
 	TMT_AUTOFREE char *path = realpath(source->name, NULL);
 	if (!path)
 		return tmt_fail_errno(err, "cannot resolve the path");
-	TMT_CLEANUP(placement_free) struct placement placement = { 0 };
+	TMT_BUFFER(blobs);
+	TMT_BUFFER(targets);
+	struct placement placement = { .blobs = &blobs, .targets = &targets };
 	TMT_BUFFER(manifest);
 	TMT_TRY(check_blobs(runtime, model, err));
 	TMT_TRY(place_blobs(model, &placement, err));
@@ -140,12 +131,10 @@ int tmt_compact(struct tmt_runtime *runtime, struct tmt_source *source, struct t
 	TMT_NEW_FILE(file);
 	TMT_TRY(tmt_new_file_open(&file, path, err));
 	copy_ownership(source, file.fd);
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&placement.targets, uint64_t); i++) {
-		const struct tmt_blob *blob = &TMT_ITEMS(&placement.blobs, struct tmt_blob)[i];
-		TMT_TRY(tmt_disk_copy(source->fd, blob->offset, file.fd,
-				      TMT_ITEMS(&placement.targets, uint64_t)[i], blob->length,
+	const uint64_t *target = TMT_ITEMS(&targets, uint64_t);
+	TMT_FOR_ITEMS(const struct tmt_blob, blob, &blobs)
+		TMT_TRY(tmt_disk_copy(source->fd, blob->offset, file.fd, *target++, blob->length,
 				      err));
-	}
 	TMT_TRY(tmt_new_file_frame(&file, model->zt->version, tmt_buffer_span(&manifest),
 				   tmt_round_up(placement.data_end, placement.alignment), err));
 	TMT_TRY(tmt_new_file_read_back(&file, model->zt->version->format, runtime,

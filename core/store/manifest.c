@@ -93,7 +93,7 @@ int tmt_manifest_new(const struct tmt_zt_file *file, struct tmt_manifest **out,
 	static const char *const keys[] = { "objects", "attributes", TMT_ZT_JOURNAL_KEY,
 					    TMT_ZT_PADDING_KEY, NULL };
 	struct tmt_span fields[TMT_COUNT(keys)];
-	struct tmt_manifest *manifest = calloc(1, sizeof(*manifest));
+	TMT_AUTOMANIFEST struct tmt_manifest *manifest = calloc(1, sizeof(*manifest));
 	if (!manifest)
 		return tmt_fail_memory(err);
 	manifest->file = file;
@@ -101,11 +101,9 @@ int tmt_manifest_new(const struct tmt_zt_file *file, struct tmt_manifest **out,
 	tmt_cbor_map_copy_others(&manifest->other_keys, file->manifest, keys);
 	set_value(manifest, &manifest->attributes, (struct encoded){ fields[1], NULL });
 
-	if (manifest->other_keys.pairs.failed || !load(manifest, &manifest->objects, fields[0])) {
-		tmt_manifest_free(manifest);
+	if (manifest->other_keys.pairs.failed || !load(manifest, &manifest->objects, fields[0]))
 		return tmt_fail_memory(err);
-	}
-	*out = manifest;
+	*out = TMT_TAKE(manifest);
 	return 0;
 }
 
@@ -339,8 +337,7 @@ int tmt_manifest_encode(const struct tmt_manifest *manifest, const struct tmt_zt
 		tmt_zt_journal_add(out, journal);
 		journal_end = out->len;
 	}
-	struct tmt_cbor_cursor cursor = tmt_cbor_enter(tmt_buffer_span(&skeleton));
-	for (struct tmt_span key, value; tmt_cbor_next_pair(&cursor, &key, &value);) {
+	TMT_FOR_CBOR_PAIRS(key, value, tmt_buffer_span(&skeleton)) {
 		tmt_buffer_add_span(out, key);
 		if (tmt_cbor_text_is(key, "objects"))
 			add_map(&manifest->objects, out);

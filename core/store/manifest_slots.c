@@ -29,12 +29,6 @@ static void replace_encoded(struct tmt_encoded_manifest **held,
 	tmt_encoded_manifest_unref(previous);
 }
 
-void tmt_slots_free(struct tmt_slots *slots)
-{
-	tmt_encoded_manifest_unref(TMT_TAKE(slots->current));
-	tmt_encoded_manifest_unref(TMT_TAKE(slots->durable));
-}
-
 bool tmt_slots_fits(const struct tmt_slots *slots, uint64_t len)
 {
 	return len + TMT_ZT_FOOTER_MAX <= slots->slot_size;

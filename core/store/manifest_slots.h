@@ -36,17 +36,13 @@ struct tmt_slots {
 	/* Set these before the first move, which writes them. `durable` stays NULL for as long as
 	 * the durable state is that of the file as mounted, whose own footer is never touched. */
 	struct tmt_encoded_manifest *current, *durable;
-	/* Where the first slot starts. Before the first move: where the unused end of the file
-	 * does. */
-	uint64_t start;
+	uint64_t start; /* of the first slot; before the first move, of the file's unused end */
 
 	uint64_t slot_size; /* 0 before the first move */
 	int current_slot, durable_slot;
 	uint8_t footer[TMT_ZT_FOOTER_MAX];
 	uint64_t current_offset; /* of the manifest that the footer points to */
 };
-
-void tmt_slots_free(struct tmt_slots *slots);
 
 /* Whether a slot holds a manifest of `len` bytes. */
 bool tmt_slots_fits(const struct tmt_slots *slots, uint64_t len);

@@ -132,8 +132,8 @@ int tmt_new_file_frame(struct tmt_new_file *file, const struct tmt_zt_version *v
 static bool is_name_of_another_format(const char *name)
 {
 	static const char *const archives[] = { "*.gz", "*.zst", "*.zip", "*.tar", "*.json" };
-	for (size_t i = 0; i < TMT_COUNT(archives); i++)
-		if (fnmatch(archives[i], name, FNM_CASEFOLD) == 0)
+	TMT_FOR_ARRAY(pattern, archives)
+		if (fnmatch(*pattern, name, FNM_CASEFOLD) == 0)
 			return true;
 	return tmt_format_is_usual_name(name) && fnmatch("*.zt", name, FNM_CASEFOLD) != 0;
 }

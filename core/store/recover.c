@@ -9,10 +9,8 @@ int tmt_recover_check(struct tmt_runtime *runtime, const struct tmt_model *model
 {
 	if (!model->zt || !model->zt->has_journal)
 		return 0;
-	for (size_t i = 0; i < tmt_model_count(model); i++) {
-		const struct tmt_tensor *tensor = tmt_model_at(model, i);
-		for (size_t j = 0; j < tensor->part_count; j++) {
-			const struct tmt_part *part = &tensor->parts[j];
+	TMT_FOR_TENSORS(tensor, model)
+		TMT_FOR_PARTS(part, tensor) {
 			if (part->shard || part->offset < model->zt->journal.unsynced_from)
 				continue;
 			int rc = tmt_verify_digest(runtime, part, err);
@@ -23,7 +21,6 @@ int tmt_recover_check(struct tmt_runtime *runtime, const struct tmt_model *model
 			if (rc != -ENOTSUP)
 				TMT_TRY(rc);
 		}
-	}
 	return 0;
 }
 
@@ -53,15 +50,12 @@ static int check_start_of_1_2(const struct search *search, const struct tmt_mode
 	    memcmp(magic, search->version->magic, sizeof(magic)) == 0)
 		return tmt_malformed(err, "this is a file within the file");
 
-	for (size_t i = 0; i < tmt_model_count(model); i++) {
-		const struct tmt_tensor *tensor = tmt_model_at(model, i);
-		for (const struct tmt_part *part = tensor->parts;
-		     part < tensor->parts + tensor->part_count; part++)
+	TMT_FOR_TENSORS(tensor, model)
+		TMT_FOR_PARTS(part, tensor)
 			if (part->offset + part->stored_size == file->blobs_end) {
 				int rc = tmt_verify_digest(search->runtime, part, err);
 				return rc == -ENOTSUP ? 0 : rc;
 			}
-	}
 	return 0;
 }
 
@@ -148,10 +142,10 @@ static int find_last_whole_state(struct search *search, struct tmt_error *err)
 	/* A file that is refused for something other than a torn end must not lose its newest
 	 * state: that may be one that only a later tensormount understands. */
 	int rc = consider(search, search->source->size, err);
+	if (rc >= 0)
+		return 0;
 	if (rc != -EUCLEAN)
-		return rc < 0 ?
-			       tmt_fail_in(err, rc, "its end is not torn, so it is left as it is") :
-			       0;
+		return tmt_fail_in(err, rc, "its end is not torn, so it is left as it is");
 	TMT_TRY(search_backwards(search, err));
 	if (!search->best)
 		return tmt_malformed(err,

@@ -8,8 +8,7 @@ static void remove_hole(struct tmt_space *space, struct tmt_extent *hole)
 static struct tmt_extent *smallest_hole(struct tmt_space *space, uint64_t at_least)
 {
 	struct tmt_extent *best = NULL;
-	for (struct tmt_extent *hole = space->holes; hole < space->holes + space->hole_count;
-	     hole++)
+	TMT_FOR_EACH(hole, space->holes, space->hole_count)
 		if (hole->capacity >= at_least && (!best || hole->capacity < best->capacity))
 			best = hole;
 	return best;

@@ -238,8 +238,7 @@ static bool is_appended(const struct tmt_store *store, const struct tmt_part *pa
 }
 
 /* Raises the journal's data_end and lowers `*lowest` to cover the blobs that a change brings. */
-static void add_new_blobs(const struct tmt_store *store, struct tmt_change change,
-			  struct tmt_zt_journal *journal, uint64_t *lowest)
+static void add_new_blobs(struct tmt_store *store, struct tmt_change change, uint64_t *lowest)
 {
 	for (size_t i = 0; change.after && i < change.after->part_count; i++) {
 		const struct tmt_part *part = &change.after->parts[i];
@@ -250,7 +249,8 @@ static void add_new_blobs(const struct tmt_store *store, struct tmt_change chang
 		    (old && is_appended(store, old) && old->offset == part->offset &&
 		     old->stored_size == part->stored_size))
 			continue;
-		journal->data_end = tmt_max(journal->data_end, part->offset + part->stored_size);
+		store->journal.data_end =
+			tmt_max(store->journal.data_end, part->offset + part->stored_size);
 		*lowest = tmt_min(*lowest, part->offset);
 	}
 }
@@ -274,8 +274,8 @@ int tmt_store_commit_edits(struct tmt_store *store, const struct tmt_transaction
 		return 0;
 	struct tmt_zt_journal before = store->journal;
 	uint64_t lowest = NO_OFFSET;
-	for (size_t i = 0; i < tmt_transaction_count(transaction); i++)
-		add_new_blobs(store, tmt_transaction_at(transaction, i), &store->journal, &lowest);
+	TMT_FOR_ITEMS(struct tmt_change, change, &transaction->changes)
+		add_new_blobs(store, *change, &lowest);
 	store->journal.unsynced_from = tmt_min(before.unsynced_from, lowest);
 
 	int rc = publish_or_group(store, tensors, err);
@@ -305,18 +305,16 @@ static int set_attributes(struct tmt_manifest *manifest, struct tmt_span attribu
 int tmt_store_commit(struct tmt_store *store, const struct tmt_transaction *transaction,
 		     struct tmt_error *err)
 {
-	const struct tmt_change *changes = TMT_ITEMS(&transaction->changes, struct tmt_change);
-	size_t count = tmt_transaction_count(transaction);
 	TMT_STORE_LOCKED(store);
 	TMT_TRY(tmt_store_begin(store, err));
 	/* All removals come first, since a tensor may take the name that another gives up. */
-	for (size_t i = 0; i < count; i++)
-		if (changes[i].before)
-			TMT_TRY(tmt_manifest_remove(store->manifest, changes[i].before->key, err));
-	for (size_t i = 0; i < count; i++)
-		if (changes[i].after) {
-			TMT_TRY(tmt_store_check_name(store, changes[i].after->key, err));
-			TMT_TRY(tmt_manifest_add(store->manifest, changes[i].after, err));
+	TMT_FOR_ITEMS(struct tmt_change, change, &transaction->changes)
+		if (change->before)
+			TMT_TRY(tmt_manifest_remove(store->manifest, change->before->key, err));
+	TMT_FOR_ITEMS(struct tmt_change, change, &transaction->changes)
+		if (change->after) {
+			TMT_TRY(tmt_store_check_name(store, change->after->key, err));
+			TMT_TRY(tmt_manifest_add(store->manifest, change->after, err));
 		}
 	if (transaction->attributes.map.bytes)
 		TMT_TRY(set_attributes(store->manifest, transaction->attributes.map, err));
@@ -363,8 +361,7 @@ int tmt_store_sync(struct tmt_store *store, struct tmt_error *err)
 	return rc;
 }
 
-/* Logs a timer's failure. The timer tries again, and tmt_store_finish() fails if that is in vain.
- */
+/* Logs a timer's failure. It tries again, and tmt_store_finish() fails if that is in vain. */
 static bool report(const struct tmt_store *store, int rc, const struct tmt_error *err)
 {
 	if (rc < 0)
@@ -387,20 +384,13 @@ static bool on_sync_timer(void *store)
 	return report(store, tmt_store_sync(store, &err), &err);
 }
 
-static int start(struct tmt_store *store, struct tmt_error *err)
-{
-	TMT_TRY(tmt_manifest_new(store->file, &store->manifest, err));
-	if (getrandom(&store->journal.session, sizeof(store->journal.session), 0) < 0)
-		return tmt_fail_errno(err, "cannot get random bytes");
-	TMT_TRY(tmt_timer_start(&store->group_timer, on_group_timer, store, err));
-	return tmt_timer_start(&store->sync_timer, on_sync_timer, store, err);
-}
+TMT_DEFINE_CLEANUP(tmt_store_free, struct tmt_store)
 
 int tmt_store_open(struct tmt_source *source, const struct tmt_zt_file *file,
 		   struct tmt_store **out, struct tmt_error *err)
 {
 	assert(file->version && !file->why_read_only);
-	struct tmt_store *store = calloc(1, sizeof(*store));
+	TMT_CLEANUP(tmt_store_free_at) struct tmt_store *store = calloc(1, sizeof(*store));
 	if (!store)
 		return tmt_fail_memory(err);
 	/* Only a journal shows that the end of the file is a crashed mount's, and free. */
@@ -421,12 +411,12 @@ int tmt_store_open(struct tmt_source *source, const struct tmt_zt_file *file,
 	pthread_mutex_init(&store->lock, NULL);
 	pthread_mutex_init(&store->sync_lock, NULL);
 
-	int rc = start(store, err);
-	if (rc < 0) {
-		tmt_store_free(store);
-		return rc;
-	}
-	*out = store;
+	TMT_TRY(tmt_manifest_new(file, &store->manifest, err));
+	if (getrandom(&store->journal.session, sizeof(store->journal.session), 0) < 0)
+		return tmt_fail_errno(err, "cannot get random bytes");
+	TMT_TRY(tmt_timer_start(&store->group_timer, on_group_timer, store, err));
+	TMT_TRY(tmt_timer_start(&store->sync_timer, on_sync_timer, store, err));
+	*out = TMT_TAKE(store);
 	return 0;
 }
 
@@ -482,7 +472,8 @@ void tmt_store_free(struct tmt_store *store)
 		return;
 	tmt_timer_stop(&store->group_timer);
 	tmt_timer_stop(&store->sync_timer);
-	tmt_slots_free(&store->slots);
+	tmt_encoded_manifest_unref(store->slots.current);
+	tmt_encoded_manifest_unref(store->slots.durable);
 	tmt_manifest_free(store->manifest);
 	free(store);
 }

@@ -1,11 +1,8 @@
-#include "tree/build.h"
-
+/* Making the tree of a container, and freeing it. */
 #include "base/log.h"
-#include "tree/tensor_directory.h"
 #include "tree/tensor_file.h"
 #include "tree/type_mismatch.h"
-#include "tree/views/as.h"
-#include "tree/views/meta.h"
+#include "tree/views/views.h"
 
 int tmt_build_empty(struct tmt_container *container, const struct tmt_node_kind *root,
 		    struct tmt_tree **out, struct tmt_error *err)
@@ -69,17 +66,11 @@ static int add_tensors(struct tmt_tree *tree, struct tmt_error *err)
 	int rc = tmt_paths_lay_out(&tree->names, &tree->root->entry, tree->container->model,
 				   sizeof(struct tmt_tensor_node), tree->container->source->name,
 				   &placements, err);
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&placements, struct tmt_placement); i++) {
-		int made = make_node(tree, TMT_ITEMS(&placements, struct tmt_placement) + i, err);
+	TMT_FOR_ITEMS(struct tmt_placement, placement, &placements) {
+		int made = make_node(tree, placement, err);
 		rc = rc ?: made;
 	}
 	return rc;
-}
-
-static int add_views(struct tmt_tree *tree, struct tmt_error *err)
-{
-	TMT_TREE_LOCKED(tree);
-	return tmt_meta_build(tree) && tmt_as_build(tree) ? 0 : tmt_fail_memory(err);
 }
 
 int tmt_build_model(struct tmt_container *container, struct tmt_tree **out, struct tmt_error *err)
@@ -87,7 +78,9 @@ int tmt_build_model(struct tmt_container *container, struct tmt_tree **out, stru
 	TMT_AUTOTREE struct tmt_tree *tree = NULL;
 	TMT_TRY(tmt_build_empty(container, &tmt_tensor_directory_kind, &tree, err));
 	TMT_TRY(add_tensors(tree, err));
-	TMT_TRY(add_views(tree, err));
+	TMT_TREE_LOCKED(tree);
+	if (!tmt_meta_build(tree) || !tmt_as_build(tree))
+		return tmt_fail_memory(err);
 	*out = TMT_TAKE(tree);
 	return 0;
 }
@@ -100,7 +93,7 @@ void tmt_tree_free(struct tmt_tree *tree)
 	/* The kernel does not release what was open when the mount went. */
 	while (tree->handles)
 		tmt_handle_free(tree->handles);
-	tmt_node_free_all(tree);
+	tmt_node_free_list(TMT_TAKE(tree->nodes));
 	tmt_table_free(&tree->names);
 	tmt_live_model_free(&tree->model);
 	free(tree);

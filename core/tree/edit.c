@@ -108,8 +108,7 @@ int tmt_edit_add(struct tmt_edit *edit, const struct tmt_node_kind *kind, struct
 	node->staged->is_new = true;
 	tmt_node_touch(node, true);
 	node->atime = node->mtime;
-	/* Inode numbers only rise, so new tensors come last, in the order in which they are made.
-	 */
+	/* Inode numbers only rise, so new tensors come last, in the order of their making. */
 	if (kind->is_tensor_node)
 		tmt_as_tensor_node(node)->position = TMT_MAX_TENSORS + node->inode;
 	*out = node;

@@ -39,14 +39,13 @@ static void compress_grown_files(struct tmt_tree *tree)
 	TMT_BUFFER(nodes);
 	if (tree->editor.compress)
 		list_growing(tree, &nodes);
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&nodes, struct tmt_node *); i++) {
-		struct tmt_node *node = TMT_ITEMS(&nodes, struct tmt_node *)[i];
+	TMT_FOR_ITEMS(struct tmt_node *, node, &nodes) {
 		struct tmt_error err;
-		if (compress_grown_file(node, &err) < 0) {
+		if (compress_grown_file(*node, &err) < 0) {
 			tmt_error_prefix(&err, "it stays uncompressed");
-			tmt_tree_report(node, &err);
+			tmt_tree_report(*node, &err);
 		}
-		tmt_tree_forget(node, 1);
+		tmt_tree_forget(*node, 1);
 	}
 }
 
@@ -76,7 +75,16 @@ static int check_edits(struct tmt_tree *tree, struct tmt_buffer *warnings, struc
 	tmt_mismatch_add_lines(warnings, tree);
 	if (add_unfinished_saves(warnings, tree) || tree->losses > 0)
 		return tmt_fail(err, EIO, "changes were lost that no write or close could report");
-	return tmt_mismatch_check(tree, err);
+	TMT_FOR_SUBTREE(node, tree->root) {
+		if (!tmt_mismatch_is_pending(tmt_record_of(node)))
+			continue;
+		TMT_BUFFER(path);
+		tmt_dirent_add_path(&path, &node->entry);
+		return tmt_fail(err, EDOM,
+				"the dtype, shape and layout of '%s' do not fit its bytes",
+				TMT_SHOW(tmt_buffer_span(&path)));
+	}
+	return 0;
 }
 
 int tmt_tree_prepare_finish(struct tmt_tree *tree, struct tmt_buffer *warnings,
@@ -109,13 +117,6 @@ static void drop_unclosed(struct tmt_handle *handle)
 	handle->node->kind->file->discard(handle);
 }
 
-static void log_lines(struct tmt_buffer *text)
-{
-	for (const char *line = tmt_buffer_string(text), *end; (end = strchr(line, '\n'));
-	     line = end + 1)
-		tmt_log(TMT_WARNING, "%.*s", (int)(end - line), line);
-}
-
 int tmt_tree_finish(struct tmt_tree *tree, bool interrupted, struct tmt_error *err)
 {
 	tree->observer = NULL;
@@ -138,6 +139,8 @@ int tmt_tree_finish(struct tmt_tree *tree, bool interrupted, struct tmt_error *e
 	TMT_TRY(tmt_container_finish(tree->container, err));
 	TMT_BUFFER(warnings);
 	int rc = check_edits(tree, &warnings, err);
-	log_lines(&warnings);
+	for (const char *line = tmt_buffer_string(&warnings), *end; (end = strchr(line, '\n'));
+	     line = end + 1)
+		tmt_log(TMT_WARNING, "%.*s", (int)(end - line), line);
 	return rc;
 }

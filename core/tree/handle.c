@@ -55,9 +55,11 @@ int tmt_handle_open_inner(struct tmt_handle *handle, int flags, struct tmt_error
 	return open_handle(handle->node->target, flags, false, true, &handle->inner, err);
 }
 
-int tmt_handle_read_fixed(struct tmt_handle *handle, size_t len, uint64_t offset,
+int tmt_handle_read_plain(struct tmt_handle *handle, size_t len, uint64_t offset,
 			  struct tmt_read_result *out, struct tmt_error *err)
 {
+	if (handle->content)
+		return tmt_content_read(handle->content, len, offset, out, err);
 	if (handle->stream)
 		return tmt_read_result_from_stream(out, handle->stream, len, offset, err);
 	return tmt_read_result_from_bytes(out, tmt_buffer_span(&handle->snapshot), len, offset,
@@ -120,7 +122,7 @@ int tmt_handle_read(struct tmt_handle *handle, size_t len, uint64_t offset,
 		    struct tmt_read_result *out, struct tmt_error *err)
 {
 	handle->reads_running++;
-	int rc = (handle->node->kind->file->read ?: tmt_handle_read_fixed)(handle, len, offset, out,
+	int rc = (handle->node->kind->file->read ?: tmt_handle_read_plain)(handle, len, offset, out,
 									   err);
 	if (rc == 0 && (handle->content || handle->stream))
 		handle->node->tree->container->runtime->counters.bytes_served += out->len;

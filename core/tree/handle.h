@@ -8,7 +8,7 @@
  * that cannot be written, and allocate() also for one that takes no fallocate(2). */
 struct tmt_file_ops {
 	int (*open)(struct tmt_handle *handle, int flags, bool is_new, struct tmt_error *err);
-	/* NULL if the handle's `stream` has the bytes, or else its `snapshot`. */
+	/* NULL if the bytes are in the handle's `content`, `stream` or `snapshot`. */
 	int (*read)(struct tmt_handle *handle, size_t len, uint64_t offset,
 		    struct tmt_read_result *out, struct tmt_error *err);
 	void (*close)(struct tmt_handle *handle);
@@ -27,7 +27,7 @@ struct tmt_handle {
 	struct tmt_node *node;
 	struct tmt_handle *previous, *next; /* among the tree's, unless it is an inner one */
 	bool is_writable, is_inner;
-	bool counts_as_writer; /* of an attribute or a .npy file */
+	bool counts_as_writer; /* of a .npy file */
 	atomic_bool is_mapped;
 	atomic_uint reads_running;
 	struct tmt_writer writer;
@@ -46,7 +46,7 @@ int tmt_handle_open(struct tmt_node *node, int flags, bool is_new, struct tmt_ha
 int tmt_handle_open_inner(struct tmt_handle *handle, int flags, struct tmt_error *err);
 
 /* What a file without a read() of its own does. */
-int tmt_handle_read_fixed(struct tmt_handle *handle, size_t len, uint64_t offset,
+int tmt_handle_read_plain(struct tmt_handle *handle, size_t len, uint64_t offset,
 			  struct tmt_read_result *out, struct tmt_error *err);
 
 /* Frees a handle without committing anything. */

@@ -3,7 +3,6 @@
 #include "base/interrupt.h"
 #include "base/log.h"
 #include "open/directory.h"
-#include "tree/build.h"
 #include "tree/handle.h"
 
 struct mirror_node {
@@ -38,11 +37,6 @@ static void mirror_free(struct tmt_node *node)
 	free(mirror->path);
 }
 
-static bool is_same_file(const struct tmt_entry_status *a, const struct tmt_entry_status *b)
-{
-	return a->device == b->device && a->inode == b->inode;
-}
-
 /* Whether an open source is the file that was examined, and not one that has taken its place. */
 static bool is_source_of(const struct tmt_source *source, const struct tmt_entry_status *examined)
 {
@@ -69,10 +63,9 @@ static struct tmt_permissions narrow_by_container(struct tmt_permissions permiss
 						  const struct tmt_container *root,
 						  const struct tmt_container *container)
 {
-	const struct tmt_buffer *sources = &container->model->sources;
 	narrow_by_source(&permissions, root, container->source);
-	for (size_t i = 0; i < TMT_ITEM_COUNT(sources, struct tmt_source *); i++)
-		narrow_by_source(&permissions, root, TMT_ITEMS(sources, struct tmt_source *)[i]);
+	TMT_FOR_ITEMS(struct tmt_source *, source, &container->model->sources)
+		narrow_by_source(&permissions, root, *source);
 	return permissions;
 }
 
@@ -102,7 +95,8 @@ static void refresh_permissions(struct tmt_node *node)
 	struct tmt_directory_entry entry = { .path = mirror->path };
 	/* A file that has been replaced says nothing about who may read the old one. */
 	if (tmt_source_examine(root->source, &entry, &ignored) < 0 ||
-	    !is_same_file(&entry.status, &mirror->status))
+	    entry.status.device != mirror->status.device ||
+	    entry.status.inode != mirror->status.inode)
 		return;
 	struct tmt_permissions permissions = entry.status.permissions;
 	if (mirror->tree)

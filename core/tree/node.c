@@ -10,22 +10,17 @@ struct slot {
 	struct tmt_node *node; /* NULL where one was removed */
 };
 
-static void free_node(struct tmt_node *node)
-{
-	if (node->kind->free)
-		node->kind->free(node);
-	if (node->listing)
-		tmt_buffer_free(&node->listing->slots);
-	free(node->listing);
-	free(node->entry.name);
-	free(node);
-}
-
-static void free_list(struct tmt_node *node)
+void tmt_node_free_list(struct tmt_node *node)
 {
 	for (struct tmt_node *next; node; node = next) {
 		next = node->next;
-		free_node(node);
+		if (node->kind->free)
+			node->kind->free(node);
+		if (node->listing)
+			tmt_buffer_free(&node->listing->slots);
+		free(node->listing);
+		free(node->entry.name);
+		free(node);
 	}
 }
 
@@ -42,12 +37,7 @@ void tmt_tree_unlock_at(struct tmt_tree **tree)
 	struct tmt_node *released = TMT_TAKE((*tree)->released);
 	pthread_mutex_unlock(&(*tree)->lock);
 	tmt_lock_order_leave(&(enum tmt_lock_rank){ TMT_RANK_TREE });
-	free_list(released);
-}
-
-void tmt_node_free_all(struct tmt_tree *tree)
-{
-	free_list(TMT_TAKE(tree->nodes));
+	tmt_node_free_list(released);
 }
 
 static bool is_tensor_directory(const struct tmt_node *node)

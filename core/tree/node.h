@@ -7,7 +7,7 @@
 #pragma once
 
 #include "base/lock_order.h"
-#include "edit/editor.h"
+#include "edit/draft.h"
 #include "model/live_model.h"
 #include "model/paths.h"
 #include "tree/tree.h"
@@ -55,9 +55,7 @@ struct tmt_node_kind {
 
 	/* Does the slow work that describe() needs, without a lock. */
 	void (*prepare)(struct tmt_node *node);
-	/* Sets the size, and corrects what else the node's own fields got wrong. Under the tree
-	 * lock.
-	 */
+	/* Under the tree lock: sets the size, and corrects what the node's own fields got wrong. */
 	void (*describe)(struct tmt_node *node, struct tmt_entry *entry);
 	/* Called under the tree lock when the last reference has gone. */
 	void (*release)(struct tmt_node *node);
@@ -110,7 +108,7 @@ struct tmt_tree {
 	struct tmt_table names;
 	uint64_t generation;	   /* rises with each change to the model */
 	struct timespec mtime;	   /* of the latest change */
-	mode_t model_mode;	   /* see access.h */
+	mode_t model_mode;	   /* see views/views.h */
 	atomic_bool mode_is_stale; /* may be read without a lock */
 
 	pthread_mutex_t lock;
@@ -217,5 +215,12 @@ int tmt_tree_check_writable(const struct tmt_tree *tree, struct tmt_error *err);
 /* Tells the observer of a change; `name` is as for tmt_tree_observer. */
 void tmt_tree_notify(const struct tmt_node *node, const char *name);
 
-/* Frees every node. No other thread may be using the tree. */
-void tmt_node_free_all(struct tmt_tree *tree);
+/* Frees a node and all that follow it through `next`. No other thread may be using them. */
+void tmt_node_free_list(struct tmt_node *node);
+
+/* A tree with only a root, of this kind. Release it with tmt_tree_free(), even after a failure. */
+int tmt_build_empty(struct tmt_container *container, const struct tmt_node_kind *root,
+		    struct tmt_tree **out, struct tmt_error *err);
+
+/* The tree of a container that holds one model: its tensors, .meta and .as. */
+int tmt_build_model(struct tmt_container *container, struct tmt_tree **out, struct tmt_error *err);

@@ -38,11 +38,10 @@ static int gather_parts(const struct tmt_buffer *children, const struct tmt_type
 {
 	if (!type->layout.bytes)
 		return tmt_malformed(err, "it has no layout, so it is a plain directory");
-	for (size_t i = 0; i < TMT_ITEM_COUNT(children, struct tmt_node *); i++) {
-		const struct tmt_node *child = TMT_ITEMS(children, struct tmt_node *)[i];
-		const struct tmt_dirent *entry = tmt_staged_entry(child);
-		const struct tmt_record *record = tmt_staged_record(child);
-		if (!can_be_part(child, type))
+	TMT_FOR_ITEMS(struct tmt_node *, child, children) {
+		const struct tmt_dirent *entry = tmt_staged_entry(*child);
+		const struct tmt_record *record = tmt_staged_record(*child);
+		if (!can_be_part(*child, type))
 			continue;
 		if (tmt_cbor_count(record->tensor->attributes) > 0)
 			return tmt_malformed(err, "'%s' has attributes, which a part cannot have",
@@ -66,15 +65,14 @@ static int revise_children(struct tmt_edit *edit, const struct tmt_buffer *child
 			   const struct tmt_type_spec *parts_of, bool all_files,
 			   struct tmt_error *err)
 {
-	for (size_t i = 0; i < TMT_ITEM_COUNT(children, struct tmt_node *); i++) {
-		struct tmt_node *child = TMT_ITEMS(children, struct tmt_node *)[i];
-		enum tmt_role role = tmt_staged_record(child)->role;
-		if (child->kind->directory || role == TMT_UNSAVED)
+	TMT_FOR_ITEMS(struct tmt_node *, child, children) {
+		enum tmt_role role = tmt_staged_record(*child)->role;
+		if ((*child)->kind->directory || role == TMT_UNSAVED)
 			continue;
 		enum tmt_role wanted =
-			parts_of && can_be_part(child, parts_of) ? TMT_PART : TMT_TENSOR;
+			parts_of && can_be_part(*child, parts_of) ? TMT_PART : TMT_TENSOR;
 		if (wanted != role || (all_files && role == TMT_TENSOR))
-			TMT_TRY(set_role(edit, child, wanted, err));
+			TMT_TRY(set_role(edit, *child, wanted, err));
 	}
 	return 0;
 }
@@ -95,8 +93,7 @@ static int revise_directory(struct tmt_edit *edit, struct tmt_node *directory,
 	if (revision->attributes)
 		builder.tensor.attributes = *revision->attributes;
 	bool was_tensor = record.role == TMT_TENSOR, was_pending = tmt_mismatch_is_pending(&record);
-	/* A plain directory with attributes may be large, and is revised whenever a file is added.
-	 */
+	/* A plain directory with attributes may be large, and is revised for each new file. */
 	if (type.layout.bytes || type.has_shape || was_tensor || was_pending)
 		tmt_edit_list_children(edit, directory, &children);
 
@@ -132,17 +129,6 @@ int tmt_revise_directory(struct tmt_edit *edit, struct tmt_node *directory, stru
 	return revise_directory(edit, directory, &(struct tmt_revision){ 0 }, err);
 }
 
-/* New bytes take the place of the old, and keep what the container says of the part besides. */
-static struct tmt_part with_bytes(struct tmt_part part, const struct tmt_part *bytes)
-{
-	struct tmt_part updated = *bytes;
-	updated.name = part.name;
-	updated.dtype = part.dtype;
-	updated.foreign_type = part.foreign_type;
-	updated.native = part.native;
-	return updated;
-}
-
 static int revise_file(struct tmt_edit *edit, struct tmt_node *node,
 		       const struct tmt_revision *revision, struct tmt_error *err)
 {
@@ -156,7 +142,13 @@ static int revise_file(struct tmt_edit *edit, struct tmt_node *node,
 		type = *revision->type;
 	bool is_resized = revision->bytes && revision->bytes->size != part.size;
 	if (revision->bytes) {
-		part = with_bytes(part, revision->bytes);
+		/* New bytes keep what the container says of the part besides. */
+		const struct tmt_part *old = record.tensor->parts;
+		part = *revision->bytes;
+		part.name = old->name;
+		part.dtype = old->dtype;
+		part.foreign_type = old->foreign_type;
+		part.native = old->native;
 		if (record.role == TMT_UNSAVED && tmt_staged_entry(node)->parent)
 			record.role = TMT_TENSOR;
 	}

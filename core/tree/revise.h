@@ -13,9 +13,7 @@ struct tmt_revision {
 	const struct tmt_type_spec *type;
 	const struct tmt_span *attributes;
 	bool type_waits; /* for a file whose new bytes are still to come: only remember the type */
-	/* The tensor that the file is renamed over, if the type and attributes are inherited from
-	 * it.
-	 */
+	/* The tensor that the file is renamed over, if it inherits its type and attributes. */
 	const struct tmt_tensor *replaces;
 	bool only_if_it_fits; /* otherwise the file stays as it is */
 };

@@ -1,5 +1,4 @@
-#include "tree/tensor_directory.h"
-
+/* What making, linking, removing and renaming entries among the tensors does to the model. */
 #include "tree/place.h"
 #include "tree/revise.h"
 #include "tree/tensor_file.h"
@@ -199,30 +198,6 @@ static void touch_moved_files(struct tmt_node *top)
 			tmt_tree_notify(node, "");
 }
 
-static int rename_committed(struct tmt_place from, struct tmt_place to, unsigned flags,
-			    struct tmt_error *err)
-{
-	TMT_EDIT(edit, from.directory->tree);
-	struct tmt_renaming renaming;
-	TMT_TRY(tmt_place_rename(&edit, from, to, flags, &renaming, err));
-	if (!renaming.node)
-		return 0;
-	if (!renaming.target)
-		TMT_TRY(check_name(to, false, err));
-	struct tmt_node *exchanged = flags & RENAME_EXCHANGE ? renaming.target : NULL;
-	TMT_TRY(tmt_revise_names(&edit, renaming.node, err));
-	if (exchanged)
-		TMT_TRY(tmt_revise_names(&edit, exchanged, err));
-	else if (renaming.target)
-		TMT_TRY(inherit_type(&edit, renaming.node, tmt_record_of(renaming.target), err));
-	TMT_TRY(tmt_revise_directory(&edit, from.directory, err));
-	TMT_TRY(tmt_revise_directory(&edit, to.directory, err));
-	TMT_TRY(tmt_edit_commit(&edit, err));
-	touch_moved_files(renaming.node);
-	touch_moved_files(exchanged);
-	return 0;
-}
-
 static struct tmt_node *take_reference(struct tmt_place place)
 {
 	TMT_TREE_LOCKED(place.directory->tree);
@@ -250,7 +225,25 @@ static int rename_entry(struct tmt_place from, struct tmt_place to, unsigned fla
 	TMT_TRY(commit_file_at(from, err));
 	if (flags & RENAME_EXCHANGE)
 		TMT_TRY(commit_file_at(to, err));
-	return rename_committed(from, to, flags, err);
+	TMT_EDIT(edit, from.directory->tree);
+	struct tmt_renaming renaming;
+	TMT_TRY(tmt_place_rename(&edit, from, to, flags, &renaming, err));
+	if (!renaming.node)
+		return 0;
+	if (!renaming.target)
+		TMT_TRY(check_name(to, false, err));
+	struct tmt_node *exchanged = flags & RENAME_EXCHANGE ? renaming.target : NULL;
+	TMT_TRY(tmt_revise_names(&edit, renaming.node, err));
+	if (exchanged)
+		TMT_TRY(tmt_revise_names(&edit, exchanged, err));
+	else if (renaming.target)
+		TMT_TRY(inherit_type(&edit, renaming.node, tmt_record_of(renaming.target), err));
+	TMT_TRY(tmt_revise_directory(&edit, from.directory, err));
+	TMT_TRY(tmt_revise_directory(&edit, to.directory, err));
+	TMT_TRY(tmt_edit_commit(&edit, err));
+	touch_moved_files(renaming.node);
+	touch_moved_files(exchanged);
+	return 0;
 }
 
 static void free_directory(struct tmt_node *node)

@@ -80,9 +80,8 @@ void tmt_tensor_file_release(struct tmt_held_file *held)
 }
 
 /* Notes the outcome of a change. A new file whose first content is lost disappears. */
-static int note_change(const struct tmt_held_file *held, int rc)
+static int note_change(struct tmt_node *node, const struct tmt_content *content, int rc)
 {
-	struct tmt_node *node = held->node;
 	tmt_as_tensor_node(node)->was_changed = true;
 	if (rc == 0) {
 		TMT_TREE_LOCKED(node->tree);
@@ -92,7 +91,7 @@ static int note_change(const struct tmt_held_file *held, int rc)
 	TMT_EDIT_LOCKED(node->tree);
 	TMT_TREE_LOCKED(node->tree);
 	if (node->entry.parent && tmt_record_of(node)->role == TMT_UNSAVED &&
-	    !tmt_content_is_dirty(held->content))
+	    !tmt_content_is_dirty(content))
 		tmt_node_remove(node);
 	return rc;
 }
@@ -123,8 +122,8 @@ static bool is_removed(const struct tmt_node *node)
 	return !node->entry.parent;
 }
 
-static int commit(const struct tmt_held_file *held, const struct tmt_type_spec *type, bool final,
-		  struct tmt_error *err)
+int tmt_tensor_file_commit_as(const struct tmt_held_file *held, const struct tmt_type_spec *type,
+			      bool final, struct tmt_error *err)
 {
 	/* A removed file lives on as a draft, and leaves nothing in the container. */
 	if (is_removed(held->node))
@@ -140,7 +139,7 @@ static int commit(const struct tmt_held_file *held, const struct tmt_type_spec *
 				     (struct tmt_revision){ .bytes = &sealed, .type = type }, err);
 	if (rc < 0) {
 		tmt_content_discard(held->content, rc);
-		return note_change(held, rc);
+		return note_change(held->node, held->content, rc);
 	}
 	tmt_content_accept(held->content);
 	return 0;
@@ -150,24 +149,12 @@ int tmt_tensor_file_commit(const struct tmt_held_file *held, bool final, struct 
 {
 	if (!held->content || tmt_as_tensor_node(held->node)->is_being_saved)
 		return 0;
-	return commit(held, NULL, final, err);
-}
-
-int tmt_tensor_file_commit_as(const struct tmt_held_file *held, const struct tmt_type_spec *type,
-			      struct tmt_error *err)
-{
-	return commit(held, type, false, err);
-}
-
-static struct tmt_held_file file_of(const struct tmt_handle *handle)
-{
-	return (struct tmt_held_file){ handle->node, handle->content };
+	return tmt_tensor_file_commit_as(held, NULL, final, err);
 }
 
 static int changed(const struct tmt_handle *handle, int rc)
 {
-	struct tmt_held_file file = file_of(handle);
-	return note_change(&file, rc);
+	return note_change(handle->node, handle->content, rc);
 }
 
 static int start_writing(struct tmt_handle *handle, int flags, bool is_new, struct tmt_error *err)
@@ -195,8 +182,7 @@ static int tensor_open(struct tmt_handle *handle, int flags, bool is_new, struct
 		return 0;
 	TMT_TRY(start_writing(handle, flags, is_new, err));
 	/* During a write the kernel locks the file, and a rename or unlink would wait for that with
-	 * the directory locked. During an open it locks nothing, so this is the time to download.
-	 */
+	 * the directory locked. During an open it locks nothing, so download now. */
 	return flags & O_NONBLOCK ? 0 : tmt_content_fetch(handle->content, UINT64_MAX, err);
 }
 
@@ -209,12 +195,6 @@ static void tensor_close(struct tmt_handle *handle)
 		tmt_content_remove_writer(handle->content, &handle->writer);
 	}
 	tmt_content_free(end_use(handle->node, true));
-}
-
-static int tensor_read(struct tmt_handle *handle, size_t len, uint64_t offset,
-		       struct tmt_read_result *out, struct tmt_error *err)
-{
-	return tmt_content_read(handle->content, len, offset, out, err);
 }
 
 static int tensor_write(struct tmt_handle *handle, struct tmt_span bytes, uint64_t offset,
@@ -271,7 +251,7 @@ static int tensor_allocate(struct tmt_handle *handle, int mode, uint64_t offset,
 static int tensor_commit(struct tmt_handle *handle, enum tmt_commit_trigger trigger,
 			 struct tmt_error *err)
 {
-	struct tmt_held_file file = file_of(handle);
+	struct tmt_held_file file = { handle->node, handle->content };
 	TMT_CONTENT_LOCKED(handle->content);
 	if (!tmt_writer_commits_at(&handle->writer, trigger))
 		return tmt_writer_result(&handle->writer, trigger);
@@ -327,7 +307,6 @@ bool tmt_handle_preload(struct tmt_handle *handle, size_t limit, struct tmt_read
 
 static const struct tmt_file_ops operations = {
 	.open = tensor_open,
-	.read = tensor_read,
 	.close = tensor_close,
 	.write = tensor_write,
 	.resize = tensor_resize,

@@ -4,8 +4,6 @@
 #include "tree/handle.h"
 #include "tree/tensor_node.h"
 
-extern const struct tmt_node_kind tmt_tensor_file_kind;
-
 /* A node's content, kept alive and locked until the end of the enclosing block. */
 struct tmt_held_file {
 	struct tmt_node *node;
@@ -22,9 +20,9 @@ int tmt_tensor_file_hold(struct tmt_node *node, struct tmt_held_file *held, stru
  * tmt_content_needs_commit(). After a failure the file is as it was last committed. */
 int tmt_tensor_file_commit(const struct tmt_held_file *held, bool final, struct tmt_error *err);
 
-/* Commits a save to .as/npy, and in that one commit makes the file a dense tensor of this type. */
+/* The same for a save too. With `type`, that one commit makes it a dense tensor of that type. */
 int tmt_tensor_file_commit_as(const struct tmt_held_file *held, const struct tmt_type_spec *type,
-			      struct tmt_error *err);
+			      bool final, struct tmt_error *err);
 
 /* Its size with the pending changes. This one needs the tree lock. */
 uint64_t tmt_tensor_file_size(const struct tmt_node *node);

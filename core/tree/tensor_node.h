@@ -1,5 +1,4 @@
-/* The nodes that stand for tensors: files, and directories, which may be tensors of several parts.
- */
+/* The nodes that stand for tensors: files, and directories, which may be tensors with parts. */
 #pragma once
 
 #include "model/type_spec.h"
@@ -48,6 +47,11 @@ struct tmt_tensor_node {
 	atomic_bool is_verified, was_changed;
 	atomic_bool is_being_saved; /* through .as/npy, which alone may commit its changes */
 };
+
+extern const struct tmt_node_kind tmt_tensor_file_kind, tmt_tensor_directory_kind;
+
+/* Removes a directory that is a tensor, with its parts, in one commit. Called without a lock. */
+int tmt_tensor_directory_remove_whole(struct tmt_place place, struct tmt_error *err);
 
 /* NULL for a node of another kind. */
 static inline struct tmt_tensor_node *tmt_as_tensor_node(const struct tmt_node *node)

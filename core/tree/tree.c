@@ -227,7 +227,7 @@ int tmt_tree_statfs(struct tmt_tree *tree, struct statvfs *out)
 	*out = (struct statvfs){
 		.f_bsize = block,
 		.f_frsize = block,
-		.f_blocks = size / block + (size % block != 0) + free_blocks,
+		.f_blocks = tmt_divide_up(size, block) + free_blocks,
 		.f_bfree = free_blocks,
 		.f_bavail = free_blocks,
 		.f_files = count + free_files,

@@ -68,11 +68,10 @@ int tmt_mismatch_store(struct tmt_record *record, const struct tmt_record *direc
 	return record->stored ? 0 : tmt_fail_memory(err);
 }
 
-static void add_remedy(struct tmt_buffer *out, const struct tmt_tree *tree,
-		       const struct tmt_node *node)
+static void add_remedy(struct tmt_buffer *out, const struct tmt_node *node)
 {
 	TMT_BUFFER(path);
-	tmt_buffer_printf(&path, "%s/", tree->mountpoint ?: ".");
+	tmt_buffer_printf(&path, "%s/", node->tree->mountpoint ?: ".");
 	tmt_dirent_add_path(&path, &node->entry);
 	tmt_buffer_printf(out, "; to %s, run on a writable mount: ",
 			  node->kind->file ? "make it fit" : "keep them separate");
@@ -104,21 +103,7 @@ void tmt_mismatch_add_lines(struct tmt_buffer *out, const struct tmt_tree *tree)
 				  TMT_SHOW(tmt_buffer_span(&path)), consequence(node),
 				  tmt_record_of(node)->mismatch);
 		if (tmt_mismatch_is_pending(tmt_record_of(node)))
-			add_remedy(out, tree, node);
+			add_remedy(out, node);
 		tmt_buffer_add_byte(out, '\n');
 	}
-}
-
-int tmt_mismatch_check(const struct tmt_tree *tree, struct tmt_error *err)
-{
-	TMT_FOR_SUBTREE(node, tree->root) {
-		if (!tmt_mismatch_is_pending(tmt_record_of(node)))
-			continue;
-		TMT_BUFFER(path);
-		tmt_dirent_add_path(&path, &node->entry);
-		return tmt_fail(err, EDOM,
-				"the dtype, shape and layout of '%s' do not fit its bytes",
-				TMT_SHOW(tmt_buffer_span(&path)));
-	}
-	return 0;
 }

@@ -18,10 +18,5 @@ int tmt_mismatch_load(struct tmt_node *node, struct tmt_error *err);
 int tmt_mismatch_store(struct tmt_record *record, const struct tmt_record *directory,
 		       struct tmt_span name, struct tmt_error *err);
 
-/* These need the edit lock. */
-
-/* Adds a line for each node whose dtype, shape, layout or attributes are not in effect. */
+/* Under the edit lock: adds a line for each node whose type or attributes are not in effect. */
 void tmt_mismatch_add_lines(struct tmt_buffer *out, const struct tmt_tree *tree);
-
-/* -EDOM, naming one, if any type is pending. */
-int tmt_mismatch_check(const struct tmt_tree *tree, struct tmt_error *err);

@@ -3,7 +3,7 @@
 #include "model/wanted.h"
 #include "tree/revise.h"
 #include "tree/tensor_file.h"
-#include "tree/views/attributes.h"
+#include "tree/views/views.h"
 
 #include <linux/limits.h>
 #include <sys/xattr.h>
@@ -181,9 +181,9 @@ static const struct property {
 
 static const struct property *find_property(const char *name)
 {
-	for (size_t i = 0; i < TMT_COUNT(properties); i++)
-		if (strcmp(name, properties[i].name) == 0)
-			return &properties[i];
+	TMT_FOR_ARRAY(property, properties)
+		if (strcmp(name, property->name) == 0)
+			return property;
 	return NULL;
 }
 
@@ -266,12 +266,12 @@ int tmt_xattr_list(struct tmt_node *node, struct tmt_buffer *out)
 	TMT_EDIT_LOCKED(node->tree);
 	struct subject subject = subject_of(node);
 	size_t spent = 0;
-	for (size_t i = 0; i < TMT_COUNT(properties); i++) {
+	TMT_FOR_ARRAY(property, properties) {
 		text.len = 0;
-		if (!properties[i].get(&subject, &text) || text.len > XATTR_SIZE_MAX)
+		if (!property->get(&subject, &text) || text.len > XATTR_SIZE_MAX)
 			continue;
-		tmt_buffer_add(out, properties[i].name, strlen(properties[i].name) + 1);
-		spent += strlen(properties[i].name) + text.len + LIST_COST_EACH;
+		tmt_buffer_add(out, property->name, strlen(property->name) + 1);
+		spent += strlen(property->name) + text.len + LIST_COST_EACH;
 	}
 	list_attributes(subject.attributes, spent, out);
 	return out->failed || text.failed ? -ENOMEM : 0;
@@ -346,12 +346,6 @@ static int set_xattr(struct tmt_node *node, const char *name, struct tmt_span va
 	return tmt_edit_commit(&edit, err);
 }
 
-static int fail_unknown(const char *name, struct tmt_error *err)
-{
-	return tmt_fail(err, EINVAL, "'%s' is not one of " OURS "dtype, shape and layout",
-			TMT_SHOW(tmt_span_of(name)));
-}
-
 int tmt_xattr_set(struct tmt_node *node, const char *name, struct tmt_span value, int flags,
 		  struct tmt_error *err)
 {
@@ -360,8 +354,12 @@ int tmt_xattr_set(struct tmt_node *node, const char *name, struct tmt_span value
 	struct tmt_tree *tree = node->tree;
 	TMT_TRY(tmt_tree_check_writable(tree, err));
 	const struct property *property = find_property(name);
-	if (has_prefix(name, OURS) && !property)
-		return value.bytes ? fail_unknown(name, err) : -ENODATA;
+	if (has_prefix(name, OURS) && !property) {
+		if (!value.bytes)
+			return -ENODATA;
+		return tmt_fail(err, EINVAL, "'%s' is not one of " OURS "dtype, shape and layout",
+				TMT_SHOW(tmt_span_of(name)));
+	}
 	/* cp -a and rsync -X copy all of ours, also those that only describe. */
 	if (property && (!property->set || node == tree->root))
 		return 0;

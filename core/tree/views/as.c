@@ -1,11 +1,9 @@
-#include "tree/views/as.h"
-
+/* The .as directory. It shows the whole model as one file in each format that has a writer. */
 #include "base/log.h"
 #include "format/export.h"
 #include "model/wanted.h"
-#include "tree/access.h"
 #include "tree/handle.h"
-#include "tree/views/npy.h"
+#include "tree/views/views.h"
 
 #include <stdio.h>
 
@@ -43,8 +41,8 @@ static int open_stream(struct view_node *file, struct tmt_error *err)
 	const struct tmt_container *container = file->node.tree->container;
 	if (!file->snapshot)
 		return tmt_fail_memory(err);
-	for (size_t i = 0; i < tmt_model_count(file->snapshot); i++)
-		TMT_TRY(tmt_wanted_check(tmt_model_at(file->snapshot, i), err));
+	TMT_FOR_TENSORS(tensor, file->snapshot)
+		TMT_TRY(tmt_wanted_check(tensor, err));
 	return tmt_export_open(file->format, container->runtime, file->snapshot,
 			       container->options.verify, &file->stream, err);
 }

@@ -1,9 +1,9 @@
-#include "tree/views/attributes.h"
-
+/* .meta/attrs, which shows each of the model's attributes as a file of text. */
 #include "edit/attribute_text.h"
 #include "format/gguf/types.h"
 #include "tree/handle.h"
 #include "tree/place.h"
+#include "tree/views/views.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -210,7 +210,7 @@ static int attribute_read(struct tmt_handle *handle, size_t len, uint64_t offset
 			  struct tmt_read_result *out, struct tmt_error *err)
 {
 	if (!handle->is_writable)
-		return tmt_handle_read_fixed(handle, len, offset, out, err);
+		return tmt_handle_read_plain(handle, len, offset, out, err);
 	TMT_BUFFER(text);
 	TMT_EDIT_LOCKED(handle->node->tree);
 	add_text(&text, handle->node);

@@ -1,11 +1,9 @@
-#include "tree/views/meta.h"
-
+/* The .meta directory, and its reports: files whose text is made when they are opened. */
 #include "base/log.h"
 #include "model/index.h"
-#include "tree/access.h"
 #include "tree/handle.h"
 #include "tree/type_mismatch.h"
-#include "tree/views/attributes.h"
+#include "tree/views/views.h"
 
 struct report_node;
 
@@ -152,13 +150,13 @@ bool tmt_meta_build(struct tmt_tree *tree)
 	if (!meta)
 		return false;
 	meta->permissions.mode &= 0555;
-	for (size_t i = 0; i < TMT_COUNT(reports); i++) {
-		struct tmt_node *node = tmt_node_add(meta, &report_kind, reports[i].name, true);
+	TMT_FOR_ARRAY(report, reports) {
+		struct tmt_node *node = tmt_node_add(meta, &report_kind, report->name, true);
 		if (!node)
 			return false;
-		((struct report_node *)node)->report = &reports[i];
+		((struct report_node *)node)->report = report;
 		/* The log is the whole process's, so it can name what a mirror's modes hide. */
-		if (reports[i].add == add_errors && tree->container->parent)
+		if (report->add == add_errors && tree->container->parent)
 			node->permissions = (struct tmt_permissions){ geteuid(), getegid(), 0400 };
 	}
 	return tmt_attributes_build(meta);

@@ -1,8 +1,8 @@
-#include "tree/views/npy.h"
-
+/* .as/npy, which has a .npy file for each tensor, in the same directories. Its nodes are made on
+ * demand for their targets, and live only while something refers to them. */
 #include "tree/handle.h"
-#include "tree/tensor_directory.h"
 #include "tree/views/npy_file.h"
+#include "tree/views/views.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -24,8 +24,7 @@ static bool shows_as_file(const struct tmt_node *node)
 		tmt_npy_file_is_dirty(tmt_as_tensor_node(node)->npy_file));
 }
 
-/* A name that is too long for the suffix, or would then be a directory's, is cut and gets a hash.
- */
+/* A name too long for the suffix, or that would then be a directory's, is cut and gets a hash. */
 static struct tmt_span file_name(const struct tmt_node *node, char out[static NAME_MAX + 1])
 {
 	size_t len = strlen(node->entry.name);
@@ -55,7 +54,7 @@ static struct tmt_node *find_target(const struct tmt_node *directory, struct tmt
 		return NULL;
 	node = tmt_node_child(directory->target,
 			      (struct tmt_span){ name.bytes, name.len - strlen(SUFFIX) });
-	if (node && shows_as_file(node))
+	if (node && node->kind->is_tensor_node && shows_as_file(node))
 		return node;
 	char hashed[NAME_MAX + 1];
 	if (name.len > HASHED_SUFFIX_LEN && name.bytes[name.len - HASHED_SUFFIX_LEN] == '~')

@@ -35,22 +35,12 @@ bool tmt_npy_add_header_of(struct tmt_buffer *out, const struct tmt_record *reco
 	return true;
 }
 
-void tmt_npy_draft_init(struct tmt_npy_draft *draft)
-{
-	draft->staging = -1;
-}
-
-void tmt_npy_draft_free(struct tmt_npy_draft *draft)
+void tmt_npy_draft_clear(struct tmt_npy_draft *draft)
 {
 	tmt_buffer_free(&draft->header);
 	tmt_model_unref(TMT_TAKE(draft->described));
 	tmt_close_at(&draft->staging);
-}
-
-void tmt_npy_draft_clear(struct tmt_npy_draft *draft)
-{
-	tmt_npy_draft_free(draft);
-	tmt_npy_draft_init(draft);
+	draft->staging = -1;
 	draft->is_direct = false;
 	draft->held = 0;
 }
@@ -58,14 +48,13 @@ void tmt_npy_draft_clear(struct tmt_npy_draft *draft)
 static int read_tensor(struct tmt_handle *inner, char *out, size_t len, uint64_t offset,
 		       struct tmt_error *err)
 {
-	TMT_READ_RESULT(reading);
-	TMT_TRY(tmt_handle_read(inner, len, offset, &reading, err));
-	TMT_TRY(tmt_read_result_to_memory(&reading, err));
-	for (size_t i = 0; i < reading.count; out += reading.slices[i++].len)
-		memcpy(out, reading.slices[i].bytes, reading.slices[i].len);
-	return reading.len == len ?
-		       0 :
-		       tmt_fail(err, EIO, "the tensor was cut while it was being read");
+	TMT_READ_RESULT(result);
+	TMT_TRY(tmt_handle_read(inner, len, offset, &result, err));
+	TMT_TRY(tmt_read_result_to_memory(&result, err));
+	for (size_t i = 0; i < result.count; out += result.slices[i++].len)
+		memcpy(out, result.slices[i].bytes, result.slices[i].len);
+	return result.len == len ? 0 :
+				   tmt_fail(err, EIO, "the tensor was cut while it was being read");
 }
 
 int tmt_npy_draft_read(const struct tmt_npy_draft *draft, struct tmt_handle *inner, size_t len,
@@ -210,7 +199,7 @@ int tmt_npy_draft_commit(const struct tmt_npy_draft *draft, struct tmt_handle *i
 	struct tmt_type_spec type;
 	tmt_type_spec_of(array_of(draft), &type);
 	type.has_shape = type.is_requested = true;
-	return tmt_tensor_file_commit_as(&held, &type, err);
+	return tmt_tensor_file_commit_as(&held, &type, false, err);
 }
 
 void tmt_npy_draft_discard(struct tmt_handle *inner)

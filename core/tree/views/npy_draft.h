@@ -7,6 +7,7 @@
 
 #include "tree/tensor_node.h"
 
+/* Start it zeroed, but for `staging`. */
 struct tmt_npy_draft {
 	struct tmt_buffer header;
 	struct tmt_model *described; /* NULL until the header is whole */
@@ -15,10 +16,7 @@ struct tmt_npy_draft {
 	_Atomic uint64_t held; /* bytes that are here, rather than in the tensor */
 };
 
-void tmt_npy_draft_init(struct tmt_npy_draft *draft);
-void tmt_npy_draft_free(struct tmt_npy_draft *draft);
-
-/* Forgets the header, and leaves the tensor alone. */
+/* Frees the header and the temporary file, and leaves the tensor alone. */
 void tmt_npy_draft_clear(struct tmt_npy_draft *draft);
 
 static inline uint64_t tmt_npy_draft_size(const struct tmt_npy_draft *draft, uint64_t tensor_size)
@@ -32,8 +30,7 @@ uint64_t tmt_npy_draft_declared(const struct tmt_npy_draft *draft);
 int tmt_npy_draft_read(const struct tmt_npy_draft *draft, struct tmt_handle *inner, size_t len,
 		       uint64_t offset, struct tmt_read_result *out, struct tmt_error *err);
 
-/* -EINVAL for what is not a .npy file, or does not start with its header. After a failure, discard.
- */
+/* -EINVAL for what is no .npy file, or does not start with its header. Discard on failure. */
 int tmt_npy_draft_write(struct tmt_npy_draft *draft, struct tmt_handle *inner,
 			struct tmt_span bytes, uint64_t offset, struct tmt_error *err);
 int tmt_npy_draft_resize(struct tmt_npy_draft *draft, struct tmt_handle *inner, uint64_t size,

@@ -4,9 +4,9 @@
 #include "format/export.h"
 #include "format/numpy/header.h"
 #include "model/transform/as_dtype.h"
-#include "tree/access.h"
 #include "tree/tensor_file.h"
 #include "tree/views/npy_draft.h"
+#include "tree/views/views.h"
 
 #include <fcntl.h>
 
@@ -56,7 +56,7 @@ bool tmt_npy_file_init(struct tmt_node *node)
 	struct npy_node *file = as_npy(node);
 	struct tmt_error err;
 	pthread_mutex_init(&file->lock, NULL);
-	tmt_npy_draft_init(&file->draft);
+	file->draft.staging = -1;
 	file->version = tmt_as_tensor_node(node->target)->version;
 	file->original = tmt_tensor_ref(tmt_record_of(node->target)->tensor);
 	int rc = make_header(node->target, file, &err);
@@ -67,7 +67,7 @@ bool tmt_npy_file_init(struct tmt_node *node)
 static void npy_free(struct tmt_node *node)
 {
 	struct npy_node *file = as_npy(node);
-	tmt_npy_draft_free(&file->draft);
+	tmt_npy_draft_clear(&file->draft);
 	pthread_mutex_destroy(&file->lock);
 	tmt_arena_free(&file->arena);
 	tmt_buffer_free(&file->header);
@@ -256,19 +256,17 @@ static int open_for_writing(struct tmt_handle *handle, bool empties, struct tmt_
 	return 0;
 }
 
-static int open_writer(struct tmt_handle *handle, int flags, bool empties, struct tmt_error *err)
-{
-	TMT_TRY(open_for_writing(handle, empties, err));
-	/* Download a remote tensor now, as tensor_file.c does when it opens one for writing. */
-	return flags & O_NONBLOCK ? 0 : tmt_content_fetch(handle->inner->content, UINT64_MAX, err);
-}
-
 static int npy_open(struct tmt_handle *handle, int flags, bool is_new, struct tmt_error *err)
 {
 	struct npy_node *file = as_npy(handle->node);
 	const struct tmt_container *container = handle->node->tree->container;
-	if (handle->is_writable)
-		return open_writer(handle, flags, is_new || flags & O_TRUNC, err);
+	if (handle->is_writable) {
+		TMT_TRY(open_for_writing(handle, is_new || flags & O_TRUNC, err));
+		/* Download a remote tensor now, as tensor_open() does. */
+		return flags & O_NONBLOCK ?
+			       0 :
+			       tmt_content_fetch(handle->inner->content, UINT64_MAX, err);
+	}
 	NPY_LOCKED(file, err);
 	if (file->is_written)
 		return tmt_handle_open_inner(handle, O_RDONLY, err);
@@ -306,7 +304,7 @@ static int npy_read(struct tmt_handle *handle, size_t len, uint64_t offset,
 {
 	struct npy_node *file = as_npy(handle->node);
 	if (!file->is_written)
-		return tmt_handle_read_fixed(handle, len, offset, out, err);
+		return tmt_handle_read_plain(handle, len, offset, out, err);
 	NPY_LOCKED(file, err);
 	if (!handle->inner)
 		TMT_TRY(tmt_handle_open_inner(handle, O_RDONLY, err));

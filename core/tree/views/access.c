@@ -1,6 +1,5 @@
-#include "tree/access.h"
-
-#include "tree/tensor_node.h"
+/* A view's mode follows from what it shows, so that none gives a user what a mode hides. */
+#include "tree/views/views.h"
 
 static mode_t find_model_mode(struct tmt_tree *tree)
 {

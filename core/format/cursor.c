@@ -1,7 +1,6 @@
 #include "format/cursor.h"
 
 #include "base/units.h"
-#include "model/array.h"
 
 void tmt_cursor_close(struct tmt_cursor *cursor)
 {
@@ -54,11 +53,11 @@ static void fail_over_limit(struct tmt_cursor *cursor)
 	cursor->rc = tmt_fail(cursor->err, EFBIG, "its header is over the limit of 1 GiB");
 }
 
-bool tmt_cursor_need_header(struct tmt_cursor *cursor, uint64_t len)
+int tmt_cursor_need_header(struct tmt_cursor *cursor, uint64_t len)
 {
 	if (tmt_cursor_need(cursor, len) && cursor->at + len > TMT_MAX_HEADER)
 		fail_over_limit(cursor);
-	return cursor->rc == 0;
+	return cursor->rc;
 }
 
 void tmt_cursor_read(struct tmt_cursor *cursor, void *out, size_t len)

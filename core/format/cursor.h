@@ -38,8 +38,8 @@ struct tmt_span tmt_cursor_peek(struct tmt_cursor *cursor, size_t len);
 /* Fails unless so many bytes are left. Returns whether all is well. */
 bool tmt_cursor_need(struct tmt_cursor *cursor, uint64_t len);
 
-/* The same, and fails if they end past the limit on headers. For a header at offset 0. */
-bool tmt_cursor_need_header(struct tmt_cursor *cursor, uint64_t len);
+/* Also fails if they end past the limit on headers, for one at offset 0. Returns `rc`. */
+int tmt_cursor_need_header(struct tmt_cursor *cursor, uint64_t len);
 
 void tmt_cursor_read(struct tmt_cursor *cursor, void *out, size_t len);
 uint64_t tmt_cursor_number(struct tmt_cursor *cursor, size_t width);

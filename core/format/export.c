@@ -5,28 +5,23 @@
 #include "model/transform/as_dtype.h"
 #include "model/verify.h"
 
-static int open_piece(struct tmt_runtime *runtime, const struct tmt_piece *piece, bool verify,
-		      struct tmt_stream **out, struct tmt_error *err)
-{
-	const struct tmt_tensor *tensor = piece->item;
-	int rc = verify && !piece->was_opened ? tmt_verify_tensor(runtime, tensor, err) : 0;
-	bool is_widened = piece->size > tensor->parts->size;
-	if (rc == 0)
-		rc = is_widened ? tmt_tensor_open_as_f32(runtime, tensor, out, err) :
-				  tmt_part_open(runtime, tensor->parts, out, err);
-	return rc < 0 ? tmt_fail_in(err, rc, "tensor '%s'", TMT_SHOW(tensor->name)) : 0;
-}
-
 static int open_as_it_is(struct tmt_runtime *runtime, const struct tmt_piece *piece,
 			 struct tmt_stream **out, struct tmt_error *err)
 {
-	return open_piece(runtime, piece, false, out, err);
+	const struct tmt_tensor *tensor = piece->item;
+	bool is_widened = piece->size > tensor->parts->size;
+	int rc = is_widened ? tmt_tensor_open_as_f32(runtime, tensor, out, err) :
+			      tmt_part_open(runtime, tensor->parts, out, err);
+	return rc < 0 ? tmt_fail_in(err, rc, "tensor '%s'", TMT_SHOW(tensor->name)) : 0;
 }
 
 static int open_verified(struct tmt_runtime *runtime, const struct tmt_piece *piece,
 			 struct tmt_stream **out, struct tmt_error *err)
 {
-	return open_piece(runtime, piece, true, out, err);
+	const struct tmt_tensor *tensor = piece->item;
+	int rc = piece->was_opened ? 0 : tmt_verify_tensor(runtime, tensor, err);
+	return rc < 0 ? tmt_fail_in(err, rc, "tensor '%s'", TMT_SHOW(tensor->name)) :
+			open_as_it_is(runtime, piece, out, err);
 }
 
 static int compare_names(const void *left, const void *right)
@@ -39,8 +34,7 @@ static int check_tensors(const struct tmt_format *format, const struct tmt_model
 			 struct tmt_error *err)
 {
 	TMT_BUFFER(names);
-	for (size_t i = 0; i < tmt_model_count(model); i++) {
-		const struct tmt_tensor *tensor = tmt_model_at(model, i);
+	TMT_FOR_TENSORS(tensor, model) {
 		struct tmt_span fault = tmt_tensor_fault(tensor);
 		if (fault.bytes)
 			return tmt_fail(err, ENOTSUP, "tensor '%s' cannot be read: %.*s",

@@ -40,7 +40,7 @@ struct tmt_format {
 	 * it a fault; a failure refuses the whole file. -EUCLEAN says that the end of a zTensor
 	 * file is torn, so that an earlier state may lie before it. */
 	int (*read)(const struct tmt_format_input *input, struct tmt_error *err);
-	/* How it is recognised and read as a zip archive; see archive/archive.h. */
+	/* How it is recognised and read as a zip archive; see archive/zip.h. */
 	const struct tmt_zip_format *in_zip;
 
 	/* For a format that is written as one stream: fills in the file's header, and a piece for

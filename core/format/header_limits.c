@@ -1,6 +1,4 @@
-#include "format/header_limits.h"
-
-#include "base/cbor_write.h"
+/* Counts the tensors in a long JSON or CBOR header as it streams by. */
 #include "format/cursor.h"
 
 #define METADATA_KEY "\"__metadata__\""

@@ -3,21 +3,16 @@
 #include "format/reader.h"
 #include "model/array.h"
 
-static const struct tmt_dtype *dtype_of(uint8_t code)
-{
-	static const char *const names[] = {
-		[0x08] = "u8",	[0x09] = "i8",	[0x0b] = "i16",
-		[0x0c] = "i32", [0x0d] = "f32", [0x0e] = "f64",
-	};
-	return code < TMT_COUNT(names) ? tmt_dtype_of(names[code]) : NULL;
-}
-
 /* The size that the file should have, or 0 if it does not start like IDX. */
 static uint64_t read_header(struct tmt_span head, struct tmt_array *array)
 {
+	static const char *const dtypes[256] = {
+		[0x08] = "u8",	[0x09] = "i8",	[0x0b] = "i16",
+		[0x0c] = "i32", [0x0d] = "f32", [0x0e] = "f64",
+	};
 	const uint8_t *bytes = (const uint8_t *)head.bytes;
-	if (head.len < 4 || bytes[0] || bytes[1] || !(array->dtype = dtype_of(bytes[2])) ||
-	    head.len < 4 + 4 * (size_t)bytes[3])
+	if (head.len < 4 || bytes[0] || bytes[1] ||
+	    !(array->dtype = tmt_dtype_of(dtypes[bytes[2]])) || head.len < 4 + 4 * (size_t)bytes[3])
 		return 0;
 	array->rank = bytes[3];
 	array->start = 4 + 4 * array->rank;

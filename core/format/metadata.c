@@ -51,20 +51,11 @@ static bool survives_json(struct tmt_span item)
 }
 
 /* `json` is the map of that name under TYPES_KEY. */
-struct packer {
-	struct tmt_cbor_map metadata, json;
-};
-
-static void packer_free(struct packer *packer)
+static void pack_as_text(struct tmt_cbor_map *metadata, struct tmt_cbor_map *json,
+			 struct tmt_span key, struct tmt_span value)
 {
-	tmt_cbor_map_free(&packer->metadata);
-	tmt_cbor_map_free(&packer->json);
-}
-
-static void pack_as_text(struct packer *packer, struct tmt_span key, struct tmt_span value)
-{
-	add_as_text(tmt_cbor_map_key(&packer->metadata, key), value);
-	struct tmt_buffer *exact = tmt_cbor_map_key(&packer->json, key);
+	add_as_text(tmt_cbor_map_key(metadata, key), value);
+	struct tmt_buffer *exact = tmt_cbor_map_key(json, key);
 	if (survives_json(value)) {
 		tmt_buffer_add_byte(exact, TMT_CBOR_NULL);
 	} else {
@@ -77,8 +68,7 @@ static void pack_as_text(struct packer *packer, struct tmt_span key, struct tmt_
 static void add_tensor_attributes(struct tmt_buffer *out, const struct tmt_model *model)
 {
 	TMT_CBOR_MAP(tensors);
-	for (size_t i = 0; i < tmt_model_count(model); i++) {
-		const struct tmt_tensor *tensor = tmt_model_at(model, i);
+	TMT_FOR_TENSORS(tensor, model) {
 		if (tmt_cbor_count(tensor->attributes) == 0)
 			continue;
 		TMT_BUFFER(own);
@@ -100,24 +90,25 @@ static int check_unused(const struct tmt_model *model, const char *key, struct t
 	return 0;
 }
 
-static int pack_types(struct packer *packer, struct tmt_span gguf_types, struct tmt_error *err)
+static int pack_types(struct tmt_cbor_map *metadata, const struct tmt_cbor_map *json,
+		      struct tmt_span gguf_types, struct tmt_error *err)
 {
 	TMT_CBOR_MAP(fields);
 	TMT_BUFFER(types);
-	tmt_cbor_map_finish(&packer->json, tmt_cbor_map_key(&fields, TMT_SPAN("json")));
+	tmt_cbor_map_finish(json, tmt_cbor_map_key(&fields, TMT_SPAN("json")));
 	if (tmt_cbor_count(gguf_types) > 0)
 		tmt_buffer_add_span(tmt_cbor_map_key(&fields, TMT_SPAN("gguf")), gguf_types);
 	tmt_cbor_map_finish(&fields, &types);
 	TMT_TRY(tmt_buffer_check(&types, err));
-	add_as_text(tmt_cbor_map_key(&packer->metadata, TMT_SPAN(TYPES_KEY)),
-		    tmt_buffer_span(&types));
+	add_as_text(tmt_cbor_map_key(metadata, TMT_SPAN(TYPES_KEY)), tmt_buffer_span(&types));
 	return 0;
 }
 
 int tmt_metadata_pack(struct tmt_buffer *out, const struct tmt_model *model,
 		      tmt_metadata_holds *holds, struct tmt_span gguf_types, struct tmt_error *err)
 {
-	TMT_CLEANUP(packer_free) struct packer packer = { 0 };
+	TMT_CBOR_MAP(metadata);
+	TMT_CBOR_MAP(json);
 	TMT_ATTRIBUTE_INDEX(index);
 	TMT_TRY(tmt_attribute_index_build(&index, model->attributes, err));
 	struct tmt_cbor_cursor cursor = tmt_cbor_enter(model->attributes);
@@ -127,9 +118,9 @@ int tmt_metadata_pack(struct tmt_buffer *out, const struct tmt_model *model,
 		    tmt_span_is(key, TMT_GGUF_TYPES_KEY))
 			continue;
 		if (holds(value))
-			tmt_buffer_add_span(tmt_cbor_map_key(&packer.metadata, key), value);
+			tmt_buffer_add_span(tmt_cbor_map_key(&metadata, key), value);
 		else
-			pack_as_text(&packer, key, value);
+			pack_as_text(&metadata, &json, key, value);
 	}
 
 	TMT_BUFFER(tensors);
@@ -137,13 +128,13 @@ int tmt_metadata_pack(struct tmt_buffer *out, const struct tmt_model *model,
 	TMT_TRY(tmt_buffer_check(&tensors, err));
 	if (tmt_cbor_count(tmt_buffer_span(&tensors)) > 0) {
 		TMT_TRY(check_unused(model, TENSORS_KEY, err));
-		pack_as_text(&packer, TMT_SPAN(TENSORS_KEY), tmt_buffer_span(&tensors));
+		pack_as_text(&metadata, &json, TMT_SPAN(TENSORS_KEY), tmt_buffer_span(&tensors));
 	}
-	if (packer.json.count > 0) {
+	if (json.count > 0) {
 		TMT_TRY(check_unused(model, TYPES_KEY, err));
-		TMT_TRY(pack_types(&packer, gguf_types, err));
+		TMT_TRY(pack_types(&metadata, &json, gguf_types, err));
 	}
-	tmt_attributes_finish(&packer.metadata, out);
+	tmt_attributes_finish(&metadata, out);
 	return tmt_buffer_check(out, err);
 }
 
@@ -178,12 +169,6 @@ static bool add_exact(struct tmt_buffer *out, struct tmt_span item, struct tmt_s
 	return true;
 }
 
-static void add_unpacked(struct tmt_buffer *out, struct tmt_span item, struct tmt_span exact)
-{
-	if (!exact.bytes || (!add_exact(out, item, exact) && !add_parsed(out, item)))
-		tmt_buffer_add_span(out, item);
-}
-
 static int unpack_tensor_attributes(struct tmt_model *model, struct tmt_span tensors,
 				    struct tmt_error *err)
 {
@@ -191,8 +176,7 @@ static int unpack_tensor_attributes(struct tmt_model *model, struct tmt_span ten
 	TMT_TRY(tmt_attribute_index_build(&index, tensors, err));
 	/* Each entry is copied for a tensor of its name, and a file can repeat a name endlessly. */
 	size_t left = tensors.len;
-	for (size_t i = 0; i < tmt_model_count(model); i++) {
-		struct tmt_tensor *tensor = tmt_model_at(model, i);
+	TMT_FOR_TENSORS(tensor, model) {
 		struct tmt_span own = tmt_attribute_index_get(&index, tensor->key);
 		if (tmt_cbor_kind(own) != TMT_CBOR_MAP)
 			continue;
@@ -230,7 +214,9 @@ int tmt_metadata_unpack(struct tmt_model *model, struct tmt_error *err)
 		    tmt_attribute_index_get(&index, key).bytes != item.bytes)
 			continue;
 		TMT_BUFFER(value);
-		add_unpacked(&value, item, tmt_attribute_index_get(&json, key));
+		struct tmt_span exact = tmt_attribute_index_get(&json, key);
+		if (!exact.bytes || (!add_exact(&value, item, exact) && !add_parsed(&value, item)))
+			tmt_buffer_add_span(&value, item);
 		TMT_TRY(tmt_buffer_check(&value, err));
 		struct tmt_span unpacked = tmt_buffer_span(&value);
 		if (tmt_span_is(key, TENSORS_KEY) && tmt_cbor_kind(unpacked) == TMT_CBOR_MAP)

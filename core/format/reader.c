@@ -2,7 +2,6 @@
 
 #include "base/json.h"
 #include "base/units.h"
-#include "format/header_limits.h"
 
 /* YAJL scans a string again from its start with each piece, so pieces are large. */
 #define JSON_PIECE (32 * TMT_MIB)

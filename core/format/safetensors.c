@@ -3,7 +3,6 @@
 #include "format/metadata.h"
 #include "format/reader.h"
 #include "format/writer.h"
-#include "model/array.h"
 #include "model/attributes.h"
 #include "model/layout.h"
 
@@ -43,7 +42,7 @@ struct range {
 struct reader {
 	const struct tmt_format_input *input;
 	uint64_t data_start;
-	struct tmt_buffer ranges; /* of every entry that has one, relative to data_start */
+	struct tmt_buffer *ranges; /* of every entry that has one, relative to data_start */
 };
 
 static bool safetensors_probe(struct tmt_span head, uint64_t size)
@@ -96,7 +95,7 @@ static int read_tensor(struct reader *reader, struct tmt_span name, struct tmt_s
 	tmt_cbor_fields(entry, keys, fields);
 	if (!read_range(fields[OFFSETS], &range))
 		return tmt_malformed(err, "its 'data_offsets' are missing or not a range");
-	tmt_buffer_add(&reader->ranges, &range, sizeof(range));
+	tmt_buffer_add(reader->ranges, &range, sizeof(range));
 	if (!tmt_cbor_text(fields[DTYPE], &dtype))
 		return tmt_malformed(err, "its 'dtype' is missing or not a string");
 
@@ -120,13 +119,13 @@ static int compare_ranges(const void *left, const void *right)
 /* The tensors must tile the data. If they do not, the header is not the one for these bytes. */
 static int check_tiling(struct reader *reader, struct tmt_error *err)
 {
-	TMT_TRY(tmt_buffer_check(&reader->ranges, err));
-	tmt_buffer_sort(&reader->ranges, sizeof(struct range), compare_ranges);
-	const struct range *ranges = TMT_ITEMS(&reader->ranges, struct range);
+	TMT_TRY(tmt_buffer_check(reader->ranges, err));
+	tmt_buffer_sort(reader->ranges, sizeof(struct range), compare_ranges);
+	const struct range *ranges = TMT_ITEMS(reader->ranges, struct range);
 	/* An entry that was skipped may be what a gap belongs to. */
 	bool gaps_explained = reader->input->model->skipped.len > 0;
 	uint64_t end = 0;
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&reader->ranges, struct range); i++) {
+	for (size_t i = 0; i < TMT_ITEM_COUNT(reader->ranges, struct range); i++) {
 		bool repeats = i > 0 && compare_ranges(&ranges[i - 1], &ranges[i]) == 0;
 		if ((ranges[i].begin < end && !repeats) ||
 		    (ranges[i].begin > end && !gaps_explained))
@@ -148,9 +147,16 @@ static int check_tiling(struct reader *reader, struct tmt_error *err)
 	return 0;
 }
 
-static int read_entries(struct reader *reader, struct tmt_span header, struct tmt_error *err)
+static int safetensors_read(const struct tmt_format_input *input, struct tmt_error *err)
 {
-	struct tmt_model *model = reader->input->model;
+	struct tmt_model *model = input->model;
+	uint8_t length[LENGTH_BYTES];
+	struct tmt_span header;
+	TMT_TRY(tmt_source_read(input->source, length, sizeof(length), 0, err));
+	TMT_TRY(tmt_format_load_json(input, sizeof(length), tmt_load_le64(length), &header, err));
+
+	TMT_BUFFER(ranges);
+	struct reader reader = { input, sizeof(length) + tmt_load_le64(length), &ranges };
 	struct tmt_cbor_cursor cursor = tmt_cbor_enter(header);
 	for (struct tmt_span name, entry; tmt_attributes_next(&cursor, &name, &entry);) {
 		if (tmt_span_is(name, "__metadata__") &&
@@ -158,24 +164,12 @@ static int read_entries(struct reader *reader, struct tmt_span header, struct tm
 			model->attributes = tmt_cbor_is_null(entry) ? TMT_NO_SPAN : entry;
 			continue;
 		}
-		int rc = tmt_format_skip(model, name, read_tensor(reader, name, entry, err), err);
+		int rc = tmt_format_skip(model, name, read_tensor(&reader, name, entry, err), err);
 		if (rc < 0)
 			return tmt_fail_in(err, rc, "tensor '%s'", TMT_SHOW(name));
 	}
-	return check_tiling(reader, err);
-}
-
-static int safetensors_read(const struct tmt_format_input *input, struct tmt_error *err)
-{
-	uint8_t length[LENGTH_BYTES];
-	struct tmt_span header;
-	TMT_TRY(tmt_source_read(input->source, length, sizeof(length), 0, err));
-	TMT_TRY(tmt_format_load_json(input, sizeof(length), tmt_load_le64(length), &header, err));
-
-	struct reader reader = { input, sizeof(length) + tmt_load_le64(length), { 0 } };
-	int rc = read_entries(&reader, header, err);
-	tmt_buffer_free(&reader.ranges);
-	return rc < 0 ? rc : tmt_metadata_unpack(input->model, err);
+	TMT_TRY(check_tiling(&reader, err));
+	return tmt_metadata_unpack(model, err);
 }
 
 /* The library wants UTF-8, which GGUF's strings need not be. */
@@ -264,11 +258,9 @@ static int safetensors_lay_out(const struct tmt_model *model, struct tmt_concat 
 	add_metadata(out, tmt_buffer_span(&metadata));
 	/* There may be no gaps, so the widest types come first to keep every tensor aligned. */
 	for (unsigned bits = 64; bits >= 8; bits /= 2)
-		for (size_t i = 0; i < tmt_model_count(model); i++) {
-			const struct tmt_tensor *tensor = tmt_model_at(model, i);
+		TMT_FOR_TENSORS(tensor, model)
 			if (tmt_min(tmt_max(tensor->parts->dtype->bits, 8), 64) == bits)
 				TMT_TRY(add_entry(model, tensor, file, err));
-		}
 	tmt_buffer_printf(out, "}%*s", (int)(7 - out->len % 8), "");
 	TMT_TRY(tmt_buffer_check(out, err));
 	if (out->len - LENGTH_BYTES > LONGEST_HEADER)

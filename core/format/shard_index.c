@@ -1,7 +1,6 @@
 /* A JSON index, such as model.safetensors.index.json, whose "weight_map" gives each tensor's file.
  * The model is those files together. One that is missing, or lacks its tensors, refuses it. */
 #include "base/json.h"
-#include "format/header_limits.h"
 #include "format/reader.h"
 #include "model/attributes.h"
 #include "stream/codec/wrapped.h"
@@ -130,15 +129,11 @@ static int read_shard(struct index *index, const struct tmt_sibling *outer, stru
 	model->format = shard->format;
 	TMT_TRY(tmt_model_absorb(model, shard, err));
 	add_attributes(index, shard->attributes);
-	for (size_t i = 0; i < tmt_model_count(shard); i++)
-		TMT_TRY(take_tensor(index, file, tmt_model_at(shard, i), err));
+	TMT_FOR_TENSORS(tensor, shard)
+		TMT_TRY(take_tensor(index, file, tensor, err));
 	/* A tensor that the shard skips is not missing from it, and must not refuse the model. */
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&shard->skipped, struct tmt_skipped); i++) {
-		struct tmt_tensor absent = {
-			.key = TMT_ITEMS(&shard->skipped, struct tmt_skipped)[i].name
-		};
-		TMT_TRY(take_tensor(index, file, &absent, err));
-	}
+	TMT_FOR_SKIPPED(entry, shard)
+		TMT_TRY(take_tensor(index, file, &(struct tmt_tensor){ .key = entry->name }, err));
 	return 0;
 }
 
@@ -170,12 +165,11 @@ static int read_shards(struct index *index, struct tmt_span root, struct tmt_err
 	if (rc < 0)
 		return tmt_fail_in(err, rc == -EUCLEAN ? -EBADMSG : rc, "shard %s",
 				   TMT_SHOW(tmt_span_of(shards[at].relative)));
-	const struct mapping *mappings = TMT_ITEMS(&index->mappings, struct mapping);
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&index->mappings, struct mapping); i++)
-		if (!mappings[i].found)
+	TMT_FOR_ITEMS(struct mapping, mapping, &index->mappings)
+		if (!mapping->found)
 			return tmt_malformed(
 				err, "shard %s lacks the tensor '%s' that the index puts there",
-				TMT_SHOW(mappings[i].file), TMT_SHOW(mappings[i].tensor));
+				TMT_SHOW(mapping->file), TMT_SHOW(mapping->tensor));
 
 	struct tmt_model *model = index->input->model;
 	add_attributes(index, tmt_cbor_get(root, "metadata"));
@@ -206,8 +200,8 @@ static int index_read(const struct tmt_format_input *input, struct tmt_error *er
 	int rc = read_shards(&index, root, err);
 	tmt_buffer_free(&index.mappings);
 	tmt_buffer_free(&index.files);
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&index.shards, struct tmt_sibling); i++)
-		tmt_source_unref(TMT_ITEMS(&index.shards, struct tmt_sibling)[i].source);
+	TMT_FOR_ITEMS(struct tmt_sibling, shard, &index.shards)
+		tmt_source_unref(shard->source);
 	tmt_buffer_free(&index.shards);
 	tmt_cbor_map_free(&index.attributes);
 	return rc;

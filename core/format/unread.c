@@ -1,6 +1,6 @@
-#include "format/unread.h"
-
+/* Records the bytes of a file that its format gives no meaning to, as skipped entries. */
 #include "base/path.h"
+#include "format/archive/zip.h"
 #include "format/cursor.h"
 #include "format/format_hint.h"
 

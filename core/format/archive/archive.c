@@ -1,6 +1,5 @@
-#include "format/archive/archive.h"
-
-#include "format/unread.h"
+/* Opens a zip archive, finds out which format it holds, and has that format read it. */
+#include "format/archive/zip.h"
 
 /* Enough for a member's header, its name, and the header of an array behind it. */
 enum { PREFETCH_BYTES = 512 };

@@ -1,7 +1,5 @@
 #include "format/archive/zip.h"
 
-#include "model/array.h"
-
 enum { END = 22, MAX_COMMENT = 65535, LOCATOR = 20, END64 = 56, ENTRY = 46, LOCAL_HEADER = 30 };
 enum { STORED = 0, DEFLATED = 8, MAX_DEFLATE_RATIO = 1032 };
 #define OR_CONCATENATED ", or several archives were written into one file"
@@ -164,19 +162,6 @@ int tmt_zip_part(const struct tmt_zip *zip, const struct tmt_zip_member *member,
 	return 0;
 }
 
-/* Entries that all point at the same bytes would have them inflated again and again. One entry with
- * a wrong size costs only itself, so this leaves room for it. */
-static int check_sizes(const struct tmt_zip *zip, struct tmt_error *err)
-{
-	uint64_t total = 0;
-	for (size_t i = 0; i < zip->count; i++) {
-		total += tmt_min(zip->members[i].stored_size, zip->input->size);
-		if (total / 4 > zip->input->size)
-			return tmt_malformed(err, "the members of its zip archive overlap");
-	}
-	return 0;
-}
-
 int tmt_zip_open(const struct tmt_format_input *input, struct tmt_zip *out, struct tmt_error *err)
 {
 	struct tmt_arena *arena = &input->model->arena;
@@ -200,14 +185,20 @@ int tmt_zip_open(const struct tmt_format_input *input, struct tmt_zip *out, stru
 	struct tmt_member *covered = tmt_arena_alloc(arena, count, sizeof(*covered));
 	if (!members || !by_name || !covered)
 		return tmt_fail_memory(err);
+	uint64_t total = 0;
 	for (size_t i = 0; i < count; i++) {
 		take_member(&entries, &members[i]);
 		by_name[i] = &members[i];
+		/* Entries that all point at the same bytes would have them inflated again and
+		 * again. One entry with a wrong size costs only itself, so this leaves room. */
+		total += tmt_min(members[i].stored_size, input->size);
+		if (total / 4 > input->size)
+			return tmt_malformed(err, "the members of its zip archive overlap");
 	}
 	qsort(by_name, count, sizeof(*by_name), compare_members);
 	*out = (struct tmt_zip){ input,	  members, count,
 				 by_name, covered, tmt_min(directory.archive_end, input->size) };
-	return check_sizes(out, err);
+	return 0;
 }
 
 struct tmt_span tmt_zip_below_folder(struct tmt_span name)

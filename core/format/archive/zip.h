@@ -21,9 +21,7 @@ struct tmt_zip {
 	uint64_t end;		    /* any bytes from here on are not part of the archive */
 };
 
-#define TMT_FOR_ZIP_MEMBERS(member, zip)                                                           \
-	for (const struct tmt_zip_member *member = (zip)->members;                                 \
-	     (member) < (zip)->members + (zip)->count; (member)++)
+#define TMT_FOR_ZIP_MEMBERS(member, zip) TMT_FOR_EACH(member, (zip)->members, (zip)->count)
 
 bool tmt_zip_probe(struct tmt_span head, uint64_t size);
 
@@ -44,3 +42,26 @@ struct tmt_span tmt_zip_below_folder(struct tmt_span name);
 /* For an archive whose directory cannot be read: takes the name from the member's header that
  * `head` starts with, and moves `head` to the next one. False if there is none. */
 bool tmt_zip_take_local_name(struct tmt_span *head, struct tmt_span *name);
+
+/* Skips a member that no tensor is read from, unless it is empty; see tmt_unread_range(). */
+int tmt_unread_member(const struct tmt_zip *zip, const struct tmt_zip_member *member,
+		      struct tmt_error *err);
+
+/* What a member's name says about the format of its archive. */
+enum tmt_zip_evidence {
+	TMT_ZIP_FOREIGN,
+	TMT_ZIP_TYPICAL,  /* the format has such members, but one alone cannot be read */
+	TMT_ZIP_READABLE, /* enough to read the archive, if no other format claims it */
+	TMT_ZIP_DECISIVE,
+};
+
+/* tmt_format_zip asks each format that has this as `in_zip` whether the members are its own. */
+struct tmt_zip_format {
+	enum tmt_zip_evidence (*judge_member)(struct tmt_span name);
+	/* A stricter test for the files of a directory, where other archives are common. */
+	bool (*confirm)(const struct tmt_zip *zip);
+	/* `member` is the first with the best evidence. */
+	int (*read)(const struct tmt_zip *zip, const struct tmt_zip_member *member,
+		    struct tmt_error *err);
+	bool may_be_empty; /* it reads an archive without members, and gets NULL for `member` */
+};

@@ -5,9 +5,7 @@
 #include "format/cursor.h"
 #include "format/gguf/limits.h"
 #include "format/gguf/types.h"
-#include "format/gguf/write.h"
 #include "format/metadata.h"
-#include "format/unread.h"
 #include "model/array.h"
 #include "model/block_type.h"
 #include "stream/codec/wrapped.h"
@@ -41,16 +39,10 @@ static void gguf_free(struct gguf *gguf)
 	tmt_buffer_free(&gguf->entries);
 }
 
-static int need_bytes(struct gguf *gguf, uint64_t more)
-{
-	tmt_cursor_need_header(&gguf->cursor, more);
-	return gguf->cursor.rc;
-}
-
 static int read_string(struct gguf *gguf, struct tmt_error *err)
 {
 	uint64_t len = tmt_cursor_number(&gguf->cursor, 8);
-	TMT_TRY(need_bytes(gguf, len));
+	TMT_TRY(tmt_cursor_need_header(&gguf->cursor, len));
 	tmt_cbor_add_head(&gguf->metadata, TMT_CBOR_TEXT, len);
 	char *text = tmt_buffer_extend(&gguf->metadata, len);
 	if (!text)
@@ -87,14 +79,15 @@ static int read_value(struct gguf *gguf, uint64_t type, unsigned depth, struct t
 	if (type != TMT_GGUF_ARRAY) {
 		add_number(&gguf->metadata, type,
 			   tmt_cursor_number(&gguf->cursor, tmt_gguf_width(type)));
-		return need_bytes(gguf, 0);
+		return tmt_cursor_need_header(&gguf->cursor, 0);
 	}
 	if (depth == TMT_MAX_NESTING)
 		return tmt_fail(err, EFBIG, "its metadata is nested deeper than the limit of 256");
 	uint64_t element_type = tmt_cursor_number(&gguf->cursor, 4);
 	uint64_t count = tmt_cursor_number(&gguf->cursor, 8);
 	size_t least = element_type < TMT_GGUF_TYPES ? tmt_gguf_width(element_type) : 0;
-	TMT_TRY(need_bytes(gguf, tmt_min(count, UINT64_MAX / 16) * (least ?: 8)));
+	TMT_TRY(tmt_cursor_need_header(&gguf->cursor,
+				       tmt_min(count, UINT64_MAX / 16) * (least ?: 8)));
 	tmt_cbor_add_head(&gguf->metadata, TMT_CBOR_ARRAY, count);
 	if (element_type == TMT_GGUF_ARRAY)
 		tmt_cbor_add_head(&gguf->type, TMT_CBOR_ARRAY, count);
@@ -136,7 +129,7 @@ static int read_table_entry(struct gguf *gguf, struct tmt_error *err)
 	struct table_entry entry = { .tensor.key = tmt_cursor_copy(
 					     cursor, tmt_cursor_number(cursor, 8), arena) };
 	size_t rank = entry.tensor.rank = tmt_cursor_number(cursor, 4);
-	TMT_TRY(need_bytes(gguf, 0));
+	TMT_TRY(tmt_cursor_need_header(&gguf->cursor, 0));
 	if (rank > TMT_MAX_RANK)
 		return tmt_fail(err, EFBIG, "tensor '%s': its rank is over the limit of 64",
 				TMT_SHOW(entry.tensor.key));
@@ -176,7 +169,8 @@ static int read_header(struct gguf *gguf, struct tmt_error *err)
 				     version);
 	TMT_TRY(tmt_model_check_count(tensors, err));
 
-	TMT_TRY(need_bytes(gguf, tmt_min(keys, UINT64_MAX / 16) * SHORTEST_PAIR));
+	TMT_TRY(tmt_cursor_need_header(&gguf->cursor,
+				       tmt_min(keys, UINT64_MAX / 16) * SHORTEST_PAIR));
 	tmt_cbor_add_head(&gguf->metadata, TMT_CBOR_MAP, keys);
 	for (uint64_t i = 0; i < keys; i++)
 		TMT_TRY(read_pair(gguf, err));

@@ -62,8 +62,7 @@ static bool all_fit(struct tmt_span value, enum tmt_gguf_type type, bool may_rou
 {
 	if (tmt_cbor_kind(value) != TMT_CBOR_ARRAY)
 		return scalar_fits(value, type, may_round);
-	struct tmt_cbor_cursor cursor = tmt_cbor_enter(value);
-	for (struct tmt_span member; tmt_cbor_next(&cursor, &member);)
+	TMT_FOR_CBOR_ITEMS(member, value)
 		if (!scalar_fits(member, type, may_round))
 			return false;
 	return true;
@@ -92,12 +91,12 @@ static enum tmt_gguf_type suggested_type(struct tmt_span value)
 	for (size_t i = is_array; i < TMT_COUNT(choices); i++)
 		if (all_fit(value, choices[i], false))
 			return choices[i];
-	struct tmt_cbor_cursor cursor = tmt_cbor_enter(value);
-	for (struct tmt_span member; is_array && tmt_cbor_next(&cursor, &member);)
-		if (tmt_cbor_kind(member) != TMT_CBOR_ARRAY ||
-		    suggested_type(member) == TMT_GGUF_TYPES)
+	if (!is_array)
+		return TMT_GGUF_TYPES;
+	TMT_FOR_CBOR_ITEMS(member, value)
+		if (tmt_cbor_kind(member) != TMT_CBOR_ARRAY || !tmt_gguf_holds(member))
 			return TMT_GGUF_TYPES;
-	return is_array ? TMT_GGUF_ARRAY : TMT_GGUF_TYPES;
+	return TMT_GGUF_ARRAY;
 }
 
 bool tmt_gguf_holds(struct tmt_span value)
@@ -117,9 +116,8 @@ void tmt_gguf_add_suggested_type(struct tmt_buffer *out, struct tmt_span value)
 {
 	enum tmt_gguf_type type = suggested_type(value);
 	if (type == TMT_GGUF_ARRAY) {
-		struct tmt_cbor_cursor cursor = tmt_cbor_enter(value);
 		tmt_cbor_add_head(out, TMT_CBOR_ARRAY, tmt_cbor_count(value));
-		for (struct tmt_span member; tmt_cbor_next(&cursor, &member);)
+		TMT_FOR_CBOR_ITEMS(member, value)
 			tmt_gguf_add_suggested_type(out, member);
 	} else if (type != TMT_GGUF_TYPES) {
 		tmt_gguf_add_type(out, type, tmt_cbor_kind(value) == TMT_CBOR_ARRAY);

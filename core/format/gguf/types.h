@@ -4,7 +4,7 @@
  * their types. Where none is recorded, or the value no longer fits it, the value suggests one. */
 #pragma once
 
-#include "model/model.h"
+#include "format/format.h"
 
 #define TMT_GGUF_NAME "gguf"
 
@@ -59,3 +59,6 @@ int tmt_gguf_pin_types(struct tmt_model *model, struct tmt_error *err);
 /* The number of a type of tensor that has no blocks, and the reverse. Negative or NULL for none. */
 int64_t tmt_gguf_number_of(const struct tmt_dtype *dtype);
 const struct tmt_dtype *tmt_gguf_dtype_numbered(uint64_t number);
+
+/* The format's `lay_out`. */
+int tmt_gguf_lay_out(const struct tmt_model *model, struct tmt_concat *file, struct tmt_error *err);

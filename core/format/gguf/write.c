@@ -1,5 +1,5 @@
-#include "format/gguf/write.h"
-
+/* Lays out a model as one little-endian GGUF file of version 3. */
+#include "format/format_hint.h"
 #include "format/gguf/limits.h"
 #include "format/gguf/types.h"
 #include "format/metadata.h"
@@ -8,13 +8,6 @@
 #include "model/block_type.h"
 
 enum { VERSION = 3, DEFAULT_ALIGNMENT = 32, MOST_ALIGNMENT = 1 << 24 };
-
-/* The parts of a split are merged, so the keys that describe it would mislead. */
-static bool is_left_out(struct tmt_span key, bool was_split)
-{
-	return was_split && (tmt_span_is(key, "split.no") || tmt_span_is(key, "split.count") ||
-			     tmt_span_is(key, "split.tensors.count"));
-}
 
 static bool ggml_reads(struct tmt_span value)
 {
@@ -33,7 +26,10 @@ static int add_metadata(const struct tmt_model *model, struct tmt_buffer *out,
 
 	struct tmt_cbor_cursor cursor = tmt_cbor_enter(model->attributes);
 	for (struct tmt_span key, value; tmt_attributes_next(&cursor, &key, &value);) {
-		if (is_left_out(key, splits > 1))
+		/* The parts of a split are merged, so the keys that describe it would mislead. */
+		if (splits > 1 &&
+		    (tmt_span_is(key, "split.no") || tmt_span_is(key, "split.count") ||
+		     tmt_span_is(key, "split.tensors.count")))
 			continue;
 		tmt_gguf_add_string(out, key);
 		tmt_gguf_add_value(out, value, tmt_attribute_index_get(&types, key));
@@ -94,11 +90,6 @@ static int find_alignment(const struct tmt_model *model, uint64_t *alignment, st
 	return 0;
 }
 
-static bool name_has(const struct tmt_tensor *tensor, const char *part)
-{
-	return memmem(tensor->name.bytes, tensor->name.len, part, strlen(part));
-}
-
 /* ggml takes 16-bit floats only as the matrix of a product, a table of embeddings or, for f16, a
  * convolution's kernel. Every other operand must be f32. Their names are llama.cpp's. */
 static bool needs_f32(const struct tmt_tensor *tensor)
@@ -125,18 +116,19 @@ static bool needs_f32(const struct tmt_tensor *tensor)
 		"altup_predict",
 		"rel_pos",
 	};
-	bool is_in_block = tmt_span_starts(tensor->name, "blk.") || name_has(tensor, ".blk.");
+	struct tmt_span name = tensor->name;
+	bool is_in_block = tmt_span_starts(name, "blk.") || tmt_span_contains(name, ".blk.");
 	/* A row is a vector, however many dimensions of 1 stand before it. */
 	size_t ones = 0;
 	while (is_in_block && ones < tensor->rank && tensor->shape[ones] == 1)
 		ones++;
-	if (tensor->rank - ones < 2 || (is_in_block && !name_has(tensor, ".weight")))
+	if (tensor->rank - ones < 2 || (is_in_block && !tmt_span_contains(name, ".weight")))
 		return true;
 	for (size_t i = 0; i < TMT_COUNT(operands); i++)
-		if (name_has(tensor, operands[i]))
+		if (tmt_span_contains(name, operands[i]))
 			return true;
 	return tmt_dtype_is(tensor->parts->dtype, "bf16") &&
-	       (name_has(tensor, "conv") || name_has(tensor, "patch_embd"));
+	       (tmt_span_contains(name, "conv") || tmt_span_contains(name, "patch_embd"));
 }
 
 static int add_tensor(const struct tmt_tensor *tensor, uint64_t alignment, struct tmt_concat *file,
@@ -176,8 +168,8 @@ int tmt_gguf_lay_out(const struct tmt_model *model, struct tmt_concat *file, str
 	tmt_gguf_add_integer(out, VERSION, 4);
 	tmt_gguf_add_integer(out, tmt_model_count(model), 8);
 	TMT_TRY(add_metadata(&packed, out, err));
-	for (size_t i = 0; i < tmt_model_count(model); i++)
-		TMT_TRY(add_tensor(tmt_model_at(model, i), alignment, file, err));
+	TMT_FOR_TENSORS(tensor, model)
+		TMT_TRY(add_tensor(tensor, alignment, file, err));
 	tmt_buffer_resize(out, tmt_round_up(out->len, alignment));
 	return 0;
 }

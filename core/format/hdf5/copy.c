@@ -1,6 +1,7 @@
-#include "format/hdf5/copy.h"
-
+/* Copies of HDF5 files that libhdf5 cannot map, because they are compressed or remote. All lie in
+ * one temporary file, so that any number of them hold one descriptor. */
 #include "base/disk.h"
+#include "format/hdf5/hdf5.h"
 
 /* A multiple of any filesystem's block, so that a copy's space can be given back whole. */
 #define ALIGNMENT (64 * TMT_KIB)
@@ -22,11 +23,6 @@ static int copy_read(struct tmt_source *source, void *out, size_t len, uint64_t 
 		     struct tmt_error *err)
 {
 	return tmt_disk_read(source->fd, out, len, offset, err);
-}
-
-static int copy_check(struct tmt_source *source, struct tmt_error *err)
-{
-	return 0;
 }
 
 static void copy_destroy(struct tmt_source *source)
@@ -56,9 +52,7 @@ static int reserve(uint64_t room, uint64_t *offset, struct tmt_error *err)
 int tmt_hdf5_copy(struct tmt_stream *stream, const char *name, struct tmt_source **out,
 		  uint64_t *offset, struct tmt_error *err)
 {
-	static const struct tmt_source_ops ops = { .read = copy_read,
-						   .check = copy_check,
-						   .destroy = copy_destroy };
+	static const struct tmt_source_ops ops = { .read = copy_read, .destroy = copy_destroy };
 	/* A size that a file only claims must not use up the offsets that others need. */
 	if (stream->size > (uint64_t)1024 * TMT_GIB)
 		return tmt_fail(

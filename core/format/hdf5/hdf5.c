@@ -1,8 +1,6 @@
 #include "format/hdf5/hdf5.h"
 
-#include "base/cbor.h"
 #include "format/format_hint.h"
-#include "format/hdf5/copy.h"
 #include "format/reader.h"
 #include "model/array.h"
 #include "source/file.h"
@@ -185,8 +183,7 @@ int tmt_hdf5_read_part(const struct tmt_format_input *input, const struct tmt_pa
 	struct tmt_span listing;
 	TMT_TRY(tmt_model_keep(model, &reply, &listing, err));
 	TMT_TRY(tmt_cbor_check(listing, (struct tmt_cbor_rules){ .max_depth = 8 }, err));
-	struct tmt_cbor_cursor cursor = tmt_cbor_enter(listing);
-	for (struct tmt_span entry; tmt_cbor_next(&cursor, &entry);)
+	TMT_FOR_CBOR_ITEMS(entry, listing)
 		TMT_TRY(add_entry(model, file, entry, err));
 	return 0;
 }

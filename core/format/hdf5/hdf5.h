@@ -46,3 +46,8 @@ int tmt_hdf5_ask(const struct tmt_hdf5_file *file, struct tmt_span path, uint64_
 /* Reads the HDF5 file that a part holds. */
 int tmt_hdf5_read_part(const struct tmt_format_input *input, const struct tmt_part *whole,
 		       struct tmt_error *err);
+
+/* Copies a stream to `*offset` of a new source, which has a descriptor. The disk space is given
+ * back when the source goes. Thread-safe. */
+int tmt_hdf5_copy(struct tmt_stream *stream, const char *name, struct tmt_source **out,
+		  uint64_t *offset, struct tmt_error *err);

@@ -1,7 +1,6 @@
 /* Keras 3: a zip archive with the weights as one HDF5 file, and JSON that describes the model. */
-#include "format/archive/archive.h"
+#include "format/archive/zip.h"
 #include "format/hdf5/hdf5.h"
-#include "format/unread.h"
 #include "model/verify.h"
 
 #define WEIGHTS "model.weights.h5"
@@ -28,9 +27,9 @@ static int read_keras(const struct tmt_zip *zip, const struct tmt_zip_member *we
 		TMT_TRY(tmt_verify_part(zip->input->runtime, &part, err));
 	TMT_TRY(rc);
 	/* Tensors with another source lie in a copy of the member, checked as it was made. */
-	for (size_t i = 0; i < tmt_model_count(model); i++)
-		if (tmt_model_at(model, i)->parts->source == part.source)
-			tmt_model_at(model, i)->parts->member = part.member;
+	TMT_FOR_TENSORS(tensor, model)
+		if (tensor->parts->source == part.source)
+			tensor->parts->member = part.member;
 	TMT_FOR_ZIP_MEMBERS(member, zip) {
 		if (member != weights && !tmt_span_is(member->name, "config.json") &&
 		    !tmt_span_is(member->name, "metadata.json"))

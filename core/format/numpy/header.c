@@ -54,22 +54,10 @@ static int header_read(struct tmt_source *source, void *out, size_t len, uint64_
 	return 0;
 }
 
-static int header_check(struct tmt_source *source, struct tmt_error *err)
-{
-	return 0;
-}
-
-static void header_destroy(struct tmt_source *source)
-{
-	free(source);
-}
-
 int tmt_npy_header_read(struct tmt_runtime *runtime, struct tmt_span header, struct tmt_model **out,
 			struct tmt_error *err)
 {
-	static const struct tmt_source_ops ops = { .read = header_read,
-						   .check = header_check,
-						   .destroy = header_destroy };
+	static const struct tmt_source_ops ops = { .read = header_read };
 	struct header_source *made = malloc(sizeof(*made) + header.len);
 	if (!made)
 		return tmt_fail_memory(err);

@@ -2,7 +2,6 @@
 #include "format/numpy/npy.h"
 
 #include "format/python/pickle.h"
-#include "format/unread.h"
 #include "model/verify.h"
 
 #include <stdio.h>

@@ -1,7 +1,6 @@
 /* NumPy's .npz: a zip archive of .npy files. */
-#include "format/archive/archive.h"
+#include "format/archive/zip.h"
 #include "format/numpy/npy.h"
-#include "format/unread.h"
 
 static enum tmt_zip_evidence judge_member(struct tmt_span name)
 {

@@ -218,39 +218,36 @@ static int read_appendix(struct onnx *onnx, const struct field *appendix, struct
 	return onnx->cursor.rc;
 }
 
-static int read_model(struct onnx *onnx, struct tmt_error *err)
+static void onnx_free(struct onnx *onnx)
 {
-	bool has_graph = false;
-	struct message model = { 0, onnx->input->size };
-	TMT_TRY(tmt_cursor_open(&onnx->cursor, onnx->input, err));
-	tmt_buffer_add_byte(&onnx->attributes, TMT_CBOR_MAP << 5 | TMT_CBOR_INDEFINITE);
-	FOR_FIELDS(field, onnx, model) {
-		has_graph |= field.head.number == MODEL_GRAPH;
-		if (field.head.number == MODEL_GRAPH)
-			TMT_TRY(read_graph(onnx, field.body, 1, err));
-		else if (field.head.number == MODEL_TRAINING || field.head.number == MODEL_FUNCTION)
-			TMT_TRY(read_appendix(onnx, &field, err));
-		else
-			add_attribute(onnx, &field);
-	}
-	TMT_TRY(onnx->cursor.rc);
-	if (!has_graph)
-		return tmt_fail(err, ENOEXEC,
-				"it is protobuf, but not an ONNX model: it has no graph");
-	TMT_TRY(tmt_schemes_mark_onnx(onnx->input->model, &onnx->scaled, err));
-	tmt_buffer_add_byte(&onnx->attributes, TMT_CBOR_BREAK);
-	return tmt_model_keep(onnx->input->model, &onnx->attributes,
-			      &onnx->input->model->attributes, err);
+	tmt_cursor_close(&onnx->cursor);
+	tmt_buffer_free(&onnx->attributes);
+	tmt_buffer_free(&onnx->scaled);
 }
 
 static int onnx_read(const struct tmt_format_input *input, struct tmt_error *err)
 {
-	struct onnx onnx = { .input = input };
-	int rc = read_model(&onnx, err);
-	tmt_cursor_close(&onnx.cursor);
-	tmt_buffer_free(&onnx.attributes);
-	tmt_buffer_free(&onnx.scaled);
-	return rc;
+	TMT_CLEANUP(onnx_free) struct onnx onnx = { .input = input };
+	bool has_graph = false;
+	struct message model = { 0, input->size };
+	TMT_TRY(tmt_cursor_open(&onnx.cursor, input, err));
+	tmt_buffer_add_byte(&onnx.attributes, TMT_CBOR_MAP << 5 | TMT_CBOR_INDEFINITE);
+	FOR_FIELDS(field, &onnx, model) {
+		has_graph |= field.head.number == MODEL_GRAPH;
+		if (field.head.number == MODEL_GRAPH)
+			TMT_TRY(read_graph(&onnx, field.body, 1, err));
+		else if (field.head.number == MODEL_TRAINING || field.head.number == MODEL_FUNCTION)
+			TMT_TRY(read_appendix(&onnx, &field, err));
+		else
+			add_attribute(&onnx, &field);
+	}
+	TMT_TRY(onnx.cursor.rc);
+	if (!has_graph)
+		return tmt_fail(err, ENOEXEC,
+				"it is protobuf, but not an ONNX model: it has no graph");
+	TMT_TRY(tmt_schemes_mark_onnx(input->model, &onnx.scaled, err));
+	tmt_buffer_add_byte(&onnx.attributes, TMT_CBOR_BREAK);
+	return tmt_model_keep(input->model, &onnx.attributes, &input->model->attributes, err);
 }
 
 const struct tmt_format tmt_format_onnx = {

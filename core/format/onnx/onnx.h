@@ -46,7 +46,7 @@ bool tmt_onnx_next_field(struct onnx *onnx, struct message *message, struct fiel
 /* Copies a field's body into the arena. All copies together count against the header limit. */
 struct tmt_span tmt_onnx_text(struct onnx *onnx, struct message body, struct tmt_arena *arena);
 
-/* The body of the first such field; empty if there is none. */
+/* The body of the first such field. Only if there is none, it is empty and starts at 0. */
 struct message tmt_onnx_find(struct onnx *onnx, struct message message, unsigned number);
 
 /* The text of the first such field; empty if there is none. */

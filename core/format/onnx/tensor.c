@@ -204,20 +204,12 @@ int tmt_onnx_read_list(struct onnx *onnx, struct message attribute, unsigned fie
 	return add_value(onnx, &value, err);
 }
 
-static bool has_field(struct onnx *onnx, struct message message, unsigned number)
-{
-	FOR_FIELDS(field, onnx, message)
-		if (field.head.number == number)
-			return true;
-	return false;
-}
-
 int tmt_onnx_read_constant(struct onnx *onnx, struct message attribute, struct tmt_span name,
 			   struct tmt_error *err)
 {
 	enum { ATTRIBUTE_FLOAT = 2, ATTRIBUTE_INT = 3 };
 	/* Within a function, the value may be the one that a call passes, and is served there. */
-	if (has_field(onnx, attribute, ATTRIBUTE_REFERENCE))
+	if (tmt_onnx_find(onnx, attribute, ATTRIBUTE_REFERENCE).start > 0)
 		return 0;
 	TMT_ARENA(arena);
 	struct tmt_span kind = tmt_onnx_find_text(onnx, attribute, ATTRIBUTE_NAME, &arena);

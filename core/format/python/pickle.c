@@ -145,7 +145,7 @@ static void push_integer(struct machine *machine, enum tmt_pickled_kind kind, in
 
 static struct tmt_span copy_text(struct machine *machine, uint64_t len)
 {
-	if (tmt_cursor_need_header(machine->cursor, len))
+	if (tmt_cursor_need_header(machine->cursor, len) == 0)
 		charge(machine, len);
 	return tmt_cursor_copy(machine->cursor, len, &machine->pickle->arena);
 }
@@ -219,13 +219,6 @@ static void push_call(struct machine *machine)
 	push(machine, object);
 }
 
-static void push_persistent(struct machine *machine)
-{
-	struct tmt_pickled *reference = make(machine, TMT_PICKLED_PERSISTENT);
-	reference->arguments = pop(machine);
-	append(machine, &machine->pickle->persistent, push(machine, reference));
-}
-
 static void memoize(struct machine *machine, uint64_t index)
 {
 	/* Picklers count up, so this bounds the table by the pickle's size. */
@@ -246,7 +239,54 @@ static void recall(struct machine *machine, uint64_t index)
 	     is_known ? machine->memo.at[index] : refuse(machine, "a memo index is unknown"));
 }
 
-static bool run_value_opcode(struct machine *machine, unsigned opcode)
+/* The opcodes that read a string behind a length of `size` bytes, or collect() `size` values. */
+static const struct plain_opcode {
+	enum { OTHER, STRING, ITEMS, PAIRS } action;
+	enum tmt_pickled_kind kind;
+	size_t size;
+} plain_opcodes[256] = {
+	['U'] = { STRING, TMT_PICKLED_TEXT, 1 },
+	['T'] = { STRING, TMT_PICKLED_TEXT, 4 },
+	['X'] = { STRING, TMT_PICKLED_TEXT, 4 },
+	[0x8c] = { STRING, TMT_PICKLED_TEXT, 1 }, /* SHORT_BINUNICODE */
+	[0x8d] = { STRING, TMT_PICKLED_TEXT, 8 }, /* BINUNICODE8 */
+	['C'] = { STRING, TMT_PICKLED_BYTES, 1 },
+	['B'] = { STRING, TMT_PICKLED_BYTES, 4 },
+	[0x8e] = { STRING, TMT_PICKLED_BYTES, 8 }, /* BINBYTES8 */
+	[0x96] = { STRING, TMT_PICKLED_BYTES, 8 }, /* BYTEARRAY8 */
+	[')'] = { ITEMS, TMT_PICKLED_SEQUENCE, 0 },
+	[']'] = { ITEMS, TMT_PICKLED_SEQUENCE, 0 },
+	[0x8f] = { ITEMS, TMT_PICKLED_SEQUENCE, 0 }, /* EMPTY_SET */
+	[0x85] = { ITEMS, TMT_PICKLED_SEQUENCE, 1 }, /* TUPLE1 to TUPLE3 */
+	[0x86] = { ITEMS, TMT_PICKLED_SEQUENCE, 2 },
+	[0x87] = { ITEMS, TMT_PICKLED_SEQUENCE, 3 },
+	['t'] = { ITEMS, TMT_PICKLED_SEQUENCE, TO_MARK },
+	['l'] = { ITEMS, TMT_PICKLED_SEQUENCE, TO_MARK },
+	[0x91] = { ITEMS, TMT_PICKLED_SEQUENCE, TO_MARK }, /* FROZENSET */
+	['a'] = { ITEMS, TMT_PICKLED_NONE, 1 },
+	['e'] = { ITEMS, TMT_PICKLED_NONE, TO_MARK },
+	[0x90] = { ITEMS, TMT_PICKLED_NONE, TO_MARK }, /* ADDITEMS */
+	['}'] = { PAIRS, TMT_PICKLED_DICT, 0 },
+	['d'] = { PAIRS, TMT_PICKLED_DICT, TO_MARK },
+	['s'] = { PAIRS, TMT_PICKLED_NONE, 2 },
+	['u'] = { PAIRS, TMT_PICKLED_NONE, TO_MARK },
+};
+
+static void refuse_opcode(struct machine *machine, unsigned opcode)
+{
+	/* Protocol 0's text opcodes, old-style classes, extension codes and outside buffers. */
+	static const char valid[] = "SVPpgio\x82\x83\x84\x97\x98";
+	struct tmt_cursor *cursor = machine->cursor;
+	if (!memchr(valid, (int)opcode, strlen(valid)))
+		refuse(machine, "an opcode is unknown");
+	tmt_cursor_fail(cursor, tmt_malformed(cursor->err,
+					      "its pickle has the opcode 0x%02x at byte %" PRIu64
+					      ", which tensormount does not read; if it loads, "
+					      "save it again with pickle protocol 2 or later",
+					      opcode, cursor->at - 1));
+}
+
+static void run_value_opcode(struct machine *machine, unsigned opcode)
 {
 	struct tmt_cursor *cursor = machine->cursor;
 	switch (opcode) {
@@ -280,72 +320,15 @@ static bool run_value_opcode(struct machine *machine, unsigned opcode)
 		push(machine, make(machine, TMT_PICKLED_FLOAT))->number =
 			strtod(read_line(machine).bytes, NULL);
 		break;
-	case 0x8c: /* SHORT_BINUNICODE */
-	case 'U':
-		push_string(machine, TMT_PICKLED_TEXT, 1);
-		break;
-	case 'X':
-	case 'T':
-		push_string(machine, TMT_PICKLED_TEXT, 4);
-		break;
-	case 0x8d: /* BINUNICODE8 */
-		push_string(machine, TMT_PICKLED_TEXT, 8);
-		break;
-	case 'C':
-	case 'B':
-		push_string(machine, TMT_PICKLED_BYTES, opcode == 'C' ? 1 : 4);
-		break;
-	case 0x8e: /* BINBYTES8 */
-	case 0x96: /* BYTEARRAY8 */
-		push_string(machine, TMT_PICKLED_BYTES, 8);
-		break;
 	default:
-		return false;
+		refuse_opcode(machine, opcode);
 	}
-	return true;
 }
 
-static bool run_container_opcode(struct machine *machine, unsigned opcode)
-{
-	switch (opcode) {
-	case ')':
-	case ']':
-	case 0x8f: /* EMPTY_SET */
-		collect(machine, 0, TMT_PICKLED_SEQUENCE, false);
-		break;
-	case 0x85: /* TUPLE1 to TUPLE3 */
-	case 0x86:
-	case 0x87:
-		collect(machine, opcode - 0x84, TMT_PICKLED_SEQUENCE, false);
-		break;
-	case 't':
-	case 'l':
-	case 0x91: /* FROZENSET */
-		collect(machine, TO_MARK, TMT_PICKLED_SEQUENCE, false);
-		break;
-	case 'a':
-	case 'e':
-	case 0x90: /* ADDITEMS */
-		collect(machine, opcode == 'a' ? 1 : TO_MARK, TMT_PICKLED_NONE, false);
-		break;
-	case '}':
-	case 'd':
-		collect(machine, opcode == 'd' ? TO_MARK : 0, TMT_PICKLED_DICT, true);
-		break;
-	case 's':
-	case 'u':
-		collect(machine, opcode == 's' ? 2 : TO_MARK, TMT_PICKLED_NONE, true);
-		break;
-	default:
-		return false;
-	}
-	return true;
-}
-
-static bool run_object_opcode(struct machine *machine, unsigned opcode)
+static void run_object_opcode(struct machine *machine, unsigned opcode)
 {
 	struct tmt_span first;
-	struct tmt_pickled *state;
+	struct tmt_pickled *state, *reference;
 	switch (opcode) {
 	case 'c':
 		first = read_line(machine);
@@ -369,17 +352,19 @@ static bool run_object_opcode(struct machine *machine, unsigned opcode)
 		top(machine)->state = state;
 		break;
 	case 'Q':
-		push_persistent(machine);
+		reference = make(machine, TMT_PICKLED_PERSISTENT);
+		reference->arguments = pop(machine);
+		append(machine, &machine->pickle->persistent, push(machine, reference));
 		break;
 	default:
-		return false;
+		run_value_opcode(machine, opcode);
 	}
-	return true;
 }
 
-static bool run_stack_opcode(struct machine *machine, unsigned opcode)
+static void run_opcode(struct machine *machine, unsigned opcode)
 {
 	struct tmt_cursor *cursor = machine->cursor;
+	const struct plain_opcode *plain = &plain_opcodes[opcode];
 	switch (opcode) {
 	case 0x80: /* PROTO */
 	case 0x95: /* FRAME */
@@ -410,23 +395,13 @@ static bool run_stack_opcode(struct machine *machine, unsigned opcode)
 		recall(machine, tmt_cursor_number(cursor, opcode == 'h' ? 1 : 4));
 		break;
 	default:
-		return false;
+		if (plain->action == STRING)
+			push_string(machine, plain->kind, plain->size);
+		else if (plain->action != OTHER)
+			collect(machine, plain->size, plain->kind, plain->action == PAIRS);
+		else
+			run_object_opcode(machine, opcode);
 	}
-	return true;
-}
-
-static void refuse_opcode(struct machine *machine, unsigned opcode)
-{
-	/* Protocol 0's text opcodes, old-style classes, extension codes and outside buffers. */
-	static const char valid[] = "SVPpgio\x82\x83\x84\x97\x98";
-	struct tmt_cursor *cursor = machine->cursor;
-	if (!memchr(valid, (int)opcode, strlen(valid)))
-		refuse(machine, "an opcode is unknown");
-	tmt_cursor_fail(cursor, tmt_malformed(cursor->err,
-					      "its pickle has the opcode 0x%02x at byte %" PRIu64
-					      ", which tensormount does not read; if it loads, "
-					      "save it again with pickle protocol 2 or later",
-					      opcode, cursor->at - 1));
 }
 
 int tmt_pickle_read(struct tmt_pickle *pickle, struct tmt_cursor *cursor, struct tmt_pickled **out)
@@ -434,10 +409,8 @@ int tmt_pickle_read(struct tmt_pickle *pickle, struct tmt_cursor *cursor, struct
 	struct machine machine = { .pickle = pickle, .cursor = cursor };
 	/* An opcode that allocates nothing is charged for its time. */
 	for (unsigned opcode; (opcode = tmt_cursor_number(cursor, 1)) != '.' &&
-			      tmt_cursor_need_header(cursor, 0) && charge(&machine, 8);)
-		if (!run_stack_opcode(&machine, opcode) && !run_value_opcode(&machine, opcode) &&
-		    !run_container_opcode(&machine, opcode) && !run_object_opcode(&machine, opcode))
-			refuse_opcode(&machine, opcode);
+			      tmt_cursor_need_header(cursor, 0) == 0 && charge(&machine, 8);)
+		run_opcode(&machine, opcode);
 	struct tmt_pickled *root = pop(&machine);
 	tmt_buffer_free(&machine.marks);
 	*out = root == &machine.dummy ? NULL : root;

@@ -1,6 +1,5 @@
 /* PyTorch before version 1.6: five pickles, and then the storages back to back. */
 #include "format/torch/torch.h"
-#include "format/unread.h"
 
 struct legacy_storage {
 	struct tmt_span key;
@@ -83,9 +82,7 @@ static int place_storages(const struct tmt_pickle *pickle, const struct tmt_pick
 static int skip_unused_storages(const struct tmt_format_input *input,
 				const struct tmt_buffer *storages, struct tmt_error *err)
 {
-	for (size_t i = 0; i < TMT_ITEM_COUNT(storages, struct legacy_storage); i++) {
-		const struct legacy_storage *storage =
-			TMT_ITEMS(storages, struct legacy_storage) + i;
+	TMT_FOR_ITEMS(struct legacy_storage, storage, storages) {
 		if (storage->size == 0 || storage->is_used)
 			continue;
 		TMT_BUFFER(name);
@@ -103,17 +100,17 @@ int tmt_torch_legacy_read(const struct tmt_format_input *input, struct tmt_error
 	TMT_PICKLE(pickle, input->size);
 	TMT_CURSOR(cursor);
 	TMT_BUFFER(storages);
+	TMT_BUFFER(attributes);
 	TMT_TRY(tmt_cursor_open(&cursor, input, err));
 	for (size_t i = 0; i < PICKLES; i++)
 		TMT_TRY(tmt_pickle_read(&pickle, &cursor, &roots[i]));
 	TMT_TRY(place_storages(&pickle, roots[KEYS], &cursor, &storages, err));
 	struct tmt_torch torch = { .input = input,
 				   .find_storage = find_legacy_storage,
-				   .storages = &storages };
-	int rc = tmt_torch_walk(&torch, &pickle, roots[OBJECT], "", err);
-	if (rc == 0)
-		rc = skip_unused_storages(input, &storages, err);
-	if (rc == 0)
-		rc = tmt_unread_range(input, cursor.at, tmt_cursor_left(&cursor), err);
-	return tmt_torch_finish(&torch, rc, err);
+				   .storages = &storages,
+				   .attributes = &attributes };
+	TMT_TRY(tmt_torch_walk(&torch, &pickle, roots[OBJECT], "", err));
+	TMT_TRY(skip_unused_storages(input, &storages, err));
+	TMT_TRY(tmt_unread_range(input, cursor.at, tmt_cursor_left(&cursor), err));
+	return tmt_torch_finish(&torch, err);
 }

@@ -2,8 +2,7 @@
  * its tensors refer to. */
 #include "format/torch/torch.h"
 
-#include "format/archive/archive.h"
-#include "format/unread.h"
+#include "format/archive/zip.h"
 #include "model/verify.h"
 
 struct archive {
@@ -135,18 +134,17 @@ static int read_zip(const struct tmt_zip *zip, const struct tmt_zip_member *pick
 	struct archive archive = {
 		zip, { pickle->name.bytes, pickle->name.len - strlen("data.pkl") }, NULL, is_used
 	};
+	TMT_BUFFER(attributes);
 	struct tmt_torch torch = { .input = zip->input,
 				   .find_storage = find_zip_storage,
-				   .storages = &archive };
-	int rc = read_byte_order(&torch, &archive, err);
-	if (rc == 0)
-		rc = walk_member(&torch, &archive, "data", "", err);
+				   .storages = &archive,
+				   .attributes = &attributes };
+	TMT_TRY(read_byte_order(&torch, &archive, err));
+	TMT_TRY(walk_member(&torch, &archive, "data", "", err));
 	/* TorchScript keeps here the tensors that tracing has folded into its code. */
-	if (rc == 0)
-		rc = walk_member(&torch, &archive, "constants", "constants", err);
-	if (rc == 0)
-		rc = skip_unused_members(&archive, err);
-	return tmt_torch_finish(&torch, rc, err);
+	TMT_TRY(walk_member(&torch, &archive, "constants", "constants", err));
+	TMT_TRY(skip_unused_members(&archive, err));
+	return tmt_torch_finish(&torch, err);
 }
 
 static enum tmt_zip_evidence judge_member(struct tmt_span name)

@@ -14,9 +14,9 @@ struct tmt_torch {
 	int (*find_storage)(const struct tmt_torch *torch, struct tmt_span key,
 			    struct tmt_part *out, struct tmt_error *err);
 	const void *storages;
-	struct tmt_buffer attributes; /* CBOR pairs */
-	uint64_t copied_bytes;	      /* of arrays that are within the pickle */
-	uint64_t allowance;	      /* for what the walk adds; see pickle.h */
+	struct tmt_buffer *attributes; /* CBOR pairs */
+	uint64_t copied_bytes;	       /* of arrays that are within the pickle */
+	uint64_t allowance;	       /* for what the walk adds; see pickle.h */
 	/* Distributed tensors, of which the file has one rank's part. */
 	struct {
 		size_t count;
@@ -56,9 +56,8 @@ bool tmt_torch_read_wrapper(const struct tmt_pickled *value, struct tmt_torch_wr
 int tmt_torch_walk(struct tmt_torch *torch, const struct tmt_pickle *pickle,
 		   struct tmt_pickled *root, const char *prefix, struct tmt_error *err);
 
-/* Frees what the walks have gathered. Unless `rc` is a failure, which is returned, it first gives
- * the model its attributes. */
-int tmt_torch_finish(struct tmt_torch *torch, int rc, struct tmt_error *err);
+/* Gives the model the attributes that the walks have gathered, and warns of any shards. */
+int tmt_torch_finish(const struct tmt_torch *torch, struct tmt_error *err);
 
 /* The `probe` and `read` of the format before version 1.6. */
 bool tmt_torch_legacy_probe(struct tmt_span head, uint64_t size);

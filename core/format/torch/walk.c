@@ -49,7 +49,7 @@ static bool hides_arrays(struct tmt_span bytes)
 
 static int add_attribute(struct walk *walk, const struct tmt_pickled *value)
 {
-	struct tmt_buffer *out = &walk->torch->attributes;
+	struct tmt_buffer *out = walk->torch->attributes;
 	struct tmt_span text = tmt_pickled_text(value);
 	TMT_TRY(tmt_pickle_spend(&walk->torch->allowance, text.len, walk->err));
 	if (hides_arrays(text))
@@ -298,7 +298,7 @@ int tmt_torch_walk(struct tmt_torch *torch, const struct tmt_pickle *pickle,
 	return rc;
 }
 
-static void warn_of_shards(const struct tmt_torch *torch)
+int tmt_torch_finish(const struct tmt_torch *torch, struct tmt_error *err)
 {
 	TMT_BUFFER(others);
 	if (torch->shards.count > 1)
@@ -308,19 +308,11 @@ static void warn_of_shards(const struct tmt_torch *torch)
 			"%s: '%s' is a %s, and its _local_tensor is only one rank's shard of it%s",
 			torch->input->source->name, torch->shards.first, torch->shards.class,
 			tmt_buffer_string(&others));
-}
 
-int tmt_torch_finish(struct tmt_torch *torch, int rc, struct tmt_error *err)
-{
-	if (rc == 0)
-		warn_of_shards(torch);
 	TMT_BUFFER(map);
 	tmt_buffer_add_byte(&map, TMT_CBOR_MAP << 5 | TMT_CBOR_INDEFINITE);
-	tmt_buffer_add_span(&map, tmt_buffer_span(&torch->attributes));
+	tmt_buffer_add_span(&map, tmt_buffer_span(torch->attributes));
 	tmt_buffer_add_byte(&map, TMT_CBOR_BREAK);
-	map.failed |= torch->attributes.failed;
-	tmt_buffer_free(&torch->attributes);
-	return rc < 0 ? rc :
-			tmt_model_keep(torch->input->model, &map, &torch->input->model->attributes,
-				       err);
+	map.failed |= torch->attributes->failed;
+	return tmt_model_keep(torch->input->model, &map, &torch->input->model->attributes, err);
 }

@@ -1,6 +1,5 @@
 #include "format/zt/zt.h"
 
-#include "format/header_limits.h"
 #include "model/layout.h"
 
 int tmt_zt_file_new(const struct tmt_format_input *input, struct tmt_zt_file **out,
@@ -70,8 +69,7 @@ void tmt_zt_add_object(struct tmt_buffer *out, const struct tmt_tensor *tensor,
 		       const struct tmt_zt_object_keys *keys, struct tmt_span layout)
 {
 	TMT_CBOR_MAP(parts);
-	for (size_t i = 0; i < tensor->part_count; i++) {
-		const struct tmt_part *part = &tensor->parts[i];
+	TMT_FOR_PARTS(part, tensor) {
 		TMT_CBOR_MAP(map);
 		keys->add_part(&map, part);
 		tmt_zt_add_text(&map, "digest", part->digest);

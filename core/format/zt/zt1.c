@@ -45,9 +45,8 @@ static int read_attributes(struct tmt_span map, struct tmt_span *out, struct tmt
 	if (!is_given(map))
 		return 0;
 	bool valid = tmt_cbor_kind(map) == TMT_CBOR_MAP;
-	struct tmt_cbor_cursor cursor = tmt_cbor_enter(map);
-	for (struct tmt_span key, value; valid && tmt_cbor_next_pair(&cursor, &key, &value);)
-		valid = tmt_cbor_kind(key) == TMT_CBOR_TEXT;
+	TMT_FOR_CBOR_PAIRS(key, value, map)
+		valid &= tmt_cbor_kind(key) == TMT_CBOR_TEXT;
 	*out = map;
 	return valid ? 0 : tmt_malformed(err, "its 'attributes' are not a map with text keys");
 }
@@ -132,8 +131,7 @@ static int add_tensor(struct reader *reader, struct tmt_tensor *tensor, struct t
 	if (tensor->part_count == 0)
 		return tmt_model_skip_damaged(model, tensor->key, "it has no components", err);
 
-	for (struct tmt_part *part = tensor->parts; part < tensor->parts + tensor->part_count;
-	     part++) {
+	TMT_FOR_PARTS(part, tensor) {
 		int rc = part->size == UNKNOWN_SIZE ? find_size(reader, tensor, part, err) : 0;
 		if (rc == 0 && tmt_span_equal(tensor->layout, TMT_DENSE) &&
 		    tmt_tensor_is_file(tensor))
@@ -174,14 +172,13 @@ static int read_object(struct reader *reader, struct tmt_span name, struct tmt_s
 	TMT_TRY(tmt_model_make_parts(model, &tensor, tmt_cbor_count(fields[COMPONENTS]), err));
 
 	struct tmt_part *part = tensor.parts;
-	struct tmt_cbor_cursor cursor = tmt_cbor_enter(fields[COMPONENTS]);
-	for (struct tmt_span key, value; tmt_cbor_next_pair(&cursor, &key, &value); part++) {
+	TMT_FOR_CBOR_PAIRS(key, value, fields[COMPONENTS]) {
 		TMT_TRY(read_text(key, "component name", true, &part->name, err));
 		if (tmt_cbor_fields(value, part_keys, part_fields) > 0)
 			part->native = value;
 		TMT_TRY(reader->version == V1_0 ? read_type_1_0(entry, part, err) :
 						  read_type(part_fields, part, err));
-		TMT_TRY(read_part(reader, part_fields, part, err));
+		TMT_TRY(read_part(reader, part_fields, part++, err));
 	}
 	return add_tensor(reader, &tensor, err);
 }
@@ -216,16 +213,6 @@ static int read_objects(struct reader *reader, struct tmt_error *err)
 	return 0;
 }
 
-/* In 0.1 the keys that the format does not define are the tensor's attributes. */
-static int collect_attributes(struct tmt_model *model, struct tmt_span entry,
-			      const char *const *keys, struct tmt_span *out, struct tmt_error *err)
-{
-	TMT_CBOR_MAP(others);
-	tmt_cbor_map_copy_others(&others, entry, keys);
-	TMT_TRY(tmt_model_keep_map(model, &others, out, err));
-	return read_attributes(*out, out, err);
-}
-
 static int read_entry_0_1(struct reader *reader, struct tmt_span entry, struct tmt_tensor *tensor,
 			  struct tmt_error *err)
 {
@@ -241,8 +228,13 @@ static int read_entry_0_1(struct reader *reader, struct tmt_span entry, struct t
 	TMT_TRY(read_text(fields[LAYOUT], "layout", false, &tensor->native_layout, err));
 	if (!tensor->native_layout.bytes)
 		tensor->native_layout = TMT_DENSE;
-	if (others > 0)
-		TMT_TRY(collect_attributes(model, entry, keys, &tensor->attributes, err));
+	/* The keys that the format does not define are the tensor's attributes. */
+	if (others > 0) {
+		TMT_CBOR_MAP(map);
+		tmt_cbor_map_copy_others(&map, entry, keys);
+		TMT_TRY(tmt_model_keep_map(model, &map, &tensor->attributes, err));
+		TMT_TRY(read_attributes(tensor->attributes, &tensor->attributes, err));
+	}
 	TMT_TRY(tmt_model_make_shape(model, tensor, fields[DIMS], err));
 	TMT_TRY(tmt_model_make_parts(model, tensor, 1, err));
 
@@ -270,8 +262,7 @@ static int read_list_0_1(struct reader *reader, struct tmt_error *err)
 	if (tmt_cbor_kind(list) != TMT_CBOR_ARRAY)
 		return tmt_malformed(err, "its manifest is not a list of tensors");
 	TMT_TRY(tmt_model_check_count(tmt_cbor_count(list), err));
-	struct tmt_cbor_cursor cursor = tmt_cbor_enter(list);
-	for (struct tmt_span entry; tmt_cbor_next(&cursor, &entry);) {
+	TMT_FOR_CBOR_ITEMS(entry, list) {
 		struct tmt_tensor tensor = { 0 };
 		int rc = read_entry_0_1(reader, entry, &tensor, err);
 		if (rc < 0)

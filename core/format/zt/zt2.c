@@ -114,8 +114,7 @@ static int read_shards(struct reader *reader, struct tmt_span map, struct tmt_er
 				       sizeof(*file->shards));
 	if (!file->shards)
 		return tmt_fail_memory(err);
-	struct tmt_cbor_cursor cursor = tmt_cbor_enter(map);
-	for (struct tmt_span key, entry; tmt_cbor_next_pair(&cursor, &key, &entry);)
+	TMT_FOR_CBOR_PAIRS(key, entry, map)
 		TMT_TRY(read_shard(key, entry, &file->shards[file->shard_count++], err));
 	return 0;
 }
@@ -255,8 +254,7 @@ static int check_layout(struct tmt_tensor *tensor, struct tmt_error *err)
 	if (tmt_layout_check(tensor, err) == 0)
 		return 0;
 	/* Upstream has no size rule for types that only we know, such as i4. */
-	for (struct tmt_part *part = tensor->parts; part < tensor->parts + tensor->part_count;
-	     part++)
+	TMT_FOR_PARTS(part, tensor)
 		if (part->dtype->stored_as && !is_registered(tmt_part_type_name(part))) {
 			part->foreign_type = tmt_part_type_name(part);
 			part->dtype = tmt_dtype_storage(part->dtype);
@@ -283,10 +281,9 @@ static int read_object(struct reader *reader, struct tmt_span name, struct tmt_s
 		return tmt_malformed(err, "it has no map of 'parts'");
 	TMT_TRY(tmt_model_make_parts(model, &tensor, tmt_cbor_count(fields[PARTS]), err));
 	struct tmt_part *part = tensor.parts;
-	struct tmt_cbor_cursor cursor = tmt_cbor_enter(fields[PARTS]);
-	for (struct tmt_span key, value; tmt_cbor_next_pair(&cursor, &key, &value); part++) {
+	TMT_FOR_CBOR_PAIRS(key, value, fields[PARTS]) {
 		TMT_TRY(read_name(key, "a part", &part->name, err));
-		TMT_TRY(read_part(reader, value, part, err));
+		TMT_TRY(read_part(reader, value, part++, err));
 	}
 	TMT_TRY(check_layout(&tensor, err));
 	return tmt_model_add(model, &tensor, err);
@@ -321,10 +318,13 @@ static int read_manifest(struct reader *reader, struct tmt_error *err)
 	return check_overlaps(reader, err);
 }
 
-static int read_file(struct reader *reader, struct tmt_error *err)
+static int zt2_read(const struct tmt_format_input *input, struct tmt_error *err)
 {
-	const struct tmt_format_input *input = reader->input;
-	struct tmt_zt_file *file = reader->file;
+	struct tmt_zt_file *file;
+	TMT_TRY(tmt_zt_file_new(input, &file, err));
+	file->version = &tmt_zt2;
+	TMT_BUFFER(blobs);
+	struct reader reader = { input, file, &blobs };
 	uint8_t footer[FOOTER];
 	TMT_TRY(tmt_zt_read_footer(input, footer, FOOTER, TMT_ZT_MAGIC_SIZE + FOOTER, err));
 	if (memcmp(footer + AT_MAGIC, MAGIC, TMT_ZT_MAGIC_SIZE) != 0)
@@ -341,22 +341,13 @@ static int read_file(struct reader *reader, struct tmt_error *err)
 		return manifest.offset || hash ? tmt_fail(err, EUCLEAN, "its footer is damaged") :
 						 0;
 	}
-	int rc = manifest.length > TMT_MAX_HEADER ? 0 : add_blob(reader, manifest, err);
+	int rc = manifest.length > TMT_MAX_HEADER ? 0 : add_blob(&reader, manifest, err);
 	if (rc < 0)
 		return tmt_fail_in(err, rc == -EBADMSG ? -EUCLEAN : rc, "its manifest");
 	TMT_TRY(tmt_zt_load_manifest(input, manifest.offset, manifest.length, err));
 	if (tmt_hash(file->manifest.bytes, file->manifest.len, 0) != hash)
 		return tmt_fail(err, EUCLEAN, "its manifest does not match the hash in its footer");
-	return read_manifest(reader, err);
-}
-
-static int zt2_read(const struct tmt_format_input *input, struct tmt_error *err)
-{
-	TMT_BUFFER(blobs);
-	struct reader reader = { .input = input, .blobs = &blobs };
-	TMT_TRY(tmt_zt_file_new(input, &reader.file, err));
-	reader.file->version = &tmt_zt2;
-	return read_file(&reader, err);
+	return read_manifest(&reader, err);
 }
 
 const struct tmt_format tmt_format_zt2 = {
@@ -365,13 +356,6 @@ const struct tmt_format tmt_format_zt2 = {
 	.magics = { MAGIC },
 	.read = zt2_read,
 };
-
-static struct tmt_span encoding_id(const struct tmt_part *part)
-{
-	if (!part->encoding)
-		return part->foreign_encoding;
-	return part->encoding == &tmt_encoding_planes ? TMT_SPAN(PLANES) : TMT_SPAN(SEEKABLE_ZSTD);
-}
 
 static void add_part(struct tmt_cbor_map *map, const struct tmt_part *part)
 {
@@ -383,7 +367,9 @@ static void add_part(struct tmt_cbor_map *map, const struct tmt_part *part)
 	if (part->shard)
 		tmt_zt_add_text(map, "shard", part->shard->name);
 	if (part->encoding != &tmt_encoding_raw) {
-		tmt_zt_add_text(map, "encoding", encoding_id(part));
+		struct tmt_span id = tmt_span_of(
+			part->encoding == &tmt_encoding_planes ? PLANES : SEEKABLE_ZSTD);
+		tmt_zt_add_text(map, "encoding", part->encoding ? id : part->foreign_encoding);
 		tmt_cbor_add_uint(tmt_cbor_map_key(map, TMT_SPAN("decoded_length")), part->size);
 	}
 }

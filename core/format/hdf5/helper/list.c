@@ -68,11 +68,6 @@ static herr_t skip_lost_attribute(hid_t object, const char *name, const H5A_info
 	return 0;
 }
 
-static void skip_lost_attributes(struct walk *walk, hid_t object)
-{
-	H5Aiterate2(object, H5_INDEX_NAME, H5_ITER_INC, NULL, skip_lost_attribute, walk);
-}
-
 /* NULL if a filter is missing. */
 static const char *encoding_of(hid_t creation)
 {
@@ -157,7 +152,7 @@ static void visit_leaf(struct walk *walk, hid_t object)
 	tmt_buffer_add_byte(&walk->path, '/');
 	if (!is_served)
 		helper_add_attributes(object, tmt_buffer_span(&walk->path), &walk->attributes);
-	skip_lost_attributes(walk, object);
+	H5Aiterate2(object, H5_INDEX_NAME, H5_ITER_INC, NULL, skip_lost_attribute, walk);
 }
 
 static void skip_link(struct walk *walk, H5L_type_t type)
@@ -190,7 +185,7 @@ static herr_t visit_group(struct walk *walk, hid_t group)
 		tmt_buffer_add_byte(&walk->path, '/');
 	walk->ancestors[walk->depth++] = token;
 	helper_add_attributes(group, tmt_buffer_span(&walk->path), &walk->attributes);
-	skip_lost_attributes(walk, group);
+	H5Aiterate2(group, H5_INDEX_NAME, H5_ITER_INC, NULL, skip_lost_attribute, walk);
 	herr_t status = H5Literate(group, H5_INDEX_NAME, H5_ITER_INC, NULL, visit_link, walk);
 	walk->depth--;
 	return status;

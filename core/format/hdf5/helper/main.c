@@ -9,20 +9,6 @@
 enum { FILTER_LZF = 32000 };
 #define MAX_CHUNK_CACHE (256 * TMT_MIB)
 
-static herr_t keep_innermost(unsigned depth, const H5E_error2_t *error, void *err)
-{
-	if (depth == 0 && error->desc)
-		tmt_error_set(err, "%s", error->desc);
-	return 0;
-}
-
-int helper_fail(const char *what, struct tmt_error *err)
-{
-	tmt_error_set(err, "libhdf5 gives no reason");
-	H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, keep_innermost, err);
-	return tmt_fail_in(err, -EBADMSG, "%s", what);
-}
-
 /* h5py's own filter. Its third parameter is a chunk's size, where the writer knew that. */
 static size_t decode_lzf(unsigned flags, size_t count, const unsigned parameters[], size_t len,
 			 size_t *capacity, void **bytes)

@@ -1,4 +1,4 @@
-/* HDF5's types as ours, and its attributes as CBOR. */
+/* HDF5's types and errors as ours, and its attributes as CBOR. */
 #include "base/cbor_write.h"
 #include "format/hdf5/helper/helper.h"
 
@@ -228,4 +228,18 @@ const char *helper_why_attribute_is_lost(hid_t object, const char *name)
 	return add_values(attribute, (size_t)count, &values) ?
 		       NULL :
 		       "it is an attribute that " HELPER_LIBRARY " cannot read";
+}
+
+static herr_t keep_innermost(unsigned depth, const H5E_error2_t *error, void *err)
+{
+	if (depth == 0 && error->desc)
+		tmt_error_set(err, "%s", error->desc);
+	return 0;
+}
+
+int helper_fail(const char *what, struct tmt_error *err)
+{
+	tmt_error_set(err, "libhdf5 gives no reason");
+	H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, keep_innermost, err);
+	return tmt_fail_in(err, -EBADMSG, "%s", what);
 }

@@ -41,9 +41,3 @@ static inline size_t tmt_transaction_count(const struct tmt_transaction *transac
 {
 	return TMT_ITEM_COUNT(&transaction->changes, struct tmt_change);
 }
-
-static inline struct tmt_change tmt_transaction_at(const struct tmt_transaction *transaction,
-						   size_t index)
-{
-	return TMT_ITEMS(&transaction->changes, struct tmt_change)[index];
-}

@@ -1,11 +1,12 @@
-/* Sets the process up, and finds the command and runs it, or prints its help. */
+/* Sets the process up, finds the command, and runs it. */
 #include "base/spelling.h"
+#include "cli/help.h"
 #include "cli/options.h"
+#include "cli/secrets.h"
 #include "messages.h"
 #include "source/url.h"
 #include "terminal.h"
 
-#include <ctype.h>
 #include <fcntl.h>
 #include <malloc.h>
 #include <signal.h>
@@ -50,47 +51,11 @@ static int no_such_command(const char *word, const char *guess, struct tmt_error
 	return messages_wrong_usage(NULL, err);
 }
 
-static const char about_sources[] =
-	"\nA source is a zTensor, safetensors, GGUF, PyTorch, NumPy, ONNX, HDF5 or IDX\n"
-	"file, a shard index, a directory, or a URL: http(s)://, s3:// or hf://.\n";
-
-static void add_overview(struct tmt_buffer *out)
-{
-	tmt_buffer_add_string(out, "Usage: tensormount COMMAND [OPTION...] OPERAND...\n\n");
-	for (const struct command *command = commands; command->name; command++)
-		tmt_buffer_printf(out, "  %s %-*s %s\n", command->name,
-				  28 - (int)strlen(command->name), command->operands,
-				  command->summary);
-	tmt_buffer_add_string(out, about_sources);
-	tmt_buffer_add_string(
-		out, "Only mount and unmount need FUSE.\n\n"
-		     "'tensormount COMMAND --help' gives a command's options, and --version the\n"
-		     "version. The manual is tensormount(1).\n");
-}
-
-static void add_command_help(struct tmt_buffer *out, const struct command *command)
-{
-	TMT_BUFFER(options);
-	cli_options_add_help(&options, command);
-	tmt_buffer_printf(out, "Usage: tensormount %s %s%s\n\n%s", command->name,
-			  options.len > 0 ? "[OPTION...] " : "", command->operands,
-			  command->description);
-	if (options.len > 0)
-		tmt_buffer_printf(out, "\nOptions:\n%s", tmt_buffer_string(&options));
-	if (command->reads_source)
-		tmt_buffer_add_string(out, about_sources);
-	tmt_buffer_add_string(out, "\nThe manual is tensormount(1).\n");
-	out->failed |= options.failed;
-}
-
 /* Of one command, or with NULL of the program. */
 static int print_help(const struct command *command, bool is_asked_for, struct tmt_error *err)
 {
 	TMT_BUFFER(text);
-	if (command)
-		add_command_help(&text, command);
-	else
-		add_overview(&text);
+	help_add(&text, command);
 	if (is_asked_for)
 		return messages_output_buffer(&text, err);
 	terminal_print("%s", tmt_buffer_string(&text));
@@ -167,32 +132,6 @@ static void fill_standard_descriptors(void)
 	tmt_close_at(&spare);
 }
 
-/* The URL may be an option's value, and is then taken to reach to the end of the argument. */
-static void hide_secrets(char *argument)
-{
-	char *url = strstr(argument, "://");
-	if (!url)
-		return;
-	while (url > argument && isalnum((unsigned char)url[-1]))
-		url--;
-	TMT_BUFFER(shown);
-	strncpy(url, tmt_url_add_public(&shown, url), strlen(url));
-}
-
-/* Every user can read the command line, so this cuts each URL in `argv` to its public part, without
- * passwords and signed queries. Returns a copy of the original, or NULL without memory. */
-static char **hide_arguments(int argc, char **argv, struct tmt_arena *arena)
-{
-	char **copy = tmt_arena_alloc(arena, (size_t)argc + 1, sizeof(*copy));
-	for (int i = 0; copy && i < argc; i++) {
-		copy[i] = (char *)tmt_arena_copy(arena, tmt_span_of(argv[i])).bytes;
-		if (!copy[i])
-			return NULL;
-		hide_secrets(argv[i]);
-	}
-	return copy;
-}
-
 int main(int argc, char **argv)
 {
 	fill_standard_descriptors();
@@ -204,7 +143,7 @@ int main(int argc, char **argv)
 
 	struct tmt_error err;
 	TMT_CLEANUP(tmt_arena_free) struct tmt_arena arena = { 0 };
-	char **arguments = hide_arguments(argc, argv, &arena);
+	char **arguments = secrets_hide_arguments(argc, argv, &arena);
 	if (!arguments) {
 		tmt_error_set(&err, "out of memory");
 		return messages_fail(&err);

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/workers.h"
+#include "daemon/landlock.h"
 #include "daemon/proc.h"
 #include "format/hdf5/client.h"
 #include "source/remote.h"
@@ -11,7 +12,6 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <linux/capability.h>
-#include <linux/landlock.h>
 #include <search.h>
 #include <signal.h>
 #include <sys/auxv.h>
@@ -23,73 +23,8 @@
 #define KEPT_CAPABILITIES                                                                          \
 	(1U << CAP_DAC_OVERRIDE | 1U << CAP_DAC_READ_SEARCH | 1U << CAP_SYS_RESOURCE)
 
-/* Spelled out here, since the headers are often older than the kernel. */
-#define ACCESS_OF_VERSION_1 ((LANDLOCK_ACCESS_FS_MAKE_SYM << 1) - 1)
-#define ACCESS_REFER (1ULL << 13)    /* version 2 */
-#define ACCESS_TRUNCATE (1ULL << 14) /* version 3 */
-#define ACCESS_BIND_TCP (1ULL << 0)  /* version 4 */
-#define ACCESS_CONNECT_TCP (1ULL << 1)
-
-#define ACCESS_READ (LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR)
-#define ACCESS_REWRITE                                                                             \
-	(LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_WRITE_FILE | ACCESS_TRUNCATE)
-#define ACCESS_NAMES                                                                               \
-	(LANDLOCK_ACCESS_FS_MAKE_REG | LANDLOCK_ACCESS_FS_MAKE_DIR |                               \
-	 LANDLOCK_ACCESS_FS_REMOVE_FILE | LANDLOCK_ACCESS_FS_REMOVE_DIR | ACCESS_REFER)
-
-enum landlock_use {
-	LANDLOCK_READ,
-	LANDLOCK_RUN,
-	LANDLOCK_REWRITE, /* read and write files, but make or remove no names */
-	LANDLOCK_MANAGE,  /* also make, rename and remove files and directories */
-};
-
-struct landlock {
-	int ruleset;	  /* -1 if the kernel has no Landlock */
-	uint64_t handled; /* the rights that the running kernel knows */
-};
-
 /* Its descriptor stays open, for a thread that gets its signal late. */
 static struct landlock current_rules = { .ruleset = -1 };
-
-/* Rules that allow nothing: no file, and no TCP but, if `may_connect`, outgoing connections. */
-static struct landlock landlock_new(bool may_connect)
-{
-	long version =
-		syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
-	struct {
-		uint64_t files, network;
-	} handled = { .files = ACCESS_OF_VERSION_1 };
-	if (version >= 2)
-		handled.files |= ACCESS_REFER;
-	if (version >= 3)
-		handled.files |= ACCESS_TRUNCATE;
-	if (version >= 4)
-		handled.network = ACCESS_BIND_TCP | (may_connect ? 0 : ACCESS_CONNECT_TCP);
-	return (struct landlock){
-		(int)syscall(SYS_landlock_create_ruleset, &handled, sizeof(handled), 0),
-		handled.files,
-	};
-}
-
-/* Allows a file, or all below a directory. A path that is NULL or missing is passed over. */
-static void landlock_allow(const struct landlock *landlock, const char *path, enum landlock_use use)
-{
-	static const uint64_t rights[] = {
-		[LANDLOCK_READ] = ACCESS_READ,
-		[LANDLOCK_RUN] = LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_EXECUTE,
-		[LANDLOCK_REWRITE] = ACCESS_REWRITE,
-		[LANDLOCK_MANAGE] = LANDLOCK_ACCESS_FS_READ_DIR | ACCESS_REWRITE | ACCESS_NAMES,
-	};
-	struct stat status;
-	TMT_AUTOCLOSE int place = path ? open(path, O_PATH | O_CLOEXEC) : -1;
-	if (landlock->ruleset < 0 || place < 0 || fstat(place, &status) < 0)
-		return;
-	struct landlock_path_beneath_attr rule = { rights[use] & landlock->handled, place };
-	if (!S_ISDIR(status.st_mode))
-		rule.allowed_access &= ACCESS_REWRITE | LANDLOCK_ACCESS_FS_EXECUTE;
-	syscall(SYS_landlock_add_rule, landlock->ruleset, LANDLOCK_RULE_PATH_BENEATH, &rule, 0);
-}
 
 /* Past half of the limit on descriptors, a shard is opened anew for each read. */
 static bool may_reopen_shards(void)
@@ -151,8 +86,7 @@ static bool drop_capabilities(void)
 static bool confine_thread(void)
 {
 	return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && drop_capabilities() &&
-	       (current_rules.ruleset < 0 ||
-		syscall(SYS_landlock_restrict_self, current_rules.ruleset, 0) == 0);
+	       landlock_enter(&current_rules);
 }
 
 static void confine_on_signal(int number)

@@ -6,6 +6,7 @@
 #include "daemon/confinement.h"
 #include "daemon/filesystem.h"
 #include "daemon/mounter.h"
+#include "daemon/preflight.h"
 #include "messages.h"
 #include "open/commit.h"
 #include "open/directory.h"
@@ -161,7 +162,7 @@ int daemon_run(const struct daemon_settings *settings, struct tmt_error *err)
 	const char *source = settings->source, *log_path = settings->log_path;
 	TMT_AUTOFREE char *mountpoint = NULL;
 	/* Before the source is opened, so that a mount that cannot work creates no container. */
-	TMT_TRY(mounter_check(settings->mountpoint, settings->is_for_others, &mountpoint, err));
+	TMT_TRY(preflight_check(settings->mountpoint, settings->is_for_others, &mountpoint, err));
 	if (log_path &&
 	    (is_same_file(log_path, source) || is_same_file(log_path, settings->options->overlay)))
 		return tmt_fail(err, EINVAL, "%s: the log cannot go into the source", log_path);

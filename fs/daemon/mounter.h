@@ -11,10 +11,6 @@ struct mounter {
 	int socket;
 };
 
-/* Checks the mount point and /dev/fuse, and explains what to do if a mount cannot work.
- * `*resolved` is the mount point's real path, to be freed. */
-int mounter_check(const char *given, bool is_for_others, char **resolved, struct tmt_error *err);
-
 /* Call it before any thread is started. The process does not outlive the caller. */
 int mounter_start(struct mounter *mounter, const struct daemon_settings *settings,
 		  const char *mountpoint, struct tmt_error *err);

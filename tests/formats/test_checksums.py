@@ -331,3 +331,9 @@ def test_verify_costs_what_is_stored_whatever_is_declared():
         file.create_dataset("w", (1 << 25, 1 << 25), "f4", chunks=(64, 64))[0, 0] = 1
     assert "too large to check" in run("verify", "--json", "m.h5", status=1).stdout
     run("verify", torch({"w": tensor(np.ones(1, "f4"), [1 << 25, 1 << 25], [0, 0])}))
+
+
+def test_compact_under_noverify_keeps_the_damage_known():
+    damaged("zt2")
+    run("compact", "m.zt", "-o", "noverify")
+    assert "its digest" in run("verify", "m.zt", status=1).stderr

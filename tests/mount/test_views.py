@@ -306,3 +306,10 @@ def test_np_save_over_blocks_makes_a_dense_tensor(mount):
     [entry] = m.meta("index.json")["tensors"]
     assert (entry["layout"], entry["attributes"]) == ("dense", {})
     assert gguf.GGUFReader(m / ".as/model.gguf").tensors[0].data.tolist() == (values * 2).tolist()
+
+
+@pytest.mark.parametrize("name", [".meta.npy", ".as.npy", ".meta", ".as"])
+def test_the_unlisted_directories_have_no_npy_files(mount, name):
+    mounted = mount(samples.with_names("m", ["w"]))
+    with fails_with(errno.ENOENT):
+        (mounted / ".as/npy" / name).stat()

@@ -1,0 +1,38 @@
+#include "cli/help.h"
+
+#include "cli/options.h"
+
+static const char about_sources[] =
+	"\nA source is a zTensor, safetensors, GGUF, PyTorch, NumPy, ONNX, HDF5 or IDX\n"
+	"file, a shard index, a directory, or a URL: http(s)://, s3:// or hf://.\n";
+
+static void add_overview(struct tmt_buffer *out)
+{
+	tmt_buffer_add_string(out, "Usage: tensormount COMMAND [OPTION...] OPERAND...\n\n");
+	for (const struct command *command = commands; command->name; command++)
+		tmt_buffer_printf(out, "  %s %-*s %s\n", command->name,
+				  28 - (int)strlen(command->name), command->operands,
+				  command->summary);
+	tmt_buffer_add_string(out, about_sources);
+	tmt_buffer_add_string(
+		out, "Only mount and unmount need FUSE.\n\n"
+		     "'tensormount COMMAND --help' gives a command's options, and --version the\n"
+		     "version. The manual is tensormount(1).\n");
+}
+
+void help_add(struct tmt_buffer *out, const struct command *command)
+{
+	if (!command) {
+		add_overview(out);
+		return;
+	}
+	tmt_buffer_printf(out, "Usage: tensormount %s %s%s\n\n%s", command->name,
+			  command->reads_source ? "[OPTION...] " : "", command->operands,
+			  command->description);
+	if (command->reads_source) {
+		tmt_buffer_add_string(out, "\nOptions:\n");
+		cli_options_add_help(out, command);
+		tmt_buffer_add_string(out, about_sources);
+	}
+	tmt_buffer_add_string(out, "\nThe manual is tensormount(1).\n");
+}

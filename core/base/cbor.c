@@ -363,8 +363,8 @@ size_t tmt_cbor_fields(struct tmt_span map, const char *const *keys, struct tmt_
 		return 0;
 
 	size_t others = 0;
-	struct tmt_cbor_cursor cursor = tmt_cbor_enter(map);
-	for (struct tmt_span key, value, text; tmt_cbor_next_pair(&cursor, &key, &value);) {
+	TMT_FOR_CBOR_PAIRS(key, value, map) {
+		struct tmt_span text;
 		bool is_text = tmt_cbor_text(key, &text);
 		size_t i = 0;
 		while (keys[i] && !(is_text && tmt_span_is(text, keys[i])))

@@ -39,8 +39,7 @@ struct tmt_buffer *tmt_cbor_map_key(struct tmt_cbor_map *map, struct tmt_span te
 void tmt_cbor_map_copy_others(struct tmt_cbor_map *map, struct tmt_span from,
 			      const char *const *keys)
 {
-	struct tmt_cbor_cursor cursor = tmt_cbor_enter(from);
-	for (struct tmt_span key, value; tmt_cbor_next_pair(&cursor, &key, &value);) {
+	TMT_FOR_CBOR_PAIRS(key, value, from) {
 		size_t i = 0;
 		while (keys[i] && !tmt_cbor_text_is(key, keys[i]))
 			i++;
@@ -98,24 +97,19 @@ static void join_chunks(struct tmt_buffer *out, struct tmt_span item, enum tmt_c
 	out->failed |= joined.failed;
 }
 
-static void normalize_members(struct tmt_buffer *out, struct tmt_span item, bool sort)
-{
-	struct tmt_cbor_cursor cursor = tmt_cbor_enter(item);
-	for (struct tmt_span member; tmt_cbor_next(&cursor, &member);)
-		tmt_cbor_normalize(out, member, sort);
-}
-
 void tmt_cbor_normalize(struct tmt_buffer *out, struct tmt_span item, bool sort)
 {
 	struct tmt_cbor_head head = tmt_cbor_head(item.bytes);
 	if (head.kind == TMT_CBOR_MAP && sort) {
 		TMT_CBOR_MAP(map);
 		map.count = tmt_cbor_count(item);
-		normalize_members(&map.pairs, item, sort);
+		TMT_FOR_CBOR_ITEMS(member, item)
+			tmt_cbor_normalize(&map.pairs, member, sort);
 		tmt_cbor_map_finish(&map, out);
 	} else if (head.kind == TMT_CBOR_MAP || head.kind == TMT_CBOR_ARRAY) {
 		tmt_cbor_add_head(out, head.kind, tmt_cbor_count(item));
-		normalize_members(out, item, sort);
+		TMT_FOR_CBOR_ITEMS(member, item)
+			tmt_cbor_normalize(out, member, sort);
 	} else if (head.indefinite) {
 		join_chunks(out, item, head.kind);
 	} else if (head.kind == TMT_CBOR_TAG) {

@@ -58,8 +58,7 @@ void tmt_digest_reset(struct tmt_digest *digest)
 		digest->crc = 0;
 }
 
-/* Unlike its CRC-32, ISA-L's CRC-32C takes an int for the length and leaves the inversions to us.
- */
+/* Unlike its CRC-32, ISA-L's CRC-32C takes an int for the length and does not invert. */
 static uint32_t add_to_crc32c(uint32_t crc, const uint8_t *bytes, size_t len)
 {
 	for (size_t done = 0; done < len; done += TMT_GIB)

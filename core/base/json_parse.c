@@ -104,6 +104,8 @@ static const yajl_callbacks callbacks = {
 	.yajl_end_array = on_end,
 };
 
+TMT_DEFINE_CLEANUP(yajl_free, struct yajl_handle_t)
+
 static int explain(yajl_handle handle, size_t position, const char *refusal, struct tmt_error *err)
 {
 	unsigned char *message = yajl_get_error(handle, false, NULL, 0);
@@ -114,9 +116,12 @@ static int explain(yajl_handle handle, size_t position, const char *refusal, str
 	return -EBADMSG;
 }
 
-static int feed(yajl_handle handle, const struct parser *parser, tmt_json_reader *next,
-		void *context, struct tmt_error *err)
+static int parse(struct parser *parser, tmt_json_reader *next, void *context, struct tmt_error *err)
 {
+	yajl_handle made = yajl_alloc(&callbacks, NULL, parser);
+	if (!made)
+		return tmt_fail_memory(err);
+	TMT_CLEANUP(yajl_free_at) yajl_handle handle = made;
 	struct tmt_span piece;
 	size_t position = 0;
 	yajl_status status;
@@ -128,16 +133,6 @@ static int feed(yajl_handle handle, const struct parser *parser, tmt_json_reader
 	} while (status == yajl_status_ok && piece.len > 0);
 	TMT_TRY(tmt_buffer_check(parser->out, err));
 	return status == yajl_status_ok ? 0 : explain(handle, position, parser->refusal, err);
-}
-
-static int parse(struct parser *parser, tmt_json_reader *next, void *context, struct tmt_error *err)
-{
-	yajl_handle handle = yajl_alloc(&callbacks, NULL, parser);
-	if (!handle)
-		return tmt_fail_memory(err);
-	int rc = feed(handle, parser, next, context, err);
-	yajl_free(handle);
-	return rc;
 }
 
 int tmt_json_parse_pieces(tmt_json_reader *next, void *context, struct tmt_buffer *out,
@@ -158,9 +153,9 @@ static const struct python_word {
 
 static const struct python_word *python_word_at(struct tmt_span text)
 {
-	for (size_t i = 0; i < TMT_COUNT(python_words); i++)
-		if (tmt_span_starts(text, python_words[i].text))
-			return &python_words[i];
+	TMT_FOR_ARRAY(word, python_words)
+		if (tmt_span_starts(text, word->text))
+			return word;
 	return NULL;
 }
 

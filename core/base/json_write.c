@@ -58,14 +58,6 @@ static void add_float(struct tmt_buffer *out, double value)
 	tmt_buffer_printf(out, "%s%s", text, strpbrk(text, ".e") ? "" : ".0");
 }
 
-static void add_negative(struct tmt_buffer *out, uint64_t argument)
-{
-	if (argument == UINT64_MAX)
-		tmt_buffer_add_string(out, "-18446744073709551616");
-	else
-		tmt_buffer_printf(out, "-%" PRIu64, argument + 1);
-}
-
 static void add_hex(struct tmt_buffer *out, struct tmt_span bytes)
 {
 	static const char digits[] = "0123456789abcdef";
@@ -120,7 +112,10 @@ void tmt_json_add_cbor(struct tmt_buffer *out, struct tmt_span item)
 		tmt_buffer_add_u64(out, head.argument);
 		break;
 	case TMT_CBOR_NEGATIVE:
-		add_negative(out, head.argument);
+		if (head.argument == UINT64_MAX)
+			tmt_buffer_add_string(out, "-18446744073709551616");
+		else
+			tmt_buffer_printf(out, "-%" PRIu64, head.argument + 1);
 		break;
 	case TMT_CBOR_BYTES:
 		add_hex(out, body);

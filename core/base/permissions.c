@@ -10,9 +10,8 @@ enum { OWNER_SHIFT = 6, GROUP_SHIFT = 3 };
 static mode_t apply_acl(mode_t mode, const struct posix_acl_xattr_entry *entries, size_t count)
 {
 	mode_t mask = mode >> GROUP_SHIFT & S_IRWXO, group = mask, others = mode & S_IRWXO;
-	for (size_t i = 0; i < count; i++) {
-		unsigned tag = le16toh(entries[i].e_tag),
-			 rights = le16toh(entries[i].e_perm) & mask;
+	TMT_FOR_EACH(entry, entries, count) {
+		unsigned tag = le16toh(entry->e_tag), rights = le16toh(entry->e_perm) & mask;
 		if (tag == ACL_USER || tag == ACL_GROUP_OBJ)
 			group &= rights;
 		if (tag == ACL_USER || tag == ACL_GROUP)

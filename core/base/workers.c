@@ -8,7 +8,7 @@ enum { USUAL_THREADS = 8, MAX_THREADS = 32 };
 struct tmt_workers {
 	pthread_mutex_t lock;
 	pthread_cond_t wake;
-	struct tmt_job *first, **last;
+	STAILQ_HEAD(, tmt_job) jobs;
 	unsigned limit, started;
 	bool stopping;
 	pthread_t threads[MAX_THREADS];
@@ -33,7 +33,7 @@ static struct tmt_workers *new_pool(unsigned most)
 	cpu_set_t allowed;
 	bool known = sched_getaffinity(0, sizeof(allowed), &allowed) == 0;
 	workers->limit = known ? tmt_min(CPU_COUNT(&allowed), most) : most;
-	workers->last = &workers->first;
+	STAILQ_INIT(&workers->jobs);
 	pthread_mutex_init(&workers->lock, NULL);
 	pthread_cond_init(&workers->wake, NULL);
 	return workers;
@@ -57,14 +57,11 @@ unsigned tmt_workers_count(const struct tmt_workers *workers)
 static struct tmt_job *next_job(struct tmt_workers *workers)
 {
 	TMT_LOCKED(&workers->lock);
-	while (!workers->first && !workers->stopping)
+	while (STAILQ_EMPTY(&workers->jobs) && !workers->stopping)
 		pthread_cond_wait(&workers->wake, &workers->lock);
-	struct tmt_job *job = workers->first;
-	if (job) {
-		workers->first = job->next;
-		if (!workers->first)
-			workers->last = &workers->first;
-	}
+	struct tmt_job *job = STAILQ_FIRST(&workers->jobs);
+	if (job)
+		STAILQ_REMOVE_HEAD(&workers->jobs, queued);
 	return job;
 }
 
@@ -83,9 +80,7 @@ static bool enqueue(struct tmt_workers *workers, struct tmt_job *job)
 		workers->started++;
 	if (workers->started == 0)
 		return false;
-	job->next = NULL;
-	*workers->last = job;
-	workers->last = &job->next;
+	STAILQ_INSERT_TAIL(&workers->jobs, job, queued);
 	return true;
 }
 

@@ -4,12 +4,14 @@
 
 #include "base/util.h"
 
+#include <sys/queue.h>
+
 struct tmt_workers;
 
 struct tmt_job {
 	/* Runs once. It may free the job: the pool does not touch it afterwards. */
 	void (*run)(struct tmt_job *job);
-	struct tmt_job *next; /* the pool's */
+	STAILQ_ENTRY(tmt_job) queued; /* the pool's */
 };
 
 /* One thread for each processor that the process may use, up to 8. NULL without memory. */
@@ -30,6 +32,5 @@ void tmt_workers_submit(struct tmt_workers *workers, struct tmt_job *job);
 /* Sent to make each thread of the process do something that only it can do for itself. */
 #define TMT_THREAD_SIGNAL SIGRTMIN
 
-/* Starts a thread with all signals blocked but TMT_THREAD_SIGNAL. Returns zero or a negative errno.
- */
+/* Starts a thread with all signals blocked but TMT_THREAD_SIGNAL. Returns 0 or a negative errno. */
 int tmt_thread_start(pthread_t *thread, void *(*run)(void *), void *argument);

@@ -53,9 +53,9 @@ static bool next_ahead(struct tmt_blocks *blocks, uint64_t *index)
 {
 	TMT_LOCKED(&blocks->lock);
 	struct tmt_blocks_ahead *neediest = &blocks->ahead[0];
-	for (size_t i = 1; i < TMT_BLOCKS_RUNS; i++)
-		if (blocks_wanted(&blocks->ahead[i]) > blocks_wanted(neediest))
-			neediest = &blocks->ahead[i];
+	TMT_FOR_ARRAY(ahead, blocks->ahead)
+		if (blocks_wanted(ahead) > blocks_wanted(neediest))
+			neediest = ahead;
 	if (blocks_wanted(neediest) == 0) {
 		blocks->jobs--;
 		return false;
@@ -201,10 +201,8 @@ static const struct tmt_stream_ops stream_ops = {
 
 struct tmt_blocks *tmt_blocks_of(struct tmt_stream *stream, const struct tmt_blocks_ops *ops)
 {
-	if (stream->ops != &stream_ops)
-		return NULL;
 	struct tmt_blocks *blocks = (struct tmt_blocks *)stream;
-	return blocks->ops == ops ? blocks : NULL;
+	return stream->ops == &stream_ops && blocks->ops == ops ? blocks : NULL;
 }
 
 void tmt_blocks_init(struct tmt_blocks *blocks, const struct tmt_blocks_ops *ops,

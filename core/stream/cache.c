@@ -237,8 +237,7 @@ void tmt_cache_filled(struct tmt_block *block, bool succeeded)
 void tmt_cache_unpin(struct tmt_block *block, bool spent)
 {
 	TMT_LOCKED(&block->cache->lock);
-	/* The mark must last, since the thread that decoded the block may unpin it after its
-	 * reader. */
+	/* The mark must last: the thread that decoded the block may unpin it after its reader. */
 	block->spent |= spent;
 	unpin(block);
 }

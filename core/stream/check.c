@@ -29,13 +29,7 @@ struct tmt_check_state {
 	pthread_mutex_t hashing;   /* for changing the three fields above, and for `digest` */
 	struct tmt_digest *digest; /* only while there are users */
 
-	_Atomic uint64_t
-		read[]; /* a bitmap of the granules, or equal ranges, that have been read */
-};
-
-struct tmt_verdicts {
-	pthread_mutex_t lock;
-	struct tmt_table states;
+	_Atomic uint64_t read[]; /* a bit for each granule, a range of fixed size, that was read */
 };
 
 static struct tmt_per_thread buffers = TMT_WORKSPACES;
@@ -51,42 +45,27 @@ static size_t state_size(uint64_t chunk_size)
 	return sizeof(struct tmt_check_state) + words * sizeof(uint64_t);
 }
 
-static void free_state(struct tmt_verdicts *verdicts, struct tmt_check_state *state)
+static void free_state(struct tmt_table *verdicts, struct tmt_check_state *state)
 {
-	tmt_table_remove(&verdicts->states, &state->link);
+	tmt_table_remove(verdicts, &state->link);
 	free(state->failure);
 	free(state);
 }
 
-struct tmt_verdicts *tmt_verdicts_new(void)
+void tmt_verdicts_free(struct tmt_table *verdicts)
 {
-	TMT_AUTOFREE struct tmt_verdicts *verdicts = calloc(1, sizeof(*verdicts));
-	if (!verdicts || !tmt_table_init(&verdicts->states))
-		return NULL;
-	pthread_mutex_init(&verdicts->lock, NULL);
-	return TMT_TAKE(verdicts);
-}
-
-void tmt_verdicts_free(struct tmt_verdicts *verdicts)
-{
-	if (!verdicts)
-		return;
-	for (size_t i = 0; i < verdicts->states.bucket_count; i++)
-		for (struct tmt_link *link = verdicts->states.buckets[i], *next; link;
-		     link = next) {
-			next = link->next;
-			free_state(verdicts, (struct tmt_check_state *)link);
-		}
-	tmt_table_free(&verdicts->states);
-	free(verdicts);
+	for (size_t i = 0; verdicts->count > 0; i++)
+		while (verdicts->buckets[i])
+			free_state(verdicts, (struct tmt_check_state *)verdicts->buckets[i]);
+	tmt_table_free(verdicts);
 }
 
 /* NULL without memory. */
 static struct tmt_check_state *use_state(struct tmt_runtime *runtime, struct key key)
 {
-	struct tmt_table *states = &runtime->verdicts->states;
+	struct tmt_table *states = &runtime->verdicts;
 	uint64_t hash = tmt_hash(&key, sizeof(key), 0);
-	TMT_LOCKED(&runtime->verdicts->lock);
+	TMT_LOCKED(&runtime->verdicts_lock);
 	for (struct tmt_link *link = NULL; (link = tmt_table_next(states, hash, link));) {
 		struct tmt_check_state *known = (struct tmt_check_state *)link;
 		if (memcmp(&known->key, &key, sizeof(key)) == 0) {
@@ -107,16 +86,15 @@ static struct tmt_check_state *use_state(struct tmt_runtime *runtime, struct key
 
 static void release_state(struct tmt_runtime *runtime, struct tmt_check_state *state)
 {
-	TMT_LOCKED(&runtime->verdicts->lock);
+	TMT_LOCKED(&runtime->verdicts_lock);
 	if (--state->users > 0)
 		return;
 	free(TMT_TAKE(state->digest));
 	state->position = 0;
-	/* Small chunks that passed are forgotten: there may be millions, and each is cheap to
-	 * check. */
+	/* Small chunks that passed are forgotten: there may be millions, each cheap to check. */
 	if (state->verdict != FAILED && state->key.size <= MIN_GRANULE) {
 		tmt_cache_charge(runtime->cache, -(int64_t)state_size(state->key.size));
-		free_state(runtime->verdicts, state);
+		free_state(&runtime->verdicts, state);
 	}
 }
 

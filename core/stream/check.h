@@ -27,9 +27,7 @@ struct tmt_check {
 	char digest[TMT_DIGEST_TEXT_MAX];
 };
 
-/* The runtime's table of verdicts. NULL without memory. */
-struct tmt_verdicts *tmt_verdicts_new(void);
-void tmt_verdicts_free(struct tmt_verdicts *verdicts); /* takes NULL too */
+void tmt_verdicts_free(struct tmt_table *verdicts);
 
 /* Copies the chunk, and takes references to its source and stream. Reads nothing. */
 int tmt_check_open(struct tmt_check *check, struct tmt_runtime *runtime,

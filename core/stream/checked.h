@@ -10,8 +10,7 @@
 
 /* How a stream comes from its chunk. */
 struct tmt_chunk_use {
-	/* Whether it is the chunk's decoded bytes from `start` on, rather than derived from them.
-	 */
+	/* Whether it is the chunk's decoded bytes from `start` on, not derived from them. */
 	bool is_range;
 	uint64_t start;
 	bool is_hashed_as_served; /* it is a range, and the checksum is of the decoded bytes */

@@ -3,7 +3,6 @@
 
 #include "base/workers.h"
 #include "stream/cache.h"
-#include "stream/codec/decoder_pool.h"
 
 #include <stdatomic.h>
 
@@ -15,10 +14,19 @@ struct tmt_counters {
 	_Atomic uint64_t cache_misses;
 };
 
+/* Bounds the memory of decoders that have stopped in the middle of their data. Each keeps its
+ * window in case its reader goes on; beyond a limit, those idle longest are reset. */
+struct tmt_decoder_pool {
+	pthread_mutex_t lock;
+	TAILQ_HEAD(, unseekable) streams; /* the least recently used first */
+	uint64_t bytes, limit;
+};
+
 struct tmt_runtime {
 	struct tmt_cache *cache;
 	struct tmt_workers *workers;
-	struct tmt_verdicts *verdicts; /* on checksums; see check.h */
+	struct tmt_table verdicts; /* on checksums; see check.h */
+	pthread_mutex_t verdicts_lock;
 	struct tmt_decoder_pool decoders;
 	struct tmt_counters counters;
 	atomic_bool has_found_damage; /* some checksum has failed */

@@ -1,6 +1,5 @@
 /* A stream is a tensor's decoded bytes, readable at any offset by any number of threads.
- * Streams stack: each but the lowest reads from others, its inputs, and holds references to them.
- */
+ * Streams stack: each but the lowest reads from others, its inputs, and keeps them alive. */
 #pragma once
 
 #include "base/digest.h"
@@ -47,8 +46,7 @@ struct tmt_stream {
 void tmt_stream_init(struct tmt_stream *stream, const struct tmt_stream_ops *ops,
 		     struct tmt_runtime *runtime, uint64_t size);
 
-/* For implementations: keeps `input`, which may be NULL, for as long as `stream`, and returns it.
- */
+/* For implementations: keeps `input`, which may be NULL, as long as `stream`, and returns it. */
 struct tmt_stream *tmt_stream_add_input(struct tmt_stream *stream, struct tmt_stream *input);
 
 struct tmt_stream *tmt_stream_ref(struct tmt_stream *stream);

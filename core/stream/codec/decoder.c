@@ -6,15 +6,11 @@
 
 static void set_charged(struct tmt_decoder *decoder, bool charged)
 {
-	int64_t bytes = (int64_t)(decoder->state_size + INPUT_SIZE);
-	if (decoder->is_charged != charged)
-		tmt_cache_charge(decoder->stored->runtime->cache, charged ? bytes : -bytes);
-	decoder->is_charged = charged;
-}
-
-size_t tmt_decoder_memory(const struct tmt_decoder *decoder)
-{
-	return decoder->is_charged ? decoder->state_size + INPUT_SIZE : 0;
+	size_t bytes = charged ? decoder->state_size + INPUT_SIZE : 0;
+	if (bytes != decoder->charged)
+		tmt_cache_charge(decoder->stored->runtime->cache,
+				 (int64_t)(bytes - decoder->charged));
+	decoder->charged = bytes;
 }
 
 static void drop_state(struct tmt_decoder *decoder)

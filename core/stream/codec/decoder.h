@@ -4,7 +4,6 @@
  * from which decoding can be resumed. */
 #pragma once
 
-#include "base/span.h"
 #include "stream/stream.h"
 
 struct tmt_decoder;
@@ -54,16 +53,13 @@ struct tmt_decoder {
 	void *state;
 	size_t state_size;
 
-	bool is_charged;
+	size_t charged; /* the memory that it holds, which counts against the cache's bound */
 	char *input;
 	uint64_t input_start;
 	size_t input_len;
 };
 
 void tmt_decoder_free(struct tmt_decoder *decoder);
-
-/* The memory that it holds, which counts against the cache's bound. */
-size_t tmt_decoder_memory(const struct tmt_decoder *decoder);
 
 /* For codecs: makes `state` at least `size` bytes large. */
 int tmt_decoder_claim(struct tmt_decoder *decoder, size_t size, struct tmt_error *err);
@@ -80,3 +76,12 @@ void tmt_decoder_resume(struct tmt_decoder *decoder, struct tmt_decoder_position
 
 /* The decoded size, found by decoding everything with a copy of `unused`, a new decoder. */
 int tmt_decoder_measure(struct tmt_decoder unused, uint64_t *size, struct tmt_error *err);
+
+/* Random access to what a new `decoder` gives. If the first frame has a checksum, everything is
+ * decoded once before this returns: it can be checked only at the frame's end. */
+int tmt_unseekable_open(struct tmt_decoder decoder, uint64_t size, struct tmt_stream **out,
+			struct tmt_error *err);
+
+/* The same for data of unknown size, which is always decoded once. */
+int tmt_unseekable_open_unsized(struct tmt_decoder decoder, struct tmt_stream **out,
+				struct tmt_error *err);

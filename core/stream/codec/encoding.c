@@ -1,7 +1,6 @@
 #include "stream/codec/encoding.h"
 
 #include "stream/codec/planes.h"
-#include "stream/codec/unseekable.h"
 
 int tmt_encoding_open(const struct tmt_encoding *encoding, uint64_t parameter,
 		      struct tmt_stream *stored, uint64_t size, struct tmt_stream **out,

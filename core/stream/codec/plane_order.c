@@ -1,7 +1,6 @@
 #include "stream/codec/plane_order.h"
 
 /* With a constant width, the loops over planes unroll and their arrays become registers. */
-#define FOR_ONE_WIDTH static inline __attribute__((always_inline))
 #define WITH_CONSTANT_WIDTH(function, order, ...)                                                  \
 	((order).width == 2 ? function(2, (order).rotates, __VA_ARGS__) :                          \
 	 (order).width == 4 ? function(4, (order).rotates, __VA_ARGS__) :                          \
@@ -10,8 +9,8 @@
 
 /* The portable loops, for the elements from `at` on. */
 
-FOR_ONE_WIDTH void split_bytes(unsigned width, bool rotates, const uint8_t *elements, size_t at,
-			       size_t count, uint8_t *const *planes)
+TMT_INLINE void split_bytes(unsigned width, bool rotates, const uint8_t *elements, size_t at,
+			    size_t count, uint8_t *const *planes)
 {
 	for (; at < count; at++) {
 		const uint8_t *element = elements + at * width;
@@ -24,8 +23,8 @@ FOR_ONE_WIDTH void split_bytes(unsigned width, bool rotates, const uint8_t *elem
 	}
 }
 
-FOR_ONE_WIDTH void join_bytes(unsigned width, bool rotates, const uint8_t *const *planes, size_t at,
-			      size_t count, uint8_t *elements)
+TMT_INLINE void join_bytes(unsigned width, bool rotates, const uint8_t *const *planes, size_t at,
+			   size_t count, uint8_t *elements)
 {
 	for (; at < count; at++) {
 		uint8_t *element = elements + at * width;
@@ -49,7 +48,7 @@ typedef uint8_t vector __attribute__((vector_size(32)));
 
 /* Moves the even bytes of `width` vectors into the first half of them, and the odd ones into the
  * second. Doing so once for each halving of the width leaves a plane in each vector. */
-AVX2 FOR_ONE_WIDTH void unzip(unsigned width, vector *vectors)
+AVX2 TMT_INLINE void unzip(unsigned width, vector *vectors)
 {
 	const __m256i low_bytes = _mm256_set1_epi16(0xff);
 	vector out[TMT_MAX_PLANES];
@@ -66,7 +65,7 @@ AVX2 FOR_ONE_WIDTH void unzip(unsigned width, vector *vectors)
 		vectors[i] = out[i];
 }
 
-AVX2 FOR_ONE_WIDTH void zip(unsigned width, vector *vectors)
+AVX2 TMT_INLINE void zip(unsigned width, vector *vectors)
 {
 	vector out[TMT_MAX_PLANES];
 	UNROLLED
@@ -81,8 +80,8 @@ AVX2 FOR_ONE_WIDTH void zip(unsigned width, vector *vectors)
 		vectors[i] = out[i];
 }
 
-AVX2 FOR_ONE_WIDTH size_t split_vectors_of(unsigned width, bool rotates, const uint8_t *elements,
-					   size_t count, uint8_t *const *planes)
+AVX2 TMT_INLINE size_t split_vectors_of(unsigned width, bool rotates, const uint8_t *elements,
+					size_t count, uint8_t *const *planes)
 {
 	size_t at = 0;
 	for (; count - at >= sizeof(vector); at += sizeof(vector)) {
@@ -106,9 +105,8 @@ AVX2 FOR_ONE_WIDTH size_t split_vectors_of(unsigned width, bool rotates, const u
 	return at;
 }
 
-AVX2 FOR_ONE_WIDTH size_t join_vectors_of(unsigned width, bool rotates,
-					  const uint8_t *const *planes, size_t count,
-					  uint8_t *elements)
+AVX2 TMT_INLINE size_t join_vectors_of(unsigned width, bool rotates, const uint8_t *const *planes,
+				       size_t count, uint8_t *elements)
 {
 	size_t at = 0;
 	for (; count - at >= sizeof(vector); at += sizeof(vector)) {

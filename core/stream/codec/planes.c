@@ -4,7 +4,9 @@
 
 static struct tmt_per_thread workspaces = TMT_WORKSPACES;
 
-static int read_order(struct tmt_span frame, struct tmt_plane_order *order, struct tmt_error *err)
+/* `scratch` has room for `size` bytes. */
+static int decode(struct tmt_span frame, uint8_t *scratch, uint8_t *out, size_t size,
+		  struct tmt_error *err)
 {
 	if (frame.len < TMT_PLANES_AT_LENGTHS)
 		return tmt_malformed(err, "a frame of planes is cut short");
@@ -15,20 +17,11 @@ static int read_order(struct tmt_span frame, struct tmt_plane_order *order, stru
 				     rotates);
 	if (frame.len < tmt_planes_header_size(width))
 		return tmt_malformed(err, "a frame of planes is cut short");
-	*order = (struct tmt_plane_order){ width, rotates };
-	return 0;
-}
 
-/* `scratch` has room for `size` bytes. */
-static int decode(struct tmt_span frame, uint8_t *scratch, uint8_t *out, size_t size,
-		  struct tmt_error *err)
-{
-	struct tmt_plane_order order = { 1, false };
-	TMT_TRY(read_order(frame, &order, err));
-	size_t count = size / order.width, tail = size % order.width;
-	struct tmt_span rest = tmt_span_after(frame, tmt_planes_header_size(order.width));
+	size_t count = size / width, tail = size % width;
+	struct tmt_span rest = tmt_span_after(frame, tmt_planes_header_size(width));
 	const uint8_t *planes[TMT_MAX_PLANES];
-	for (unsigned i = 0; i < order.width; i++) {
+	for (unsigned i = 0; i < width; i++) {
 		size_t len =
 			tmt_load_le32(frame.bytes + TMT_PLANES_AT_LENGTHS + i * sizeof(uint32_t));
 		if (len > count || len > rest.len)
@@ -43,7 +36,7 @@ static int decode(struct tmt_span frame, uint8_t *scratch, uint8_t *out, size_t 
 	if (rest.len != tail)
 		return tmt_malformed(err, "a frame has %zu bytes behind its planes instead of %zu",
 				     rest.len, tail);
-	tmt_planes_join(order, planes, count, out);
+	tmt_planes_join((struct tmt_plane_order){ width, rotates }, planes, count, out);
 	memcpy(out + size - tail, rest.bytes, tail);
 	return 0;
 }

@@ -1,14 +1,15 @@
-/* A reader that only goes forward costs one pass and nothing else. Once a reader has gone back
+/* Random access to data that has no seek table, such as deflate or one large zstd frame.
+ *
+ * A reader that only goes forward costs one pass and nothing else. Once a reader has gone back
  * to a block that the cache has lost, the decoder saves its state as a checkpoint at even
  * intervals, in an unlinked temporary file. From then on any block is at most one interval away, so
  * reading in any order takes linear time. The blocks just before the one wanted are cached on the
  * way, which is what a backward reader needs next. */
-#include "stream/codec/unseekable.h"
-
 #include "base/disk.h"
 #include "base/interrupt.h"
 #include "base/log.h"
 #include "stream/blocks.h"
+#include "stream/codec/decoder.h"
 
 #define BLOCK_SIZE (256 * TMT_KIB)
 /* Checkpoints take at most a quarter of the decoded size, and at most this. */
@@ -18,7 +19,8 @@ enum { INTERVAL_PER_CHECKPOINT = 4 };
 
 struct unseekable {
 	struct tmt_blocks blocks;
-	struct tmt_pooled pooled;
+	TAILQ_ENTRY(unseekable) lru; /* this and the next are under the decoder pool's lock */
+	uint64_t pooled_bytes;	     /* 0 while it is not in the pool */
 
 	pthread_mutex_t lock; /* for the rest */
 	struct tmt_decoder decoder;
@@ -170,20 +172,9 @@ static int decode_locked(struct unseekable *self, uint64_t index, bool ahead,
 	return step(self, true, NULL, out, err);
 }
 
-static int unseekable_decode(struct tmt_blocks *blocks, uint64_t index, bool ahead,
-			     struct tmt_block **out, struct tmt_error *err)
+/* Frees the decoder's memory, or returns false if it is in use. Must not wait. */
+static bool try_reset(struct unseekable *self)
 {
-	struct unseekable *self = (struct unseekable *)blocks;
-	TMT_TRY_LOCKED(&self->lock, err);
-	int rc = decode_locked(self, index, ahead, out, err);
-	tmt_decoder_pool_update(&blocks->stream.runtime->decoders, &self->pooled,
-				tmt_decoder_memory(&self->decoder));
-	return rc;
-}
-
-static bool try_reset(struct tmt_pooled *pooled)
-{
-	struct unseekable *self = TMT_CONTAINER_OF(pooled, struct unseekable, pooled);
 	if (pthread_mutex_trylock(&self->lock) != 0)
 		return false;
 	/* Start making checkpoints, or each reset would cost the reader a decode from the start. */
@@ -196,10 +187,49 @@ static bool try_reset(struct tmt_pooled *pooled)
 	return true;
 }
 
+static void leave_pool(struct tmt_decoder_pool *pool, struct unseekable *self)
+{
+	TAILQ_REMOVE(&pool->streams, self, lru);
+	pool->bytes -= self->pooled_bytes;
+	self->pooled_bytes = 0;
+}
+
+/* Records that the decoder was just used and now holds `bytes`, and resets others if the pool is
+ * over its limit. With 0 it leaves the pool, as it must before it is freed. */
+static void update_pool(struct unseekable *self, uint64_t bytes)
+{
+	struct tmt_decoder_pool *pool = &self->blocks.stream.runtime->decoders;
+	TMT_LOCKED(&pool->lock);
+	if (self->pooled_bytes > 0)
+		leave_pool(pool, self);
+	if (bytes == 0)
+		return;
+	self->pooled_bytes = bytes;
+	TAILQ_INSERT_TAIL(&pool->streams, self, lru);
+	pool->bytes += bytes;
+
+	/* The latest two stay, or comparing two files would restart each decoder at every read. */
+	for (struct unseekable *idle = TAILQ_FIRST(&pool->streams), *next;
+	     pool->bytes > pool->limit && idle != self && (next = TAILQ_NEXT(idle, lru)) != self;
+	     idle = next)
+		if (try_reset(idle))
+			leave_pool(pool, idle);
+}
+
+static int unseekable_decode(struct tmt_blocks *blocks, uint64_t index, bool ahead,
+			     struct tmt_block **out, struct tmt_error *err)
+{
+	struct unseekable *self = (struct unseekable *)blocks;
+	TMT_TRY_LOCKED(&self->lock, err);
+	int rc = decode_locked(self, index, ahead, out, err);
+	update_pool(self, self->decoder.charged);
+	return rc;
+}
+
 static void unseekable_release(struct tmt_blocks *blocks)
 {
 	struct unseekable *self = (struct unseekable *)blocks;
-	tmt_decoder_pool_update(&blocks->stream.runtime->decoders, &self->pooled, 0);
+	update_pool(self, 0);
 	tmt_decoder_free(&self->decoder);
 	tmt_buffer_free(&self->checkpoints);
 	tmt_close_at(&self->checkpoint_fd);
@@ -220,7 +250,6 @@ static int open_sized(struct tmt_decoder decoder, uint64_t size, struct tmt_stre
 	tmt_blocks_init(&self->blocks, &unseekable_ops, decoder.stored->runtime, size, BLOCK_SIZE,
 			tmt_divide_up(size, BLOCK_SIZE));
 	pthread_mutex_init(&self->lock, NULL);
-	self->pooled.try_reset = try_reset;
 	self->decoder = decoder;
 	tmt_stream_add_input(&self->blocks.stream, decoder.stored);
 	self->checkpoint_fd = -1;

@@ -1,6 +1,6 @@
 #include "stream/codec/wrapped.h"
 
-#include "stream/codec/unseekable.h"
+#include "stream/codec/decoder.h"
 
 struct wrapped {
 	struct tmt_source source;

@@ -14,7 +14,8 @@ struct slot {
 struct concat {
 	struct tmt_stream stream;
 	struct tmt_concat layout;
-	size_t count, slot_count;
+	struct tmt_piece *pieces; /* those of the layout */
+	size_t count;
 	struct slot slots[];
 };
 
@@ -24,18 +25,13 @@ void tmt_concat_free(struct tmt_concat *concat)
 	tmt_buffer_free(&concat->pieces);
 }
 
-static struct tmt_piece *piece_at(const struct concat *concat, size_t index)
-{
-	return TMT_ITEMS(&concat->layout.pieces, struct tmt_piece) + index;
-}
-
 /* The first piece that ends after `offset` in the body, or the number of pieces. */
 static size_t find_piece(const struct concat *concat, uint64_t offset)
 {
 	size_t low = 0, high = concat->count;
 	while (low < high) {
 		size_t middle = low + (high - low) / 2;
-		if (piece_at(concat, middle)->start + piece_at(concat, middle)->size <= offset)
+		if (concat->pieces[middle].start + concat->pieces[middle].size <= offset)
 			low = middle + 1;
 		else
 			high = middle;
@@ -47,7 +43,7 @@ static int open_piece(struct concat *concat, size_t index, struct tmt_stream **o
 		      struct tmt_error *err)
 {
 	struct slot *slot = &concat->slots[index % MAX_OPEN];
-	struct tmt_piece *piece = piece_at(concat, index);
+	struct tmt_piece *piece = &concat->pieces[index];
 	TMT_TRY_LOCKED(&slot->lock, err);
 	if (slot->piece != piece) {
 		slot->piece = NULL;
@@ -66,8 +62,8 @@ static int read_body(struct concat *concat, char *out, size_t len, uint64_t offs
 {
 	uint64_t end = offset + len, done = offset;
 	for (size_t i = find_piece(concat, offset);
-	     i < concat->count && piece_at(concat, i)->start < end; i++) {
-		const struct tmt_piece *piece = piece_at(concat, i);
+	     i < concat->count && concat->pieces[i].start < end; i++) {
+		const struct tmt_piece *piece = &concat->pieces[i];
 		uint64_t from = tmt_max(piece->start, offset),
 			 to = tmt_min(piece->start + piece->size, end);
 		TMT_AUTOSTREAM struct tmt_stream *stream = NULL;
@@ -96,8 +92,7 @@ static int concat_read(struct tmt_stream *stream, void *out, size_t len, uint64_
 				       offset + head - header->len, err);
 }
 
-/* Lends only a range within one piece, so that no reply mixes slices of a file with other slices.
- */
+/* Lends only a range within one piece, so that no reply mixes slices of a file with others. */
 static int concat_borrow(struct tmt_stream *stream, size_t len, uint64_t offset,
 			 struct tmt_slice *out, struct tmt_error *err)
 {
@@ -106,7 +101,7 @@ static int concat_borrow(struct tmt_stream *stream, size_t len, uint64_t offset,
 		return -ENOTSUP;
 	offset -= concat->layout.header.len;
 	size_t index = find_piece(concat, offset);
-	const struct tmt_piece *piece = index < concat->count ? piece_at(concat, index) : NULL;
+	const struct tmt_piece *piece = index < concat->count ? &concat->pieces[index] : NULL;
 	if (!piece || !piece->lends || offset < piece->start ||
 	    !tmt_within(offset - piece->start, len, piece->size))
 		return -ENOTSUP;
@@ -118,7 +113,7 @@ static int concat_borrow(struct tmt_stream *stream, size_t len, uint64_t offset,
 static void concat_release(struct tmt_stream *stream)
 {
 	struct concat *concat = (struct concat *)stream;
-	for (size_t i = 0; i < concat->slot_count; i++) {
+	for (size_t i = 0; i < tmt_min(concat->count, MAX_OPEN); i++) {
 		tmt_stream_unref(concat->slots[i].stream);
 		pthread_mutex_destroy(&concat->slots[i].lock);
 	}
@@ -142,7 +137,7 @@ int tmt_concat_open(struct tmt_runtime *runtime, struct tmt_concat *concat, stru
 	made->layout = *concat;
 	*concat = (struct tmt_concat){ 0 };
 	made->count = count;
-	made->slot_count = slots;
+	made->pieces = TMT_ITEMS(&made->layout.pieces, struct tmt_piece);
 	for (size_t i = 0; i < slots; i++)
 		pthread_mutex_init(&made->slots[i].lock, NULL);
 	*out = &made->stream;

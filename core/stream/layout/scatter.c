@@ -39,8 +39,7 @@ struct walk {
 
 static bool has_long_integers(const struct tmt_sparse *sparse)
 {
-	const struct tmt_number_type *type = sparse->values.type;
-	return tmt_number_bits(type) == 64 && !tmt_number_is_plain_float(type);
+	return sparse->values.type->bits == 64 && !tmt_number_is_plain_float(sparse->values.type);
 }
 
 static void add_value(union value *sum, union value value, bool in_integers)
@@ -239,19 +238,13 @@ static uint64_t line_size(const struct tmt_sparse *sparse)
 	return sparse->block[0] * sparse->shape[1] * sparse->block[1] * sparse->cell;
 }
 
-static int sum_entries(const struct scatter *scatter, uint64_t first, size_t count,
-		       union value *out, struct tmt_error *err)
+static int add_rows(const struct tmt_sparse *sparse, uint64_t first, size_t count, union value *out,
+		    struct tmt_error *err)
 {
-	const struct tmt_sparse *sparse = &scatter->sparse;
-	memset(out, 0, count * sizeof(*out));
-	if (scatter->sorted) {
-		add_sorted(scatter, first, count, out);
-		return 0;
-	}
 	struct walk walk = { .dense = out, .first = first, .count = count };
 	start_walk(&walk, sparse);
-	for (uint64_t line = first / line_size(sparse); line * line_size(sparse) < first + count;
-	     line++)
+	uint64_t size = line_size(sparse);
+	for (uint64_t line = first / size; line * size < first + count; line++)
 		TMT_TRY(walk_line(&walk, line / sparse->shape[0], line % sparse->shape[0], err));
 	return 0;
 }
@@ -272,16 +265,17 @@ static int scatter_compute(struct tmt_values *values, uint64_t first, size_t cou
 			   struct tmt_error *err)
 {
 	const struct scatter *scatter = (struct scatter *)values;
-	const struct tmt_number_type *stored = scatter->sparse.values.type,
-				     *served = values->spec.type;
-	union value *sums = out;
-	TMT_TRY(sum_entries(scatter, first, count, sums, err));
+	const struct tmt_number_type *stored = scatter->sparse.values.type, *served = values->type;
+	union value *sums = memset(out, 0, count * sizeof(*sums));
+	if (scatter->sorted)
+		add_sorted(scatter, first, count, sums);
+	else
+		TMT_TRY(add_rows(&scatter->sparse, first, count, sums, err));
 	if (!has_long_integers(&scatter->sparse) || served == stored)
 		return 0;
 	bool is_signed = stored == tmt_number_type_named("i64");
 	for (size_t i = 0; i < count; i++)
-		sums[i].real =
-			real_of_integer(sums[i].integer, is_signed, tmt_number_bits(served) < 64);
+		sums[i].real = real_of_integer(sums[i].integer, is_signed, served->bits < 64);
 	return 0;
 }
 
@@ -295,14 +289,13 @@ static void scatter_release(struct tmt_values *values)
 int tmt_scatter_open(const struct tmt_sparse *sparse, struct tmt_values_spec spec,
 		     struct tmt_stream **out, struct tmt_error *err)
 {
-	static const struct tmt_values_ops ops = { scatter_compute, scatter_release };
-	struct scatter *scatter = calloc(1, sizeof(*scatter));
+	struct scatter *scatter = tmt_values_new(sizeof(*scatter), scatter_compute,
+						 sparse->values.stream, spec, true);
 	if (!scatter)
 		return tmt_fail_memory(err);
-	tmt_values_init(&scatter->values, &ops, sparse->values.stream->runtime, spec, true);
+	scatter->values.release = scatter_release;
 	scatter->sparse = *sparse;
 	TMT_AUTOSTREAM struct tmt_stream *stream = &scatter->values.stream;
-	tmt_stream_add_input(stream, sparse->values.stream);
 	tmt_stream_add_input(stream, sparse->indices.stream);
 	tmt_stream_add_input(stream, sparse->starts.stream);
 	bool is_direct = sparse->starts.stream && !sparse->by_columns &&

@@ -1,7 +1,7 @@
 /* Dequantizes codes with a scale and a zero point. Unless doubles are asked for, the difference is
  * taken as a float and the product as a double, as PyTorch does; for a scale that is a float, that
  * equals a product of floats. */
-#include "base/vectorized.h"
+#include "stream/numeric/floats.h"
 #include "stream/numeric/values.h"
 
 #include <float.h>
@@ -80,14 +80,11 @@ static int affine_compute(struct tmt_values *values, uint64_t first, size_t coun
 int tmt_affine_open(const struct tmt_affine *affine, struct tmt_values_spec spec,
 		    struct tmt_stream **out, struct tmt_error *err)
 {
-	static const struct tmt_values_ops ops = { .compute = affine_compute };
-	struct affine *made = calloc(1, sizeof(*made));
+	struct affine *made = tmt_values_new(sizeof(*made), affine_compute, affine->codes.stream,
+					     spec, affine->in_doubles);
 	if (!made)
 		return tmt_fail_memory(err);
-	tmt_values_init(&made->values, &ops, affine->codes.stream->runtime, spec,
-			affine->in_doubles);
 	made->how = *affine;
-	tmt_stream_add_input(&made->values.stream, affine->codes.stream);
 	tmt_stream_add_input(&made->values.stream, affine->scales.stream);
 	tmt_stream_add_input(&made->values.stream, affine->zeros.stream);
 	*out = &made->values.stream;

@@ -197,8 +197,7 @@ TMT_INLINE void tq2_0(IN block, OUT out)
 			out[i] = scale * (float)(two_bits(block, group, i) - 1);
 }
 
-/* The levels are doubled and the scale halved, so ggml has no -0, and no NaN for an exponent of
- * 255. */
+/* The levels are doubled and the scale halved, so ggml has no -0, and exponent 255 is no NaN. */
 TMT_INLINE void mxfp4(IN block, OUT out)
 {
 	static const float levels[16] = { 0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12 };
@@ -242,9 +241,9 @@ static const struct kind {
 
 static const struct kind *find_kind(struct tmt_span layout)
 {
-	for (size_t i = 0; i < TMT_COUNT(kinds); i++)
-		if (tmt_span_is(layout, kinds[i].layout))
-			return &kinds[i];
+	TMT_FOR_ARRAY(kind, kinds)
+		if (tmt_span_is(layout, kind->layout))
+			return kind;
 	return NULL;
 }
 
@@ -277,16 +276,14 @@ static int ggml_compute(struct tmt_values *values, uint64_t first, size_t count,
 int tmt_ggml_open(struct tmt_stream *blocks, struct tmt_span layout, struct tmt_values_spec spec,
 		  struct tmt_stream **out, struct tmt_error *err)
 {
-	static const struct tmt_values_ops ops = { .compute = ggml_compute };
 	const struct kind *kind = find_kind(layout);
 	assert(spec.count % kind->elements == 0 &&
 	       blocks->size == spec.count / kind->elements * kind->bytes);
-	struct ggml *ggml = calloc(1, sizeof(*ggml));
+	struct ggml *ggml = tmt_values_new(sizeof(*ggml), ggml_compute, blocks, spec, false);
 	if (!ggml)
 		return tmt_fail_memory(err);
-	tmt_values_init(&ggml->values, &ops, blocks->runtime, spec, false);
 	ggml->kind = kind;
-	ggml->blocks = tmt_stream_add_input(&ggml->values.stream, blocks);
+	ggml->blocks = blocks;
 	*out = &ggml->values.stream;
 	return 0;
 }

@@ -4,27 +4,6 @@
 
 #include <math.h>
 
-/* A float of 8 bits or fewer. */
-struct small_float {
-	unsigned exponent_bits, fraction_bits;
-	int bias;
-	enum { NO_NAN, NAN_IS_LARGEST, NAN_IS_MINUS_ZERO, AS_IEEE } specials;
-};
-
-struct tmt_number_type {
-	const char *name;
-	unsigned bits;
-	/* With neither of the two, values come from a table of all the codes. */
-	void (*to_floats)(const void *stored, size_t count, float *out);
-	void (*to_doubles)(const void *stored, size_t count, double *out);
-	void (*from_floats)(const float *values, size_t count, void *out);
-	void (*from_doubles)(const double *values, size_t count, void *out);
-	/* For the floats that can overflow when they are written. */
-	bool (*has_infinity)(const void *written, size_t count);
-	bool is_signed;
-	struct small_float small; /* without exponent bits for an integer */
-};
-
 #define CONVERSION(name, From, To, from_pointer, to_pointer, expression)                           \
 	TMT_VECTORIZED static void name(const from_pointer in, size_t count, to_pointer out)       \
 	{                                                                                          \
@@ -111,61 +90,23 @@ static const struct tmt_number_type types[] = {
 	{ "u4", 4, .is_signed = false },
 	{ "i2", 2, .is_signed = true },
 	{ "u2", 2, .is_signed = false },
-	{ "f8_e4m3fn", 8, .small = { 4, 3, 7, NAN_IS_LARGEST } },
-	{ "f8_e5m2", 8, .small = { 5, 2, 15, AS_IEEE } },
-	{ "f8_e4m3fnuz", 8, .small = { 4, 3, 8, NAN_IS_MINUS_ZERO } },
-	{ "f8_e5m2fnuz", 8, .small = { 5, 2, 16, NAN_IS_MINUS_ZERO } },
-	{ "f8_e8m0", 8, .small = { 8, 0, 127, NAN_IS_LARGEST } },
-	{ "f4_e2m1", 4, .small = { 2, 1, 1, NO_NAN } },
+	{ "f8_e4m3fn", 8, .small = { 4, 3, 7, TMT_NAN_IS_LARGEST } },
+	{ "f8_e5m2", 8, .small = { 5, 2, 15, TMT_AS_IEEE } },
+	{ "f8_e4m3fnuz", 8, .small = { 4, 3, 8, TMT_NAN_IS_MINUS_ZERO } },
+	{ "f8_e5m2fnuz", 8, .small = { 5, 2, 16, TMT_NAN_IS_MINUS_ZERO } },
+	{ "f8_e8m0", 8, .small = { 8, 0, 127, TMT_NAN_IS_LARGEST } },
+	{ "f4_e2m1", 4, .small = { 2, 1, 1, TMT_NO_NAN } },
 };
 
 const struct tmt_number_type *tmt_number_type_named(const char *name)
 {
-	for (size_t i = 0; i < TMT_COUNT(types); i++)
-		if (strcmp(name, types[i].name) == 0)
-			return &types[i];
+	TMT_FOR_ARRAY(type, types)
+		if (strcmp(name, type->name) == 0)
+			return type;
 	return NULL;
 }
 
-const char *tmt_number_name(const struct tmt_number_type *type)
-{
-	return type->name;
-}
-
-unsigned tmt_number_bits(const struct tmt_number_type *type)
-{
-	return type->bits;
-}
-
-bool tmt_number_needs_double(const struct tmt_number_type *type)
-{
-	return type->to_doubles;
-}
-
-bool tmt_number_is_plain_float(const struct tmt_number_type *type)
-{
-	return type->from_floats;
-}
-
-void tmt_numbers_from_floats(const struct tmt_number_type *type, const float *values, size_t count,
-			     void *out)
-{
-	type->from_floats(values, count, out);
-}
-
-void tmt_numbers_from_doubles(const struct tmt_number_type *type, const double *values,
-			      size_t count, void *out)
-{
-	type->from_doubles(values, count, out);
-}
-
-bool tmt_numbers_have_infinity(const struct tmt_number_type *type, const void *written,
-			       size_t count)
-{
-	return type->has_infinity && type->has_infinity(written, count);
-}
-
-static float value_of_small_float(struct small_float small, unsigned code)
+static float value_of_small_float(struct tmt_small_float small, unsigned code)
 {
 	unsigned sign = 1U << (small.exponent_bits + small.fraction_bits), size = code & (sign - 1);
 	unsigned one = 1U << small.fraction_bits, fraction = size % one;
@@ -173,10 +114,10 @@ static float value_of_small_float(struct small_float small, unsigned code)
 	/* A type without a fraction has no zero either. */
 	float value = exponent == 0 && one > 1 ? ldexpf((float)fraction, 1 + scale) :
 						 ldexpf((float)(one + fraction), exponent + scale);
-	if (small.specials == AS_IEEE && size >= sign - one)
+	if (small.specials == TMT_AS_IEEE && size >= sign - one)
 		value = fraction ? NAN : INFINITY;
-	if ((small.specials == NAN_IS_LARGEST && size == sign - 1) ||
-	    (small.specials == NAN_IS_MINUS_ZERO && code == sign))
+	if ((small.specials == TMT_NAN_IS_LARGEST && size == sign - 1) ||
+	    (small.specials == TMT_NAN_IS_MINUS_ZERO && code == sign))
 		value = NAN;
 	return code & sign ? -value : value;
 }

@@ -3,32 +3,42 @@
 
 #include "stream/stream.h"
 
-struct tmt_number_type;
+/* A float of 8 bits or fewer. */
+struct tmt_small_float {
+	unsigned exponent_bits, fraction_bits;
+	int bias;
+	enum { TMT_NO_NAN, TMT_NAN_IS_LARGEST, TMT_NAN_IS_MINUS_ZERO, TMT_AS_IEEE } specials;
+};
+
+struct tmt_number_type {
+	const char *name;
+	unsigned bits;
+	/* With neither of the two, values come from a table of all the codes. */
+	void (*to_floats)(const void *stored, size_t count, float *out);
+	void (*to_doubles)(const void *stored, size_t count, double *out);
+	/* These round once. Whole doubles can also become i32 or u32, which wrap around. */
+	void (*from_floats)(const float *values, size_t count, void *out);
+	void (*from_doubles)(const double *values, size_t count, void *out);
+	/* For the floats that can overflow when they are written. */
+	bool (*has_infinity)(const void *written, size_t count);
+	bool is_signed;
+	struct tmt_small_float small; /* without exponent bits for an integer */
+};
 
 /* By the name of a dtype. NULL for complex types, and those whose packing nothing defines. */
 const struct tmt_number_type *tmt_number_type_named(const char *name);
 
-const char *tmt_number_name(const struct tmt_number_type *type);
-unsigned tmt_number_bits(const struct tmt_number_type *type);
-
 /* Whether a float cannot hold all of its values. */
-bool tmt_number_needs_double(const struct tmt_number_type *type);
+static inline bool tmt_number_needs_double(const struct tmt_number_type *type)
+{
+	return type->to_doubles;
+}
 
 /* Whether it is one of f64, f32, f16 and bf16, which can be written. */
-bool tmt_number_is_plain_float(const struct tmt_number_type *type);
-
-/* Writes f64, f32, f16 or bf16, rounded once. */
-void tmt_numbers_from_floats(const struct tmt_number_type *type, const float *values, size_t count,
-			     void *out);
-
-/* Writes f32, f16 or bf16, rounded once; or whole numbers as i32 or u32, which wrap around. */
-void tmt_numbers_from_doubles(const struct tmt_number_type *type, const double *values,
-			      size_t count, void *out);
-
-/* Whether the output of the two calls above has an infinity. False for f64, which cannot overflow.
- */
-bool tmt_numbers_have_infinity(const struct tmt_number_type *type, const void *written,
-			       size_t count);
+static inline bool tmt_number_is_plain_float(const struct tmt_number_type *type)
+{
+	return type->from_floats;
+}
 
 /* A stream of numbers. Narrow ones start in the lowest bits of a byte. */
 struct tmt_numbers {

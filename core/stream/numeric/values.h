@@ -37,18 +37,15 @@ int tmt_affine_open(const struct tmt_affine *affine, struct tmt_values_spec spec
 
 struct tmt_values;
 
-struct tmt_values_ops {
-	/* Gives floats, or with `in_doubles` doubles. The range is as for
-	 * tmt_numbers_read_floats(). */
-	int (*compute)(struct tmt_values *values, uint64_t first, size_t count, void *out,
-		       struct tmt_error *err);
-	void (*release)(struct tmt_values *values); /* optional; as a stream's */
-};
+/* Gives floats, or with `in_doubles` doubles. The range is as for tmt_numbers_read_floats(). */
+typedef int tmt_values_computer(struct tmt_values *values, uint64_t first, size_t count, void *out,
+				struct tmt_error *err);
 
 struct tmt_values {
 	struct tmt_stream stream;
-	const struct tmt_values_ops *ops;
-	struct tmt_values_spec spec;
+	tmt_values_computer *compute;
+	void (*release)(struct tmt_values *values); /* optional; as a stream's */
+	const struct tmt_number_type *type;
 	bool in_doubles;
 	char name[TMT_SHOW_MAX];
 };
@@ -57,5 +54,6 @@ struct tmt_values {
 int tmt_values_overflow(const struct tmt_values *values, uint64_t index, double value,
 			const char *type, struct tmt_error *err);
 
-void tmt_values_init(struct tmt_values *values, const struct tmt_values_ops *ops,
-		     struct tmt_runtime *runtime, struct tmt_values_spec spec, bool in_doubles);
+/* A zeroed struct of `size` bytes that starts with a tmt_values reading from `input`, or NULL. */
+void *tmt_values_new(size_t size, tmt_values_computer *compute, struct tmt_stream *input,
+		     struct tmt_values_spec spec, bool in_doubles);

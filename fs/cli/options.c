@@ -220,7 +220,7 @@ const struct cli_option cli_options[] = {
 	  FIELD(add_glob, options.transform.except), "a glob", .is_read_only = true },
 	{ "verify", NULL, "check a tensor before its first byte is read", SWITCH(options.verify) },
 	{ "noverify", NULL, "check no checksum, to salvage damaged data", SWITCH(options.noverify),
-	  .commands = "mount ls cat extract convert verify stats diff compact" },
+	  .commands = "mount ls cat extract convert stats diff compact" },
 	{ "outside_links", NULL, "follow links out of the model's folder",
 	  SWITCH(options.outside_links) },
 	{ "cache", "=SIZE", "memory for decoded data (256M)", FIELD(parse_size, options.cache_size),

@@ -98,10 +98,6 @@ int command_verify(struct invocation *invocation, struct tmt_error *err)
 {
 	TMT_BATCH(batch);
 	TMT_CLEANUP(results_free) struct results results = { 0 };
-	if (invocation->options.noverify) {
-		tmt_error_set(err, "verify does not take the option 'noverify'");
-		return messages_wrong_usage("verify", err);
-	}
 	report_open(&results.tensors, NULL, '[');
 	report_open(&results.errors, NULL, '[');
 	if (audit(invocation, &batch, &results, err) < 0)

@@ -2,6 +2,8 @@
 
 #define MOST_KEPT (2 * TMT_MIB)
 #define SIZE_STEP (16 * TMT_KIB)
+/* On AMD's Zen, the kernel copies from a page five times as slowly to just past a page's start. */
+#define ALIGNMENT (4 * TMT_KIB)
 
 struct workspace {
 	void *bytes;
@@ -30,7 +32,7 @@ void *tmt_workspace_get(struct tmt_per_thread *workspaces, size_t size)
 	if (!workspace->bytes || workspace->size < size) {
 		free(workspace->bytes);
 		workspace->size = tmt_round_up(size + 1, SIZE_STEP);
-		workspace->bytes = malloc(workspace->size);
+		workspace->bytes = aligned_alloc(ALIGNMENT, workspace->size);
 	}
 	workspace->is_lent = workspace->bytes;
 	return workspace->bytes;

@@ -3,12 +3,10 @@
 #include "base/digest.h"
 #include "base/disk.h"
 #include "base/path.h"
-#include "base/permissions.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 
 enum { LOCK_WAIT_MS = 3000, DESCRIPTOR_WAIT_MS = 2000, POLL_MS = 10 };
 
@@ -33,17 +31,12 @@ static struct file *as_file(struct tmt_source *source)
 
 static atomic_uint descriptors_held;
 
-static bool is_out_of_descriptors(void)
-{
-	return errno == EMFILE || errno == ENFILE;
-}
-
 /* Most descriptors beyond the sources' own are held for one request, so one may be free soon. */
 static int open_retrying(const char *path, int flags)
 {
 	for (uint64_t deadline = tmt_now_ms() + DESCRIPTOR_WAIT_MS;; tmt_sleep_ms(POLL_MS)) {
 		int fd = open(path, flags | O_CLOEXEC);
-		if (fd >= 0 || !is_out_of_descriptors() || tmt_now_ms() > deadline)
+		if (fd >= 0 || (errno != EMFILE && errno != ENFILE) || tmt_now_ms() > deadline)
 			return fd;
 	}
 }
@@ -82,12 +75,6 @@ int tmt_file_duplicate(struct tmt_source *source, struct tmt_error *err)
 	return fd < 0 ? tmt_fail_errno(err, "cannot open %s again", file->path) : fd;
 }
 
-static bool stat_matches(const struct stat *status, uint64_t size, struct timespec mtime)
-{
-	return (uint64_t)status->st_size == size && status->st_mtim.tv_sec == mtime.tv_sec &&
-	       status->st_mtim.tv_nsec == mtime.tv_nsec;
-}
-
 bool tmt_file_stat_has_changed(struct tmt_source *source)
 {
 	struct stat status;
@@ -95,7 +82,9 @@ bool tmt_file_stat_has_changed(struct tmt_source *source)
 		return false;
 	struct tmt_error ignored;
 	DESCRIPTOR(fd, as_file(source), &ignored);
-	return fstat(fd, &status) == 0 && !stat_matches(&status, source->size, source->mtime);
+	return fstat(fd, &status) == 0 && ((uint64_t)status.st_size != source->size ||
+					   status.st_mtim.tv_sec != source->mtime.tv_sec ||
+					   status.st_mtim.tv_nsec != source->mtime.tv_nsec);
 }
 
 bool tmt_file_has_other_writer(struct tmt_source *source)

@@ -16,8 +16,8 @@ ssize_t tmt_path_inside(const char *path, const char *folder)
 	if (strcmp(path, folder) == 0 || continues(path, folder, len, "/"))
 		return (ssize_t)len;
 	/* The cache keeps bytes in CACHE/models--OWNER--NAME/blobs, or shared in CACHE/blobs. */
-	for (size_t i = 0; i < TMT_COUNT(repositories); i++) {
-		const char *repository = strstr(folder, repositories[i]);
+	TMT_FOR_ARRAY(prefix, repositories) {
+		const char *repository = strstr(folder, *prefix);
 		if (!repository)
 			continue;
 		size_t cache_len = (size_t)(repository - folder);

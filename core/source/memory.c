@@ -1,15 +1,11 @@
 #include "source/memory.h"
 
-struct memory {
-	struct tmt_source source;
-	char bytes[];
-};
-
+/* The bytes follow the struct. */
 static int memory_read(struct tmt_source *source, void *out, size_t len, uint64_t offset,
 		       struct tmt_error *err)
 {
 	assert(tmt_within(offset, len, source->size));
-	memcpy(out, ((struct memory *)source)->bytes + offset, len);
+	memcpy(out, (const char *)(source + 1) + offset, len);
 	return 0;
 }
 
@@ -17,10 +13,10 @@ static const struct tmt_source_ops memory_ops = { .read = memory_read };
 
 struct tmt_source *tmt_memory_source_new(struct tmt_span bytes)
 {
-	struct memory *memory = malloc(sizeof(*memory) + bytes.len);
-	if (!memory)
+	struct tmt_source *source = malloc(sizeof(*source) + bytes.len);
+	if (!source)
 		return NULL;
-	tmt_source_init(&memory->source, &memory_ops, "the header", bytes.len);
-	memcpy(memory->bytes, bytes.bytes, bytes.len);
-	return &memory->source;
+	tmt_source_init(source, &memory_ops, "the header", bytes.len);
+	memcpy(source + 1, bytes.bytes, bytes.len);
+	return source;
 }

@@ -57,10 +57,7 @@ void tmt_source_init(struct tmt_source *source, const struct tmt_source_ops *ops
 struct tmt_source *tmt_source_ref(struct tmt_source *source);
 void tmt_source_unref(struct tmt_source *source); /* takes NULL too */
 
-static inline void tmt_source_unref_at(struct tmt_source **source)
-{
-	tmt_source_unref(*source);
-}
+TMT_DEFINE_CLEANUP(tmt_source_unref, struct tmt_source)
 #define TMT_AUTOSOURCE TMT_CLEANUP(tmt_source_unref_at)
 
 /* Reads exactly `len` bytes, or fails. Thread-safe. */

@@ -5,16 +5,10 @@
 #define DIGITS "0123456789"
 #define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ" DIGITS
 
-/* What follows "scheme://", or NULL. */
-static const char *after_scheme(const char *source)
-{
-	size_t len = strspn(source, ALPHANUMERIC "+");
-	return len > 1 && strncmp(source + len, "://", 3) == 0 ? source + len + 3 : NULL;
-}
-
 bool tmt_is_url(const char *source)
 {
-	return after_scheme(source);
+	size_t len = strspn(source, ALPHANUMERIC "+");
+	return len > 1 && strncmp(source + len, "://", 3) == 0;
 }
 
 static const char *after_credentials(const char *authority)
@@ -36,7 +30,7 @@ const char *tmt_url_host(const char *url)
 	return after_credentials(strstr(url, "://") + strlen("://"));
 }
 
-/* Like after_scheme(), but also for a URL that is mistyped or has something before it. */
+/* What follows "scheme://", even if that is mistyped or has something before it; or NULL. */
 static const char *after_any_scheme(const char *source)
 {
 	const char *mark = strstr(source, "://");

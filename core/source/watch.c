@@ -33,7 +33,7 @@ bool tmt_watch_is_enabled(void)
 static struct tmt_watch *slot_for(int id)
 {
 	struct tmt_watch *vacant = NULL;
-	for (struct tmt_watch *watch = watches; watch < watches + slots_used; watch++) {
+	TMT_FOR_EACH(watch, watches, slots_used) {
 		if (watch->references == 0)
 			vacant = watch;
 		else if (watch->id == id)
@@ -66,7 +66,7 @@ struct tmt_watch *tmt_watch_new(int fd)
 
 static void count(const struct inotify_event *event)
 {
-	for (struct tmt_watch *watch = watches; watch < watches + slots_used; watch++) {
+	TMT_FOR_EACH(watch, watches, slots_used) {
 		if (watch->id != event->wd && !(event->mask & IN_Q_OVERFLOW))
 			continue;
 		/* Another file may get the inode number of a deleted one. */

@@ -1,7 +1,8 @@
-/* The definition of struct tmt_remote, which is private to this folder. */
+/* What remote.c, object.c and pin.c share. It is private to this folder. */
 #pragma once
 
 #include "source/remote/cache/readahead.h"
+#include "source/remote/http/version.h"
 #include "source/remote/service.h"
 
 struct tmt_remote {
@@ -17,3 +18,23 @@ struct tmt_remote {
 	struct tmt_listing top;
 	atomic_size_t top_visited; /* how many of its entries, so that each is warned of once */
 };
+
+/* Opens a file by its path at the service. The source must go before the remote does. */
+int tmt_object_open(struct tmt_remote *remote, const char *path, struct tmt_source **out,
+		    struct tmt_error *err);
+
+/* The version of a file that all answers must agree with. */
+struct tmt_pin {
+	struct tmt_version version;
+	struct tmt_cached_file cached;
+	bool is_shared; /* whether other mounts can tell this version, and use its blocks */
+	uint64_t stamp; /* as in tmt_source */
+	int whole_fd;	/* the file, if it had to be downloaded whole; else -1 */
+	struct tmt_buffer start;     /* the first block, if that came */
+	struct tmt_buffer final_url; /* after redirects; empty if no request was made */
+};
+
+/* Whatever the outcome, the pin must be freed. `name` is for warnings. */
+int tmt_pin_file(struct tmt_remote *remote, const char *path, const char *name, struct tmt_pin *pin,
+		 struct tmt_error *err);
+void tmt_pin_free(struct tmt_pin *pin);

@@ -1,9 +1,9 @@
-#include "source/remote/object.h"
-
+/* A remote file as a source. Every answer is compared with the pinned version before a byte of it
+ * is taken, so a read gives the old bytes or fails, and no failure needs to be remembered. */
 #include "base/disk.h"
 #include "base/path.h"
 #include "source/remote/cache/redirect.h"
-#include "source/remote/pin.h"
+#include "source/remote/internal.h"
 
 /* Formats that end in a footer have their index just before it. */
 #define TAIL (192 * TMT_KIB)
@@ -128,7 +128,7 @@ static int fetch_range(struct object *object, struct tmt_delivery *delivery, str
 static int object_fetch(struct tmt_fetched_file *file, struct tmt_delivery *delivery,
 			struct tmt_error *err)
 {
-	struct object *object = (void *)((char *)file - offsetof(struct object, file));
+	struct object *object = TMT_CONTAINER_OF(file, struct object, file);
 	int rc = fetch_range(object, delivery, err);
 	/* Whoever reports the failure names the source, but not its shards. */
 	if (rc < 0 && strcmp(object->name, object->remote->directory.name) != 0)

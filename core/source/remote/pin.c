@@ -1,9 +1,13 @@
-#include "source/remote/pin.h"
-
+/* The first request for a file, which settles the version that all later ones must agree with.
+ *
+ * It asks for the first block. The disk cache remembers the outcome, so that the next mount can
+ * ask whether that still holds, and for an immutable file need not ask at all. A file whose changes
+ * would not show in the server's answers is downloaded in one piece. */
 #include "base/digest.h"
 #include "base/disk.h"
 #include "base/log.h"
 #include "base/units.h"
+#include "source/remote/internal.h"
 #include "source/url.h"
 
 #include <sys/random.h>

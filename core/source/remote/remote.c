@@ -3,7 +3,7 @@
  * A service (web.c, s3/, hub/) turns paths into requests, which http/ carries out. pin.c fixes the
  * version of a file, object.c makes it a source, and cache/ holds its blocks and fetches ahead. */
 #include "base/log.h"
-#include "source/remote/object.h"
+#include "source/remote/internal.h"
 
 #include <limits.h>
 
@@ -35,22 +35,6 @@ static const char *why_not_a_file(const char *name, const struct tmt_listing_ent
 	return before && strcmp(name, before->name) == 0 ? "a directory has the same name" : NULL;
 }
 
-static int visit_entry(const char *parent, const struct tmt_listing_entry *found,
-		       tmt_directory_visitor *visit, void *context, struct tmt_error *err)
-{
-	TMT_BUFFER(path);
-	tmt_buffer_printf(&path, "%s/%s", parent, found->name);
-	TMT_TRY(tmt_buffer_check(&path, err));
-	struct tmt_directory_entry entry = {
-		.kind = found->is_directory ? TMT_ENTRY_DIRECTORY : TMT_ENTRY_PLAIN,
-		.name = found->name,
-		.path = tmt_buffer_string(&path),
-		.size = found->size,
-		.mtime = found->mtime,
-	};
-	return visit(context, &entry, err);
-}
-
 static int directory_list(struct tmt_source *directory, const char *name,
 			  tmt_directory_visitor *visit, void *context, struct tmt_error *err)
 {
@@ -61,18 +45,28 @@ static int directory_list(struct tmt_source *directory, const char *name,
 	if (rc < 0)
 		return tmt_fail_in(err, rc, "%s", name);
 	const struct tmt_listing *listing = is_top ? &remote->top : &fetched;
-	const struct tmt_listing_entry *entries =
-		TMT_ITEMS(&listing->entries, struct tmt_listing_entry);
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&listing->entries, struct tmt_listing_entry); i++) {
-		const char *why = why_not_a_file(entries[i].name, i > 0 ? &entries[i - 1] : NULL);
-		bool is_new = !is_top || i >= remote->top_visited;
+	size_t visited = 0;
+	TMT_FOR_ITEMS(const struct tmt_listing_entry, found, &listing->entries) {
+		const char *why = why_not_a_file(found->name, visited++ > 0 ? found - 1 : NULL);
+		bool is_new = !is_top || visited > remote->top_visited;
 		if (is_top && is_new)
-			remote->top_visited = i + 1;
-		if (!why)
-			TMT_TRY(visit_entry(name, &entries[i], visit, context, err));
-		else if (is_new)
+			remote->top_visited = visited;
+		if (why && is_new)
 			tmt_log(TMT_WARNING, "%s: '%s' is left out: %s", name,
-				TMT_SHOW(tmt_span_of(entries[i].name)), why);
+				TMT_SHOW(tmt_span_of(found->name)), why);
+		if (why)
+			continue;
+		TMT_BUFFER(path);
+		tmt_buffer_printf(&path, "%s/%s", name, found->name);
+		TMT_TRY(tmt_buffer_check(&path, err));
+		struct tmt_directory_entry entry = {
+			.kind = found->is_directory ? TMT_ENTRY_DIRECTORY : TMT_ENTRY_PLAIN,
+			.name = found->name,
+			.path = tmt_buffer_string(&path),
+			.size = found->size,
+			.mtime = found->mtime,
+		};
+		TMT_TRY(visit(context, &entry, err));
 	}
 	return 0;
 }
@@ -114,9 +108,14 @@ static int open_file_or_directory(struct tmt_remote *remote, struct tmt_source *
 	return rc;
 }
 
-static int start(struct tmt_remote *remote, const char *url, const struct tmt_remote_setup *setup,
-		 struct tmt_source **out, struct tmt_error *err)
+TMT_DEFINE_CLEANUP(tmt_remote_free, struct tmt_remote)
+
+int tmt_remote_connect(const char *url, const struct tmt_remote_setup *setup,
+		       struct tmt_remote **out, struct tmt_source **source, struct tmt_error *err)
 {
+	TMT_CLEANUP(tmt_remote_free_at) struct tmt_remote *remote = calloc(1, sizeof(*remote));
+	if (!remote)
+		return tmt_fail_memory(err);
 	TMT_TRY(tmt_disk_cache_new(setup->cache_dir, setup->cache_dir_size, &remote->cache, err));
 	TMT_TRY(tmt_service_new(url, remote->cache, &remote->service, err));
 	struct tmt_service *service = remote->service;
@@ -131,25 +130,13 @@ static int start(struct tmt_remote *remote, const char *url, const struct tmt_re
 	remote->directory.is_remote = true;
 	remote->directory.mtime = service->mtime;
 	remote->bytes_fetched = setup->bytes_fetched;
-	tmt_readahead_init(&remote->readahead, remote->fetcher, setup->memory);
-	TMT_TRY(open_file_or_directory(remote, out, err));
-	if (!*out)
-		*out = tmt_source_ref(&remote->directory);
+	remote->readahead = (struct tmt_readahead){ remote->fetcher, setup->memory,
+						    .lock = PTHREAD_MUTEX_INITIALIZER };
+	TMT_TRY(open_file_or_directory(remote, source, err));
+	if (!*source)
+		*source = tmt_source_ref(&remote->directory);
+	*out = TMT_TAKE(remote);
 	return 0;
-}
-
-int tmt_remote_connect(const char *url, const struct tmt_remote_setup *setup,
-		       struct tmt_remote **out, struct tmt_source **source, struct tmt_error *err)
-{
-	struct tmt_remote *remote = calloc(1, sizeof(*remote));
-	if (!remote)
-		return tmt_fail_memory(err);
-	int rc = start(remote, url, setup, source, err);
-	if (rc < 0)
-		tmt_remote_free(remote);
-	else
-		*out = remote;
-	return rc;
 }
 
 const char *tmt_remote_cache_directory(const struct tmt_remote *remote)

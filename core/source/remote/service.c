@@ -1,6 +1,5 @@
 #include "source/remote/service.h"
 
-#include "source/remote/http/url_parts.h"
 #include "source/url.h"
 
 #define MAX_DOCUMENT (64 * TMT_MIB)
@@ -17,11 +16,11 @@ static const struct tmt_service_type *const types[] = {
 static const struct tmt_service_type *type_of(const char *url)
 {
 	size_t len = strcspn(url, ":");
-	for (size_t i = 0; i < TMT_COUNT(types); i++)
-		if ((strlen(types[i]->scheme) == len &&
-		     strncasecmp(url, types[i]->scheme, len) == 0) ||
-		    (types[i]->claims && types[i]->claims(url)))
-			return types[i];
+	TMT_FOR_ARRAY(type, types)
+		if ((strlen((*type)->scheme) == len &&
+		     strncasecmp(url, (*type)->scheme, len) == 0) ||
+		    ((*type)->claims && (*type)->claims(url)))
+			return *type;
 	return NULL;
 }
 
@@ -203,5 +202,4 @@ void tmt_listing_free(struct tmt_listing *listing)
 {
 	tmt_buffer_free(&listing->entries);
 	tmt_arena_free(&listing->arena);
-	*listing = (struct tmt_listing){ 0 };
 }

@@ -90,8 +90,7 @@ int tmt_service_keep_endpoint(struct tmt_service *service, const char *given, co
 int tmt_service_connect(struct tmt_service *service, const char *url, const char *ca_bundle,
 			struct tmt_error *err);
 
-/* Sets `path` to what follows the prefix, and `names_directory` if it is empty or ends in a slash.
- */
+/* Sets `path`, and `names_directory` if the path is empty or ends in a slash. */
 int tmt_service_set_path(struct tmt_service *service, const char *path, struct tmt_error *err);
 
 /* Gets a whole document of at most 64 MiB, with retries. */

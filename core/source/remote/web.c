@@ -1,6 +1,5 @@
 /* http:// and https://. The files beside the URL are asked for with its query, which may be what
  * grants access to them. */
-#include "source/remote/http/url_parts.h"
 #include "source/remote/service.h"
 #include "source/url.h"
 

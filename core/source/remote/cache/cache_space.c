@@ -9,7 +9,7 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
-enum { LOCK_WAIT_MS = 10 * 1000, TOUCH_EVERY_S = 10, NAME_SIZE = 64 };
+enum { LOCK_WAIT_MS = 10 * 1000, NAME_SIZE = 64 };
 
 struct entry {
 	struct timespec used_at;
@@ -118,15 +118,13 @@ static int trim(struct tmt_cache_space *space, uint64_t most, uint64_t *usage,
 	TMT_BUFFER(buffer);
 	TMT_TRY(list_files(space, &buffer, err));
 	tmt_buffer_sort(&buffer, sizeof(struct entry), compare_use);
-	const struct entry *entries = TMT_ITEMS(&buffer, struct entry);
-	size_t count = TMT_ITEM_COUNT(&buffer, struct entry);
 	*usage = 0;
-	for (size_t i = 0; i < count; i++)
-		*usage += entries[i].size;
+	TMT_FOR_ITEMS(const struct entry, entry, &buffer)
+		*usage += entry->size;
 	uint64_t goal = *usage > most ? most - most / 8 : most;
-	for (size_t i = 0; i<count && * usage> goal; i++)
-		if (unlinkat(space->directory, entries[i].name, 0) == 0)
-			*usage -= entries[i].size;
+	TMT_FOR_ITEMS(const struct entry, entry, &buffer)
+		if (*usage > goal && unlinkat(space->directory, entry->name, 0) == 0)
+			*usage -= entry->size;
 	space->has_counted = true;
 	return 0;
 }
@@ -187,11 +185,4 @@ bool tmt_cache_space_use(struct tmt_cache_space *space, uint64_t size, tmt_cache
 			err.text);
 	}
 	return rc == 0;
-}
-
-void tmt_cache_space_touch(int fd)
-{
-	struct stat status;
-	if (fstat(fd, &status) == 0 && time(NULL) - status.st_mtime >= TOUCH_EVERY_S)
-		futimens(fd, NULL);
 }

@@ -32,6 +32,3 @@ void tmt_cache_space_close(struct tmt_cache_space *space);
 typedef int tmt_cache_writer(const void *context, struct tmt_error *err);
 bool tmt_cache_space_use(struct tmt_cache_space *space, uint64_t size, tmt_cache_writer *write,
 			 const void *context);
-
-/* Marks an open file of the cache as recently used. */
-void tmt_cache_space_touch(int fd);

@@ -16,17 +16,12 @@
 #define DEFAULT_LIMIT ((uint64_t)10 * TMT_GIB)
 #define BLOCK TMT_REMOTE_BLOCK
 #define SEGMENT (SEGMENT_BLOCKS * BLOCK)
-enum { SEGMENT_BLOCKS = 64, PAGE = 4096, NAME_SIZE = 64 };
+enum { SEGMENT_BLOCKS = 64, PAGE = 4096, NAME_SIZE = 64, TOUCH_EVERY_S = 10 };
 
 _Static_assert(sizeof(((struct tmt_cached_file *)0)->key) == TMT_CACHE_KEY_DIGITS + 1, "key");
 
 struct tmt_disk_cache {
 	struct tmt_cache_space space;
-};
-
-struct segment {
-	int fd;
-	uint64_t checksums[SEGMENT_BLOCKS];
 };
 
 int tmt_cached_file_init(struct tmt_cached_file *file, const struct tmt_buffer *key_material,
@@ -50,12 +45,10 @@ int tmt_disk_cache_new(const char *directory, uint64_t limit, struct tmt_disk_ca
 		       struct tmt_error *err)
 {
 	TMT_BUFFER(path);
-	if (directory) {
+	if (directory)
 		tmt_add_user_path(&path, directory);
-	} else {
-		tmt_add_cache_home(&path);
-		tmt_buffer_add_string(&path, "/tensormount");
-	}
+	else
+		tmt_add_cache_path(&path, "tensormount");
 	TMT_TRY(tmt_buffer_check(&path, err));
 	struct tmt_disk_cache *cache = malloc(sizeof(*cache));
 	if (!cache)
@@ -97,22 +90,15 @@ static int open_in(const struct tmt_disk_cache *cache, const char *name, int fla
 	return openat(cache->space.directory, name, flags | O_NOFOLLOW | O_CLOEXEC, 0600);
 }
 
-static void close_segment(struct segment *segment)
+/* Returns the descriptor, or -1. Leaves `checksums` alone if the segment is missing. */
+static int open_segment(const struct tmt_disk_cache *cache, const struct tmt_cached_file *file,
+			uint64_t offset, uint64_t checksums[static SEGMENT_BLOCKS])
 {
-	tmt_close_at(&segment->fd);
-}
-#define AUTOSEGMENT TMT_CLEANUP(close_segment)
-
-/* A segment that is missing has all its checksums zero. */
-static struct segment open_segment(const struct tmt_disk_cache *cache,
-				   const struct tmt_cached_file *file, uint64_t offset)
-{
-	struct segment segment = { .fd = open_in(cache, SEGMENT_NAME(file, offset), O_RDONLY) };
+	int fd = open_in(cache, SEGMENT_NAME(file, offset), O_RDONLY);
 	struct tmt_error ignored;
-	if (segment.fd >= 0)
-		tmt_disk_read(segment.fd, segment.checksums, sizeof(segment.checksums), 0,
-			      &ignored);
-	return segment;
+	if (fd >= 0)
+		tmt_disk_read(fd, checksums, SEGMENT_BLOCKS * sizeof(*checksums), 0, &ignored);
+	return fd;
 }
 
 static uint64_t checksum(const struct tmt_cached_file *file, const void *block, uint64_t offset)
@@ -121,22 +107,31 @@ static uint64_t checksum(const struct tmt_cached_file *file, const void *block, 
 	return tmt_hash(block, tmt_min(BLOCK, file->size - offset), seed) | 1;
 }
 
-static bool read_block(const struct segment *segment, const struct tmt_cached_file *file, void *out,
-		       uint64_t offset)
+static bool read_block(int fd, const uint64_t *checksums, const struct tmt_cached_file *file,
+		       void *out, uint64_t offset)
 {
 	struct tmt_error ignored;
-	uint64_t expected = segment->checksums[offset % SEGMENT / BLOCK];
+	uint64_t expected = checksums[offset % SEGMENT / BLOCK];
 	return expected &&
-	       tmt_disk_read(segment->fd, out, tmt_min(BLOCK, file->size - offset),
-			     PAGE + offset % SEGMENT, &ignored) == 0 &&
+	       tmt_disk_read(fd, out, tmt_min(BLOCK, file->size - offset), PAGE + offset % SEGMENT,
+			     &ignored) == 0 &&
 	       checksum(file, out, offset) == expected;
+}
+
+/* Marks a file as recently used, so that it is evicted late. */
+static void touch(int fd)
+{
+	struct stat status;
+	if (fstat(fd, &status) == 0 && time(NULL) - status.st_mtime >= TOUCH_EVERY_S)
+		futimens(fd, NULL);
 }
 
 /* Like tmt_disk_cache_read(), within one segment. */
 static size_t read_segment(const struct tmt_disk_cache *cache, const struct tmt_cached_file *file,
 			   char *out, size_t len, uint64_t offset)
 {
-	AUTOSEGMENT struct segment segment = open_segment(cache, file, offset);
+	uint64_t checksums[SEGMENT_BLOCKS] = { 0 };
+	TMT_AUTOCLOSE int fd = open_segment(cache, file, offset, checksums);
 	TMT_AUTOFREE char *spare = NULL;
 	size_t done = 0;
 	for (size_t part; done < len; done += part) {
@@ -144,14 +139,14 @@ static size_t read_segment(const struct tmt_disk_cache *cache, const struct tmt_
 		part = tmt_min(BLOCK - skip, len - done);
 		if (part < BLOCK && !spare && !(spare = malloc(BLOCK)))
 			break;
-		if (!read_block(&segment, file, part < BLOCK ? spare : out + done,
+		if (!read_block(fd, checksums, file, part < BLOCK ? spare : out + done,
 				offset + done - skip))
 			break;
 		if (part < BLOCK)
 			memcpy(out + done, spare + skip, part);
 	}
 	if (done > 0)
-		tmt_cache_space_touch(segment.fd);
+		touch(fd);
 	return done;
 }
 
@@ -175,10 +170,12 @@ uint64_t tmt_disk_cache_seek(struct tmt_disk_cache *cache, const struct tmt_cach
 			     uint64_t from, uint64_t to, bool present)
 {
 	while (from < to) {
-		AUTOSEGMENT struct segment segment = open_segment(cache, file, from);
+		uint64_t checksums[SEGMENT_BLOCKS] = { 0 };
+		int fd = open_segment(cache, file, from, checksums);
+		tmt_close_at(&fd);
 		for (uint64_t end = from + part_in_segment(from, to - from); from < end;
 		     from += BLOCK)
-			if ((segment.checksums[from % SEGMENT / BLOCK] != 0) == present)
+			if ((checksums[from % SEGMENT / BLOCK] != 0) == present)
 				return from;
 	}
 	return to;
@@ -204,7 +201,7 @@ static int write_segment(const void *context, struct tmt_error *err)
 		return tmt_fail_errno(err, "cannot make a file");
 	TMT_TRY(tmt_disk_write(fd, addition->bytes.bytes, addition->bytes.len, PAGE + within, err));
 	return tmt_disk_write(fd, addition->checksums,
-			      tmt_round_up(addition->bytes.len, BLOCK) / BLOCK * sizeof(uint64_t),
+			      tmt_divide_up(addition->bytes.len, BLOCK) * sizeof(uint64_t),
 			      within / BLOCK * sizeof(uint64_t), err);
 }
 
@@ -300,7 +297,7 @@ int tmt_disk_cache_open_whole(struct tmt_disk_cache *cache, const struct tmt_cac
 	TMT_AUTOCLOSE int fd = open_in(cache, WHOLE_NAME(file), O_RDONLY);
 	if (fd < 0 || fstat(fd, &status) < 0 || (uint64_t)status.st_size != file->size)
 		return -ENOENT;
-	tmt_cache_space_touch(fd);
+	touch(fd);
 	return tmt_take_fd(&fd);
 }
 

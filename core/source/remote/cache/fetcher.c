@@ -179,8 +179,7 @@ static struct extent *next_to_fetch(const struct tmt_fetcher *fetcher)
 
 static void *work(void *context);
 
-/* Wakes or starts a thread for the next queued extent. That thread calls this again, for the next.
- */
+/* Wakes or starts a thread for the next queued extent. That thread then calls this in turn. */
 static void wake_worker(struct tmt_fetcher *fetcher)
 {
 	if (fetcher->is_stopped || !next_to_fetch(fetcher))
@@ -205,7 +204,7 @@ static void run(struct tmt_fetcher *fetcher, struct extent *extent)
 	pthread_mutex_unlock(&fetcher->lock);
 
 	int rc = extent->file->fetch(extent->file, &extent->delivery, &extent->failure);
-	/* The next request rest not wait for the disk. */
+	/* The next request need not wait for the disk. */
 	pthread_mutex_lock(&fetcher->lock);
 	fetcher->threads_ahead -= is_ahead;
 	wake_worker(fetcher);

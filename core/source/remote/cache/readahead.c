@@ -12,13 +12,6 @@ struct window {
 	uint64_t request_size;
 };
 
-void tmt_readahead_init(struct tmt_readahead *readahead, struct tmt_fetcher *fetcher,
-			uint64_t memory)
-{
-	*readahead = (struct tmt_readahead){ .fetcher = fetcher, .memory = memory };
-	pthread_mutex_init(&readahead->lock, NULL);
-}
-
 static bool enters_next_tensor(const struct tmt_run *run, struct tmt_read_hint visit)
 {
 	return run->end == run->limit && visit.offset == visit.start && visit.start >= run->end &&
@@ -29,15 +22,15 @@ static bool enters_next_tensor(const struct tmt_run *run, struct tmt_read_hint v
 static struct tmt_run *find_run(struct tmt_readahead *readahead,
 				const struct tmt_fetched_file *file, struct tmt_read_hint visit)
 {
-	struct tmt_run *runs = readahead->runs, *found = NULL;
+	struct tmt_run *found = NULL;
 	struct tmt_run_query query = {
 		file, visit.end, visit.offset, TMT_REORDER_SLACK, TMT_REORDER_SLACK, MIN_RUN
 	};
-	for (struct tmt_run *run = runs; run < runs + TMT_READAHEAD_RUNS; run++)
+	TMT_FOR_ARRAY(run, readahead->runs)
 		if (run->file == file && enters_next_tensor(run, visit) &&
 		    (!found || run->used_at > found->used_at))
 			found = run;
-	return tmt_runs_find(runs, TMT_READAHEAD_RUNS, query) ?: found;
+	return tmt_runs_find(readahead->runs, TMT_READAHEAD_RUNS, query) ?: found;
 }
 
 /* How far one reader may be fetched ahead. The active readers share less than half of the memory,
@@ -87,8 +80,7 @@ static struct window record_read(struct tmt_readahead *readahead,
 {
 	TMT_LOCKED(&readahead->lock);
 	struct tmt_run *run = find_run(readahead, file, visit);
-	/* A single read in the middle of a tensor is no sign of sequential reading, however long.
-	 */
+	/* A single read in the middle of a tensor does not make a sequence, however long it is. */
 	bool is_sequential = run || visit.offset == visit.start;
 	if (!run) {
 		run = tmt_runs_recycle(readahead->runs, TMT_READAHEAD_RUNS);
@@ -118,7 +110,7 @@ void tmt_readahead_follow(struct tmt_readahead *readahead, struct tmt_fetched_fi
 void tmt_readahead_forget(struct tmt_readahead *readahead, const struct tmt_fetched_file *file)
 {
 	TMT_LOCKED(&readahead->lock);
-	for (size_t i = 0; i < TMT_READAHEAD_RUNS; i++)
-		if (readahead->runs[i].file == file)
-			readahead->runs[i] = (struct tmt_run){ 0 };
+	TMT_FOR_ARRAY(run, readahead->runs)
+		if (run->file == file)
+			*run = (struct tmt_run){ 0 };
 }

@@ -26,9 +26,6 @@ struct tmt_readahead {
 	struct tmt_run_progress progress[TMT_READAHEAD_RUNS];
 };
 
-void tmt_readahead_init(struct tmt_readahead *readahead, struct tmt_fetcher *fetcher,
-			uint64_t memory);
-
 /* These are thread-safe. */
 void tmt_readahead_follow(struct tmt_readahead *readahead, struct tmt_fetched_file *file,
 			  struct tmt_read_hint visit);

@@ -54,42 +54,30 @@ struct transfer {
 	char curl_message[CURL_ERROR_SIZE];
 };
 
-/* The daemon leaves its working directory. */
-static int resolve_path(const char *path, char **out, struct tmt_error *err)
-{
-	if (path && !(*out = realpath(path, NULL)))
-		return tmt_fail_errno(err, "cannot find the certificates in %s", path);
-	return 0;
-}
-
-static int configure(struct tmt_http *http, const char *ca_bundle, struct tmt_error *err)
-{
-	TMT_TRY(tmt_variable_number("TENSORMOUNT_TIMEOUT", 1, 3600, &http->timeout_s, err));
-	TMT_TRY(tmt_variable_number("TENSORMOUNT_RETRIES", 0, 1000, &http->retries, err));
-	TMT_TRY(resolve_path(
-		ca_bundle ?: TMT_VARIABLE("CURL_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"),
-		&http->ca_file, err));
-	/* This may be a list of directories, which realpath() rejects and OpenSSL splits. */
-	const char *directory = TMT_VARIABLE("SSL_CERT_DIR");
-	if (directory)
-		http->ca_directory = realpath(directory, NULL) ?: strdup(directory);
-	return tmt_curl_load(err);
-}
+TMT_DEFINE_CLEANUP(tmt_http_free, struct tmt_http)
 
 int tmt_http_new(const char *ca_bundle, struct tmt_http **out, struct tmt_error *err)
 {
-	struct tmt_http *http = calloc(1, sizeof(*http));
+	TMT_CLEANUP(tmt_http_free_at) struct tmt_http *http = calloc(1, sizeof(*http));
 	if (!http)
 		return tmt_fail_memory(err);
 	http->timeout_s = DEFAULT_TIMEOUT_S;
 	http->retries = DEFAULT_RETRIES;
 	pthread_mutex_init(&http->lock, NULL);
-	int rc = configure(http, ca_bundle, err);
-	if (rc < 0)
-		tmt_http_free(http);
-	else
-		*out = http;
-	return rc;
+	TMT_TRY(tmt_variable_number("TENSORMOUNT_TIMEOUT", 1, 3600, &http->timeout_s, err));
+	TMT_TRY(tmt_variable_number("TENSORMOUNT_RETRIES", 0, 1000, &http->retries, err));
+	if (!ca_bundle)
+		ca_bundle = TMT_VARIABLE("CURL_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE");
+	/* The daemon leaves its working directory. */
+	if (ca_bundle && !(http->ca_file = realpath(ca_bundle, NULL)))
+		return tmt_fail_errno(err, "cannot find the certificates in %s", ca_bundle);
+	/* This may be a list of directories, which realpath() rejects and OpenSSL splits. */
+	const char *directory = TMT_VARIABLE("SSL_CERT_DIR");
+	if (directory)
+		http->ca_directory = realpath(directory, NULL) ?: strdup(directory);
+	TMT_TRY(tmt_curl_load(err));
+	*out = TMT_TAKE(http);
+	return 0;
 }
 
 static void disconnect(struct connection connection)

@@ -61,3 +61,23 @@ struct tmt_retries {
 int tmt_http_back_off(struct tmt_http *http, struct tmt_retries *retries,
 		      const struct tmt_request *request, const struct tmt_reply *reply,
 		      struct tmt_error *err);
+
+/* A URL as libcurl, and so the transfer, reads it. All parts are still percent-encoded. */
+struct tmt_url_parts {
+	char *origin; /* "scheme://host[:port]", without a default port */
+	char *path;   /* starts with a slash */
+	char *query;  /* without the "?"; NULL if there is none */
+	char *user;   /* NULL if there is none */
+};
+
+/* -EINVAL unless it is an http or https URL. `out` must be freed either way. */
+int tmt_url_parse(const char *url, struct tmt_url_parts *out, struct tmt_error *err);
+
+void tmt_url_parts_free(struct tmt_url_parts *parts);
+#define TMT_URL_PARTS(name) TMT_CLEANUP(tmt_url_parts_free) struct tmt_url_parts name = { 0 }
+
+/* "host[:port]", as in the Host header. */
+static inline const char *tmt_url_authority(const struct tmt_url_parts *parts)
+{
+	return strchr(parts->origin, ':') + strlen("://");
+}

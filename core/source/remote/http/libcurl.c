@@ -21,12 +21,12 @@ int tmt_curl_load(struct tmt_error *err)
 	void *library = dlopen("libcurl.so.4", RTLD_LAZY);
 	if (!library)
 		return tmt_fail(err, ENOTSUP, "this URL needs a library: %s", dlerror());
-	for (size_t i = 0; i < TMT_COUNT(symbols); i++) {
-		void *address = dlsym(library, symbols[i].name);
+	TMT_FOR_ARRAY(symbol, symbols) {
+		void *address = dlsym(library, symbol->name);
 		if (!address)
 			return tmt_fail(err, ENOTSUP, "libcurl is too old: it lacks %s",
-					symbols[i].name);
-		memcpy(symbols[i].slot, &address, sizeof(address));
+					symbol->name);
+		memcpy(symbol->slot, &address, sizeof(address));
 	}
 	is_loaded = tmt_curl.global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK;
 	return is_loaded ? 0 : tmt_fail(err, ENOTSUP, "libcurl does not start");

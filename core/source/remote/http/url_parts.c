@@ -1,5 +1,5 @@
-#include "source/remote/http/url_parts.h"
-
+/* Takes http and https URLs apart. */
+#include "source/remote/http/http.h"
 #include "source/remote/http/libcurl.h"
 
 /* `*out` stays NULL if the URL has no such part. Returns false without memory. */
@@ -16,8 +16,8 @@ static bool take_apart(CURLU *url, struct tmt_url_parts *out)
 	if (!get(url, CURLUPART_PATH, &out->path) || !get(url, CURLUPART_QUERY, &out->query) ||
 	    !get(url, CURLUPART_USER, &out->user))
 		return false;
-	for (size_t i = 0; i < TMT_COUNT(beyond_origin); i++)
-		tmt_curl.url_set(url, beyond_origin[i], NULL, 0);
+	TMT_FOR_ARRAY(part, beyond_origin)
+		tmt_curl.url_set(url, *part, NULL, 0);
 	if (!get(url, CURLUPART_URL, &out->origin) || !out->origin || !out->path)
 		return false;
 	*strrchr(out->origin, '/') = '\0';
@@ -44,7 +44,7 @@ int tmt_url_parse(const char *url, struct tmt_url_parts *out, struct tmt_error *
 void tmt_url_parts_free(struct tmt_url_parts *parts)
 {
 	char *all[] = { parts->origin, parts->path, parts->query, parts->user };
-	for (size_t i = 0; i < TMT_COUNT(all); i++)
-		if (all[i])
-			tmt_curl.free(all[i]);
+	TMT_FOR_ARRAY(part, all)
+		if (*part)
+			tmt_curl.free(*part);
 }

@@ -32,14 +32,12 @@ static int find_token(struct hub *hub, struct tmt_error *err)
 	TMT_BUFFER(path);
 	TMT_BUFFER(content);
 	const char *file = TMT_VARIABLE("HF_TOKEN_PATH"), *home = TMT_VARIABLE("HF_HOME");
-	if (file) {
+	if (file)
 		tmt_buffer_add_string(&path, file);
-	} else if (home) {
+	else if (home)
 		tmt_buffer_printf(&path, "%s/token", home);
-	} else {
-		tmt_add_cache_home(&path);
-		tmt_buffer_add_string(&path, "/huggingface/token");
-	}
+	else
+		tmt_add_cache_path(&path, "huggingface/token");
 	TMT_TRY(tmt_buffer_check(&path, err));
 	struct tmt_span token = tmt_span_trim(tmt_span_of(TMT_VARIABLE("HF_TOKEN") ?: ""));
 	if (token.len == 0) {
@@ -190,8 +188,7 @@ static int get_listing(struct hub *hub, const char *first_url, const char *path,
 		TMT_TRY(get_json(hub, &url, &item, &reply, err));
 		if (tmt_cbor_kind(tmt_buffer_span(&item)) != TMT_CBOR_ARRAY)
 			return tmt_fail(err, EIO, "the hub's answer is not a list of files");
-		struct tmt_cbor_cursor cursor = tmt_cbor_enter(tmt_buffer_span(&item));
-		for (struct tmt_span entry; tmt_cbor_next(&cursor, &entry);)
+		TMT_FOR_CBOR_ITEMS(entry, tmt_buffer_span(&item))
 			TMT_TRY(add_entry(hub, tmt_span_of(path), entry, out, err));
 		struct tmt_span next = tmt_reply_next_link(&reply);
 		/* The hub has no empty directories. */
@@ -216,13 +213,11 @@ struct cached_entry {
 static void cache_listing(struct hub *hub, const char *url, const struct tmt_listing *listing)
 {
 	TMT_BUFFER(value);
-	const struct tmt_listing_entry *entries =
-		TMT_ITEMS(&listing->entries, struct tmt_listing_entry);
-	for (size_t i = 0; i < TMT_ITEM_COUNT(&listing->entries, struct tmt_listing_entry); i++) {
-		struct cached_entry cached = { entries[i].size, strlen(entries[i].name),
-					       entries[i].is_directory };
+	TMT_FOR_ITEMS(const struct tmt_listing_entry, entry, &listing->entries) {
+		struct cached_entry cached = { entry->size, strlen(entry->name),
+					       entry->is_directory };
 		tmt_buffer_add(&value, &cached, sizeof(cached));
-		tmt_buffer_add_string(&value, entries[i].name);
+		tmt_buffer_add_string(&value, entry->name);
 	}
 	if (!value.failed)
 		tmt_disk_cache_store_value(hub->service.cache, url, tmt_buffer_span(&value));

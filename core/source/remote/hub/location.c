@@ -1,7 +1,7 @@
 #include "source/remote/hub/location.h"
 
 #include "source/remote/environment.h"
-#include "source/remote/http/url_parts.h"
+#include "source/remote/http/http.h"
 #include "source/url.h"
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._"
@@ -45,22 +45,16 @@ static struct tmt_span take_repository(const char **path, bool is_link, const ch
 	return is_valid ? name : TMT_SPAN("");
 }
 
-/* A revision ends at a slash, but for the hub's own two that have slashes in them. */
-static struct tmt_span take_revision(const char **path)
-{
-	struct tmt_span revision = tmt_span_of(*path);
-	size_t start = tmt_span_starts(revision, "refs/pr/")	  ? strlen("refs/pr/") :
-		       tmt_span_starts(revision, "refs/convert/") ? strlen("refs/convert/") :
-								    0;
-	revision.len = start + strcspn(*path + start, "/");
-	*path += revision.len;
-	return revision;
-}
-
 static int read_revision(const char **path, struct tmt_arena *arena, struct tmt_hub_location *out,
 			 struct tmt_error *err)
 {
-	struct tmt_span spelled = take_revision(path);
+	/* A revision ends at a slash, but for the hub's own two that have slashes in them. */
+	struct tmt_span spelled = tmt_span_of(*path);
+	size_t start = tmt_span_starts(spelled, "refs/pr/")	 ? strlen("refs/pr/") :
+		       tmt_span_starts(spelled, "refs/convert/") ? strlen("refs/convert/") :
+								   0;
+	spelled.len = start + strcspn(*path + start, "/");
+	*path += spelled.len;
 	if (spelled.len == 0)
 		return tmt_fail(err, EINVAL, "a revision must follow the '@'");
 	if (tmt_hub_is_bucket(out))
@@ -110,8 +104,8 @@ static const char *path_on_hub(const struct tmt_url_parts *url)
 			strncmp(url->path, endpoint.path, len) == 0 && url->path[len] == '/';
 		return is_below ? url->path + len + 1 : NULL;
 	}
-	for (size_t i = 0; i < TMT_COUNT(hosts); i++)
-		if (strcasecmp(tmt_url_authority(url), hosts[i]) == 0)
+	TMT_FOR_ARRAY(host, hosts)
+		if (strcasecmp(tmt_url_authority(url), *host) == 0)
 			return url->path + 1;
 	return NULL;
 }

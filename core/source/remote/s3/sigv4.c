@@ -1,6 +1,6 @@
 #include "source/remote/s3/sigv4.h"
 
-#include "source/remote/http/url_parts.h"
+#include "source/remote/http/http.h"
 
 #include <nettle/base16.h>
 #include <nettle/hmac.h>

@@ -59,12 +59,16 @@ struct tmt_span tmt_arena_copy(struct tmt_arena *arena, struct tmt_span span)
 
 const char *tmt_arena_printf(struct tmt_arena *arena, const char *format, ...)
 {
-	char text[1200];
 	va_list args;
 	va_start(args, format);
-	vsnprintf(text, sizeof(text), format, args);
+	int len = vsnprintf(NULL, 0, format, args);
 	va_end(args);
-	return tmt_arena_copy(arena, tmt_span_of(text)).bytes;
+	char *text = len < 0 ? NULL : tmt_arena_alloc(arena, (size_t)len + 1, 1);
+	va_start(args, format);
+	if (text)
+		vsnprintf(text, (size_t)len + 1, format, args);
+	va_end(args);
+	return text;
 }
 
 void tmt_arena_absorb(struct tmt_arena *arena, struct tmt_arena *from)

@@ -201,13 +201,14 @@ def test_an_archived_object(mock):
 
 
 def test_a_session_token_is_signed_and_does_not_follow_a_redirect(mock, keys, monkeypatch):
-    monkeypatch.setenv("AWS_SESSION_TOKEN", "dummy")
+    token = "dummy" * 800  # one with session tags is some thousands of bytes long
+    monkeypatch.setenv("AWS_SESSION_TOKEN", token)
     with servers.Web() as other:
         other.files = mock.files
         mock.answer = lambda request: Answer(307, {"Location": other.url + request.target})
         assert cat("s3://bucket/m", "w") == b"data"
     (first,), (second,) = mock.requests, other.requests
-    assert first.headers["x-amz-security-token"] == "dummy"
+    assert first.headers["x-amz-security-token"] == token
     assert "x-amz-security-token" in first.headers["Authorization"]
     assert not re.search("authorization|x-amz", str(second.headers), re.I)
 

@@ -35,6 +35,11 @@ static struct npy_node *as_npy(const struct tmt_node *node)
 	return (struct npy_node *)node;
 }
 
+static struct tmt_tensor_node *tensor_of(const struct tmt_node *node)
+{
+	return (struct tmt_tensor_node *)node->target;
+}
+
 #define NPY_LOCKED(file, err)                                                                      \
 	TMT_LOCK_RANK(TMT_RANK_NPY_FILE);                                                          \
 	TMT_TRY_LOCKED(&(file)->lock, (err))
@@ -57,7 +62,7 @@ bool tmt_npy_file_init(struct tmt_node *node)
 	struct tmt_error err;
 	pthread_mutex_init(&file->lock, NULL);
 	file->draft.staging = -1;
-	file->version = tmt_as_tensor_node(node->target)->version;
+	file->version = tensor_of(node)->version;
 	file->original = tmt_tensor_ref(tmt_record_of(node->target)->tensor);
 	int rc = make_header(node->target, file, &err);
 	return rc == 0 ||
@@ -83,9 +88,9 @@ bool tmt_npy_file_is_current(const struct tmt_node *node)
 {
 	const struct npy_node *file = as_npy(node);
 	if (file->is_suspended)
-		return file->version == tmt_as_tensor_node(node->target)->version;
-	return file->is_dirty || (file->version == tmt_as_tensor_node(node->target)->version &&
-				  !file->has_failed && (!file->is_written || file->writers > 0));
+		return file->version == tensor_of(node)->version;
+	return file->is_dirty || (file->version == tensor_of(node)->version && !file->has_failed &&
+				  (!file->is_written || file->writers > 0));
 }
 
 bool tmt_npy_save_is_unfinished(const struct tmt_node *target)
@@ -114,7 +119,7 @@ static void npy_describe(struct tmt_node *node, struct tmt_entry *entry)
 
 static void npy_release(struct tmt_node *node)
 {
-	struct tmt_tensor_node *target = tmt_as_tensor_node(node->target);
+	struct tmt_tensor_node *target = tensor_of(node);
 	if (target->npy_file == node)
 		target->npy_file = NULL;
 }
@@ -145,7 +150,7 @@ static void roll_back(struct tmt_handle *handle, int failure)
 	struct npy_node *file = as_npy(handle->node);
 	struct tmt_error ignored;
 	tmt_npy_draft_discard(handle->inner);
-	tmt_as_tensor_node(handle->node->target)->is_being_saved = false;
+	tensor_of(handle->node)->is_being_saved = false;
 	reset_draft(handle, &ignored);
 	handle->writer = (struct tmt_writer){ .failure = failure };
 	file->has_failed = true;
@@ -157,8 +162,7 @@ static void roll_back(struct tmt_handle *handle, int failure)
 static int check_change(struct tmt_handle *handle)
 {
 	TMT_TRY(handle->writer.failure);
-	tmt_as_tensor_node(handle->node->target)->is_being_saved =
-		as_npy(handle->node)->must_be_whole;
+	tensor_of(handle->node)->is_being_saved = as_npy(handle->node)->must_be_whole;
 	return 0;
 }
 
@@ -180,11 +184,11 @@ static void suspend_save(struct tmt_handle *handle)
 {
 	struct tmt_node *node = handle->node;
 	tmt_npy_draft_discard(handle->inner);
-	tmt_as_tensor_node(node->target)->is_being_saved = false;
+	tensor_of(node)->is_being_saved = false;
 	as_npy(node)->draft.is_direct = false;
 	tmt_tree_notify(node->target, NULL);
 	TMT_TREE_LOCKED(node->tree);
-	as_npy(node)->version = tmt_as_tensor_node(node->target)->version;
+	as_npy(node)->version = tensor_of(node)->version;
 	as_npy(node)->is_suspended = true;
 	node->references++;
 }
@@ -357,7 +361,7 @@ static int npy_commit(struct tmt_handle *handle, enum tmt_commit_trigger trigger
 	int rc = tmt_npy_draft_commit(&file->draft, handle->inner, err);
 	if (rc < 0)
 		return changed(handle, false, rc);
-	file->is_dirty = tmt_as_tensor_node(handle->node->target)->is_being_saved = false;
+	file->is_dirty = tensor_of(handle->node)->is_being_saved = false;
 	handle->writer.has_changed = handle->writer.has_written = false;
 	tmt_tree_notify(handle->node->target, NULL);
 	return 0;

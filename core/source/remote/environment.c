@@ -41,10 +41,11 @@ void tmt_add_user_path(struct tmt_buffer *out, const char *path)
 	tmt_buffer_add_string(out, path);
 }
 
-void tmt_add_cache_home(struct tmt_buffer *out)
+void tmt_add_cache_path(struct tmt_buffer *out, const char *relative)
 {
 	const char *given = TMT_VARIABLE("XDG_CACHE_HOME");
 	tmt_add_user_path(out, given && *given == '/' ? given : "~/.cache");
+	tmt_buffer_printf(out, "/%s", relative);
 }
 
 int tmt_read_settings(const char *path, struct tmt_buffer *out, struct tmt_error *err)

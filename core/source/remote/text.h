@@ -1,7 +1,7 @@
 /* Small parsers for the text of servers, settings files and credential programs. */
 #pragma once
 
-#include "base/span.h"
+#include "base/buffer.h"
 
 /* Moves the text before the first of `delimiters` to `out`, and skips the delimiter. If there is
  * none, moves all of it and returns false. */

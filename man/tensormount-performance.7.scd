@@ -6,32 +6,31 @@ tensormount-performance - how fast a mount is, and how it uses memory and caches
 
 # FIGURES
 
-A ratio is our throughput over the baseline's, so more is better, and the range is that of the
-pairs. A floor is the least that we aim for; those marked ! are missed, and *WHERE THE TIME GOES*
-says why. "container" is the same bytes read from the container's file.
+A ratio is the mount's throughput over the baseline's, so more is better. The range is that of the
+single rounds. The baseline "container" is the same bytes, read straight from the container's file.
 
 ## One raw tensor of 1 GiB
 
 Read by *dd bs=1M*, *cat*, *np.fromfile*, or a sum over *np.memmap*. The container is in the page
 cache, except for "cold". "4k" is *dd bs=4k* over 128 MiB, and "reopened" comes after one such read
 of 64 KiB. Readers share 512 MiB. "io-cached" is *-o io=cached*; all else has the default options.
-"checked" compares those with *-o noverify*, for a zTensor file and for an .npz.
+"checked" is *dd* with checksums against *dd* under *-o noverify*, for a zTensor file and an .npz.
 
 ```
-row                    baseline          ours  ratio  range      floor
-raw-dd                 container       0.24 s   0.45  0.31-0.51   0.70!
-raw-fromfile           container       0.93 s   0.78  0.54-0.90   0.70
-raw-cat                container       0.24 s   0.50  0.44-0.57   0.60!
+row                    baseline          ours  ratio  range
+raw-dd                 container       0.24 s   0.45  0.31-0.51
+raw-fromfile           container       0.93 s   0.78  0.54-0.90
+raw-cat                container       0.24 s   0.50  0.44-0.57
 raw-dd-safetensors     container       0.24 s   0.41  0.28-0.46
-cold-dd                container       0.51 s   0.73  0.39-3.62   0.80!
-cold-fromfile          container       1.67 s   0.76  0.42-1.08   0.50
-memmap-first           container       0.74 s   0.09  0.08-0.15   0.22!
-memmap-again           container       0.25 s   0.27  0.20-0.31   0.65!
+cold-dd                container       0.51 s   0.73  0.39-3.62
+cold-fromfile          container       1.67 s   0.76  0.42-1.08
+memmap-first           container       0.74 s   0.09  0.08-0.15
+memmap-again           container       0.25 s   0.27  0.20-0.31
 raw-dd-mounts          squashfuse      0.24 s   2.51  1.91-3.02
 raw-dd-mounts          fuse-zip        0.24 s     23  12-23
 raw-dd-mounts          ratarmount      0.24 s   5.91  2.17-8.31
 raw-dd-io-cached       container       0.64 s   0.16  0.09-0.20
-raw-4k                 squashfuse      0.85 s   0.20  0.19-0.22   1.00!
+raw-4k                 squashfuse      0.85 s   0.20  0.19-0.22
 raw-4k-reopened        squashfuse      0.17 s   1.04  0.71-1.15
 raw-4k-io-cached       squashfuse      0.15 s   1.11  0.74-1.29
 readers-1-raw          container       0.12 s   0.43  0.34-0.49
@@ -44,11 +43,11 @@ readers-32-raw         container       0.18 s   0.44  0.43-0.52
 "random" is 1,024 reads of 4 KiB.
 
 ```
-row                    baseline          ours  ratio  range      floor
-zstd-dd                zstd -dc        1.41 s   1.36  1.26-1.57   1.30
-zstd-dd                squashfuse      1.41 s   1.42  1.28-1.58   1.60!
-zstd-random            squashfuse      0.42 s   4.65  3.97-5.19   2.00
-planes-dd              zstd -dc        0.66 s   2.87  2.34-3.37   2.00
+row                    baseline          ours  ratio  range
+zstd-dd                zstd -dc        1.41 s   1.36  1.26-1.57
+zstd-dd                squashfuse      1.41 s   1.42  1.28-1.58
+zstd-random            squashfuse      0.42 s   4.65  3.97-5.19
+planes-dd              zstd -dc        0.66 s   2.87  2.34-3.37
 planes-random          squashfuse      0.29 s   6.16  5.58-8.56
 readers-1-zstd         squashfuse      0.63 s   1.63  1.40-2.07
 readers-4-zstd         squashfuse      0.62 s   1.73  1.45-2.10
@@ -74,9 +73,9 @@ and without those options.
 _.as/model.safetensors_ with the safetensors library. "f32" reads 256 MiB under *-o dtype=f32*.
 
 ```
-row                    baseline          ours  ratio  range      floor
-llama-raw              container       1.09 s   0.68  0.47-0.91   0.60
-llama-zstd             ztensor         4.37 s   2.05  1.97-2.08   1.30
+row                    baseline          ours  ratio  range
+llama-raw              container       1.09 s   0.68  0.47-0.91
+llama-zstd             ztensor         4.37 s   2.05  1.97-2.08
 llama-planes           ztensor, zstd   1.65 s   5.03  4.75-5.06
 llama-view             a real file     3.45 s   0.58  0.52-0.65
 f32-from-bf16          NumPy           0.34 s   0.32  0.20-0.75
@@ -91,16 +90,16 @@ start-up included, against a library that is already imported. "mount" ends when
 squashfuse mounts its 50,000 files in each of those rows, and reads no index to do so.
 
 ```
-row                    baseline          ours  ratio  range      floor
-small-ls               plain files     0.53 s   1.39  1.12-1.92   1.00
+row                    baseline          ours  ratio  range
+small-ls               plain files     0.53 s   1.39  1.12-1.92
 small-ls               squashfuse      0.53 s   8.54  7.33-14
-small-cat              plain files     4.34 s   0.36  0.31-0.49   0.33
+small-cat              plain files     4.34 s   0.36  0.31-0.49
 small-cat              squashfuse      4.34 s   1.55  1.39-1.59
-small-getfattr         squashfuse     11.70 s   1.48  1.46-1.54   1.00
+small-getfattr         squashfuse     11.70 s   1.48  1.46-1.54
 list-300-safetensors   safetensors     5.0 ms   0.34  0.32-0.45
 list-300-ztensor       ztensor         5.7 ms   0.51  0.43-1.10
-list-50000-safetensors safetensors     0.24 s   1.33  1.04-1.59   1.00
-list-50000-ztensor     ztensor         0.25 s   1.71  1.48-2.32   1.00
+list-50000-safetensors safetensors     0.24 s   1.33  1.04-1.59
+list-50000-ztensor     ztensor         0.25 s   1.71  1.48-2.32
 mount-300              squashfuse      5.2 ms   0.54  0.48-0.62
 mount-300              safetensors     5.2 ms   0.22  0.20-0.25
 mount-300-tenfold      squashfuse      6.0 ms   0.54  0.49-0.57
@@ -122,50 +121,22 @@ in all, 3.5 MiB for 25 GB, 44 MiB for 50,000 tensors and 412 MiB for 500,000.
 there are up to 4,096, since each then writes a manifest of its own.
 
 ```
-row                    baseline          ours  ratio  range      floor
-write                  a plain file    1.01 s   0.50  0.26-0.64   0.50!
+row                    baseline          ours  ratio  range
+write                  a plain file    1.01 s   0.50  0.26-0.64
 write-zstd             zstd -T0        2.37 s   1.59  1.27-2.13
 write-planes           zstd -T0        3.07 s   1.48  1.24-1.54
-create-small           plain files    16.74 s   0.33  0.30-0.35   0.15
+create-small           plain files    16.74 s   0.33  0.30-0.35
 ```
 
 *./dev bench convert* turns 10 GiB of safetensors into zTensor in 14.5 s and 3.6 MiB of memory. That
 is 2.16 times the speed of *ztensor.convert* (1.83-2.54 over five pairs), for the same bytes.
 *tensormount-remote*(7) has the figures for a slow server.
 
-# WHERE THE TIME GOES
-
-These shares are from *perf record -a*.
-
-*raw-dd*, *raw-cat*, *cold-dd*
-	A raw read copies each byte once, as the baseline does, and that is 35% of our time. The
-	kernel spends 24% more on pinning, mapping and dirtying the pages of the request one by one,
-	in series with the copy. Those two alone would hold the ratio to about 0.7. Most of the rest is
-	pipes and waking up, twice for each 512 KiB.
-
-*memmap-first*, *memmap-again*
-	ext4 caches the container in large folios, and maps each at once. FUSE caches in pages of
-	4 KiB, which the reader's own thread has to allocate and clear the first time, and to map
-	and unmap every time. The daemon reads nothing for a repeated mapping.
-
-*raw-4k*
-	Whether an open file uses the page cache is settled before its first read. Each direct read is
-	a round trip of some 25 µs. Starting out cached would reach this floor, but take *raw-dd*
-	down to *raw-dd-io-cached*, so *io=auto* changes over at the next open.
-
-*zstd-dd*
-	Both cores are busy: two thirds in libzstd, and nearly all the rest in the kernel, which
-	copies the stored bytes in and the decoded ones out. *planes* is the way to decode less.
-
-*write*
-	Each byte is copied once more than for a plain file, and hashed, while the writer waits.
-
 # METHOD
 
-*./dev bench* [_row_...] prints these rows, with their goals, and saves them as JSON. In each row
-the mount and its baselines take turns for three to nine rounds, with a fresh mount each time, and
-the ratio is the median of the pairs. *--patience* _seconds_ allows a row more rounds, and "best" in the
-output is the ratio of the two fastest runs. The data is
+*./dev bench* in the source tree measures these rows; _tests/bench/README.md_ has their targets, and
+says where the time goes. In each row the mount and its baselines take turns for three to nine
+rounds, with a fresh mount each time, and the ratio is the median over the rounds. The data is
 normally distributed bf16, and zstd is at level 3. squashfuse is squashfuse_ll, on an uncompressed
 image or on zstd in blocks of 1 MiB.
 

@@ -61,7 +61,7 @@ extern const struct tmt_format tmt_format_zip, tmt_format_shard_index;
 extern const struct tmt_format *const tmt_formats[];
 
 #define TMT_FOR_FORMATS(format)                                                                    \
-	for (const struct tmt_format *const *row_ = tmt_formats, *format; ((format) = *row_);      \
+	for (const struct tmt_format *const *row_ = tmt_formats, *(format); ((format) = *row_);    \
 	     row_++)
 
 /* Counts through the formats that have `lay_out`; NULL after the last. */

@@ -1,4 +1,4 @@
-"""Measures tensormount against baselines. tensormount-performance(7) gives the method."""
+"""Measures tensormount against baselines. README.md here explains the rows' targets."""
 
 import argparse
 import json

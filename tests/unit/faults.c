@@ -111,6 +111,7 @@ WRAP(ssize_t, pwritev64v2, (int fd, const struct iovec *pieces, int count, off_t
 }
 
 /* Takes the place of libc's, so that a copy is recorded, and fails, as the writes it amounts to. */
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): glibc's are reserved */
 ssize_t copy_file_range(int from, off_t *from_offset, int to, off_t *to_offset, size_t len,
 			unsigned flags)
 {

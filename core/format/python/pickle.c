@@ -277,7 +277,7 @@ static void refuse_opcode(struct machine *machine, unsigned opcode)
 	/* Protocol 0's text opcodes, old-style classes, extension codes and outside buffers. */
 	static const char valid[] = "SVPpgio\x82\x83\x84\x97\x98";
 	struct tmt_cursor *cursor = machine->cursor;
-	if (!memchr(valid, (int)opcode, strlen(valid)))
+	if (opcode == 0 || !strchr(valid, (int)opcode))
 		refuse(machine, "an opcode is unknown");
 	tmt_cursor_fail(cursor, tmt_malformed(cursor->err,
 					      "its pickle has the opcode 0x%02x at byte %" PRIu64

@@ -164,7 +164,7 @@ static int check_exists(const struct tmt_transform_input *input, struct tmt_erro
 	if (exists || input->is_writable)
 		return 0;
 	return tmt_fail(err, ENOENT, "it has no directory '%s'%s%s",
-			TMT_SHOW(tmt_span_of(input->options->subdir)),
+			TMT_SHOW(tmt_span_of(input->options->subdir ?: "")),
 			tmt_selection_has_globs(input->options) ? " after only and except" : "",
 			input->split_dots ? "" : " (dots make directories only with -o tree)");
 }

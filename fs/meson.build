@@ -18,6 +18,7 @@ fs_sources = files(
     'daemon/background.c',
     'daemon/caching.c',
     'daemon/compat/direct_mmap.c',
+    'daemon/compat/request_polling.c',
     'daemon/confinement.c',
     'daemon/daemon.c',
     'daemon/invalidation.c',

@@ -2,6 +2,7 @@
 
 #include "daemon/background.h"
 #include "daemon/compat/direct_mmap.h"
+#include "daemon/compat/request_polling.h"
 #include "daemon/confinement.h"
 #include "daemon/filesystem.h"
 #include "daemon/mounter.h"
@@ -57,6 +58,7 @@ static void wait_for_notices(struct filesystem *filesystem)
 	struct pollfd device = { .fd = fuse_session_fd(session), .events = POLLIN };
 	struct fuse_buf request = { 0 };
 	filesystem->is_stopping = true;
+	request_polling_stop();
 	fcntl(device.fd, F_SETFL, O_NONBLOCK);
 	while (filesystem->pending_notices > 0) {
 		fuse_session_reset(session);

@@ -1,7 +1,9 @@
 /* From 3.14 on, libfuse lets us read and write its messages (custom I/O). A libfuse that does not
  * know the kernel's flag for such mappings cannot ask for it, so we look for the flag in the INIT
- * request and add it to the reply. */
+ * request and add it to the reply. request_polling.h is hooked in the same way. */
 #include "daemon/compat/direct_mmap.h"
+
+#include "daemon/compat/request_polling.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -41,7 +43,7 @@ enum { OPCODE_INIT = 26, FLAG_INIT_EXT = 1 << 30, FLAG2_DIRECT_IO_ALLOW_MMAP = 1
 static ssize_t read_request(int fd, void *buffer, size_t size, void *unused)
 {
 	uint32_t words[REQUEST_FLAGS2 + 1];
-	ssize_t len = read(fd, buffer, size);
+	ssize_t len = request_polling_read(fd, buffer, size);
 	/* An unmount that races with this read ends the session like any other, in silence. */
 	if (len < 0 && errno == ECONNABORTED)
 		len = read(fd, buffer, size);
@@ -79,6 +81,7 @@ void direct_mmap_prepare(struct fuse_session *session)
 		.writev = write_reply,
 		.splice_send = splice_reply,
 	};
+	request_polling_prepare();
 	fuse_session_custom_io(session, &io, fuse_session_fd(session));
 }
 

@@ -15,14 +15,10 @@ void tmt_interrupt_watch(bool (*is_cancelled)(void *context), void *context)
 	watched.since = is_cancelled ? tmt_now_ms() : 0;
 }
 
-bool tmt_is_interrupted(void)
-{
-	return watched.is_cancelled && watched.is_cancelled(watched.context);
-}
-
 int tmt_interrupt_check(struct tmt_error *err)
 {
-	if (tmt_now_ms() - watched.since >= GRACE_MS && tmt_is_interrupted())
+	if (watched.is_cancelled && tmt_now_ms() - watched.since >= GRACE_MS &&
+	    watched.is_cancelled(watched.context))
 		return tmt_fail(err, EINTR, "interrupted");
 	return 0;
 }

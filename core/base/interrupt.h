@@ -3,17 +3,14 @@
 
 #include "base/error.h"
 
-/* Until it is called again with NULL, tmt_is_interrupted() on this thread asks `is_cancelled`. */
+/* Until it is called again with NULL, tmt_interrupt_check() on this thread asks `is_cancelled`. */
 void tmt_interrupt_watch(bool (*is_cancelled)(void *context), void *context);
 
-/* Poll it while waiting for something that may never come, and then fail with -EINTR. */
-bool tmt_is_interrupted(void);
-
-/* How often a wait should call tmt_is_interrupted(). */
+/* How often a wait should call tmt_interrupt_check(). */
 enum { TMT_INTERRUPT_POLL_MS = 50 };
 
-/* -EINTR if tmt_is_interrupted(), but not in the first second of a watch. Any signal that a reader
- * catches interrupts its request, and few programs expect EINTR from a file. */
+/* -EINTR if the request was cancelled, but not in the first second of a watch. Any signal that a
+ * reader catches interrupts its request, and few programs expect EINTR from a file. */
 int tmt_interrupt_check(struct tmt_error *err);
 
 /* pthread_cond_wait() that may wake early, and fails as tmt_interrupt_check() does. */

@@ -1,6 +1,5 @@
 #include "batch/attribute_diff.h"
 
-#include "base/arena.h"
 #include "base/json.h"
 #include "batch/canonical.h"
 #include "model/attributes.h"

@@ -4,8 +4,6 @@
 #include "batch/f64_reader.h"
 #include "batch/limits.h"
 #include "batch/pipeline.h"
-#include "format/format.h"
-#include "model/attributes.h"
 #include "model/block_type.h"
 #include "model/dense.h"
 #include "model/layout.h"

@@ -2,7 +2,6 @@
 
 #include "base/log.h"
 #include "batch/batch.h"
-#include "model/attributes.h"
 #include "model/wanted.h"
 
 /* A tensor or an attribute of one of the containers. */

@@ -2,7 +2,6 @@
 #include "batch/canonical.h"
 #include "batch/zt_writer.h"
 #include "format/export.h"
-#include "model/attributes.h"
 #include "model/layout.h"
 #include "model/verify.h"
 

@@ -5,7 +5,6 @@
 #include "edit/blob_writer.h"
 #include "model/verify.h"
 #include "store/blob_list.h"
-#include "store/manifest.h"
 
 #define COMPARE_STEP (128 * TMT_KIB)
 

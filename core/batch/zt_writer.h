@@ -3,8 +3,6 @@
 #pragma once
 
 #include "batch/output.h"
-#include "format/zt/zt.h"
-#include "open/options.h"
 #include "store/new_file.h"
 
 /* Adapts the model: tensors and parts go into the order of their names, attributes into their

@@ -2,7 +2,6 @@
 
 #include "edit/frame_encoder.h"
 #include "stream/codec/plane_order.h"
-#include "stream/codec/seekable.h"
 
 /* Larger frames compress no better, and make every random read decode more. */
 #define FRAME (128 * TMT_KIB)

@@ -1,7 +1,6 @@
 #include "edit/content.h"
 
 #include "base/interrupt.h"
-#include "base/lock_order.h"
 #include "base/units.h"
 #include "model/verify.h"
 

@@ -1,6 +1,5 @@
 #include "edit/frame_encoder.h"
 
-#include "base/digest.h"
 #include "base/workspace.h"
 #include "edit/plane_choice.h"
 #include "stream/codec/planes.h"

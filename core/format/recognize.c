@@ -3,7 +3,7 @@
 #include "base/path.h"
 #include "format/format_hint.h"
 #include "source/file.h"
-#include "stream/codec/decoder.h"
+#include "stream/codec/wrapped.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -71,22 +71,13 @@ static int holds_tensors(struct tmt_runtime *runtime, const struct candidate *fi
 	return has_magic(runtime, file, err);
 }
 
-static const struct tmt_codec *codec_of(struct tmt_span head)
-{
-	uint32_t magic = head.len >= 4 ? tmt_load_le32(head.bytes) : 0;
-	if ((magic & 0xffffff) == 0x088b1f)
-		return &tmt_codec_gzip;
-	bool is_skippable_frame = (magic & ~15U) == 0x184d2a50;
-	return magic == 0xfd2fb528 || is_skippable_frame ? &tmt_codec_zstd : NULL;
-}
-
 static int holds_compressed_tensors(struct tmt_runtime *runtime, struct candidate file,
 				    struct tmt_error *err)
 {
 	TMT_AUTOSTREAM struct tmt_stream *stored = NULL;
 	TMT_TRY(tmt_range_open(runtime, file.source, 0, file.source->size, &stored, err));
 	TMT_CLEANUP(tmt_decoder_free)
-	struct tmt_decoder decoder = { .stored = stored, .codec = codec_of(file.head) };
+	struct tmt_decoder decoder = { .stored = stored, .codec = tmt_wrapping_codec(file.head) };
 	char bytes[HEAD_BYTES];
 	size_t len = 0;
 	/* In steps, so that a truncated file is still judged by the bytes that do decode. */
@@ -119,8 +110,7 @@ int tmt_is_tensor_file(struct tmt_runtime *runtime, const char *path, struct tmt
 				  .source = source };
 	set_name(&file, name);
 	TMT_TRY(tmt_source_read(source, bytes, file.head.len, 0, err));
-	/* The length that starts a safetensors file can equal a codec's magic. */
-	if (codec_of(file.head) && !tmt_format_safetensors.probe(file.head, source->size))
+	if (tmt_wrapping_codec(file.head))
 		return holds_compressed_tensors(runtime, file, err);
 	return holds_tensors(runtime, &file, err);
 }

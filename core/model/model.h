@@ -1,7 +1,6 @@
 /* All that a container holds, as its headers describe it. */
 #pragma once
 
-#include "base/arena.h"
 #include "base/cbor_write.h"
 #include "model/tensor.h"
 

@@ -2,7 +2,6 @@
  * commands and the tree both get their paths from here. Not thread-safe. */
 #pragma once
 
-#include "base/table.h"
 #include "model/model.h"
 
 /* Deep enough for any name of 1,024 bytes, and shallow enough to recurse. */

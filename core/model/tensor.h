@@ -2,7 +2,6 @@
 #pragma once
 
 #include "base/arena.h"
-#include "base/buffer.h"
 #include "model/dtype.h"
 #include "stream/codec/encoding.h"
 #include "stream/layout/gather.h"

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "open/container.h"
-#include "source/directory.h"
 
 /* Like tmt_source_list() on the source of `root`, but tensor files are TMT_ENTRY_CONTAINER. Leaves
  * out, with a warning, unusable entries and plain files outside `root`. An unusable entry with the

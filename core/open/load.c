@@ -2,15 +2,12 @@
 
 #include "base/log.h"
 #include "format/format_hint.h"
-#include "source/directory.h"
 #include "source/file.h"
 #include "source/url.h"
 #include "store/appends.h"
 #include "store/new_file.h"
 #include "store/recover.h"
 #include "stream/codec/wrapped.h"
-
-#include <sys/stat.h>
 
 enum { RETRY_FOR_MS = 3000, RETRY_PAUSE_MS = 5 };
 

@@ -1,7 +1,6 @@
 /* The options that say how a source is read and written. fs/cli/options.c has their spellings. */
 #pragma once
 
-#include "base/buffer.h"
 #include "format/zt/zt.h"
 #include "model/transform/transform.h"
 

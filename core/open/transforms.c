@@ -1,6 +1,5 @@
 #include "open/transforms.h"
 
-#include "format/format.h"
 #include "format/gguf/types.h"
 #include "model/transform/selection.h"
 #include "open/overlay.h"

@@ -1,6 +1,5 @@
 #include "overlay/base_fingerprint.h"
 
-#include "base/cbor_write.h"
 #include "base/log.h"
 #include "base/units.h"
 

@@ -1,7 +1,5 @@
 #include "overlay/base_hash.h"
 
-#include "base/cbor_write.h"
-
 static void describe(struct tmt_buffer *out, const struct tmt_tensor *tensor)
 {
 	tmt_cbor_add_text(out, tensor->key);

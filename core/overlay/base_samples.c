@@ -1,7 +1,6 @@
 /* What the files of an overlay's base show without being read whole: their stamps, their size, and
  * a hash of their headers and of samples of their tensors. The ranges are recorded with the hash,
  * so that checking it depends neither on how they were chosen nor on how the file is parsed. */
-#include "base/cbor_write.h"
 #include "overlay/base_hash.h"
 
 /* Each sample of a remote model is a request. */

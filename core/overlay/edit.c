@@ -3,8 +3,6 @@
  * committed here too, by a thread that works it out while the mount serves. */
 #include "base/interrupt.h"
 #include "base/log.h"
-#include "base/workers.h"
-#include "model/attributes.h"
 #include "model/layout.h"
 #include "overlay/record.h"
 

@@ -1,5 +1,4 @@
 /* Reads an overlay's record, and merges its changes with the base's model. */
-#include "model/attributes.h"
 #include "model/layout.h"
 #include "overlay/record.h"
 

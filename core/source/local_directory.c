@@ -1,5 +1,4 @@
 /* A directory of the local filesystem as a source, and who may read each of its entries. */
-#include "base/buffer.h"
 #include "base/log.h"
 #include "source/directory.h"
 #include "source/file.h"

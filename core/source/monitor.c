@@ -1,6 +1,5 @@
 #include "source/monitor.h"
 
-#include "base/buffer.h"
 #include "base/digest.h"
 #include "base/disk.h"
 #include "source/watch.h"

@@ -9,7 +9,6 @@
 #include "store/new_file.h"
 
 #include <linux/limits.h>
-#include <sys/stat.h>
 #include <sys/xattr.h>
 
 struct placement {

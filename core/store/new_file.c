@@ -2,12 +2,10 @@
 
 #include "base/disk.h"
 #include "base/path.h"
-#include "base/permissions.h"
 #include "source/file.h"
 
 #include <fnmatch.h>
 #include <stdio.h>
-#include <sys/stat.h>
 
 static _Thread_local const struct tmt_new_file *volatile temporarily_named;
 

@@ -7,7 +7,6 @@
 #include "store/timer.h"
 
 #include <sys/random.h>
-#include <sys/stat.h>
 
 /* A change is promised to be in the file within a second, and on the disk within five. These delays
  * leave time for the work itself. */

@@ -6,7 +6,6 @@
  * belong to the tree lock alone. */
 #pragma once
 
-#include "base/lock_order.h"
 #include "edit/draft.h"
 #include "model/live_model.h"
 #include "model/paths.h"

@@ -5,11 +5,9 @@
  * would not explain it. */
 #pragma once
 
-#include "base/permissions.h"
 #include "edit/reading.h"
 #include "open/container.h"
 
-#include <sys/stat.h>
 #include <sys/statvfs.h>
 
 struct tmt_tree;

@@ -1,5 +1,4 @@
 /* Extended attributes: user.tensor.* describe a tensor, and user.KEY is the container's own KEY. */
-#include "model/attributes.h"
 #include "model/wanted.h"
 #include "tree/revise.h"
 #include "tree/tensor_file.h"

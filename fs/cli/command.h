@@ -28,3 +28,6 @@ int command_stats(struct invocation *invocation, struct tmt_error *err);
 int command_diff(struct invocation *invocation, struct tmt_error *err);
 int command_compact(struct invocation *invocation, struct tmt_error *err);
 int command_repair(struct invocation *invocation, struct tmt_error *err);
+
+/* Adds what --help prints: of one command, or with NULL of the program. */
+void help_add(struct tmt_buffer *out, const struct command *command);

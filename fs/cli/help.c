@@ -1,4 +1,5 @@
-#include "cli/help.h"
+/* The text of --help. */
+#include "cli/command.h"
 
 #include "cli/options.h"
 

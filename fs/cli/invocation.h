@@ -1,7 +1,6 @@
 /* The command line, parsed. */
 #pragma once
 
-#include "base/arena.h"
 #include "daemon/daemon.h"
 
 /* options.c says which flag or option sets each field. */

@@ -1,6 +1,6 @@
 /* Sets the process up, finds the command, and runs it. */
 #include "base/spelling.h"
-#include "cli/help.h"
+#include "cli/command.h"
 #include "cli/options.h"
 #include "cli/secrets.h"
 #include "messages.h"

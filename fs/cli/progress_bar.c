@@ -1,7 +1,6 @@
 #include "cli/progress_bar.h"
 
 #include "base/units.h"
-#include "base/workers.h"
 #include "store/new_file.h"
 #include "terminal.h"
 

@@ -3,8 +3,6 @@
  * thread, up to a limit, so that its caller sees the change everywhere once the call returns. */
 #include "daemon/invalidation.h"
 
-#include "base/workers.h"
-
 enum { NOTICE_WAIT_MS = 1000 };
 
 struct notice {

@@ -1,6 +1,5 @@
 #include "daemon/preflight.h"
 
-#include "base/span.h"
 #include "mounts.h"
 #include "source/url.h"
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "daemon/filesystem.h"
-#include "edit/reading.h"
 
 /* How many seconds the kernel may cache an entry's size, mode and times. */
 double attribute_timeout_of(const struct tmt_entry *entry);

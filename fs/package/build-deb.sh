@@ -41,6 +41,9 @@ strip --remove-section=.comment --remove-section=.note "${programs[@]}"
 echo 'Source: tensormount' >debian/control
 libraries=$(dpkg-shlibdeps -O --warnings=0 "${programs[@]}")
 architecture=$(dpkg --print-architecture)
+# libzstd is linked statically, so a fix to it means building this package again.
+# shellcheck disable=SC2016
+zstd=$(dpkg-query -W -f '${source:Package} (= ${source:Version})' libzstd-dev)
 # libcurl is loaded only when a source is a URL, so no program names it.
 cat >"$root/DEBIAN/control" <<EOF
 Package: tensormount
@@ -49,6 +52,7 @@ Architecture: $architecture
 Maintainer: ${DEBFULLNAME:-The tensormount authors}${DEBEMAIL:+ <$DEBEMAIL>}
 Installed-Size: $(du -sk --apparent-size "$root/usr" | cut -f 1)
 Depends: fuse3, ${libraries#shlibs:Depends=}
+Static-Built-Using: $zstd
 Recommends: attr, ca-certificates, libcurl4
 Section: otherosfs
 Priority: optional

@@ -58,7 +58,8 @@ def test_the_debian_package(hdf5_bytes):
     builder = TOP / "fs/package/build-deb.sh"
     package = sh(f"{builder} {BUILDS['release'].parent} packages").stdout.strip()
     depends = sh(f"dpkg-deb --field {package} Depends").stdout
-    assert all(name in depends for name in ("fuse3,", "libfuse3", "libzstd", "libhdf5"))
+    assert all(name in depends for name in ("fuse3,", "libfuse3", "libnettle", "libhdf5"))
+    assert "libzstd (= " in sh(f"dpkg-deb --field {package} Static-Built-Using").stdout
 
     # dpkg gets layers over /usr and its database, and really installs, dependencies checked.
     script = """

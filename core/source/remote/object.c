@@ -2,7 +2,6 @@
  * is taken, so a read gives the old bytes or fails, and no failure needs to be remembered. */
 #include "base/disk.h"
 #include "base/path.h"
-#include "source/remote/cache/redirect.h"
 #include "source/remote/internal.h"
 
 /* Formats that end in a footer have their index just before it. */
@@ -10,14 +9,21 @@
 /* If a reply starts before the range that was asked for, at most this much of it is skipped. */
 #define MAX_SKIP (16 * TMT_MIB)
 enum { MAX_REFUSALS = 2 };
+/* A fetch that stalls while it has the claim holds up the others for this long at most. */
+enum { CLAIM_WAIT_MS = 3000, POLL_MS = 2 };
 
 struct object {
 	struct tmt_source source;
 	struct tmt_fetched_file file;
 	struct tmt_remote *remote;
 	const char *path; /* the end of the name */
-	struct tmt_redirect redirect;
 	struct tmt_pin pin;
+
+	/* Following the redirects may cost quota, so the URL where they end is kept. While it is
+	 * unknown, one fetch claims the job of finding it, and the others wait. */
+	pthread_mutex_t lock; /* for these two */
+	char *known_url;      /* or NULL; it counts against the fetcher's memory */
+	bool is_claimed;
 	char name[];
 };
 
@@ -27,6 +33,46 @@ struct fetch {
 	bool has_claim;	     /* to resolve the redirects */
 	uint64_t skip, left; /* of the answer's body */
 };
+
+/* A known URL is not replaced: `url` may be an older one that has expired since. */
+static void keep_url(struct object *object, struct tmt_span url)
+{
+	TMT_LOCKED(&object->lock);
+	if (object->known_url || url.len == 0)
+		return;
+	TMT_AUTOFREE char *copy = strndup(url.bytes, url.len);
+	if (copy && tmt_fetcher_reserve(object->remote->fetcher, strlen(copy) + 1))
+		object->known_url = TMT_TAKE(copy);
+}
+
+/* Drops a URL, unless another has replaced it already. */
+static void forget_url(struct object *object, const char *url)
+{
+	TMT_LOCKED(&object->lock);
+	if (!object->known_url || strcmp(object->known_url, url) != 0)
+		return;
+	tmt_fetcher_release(object->remote->fetcher, strlen(url) + 1);
+	free(TMT_TAKE(object->known_url));
+}
+
+/* Adds the known URL, or else takes the claim. False if another fetch has that. */
+static bool get_url_or_claim(struct fetch *fetch, struct tmt_buffer *out)
+{
+	struct object *object = fetch->object;
+	TMT_LOCKED(&object->lock);
+	if (object->known_url)
+		tmt_buffer_add_string(out, object->known_url);
+	else if (!object->is_claimed)
+		object->is_claimed = fetch->has_claim = true;
+	return object->known_url || fetch->has_claim;
+}
+
+static void release_claim(struct fetch *fetch)
+{
+	TMT_LOCKED(&fetch->object->lock);
+	fetch->object->is_claimed &= !fetch->has_claim;
+	fetch->has_claim = false;
+}
 
 static int begin(void *context, const struct tmt_reply *reply, struct tmt_error *err)
 {
@@ -45,7 +91,8 @@ static int begin(void *context, const struct tmt_reply *reply, struct tmt_error 
 		return tmt_fail(err, EIO, "it has changed since it was opened; mount it again");
 	if (reply->status == 416)
 		return tmt_fail(err, EIO, "the server refuses a range within it (HTTP 416)");
-	tmt_redirect_set(&fetch->object->redirect, &fetch->has_claim, tmt_buffer_span(&reply->url));
+	keep_url(fetch->object, tmt_buffer_span(&reply->url));
+	release_claim(fetch);
 	fetch->skip = offset - answer.offset;
 	if (fetch->skip > MAX_SKIP)
 		return tmt_fail(err, EAGAIN, "the server has stopped heeding ranges");
@@ -77,10 +124,12 @@ static int fetch_range(struct object *object, struct tmt_delivery *delivery, str
 		TMT_REPLY(reply);
 		service->type->add_url(service, object->path, &own);
 		TMT_TRY(tmt_buffer_check(&own, err));
+		uint64_t deadline = tmt_now_ms() + CLAIM_WAIT_MS;
 		/* Some addresses are good for one request only, and so cannot be shared. */
-		if (refusals < MAX_REFUSALS)
-			TMT_TRY(tmt_redirect_get(&object->redirect, &delivery->cancelled, &known,
-						 &fetch.has_claim, err));
+		while (refusals < MAX_REFUSALS && !get_url_or_claim(&fetch, &known) &&
+		       tmt_now_ms() < deadline)
+			TMT_TRY(tmt_pause(POLL_MS, &delivery->cancelled, err));
+		TMT_TRY(tmt_buffer_check(&known, err));
 		size_t before = delivery->filled;
 		struct tmt_request request = {
 			.url = tmt_buffer_string(known.len ? &known : &own),
@@ -93,7 +142,7 @@ static int fetch_range(struct object *object, struct tmt_delivery *delivery, str
 			.context = &fetch,
 		};
 		int rc = tmt_service_get(service, &request, &reply, err);
-		tmt_redirect_release(&object->redirect, &fetch.has_claim);
+		release_claim(&fetch);
 		if (rc == 0 && fetch.left > 0)
 			rc = tmt_fail(err, EAGAIN, "the server's answer is cut short");
 		if (rc == -EINTR)
@@ -108,18 +157,17 @@ static int fetch_range(struct object *object, struct tmt_delivery *delivery, str
 		/* Signed addresses expire in the normal course of things. */
 		if (is_redirected &&
 		    (rc != -EAGAIN || reply.status == 401 || reply.status == 403)) {
-			tmt_redirect_forget(&object->redirect, request.url);
+			forget_url(object, request.url);
 			refusals++;
 			continue;
 		}
 		if (rc != -EAGAIN)
 			return rc;
-		/* Keep the cached URL after one failure, since resolving it again may cost quota.
-		 */
+		/* Keep the known URL after one failure, since finding it may cost quota. */
 		bool has_failed_before = retries.after_failure > 0;
 		rc = tmt_http_back_off(service->http, &retries, &request, &reply, err);
 		if (is_redirected && (has_failed_before || rc == -EIO))
-			tmt_redirect_forget(&object->redirect, request.url);
+			forget_url(object, request.url);
 		TMT_TRY(rc);
 	}
 	return 0;
@@ -202,7 +250,7 @@ static void object_destroy(struct tmt_source *source)
 	if (!object->pin.is_shared)
 		tmt_disk_cache_drop(remote->cache, &object->file.cached);
 	tmt_pin_free(&object->pin);
-	tmt_redirect_free(&object->redirect);
+	forget_url(object, object->known_url);
 	tmt_fetcher_release(remote->fetcher, sizeof(*object) + strlen(object->name) + 1);
 	free(object);
 }
@@ -239,8 +287,8 @@ int tmt_object_open(struct tmt_remote *remote, const char *path, struct tmt_sour
 	object->remote = remote;
 	object->path = path_in_name;
 	object->file = (struct tmt_fetched_file){ pin->cached, object_fetch };
-	tmt_redirect_init(&object->redirect, remote->fetcher);
-	tmt_redirect_set(&object->redirect, &(bool){ false }, tmt_buffer_span(&pin->final_url));
+	pthread_mutex_init(&object->lock, NULL);
+	keep_url(object, tmt_buffer_span(&pin->final_url));
 	tmt_source_init(&object->source, &object_ops, object->name, pin->version.size);
 	object->source.is_remote = true;
 	object->source.stamp = pin->stamp;

@@ -20,3 +20,11 @@ bool tmt_has_control_character(struct tmt_span value);
 /* Reads "2024-02-19T11:09:53", with or without a fraction and a zone (default: UTC). Returns 0 if
  * it is not such a time. */
 time_t tmt_parse_iso_time(struct tmt_span text);
+
+/* Called at the end of each element, with a path like "/Error/Code" and its trailing text. */
+typedef int tmt_xml_visitor(void *context, const char *path, struct tmt_span text,
+			    struct tmt_error *err);
+
+/* Stops visiting at the first failure. -EIO if the document is not XML. */
+int tmt_xml_walk(struct tmt_span document, tmt_xml_visitor *visit, void *context,
+		 struct tmt_error *err);

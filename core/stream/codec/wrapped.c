@@ -1,7 +1,5 @@
 #include "stream/codec/wrapped.h"
 
-#include "stream/codec/decoder.h"
-
 struct wrapped {
 	struct tmt_source source;
 	struct tmt_stream *decoded;
@@ -41,11 +39,11 @@ static const struct tmt_source_ops wrapped_ops = {
 	.destroy = wrapped_destroy,
 };
 
-static const struct tmt_codec *codec_of(const uint8_t head[static 9])
+const struct tmt_codec *tmt_wrapping_codec(struct tmt_span head)
 {
-	uint32_t magic = tmt_load_le32(head);
+	uint32_t magic = head.len >= 4 ? tmt_load_le32(head.bytes) : 0;
 	/* A safetensors file starts with a length, which may happen to equal a magic number. */
-	if (head[8] == '{' && tmt_load_le32(head + 4) == 0)
+	if (head.len > 8 && head.bytes[8] == '{' && tmt_load_le32(head.bytes + 4) == 0)
 		return NULL;
 	if ((magic & 0xffffff) == 0x088b1f)
 		return &tmt_codec_gzip;
@@ -56,9 +54,9 @@ static const struct tmt_codec *codec_of(const uint8_t head[static 9])
 int tmt_source_unwrap(struct tmt_runtime *runtime, struct tmt_source *source,
 		      struct tmt_source **out, struct tmt_error *err)
 {
-	uint8_t head[9] = { 0 };
+	char head[9] = { 0 };
 	TMT_TRY(tmt_source_read(source, head, tmt_min(source->size, sizeof(head)), 0, err));
-	const struct tmt_codec *codec = codec_of(head);
+	const struct tmt_codec *codec = tmt_wrapping_codec((struct tmt_span){ head, sizeof(head) });
 	if (!codec) {
 		*out = tmt_source_ref(source);
 		return 0;

@@ -1,5 +1,4 @@
 /* HDF5's types and errors as ours, and its attributes as CBOR. */
-#include "base/cbor_write.h"
 #include "format/hdf5/helper/helper.h"
 
 #define MAX_ATTRIBUTE (64 * TMT_MIB)

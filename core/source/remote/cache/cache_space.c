@@ -1,6 +1,5 @@
 #include "source/remote/cache/cache_space.h"
 
-#include "base/buffer.h"
 #include "base/disk.h"
 #include "base/log.h"
 

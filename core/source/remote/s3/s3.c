@@ -1,7 +1,6 @@
 /* s3://BUCKET/KEY, at Amazon or at any endpoint with the same interface. */
 #include "source/remote/s3/aws_keys.h"
 #include "source/remote/s3/sigv4.h"
-#include "source/remote/s3/xml.h"
 #include "source/remote/service.h"
 #include "source/remote/text.h"
 #include "source/url.h"

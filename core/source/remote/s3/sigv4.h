@@ -2,7 +2,6 @@
  * differs from version to version. */
 #pragma once
 
-#include "base/buffer.h"
 #include "source/remote/s3/aws_settings.h"
 
 /* Adds the header lines that sign a request. The path and the query are signed as they are spelled,

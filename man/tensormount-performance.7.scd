@@ -13,29 +13,32 @@ single rounds. The baseline "container" is the same bytes, read straight from th
 
 Read by *dd bs=1M*, *cat*, *np.fromfile*, or a sum over *np.memmap*. The container is in the page
 cache, except for "cold". "4k" is *dd bs=4k* over 128 MiB, and "reopened" comes after one such read
-of 64 KiB. Readers share 512 MiB. "io-cached" is *-o io=cached*; all else has the default options.
+of 64 KiB. Readers share 512 MiB, and those that start in the middle wait for its checksum (see
+*CHECKSUMS*). "io-cached" is *-o io=cached*; all else has the default options.
 "checked" is *dd* with checksums against *dd* under *-o noverify*, for a zTensor file and an .npz.
 
 ```
 row                    baseline          ours  ratio  range
-raw-dd                 container       0.24 s   0.45  0.31-0.51
-raw-fromfile           container       0.93 s   0.78  0.54-0.90
-raw-cat                container       0.24 s   0.50  0.44-0.57
-raw-dd-safetensors     container       0.24 s   0.41  0.28-0.46
-cold-dd                container       0.51 s   0.73  0.39-3.62
-cold-fromfile          container       1.67 s   0.76  0.42-1.08
-memmap-first           container       0.74 s   0.09  0.08-0.15
-memmap-again           container       0.25 s   0.27  0.20-0.31
-raw-dd-mounts          squashfuse      0.24 s   2.51  1.91-3.02
-raw-dd-mounts          fuse-zip        0.24 s     23  12-23
-raw-dd-mounts          ratarmount      0.24 s   5.91  2.17-8.31
-raw-dd-io-cached       container       0.64 s   0.16  0.09-0.20
-raw-4k                 squashfuse      0.85 s   0.20  0.19-0.22
-raw-4k-reopened        squashfuse      0.17 s   1.04  0.71-1.15
-raw-4k-io-cached       squashfuse      0.15 s   1.11  0.74-1.29
-readers-1-raw          container       0.12 s   0.43  0.34-0.49
-readers-4-raw          container       0.07 s   0.46  0.39-0.56
-readers-32-raw         container       0.18 s   0.44  0.43-0.52
+raw-dd                 container       0.29 s   0.36  0.23-0.39
+raw-fromfile           container       0.90 s   0.66  0.65-0.69
+raw-cat                container       0.26 s   0.49  0.45-0.60
+raw-dd-safetensors     container       0.24 s   0.40  0.36-0.44
+raw-checked            noverify        0.24 s   0.86  0.81-0.98
+raw-checked-zip        noverify        0.29 s   0.81  0.60-0.93
+cold-dd                container       0.45 s   0.70  0.63-1.03
+cold-fromfile          container       0.83 s   1.47  0.59-1.54
+memmap-first           container       0.65 s   0.11  0.10-0.12
+memmap-again           container       0.23 s   0.30  0.24-0.33
+raw-dd-mounts          squashfuse      0.31 s   1.97  1.61-2.40
+raw-dd-mounts          fuse-zip        0.31 s     13  11-15
+raw-dd-mounts          ratarmount      0.31 s   2.93  2.26-4.20
+raw-dd-io-cached       container       0.53 s   0.18  0.12-0.22
+raw-4k                 squashfuse      0.72 s   0.22  0.19-0.23
+raw-4k-reopened        squashfuse      0.16 s   1.01  0.80-1.41
+raw-4k-io-cached       squashfuse      0.15 s   1.12  0.93-1.34
+readers-1-raw          container       0.11 s   0.44  0.37-0.50
+readers-4-raw          container       0.21 s   0.15  0.13-0.17
+readers-32-raw         container       0.27 s   0.22  0.20-0.23
 ```
 
 ## The same, compressed
@@ -44,14 +47,14 @@ readers-32-raw         container       0.18 s   0.44  0.43-0.52
 
 ```
 row                    baseline          ours  ratio  range
-zstd-dd                zstd -dc        1.41 s   1.36  1.26-1.57
-zstd-dd                squashfuse      1.41 s   1.42  1.28-1.58
-zstd-random            squashfuse      0.42 s   4.65  3.97-5.19
-planes-dd              zstd -dc        0.66 s   2.87  2.34-3.37
-planes-random          squashfuse      0.29 s   6.16  5.58-8.56
-readers-1-zstd         squashfuse      0.63 s   1.63  1.40-2.07
-readers-4-zstd         squashfuse      0.62 s   1.73  1.45-2.10
-readers-32-zstd        squashfuse      0.83 s   5.66  5.46-5.81
+zstd-dd                zstd -dc        1.11 s   1.40  1.38-1.52
+zstd-dd                squashfuse      1.11 s   1.59  1.44-1.73
+zstd-random            squashfuse      0.33 s   4.31  4.14-4.31
+planes-dd              zstd -dc        0.65 s   2.54  2.27-2.80
+planes-random          squashfuse      0.22 s   6.53  5.67-7.04
+readers-1-zstd         squashfuse      0.54 s   1.49  1.43-1.59
+readers-4-zstd         squashfuse      0.56 s   1.69  1.51-2.02
+readers-32-zstd        squashfuse      0.67 s   5.28  4.85-6.23
 ```
 
 [[ *Stored size of bf16*
@@ -74,13 +77,13 @@ _.as/model.safetensors_ with the safetensors library. "f32" reads 256 MiB under 
 
 ```
 row                    baseline          ours  ratio  range
-llama-raw              container       1.09 s   0.68  0.47-0.91
-llama-zstd             ztensor         4.37 s   2.05  1.97-2.08
-llama-planes           ztensor, zstd   1.65 s   5.03  4.75-5.06
-llama-view             a real file     3.45 s   0.58  0.52-0.65
-f32-from-bf16          NumPy           0.34 s   0.32  0.20-0.75
-f32-from-q8_0          gguf            0.33 s   1.84  1.38-3.36
-f32-from-q4_k          gguf            0.15 s   4.03  1.89-6.47
+llama-raw              container       0.95 s   0.63  0.59-0.64
+llama-zstd             ztensor         3.21 s   3.24  2.90-3.49
+llama-planes           ztensor, zstd   2.19 s   4.68  4.67-5.13
+llama-view             a real file     4.08 s   0.60  0.57-0.67
+f32-from-bf16          NumPy           0.17 s   0.59  0.26-0.90
+f32-from-q8_0          gguf            0.23 s   1.94  1.20-4.21
+f32-from-q4_k          gguf            0.36 s   2.47  1.57-2.69
 ```
 
 ## Many tensors
@@ -91,29 +94,29 @@ squashfuse mounts its 50,000 files in each of those rows, and reads no index to 
 
 ```
 row                    baseline          ours  ratio  range
-small-ls               plain files     0.53 s   1.39  1.12-1.92
-small-ls               squashfuse      0.53 s   8.54  7.33-14
-small-cat              plain files     4.34 s   0.36  0.31-0.49
-small-cat              squashfuse      4.34 s   1.55  1.39-1.59
-small-getfattr         squashfuse     11.70 s   1.48  1.46-1.54
-list-300-safetensors   safetensors     5.0 ms   0.34  0.32-0.45
-list-300-ztensor       ztensor         5.7 ms   0.51  0.43-1.10
-list-50000-safetensors safetensors     0.24 s   1.33  1.04-1.59
-list-50000-ztensor     ztensor         0.25 s   1.71  1.48-2.32
-mount-300              squashfuse      5.2 ms   0.54  0.48-0.62
-mount-300              safetensors     5.2 ms   0.22  0.20-0.25
-mount-300-tenfold      squashfuse      6.0 ms   0.54  0.49-0.57
-mount-300-tenfold      safetensors     6.0 ms   0.22  0.18-0.23
-mount-50000            squashfuse      0.19 s   0.02  0.02-0.02
-mount-50000            fuse-zip        0.19 s   3.28  2.44-3.29
-mount-50000            ratarmount      0.19 s   3.53  3.01-22
-mount-50000            safetensors     0.19 s   1.30  0.88-1.63
-mount-500000           squashfuse      2.01 s   0.00  0.00-0.00
-mount-500000           safetensors     2.01 s   1.99  1.94-2.10
+small-ls               plain files     0.46 s   1.26  1.02-1.31
+small-ls               squashfuse      0.46 s   9.41  6.20-9.68
+small-cat              plain files     4.52 s   0.46  0.40-0.46
+small-cat              squashfuse      4.52 s   1.73  1.44-1.80
+small-getfattr         squashfuse     12.73 s   1.44  1.35-1.51
+list-300-safetensors   safetensors     5.3 ms   0.23  0.19-0.35
+list-300-ztensor       ztensor         5.3 ms   0.39  0.36-0.67
+list-50000-safetensors safetensors     0.19 s   0.82  0.71-1.38
+list-50000-ztensor     ztensor         0.27 s   1.58  1.41-2.21
+mount-300              squashfuse      6.7 ms   0.49  0.32-0.54
+mount-300              safetensors     6.7 ms   0.17  0.12-0.24
+mount-300-tenfold      squashfuse      7.1 ms   0.41  0.32-0.51
+mount-300-tenfold      safetensors     7.1 ms   0.16  0.10-0.20
+mount-50000            squashfuse      0.21 s   0.02  0.02-0.02
+mount-50000            fuse-zip        0.21 s   2.95  2.66-3.15
+mount-50000            ratarmount      0.21 s   3.19  2.26-18
+mount-50000            safetensors     0.21 s   1.43  1.02-1.45
+mount-500000           squashfuse      2.31 s   0.00  0.00-0.00
+mount-500000           safetensors     2.31 s   2.03  1.70-2.71
 ```
 
-The daemon's peak memory, after it has read 300 raw tensors, is 3.4 MiB for 300 tensors of 2.5 GB
-in all, 3.5 MiB for 25 GB, 44 MiB for 50,000 tensors and 412 MiB for 500,000.
+The daemon's peak memory, after it has read 300 raw tensors, is 3.5 MiB for 300 tensors of 2.5 GB
+in all, 3.7 MiB for 25 GB, 47 MiB for 50,000 tensors and 444 MiB for 500,000.
 
 ## Writing
 
@@ -122,9 +125,9 @@ there are up to 4,096, since each then writes a manifest of its own.
 
 ```
 row                    baseline          ours  ratio  range
-write                  a plain file    1.01 s   0.50  0.26-0.64
-write-zstd             zstd -T0        2.37 s   1.59  1.27-2.13
-write-planes           zstd -T0        3.07 s   1.48  1.24-1.54
+write                  a plain file    0.86 s   0.56  0.50-0.97
+write-zstd             zstd -T0        1.96 s   1.93  1.43-1.97
+write-planes           zstd -T0        2.79 s   1.46  1.45-1.74
 create-small           plain files    16.74 s   0.33  0.30-0.35
 ```
 

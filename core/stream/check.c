@@ -60,6 +60,23 @@ void tmt_verdicts_free(struct tmt_table *verdicts)
 	tmt_table_free(verdicts);
 }
 
+void tmt_verdicts_forget(struct tmt_runtime *runtime, tmt_chunk_filter *is_needed, void *context)
+{
+	struct tmt_table *verdicts = &runtime->verdicts;
+	TMT_LOCKED(&runtime->verdicts_lock);
+	for (size_t i = 0; i < verdicts->bucket_count; i++)
+		for (struct tmt_link *link = verdicts->buckets[i], *next; link; link = next) {
+			struct tmt_check_state *state = (struct tmt_check_state *)link;
+			const struct key *key = &state->key;
+			next = link->next;
+			if (state->users > 0 ||
+			    is_needed(context, key->source, key->offset, key->stored_size))
+				continue;
+			tmt_cache_charge(runtime->cache, -(int64_t)state_size(key->size));
+			free_state(verdicts, state);
+		}
+}
+
 /* NULL without memory. */
 static struct tmt_check_state *use_state(struct tmt_runtime *runtime, struct key key)
 {
@@ -295,4 +312,11 @@ void tmt_check_fail(struct tmt_check *check, const struct tmt_error *why)
 		return;
 	record_failure(check, why);
 	pthread_mutex_unlock(&check->state->hashing);
+}
+
+void tmt_check_pass(struct tmt_check *check)
+{
+	TMT_LOCKED(&check->state->hashing);
+	if (check->state->verdict == UNDECIDED)
+		check->state->verdict = PASSED;
 }

@@ -29,6 +29,11 @@ struct tmt_check {
 
 void tmt_verdicts_free(struct tmt_table *verdicts);
 
+/* Forgets the verdict on each chunk that has no open check and that `is_needed` rejects. */
+typedef bool tmt_chunk_filter(void *context, uint64_t source_id, uint64_t offset,
+			      uint64_t stored_size);
+void tmt_verdicts_forget(struct tmt_runtime *runtime, tmt_chunk_filter *is_needed, void *context);
+
 /* Copies the chunk, and takes references to its source and stream. Reads nothing. */
 int tmt_check_open(struct tmt_check *check, struct tmt_runtime *runtime,
 		   const struct tmt_chunk *chunk, struct tmt_error *err);
@@ -53,6 +58,9 @@ bool tmt_check_step(struct tmt_check *check, uint64_t end);
 
 /* Hashes bytes of the chunk that a reader has at hand, if the hash is at or just behind them. */
 void tmt_check_offer(struct tmt_check *check, struct tmt_span bytes, uint64_t offset);
+
+/* Passes a chunk whose digest the caller has checked by itself. */
+void tmt_check_pass(struct tmt_check *check);
 
 /* Fails the chunk because it does not decode, with that explanation. */
 void tmt_check_fail(struct tmt_check *check, const struct tmt_error *why);

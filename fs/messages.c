@@ -11,13 +11,21 @@ static bool uses_syslog;
 
 void messages_write(enum tmt_severity severity, const char *line)
 {
-	const char *label = severity == TMT_WARNING ? "warning: " : "";
-	terminal_print(
-		"%stensormount:%s %s%s\n",
-		terminal_style(STDERR_FILENO, severity == TMT_WARNING ? STYLE_YELLOW : STYLE_RED),
-		terminal_style(STDERR_FILENO, STYLE_PLAIN), label, line);
+	static const struct {
+		const char *label;
+		enum style style;
+		int priority;
+	} severities[] = {
+		[TMT_NOTICE] = { "", STYLE_PLAIN, LOG_NOTICE },
+		[TMT_WARNING] = { "warning: ", STYLE_YELLOW, LOG_WARNING },
+		[TMT_ERROR] = { "", STYLE_RED, LOG_ERR },
+	};
+	const char *label = severities[severity].label;
+	terminal_print("%stensormount:%s %s%s\n",
+		       terminal_style(STDERR_FILENO, severities[severity].style),
+		       terminal_style(STDERR_FILENO, STYLE_PLAIN), label, line);
 	if (uses_syslog)
-		syslog(severity == TMT_WARNING ? LOG_WARNING : LOG_ERR, "%s", line);
+		syslog(severities[severity].priority, "%s", line);
 	if (!log_file)
 		return;
 	char stamp[32];

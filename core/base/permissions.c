@@ -56,13 +56,27 @@ void tmt_permissions_narrow(struct tmt_permissions *permissions, struct tmt_perm
 		permissions->mode &= ~S_IRWXO;
 }
 
+struct tmt_audience tmt_audience_of(struct tmt_permissions permissions)
+{
+	if (!(permissions.mode & S_IRGRP))
+		return (struct tmt_audience){ .reach = TMT_AUDIENCE_OWNER };
+	return (struct tmt_audience){ permissions.mode & S_IROTH ? TMT_AUDIENCE_ALL :
+								   TMT_AUDIENCE_GROUP,
+				      permissions.gid };
+}
+
 struct tmt_audience tmt_audience_of_file(const char *path, const struct stat *status)
 {
-	struct tmt_permissions found = tmt_permissions_of(path, status);
-	if (!(found.mode & S_IRGRP))
-		return (struct tmt_audience){ .reach = TMT_AUDIENCE_OWNER };
-	return (struct tmt_audience){ found.mode & S_IROTH ? TMT_AUDIENCE_ALL : TMT_AUDIENCE_GROUP,
-				      found.gid };
+	return tmt_audience_of(tmt_permissions_of(path, status));
+}
+
+mode_t tmt_audience_limit(struct tmt_audience audience, struct tmt_permissions permissions)
+{
+	if (audience.reach == TMT_AUDIENCE_ALL)
+		return permissions.mode;
+	bool is_same_group =
+		audience.reach == TMT_AUDIENCE_GROUP && audience.group == permissions.gid;
+	return permissions.mode & (S_IRWXU | (is_same_group ? S_IRWXG : 0));
 }
 
 struct tmt_audience tmt_audience_common(struct tmt_audience a, struct tmt_audience b)

@@ -27,9 +27,12 @@ struct tmt_audience {
 	gid_t group; /* for TMT_AUDIENCE_GROUP */
 };
 
+struct tmt_audience tmt_audience_of(struct tmt_permissions permissions);
 /* The readers that tmt_permissions_of() finds. */
 struct tmt_audience tmt_audience_of_file(const char *path, const struct stat *status);
 
+/* The mode of `permissions`, without the classes that may hold users outside the audience. */
+mode_t tmt_audience_limit(struct tmt_audience audience, struct tmt_permissions permissions);
 /* The users who belong to both. */
 struct tmt_audience tmt_audience_common(struct tmt_audience a, struct tmt_audience b);
 

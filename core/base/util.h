@@ -18,6 +18,8 @@
 #define TMT_GIB ((size_t)1 << 30)
 
 #define TMT_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+/* A list of strings that ends with NULL. */
+#define TMT_WORDS(...) ((const char *const[]){ __VA_ARGS__, NULL })
 #define TMT_PRINTF(format_at, args_at) __attribute__((format(printf, format_at, args_at)))
 #define TMT_INLINE static inline __attribute__((always_inline))
 #define TMT_CLEANUP(function) __attribute__((cleanup(function)))

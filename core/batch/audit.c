@@ -254,6 +254,19 @@ static void visit_damaged_entries(const struct tmt_audit *audit,
 	}
 }
 
+static void check_side_files(const struct tmt_audit *audit, const struct tmt_container *container)
+{
+	TMT_FOR_SIDE_FILES(file, container->model)
+	{
+		struct tmt_error err;
+		if (tmt_verify_readable(container->runtime, file->parts, &err) == 0 &&
+		    tmt_verify_tensor(container->runtime, file, &err) == 0)
+			continue;
+		tmt_error_prefix(&err, "side file '%s'", TMT_SHOW(file->name));
+		audit->visit_damage(audit->context, container, err.text);
+	}
+}
+
 static void run_free(struct run *run)
 {
 	tmt_buffer_free(&run->checksums);
@@ -268,8 +281,10 @@ int tmt_audit_run(const struct tmt_audit *audit, const struct tmt_batch *batch,
 	static const struct tmt_pipeline tensors = { sizeof(struct piece), next_piece,
 						     work_on_tensor, finish_tensor };
 	TMT_CLEANUP(run_free) struct run run = { .audit = audit, .batch = batch };
-	for (size_t i = 0; i < tmt_batch_count(batch); i++)
+	for (size_t i = 0; i < tmt_batch_count(batch); i++) {
 		visit_damaged_entries(audit, tmt_batch_at(batch, i));
+		check_side_files(audit, tmt_batch_at(batch, i));
+	}
 	TMT_TRY(find_checksums(&run, err));
 	TMT_FOR_ITEMS(struct checksum, checksum, &run.checksums)
 		audit->progress->total += checksum->range.size;

@@ -188,21 +188,11 @@ int tmt_batch_open_model(struct tmt_batch *batch, const char *source,
 			 const struct tmt_options *options, const struct tmt_container **out,
 			 struct tmt_error *err)
 {
-	TMT_TRY(open_without_shards(batch, source, options, err));
-	const char *name = batch->root->source->name;
-	if (batch->is_incomplete)
-		return tmt_fail(err, EIO, "%s: not every file in it opens; name the one you mean",
-				name);
-	*out = tmt_batch_at(batch, 0);
-	for (size_t i = 1; i < tmt_batch_count(batch); i++) {
-		const struct tmt_container *other = tmt_batch_at(batch, i);
-		if (tmt_model_count((*out)->model) == 0)
-			*out = other;
-		else if (tmt_model_count(other->model) > 0)
-			return tmt_fail(err, EINVAL,
-					"%s: it holds several models, such as %s and %s; name one",
-					name, TMT_SHOW((*out)->file), TMT_SHOW(other->file));
-	}
+	struct tmt_options own = *options;
+	if (own.folder == TMT_FOLDER_AS_FILES)
+		own.folder = TMT_FOLDER_AS_ANY_MODEL;
+	TMT_TRY(open_without_shards(batch, source, &own, err));
+	*out = batch->root;
 	return 0;
 }
 

@@ -43,8 +43,8 @@ int tmt_batch_list(struct tmt_batch *batch, const char *source, const struct tmt
 int tmt_batch_select(struct tmt_batch *batch, const char *source, const struct tmt_options *options,
 		     char *const *globs, size_t glob_count, struct tmt_error *err);
 
-/* Opens a source that must hold one model, not counting shards and files without tensors, and gives
- * that model's container. Selects nothing. */
+/* Opens a source, which as a directory must hold one model, and gives that model's container.
+ * Selects nothing. */
 int tmt_batch_open_model(struct tmt_batch *batch, const char *source,
 			 const struct tmt_options *options, const struct tmt_container **out,
 			 struct tmt_error *err);

@@ -1,6 +1,7 @@
 #include "batch/convert.h"
 
 #include "base/log.h"
+#include "batch/convert_folder.h"
 #include "batch/limits.h"
 #include "batch/merge.h"
 #include "batch/zt_writer.h"
@@ -33,13 +34,20 @@ static int refuse_extension(const char *path, struct tmt_error *err)
 	for (size_t i = 0; tmt_format_writable(i); i++)
 		tmt_buffer_printf(&known, "%s%s", tmt_format_writable(i + 1) ? ", " : " or ",
 				  tmt_format_writable(i)->extension);
-	return tmt_fail(err, EINVAL, "%s: the name of the new file must end in .zt%s", path,
-			tmt_buffer_string(&known));
+	return tmt_fail(
+		err, EINVAL,
+		"%s: the name of the new file must end in .zt%s, and that of a folder in a slash",
+		path, tmt_buffer_string(&known));
 }
 
 static bool writes_zt(const struct tmt_conversion *conversion)
 {
 	return format_of(conversion) == conversion->options->new_version->format;
+}
+
+static bool writes_folder(const struct tmt_conversion *conversion)
+{
+	return tmt_span_ends(tmt_span_of(conversion->destination), "/");
 }
 
 int tmt_conversion_check(const struct tmt_conversion *conversion, struct tmt_error *err)
@@ -48,8 +56,11 @@ int tmt_conversion_check(const struct tmt_conversion *conversion, struct tmt_err
 	uint64_t alignment = conversion->alignment, least = options->new_version->alignment;
 	if (strstr(conversion->destination, "://"))
 		return tmt_fail(err, EINVAL, "the new file must be a local one");
-	if (!format_of(conversion))
+	if (!format_of(conversion) && !writes_folder(conversion))
 		return refuse_extension(conversion->destination, err);
+	if (conversion->shard_size && !writes_folder(conversion))
+		return tmt_fail(err, EINVAL,
+				"--shard-size is only for a folder, whose name ends in a slash");
 	if (!writes_zt(conversion) &&
 	    (alignment || options->compress || options->new_version != &tmt_zt2))
 		return tmt_fail(err, EINVAL,
@@ -82,6 +93,7 @@ static int open_sources(const struct tmt_conversion *conversion, struct sources 
 	/* Each source has a cache of its own. */
 	struct tmt_options options = *conversion->options;
 	options.cache_size /= sources->count;
+	options.no_side_files = conversion->no_side_files;
 	for (size_t i = 0; i < sources->count; i++)
 		TMT_TRY(tmt_batch_open_model(&sources->batches[i], conversion->sources[i], &options,
 					     &sources->containers[i], err));
@@ -95,6 +107,8 @@ static int check_destination(const struct tmt_conversion *conversion, struct tmt
 {
 	struct stat status;
 	const char *path = conversion->destination;
+	if (writes_folder(conversion))
+		return tmt_convert_check_folder(conversion, err);
 	if (lstat(path, &status) < 0)
 		return errno == ENOENT ? 0 : tmt_fail_errno(err, "%s: cannot create", path);
 	if (S_ISDIR(status.st_mode))
@@ -104,12 +118,12 @@ static int check_destination(const struct tmt_conversion *conversion, struct tmt
 	return 0;
 }
 
-static int copy_to_output(void *context, const void *bytes, size_t len, uint64_t offset,
-			  struct tmt_error *err)
+static struct tmt_audience audience_of(const struct sources *sources)
 {
-	struct tmt_output *output = context;
-	output->progress->done += len;
-	return tmt_output_write(output, (struct tmt_span){ bytes, len }, err);
+	struct tmt_audience audience = { 0 };
+	for (size_t i = 0; i < sources->count; i++)
+		audience = tmt_audience_common(audience, sources->containers[i]->audience);
+	return audience;
 }
 
 static int check_space(const struct tmt_conversion *conversion, const struct tmt_model *model,
@@ -136,16 +150,17 @@ static int write_file(const struct tmt_conversion *conversion, const struct sour
 			tmt_export_open(format, runtime, model, true, &exported, err));
 
 	TMT_NEW_FILE(file);
-	for (size_t i = 0; i < sources->count; i++)
-		file.audience =
-			tmt_audience_common(file.audience, sources->containers[i]->audience);
+	file.audience = audience_of(sources);
+	if (writes_zt(conversion))
+		TMT_FOR_SIDE_FILES(stored, model)
+	file.audience = tmt_audience_common(file.audience, stored->parts->source->audience);
 	output->has_failed = true;
 	TMT_TRY(tmt_new_file_open(&file, conversion->destination, err));
 	TMT_TRY(check_space(conversion, model, file.fd, err));
 	*output = (struct tmt_output){ .fd = file.fd, .progress = conversion->progress };
 	if (exported) {
 		conversion->progress->total = exported->size;
-		TMT_TRY(tmt_stream_copy(exported, output->fd, copy_to_output, output, err));
+		TMT_TRY(tmt_output_copy(output, exported, err));
 	} else {
 		TMT_TRY(tmt_zt_write(runtime, model, conversion->options, conversion->alignment,
 				     &file, output, err));
@@ -155,6 +170,20 @@ static int write_file(const struct tmt_conversion *conversion, const struct sour
 	output->has_failed = true;
 	TMT_TRY(tmt_new_file_read_back(&file, format, runtime, tmt_model_count(model), &size, err));
 	return tmt_new_file_publish(&file, conversion->destination, conversion->replace, err);
+}
+
+/* A folder may hold more than its owner remembers, so what goes into one file is named. */
+static void name_side_files(const struct tmt_conversion *conversion, const struct tmt_model *model)
+{
+	TMT_BUFFER(names);
+	TMT_FOR_SIDE_FILES(file, model)
+	tmt_buffer_add(&names, &file->name, sizeof(file->name));
+	if (writes_zt(conversion))
+		tmt_log_names(TMT_NOTICE, conversion->destination, "stored with the side files",
+			      &names);
+	else if (!writes_folder(conversion))
+		tmt_log_names(TMT_WARNING, conversion->destination,
+			      "its format cannot hold the side files", &names);
 }
 
 int tmt_convert(const struct tmt_conversion *conversion, struct tmt_error *err)
@@ -170,14 +199,21 @@ int tmt_convert(const struct tmt_conversion *conversion, struct tmt_error *err)
 	TMT_TRY(open_sources(conversion, &sources, err));
 	TMT_TRY(tmt_merge(sources.containers, sources.count, &model, err));
 
+	if (conversion->no_side_files)
+		model->files.len = 0;
+
 	struct tmt_output output = { 0 };
-	int rc = write_file(conversion, &sources, model, &output, err);
+	int rc = writes_folder(conversion) ?
+			 tmt_convert_to_folder(conversion, sources.containers[0]->runtime, model,
+					       audience_of(&sources), err) :
+			 write_file(conversion, &sources, model, &output, err);
 	if (rc < 0 && output.has_failed)
 		return tmt_fail_in(err, rc, "%s", path);
 	if (rc < 0)
 		return tmt_fail_in(err, rc, "cannot convert %s%s to %s",
 				   sources.containers[0]->source->name,
 				   sources.count > 1 ? " and the rest" : "", path);
+	name_side_files(conversion, model);
 	TMT_FOR_EACH(batch, sources.batches, sources.count)
 		if (batch->loss.count > 0)
 			tmt_log(TMT_WARNING, "%s lacks the %zu skipped %s of %s", path,

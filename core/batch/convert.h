@@ -1,4 +1,4 @@
-/* Copying one or several models into a new file, in constant memory. */
+/* Copying one or several models into a new file or folder, in constant memory. */
 #pragma once
 
 #include "batch/batch.h"
@@ -8,7 +8,9 @@ struct tmt_conversion {
 	size_t source_count;
 	const char *destination;
 	const struct tmt_options *options;
-	uint64_t alignment; /* of a zTensor file's blobs; 0 for the usual one */
+	uint64_t alignment;  /* of a zTensor file's blobs; 0 for the usual one */
+	uint64_t shard_size; /* to cut a folder's weights anew; else 0 */
+	bool no_side_files;
 	bool replace;
 	bool accepts_loss; /* of arrays that are skipped */
 	struct tmt_progress *progress;

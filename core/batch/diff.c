@@ -7,6 +7,7 @@
 #include "model/block_type.h"
 #include "model/dense.h"
 #include "model/layout.h"
+#include "model/side_file.h"
 #include "model/verify.h"
 
 #include <math.h>
@@ -396,6 +397,30 @@ static bool is_gguf(const struct tmt_model *model)
 	return strcmp(model->format, tmt_format_gguf.name) == 0;
 }
 
+static int compare_side_files(const struct tmt_comparison *comparison, struct tmt_error *err)
+{
+	const struct tmt_container *a = comparison->a, *b = comparison->b;
+	if (!comparison->visit_file || !tmt_container_holds_side_files(a) ||
+	    !tmt_container_holds_side_files(b))
+		return 0;
+	TMT_FOR_SIDE_FILES(file, a->model)
+	{
+		const struct tmt_tensor *other = tmt_side_file_find(b->model, file->name);
+		bool are_equal = false;
+		int rc = other ? tmt_side_files_compare(a->runtime, file, b->runtime, other,
+							&are_equal, err) :
+				 0;
+		if (rc < 0)
+			return tmt_fail_in(err, rc, "side file '%s'", TMT_SHOW(file->name));
+		if (!are_equal)
+			comparison->visit_file(comparison->context, file, other);
+	}
+	TMT_FOR_SIDE_FILES(file, b->model)
+	if (!tmt_side_file_find(a->model, file->name))
+		comparison->visit_file(comparison->context, NULL, file);
+	return 0;
+}
+
 int tmt_diff_run(const struct tmt_comparison *comparison, struct tmt_error *err)
 {
 	static const struct tmt_pipeline pipeline = { sizeof(struct piece), next_piece, work_on,
@@ -413,6 +438,7 @@ int tmt_diff_run(const struct tmt_comparison *comparison, struct tmt_error *err)
 	if (comparison->visit_attribute)
 		TMT_TRY(tmt_attributes_diff(&run.attributes, NULL, a->attributes, b->attributes,
 					    err));
+	TMT_TRY(compare_side_files(comparison, err));
 	TMT_TRY(tmt_pipeline_run(&pipeline, &run, err));
 	return run.ran_out_of_memory ? tmt_fail_memory(err) : 0;
 }

@@ -40,6 +40,9 @@ struct tmt_comparison {
 	/* Gets each attribute that differs: the containers', then those of the tensors that both
 	 * have. NULL if attributes are not to be compared. */
 	void (*visit_attribute)(void *context, const struct tmt_attribute_difference *difference);
+	/* Gets each side file that differs, if both sides can hold any; one of the two may be NULL.
+	 * NULL if they are not to be compared. */
+	void (*visit_file)(void *context, const struct tmt_tensor *a, const struct tmt_tensor *b);
 	void *context;
 };
 

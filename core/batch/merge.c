@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "batch/batch.h"
+#include "model/side_file.h"
 #include "model/wanted.h"
 
 /* A tensor or an attribute of one of the containers. */
@@ -139,6 +140,31 @@ static int make_map(const struct tmt_buffer *list, bool of_types, struct tmt_mod
 	return tmt_model_keep(merged, &map, out, err);
 }
 
+static int merge_side_file(struct tmt_model *merged, const struct tmt_container *first,
+			   const struct tmt_container *container, struct tmt_tensor file,
+			   struct tmt_error *err)
+{
+	const struct tmt_tensor *earlier =
+		container == first ? NULL : tmt_side_file_find(merged, file.name);
+	if (earlier) {
+		bool are_equal;
+		TMT_TRY(tmt_side_files_compare(first->runtime, earlier, container->runtime, &file,
+					       &are_equal, err));
+		if (!are_equal)
+			tmt_log(TMT_WARNING,
+				"%s: side file '%s' differs from that of an earlier source, which is kept",
+				container->source->name, TMT_SHOW(file.name));
+		return 0;
+	}
+	TMT_BUFFER(key);
+	tmt_buffer_add_string(&key, TMT_SIDE_FILE_PREFIX);
+	tmt_buffer_add_span(&key, file.name);
+	TMT_TRY(tmt_model_keep(merged, &key, &file.key, err));
+	file.attributes = tmt_side_file_attributes;
+	tmt_buffer_add(&merged->files, &file, sizeof(file));
+	return tmt_buffer_check(&merged->files, err);
+}
+
 int tmt_merge(const struct tmt_container *const *containers, size_t count, struct tmt_model **out,
 	      struct tmt_error *err)
 {
@@ -147,6 +173,16 @@ int tmt_merge(const struct tmt_container *const *containers, size_t count, struc
 		return tmt_fail_memory(err);
 	merged->format = containers[0]->model->format;
 	TMT_TRY(merge_tensors(containers, count, merged, err));
+
+	for (size_t i = 0; i < count; i++)
+		TMT_FOR_SIDE_FILES(file, containers[i]->model)
+	TMT_TRY(merge_side_file(merged, containers[0], containers[i], *file, err));
+	if (count == 1) {
+		merged->prefix = containers[0]->model->prefix;
+		tmt_buffer_add_span(&merged->weight_files,
+				    tmt_buffer_span(&containers[0]->model->weight_files));
+		TMT_TRY(tmt_buffer_check(&merged->weight_files, err));
+	}
 
 	TMT_BUFFER(attributes);
 	for (size_t i = 0; i < count; i++)

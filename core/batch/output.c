@@ -31,3 +31,16 @@ int tmt_output_rewind(struct tmt_output *output, uint64_t position, struct tmt_e
 	output->flushed = tmt_min(output->flushed, position);
 	return rc;
 }
+
+static int take_bytes(void *context, const void *bytes, size_t len, uint64_t offset,
+		      struct tmt_error *err)
+{
+	struct tmt_output *output = context;
+	output->progress->done += len;
+	return tmt_output_write(output, (struct tmt_span){ bytes, len }, err);
+}
+
+int tmt_output_copy(struct tmt_output *output, struct tmt_stream *stream, struct tmt_error *err)
+{
+	return tmt_stream_copy(stream, output->fd, take_bytes, output, err);
+}

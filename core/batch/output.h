@@ -16,3 +16,6 @@ int tmt_output_write(struct tmt_output *output, struct tmt_span bytes, struct tm
 
 /* Takes back all that was written from `position` on. */
 int tmt_output_rewind(struct tmt_output *output, uint64_t position, struct tmt_error *err);
+
+/* Writes all of a stream into the file, which is empty, and counts that as progress. */
+int tmt_output_copy(struct tmt_output *output, struct tmt_stream *stream, struct tmt_error *err);

@@ -145,8 +145,15 @@ int tmt_zt_plan(struct tmt_runtime *runtime, struct tmt_model *model,
 	struct target target = { runtime, model, version, version == &tmt_zt2 };
 	TMT_TRY(keep_attribute_types(model, err));
 	TMT_TRY(adapt_attributes(&target, &model->attributes, FILE_VALUE_DEPTH, err));
+	tmt_buffer_add_span(&model->tensors, tmt_buffer_span(&model->files));
+	TMT_TRY(tmt_buffer_check(&model->tensors, err));
 	tmt_buffer_sort(&model->tensors, sizeof(struct tmt_tensor), compare_tensors);
 	TMT_FOR_TENSORS(tensor, model) {
+		if (tensor > tmt_model_at(model, 0) && compare_tensors(tensor - 1, tensor) == 0)
+			return tmt_fail(
+				err, ENOTSUP,
+				"'%s' is both a tensor and a side file; --no-files leaves those out",
+				TMT_SHOW(tensor->key));
 		int rc = adapt_tensor(&target, tensor, err);
 		if (rc < 0)
 			return tmt_fail_in(err, rc, "tensor '%s'", TMT_SHOW(tensor->key));

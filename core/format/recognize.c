@@ -104,11 +104,16 @@ int tmt_is_tensor_file(struct tmt_runtime *runtime, const char *path, struct tmt
 	if (rc == -EACCES || rc == -EPERM)
 		return tmt_is_tensor_file_name(name);
 	TMT_TRY(rc);
+	return tmt_source_holds_tensors(runtime, source, err);
+}
 
+int tmt_source_holds_tensors(struct tmt_runtime *runtime, struct tmt_source *source,
+			     struct tmt_error *err)
+{
 	char bytes[HEAD_BYTES];
 	struct candidate file = { .head = { bytes, tmt_min(source->size, sizeof(bytes)) },
 				  .source = source };
-	set_name(&file, name);
+	set_name(&file, tmt_path_file_name(source->name));
 	TMT_TRY(tmt_source_read(source, bytes, file.head.len, 0, err));
 	if (tmt_wrapping_codec(file.head))
 		return holds_compressed_tensors(runtime, file, err);

@@ -8,5 +8,9 @@
  * yet downloaded are still taken for weights. A negative errno is a transient failure. */
 int tmt_is_tensor_file(struct tmt_runtime *runtime, const char *path, struct tmt_error *err);
 
+/* The same for a file that is open, wherever it lies. */
+int tmt_source_holds_tensors(struct tmt_runtime *runtime, struct tmt_source *source,
+			     struct tmt_error *err);
+
 /* The same by name alone, in any letter case, for a file on a server. */
 bool tmt_is_tensor_file_name(const char *name);

@@ -169,7 +169,10 @@ static int safetensors_read(const struct tmt_format_input *input, struct tmt_err
 			return tmt_fail_in(err, rc, "tensor '%s'", TMT_SHOW(name));
 	}
 	TMT_TRY(check_tiling(&reader, err));
-	return tmt_metadata_unpack(model, err);
+	TMT_TRY(tmt_metadata_unpack(model, err));
+	struct tmt_weight_file file = { .source = input->source, .attributes = model->attributes };
+	tmt_buffer_add(&model->weight_files, &file, sizeof(file));
+	return tmt_buffer_check(&model->weight_files, err);
 }
 
 /* The library wants UTF-8, which GGUF's strings need not be. */

@@ -172,8 +172,15 @@ static int read_shards(struct index *index, struct tmt_span root, struct tmt_err
 				TMT_SHOW(mapping->file), TMT_SHOW(mapping->tensor));
 
 	struct tmt_model *model = index->input->model;
-	add_attributes(index, tmt_cbor_get(root, "metadata"));
-	return tmt_model_keep_map(model, &index->attributes, &model->attributes, err);
+	struct tmt_weight_file own = { .source = index->input->source,
+				       .is_index = true,
+				       .index_metadata = tmt_cbor_get(root, "metadata") };
+	add_attributes(index, own.index_metadata);
+	TMT_TRY(tmt_model_keep_map(model, &index->attributes, &model->attributes, err));
+	tmt_buffer_add(&model->weight_files, &own, sizeof(own));
+	TMT_FOR_ITEMS(struct tmt_weight_file, file, &model->weight_files)
+		file->attributes = model->attributes;
+	return tmt_buffer_check(&model->weight_files, err);
 }
 
 /* Python writes the index, and its metadata can hold any float. */

@@ -142,6 +142,13 @@ void tmt_index_add_json(struct tmt_buffer *out, const struct tmt_model *model)
 	add_attributes_field(out, model->attributes);
 	tmt_buffer_add_string(out, ",\n \"tensors\": [");
 	add_in_order(out, model, add_tensor_json);
+	tmt_buffer_add_string(out, "],\n \"files\": [");
+	TMT_FOR_SIDE_FILES(file, model)
+	{
+		start_member(out);
+		add_text_field(out, "{\"name\": ", file->name);
+		tmt_buffer_printf(out, ", \"size\": %" PRIu64 "}", file->parts->size);
+	}
 	tmt_buffer_add_string(out, "],\n \"skipped\": [");
 	TMT_FOR_SKIPPED(skipped, model) {
 		start_member(out);

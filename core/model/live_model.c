@@ -1,5 +1,7 @@
 #include "model/live_model.h"
 
+#include "model/side_file.h"
+
 int tmt_live_model_init(struct tmt_live_model *live, struct tmt_model *opened,
 			struct tmt_error *err)
 {
@@ -10,6 +12,8 @@ int tmt_live_model_init(struct tmt_live_model *live, struct tmt_model *opened,
 	}
 	live->opened = opened;
 	live->tensor_count = count;
+	TMT_FOR_SIDE_FILES(file, opened)
+	file->position = count++;
 	live->total_size = size;
 	live->attributes.map = opened->attributes;
 	if (!(live->is_superseded = calloc(count + 1, sizeof(bool))))
@@ -20,8 +24,10 @@ int tmt_live_model_init(struct tmt_live_model *live, struct tmt_model *opened,
 static void remove_tensor(struct tmt_live_model *live, const struct tmt_tensor *tensor)
 {
 	struct tmt_tensor_copy *copy = tensor->owner;
-	live->tensor_count--;
-	live->total_size -= tmt_tensor_size(tensor);
+	if (!tmt_tensor_is_side_file(tensor)) {
+		live->tensor_count--;
+		live->total_size -= tmt_tensor_size(tensor);
+	}
 	if (!copy) {
 		live->is_superseded[tensor->position] = true;
 		return;
@@ -35,8 +41,10 @@ static void remove_tensor(struct tmt_live_model *live, const struct tmt_tensor *
 static void add_tensor(struct tmt_live_model *live, const struct tmt_tensor *tensor)
 {
 	struct tmt_tensor_copy *copy = tmt_tensor_ref(tensor)->owner;
-	live->tensor_count++;
-	live->total_size += tmt_tensor_size(tensor);
+	if (!tmt_tensor_is_side_file(tensor)) {
+		live->tensor_count++;
+		live->total_size += tmt_tensor_size(tensor);
+	}
 	copy->newer = NULL;
 	copy->older = live->newest;
 	if (copy->older)
@@ -71,32 +79,35 @@ static int compare_positions(const void *left, const void *right)
 	return tmt_order(a->position, b->position);
 }
 
+static void add_to_snapshot(struct tmt_model *snapshot, const struct tmt_tensor *tensor)
+{
+	struct tmt_tensor *added = tmt_buffer_extend(
+		tmt_tensor_is_side_file(tensor) ? &snapshot->files : &snapshot->tensors,
+		sizeof(*added));
+	if (added)
+		*added = *tmt_tensor_ref(tensor);
+}
+
 struct tmt_model *tmt_live_model_snapshot(const struct tmt_live_model *live)
 {
 	if (!live->has_changed)
 		return tmt_model_ref(live->opened);
-	const struct tmt_model *opened = live->opened;
-	TMT_AUTOMODEL struct tmt_model *snapshot = tmt_model_new();
+	TMT_AUTOMODEL struct tmt_model *snapshot = tmt_model_derive(live->opened);
 	if (!snapshot)
 		return NULL;
-	snapshot->format = opened->format;
-	snapshot->attribute_types = opened->attribute_types;
-	snapshot->prefix = opened->prefix;
-	tmt_buffer_add_span(&snapshot->skipped, tmt_buffer_span(&opened->skipped));
 	if (live->attributes.map.bytes &&
 	    !(snapshot->attributes = tmt_arena_copy(&snapshot->arena, live->attributes.map)).bytes)
 		return NULL;
 
-	struct tmt_tensor *next = tmt_buffer_extend(&snapshot->tensors,
-						    live->tensor_count * sizeof(struct tmt_tensor));
-	if (!next)
-		return snapshot->tensors.failed || snapshot->skipped.failed ? NULL :
-									      TMT_TAKE(snapshot);
-	for (size_t i = 0; i < tmt_model_count(opened); i++)
-		if (!live->is_superseded[i])
-			*next++ = *tmt_model_at(opened, i);
+	TMT_FOR_TENSORS(tensor, live->opened)
+		if (!live->is_superseded[tensor->position])
+			add_to_snapshot(snapshot, tensor);
+	TMT_FOR_SIDE_FILES(file, live->opened)
+	if (!live->is_superseded[file->position])
+		add_to_snapshot(snapshot, file);
 	for (const struct tmt_tensor_copy *copy = live->newest; copy; copy = copy->older)
-		*next++ = *tmt_tensor_ref(&copy->tensor);
-	tmt_buffer_sort(&snapshot->tensors, sizeof(*next), compare_positions);
-	return snapshot->skipped.failed ? NULL : TMT_TAKE(snapshot);
+		add_to_snapshot(snapshot, &copy->tensor);
+	tmt_buffer_sort(&snapshot->tensors, sizeof(struct tmt_tensor), compare_positions);
+	tmt_buffer_sort(&snapshot->files, sizeof(struct tmt_tensor), compare_positions);
+	return snapshot->tensors.failed || snapshot->files.failed ? NULL : TMT_TAKE(snapshot);
 }

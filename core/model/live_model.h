@@ -8,11 +8,11 @@
 
 struct tmt_live_model {
 	struct tmt_model *opened;
-	bool *is_superseded;		/* for each tensor of `opened` */
+	bool *is_superseded;		/* for each tensor of `opened`, and then each side file */
 	struct tmt_tensor_copy *newest; /* a list of the tensors that transactions have added */
 	struct tmt_attribute_set attributes;
 	bool has_changed;
-	_Atomic uint64_t tensor_count, total_size;
+	_Atomic uint64_t tensor_count, total_size; /* not of side files */
 };
 
 /* `live` must be zeroed, and be freed even after a failure. `opened` must outlive it, and every

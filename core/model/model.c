@@ -18,13 +18,52 @@ void tmt_model_unref(struct tmt_model *model)
 		return;
 	TMT_FOR_TENSORS(tensor, model)
 		tmt_tensor_unref(tensor);
+	TMT_FOR_SIDE_FILES(file, model)
+	tmt_tensor_unref(file);
 	TMT_FOR_ITEMS(struct tmt_source *, source, &model->sources)
 		tmt_source_unref(*source);
+	TMT_FOR_ITEMS(struct tmt_source *, source, &model->file_sources)
+		tmt_source_unref(*source);
+	tmt_model_unref(model->original);
+	tmt_buffer_free(&model->file_sources);
+	tmt_buffer_free(&model->weight_files);
+	tmt_buffer_free(&model->files);
 	tmt_buffer_free(&model->sources);
 	tmt_buffer_free(&model->tensors);
 	tmt_buffer_free(&model->skipped);
 	tmt_arena_free(&model->arena);
 	free(model);
+}
+
+struct tmt_model *tmt_model_derive(struct tmt_model *original)
+{
+	TMT_AUTOMODEL struct tmt_model *model = tmt_model_new();
+	if (!model)
+		return NULL;
+	model->original = tmt_model_ref(original);
+	model->format = original->format;
+	model->attributes = original->attributes;
+	model->attribute_types = original->attribute_types;
+	model->prefix = original->prefix;
+	model->file_prefix = original->file_prefix;
+	tmt_buffer_add_span(&model->skipped, tmt_buffer_span(&original->skipped));
+	tmt_buffer_add_span(&model->weight_files, tmt_buffer_span(&original->weight_files));
+	return model->skipped.failed || model->weight_files.failed ? NULL : TMT_TAKE(model);
+}
+
+struct tmt_model *tmt_model_copy(struct tmt_model *original)
+{
+	TMT_AUTOMODEL struct tmt_model *model = tmt_model_derive(original);
+	if (!model)
+		return NULL;
+	tmt_buffer_add_span(&model->tensors, tmt_buffer_span(&original->tensors));
+	tmt_buffer_add_span(&model->files, tmt_buffer_span(&original->files));
+	/* The original holds the references. */
+	TMT_FOR_TENSORS(tensor, model)
+		tensor->owner = NULL;
+	TMT_FOR_SIDE_FILES(file, model)
+	file->owner = NULL;
+	return model->tensors.failed || model->files.failed ? NULL : TMT_TAKE(model);
 }
 
 int tmt_model_check_count(uint64_t count, struct tmt_error *err)
@@ -142,17 +181,30 @@ struct tmt_span tmt_model_attribute_types(const struct tmt_model *model)
 	return tmt_cbor_kind(stored) == TMT_CBOR_MAP ? stored : TMT_NO_SPAN;
 }
 
-int tmt_model_hold(struct tmt_model *model, struct tmt_source *source, struct tmt_error *err)
+static int hold(struct tmt_buffer *sources, struct tmt_source *source, struct tmt_error *err)
 {
-	struct tmt_source **held = tmt_buffer_extend(&model->sources, sizeof(struct tmt_source *));
+	struct tmt_source **held = tmt_buffer_extend(sources, sizeof(struct tmt_source *));
 	if (!held)
 		return tmt_fail_memory(err);
 	*held = tmt_source_ref(source);
 	return 0;
 }
 
+int tmt_model_hold(struct tmt_model *model, struct tmt_source *source, struct tmt_error *err)
+{
+	return hold(&model->sources, source, err);
+}
+
+int tmt_model_hold_for_files(struct tmt_model *model, struct tmt_source *source,
+			     struct tmt_error *err)
+{
+	return hold(&model->file_sources, source, err);
+}
+
 int tmt_model_absorb(struct tmt_model *model, struct tmt_model *other, struct tmt_error *err)
 {
+	tmt_buffer_add_span(&model->weight_files, tmt_buffer_span(&other->weight_files));
+	TMT_TRY(tmt_buffer_check(&model->weight_files, err));
 	tmt_arena_absorb(&model->arena, &other->arena);
 	TMT_FOR_ITEMS(struct tmt_source *, source, &other->sources)
 		TMT_TRY(tmt_model_hold(model, *source, err));

@@ -45,6 +45,8 @@ bool tmt_container_dead_bytes(const struct tmt_container *container, const struc
 	tmt_buffer_add_span(&blobs, tmt_buffer_span(&container->hidden_blobs));
 	TMT_FOR_TENSORS(tensor, model)
 		tmt_blob_list_add(&blobs, tensor);
+	TMT_FOR_SIDE_FILES(file, model)
+	tmt_blob_list_add(&blobs, file);
 	tmt_blob_list_merge(&blobs);
 	uint64_t end =
 		container->store ? tmt_store_data_end(container->store) : zt->manifest_offset;

@@ -13,9 +13,13 @@ struct tmt_container {
 	struct tmt_span file; /* the path within `parent`, or absent */
 	struct tmt_runtime *runtime;
 	struct tmt_remote *remote; /* NULL unless it was opened by its own URL */
-	/* If the source is a directory, its real path or URL; the model is then empty. */
+	/* If the source is a directory that stands for all its files, its real path or URL; the
+	 * model is then empty. */
 	const char *directory;
 	struct tmt_source *source;
+	/* If the model is that of a folder, the directory source that it lies in; else NULL. */
+	struct tmt_source *folder;
+	struct tmt_container *files; /* the directory of -o files, or NULL */
 	/* The latest mtime of the files that it is made of (shards, external data and the overlay
 	 * too), as they were opened; and who may read all of them. */
 	struct timespec mtime;
@@ -37,6 +41,24 @@ int tmt_container_open(const char *path, const struct tmt_options *options,
  * starts with the directory's name. */
 int tmt_container_open_within(const struct tmt_container *directory, const char *path,
 			      struct tmt_container **out, struct tmt_error *err);
+
+/* The same for the model in one of its folders. Fails with -ENOMEDIUM unless that holds exactly
+ * one. */
+int tmt_container_open_folder_within(const struct tmt_container *directory, const char *path,
+				     struct tmt_container **out, struct tmt_error *err);
+
+/* Whether opening it again might give something else, since a local file of it has changed. */
+bool tmt_container_is_outdated(const struct tmt_container *container);
+
+/* As tmt_source_set_idle(), for all its files. */
+void tmt_container_set_idle(const struct tmt_container *container, bool is_idle);
+
+/* Whether its side files, which may be none, are all that the model has. */
+static inline bool tmt_container_holds_side_files(const struct tmt_container *container)
+{
+	return container->folder || container->files || container->model->zt ||
+	       container->model->files.len > 0;
+}
 
 /* Stores a transaction in the container's file, or in its overlay: all of it, or after a failure
  * none. It must be writable. */

@@ -1,6 +1,7 @@
 #include "open/directory.h"
 
 #include "base/log.h"
+#include "base/path.h"
 #include "format/recognize.h"
 
 #include <fnmatch.h>
@@ -16,8 +17,9 @@ struct listing {
 
 /* The first part of a GGUF split stands for all of it. A part without a first one stays a
  * container, so that the broken split is not taken for plain files. */
-static bool is_later_part(struct listing *listing, const char *name)
+static bool is_later_part(struct listing *listing, const struct tmt_directory_entry *entry)
 {
+	const char *name = entry->name;
 	static const char pattern[] =
 		"*-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9].gguf";
 	if (fnmatch(pattern, name, FNM_CASEFOLD) != 0)
@@ -33,6 +35,12 @@ static bool is_later_part(struct listing *listing, const char *name)
 	}
 	memset(number, '0', 4);
 	number[4] = '1';
+	if (entry->status.is_known) {
+		TMT_BUFFER(path);
+		first.len--;
+		return access(tmt_path_beside(&path, entry->path, tmt_buffer_string(&first) + 1),
+			      F_OK) == 0;
+	}
 	return memmem(tmt_buffer_span(&listing->first_parts).bytes, listing->first_parts.len,
 		      first.bytes, first.len);
 }
@@ -63,7 +71,7 @@ static int visit_entry(void *context, const struct tmt_directory_entry *found,
 			return tmt_fail_in(err, rc, "%s", entry.path);
 		if (rc < 0)
 			entry.kind = TMT_ENTRY_UNUSABLE;
-		else if (rc > 0 && !is_later_part(listing, entry.name))
+		else if (rc > 0 && !is_later_part(listing, &entry))
 			entry.kind = TMT_ENTRY_CONTAINER;
 	} else if (entry.kind == TMT_ENTRY_UNUSABLE && tmt_is_tensor_file_name(entry.name)) {
 		entry.kind = TMT_ENTRY_CONTAINER;
@@ -74,7 +82,7 @@ static int visit_entry(void *context, const struct tmt_directory_entry *found,
 	if (entry.kind != TMT_ENTRY_UNUSABLE)
 		return listing->visit(listing->context, &entry, err);
 	if (listing->warns)
-		tmt_log(TMT_WARNING, "%s is left out: %s", entry.path, err->text);
+		tmt_log_once(TMT_WARNING, "%s is left out: %s", entry.path, err->text);
 	return 0;
 }
 
@@ -89,6 +97,15 @@ int tmt_directory_read(const struct tmt_container *root, const char *path,
 		       tmt_directory_visitor *visit, void *context, struct tmt_error *err)
 {
 	return list((struct listing){ root, visit, context, .warns = true }, path, err);
+}
+
+int tmt_directory_read_entry(const struct tmt_container *root, const char *path, const char *name,
+			     tmt_directory_visitor *visit, void *context, struct tmt_error *err)
+{
+	struct listing listing = { root, visit, context, .warns = true };
+	int rc = tmt_local_directory_visit(root->source, path, name, visit_entry, &listing, err);
+	tmt_buffer_free(&listing.first_parts);
+	return rc;
 }
 
 struct search {

@@ -9,6 +9,10 @@
 int tmt_directory_read(const struct tmt_container *root, const char *path,
 		       tmt_directory_visitor *visit, void *context, struct tmt_error *err);
 
+/* The same for only the entry `name` of a local directory. It is not visited if it is missing. */
+int tmt_directory_read_entry(const struct tmt_container *root, const char *path, const char *name,
+			     tmt_directory_visitor *visit, void *context, struct tmt_error *err);
+
 /* Whether a short search proves that the source `root` has no tensor file. It leaves the
  * warnings to tmt_directory_read(). */
 bool tmt_directory_lacks_tensors(const struct tmt_container *root);

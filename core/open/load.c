@@ -39,6 +39,8 @@ int tmt_container_lock(const char *path, struct tmt_source **out, struct tmt_err
 static int read_model(struct tmt_container *container, struct tmt_error *err)
 {
 	TMT_AUTOSOURCE struct tmt_source *source = NULL;
+	if (container->options.needs_directory)
+		return tmt_fail(err, ENOTDIR, "it is not a directory");
 	if (container->options.before_parsing)
 		container->options.before_parsing(container);
 	TMT_TRY(tmt_source_unwrap(container->runtime, container->source, &source, err));
@@ -119,16 +121,16 @@ static int open_directory(struct tmt_container *container, struct tmt_error *err
 {
 	const char *name = container->source->name;
 	const struct tmt_options *options = &container->options;
-	if (options->overlay)
-		return tmt_fail(err, EINVAL,
-				"an overlay needs one model; name its file or its index");
-	if (options->access == TMT_WRITE_OR_FAIL)
-		return tmt_fail(err, EROFS, "a directory cannot be written");
-	if (options->access != TMT_READ_ONLY)
+	static const char advice[] =
+		"keep the changes to its model in an overlay (-o overlay=FILE.zt)";
+	if (options->access == TMT_WRITE_OR_FAIL && !options->overlay)
+		return tmt_fail(err, EROFS, "a directory cannot be written; %s", advice);
+	if (options->access != TMT_READ_ONLY && !options->overlay)
 		tmt_log(TMT_WARNING, "%s: mounted read-only: it is a directory", name);
-	if (options->transform.subdir)
-		return tmt_fail(err, EINVAL,
-				"subdir needs a tensor file; name the directory itself instead");
+	if (options->transform.subdir && options->folder == TMT_FOLDER_AS_FILES)
+		return tmt_fail(
+			err, EINVAL,
+			"subdir needs a tensor file, or -o model; for a folder in it, name the directory itself instead");
 	container->directory = name;
 	return (container->model = tmt_model_new()) ? 0 : tmt_fail_memory(err);
 }
@@ -176,7 +178,7 @@ static bool is_later(struct timespec a, struct timespec b)
 }
 
 /* The container is as new as its newest file, and as private as its most private one. */
-static void add_file(struct tmt_container *container, const struct tmt_source *file)
+void tmt_container_add_file(struct tmt_container *container, const struct tmt_source *file)
 {
 	if (is_later(file->mtime, container->mtime))
 		container->mtime = file->mtime;
@@ -191,7 +193,7 @@ void tmt_container_add_overlay_file(struct tmt_container *container, const struc
 	/* A base that is dated in the future would hide the time of every edit. */
 	if (is_later(container->mtime, now))
 		container->mtime = file->mtime;
-	add_file(container, file);
+	tmt_container_add_file(container, file);
 }
 
 static int load(struct tmt_container *container, const char *path, struct tmt_error *err)
@@ -211,9 +213,9 @@ static int load(struct tmt_container *container, const char *path, struct tmt_er
 	if (container->directory)
 		return 0;
 	TMT_TRY(tmt_zt_shards_resolve(container, err));
-	add_file(container, container->source);
+	tmt_container_add_file(container, container->source);
 	TMT_FOR_ITEMS(struct tmt_source *, file, &container->model->sources)
-		add_file(container, *file);
+		tmt_container_add_file(container, *file);
 	return 0;
 }
 
@@ -251,6 +253,34 @@ int tmt_container_load(const char *path, const struct tmt_options *options,
 	return tmt_fail_in(err, rc, "%s", tmt_url_add_public(&name, path));
 }
 
+static struct tmt_options options_within(const struct tmt_container *directory)
+{
+	struct tmt_options options = directory->options;
+	options.access = TMT_READ_ONLY;
+	options.before_parsing = NULL;
+	return options;
+}
+
+int tmt_container_load_within(const struct tmt_container *directory, const char *path,
+			      struct tmt_container **out, struct tmt_error *err)
+{
+	struct tmt_options options = options_within(directory);
+	return tmt_container_load(path, &options, directory, out, err);
+}
+
+struct tmt_container *tmt_container_of_directory(const struct tmt_container *directory)
+{
+	TMT_AUTOFREE struct tmt_container *container = calloc(1, sizeof(*container));
+	if (!container || !(container->model = tmt_model_new()))
+		return NULL;
+	container->options = options_within(directory);
+	container->parent = directory;
+	container->runtime = directory->runtime;
+	container->directory = directory->directory;
+	container->source = tmt_source_ref(directory->source);
+	return TMT_TAKE(container);
+}
+
 void tmt_container_unload(struct tmt_container *container)
 {
 	if (!container)
@@ -261,6 +291,7 @@ void tmt_container_unload(struct tmt_container *container)
 	release_source(container);
 	if (!container->parent)
 		tmt_runtime_free(container->runtime);
+	tmt_source_unref(container->folder);
 	tmt_remote_free(container->remote);
 	free(container);
 }

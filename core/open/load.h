@@ -9,11 +9,23 @@ int tmt_container_load(const char *path, const struct tmt_options *options,
 		       const struct tmt_container *parent, struct tmt_container **out,
 		       struct tmt_error *err);
 
+/* The same for a file of a directory source, read-only and with the directory's options. */
+int tmt_container_load_within(const struct tmt_container *directory, const char *path,
+			      struct tmt_container **out, struct tmt_error *err);
+
+/* Another container of the same directory source, within it. NULL without memory. */
+struct tmt_container *tmt_container_of_directory(const struct tmt_container *directory);
+
+/* Takes one more of its files into a container's `mtime` and `audience`. */
+void tmt_container_add_file(struct tmt_container *container, const struct tmt_source *file);
+
 /* Takes the file of its overlay into a container's `mtime` and `audience`. */
 void tmt_container_add_overlay_file(struct tmt_container *container, const struct tmt_source *file);
 
 /* Frees a container that has no transforms. Takes NULL too. */
 void tmt_container_unload(struct tmt_container *container);
+TMT_DEFINE_CLEANUP(tmt_container_unload, struct tmt_container)
+#define TMT_AUTOUNLOAD TMT_CLEANUP(tmt_container_unload_at)
 
 /* Gives each part in a zTensor 2 shard its source. A shard that is missing or wrong is warned of,
  * and its parts get a fault; a server that cannot be reached is a failure. */

@@ -5,6 +5,7 @@
 #include "model/transform/transform.h"
 
 struct tmt_container;
+struct tmt_remote;
 
 enum tmt_access {
 	TMT_READ_ONLY,
@@ -25,7 +26,19 @@ struct tmt_options {
 	int compress_level;
 	bool planes;
 	const char *overlay; /* NULL for none */
+	/* Whether a directory source stands for the one model in it, rather than for all its files.
+	 */
+	enum {
+		TMT_FOLDER_AS_FILES,
+		TMT_FOLDER_AS_MODEL,
+		TMT_FOLDER_AS_ANY_MODEL, /* which may also lie in its only subfolder with tensors */
+	} folder;
+	const char *weights; /* the file that holds a folder's model; NULL to choose one */
+	const char *files;   /* the directory or URL to take side files from, or NULL */
+	bool no_side_files;  /* a folder's are not looked for */
+	uint64_t shard_size; /* 0 for the default */
 	struct tmt_transform_options transform;
+	bool follow, nopassthrough;
 	bool tree;
 	bool verify;	    /* check a tensor before its first byte is served */
 	bool noverify;	    /* check no digest or CRC */
@@ -39,7 +52,9 @@ struct tmt_options {
 	uid_t uid;
 	gid_t gid;
 	mode_t umask;
-	bool has_uid, has_gid, has_umask; /* given, rather than the default */
+	bool has_uid, has_gid, has_umask;      /* given, rather than the default */
+	bool needs_directory;		       /* a file is refused before it is parsed */
+	const struct tmt_remote *other_remote; /* that of `files`, for before_parsing() */
 	/* If set, called when the source is open and before any of its bytes are parsed, so that
 	 * the process can give up its privileges. It may be called again. */
 	void (*before_parsing)(const struct tmt_container *container);

@@ -11,7 +11,10 @@ static int open_file(struct tmt_container *container, struct tmt_error *err)
 	options.verify = container->options.verify;
 	options.noverify = container->options.noverify;
 	if (options.access != TMT_READ_ONLY) {
-		int rc = tmt_create_container(path, &tmt_zt2, container->audience, err);
+		struct tmt_audience audience = container->audience;
+		TMT_FOR_ITEMS(struct tmt_source *, file, &container->model->file_sources)
+			audience = tmt_audience_common(audience, (*file)->audience);
+		int rc = tmt_create_container(path, &tmt_zt2, audience, err);
 		if (rc < 0)
 			return tmt_fail_in(err, rc, "%s", path);
 	}

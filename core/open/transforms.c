@@ -16,6 +16,7 @@ static int pin_types(const struct tmt_transform_input *input, void *state, struc
 static const struct tmt_transform *const table[] = {
 	&(const struct tmt_transform){ .apply = pin_types },
 	&tmt_transform_overlay,
+	&tmt_transform_side_files,
 	/* Before the selection, so that dropping a scale cannot hide that a weight needs it. */
 	&tmt_transform_schemes,
 	&tmt_transform_selection,
@@ -34,6 +35,7 @@ static int apply_row(struct tmt_container *container, size_t row, struct tmt_err
 		.options = &container->options.transform,
 		.split_dots = container->options.tree,
 		.verify = container->options.verify,
+		.runtime = container->runtime,
 		.model = container->model,
 		.global_attributes = tmt_format_global_attributes(container->model->format),
 		.source = container->source,

@@ -1,5 +1,7 @@
 #include "overlay/base_hash.h"
 
+#include "model/side_file.h"
+
 static void describe(struct tmt_buffer *out, const struct tmt_tensor *tensor)
 {
 	tmt_cbor_add_text(out, tensor->key);
@@ -22,6 +24,8 @@ int tmt_base_hash_list(const struct tmt_buffer *tensors, struct tmt_hash_text *o
 	if (!digest)
 		return tmt_fail_memory(err);
 	TMT_FOR_ITEMS(const struct tmt_tensor *, tensor, tensors) {
+		if (tmt_tensor_is_side_file(*tensor))
+			continue;
 		description.len = 0;
 		describe(&description, *tensor);
 		TMT_TRY(tmt_buffer_check(&description, err));
@@ -49,7 +53,7 @@ struct tmt_hash_cost tmt_base_hash_cost(const struct tmt_buffer *tensors)
 	struct tmt_hash_cost cost = { 0 };
 	TMT_FOR_ITEMS(const struct tmt_tensor *, tensor, tensors)
 		TMT_FOR_PARTS(part, *tensor) {
-			if (!must_be_read(part))
+			if (!must_be_read(part) || tmt_tensor_is_side_file(*tensor))
 				continue;
 			cost.bytes += tmt_min(part->size, UINT64_MAX - cost.bytes);
 			cost.needs_server |=
@@ -118,6 +122,8 @@ int tmt_base_hash_content(struct tmt_runtime *runtime, const struct tmt_buffer *
 	struct hasher hasher = { runtime, cancelled, part_digest };
 	TMT_FOR_ITEMS(const struct tmt_tensor *, tensor, tensors)
 		TMT_FOR_PARTS(part, *tensor) {
+			if (tmt_tensor_is_side_file(*tensor))
+				continue;
 			line.len = 0;
 			TMT_TRY(add_line(&hasher, part, &line, err));
 			tmt_digest_add(digest, line.bytes, line.len);

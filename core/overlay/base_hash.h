@@ -1,5 +1,6 @@
 /* Hashes of an overlay's base, as tensormount-overlay(5) defines them: of its tensors, wherever
- * those are stored, and of samples of its files. `tensors` has pointers, sorted by name. */
+ * those are stored, and of samples of its files. `tensors` has pointers, sorted by name. The
+ * side files among them do not count, so that editing a README strands no overlay. */
 #pragma once
 
 #include "model/model.h"

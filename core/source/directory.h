@@ -18,6 +18,7 @@ struct tmt_entry_status {
 	bool is_known; /* false for an entry on a server, which has none of the rest */
 	dev_t device;
 	ino_t inode;
+	uint64_t stamp;	 /* as in tmt_source */
 	bool is_outside; /* whether a link leads out of the source */
 	/* The file's own, less the rights of users who cannot reach its real path. */
 	struct tmt_permissions permissions;
@@ -31,6 +32,9 @@ struct tmt_directory_entry {
 	struct timespec mtime;
 	struct tmt_entry_status status;
 };
+
+/* Whether a local path is no longer what it was when it had this stamp. */
+bool tmt_path_is_outdated(const char *path, uint64_t stamp);
 
 /* For an entry that is TMT_ENTRY_UNUSABLE, `err` says why on entry to the call. */
 typedef int tmt_directory_visitor(void *context, const struct tmt_directory_entry *entry,
@@ -58,6 +62,15 @@ static inline bool tmt_source_is_directory(const struct tmt_source *source)
  * directory that contains itself and a server's name that no file can have. */
 int tmt_source_list(struct tmt_source *directory, const char *path, tmt_directory_visitor *visit,
 		    void *context, struct tmt_error *err);
+
+/* Visits only the entry `name` of a local directory, unless there is none. */
+int tmt_local_directory_visit(const struct tmt_source *directory, const char *path,
+			      const char *name, tmt_directory_visitor *visit, void *context,
+			      struct tmt_error *err);
+
+/* A source that only stands for the directory `path`: it has that name, and its siblings are the
+ * files in it. It borrows `directory`. NULL without memory. */
+struct tmt_source *tmt_source_of_folder(struct tmt_source *directory, const char *path);
 
 /* Opens the file at `path`. */
 int tmt_source_open_entry(struct tmt_source *directory, const char *path, struct tmt_source **out,

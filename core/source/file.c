@@ -14,8 +14,10 @@ enum opened_as { SHARED, LOCKED, TEMPORARY };
 
 struct file {
 	struct tmt_source source;
-	/* Set if the source has no descriptor, and opens the file anew each time. */
+	/* Set if the source never has a descriptor. Without one, it opens the file anew each time.
+	 */
 	char *real_path;
+	pthread_rwlock_t descriptor_lock; /* shared by those who use `source.fd` */
 	dev_t device;
 	ino_t inode;
 	struct tmt_monitor *monitor;
@@ -44,7 +46,7 @@ static int open_retrying(const char *path, int flags)
 static int reopen(const struct file *file, struct tmt_error *err)
 {
 	struct stat status;
-	TMT_AUTOCLOSE int fd = open_retrying(file->real_path, O_RDONLY | O_NONBLOCK);
+	TMT_AUTOCLOSE int fd = open_retrying(file->real_path ?: file->path, O_RDONLY | O_NONBLOCK);
 	if (fd < 0 && errno != ENOENT)
 		return tmt_fail_errno(err, "cannot open %s again", file->path);
 	if (fd < 0 || fstat(fd, &status) < 0 || status.st_dev != file->device ||
@@ -54,10 +56,30 @@ static int reopen(const struct file *file, struct tmt_error *err)
 	return tmt_take_fd(&fd);
 }
 
+struct descriptor_use {
+	struct file *file;
+	int fd;
+	bool is_reopened;
+};
+
+static struct descriptor_use start_use(struct file *file, struct tmt_error *err)
+{
+	pthread_rwlock_rdlock(&file->descriptor_lock);
+	int fd = file->source.fd;
+	return (struct descriptor_use){ file, fd >= 0 ? fd : reopen(file, err), fd < 0 };
+}
+
+static void end_use(const struct descriptor_use *use)
+{
+	if (use->is_reopened)
+		tmt_close_at(&use->fd);
+	pthread_rwlock_unlock(&use->file->descriptor_lock);
+}
+
 /* Declares `name` as the file's descriptor until the end of the block, or as a negative errno. */
 #define DESCRIPTOR(name, file, err)                                                                \
-	TMT_AUTOCLOSE int opened_ = (file)->real_path ? reopen((file), (err)) : -1;                \
-	int(name) = (file)->real_path ? opened_ : (file)->source.fd
+	TMT_CLEANUP(end_use) struct descriptor_use use_ = start_use((file), (err));                \
+	int(name) = use_.fd
 
 bool tmt_file_is_local(struct tmt_source *source)
 {
@@ -66,13 +88,20 @@ bool tmt_file_is_local(struct tmt_source *source)
 
 int tmt_file_duplicate(struct tmt_source *source, struct tmt_error *err)
 {
-	const struct file *file = as_file(source);
+	struct file *file = as_file(source);
 	if (!file)
 		return tmt_fail(err, ENOTSUP, "%s is not a local file", source->name);
-	if (file->real_path)
-		return reopen(file, err);
-	int fd = fcntl(source->fd, F_DUPFD_CLOEXEC, 0);
-	return fd < 0 ? tmt_fail_errno(err, "cannot open %s again", file->path) : fd;
+	DESCRIPTOR(fd, file, err);
+	TMT_TRY(fd);
+	int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+	return copy < 0 ? tmt_fail_errno(err, "cannot open %s again", file->path) : copy;
+}
+
+static bool has_other_size_or_time(const struct tmt_source *source, const struct stat *status)
+{
+	return (uint64_t)status->st_size != source->size ||
+	       status->st_mtim.tv_sec != source->mtime.tv_sec ||
+	       status->st_mtim.tv_nsec != source->mtime.tv_nsec;
 }
 
 bool tmt_file_stat_has_changed(struct tmt_source *source)
@@ -82,9 +111,22 @@ bool tmt_file_stat_has_changed(struct tmt_source *source)
 		return false;
 	struct tmt_error ignored;
 	DESCRIPTOR(fd, as_file(source), &ignored);
-	return fstat(fd, &status) == 0 && ((uint64_t)status.st_size != source->size ||
-					   status.st_mtim.tv_sec != source->mtime.tv_sec ||
-					   status.st_mtim.tv_nsec != source->mtime.tv_nsec);
+	return fstat(fd, &status) == 0 && has_other_size_or_time(source, &status);
+}
+
+bool tmt_file_is_outdated(struct tmt_source *source)
+{
+	struct stat status;
+	struct tmt_error ignored;
+	const struct file *file = as_file(source);
+	if (!file)
+		return false;
+	if (tmt_file_check_outside(file->path, &ignored) < 0 || stat(file->path, &status) < 0)
+		return true;
+	return tmt_file_stamp(&status) != source->stamp &&
+	       (status.st_dev != file->device || status.st_ino != file->inode ||
+		has_other_size_or_time(source, &status) ||
+		tmt_source_check(source, &ignored) == -EIO);
 }
 
 bool tmt_file_has_other_writer(struct tmt_source *source)
@@ -129,10 +171,44 @@ static int file_open_sibling(struct tmt_source *source, const char *relative,
 	return tmt_file_open(tmt_buffer_string(&path), out, err);
 }
 
+static void close_descriptor(struct tmt_source *source)
+{
+	int fd = atomic_exchange(&source->fd, -1);
+	descriptors_held -= fd >= 0;
+	tmt_close_at(&fd);
+}
+
+static void keep_descriptor(struct tmt_source *source, int fd)
+{
+	/* Doubles the kernel's readahead, so that the disk works on while a reply is copied. */
+	posix_fadvise(fd, 0, 0, POSIX_FADV_SEQUENTIAL);
+	source->fd = fd;
+	descriptors_held++;
+}
+
+/* Half of the limit is left for pipes, temporary files and those that are opened anew. */
+static bool holds_too_many(void)
+{
+	struct rlimit limit;
+	return getrlimit(RLIMIT_NOFILE, &limit) == 0 && descriptors_held > limit.rlim_cur / 2;
+}
+
+static void file_set_idle(struct tmt_source *source, bool is_idle)
+{
+	struct file *file = (struct file *)source;
+	struct tmt_error ignored;
+	pthread_rwlock_wrlock(&file->descriptor_lock);
+	int fd = is_idle || source->fd >= 0 || holds_too_many() ? -1 : reopen(file, &ignored);
+	if (is_idle)
+		close_descriptor(source);
+	else if (fd >= 0)
+		keep_descriptor(source, fd);
+	pthread_rwlock_unlock(&file->descriptor_lock);
+}
+
 static void file_destroy(struct tmt_source *source)
 {
-	descriptors_held -= source->fd >= 0;
-	tmt_close_at(&source->fd);
+	close_descriptor(source);
 	tmt_monitor_free(((struct file *)source)->monitor);
 	free(((struct file *)source)->real_path);
 	free(source);
@@ -142,6 +218,7 @@ static const struct tmt_source_ops file_ops = {
 	.read = file_read,
 	.check = file_check,
 	.open_sibling = file_open_sibling,
+	.set_idle = file_set_idle,
 	.destroy = file_destroy,
 };
 
@@ -162,7 +239,7 @@ static int open_regular(const char *path, int access, struct tmt_error *err)
 			fd;
 }
 
-static uint64_t stamp_of(const struct stat *status)
+uint64_t tmt_file_stamp(const struct stat *status)
 {
 	/* Without the device, whose number may differ after a reboot or on another machine. */
 	const uint64_t words[] = {
@@ -190,17 +267,15 @@ static int wrap(const char *path, int *fd, enum opened_as how, struct tmt_source
 	memcpy(file->path, path, path_size);
 	tmt_source_init(&file->source, &file_ops, file->path, (uint64_t)status.st_size);
 	/* A temporary copy must not make a container look new, private or changed. */
-	file->source.stamp = how == TEMPORARY ? 1 : stamp_of(&status);
+	file->source.stamp = how == TEMPORARY ? 1 : tmt_file_stamp(&status);
 	if (how != TEMPORARY) {
 		file->source.mtime = status.st_mtim;
 		file->source.audience = tmt_audience_of_file(path, &status);
 	}
 	file->device = status.st_dev;
 	file->inode = status.st_ino;
-	/* Doubles the kernel's readahead, so that the disk works on while a reply is copied. */
-	posix_fadvise(*fd, 0, 0, POSIX_FADV_SEQUENTIAL);
-	file->source.fd = tmt_take_fd(fd);
-	descriptors_held++;
+	pthread_rwlock_init(&file->descriptor_lock, NULL);
+	keep_descriptor(&file->source, tmt_take_fd(fd));
 
 	*out = &TMT_TAKE(file)->source;
 	return 0;
@@ -211,14 +286,8 @@ int tmt_file_open(const char *path, struct tmt_source **out, struct tmt_error *e
 	TMT_AUTOCLOSE int fd = open_regular(path, O_RDONLY, err);
 	TMT_TRY(fd);
 	TMT_TRY(wrap(path, &fd, SHARED, out, err));
-	/* Half of the limit is left for pipes, temporary files and those that are opened anew. */
-	struct rlimit limit;
-	struct file *file = as_file(*out);
-	if (getrlimit(RLIMIT_NOFILE, &limit) == 0 && descriptors_held > limit.rlim_cur / 2 &&
-	    (file->real_path = realpath(path, NULL))) {
-		close(tmt_take_fd(&file->source.fd));
-		descriptors_held--;
-	}
+	if (holds_too_many() && (as_file(*out)->real_path = realpath(path, NULL)))
+		close_descriptor(*out);
 	return 0;
 }
 

@@ -35,5 +35,11 @@ bool tmt_file_has_other_writer(struct tmt_source *source);
 /* Whether the size or time differs from when the file was opened. */
 bool tmt_file_stat_has_changed(struct tmt_source *source);
 
+/* Whether its path names another file by now, or none, or the file has been written since. */
+bool tmt_file_is_outdated(struct tmt_source *source);
+
+/* A source's `stamp`, for a file with this status. */
+uint64_t tmt_file_stamp(const struct stat *status);
+
 /* What decides tmt_source_check(), or NULL. */
 struct tmt_monitor *tmt_file_monitor(struct tmt_source *source);

@@ -5,6 +5,7 @@
 #include "source/links.h"
 
 #include <dirent.h>
+#include <fcntl.h>
 
 static bool is_own_ancestor(const struct tmt_directory_entry *entry)
 {
@@ -50,6 +51,7 @@ static int local_examine(const struct tmt_source *directory, struct tmt_director
 		.is_known = true,
 		.device = status.st_dev,
 		.inode = status.st_ino,
+		.stamp = tmt_file_stamp(&status),
 		.is_outside = inside < 0,
 		.permissions = tmt_permissions_of(real, &status),
 	};
@@ -66,8 +68,17 @@ static int local_examine(const struct tmt_source *directory, struct tmt_director
 	return 0;
 }
 
-static int visit_entry(const struct tmt_source *directory, const char *parent, const char *name,
-		       tmt_directory_visitor *visit, void *context, struct tmt_error *err)
+bool tmt_path_is_outdated(const char *path, uint64_t stamp)
+{
+	struct stat status;
+	struct tmt_error ignored;
+	return tmt_file_check_outside(path, &ignored) < 0 || stat(path, &status) < 0 ||
+	       tmt_file_stamp(&status) != stamp;
+}
+
+int tmt_local_directory_visit(const struct tmt_source *directory, const char *parent,
+			      const char *name, tmt_directory_visitor *visit, void *context,
+			      struct tmt_error *err)
 {
 	TMT_BUFFER(path);
 	tmt_buffer_printf(&path, "%s/%s", parent, name);
@@ -75,13 +86,15 @@ static int visit_entry(const struct tmt_source *directory, const char *parent, c
 	struct tmt_directory_entry entry = { TMT_ENTRY_UNUSABLE, name,
 					     .path = tmt_buffer_string(&path) };
 	int rc = local_examine(directory, &entry, err);
+	if (rc == -ENOENT && faccessat(AT_FDCWD, entry.path, F_OK, AT_SYMLINK_NOFOLLOW) < 0)
+		return 0;
 	if (rc == -EIO || tmt_source_failure_is_transient(directory, rc))
 		return tmt_fail_in(err, rc, "%s", entry.path);
 	if (rc == 0 && entry.kind == TMT_ENTRY_UNUSABLE)
 		tmt_error_set(err, "it is not a regular file");
 	if (entry.kind != TMT_ENTRY_DIRECTORY || !is_own_ancestor(&entry))
 		return visit(context, &entry, err);
-	tmt_log(TMT_WARNING, "%s is left out: it leads in a circle", entry.path);
+	tmt_log_once(TMT_WARNING, "%s is left out: it leads in a circle", entry.path);
 	return 0;
 }
 
@@ -95,7 +108,7 @@ static int local_list(struct tmt_source *directory, const char *path, tmt_direct
 	for (int i = 0; i < count; i++) {
 		const char *name = entries[i]->d_name;
 		if (rc == 0 && strcmp(name, ".") != 0 && strcmp(name, "..") != 0)
-			rc = visit_entry(directory, path, name, visit, context, err);
+			rc = tmt_local_directory_visit(directory, path, name, visit, context, err);
 		free(entries[i]);
 	}
 	return rc;

@@ -53,6 +53,13 @@ bool tmt_source_is_cached(struct tmt_source *source, uint64_t offset, uint64_t l
 					!source->is_remote;
 }
 
+void tmt_source_set_idle(struct tmt_source *source, bool is_idle)
+{
+	source = source->outer ?: source;
+	if (source->ops->set_idle)
+		source->ops->set_idle(source, is_idle);
+}
+
 int tmt_source_check(struct tmt_source *source, struct tmt_error *err)
 {
 	return source->ops->check ? source->ops->check(source, err) : 0;

@@ -30,6 +30,7 @@ struct tmt_source_ops {
 	void (*expect)(struct tmt_source *source, uint64_t offset, uint64_t len);
 	void (*follow)(struct tmt_source *source, struct tmt_read_hint visit);
 	bool (*is_cached)(struct tmt_source *source, uint64_t offset, uint64_t len);
+	void (*set_idle)(struct tmt_source *source, bool is_idle);
 };
 
 struct tmt_source {
@@ -38,7 +39,7 @@ struct tmt_source {
 	const char *name;      /* for messages: the path or URL as it was given */
 	uint64_t size;	       /* when it was opened */
 	struct timespec mtime; /* likewise */
-	int fd;		       /* holds the same bytes at the same offsets; -1 if there is none */
+	_Atomic int fd;	       /* holds the same bytes at the same offsets; -1 if there is none */
 	const char *wrapper;   /* "gzip" or "zstd" if these bytes are decompressed; else NULL */
 	bool is_remote;	       /* if so, -EIO and -EINTR may be transient */
 	struct tmt_audience audience;
@@ -71,6 +72,10 @@ void tmt_source_follow(struct tmt_source *source, struct tmt_read_hint visit);
 
 /* Whether reading a range would need no server. Never waits for one. */
 bool tmt_source_is_cached(struct tmt_source *source, uint64_t offset, uint64_t len);
+
+/* An idle source keeps no descriptor, so that deleting its file frees the space, and opens the file
+ * anew for each read. Make it idle only while no slice of it is lent. Thread-safe. */
+void tmt_source_set_idle(struct tmt_source *source, bool is_idle);
 
 /* Fails with -EIO, from then on, once the content may differ from what was opened. Call it after
  * reading: bytes that were read before a check that passes are the old ones. Thread-safe. */

@@ -2,9 +2,9 @@
 
 #include "base/disk.h"
 #include "base/log.h"
+#include "base/timer.h"
 #include "source/file.h"
 #include "store/manifest_slots.h"
-#include "store/timer.h"
 
 #include <sys/random.h>
 

@@ -79,7 +79,7 @@ int tmt_build_model(struct tmt_container *container, struct tmt_tree **out, stru
 	TMT_TRY(tmt_build_empty(container, &tmt_tensor_directory_kind, &tree, err));
 	TMT_TRY(add_tensors(tree, err));
 	TMT_TREE_LOCKED(tree);
-	if (!tmt_meta_build(tree) || !tmt_as_build(tree))
+	if (!tmt_meta_build(tree) || !tmt_as_build(tree->root))
 		return tmt_fail_memory(err);
 	*out = TMT_TAKE(tree);
 	return 0;

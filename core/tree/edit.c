@@ -1,5 +1,6 @@
 #include "tree/edit.h"
 
+#include "model/side_file.h"
 #include "tree/type_mismatch.h"
 
 struct tmt_staged {
@@ -56,15 +57,26 @@ static const struct tmt_node *staged_parent(const struct tmt_node *node)
 	return (const struct tmt_node *)tmt_staged_entry(node)->parent;
 }
 
+/* Adds what the keys below the root, or below the top of the side files, start with. */
+static void add_key_prefix(struct tmt_buffer *out, const struct tmt_node *node)
+{
+	const struct tmt_model *model = node->tree->container->model;
+	bool is_side_file = tmt_as_tensor_node(node)->is_side_file;
+	tmt_buffer_add_string(out, is_side_file ? TMT_SIDE_FILE_PREFIX : "");
+	tmt_buffer_add_span(out, is_side_file ? model->file_prefix : model->prefix);
+}
+
 void tmt_staged_add_key(struct tmt_buffer *out, const struct tmt_node *directory,
 			struct tmt_span component)
 {
-	if (staged_parent(directory)) {
+	if (staged_parent(directory) && directory != directory->tree->side_files) {
 		tmt_staged_add_key(out, staged_parent(directory),
 				   tmt_dirent_component(tmt_staged_entry(directory)));
-		tmt_buffer_add_byte(out, (unsigned char)directory->entry.separator);
+		tmt_buffer_add_byte(out, tmt_as_tensor_node(directory)->is_side_file ?
+						 '/' :
+						 (unsigned char)directory->entry.separator);
 	} else {
-		tmt_buffer_add_span(out, directory->tree->container->model->prefix);
+		add_key_prefix(out, directory);
 	}
 	tmt_buffer_add_span(out, component);
 }
@@ -153,9 +165,14 @@ int tmt_edit_set_record(struct tmt_edit *edit, struct tmt_node *node, struct tmt
 	} else if (!tensor.key.bytes && staged_parent(node)) {
 		tmt_staged_add_key(&key, staged_parent(node),
 				   tmt_dirent_component(tmt_staged_entry(node)));
-		TMT_TRY(tmt_buffer_check(&key, err));
+		TMT_BUFFER(prefix);
+		add_key_prefix(&prefix, node);
+		if (key.failed || prefix.failed)
+			return tmt_fail_memory(err);
 		tensor.key = tmt_buffer_span(&key);
-		tensor.name = tmt_span_after(tensor.key, edit->tree->container->model->prefix.len);
+		tensor.name = tmt_span_after(tensor.key, prefix.len);
+		if (tmt_as_tensor_node(node)->is_side_file)
+			TMT_TRY(tmt_side_file_check_path(tensor.name, err));
 		TMT_TRY(tmt_store_check_name(edit->tree->editor.store, tensor.key, err));
 	}
 	if (record.role == TMT_TENSOR)
@@ -210,6 +227,10 @@ static void update_node(struct tmt_staged *staged)
 		tmt_node_attach(directory, node, staged->cookie);
 		tmt_node_touch(directory, true);
 	} else if (staged->moves) {
+		/* Its own .as refers to it, and would keep it alive. */
+		struct tmt_node *views = tmt_node_child(node, TMT_SPAN(".as"));
+		if (views && views->cookie == 0)
+			tmt_node_remove(views);
 		tmt_node_unref(node, 1);
 	}
 }

@@ -35,7 +35,10 @@ static int open_handle(struct tmt_node *node, int flags, bool is_new, bool is_in
 				       .is_writable = is_writable,
 				       .is_inner = is_inner };
 	add_to_tree(handle);
-	int rc = node->kind->file->open(handle, flags, is_new, err);
+	int rc =
+		node->tree->before_open && !is_inner ? node->tree->before_open(node->tree, err) : 0;
+	if (rc == 0)
+		rc = node->kind->file->open(handle, flags, is_new, err);
 	if (rc < 0) {
 		tmt_handle_free(handle);
 		return rc;

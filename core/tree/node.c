@@ -190,6 +190,17 @@ void tmt_node_remove(struct tmt_node *node)
 	tmt_node_unref(node, 1);
 }
 
+void tmt_node_remove_children(struct tmt_node *directory, const char *const *unlisted)
+{
+	for (struct tmt_node *child; (child = tmt_node_child_after(directory, 0));)
+		tmt_node_remove(child);
+	for (; unlisted && *unlisted; unlisted++) {
+		struct tmt_node *child = tmt_node_child(directory, tmt_span_of(*unlisted));
+		if (child)
+			tmt_node_remove(child);
+	}
+}
+
 struct tmt_node *tmt_node_child_after(const struct tmt_node *directory, uint64_t cookie)
 {
 	const struct tmt_listing *listing = directory->listing;
@@ -252,19 +263,28 @@ void tmt_tree_stat(struct tmt_node *node, struct tmt_entry *out)
 	if (kind->describe)
 		kind->describe(node, out);
 	struct stat *status = &out->status;
-	status->st_mode |= kind->file ? S_IFREG : S_IFDIR;
+	status->st_mode |= kind->file ? S_IFREG : kind->link ? S_IFLNK : S_IFDIR;
 	status->st_size = status->st_size < 0 ? INT64_MAX : status->st_size;
 	status->st_blocks = (blkcnt_t)(((uint64_t)status->st_size + 511) / 512);
 	if (!tmt_node_is_attached(node))
 		status->st_nlink = 0;
 }
 
-void tmt_tree_forget(struct tmt_node *node, uint64_t references)
+static void drop_references(struct tmt_node *node, uint64_t references)
 {
 	TMT_TREE_LOCKED(node->tree);
+	tmt_node_unref(node, references);
+}
+
+void tmt_tree_forget(struct tmt_node *node, uint64_t references)
+{
 	/* The kernel also forgets the root, which it never looked up. */
-	if (node != node->tree->root)
-		tmt_node_unref(node, references);
+	if (node == node->tree->root)
+		return;
+	struct tmt_node *host = node->tree->host;
+	drop_references(node, references);
+	if (host)
+		drop_references(host, references);
 }
 
 bool tmt_tree_is_writable(const struct tmt_tree *tree)

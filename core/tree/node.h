@@ -21,6 +21,10 @@ struct tmt_directory_ops {
 	/* Optional, and called without a lock. Brings the entries up to date, and may replace
 	 * `*directory` by another that stands for it. */
 	int (*enter)(struct tmt_node **directory);
+	/* Optional, and called without a lock after that. Before a lookup, makes or updates the
+	 * entry of that name; before a listing from its start, where the name is absent, all that
+	 * are listed. */
+	int (*provide)(struct tmt_node *directory, struct tmt_span name);
 	/* These two need the tree lock, and give a node that may have no reference yet. They may be
 	 * NULL for a directory whose entries are attached to it. next() moves `*cookie` to the next
 	 * entry, and gives NULL after the last. */
@@ -47,10 +51,12 @@ struct tmt_node_kind {
 	/* Exactly one of these is set. */
 	const struct tmt_directory_ops *directory;
 	const struct tmt_file_ops *file;
+	const char *link;	      /* the target of a symbolic link */
 	bool is_tensor_node;	      /* see tensor_node.h */
 	bool has_derived_permissions; /* so chmod and chown are refused */
 	/* A directory whose names can appear through another path of a writable mount. */
 	bool has_volatile_names;
+	bool has_mirrored_names; /* they come and go with those of a local directory */
 
 	/* Does the slow work that describe() needs, without a lock. */
 	void (*prepare)(struct tmt_node *node);
@@ -93,6 +99,12 @@ struct tmt_tree {
 	struct tmt_container *container;
 	struct tmt_editor editor; /* its store is NULL if the tree is read-only */
 	struct tmt_node *root, *attributes_directory;
+	struct tmt_node *side_files; /* .as/hf, if side files can be edited there; else NULL */
+	/* For a tree within a mirror, the mirror's node that owns it. A reference that is lent to
+	 * one of this tree's nodes is also one to the host. */
+	struct tmt_node *host;
+	/* Optional. Called without a lock as a file is opened, which is in `handles` by then. */
+	int (*before_open)(struct tmt_tree *tree, struct tmt_error *err);
 	tmt_tree_observer *observer;
 	void *observer_context;
 	atomic_uint open_writers, losses;
@@ -202,6 +214,9 @@ struct tmt_node *tmt_node_add(struct tmt_node *directory, const struct tmt_node_
 
 /* Detaches a node, and drops its directory's reference. */
 void tmt_node_remove(struct tmt_node *node);
+
+/* For a directory's release(): removes its listed entries, and the unlisted ones of these names. */
+void tmt_node_remove_children(struct tmt_node *directory, const char *const *unlisted);
 
 /* Sets its ctime to now, and with `content_too` its mtime. */
 void tmt_node_touch(struct tmt_node *node, bool content_too);

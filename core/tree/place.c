@@ -1,6 +1,7 @@
 #include "tree/place.h"
 
 #include "tree/handle.h"
+#include "tree/tensor_node.h"
 
 #include <stdio.h>
 
@@ -35,6 +36,9 @@ int tmt_place_add(struct tmt_edit *edit, struct tmt_place place, const struct tm
 		permissions.mode |= kind->directory ? S_ISGID : 0;
 	}
 	(*out)->permissions = permissions;
+	if (kind->is_tensor_node)
+		tmt_as_tensor_node(*out)->is_side_file =
+			tmt_as_tensor_node(place.directory)->is_side_file;
 	return tmt_edit_move(edit, *out, place.directory, tmt_span_of(place.name), TMT_NO_SPAN, 0,
 			     err);
 }

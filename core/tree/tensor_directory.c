@@ -1,7 +1,9 @@
 /* What making, linking, removing and renaming entries among the tensors does to the model. */
+#include "model/side_file.h"
 #include "tree/place.h"
 #include "tree/revise.h"
 #include "tree/tensor_file.h"
+#include "tree/views/views.h"
 
 #include <stdio.h>
 
@@ -38,6 +40,8 @@ static int check_name(struct tmt_place place, bool is_new_tensor, struct tmt_err
 	if (is_new_tensor && tmt_container_has(tree->container, tmt_buffer_span(&key)))
 		return tmt_fail(err, EEXIST, "the name '%s' belongs to a tensor under another path",
 				TMT_SHOW(tmt_buffer_span(&key)));
+	if (tmt_as_tensor_node(place.directory)->is_side_file)
+		return tmt_side_file_check_path(tmt_span_of(place.name), err);
 	return check_survives_remount(place, err);
 }
 
@@ -48,8 +52,11 @@ static int add_empty_file(struct tmt_place place, struct tmt_permissions permiss
 	struct tmt_part part = tmt_part_empty(edit.tree->container->source);
 	TMT_TRY(check_name(place, true, err));
 	TMT_TRY(tmt_place_add(&edit, place, &tmt_tensor_file_kind, permissions, out, err));
-	if (!(tmt_record_of(*out)->tensor = tmt_tensor_of_part(&part)))
+	struct tmt_tensor *empty = tmt_tensor_of_part(&part);
+	if (!(tmt_record_of(*out)->tensor = empty))
 		return tmt_fail_memory(err);
+	if (tmt_as_tensor_node(*out)->is_side_file)
+		empty->attributes = tmt_side_file_attributes;
 	return tmt_place_commit_new(&edit, *out, err);
 }
 
@@ -76,7 +83,7 @@ static int make_directory(struct tmt_place place, struct tmt_permissions permiss
 	TMT_EDIT(edit, place.directory->tree);
 	TMT_TRY(check_directory_limit(edit.tree, err));
 	TMT_TRY(check_name(place, false, err));
-	TMT_TRY(tmt_place_add(&edit, place, &tmt_tensor_directory_kind, permissions, out, err));
+	TMT_TRY(tmt_place_add(&edit, place, place.directory->kind, permissions, out, err));
 	return tmt_place_commit_new(&edit, *out, err);
 }
 
@@ -107,6 +114,8 @@ static int link_file(struct tmt_node *node, struct tmt_place place, struct tmt_n
 {
 	if (node->kind != &tmt_tensor_file_kind)
 		return -EPERM;
+	if (tmt_as_tensor_node(node)->is_side_file)
+		return -EXDEV;
 	TMT_HELD_FILE(held);
 	TMT_TRY(tmt_tensor_file_hold(node, &held, err));
 	TMT_TRY(tmt_tensor_file_commit(&held, false, err));
@@ -143,22 +152,6 @@ static int remove_entry(struct tmt_place place, bool is_directory, struct tmt_er
 	TMT_EDIT(edit, place.directory->tree);
 	struct tmt_node *node;
 	TMT_TRY(tmt_place_remove(&edit, place, is_directory, &node, err));
-	TMT_TRY(tmt_revise_directory(&edit, place.directory, err));
-	return tmt_edit_commit(&edit, err);
-}
-
-int tmt_tensor_directory_remove_whole(struct tmt_place place, struct tmt_error *err)
-{
-	TMT_EDIT(edit, place.directory->tree);
-	struct tmt_node *node = tmt_node_child(place.directory, tmt_span_of(place.name));
-	if (!node || node->kind != &tmt_tensor_directory_kind ||
-	    tmt_record_of(node)->role != TMT_TENSOR)
-		return -ENOENT;
-	if (tmt_node_child_count(node) > tmt_record_of(node)->tensor->part_count)
-		return tmt_fail(err, ENOTEMPTY,
-				"the tensor's directory holds other files than its parts");
-	TMT_FOR_SUBTREE(member, node)
-		TMT_TRY(tmt_edit_remove(&edit, member, err));
 	TMT_TRY(tmt_revise_directory(&edit, place.directory, err));
 	return tmt_edit_commit(&edit, err);
 }
@@ -251,7 +244,8 @@ static void free_directory(struct tmt_node *node)
 	tmt_record_free(tmt_record_of(node));
 }
 
-static const struct tmt_directory_ops operations = {
+const struct tmt_directory_ops tmt_tensor_directory_ops = {
+	.provide = tmt_as_provide,
 	.create = create_file,
 	.mkdir = make_directory,
 	.link = link_file,
@@ -261,7 +255,8 @@ static const struct tmt_directory_ops operations = {
 
 const struct tmt_node_kind tmt_tensor_directory_kind = {
 	.size = sizeof(struct tmt_tensor_node),
-	.directory = &operations,
+	.directory = &tmt_tensor_directory_ops,
 	.is_tensor_node = true,
+
 	.free = free_directory,
 };

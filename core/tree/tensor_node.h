@@ -40,6 +40,8 @@ struct tmt_tensor_node {
 	/* Its nodes under .as/npy, while they exist. Guarded by the tree lock. */
 	struct tmt_node *npy_file, *npy_directory;
 
+	bool is_side_file; /* or a directory of those, below .as/hf */
+
 	/* The rest is a file's. */
 	struct tmt_content *content; /* while it is in use; guarded by the tree lock */
 	unsigned content_users;
@@ -50,8 +52,8 @@ struct tmt_tensor_node {
 
 extern const struct tmt_node_kind tmt_tensor_file_kind, tmt_tensor_directory_kind;
 
-/* Removes a directory that is a tensor, with its parts, in one commit. Called without a lock. */
-int tmt_tensor_directory_remove_whole(struct tmt_place place, struct tmt_error *err);
+/* Those of tmt_tensor_directory_kind. They suit a directory of side files too. */
+extern const struct tmt_directory_ops tmt_tensor_directory_ops;
 
 /* NULL for a node of another kind. */
 static inline struct tmt_tensor_node *tmt_as_tensor_node(const struct tmt_node *node)

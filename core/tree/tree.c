@@ -26,16 +26,25 @@ static int enter(struct tmt_node **directory)
 	return !ops ? -ENOTDIR : ops->enter ? ops->enter(directory) : 0;
 }
 
-/* Gives the node with a reference. `*out` says whether a missing name may appear by itself. */
-static int look_up(struct tmt_node *directory, struct tmt_span name, struct tmt_entry *out)
+static int provide(struct tmt_node *directory, struct tmt_span name)
 {
-	*out = (struct tmt_entry){ 0 };
-	TMT_TRY(enter(&directory));
-	if (name.len > NAME_MAX)
-		return -ENAMETOOLONG;
 	const struct tmt_directory_ops *ops = directory->kind->directory;
-	out->is_volatile =
-		directory->kind->has_volatile_names && tmt_tree_is_writable(directory->tree);
+	return ops->provide ? ops->provide(directory, name) : 0;
+}
+
+/* Completes a reference that is about to leave the tree; see tmt_tree_forget(). */
+static void hold_host(const struct tmt_node *node)
+{
+	struct tmt_node *host = node->tree->host;
+	if (!host || node == node->tree->root)
+		return;
+	TMT_TREE_LOCKED(host->tree);
+	host->references++;
+}
+
+static int find_entry(struct tmt_node *directory, struct tmt_span name, struct tmt_entry *out)
+{
+	const struct tmt_directory_ops *ops = directory->kind->directory;
 	TMT_TREE_LOCKED(directory->tree);
 	if (tmt_span_is(name, "."))
 		out->node = directory;
@@ -51,6 +60,32 @@ static int look_up(struct tmt_node *directory, struct tmt_span name, struct tmt_
 	return 0;
 }
 
+/* Gives the node with a reference. `*out` says whether a missing name may appear by itself. */
+static int look_up(struct tmt_node *directory, struct tmt_span name, struct tmt_entry *out)
+{
+	*out = (struct tmt_entry){ 0 };
+	TMT_TRY(enter(&directory));
+	if (name.len > NAME_MAX)
+		return -ENAMETOOLONG;
+	out->is_volatile =
+		directory->kind->has_volatile_names && tmt_tree_is_writable(directory->tree);
+	out->is_mirrored = directory->kind->has_mirrored_names;
+	TMT_TRY(provide(directory, name));
+	TMT_TRY(find_entry(directory, name, out));
+	hold_host(out->node);
+	return 0;
+}
+
+const char *tmt_tree_link_target(const struct tmt_node *node)
+{
+	return node->kind->link;
+}
+
+bool tmt_tree_listing_is_fixed(const struct tmt_node *directory)
+{
+	return !tmt_tree_is_writable(directory->tree) && !directory->kind->has_mirrored_names;
+}
+
 int tmt_tree_lookup(struct tmt_node *directory, const char *name, struct tmt_entry *out)
 {
 	TMT_TRY(look_up(directory, tmt_span_of(name), out));
@@ -58,15 +93,29 @@ int tmt_tree_lookup(struct tmt_node *directory, const char *name, struct tmt_ent
 	return 0;
 }
 
-int tmt_tree_resolve(struct tmt_tree *tree, const char *path, struct tmt_entry *out)
+/* Trades the reference to `*node` for one to what `path` names from there; after a failure there
+ * is none. */
+static int walk(struct tmt_node **node, const char *path)
 {
 	struct tmt_name_cursor cursor = { tmt_span_of(path), false, 0 };
-	struct tmt_node *node = tree->root;
-	for (struct tmt_span component; tmt_name_next(&cursor, &component); node = out->node) {
-		int rc = look_up(node, component, out);
-		tmt_tree_forget(node, 1);
+	for (struct tmt_span component; tmt_name_next(&cursor, &component);) {
+		struct tmt_entry found;
+		int rc = look_up(*node, component, &found);
+		const char *target = rc == 0 ? found.node->kind->link : NULL;
+		tmt_tree_forget(target ? found.node : *node, 1);
 		TMT_TRY(rc);
+		if (target)
+			TMT_TRY(walk(node, target));
+		else
+			*node = found.node;
 	}
+	return 0;
+}
+
+int tmt_tree_resolve(struct tmt_tree *tree, const char *path, struct tmt_entry *out)
+{
+	struct tmt_node *node = tree->root;
+	TMT_TRY(walk(&node, path));
 	tmt_tree_stat(node, out);
 	return 0;
 }
@@ -94,6 +143,8 @@ int tmt_tree_list(struct tmt_node *directory, uint64_t cookie, bool reference,
 		  tmt_tree_lister *accept, void *context)
 {
 	TMT_TRY(enter(&directory));
+	if (cookie == 0)
+		TMT_TRY(provide(directory, TMT_NO_SPAN));
 	for (bool is_taken = true; is_taken;) {
 		char name[NAME_MAX + 1];
 		struct tmt_node *node;
@@ -101,6 +152,7 @@ int tmt_tree_list(struct tmt_node *directory, uint64_t cookie, bool reference,
 		TMT_TRY(next_entry(directory, &cookie, name, &node));
 		if (!node)
 			break;
+		hold_host(node);
 		tmt_tree_stat(node, &entry);
 		entry.node = cookie > 2 ? node : NULL;
 		is_taken = accept(context, name, &entry, cookie);

@@ -48,16 +48,22 @@ struct tmt_entry {
 	struct stat status;
 	/* Whether the name or the status may change without a call that asks for it. */
 	bool is_volatile;
-	/* Its mode and owner follow a file outside, so cache them only briefly. */
+	/* It follows a file outside, so cache its name and status only briefly. */
 	bool is_mirrored;
 };
 
 /* Each entry that a call returns holds a reference to its node, for tmt_tree_forget(). After
- * -ENOENT, `is_volatile` says whether the name may appear by itself. */
+ * -ENOENT, `is_volatile` and `is_mirrored` say whether the name may appear by itself. */
 int tmt_tree_lookup(struct tmt_node *directory, const char *name, struct tmt_entry *out);
 
 /* Looks up each component of a path from the root. */
 int tmt_tree_resolve(struct tmt_tree *tree, const char *path, struct tmt_entry *out);
+
+/* The target of a symbolic link, or NULL for another node. */
+const char *tmt_tree_link_target(const struct tmt_node *node);
+
+/* Whether a directory's listing stays the same for as long as its node lives. */
+bool tmt_tree_listing_is_fixed(const struct tmt_node *directory);
 
 /* Drops references. */
 void tmt_tree_forget(struct tmt_node *node, uint64_t references);
@@ -86,7 +92,8 @@ struct tmt_file_traits {
 	unsigned small_reads; /* as counted by tmt_handle_note_small_read(), over all its opens */
 };
 
-/* Honours the access mode and O_TRUNC. Opening a remote tensor for writing downloads it, unless
+/* -ESTALE if another node has taken its name, which a lookup will find.
+ * Honours the access mode and O_TRUNC. Opening a remote tensor for writing downloads it, unless
  * O_NONBLOCK leaves that to the first change. */
 int tmt_tree_open(struct tmt_node *node, int flags, struct tmt_handle **out, struct tmt_error *err);
 

@@ -1,4 +1,5 @@
 /* Extended attributes: user.tensor.* describe a tensor, and user.KEY is the container's own KEY. */
+#include "model/side_file.h"
 #include "model/wanted.h"
 #include "tree/revise.h"
 #include "tree/tensor_file.h"
@@ -28,7 +29,7 @@ static struct subject subject_of(struct tmt_node *node)
 {
 	struct tmt_tree *tree = node->tree;
 	struct subject subject = { .node = node };
-	if (!node->kind->is_tensor_node)
+	if (!node->kind->is_tensor_node || tmt_as_tensor_node(node)->is_side_file)
 		return subject;
 	const struct tmt_record *record = tmt_record_of(node);
 	if (node == tree->root) {
@@ -200,7 +201,7 @@ static struct tmt_span key_of(const char *name)
 static int enter(struct tmt_node **node)
 {
 	const struct tmt_directory_ops *ops = (*node)->kind->directory;
-	return ops && ops->enter ? ops->enter(node) : 0;
+	return ops && ops->enter && !(*node)->kind->is_tensor_node ? ops->enter(node) : 0;
 }
 
 int tmt_xattr_get(struct tmt_node *node, const char *name, struct tmt_buffer *out)
@@ -307,7 +308,7 @@ static int stage_attribute(struct tmt_edit *edit, struct tmt_node *node, struct 
 	struct tmt_span attributes = subject_of(node).attributes;
 	if (tmt_record_of(node)->role == TMT_PART)
 		return tmt_fail(err, EOPNOTSUPP, "a part has no attributes; its directory has");
-	if (text.bytes && tmt_wanted_is_key(key))
+	if (text.bytes && (tmt_wanted_is_key(key) || tmt_span_is(key, TMT_SIDE_FILE_KEY)))
 		return tmt_fail(err, EINVAL, "the name is reserved");
 	TMT_TRY(tmt_store_check_name(edit->tree->editor.store, key, err));
 	if (text.bytes)
@@ -348,7 +349,8 @@ static int set_xattr(struct tmt_node *node, const char *name, struct tmt_span va
 int tmt_xattr_set(struct tmt_node *node, const char *name, struct tmt_span value, int flags,
 		  struct tmt_error *err)
 {
-	if (!has_prefix(name, USER) || !node->kind->is_tensor_node)
+	if (!has_prefix(name, USER) || !node->kind->is_tensor_node ||
+	    tmt_as_tensor_node(node)->is_side_file)
 		return -EOPNOTSUPP;
 	struct tmt_tree *tree = node->tree;
 	TMT_TRY(tmt_tree_check_writable(tree, err));

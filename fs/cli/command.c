@@ -5,7 +5,10 @@ const struct command commands[] = {
 	  "show as a directory; 'mount' may be left out",
 	  "Shows each tensor of SOURCE as a file of its raw elements, with its dtype and\n"
 	  "shape as extended attributes. Returns once the mount serves requests. It is\n"
-	  "read-only unless -w, rw, create or overlay is given.\n" },
+	  "read-only unless -w, rw, create or overlay is given.\n\n"
+	  "Two directories can be entered, though ls -a does not show them: .as has the\n"
+	  "model in other forms, such as .as/hf for from_pretrained and .as/model.gguf,\n"
+	  "and .meta has its index, attributes and errors.\n" },
 	{ "unmount", "MOUNTPOINT", 1, 1, false, command_unmount, "unmount once everything is saved",
 	  "Returns once the container is complete on the disk, and fails if anything could\n"
 	  "not be saved. Also removes a mount whose daemon has died.\n" },
@@ -21,9 +24,10 @@ const struct command commands[] = {
 	  "Copies all tensors, or those whose name or path matches a GLOB, into DIR as the\n"
 	  "files that a mount would show, with their extended attributes.\n" },
 	{ "convert", "SOURCE... DEST", 2, SIZE_MAX, true, command_convert,
-	  "write a .zt, .safetensors or .gguf file",
+	  "write a .zt, .safetensors, .gguf or folder/",
 	  "Copies a model, or several merged, into DEST, whose name ends in .zt,\n"
-	  ".safetensors or .gguf. DEST appears only when it is complete.\n" },
+	  ".safetensors or .gguf, or in a slash for a folder that from_pretrained loads.\n"
+	  "DEST appears only when it is complete.\n" },
 	{ "verify", "SOURCE", 1, 1, true, command_verify, "check structure, checksums and content",
 	  "Reads all that is stored, checks it against the digests, CRCs and rules of its\n"
 	  "format, and names each bad tensor. Exits with 1 if there is any, or if an array\n"

@@ -52,6 +52,8 @@ int command_convert(struct invocation *invocation, struct tmt_error *err)
 		.destination = invocation->operands[invocation->operand_count - 1],
 		.options = &invocation->options,
 		.alignment = invocation->alignment,
+		.shard_size = invocation->shard_size,
+		.no_side_files = invocation->no_files,
 		.replace = invocation->force,
 		.accepts_loss = invocation->skip_unreadable,
 		.progress = &bar.progress,

@@ -25,17 +25,19 @@ static const struct {
 
 struct results {
 	/* Each starts with its list's bracket, if JSON is wanted. */
-	struct tmt_buffer json, attribute_json;
-	struct table table, attribute_table;
+	struct tmt_buffer json, attribute_json, file_json;
+	struct table table, attribute_table, file_table;
 	size_t counts[STATUSES];
-	size_t attributes; /* that differ */
-	size_t lost;	   /* skipped arrays, unless the user accepts that */
+	size_t attributes, files; /* that differ */
+	size_t lost;		  /* skipped arrays, unless the user accepts that */
 };
 
 static void results_free(struct results *results)
 {
 	tmt_buffer_free(&results->json);
 	tmt_buffer_free(&results->attribute_json);
+	tmt_buffer_free(&results->file_json);
+	table_free(&results->file_table);
 	table_free(&results->table);
 	table_free(&results->attribute_table);
 }
@@ -227,6 +229,23 @@ static void take_attribute(void *context, const struct tmt_attribute_difference 
 	}
 }
 
+static void take_file(void *context, const struct tmt_tensor *a, const struct tmt_tensor *b)
+{
+	struct results *results = context;
+	enum status status = !a ? ADDED : !b ? REMOVED : CHANGED;
+	results->files++;
+	if (results->json.len > 0) {
+		report_open(&results->file_json, NULL, '{');
+		report_span(&results->file_json, "name", (a ?: b)->name);
+		report_string(&results->file_json, "status", statuses[status].word);
+		report_close(&results->file_json, '}');
+	} else {
+		table_add(&results->file_table, tmt_span_of(statuses[status].word));
+		table_add(&results->file_table, (a ?: b)->name);
+		table_end_row(&results->file_table, statuses[status].style);
+	}
+}
+
 static void sides_free(struct tmt_batch (*sides)[SIDES])
 {
 	for (size_t i = 0; i < SIDES; i++)
@@ -264,6 +283,7 @@ static void add_json(struct tmt_buffer *out, const struct results *results,
 	report_bool(out, "equal", are_equal);
 	report_list(out, "tensors", &results->json);
 	report_list(out, "attributes", &results->attribute_json);
+	report_list(out, "files", &results->file_json);
 	report_open(out, "skipped", '[');
 	report_skipped(out, comparison->a->model, "side", TMT_SPAN("a"));
 	report_skipped(out, comparison->b->model, "side", TMT_SPAN("b"));
@@ -279,6 +299,10 @@ static void add_text(struct tmt_buffer *out, const struct results *results)
 		tmt_buffer_add_string(out, has_rows ? "\n" : "");
 		table_render(&results->attribute_table, out);
 	}
+	if (results->files > 0) {
+		tmt_buffer_add_string(out, has_rows || results->attributes > 0 ? "\n" : "");
+		table_render(&results->file_table, out);
+	}
 	for (enum status status = 0; status < EQUAL; status++)
 		if (results->counts[status] > 0)
 			tmt_buffer_printf(out, "%zu %s, ", results->counts[status],
@@ -290,6 +314,9 @@ static void add_text(struct tmt_buffer *out, const struct results *results)
 		tmt_buffer_printf(out, "; %zu %s", results->attributes,
 				  results->attributes == 1 ? "attribute differs" :
 							     "attributes differ");
+	if (results->files > 0)
+		tmt_buffer_printf(out, "; %zu %s", results->files,
+				  results->files == 1 ? "side file differs" : "side files differ");
 	tmt_buffer_add_byte(out, '\n');
 }
 
@@ -298,18 +325,24 @@ int command_diff(struct invocation *invocation, struct tmt_error *err)
 	static const char *const headings[] = { "STATUS", "NAME", "DTYPE", "SHAPE", ">DIFFERING",
 						">MAX",	  ">RMS", "",	   NULL };
 	static const char *const attribute_headings[] = { "STATUS", "ATTRIBUTE", "VALUE", NULL };
+	static const char *const file_headings[] = { "STATUS", "SIDE FILE", NULL };
 	TMT_CLEANUP(sides_free) struct tmt_batch sides[SIDES] = { 0 };
 	TMT_CLEANUP(results_free) struct results results = { 0 };
 	struct tmt_comparison comparison = { .has_tolerance = invocation->has_tolerance,
 					     .tolerance = invocation->tolerance,
 					     .visit = take_result,
 					     .context = &results };
-	if (!invocation->tensors_only)
+	invocation->options.no_side_files = invocation->tensors_only;
+	if (!invocation->tensors_only) {
 		comparison.visit_attribute = take_attribute;
+		comparison.visit_file = take_file;
+	}
 	if (invocation->as_json) {
 		report_open(&results.json, NULL, '[');
 		report_open(&results.attribute_json, NULL, '[');
+		report_open(&results.file_json, NULL, '[');
 	}
+	table_start(&results.file_table, file_headings);
 	table_start(&results.attribute_table, attribute_headings);
 	table_start(&results.table, headings);
 	int rc = compare(invocation, sides, &comparison, err);
@@ -320,7 +353,8 @@ int command_diff(struct invocation *invocation, struct tmt_error *err)
 	}
 
 	bool has_trouble = results.counts[UNREADABLE] + results.lost > 0;
-	bool are_equal = !has_trouble && !tensors_differ(&results) && results.attributes == 0;
+	bool are_equal = !has_trouble && !tensors_differ(&results) &&
+			 results.attributes + results.files == 0;
 	TMT_BUFFER(text);
 	if (rc == 0 && invocation->as_json)
 		add_json(&text, &results, &comparison, are_equal);

@@ -5,7 +5,7 @@
 
 static const char about_sources[] =
 	"\nA source is a zTensor, safetensors, GGUF, PyTorch, NumPy, ONNX, HDF5 or IDX\n"
-	"file, a shard index, a directory, or a URL: http(s)://, s3:// or hf://.\n";
+	"file, a shard index, a directory, or a URL: http(s)://, s3://, hf:// or ollama://.\n";
 
 static void add_overview(struct tmt_buffer *out)
 {

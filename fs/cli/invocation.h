@@ -11,7 +11,9 @@ struct invocation {
 	struct daemon_settings daemon;
 
 	bool as_json, as_tree, as_npy, force, skip_unreadable, tensors_only;
-	uint64_t alignment; /* 0 if none was given */
+	bool no_files;
+	uint64_t shard_size; /* of --shard-size; 0 if none was given */
+	uint64_t alignment;  /* 0 if none was given */
 	bool has_tolerance;
 	double tolerance;
 	bool wants_help, wants_version;

@@ -96,8 +96,10 @@ static int compare_totals(const void *left, const void *right)
 	return tmt_order(b->parameters, a->parameters) ?: tmt_span_compare(a->type, b->type);
 }
 
-static void add_totals(struct listing *listing, size_t skipped, struct tmt_buffer *out)
+static void add_totals(struct listing *listing, const struct tmt_model *model,
+		       struct tmt_buffer *out)
 {
+	size_t skipped = TMT_ITEM_COUNT(&model->skipped, struct tmt_skipped);
 	report_add_counted(out, listing->tensors, "tensor");
 	tmt_buffer_printf(out, ", %s parameter%s", TMT_SHOW_COUNT(listing->parameters),
 			  listing->parameters == 1 ? "" : "s");
@@ -110,6 +112,11 @@ static void add_totals(struct listing *listing, size_t skipped, struct tmt_buffe
 	tmt_buffer_printf(out, ", %s", TMT_SHOW_SIZE(listing->size));
 	if (listing->stored_size != listing->size)
 		tmt_buffer_printf(out, " (%s stored)", TMT_SHOW_SIZE(listing->stored_size));
+	if (model->files.len > 0) {
+		tmt_buffer_add_string(out, ", ");
+		report_add_counted(out, TMT_ITEM_COUNT(&model->files, struct tmt_tensor),
+				   "side file");
+	}
 	if (skipped > 0)
 		tmt_buffer_printf(out, ", %zu skipped", skipped);
 	tmt_buffer_add_byte(out, '\n');
@@ -129,7 +136,7 @@ static int print_table(const struct tmt_model *model, bool as_tree, struct tmt_e
 		add_row(&listing, *tensor);
 	text.failed = sorted.failed;
 	table_render(&listing.table, &text);
-	add_totals(&listing, TMT_ITEM_COUNT(&model->skipped, struct tmt_skipped), &text);
+	add_totals(&listing, model, &text);
 	table_free(&listing.table);
 	tmt_buffer_free(&listing.previous_path);
 	return messages_output_buffer(&text, err);

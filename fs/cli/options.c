@@ -23,6 +23,11 @@ static bool parse_local_path(void *field, const char *value)
 	return parse_text(field, value) && *value && !tmt_is_url(value);
 }
 
+static bool parse_source(void *field, const char *value)
+{
+	return parse_text(field, value) && *value;
+}
+
 static bool add_glob(void *list, const char *value)
 {
 	tmt_buffer_add(list, &value, sizeof(value));
@@ -138,6 +143,12 @@ static bool set_create(void *invocation, const char *value)
 	return set_writable(invocation, value);
 }
 
+static bool set_model(void *invocation, const char *value)
+{
+	options_of(invocation)->folder = TMT_FOLDER_AS_MODEL;
+	return !value;
+}
+
 static bool set_tree(void *context, const char *value)
 {
 	struct invocation *invocation = context;
@@ -164,10 +175,13 @@ const struct cli_option cli_options[] = {
 	{ "--npy", NULL, "write NumPy files, PATH.npy", SWITCH(as_npy), .commands = "extract" },
 	{ "--align", " SIZE", "align the tensors of a .zt to SIZE (64K)",
 	  FIELD(parse_positive_size, alignment), "a size, such as 4096", .commands = "convert" },
+	{ "--shard-size", " SIZE", "cut the weights of a folder anew, into shards of SIZE",
+	  FIELD(parse_positive_size, shard_size), "a size, such as 5G", .commands = "convert" },
+	{ "--no-files", NULL, "leave out the side files", SWITCH(no_files), .commands = "convert" },
 	{ "--force", NULL, "replace what exists", SWITCH(force), .commands = "extract convert" },
 	{ "--atol", " X", "values within X are equal, whatever their dtypes", set_tolerance,
 	  .expects = "a number that is not negative, such as 1e-3", .commands = "diff" },
-	{ "--tensors-only", NULL, "do not compare attributes", SWITCH(tensors_only),
+	{ "--tensors-only", NULL, "do not compare attributes or side files", SWITCH(tensors_only),
 	  .commands = "diff" },
 	{ "--skip-unreadable", NULL, "succeed though arrays were skipped", SWITCH(skip_unreadable),
 	  .commands = "extract convert verify stats diff" },
@@ -186,6 +200,10 @@ const struct cli_option cli_options[] = {
 	  .commands = "mount" },
 	{ "rebase", NULL, "move the overlay onto this source", SWITCH(options.rebase),
 	  .listed_for = "mount" },
+	{ "follow", NULL, "show each new state of a zTensor file that is being written",
+	  SWITCH(options.follow), .commands = "mount", .is_read_only = true },
+	{ "nopassthrough", SWITCH(options.nopassthrough), .commands = "mount" },
+	{ "remount", SWITCH(daemon.remount), .commands = "mount" },
 	{ "allow_other", NULL, "let other users in", SWITCH(daemon.is_for_others),
 	  .commands = "mount", .is_for_libfuse = true },
 	{ "allow_root", SWITCH(daemon.is_for_others), .commands = "mount", .is_for_libfuse = true },
@@ -207,6 +225,14 @@ const struct cli_option cli_options[] = {
 	{ "zt", "=2|1.2", "the zTensor version of a new file",
 	  FIELD(parse_version, options.new_version), "2 or 1.2", .listed_for = "mount convert" },
 
+	{ "model", NULL, "take a folder as the one model in it", .parse = set_model },
+	{ "weights", "=FILE", "the file of that folder that holds the weights",
+	  FIELD(parse_local_path, options.weights), "a file of the folder" },
+	{ "files", "=DIR", "take config.json and the other side files from there",
+	  FIELD(parse_source, options.files), "a directory or its URL" },
+	{ "shard_size", "=SIZE", "cut the weights in .as/hf into shards of SIZE (5G)",
+	  FIELD(parse_positive_size, options.shard_size), "a size, such as 5G",
+	  .listed_for = "mount cat convert" },
 	{ "overlay", "=FILE.zt", "the file that holds changes to the source",
 	  FIELD(parse_local_path, options.overlay), "the name of a local zTensor file" },
 	{ "dtype", "=f32|f16|bf16", "serve float, quantized and sparse tensors as that",

@@ -2,6 +2,7 @@
 
 #include "base/units.h"
 #include "store/new_file.h"
+#include "store/new_folder.h"
 #include "terminal.h"
 
 #include <poll.h>
@@ -65,6 +66,7 @@ static void clean_up_and_die(int number)
 {
 	terminal_abandon_status();
 	tmt_new_file_abandon();
+	tmt_new_folder_abandon();
 	raise(number);
 }
 

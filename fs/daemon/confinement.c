@@ -58,12 +58,12 @@ static void allow_temporary_files(const struct landlock *rules)
 static struct landlock common_rules(const struct tmt_container *container)
 {
 	static const char *const readable[] = { "/proc", "/proc/self/exe", "/usr", "/lib" };
-	struct landlock rules = landlock_new(container->remote);
+	const struct tmt_remote *remote = container->remote ?: container->options.other_remote;
+	struct landlock rules = landlock_new(remote);
 	TMT_FOR_ARRAY(path, readable)
 		landlock_allow(&rules, *path, LANDLOCK_READ);
-	if (container->remote)
-		landlock_allow(&rules, tmt_remote_cache_directory(container->remote),
-			       LANDLOCK_MANAGE);
+	if (remote)
+		landlock_allow(&rules, tmt_remote_cache_directory(remote), LANDLOCK_MANAGE);
 	landlock_allow(&rules, "/dev/null", LANDLOCK_REWRITE);
 	allow_temporary_files(&rules);
 #ifdef TMT_COVERAGE_DIRECTORY
@@ -170,7 +170,8 @@ void confine_for_serving(const struct tmt_container *container)
 	/* The HDF5 helper that read the headers has the rights of the first step, so it is ended.
 	 * Its successor inherits these rules. */
 	bool needs_helper = tmt_hdf5_retire_helper() || container->directory;
-	if (container->remote || needs_helper || may_reopen_shards())
+	if (container->remote || container->folder || container->files || needs_helper ||
+	    may_reopen_shards())
 		landlock_allow(&rules, "/", LANDLOCK_READ);
 	if (needs_helper)
 		allow_hdf5_helper(&rules);

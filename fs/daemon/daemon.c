@@ -157,6 +157,20 @@ static int keep_apart(const char *directory, const char *mountpoint, struct tmt_
 	return 0;
 }
 
+/* Side files are opened when they are first read, so the mount must not hide them either. */
+static int keep_side_files_reachable(const struct tmt_model *model, const char *mountpoint,
+				     struct tmt_error *err)
+{
+	TMT_FOR_SIDE_FILES(file, model)
+	if (is_within(file->parts->source->name, mountpoint) &&
+	    !tmt_file_is_local(file->parts->source))
+		return tmt_fail(err, EINVAL, "%s: the mount would hide the side file %s",
+				mountpoint, file->parts->source->name);
+	if (model->file_sources.len > 0)
+		tmt_file_keep_outside(mountpoint);
+	return 0;
+}
+
 int daemon_run(const struct daemon_settings *settings, struct tmt_error *err)
 {
 	const char *source = settings->source, *log_path = settings->log_path;
@@ -183,6 +197,7 @@ int daemon_run(const struct daemon_settings *settings, struct tmt_error *err)
 	bool is_directory = container->directory;
 	if (is_directory && !tmt_is_url(source))
 		TMT_TRY(keep_apart(name, mountpoint, err));
+	TMT_TRY(keep_side_files_reachable(container->model, mountpoint, err));
 	TMT_TRY(tmt_transforms_check_own_globs(container, err));
 	TMT_TRY(tmt_tree_new(container, &tree, err));
 	tmt_tree_set_mountpoint(tree, mountpoint);

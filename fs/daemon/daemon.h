@@ -10,6 +10,7 @@ struct daemon_settings {
 	const char *log_path; /* NULL for syslog, or in the foreground for stderr alone */
 	bool foreground;
 	bool is_for_others; /* allow_other or allow_root */
+	bool remount;
 	bool is_unconfined;
 };
 

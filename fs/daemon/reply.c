@@ -9,18 +9,13 @@
 
 /* The kernel may cache for good: it makes each change itself, or is sent a notice of it. */
 #define LONG_TIMEOUT (365.0 * 24 * 3600)
-/* How long a chmod of a mirrored file may go unnoticed. */
+/* How long a change to a mirrored directory may go unnoticed. */
 #define MIRROR_TIMEOUT 1.0
 #define MIN_SPLICE (32 * TMT_KIB)
 
-static double timeout_of(const struct tmt_entry *entry)
+double timeout_of(const struct tmt_entry *entry)
 {
-	return entry->is_volatile ? 0 : LONG_TIMEOUT;
-}
-
-double attribute_timeout_of(const struct tmt_entry *entry)
-{
-	return entry->is_mirrored ? MIRROR_TIMEOUT : timeout_of(entry);
+	return entry->is_volatile ? 0 : entry->is_mirrored ? MIRROR_TIMEOUT : LONG_TIMEOUT;
 }
 
 struct fuse_entry_param entry_param_of(const struct tmt_entry *entry)
@@ -28,7 +23,7 @@ struct fuse_entry_param entry_param_of(const struct tmt_entry *entry)
 	return (struct fuse_entry_param){
 		.ino = (uintptr_t)entry->node,
 		.attr = entry->status,
-		.attr_timeout = attribute_timeout_of(entry),
+		.attr_timeout = timeout_of(entry),
 		.entry_timeout = timeout_of(entry),
 	};
 }

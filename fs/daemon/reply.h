@@ -4,7 +4,7 @@
 #include "daemon/filesystem.h"
 
 /* How many seconds the kernel may cache an entry's size, mode and times. */
-double attribute_timeout_of(const struct tmt_entry *entry);
+double timeout_of(const struct tmt_entry *entry);
 struct fuse_entry_param entry_param_of(const struct tmt_entry *entry);
 
 /* Replies with `rc`, which may be 0, and logs the explanation of a failure that has one. */

@@ -46,7 +46,16 @@ static void request_getattr(fuse_req_t req, fuse_ino_t ino, struct fuse_file_inf
 {
 	struct tmt_entry entry;
 	tmt_tree_stat(node_of(req, ino), &entry);
-	fuse_reply_attr(req, &entry.status, attribute_timeout_of(&entry));
+	fuse_reply_attr(req, &entry.status, timeout_of(&entry));
+}
+
+static void request_readlink(fuse_req_t req, fuse_ino_t ino)
+{
+	const char *target = tmt_tree_link_target(node_of(req, ino));
+	if (target)
+		fuse_reply_readlink(req, target);
+	else
+		fuse_reply_err(req, EINVAL);
 }
 
 static void request_setattr(fuse_req_t req, fuse_ino_t ino, struct stat *status, int which,
@@ -269,7 +278,7 @@ static void request_release(fuse_req_t req, fuse_ino_t ino, struct fuse_file_inf
 
 static void request_opendir(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 {
-	info->cache_readdir = info->keep_cache = !tmt_tree_is_writable(tree_of(req));
+	info->cache_readdir = info->keep_cache = tmt_tree_listing_is_fixed(node_of(req, ino));
 	fuse_reply_open(req, info);
 }
 
@@ -422,6 +431,7 @@ const struct fuse_lowlevel_ops requests = {
 	.lookup = request_lookup,
 	.forget = request_forget,
 	.getattr = request_getattr,
+	.readlink = request_readlink,
 	.setattr = request_setattr,
 	.mknod = request_mknod,
 	.mkdir = request_mkdir,

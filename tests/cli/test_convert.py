@@ -220,7 +220,7 @@ def test_a_directory_is_the_one_model_in_it():
     os.mkdir("model")
     for name in "ab":
         save_file({name: np.ones(2)}, f"model/{name}.safetensors")
-    assert "a.safetensors and b.safetensors; name one" in refusal("convert", "model", "m.zt")
+    assert "a.safetensors, b.safetensors; name one" in refusal("convert", "model", "m.zt")
     index = {"weight_map": {name: f"{name}.safetensors" for name in "ab"}}
     Path("model/model.safetensors.index.json").write_text(json.dumps(index))
     Path("model/config.json").write_text("{}")

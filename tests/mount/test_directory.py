@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import samples
-from harness import KIB, fails_with, refusal, run, sh, xattr
+from harness import MIB, KIB, fails_with, refusal, run, sh, xattr
 
 
 @pytest.fixture
@@ -120,12 +120,16 @@ def test_five_thousand_containers_within_1024_descriptors(mount):
     assert len(os.listdir(f"/proc/{mounted.process.pid}/fd")) < 600
 
     # One that keeps no descriptor must not serve what has taken its place.
-    np.save("many/new.npy", np.uint16(0))
-    os.replace("many/new.npy", "many/4999.npy")
-    fd = os.open(mounted / "4999.npy/data", os.O_RDONLY | os.O_DIRECT)
+    held = [os.open(mounted / f"{number}.npy/data", os.O_RDONLY) for number in range(520)]
+    np.save("many/last.npy", np.zeros(MIB, "u1"))
+    fd = os.open(mounted / "last.npy/data", os.O_RDONLY | os.O_DIRECT)
+    np.save("many/new.npy", np.ones(MIB, "u1"))
+    os.replace("many/new.npy", "many/last.npy")
     with fails_with(errno.EIO):
         os.read(fd, 2)
-    os.close(fd)
+    for descriptor in fd, *held:
+        os.close(descriptor)
+    assert (mounted / "last.npy/data").read_bytes() == b"\1" * MIB
 
 
 @pytest.mark.parametrize(

@@ -207,6 +207,7 @@ def test_meta(mount):
                 "attributes": {f"key{i:03}": "v" * 50 for i in range(100)},
             }
         ],
+        "files": [],
         "skipped": [],
     }
     assert run("ls", "m.zt", "--json").stdout == (meta / "index.json").read_text()

@@ -1,9 +1,11 @@
 #include "model/transform/as_dtype.h"
 
+#include "base/json_edit.h"
 #include "model/attributes.h"
 #include "model/dense.h"
 #include "model/expression/conversion.h"
 #include "model/layout.h"
+#include "model/side_file.h"
 #include "model/transform/scheme.h"
 #include "model/transform/transform.h"
 #include "model/verify.h"
@@ -95,6 +97,36 @@ static int update_file_type(struct tmt_model *model, const struct tmt_dtype *dty
 	return tmt_model_keep(model, &all, &model->attributes, err);
 }
 
+static struct tmt_span edit_config(void *quoted_type, struct tmt_span key, struct tmt_span value)
+{
+	bool is_float = tmt_span_starts(value, "\"float") || tmt_span_starts(value, "\"bfloat");
+	return is_float && (tmt_span_is(key, "dtype") || tmt_span_is(key, "torch_dtype")) ?
+		       tmt_buffer_span(quoted_type) :
+		       value;
+}
+
+/* transformers casts the weights to the type that config.json names. */
+static int update_configs(const struct tmt_transform_input *input, const struct tmt_dtype *dtype,
+			  struct tmt_error *err)
+{
+	TMT_BUFFER(quoted_type);
+	tmt_buffer_printf(&quoted_type, "\"%s\"", dtype->alias);
+	TMT_TRY(tmt_buffer_check(&quoted_type, err));
+	TMT_FOR_SIDE_FILES(file, input->model)
+	{
+		TMT_BUFFER(text);
+		TMT_BUFFER(edited);
+		if (!tmt_span_ends(file->key, "/config.json"))
+			continue;
+		TMT_TRY(tmt_side_file_read(input->runtime, file, &text, err));
+		tmt_json_edit(&edited, tmt_buffer_span(&text), edit_config, &quoted_type);
+		TMT_TRY(tmt_buffer_check(&edited, err));
+		tmt_buffer_add(input->hidden, file, sizeof(*file));
+		TMT_TRY(tmt_side_file_replace(input->model, file, tmt_buffer_span(&edited), err));
+	}
+	return 0;
+}
+
 static int refuse(const struct tmt_dtype *dtype, struct tmt_error *err)
 {
 	struct tmt_error cause = *err;
@@ -121,6 +153,7 @@ static int apply(const struct tmt_transform_input *input, void *state, struct tm
 		}
 		TMT_TRY(rc);
 	}
+	TMT_TRY(update_configs(input, dtype, err));
 	return update_file_type(model, dtype, err);
 }
 

@@ -1,11 +1,10 @@
 #include "model/transform/scheme.h"
 
 #include "base/path.h"
+#include "model/side_file.h"
 #include "model/transform/transform.h"
 
 #include <fnmatch.h>
-
-#define LONGEST_CONFIG (16 * TMT_MIB)
 
 /* The types that codes can have. */
 enum {
@@ -225,28 +224,40 @@ static void match_names(struct finder *finder, struct tmt_tensor *tensor)
 			mark(tensor, row, TMT_SCHEME_CODES);
 }
 
-static bool config_says_quantized(struct tmt_source *source)
+static bool says_quantized(struct tmt_span config)
 {
 	static const char key[] = "\"quantization_config\"";
-	TMT_AUTOSOURCE struct tmt_source *config = NULL;
+	return config.len > 0 && memmem(config.bytes, config.len, key, strlen(key));
+}
+
+/* The model's own config.json, those of its components, or else the one beside its file. */
+static bool config_says_quantized(const struct tmt_transform_input *input)
+{
 	struct tmt_error ignored;
-	if (tmt_source_open_sibling(source, "config.json", &config, &ignored) < 0)
-		return false;
-	size_t size = tmt_min(config->size, LONGEST_CONFIG);
-	TMT_AUTOFREE char *text = malloc(size + 1);
-	return text && tmt_source_read(config, text, size, 0, &ignored) == 0 &&
-	       memmem(text, size, key, strlen(key));
+	TMT_BUFFER(text);
+	TMT_FOR_SIDE_FILES(file, input->model)
+	if (tmt_span_ends(file->key, "/config.json"))
+		tmt_side_file_read(input->runtime, file, &text, &ignored);
+	TMT_AUTOSOURCE struct tmt_source *config = NULL;
+	if (text.len == 0 &&
+	    tmt_source_open_sibling(input->source, "config.json", &config, &ignored) == 0) {
+		tmt_buffer_resize(&text, tmt_min(config->size, TMT_MAX_CONFIG_SIZE));
+		if (text.len > 0)
+			tmt_source_read(config, text.bytes, text.len, 0, &ignored);
+	}
+	return says_quantized(tmt_buffer_span(&text));
 }
 
 /* FP8 is also used without scales. A matrix of it counts as plain values unless the model has other
  * quantized layers, is one shard of several, or has a config.json that says it is quantized. */
-static bool may_be_quantized(const struct tmt_model *model, struct tmt_source *source)
+static bool may_be_quantized(const struct tmt_transform_input *input)
 {
-	TMT_FOR_TENSORS(tensor, model)
+	TMT_FOR_TENSORS(tensor, input->model)
 		if (tensor->scheme)
 			return true;
-	bool is_shard = fnmatch("*[0-9]-of-[0-9]*", tmt_path_file_name(source->name), 0) == 0;
-	return is_shard || config_says_quantized(source);
+	bool is_shard =
+		fnmatch("*[0-9]-of-[0-9]*", tmt_path_file_name(input->source->name), 0) == 0;
+	return is_shard || config_says_quantized(input);
 }
 
 static const struct tmt_scheme *suspected_scheme(const struct tmt_tensor *tensor)
@@ -273,7 +284,7 @@ static int find_schemes(const struct tmt_transform_input *input, void *state, st
 		const struct tmt_scheme *scheme = suspected_scheme(tensor);
 		if (!scheme)
 			continue;
-		is_quantized = is_quantized || may_be_quantized(model, input->source);
+		is_quantized = is_quantized || may_be_quantized(input);
 		if (!is_quantized)
 			break;
 		mark(tensor, scheme, TMT_SCHEME_CODES);

@@ -1,6 +1,5 @@
-/* The transform behind -o subdir=PATH. It keeps the tensors, skipped entries and attributes below
- * that directory, and takes the directory off their names. The attributes that the format defines
- * for the whole model stay too. */
+#include "model/transform/subdir.h"
+
 #include "model/attributes.h"
 #include "model/name.h"
 #include "model/transform/selection.h"
@@ -38,33 +37,61 @@ static size_t prefix_len(struct subdir *subdir, struct tmt_span name)
 	return tmt_name_at_end(cursor) ? 0 : cursor.at + 1;
 }
 
-static int restrict_tensors(struct subdir *subdir, struct tmt_buffer *hidden, struct tmt_error *err)
+/* Keeps those of a list of tensors that lie below PATH, and adds what it takes off their names to
+ * `taken`. If there is none, it adds nothing. */
+static void restrict_list(struct subdir *subdir, struct tmt_buffer *list, struct tmt_buffer *hidden,
+			  struct tmt_buffer *taken)
 {
-	struct tmt_model *model = subdir->model;
 	size_t kept = 0;
-	TMT_FOR_TENSORS(tensor, model) {
-		size_t len = prefix_len(subdir, tensor->key);
+	TMT_FOR_ITEMS(struct tmt_tensor, tensor, list) {
+		size_t len = prefix_len(subdir, tensor->name);
 		if (len == 0) {
 			tmt_buffer_add(hidden, tensor, sizeof(*tensor));
 			continue;
 		}
 		if (kept == 0)
-			model->prefix = (struct tmt_span){ tensor->key.bytes, len };
-		tensor->name = tmt_span_after(tensor->key, len);
-		*tmt_model_at(model, kept++) = *tensor;
+			tmt_buffer_add(taken, tensor->name.bytes, len);
+		tensor->name = tmt_span_after(tensor->name, len);
+		TMT_ITEMS(list, struct tmt_tensor)[kept++] = *tensor;
 	}
-	model->tensors.len = kept * sizeof(struct tmt_tensor);
-	if (kept > 0)
-		return 0;
+	list->len = kept * sizeof(struct tmt_tensor);
+}
 
-	/* The directory has no tensors yet, so PATH says what new names start with. */
-	struct tmt_name_cursor path = subdir->path;
+static int restrict_tensors(struct subdir *subdir, struct tmt_buffer *hidden, struct tmt_error *err)
+{
+	struct tmt_model *model = subdir->model;
 	TMT_BUFFER(prefix);
-	for (struct tmt_span component; tmt_name_next(&path, &component);) {
+	tmt_buffer_add_span(&prefix, model->prefix);
+	restrict_list(subdir, &model->tensors, hidden, &prefix);
+	/* If the directory has no tensors yet, PATH says what new names start with. */
+	struct tmt_name_cursor path = subdir->path;
+	for (struct tmt_span component;
+	     tmt_model_count(model) == 0 && tmt_name_next(&path, &component);) {
 		tmt_buffer_add_span(&prefix, component);
 		tmt_buffer_add_byte(&prefix, path.split_dots ? '.' : '/');
 	}
 	return tmt_model_keep(model, &prefix, &model->prefix, err);
+}
+
+static bool is_in_folder(struct subdir *subdir, const struct tmt_tensor *file)
+{
+	size_t len = prefix_len(subdir, file->name);
+	return len > 0 && file->name.bytes[len - 1] == '/';
+}
+
+static int restrict_side_files(struct subdir *subdir, struct tmt_buffer *hidden,
+			       struct tmt_error *err)
+{
+	struct tmt_model *model = subdir->model;
+	bool is_component = false;
+	TMT_FOR_SIDE_FILES(file, model)
+	is_component = is_component || is_in_folder(subdir, file);
+	if (!is_component)
+		return 0;
+	TMT_BUFFER(prefix);
+	tmt_buffer_add_span(&prefix, model->file_prefix);
+	restrict_list(subdir, &model->files, hidden, &prefix);
+	return tmt_model_keep(model, &prefix, &model->file_prefix, err);
 }
 
 /* Whether `name` is the directory PATH or one above it. */
@@ -182,6 +209,7 @@ static int apply(const struct tmt_transform_input *input, void *state, struct tm
 	subdir->model = model;
 	subdir->path = path;
 	TMT_TRY(restrict_tensors(subdir, input->hidden, err));
+	TMT_TRY(restrict_side_files(subdir, input->hidden, err));
 	restrict_skipped(subdir);
 	TMT_TRY(tmt_buffer_check(&subdir->escaped, err));
 	TMT_TRY(check_exists(input, err));
@@ -252,3 +280,25 @@ const struct tmt_transform tmt_transform_subdir = {
 	.restore_attributes = restore_attributes,
 	.free = subdir_free,
 };
+
+int tmt_model_below(struct tmt_model *model, const char *path, bool split_dots,
+		    const char *const *global_attributes, struct tmt_model **out,
+		    struct tmt_error *err)
+{
+	TMT_AUTOMODEL struct tmt_model *copy = tmt_model_copy(model);
+	if (!copy)
+		return tmt_fail_memory(err);
+	TMT_BUFFER(hidden);
+	TMT_CLEANUP(subdir_free) struct subdir subdir = { 0 };
+	const struct tmt_transform_input input = {
+		.options = &(struct tmt_transform_options){ .subdir = path },
+		.split_dots = split_dots,
+		.model = copy,
+		.global_attributes = global_attributes,
+		.is_writable = true,
+		.hidden = &hidden,
+	};
+	TMT_TRY(apply(&input, &subdir, err));
+	*out = TMT_TAKE(copy);
+	return 0;
+}

@@ -17,6 +17,7 @@ struct tmt_transform_options {
 struct tmt_transform_input {
 	const struct tmt_transform_options *options;
 	bool split_dots, verify; /* -o tree and -o verify */
+	struct tmt_runtime *runtime;
 	struct tmt_model *model;
 	const char *const *global_attributes; /* of the model's format; see format/format.h */
 	struct tmt_source *source;	      /* the container's file */
@@ -40,5 +41,5 @@ struct tmt_transform {
 	void (*free)(void *state);
 };
 
-extern const struct tmt_transform tmt_transform_schemes, tmt_transform_selection,
-	tmt_transform_subdir, tmt_transform_dtype;
+extern const struct tmt_transform tmt_transform_side_files, tmt_transform_schemes,
+	tmt_transform_selection, tmt_transform_subdir, tmt_transform_dtype;

@@ -30,8 +30,9 @@ struct tmt_pin {
 	bool is_shared; /* whether other mounts can tell this version, and use its blocks */
 	uint64_t stamp; /* as in tmt_source */
 	int whole_fd;	/* the file, if it had to be downloaded whole; else -1 */
-	struct tmt_buffer start;     /* the first block, if that came */
-	struct tmt_buffer final_url; /* after redirects; empty if no request was made */
+	struct tmt_source *local_copy; /* set if the file is on this machine already */
+	struct tmt_buffer start;       /* the first block, if that came */
+	struct tmt_buffer final_url;   /* after redirects; empty if no request was made */
 };
 
 /* Whatever the outcome, the pin must be freed. `name` is for warnings. */

@@ -191,6 +191,8 @@ static int object_read(struct tmt_source *source, void *out, size_t len, uint64_
 	struct tmt_remote *remote = object->remote;
 	if (!tmt_within(offset, len, source->size))
 		return tmt_malformed(err, "it ends before byte %" PRIu64, offset + len);
+	if (object->pin.local_copy)
+		return tmt_source_read(object->pin.local_copy, out, len, offset, err);
 	if (source->fd >= 0)
 		return tmt_disk_read(source->fd, out, len, offset, err);
 	if (len > 0 && len < TAIL && offset + len == source->size)
@@ -203,10 +205,21 @@ static int object_read(struct tmt_source *source, void *out, size_t len, uint64_
 	return rc;
 }
 
+static int object_check(struct tmt_source *source, struct tmt_error *err)
+{
+	struct tmt_source *local_copy = ((struct object *)source)->pin.local_copy;
+	return local_copy ? tmt_source_check(local_copy, err) : 0;
+}
+
+static bool is_on_disk(const struct object *object)
+{
+	return object->pin.local_copy || object->pin.whole_fd >= 0;
+}
+
 static void object_expect(struct tmt_source *source, uint64_t offset, uint64_t len)
 {
 	struct object *object = (struct object *)source;
-	if (source->fd < 0)
+	if (!is_on_disk(object))
 		tmt_fetcher_prefetch(object->remote->fetcher, &object->file, offset,
 				     offset + tmt_min(len, object->remote->readahead.memory / 4));
 }
@@ -214,14 +227,14 @@ static void object_expect(struct tmt_source *source, uint64_t offset, uint64_t l
 static void object_follow(struct tmt_source *source, struct tmt_read_hint visit)
 {
 	struct object *object = (struct object *)source;
-	if (source->fd < 0)
+	if (!is_on_disk(object))
 		tmt_readahead_follow(&object->remote->readahead, &object->file, visit);
 }
 
 static bool object_is_cached(struct tmt_source *source, uint64_t offset, uint64_t len)
 {
 	struct object *object = (struct object *)source;
-	return source->fd >= 0 || len == 0 ||
+	return is_on_disk(object) || len == 0 ||
 	       tmt_fetcher_has(object->remote->fetcher, &object->file, offset, offset + len);
 }
 
@@ -257,6 +270,7 @@ static void object_destroy(struct tmt_source *source)
 
 static const struct tmt_source_ops object_ops = {
 	.read = object_read,
+	.check = object_check,
 	.open_sibling = object_open_sibling,
 	.destroy = object_destroy,
 	.expect = object_expect,
@@ -292,7 +306,7 @@ int tmt_object_open(struct tmt_remote *remote, const char *path, struct tmt_sour
 	tmt_source_init(&object->source, &object_ops, object->name, pin->version.size);
 	object->source.is_remote = true;
 	object->source.stamp = pin->stamp;
-	object->source.fd = pin->whole_fd;
+	object->source.fd = pin->local_copy ? pin->local_copy->fd : pin->whole_fd;
 	object->source.mtime = pin->version.modified && !service->is_immutable ?
 				       (struct timespec){ .tv_sec = pin->version.modified } :
 				       service->mtime;

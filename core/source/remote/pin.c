@@ -7,6 +7,7 @@
 #include "base/disk.h"
 #include "base/log.h"
 #include "base/units.h"
+#include "source/file.h"
 #include "source/remote/internal.h"
 #include "source/url.h"
 
@@ -335,6 +336,21 @@ static int finish_download(struct probe *probe, struct tmt_error *err)
 	return 0;
 }
 
+static bool open_local_copy(const struct tmt_service *service, const char *path,
+			    struct tmt_pin *pin)
+{
+	TMT_BUFFER(local);
+	struct tmt_error ignored;
+	if (service->type->add_local_copy)
+		service->type->add_local_copy(service, path, &local);
+	if (local.len == 0 ||
+	    tmt_file_open(tmt_buffer_string(&local), &pin->local_copy, &ignored) < 0)
+		return false;
+	pin->version.size = pin->local_copy->size;
+	pin->is_shared = true;
+	return true;
+}
+
 int tmt_pin_file(struct tmt_remote *remote, const char *path, const char *name, struct tmt_pin *pin,
 		 struct tmt_error *err)
 {
@@ -342,6 +358,8 @@ int tmt_pin_file(struct tmt_remote *remote, const char *path, const char *name, 
 	struct probe probe = {
 		.remote = remote, .path = path, .name = name, .pin = pin, .len = BLOCK
 	};
+	if (open_local_copy(remote->service, path, pin))
+		return derive_stamp(&probe, NULL, err);
 	TMT_TRY(load_record(&probe, err));
 	if (probe.has_record && remote->service->is_immutable) {
 		adopt_record(&probe);
@@ -362,6 +380,7 @@ int tmt_pin_file(struct tmt_remote *remote, const char *path, const char *name, 
 void tmt_pin_free(struct tmt_pin *pin)
 {
 	tmt_close_at(&pin->whole_fd);
+	tmt_source_unref(TMT_TAKE(pin->local_copy));
 	tmt_buffer_free(&pin->start);
 	tmt_buffer_free(&pin->final_url);
 }

@@ -38,6 +38,9 @@ struct tmt_service_type {
 	 * service's credentials and its words for a refusal. */
 	int (*get)(struct tmt_service *service, const struct tmt_request *request,
 		   struct tmt_reply *reply, struct tmt_error *err);
+	/* Optional. Adds the local path at which another program may have left the same file. */
+	void (*add_local_copy)(const struct tmt_service *service, const char *path,
+			       struct tmt_buffer *out);
 	/* Optional. Frees what `start` has made, even in part. */
 	void (*stop)(struct tmt_service *service);
 };

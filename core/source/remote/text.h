@@ -8,7 +8,6 @@
 bool tmt_take_until(struct tmt_span *text, const char *delimiters, struct tmt_span *out);
 
 /* The member of `words` that equals `text`, or NULL. */
-#define TMT_WORDS(...) ((const char *const[]){ __VA_ARGS__, NULL })
 const char *tmt_find_word(struct tmt_span text, const char *const *words);
 
 /* Whether a value, which may be NULL, is "1", "true", "yes" or "on" in any case. */

@@ -1,50 +1,47 @@
-/* The .as directory. It shows the whole model as one file in each format that has a writer. */
+/* The .as directory, and those of its views that show all tensors below its parent as one file. */
 #include "base/log.h"
 #include "format/export.h"
 #include "model/wanted.h"
 #include "tree/handle.h"
+#include "tree/tensor_node.h"
 #include "tree/views/views.h"
 
 #include <stdio.h>
 
+/* A file that shows a whole model. */
+struct view {
+	const char *name;
+	const struct tmt_format *format;
+	/* As tmt_export_open(), which gets `format`. */
+	int (*open)(const struct tmt_format *format, struct tmt_runtime *runtime,
+		    const struct tmt_model *model, bool verify, struct tmt_stream **out,
+		    struct tmt_error *err);
+};
+
+static const struct view views[] = {
+	{ "model.safetensors", &tmt_format_safetensors, tmt_export_open },
+	{ "model.gguf", &tmt_format_gguf, tmt_export_open },
+};
+
 /* Shows one snapshot for as long as it lives. After a change, another node takes its name. */
 struct view_node {
 	struct tmt_node node;
-	const struct tmt_format *format;
+	const struct view *view;
 	atomic_bool is_ready; /* the rest is set when the node is first looked at */
-	uint64_t generation;
-	struct tmt_model *snapshot;
+	struct tmt_view_snapshot snapshot;
 	struct tmt_stream *stream; /* NULL if the format cannot hold the model */
 	int failure;
 	struct tmt_error why;
 };
 
-static mode_t current_mode(const struct tmt_tree *tree)
-{
-	return 0444 & ~tree->container->options.umask & tree->model_mode;
-}
-
-static void take_snapshot(struct view_node *file)
-{
-	struct tmt_tree *tree = file->node.tree;
-	TMT_EDIT_LOCKED(tree);
-	file->snapshot = tmt_live_model_snapshot(&tree->model);
-	tmt_access_update_locked(tree);
-	TMT_TREE_LOCKED(tree);
-	file->generation = tree->generation;
-	file->node.mtime = file->node.ctime = tree->mtime;
-	file->node.permissions.mode = current_mode(tree);
-}
-
 static int open_stream(struct view_node *file, struct tmt_error *err)
 {
 	const struct tmt_container *container = file->node.tree->container;
-	if (!file->snapshot)
-		return tmt_fail_memory(err);
-	TMT_FOR_TENSORS(tensor, file->snapshot)
+	TMT_TRY(tmt_view_take_snapshot(&file->node, &file->snapshot, err));
+	TMT_FOR_TENSORS(tensor, file->snapshot.model)
 		TMT_TRY(tmt_wanted_check(tensor, err));
-	return tmt_export_open(file->format, container->runtime, file->snapshot,
-			       container->options.verify, &file->stream, err);
+	return file->view->open(file->view->format, container->runtime, file->snapshot.model,
+				container->options.verify, &file->stream, err);
 }
 
 static void view_prepare(struct tmt_node *node)
@@ -56,18 +53,17 @@ static void view_prepare(struct tmt_node *node)
 	TMT_GENERATOR_LOCKED(node->tree);
 	if (file->is_ready)
 		return;
-	take_snapshot(file);
 	file->failure = open_stream(file, &file->why);
+	TMT_TREE_LOCKED(node->tree);
+	node->mtime = node->ctime = file->snapshot.mtime;
+	node->permissions.mode = file->snapshot.mode;
 	file->is_ready = true;
 }
 
 static void view_describe(struct tmt_node *node, struct tmt_entry *entry)
 {
 	const struct view_node *file = (struct view_node *)node;
-	/* An outdated view keeps its mode, since it may hold a private tensor that is now gone. */
-	if (file->generation == node->tree->generation && !node->tree->mode_is_stale)
-		node->permissions.mode = current_mode(node->tree);
-	entry->status.st_mode = node->permissions.mode;
+	tmt_view_describe(node, file->snapshot.generation, entry);
 	entry->status.st_size = file->stream ? (off_t)file->stream->size : 0;
 	entry->is_volatile = true;
 }
@@ -77,10 +73,10 @@ static int view_open(struct tmt_handle *handle, int flags, bool is_new, struct t
 	const struct view_node *file = (struct view_node *)handle->node;
 	if (file->failure)
 		return tmt_fail(err, -file->failure, "%s", file->why.text);
-	if (file->snapshot->skipped.len > 0)
+	if (file->snapshot.model->skipped.len > 0)
 		tmt_log(TMT_WARNING,
 			"%s: .as/%s lacks the entries that are skipped; .meta/index.json names them",
-			handle->node->tree->container->source->name, handle->node->entry.name);
+			handle->node->tree->container->source->name, file->view->name);
 	handle->stream = tmt_stream_ref(file->stream);
 	return 0;
 }
@@ -88,7 +84,7 @@ static int view_open(struct tmt_handle *handle, int flags, bool is_new, struct t
 static void view_free(struct tmt_node *node)
 {
 	tmt_stream_unref(((struct view_node *)node)->stream);
-	tmt_model_unref(((struct view_node *)node)->snapshot);
+	tmt_model_unref(((struct view_node *)node)->snapshot.model);
 }
 
 static const struct tmt_node_kind view_kind = {
@@ -101,13 +97,11 @@ static const struct tmt_node_kind view_kind = {
 };
 
 /* With a cookie, the view takes that place in the listing. */
-static bool add_view(struct tmt_node *directory, const struct tmt_format *format, uint64_t cookie)
+static bool add_view(struct tmt_node *directory, const struct view *view, uint64_t cookie)
 {
-	char name[NAME_MAX + 1];
-	snprintf(name, sizeof(name), "model%s", format->extension);
-	struct tmt_node *node = tmt_node_add(directory, &view_kind, name, cookie == 0);
+	struct tmt_node *node = tmt_node_add(directory, &view_kind, view->name, cookie == 0);
 	if (node)
-		((struct view_node *)node)->format = format;
+		((struct view_node *)node)->view = view;
 	if (node && cookie)
 		tmt_node_list(node, cookie);
 	return node;
@@ -119,7 +113,8 @@ static struct view_node *find_outdated(const struct tmt_node *directory)
 	TMT_FOR_CHILDREN(child, directory) {
 		struct view_node *file = (struct view_node *)child;
 		if (child->kind == &view_kind && file->is_ready &&
-		    (file->generation != child->tree->generation || file->failure == -ENOMEM))
+		    (file->snapshot.generation != child->tree->generation ||
+		     file->failure == -ENOMEM))
 			return file;
 	}
 	return NULL;
@@ -139,7 +134,7 @@ static int replace_outdated(struct tmt_node **directory)
 	TMT_TREE_LOCKED((*directory)->tree);
 	for (struct view_node *old; (old = find_outdated(*directory));) {
 		tmt_node_detach(&old->node);
-		if (!add_view(*directory, old->format, old->node.cookie)) {
+		if (!add_view(*directory, old->view, old->node.cookie)) {
 			tmt_node_attach(*directory, &old->node, old->node.cookie);
 			return -ENOMEM;
 		}
@@ -148,19 +143,37 @@ static int replace_outdated(struct tmt_node **directory)
 	return 0;
 }
 
+static void as_release(struct tmt_node *node)
+{
+	tmt_node_remove_children(node, NULL);
+}
+
 static const struct tmt_node_kind as_kind = {
 	.size = sizeof(struct tmt_node),
 	.directory = &(const struct tmt_directory_ops){ .enter = replace_outdated },
+	.release = as_release,
 };
 
-bool tmt_as_build(struct tmt_tree *tree)
+bool tmt_as_build(struct tmt_node *of)
 {
-	struct tmt_node *directory = tmt_node_add(tree->root, &as_kind, ".as", false);
-	if (!directory || !tmt_npy_build(directory))
-		return false;
-	directory->permissions.mode &= 0555;
-	for (size_t i = 0; tmt_format_writable(i); i++)
-		if (!add_view(directory, tmt_format_writable(i), 0))
-			return false;
-	return true;
+	struct tmt_node *directory = tmt_node_add(of, &as_kind, ".as", false);
+	bool ok = directory && tmt_npy_build(directory, of) && tmt_hf_build(directory);
+	TMT_FOR_ARRAY(view, views)
+		ok = ok && add_view(directory, view, 0);
+	if (ok)
+		directory->permissions.mode &= 0555;
+	else if (directory)
+		tmt_node_remove(directory);
+	return ok;
+}
+
+int tmt_as_provide(struct tmt_node *directory, struct tmt_span name)
+{
+	if (!tmt_span_is(name, ".as") || directory == directory->tree->root)
+		return 0;
+	TMT_EDIT_LOCKED(directory->tree);
+	TMT_TREE_LOCKED(directory->tree);
+	bool is_needed = !tmt_node_child(directory, name) && tmt_node_is_attached(directory) &&
+			 tmt_record_of(directory)->role != TMT_TENSOR;
+	return !is_needed || tmt_as_build(directory) ? 0 : -ENOMEM;
 }

@@ -1,6 +1,7 @@
 /* .as/npy, which has a .npy file for each tensor, in the same directories. Its nodes are made on
  * demand for their targets, and live only while something refers to them. */
 #include "tree/handle.h"
+#include "tree/revise.h"
 #include "tree/views/npy_file.h"
 #include "tree/views/views.h"
 
@@ -205,6 +206,23 @@ static int make_directory(struct tmt_place place, struct tmt_permissions permiss
 	return enter_view(made.node, out, err);
 }
 
+/* Removes a directory that is a tensor, with its parts, in one commit. */
+static int remove_with_parts(struct tmt_place place, struct tmt_error *err)
+{
+	TMT_EDIT(edit, place.directory->tree);
+	struct tmt_node *node = tmt_node_child(place.directory, tmt_span_of(place.name));
+	if (!node || !node->kind->is_tensor_node || node->kind->file ||
+	    tmt_record_of(node)->role != TMT_TENSOR)
+		return -ENOENT;
+	if (tmt_node_child_count(node) > tmt_record_of(node)->tensor->part_count)
+		return tmt_fail(err, ENOTEMPTY,
+				"the tensor's directory holds other files than its parts");
+	TMT_FOR_SUBTREE(member, node)
+		TMT_TRY(tmt_edit_remove(&edit, member, err));
+	TMT_TRY(tmt_revise_directory(&edit, place.directory, err));
+	return tmt_edit_commit(&edit, err);
+}
+
 static int remove_entry(struct tmt_place place, bool is_directory, struct tmt_error *err)
 {
 	struct real_place real;
@@ -213,7 +231,7 @@ static int remove_entry(struct tmt_place place, bool is_directory, struct tmt_er
 		return -ENOENT;
 	if (real.is_file == is_directory)
 		return is_directory ? -ENOTDIR : -EISDIR;
-	TMT_TRY(real.has_parts ? tmt_tensor_directory_remove_whole(real.place, err) :
+	TMT_TRY(real.has_parts ? remove_with_parts(real.place, err) :
 				 tmt_tree_remove(real.place, is_directory, err));
 	tmt_tree_notify(real.place.directory, real.name);
 	return 0;
@@ -249,7 +267,7 @@ static void describe_directory(struct tmt_node *node, struct tmt_entry *entry)
 
 static void release_directory(struct tmt_node *node)
 {
-	if (node->target)
+	if (node->target && tmt_as_tensor_node(node->target)->npy_directory == node)
 		tmt_as_tensor_node(node->target)->npy_directory = NULL;
 }
 
@@ -270,13 +288,16 @@ static const struct tmt_node_kind directory_kind = {
 	.release = release_directory,
 };
 
-bool tmt_npy_build(struct tmt_node *parent)
+bool tmt_npy_build(struct tmt_node *parent, struct tmt_node *of)
 {
 	struct tmt_node *node = tmt_node_add(parent, &directory_kind, "npy", true);
 	if (!node)
 		return false;
-	node->target = parent->tree->root;
-	node->target->references++;
-	tmt_as_tensor_node(node->target)->npy_directory = node;
+	node->target = of;
+	of->references++;
+	/* The kernel allows a directory one name, so .as/npy/DIR is another node than DIR/.as/npy.
+	 */
+	if (of == of->tree->root)
+		tmt_as_tensor_node(of)->npy_directory = node;
 	return true;
 }

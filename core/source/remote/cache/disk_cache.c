@@ -6,8 +6,8 @@
 #include "base/disk.h"
 #include "base/log.h"
 #include "base/units.h"
+#include "source/environment.h"
 #include "source/remote/cache/cache_space.h"
-#include "source/remote/environment.h"
 
 #include <fcntl.h>
 #include <stdio.h>

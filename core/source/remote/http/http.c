@@ -3,7 +3,7 @@
 #include "base/digest.h"
 #include "base/interrupt.h"
 #include "base/log.h"
-#include "source/remote/environment.h"
+#include "source/environment.h"
 #include "source/remote/http/libcurl.h"
 
 enum {

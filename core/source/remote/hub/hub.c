@@ -1,8 +1,10 @@
 /* Repositories and buckets on the Hugging Face hub. A repository is pinned to a commit. */
 #include "base/json.h"
-#include "source/remote/environment.h"
+#include "source/environment.h"
+#include "source/remote/hub/local_cache.h"
 #include "source/remote/hub/location.h"
 #include "source/remote/service.h"
+#include "source/remote/text.h"
 #include "source/url.h"
 
 enum { COMMIT_DIGITS = 40 };
@@ -18,8 +20,9 @@ struct hub {
 	struct tmt_hub_location location;
 	struct tmt_credentials credentials;
 	const char *endpoint;
-	bool is_pinning;      /* while the commit is asked for, before any thread starts */
-	struct commit commit; /* if the service is immutable */
+	const char *local_cache; /* the repository's directory there */
+	bool is_pinning;	 /* while the commit is asked for, before any thread starts */
+	struct commit commit;	 /* if the service is immutable */
 };
 
 static const char *revision_of(const struct hub *hub)
@@ -100,6 +103,7 @@ static int pin_commit(struct hub *hub, struct tmt_error *err)
 	struct tmt_service *service = &hub->service;
 	TMT_BUFFER(url);
 	TMT_BUFFER(value);
+	TMT_BUFFER(known);
 	TMT_REPLY(reply);
 	service->is_immutable = false;
 	if (tmt_hub_is_bucket(&hub->location))
@@ -107,9 +111,13 @@ static int pin_commit(struct hub *hub, struct tmt_error *err)
 	tmt_buffer_printf(&url, "%s/api/%s/%s/revision/", hub->endpoint, hub->location.kind,
 			  hub->location.repository);
 	tmt_url_add_encoded(&url, revision_of(hub), "");
-	if (is_commit(revision_of(hub))) {
+	if (is_commit(revision_of(hub)))
+		tmt_buffer_add_string(&known, revision_of(hub));
+	else if (service->is_offline)
+		tmt_hub_cache_add_commit(&known, hub->local_cache, revision_of(hub));
+	if (is_commit(tmt_buffer_string(&known))) {
 		hub->commit = (struct commit){ .time = service->mtime.tv_sec };
-		memcpy(hub->commit.hash, revision_of(hub), COMMIT_DIGITS);
+		memcpy(hub->commit.hash, known.bytes, COMMIT_DIGITS);
 	} else if (service->is_offline &&
 		   tmt_disk_cache_load_value(service->cache, tmt_buffer_string(&url), &value) &&
 		   value.len == sizeof(hub->commit)) {
@@ -153,6 +161,14 @@ static void hub_add_url(const struct tmt_service *service, const char *path, str
 		tmt_buffer_printf(out, "/%s", hub->location.kind);
 	tmt_buffer_printf(out, "/%s/resolve", hub->location.repository);
 	add_revision_and_path(hub, path, out);
+}
+
+static void hub_add_local_copy(const struct tmt_service *service, const char *path,
+			       struct tmt_buffer *out)
+{
+	const struct hub *hub = (const struct hub *)service;
+	if (service->is_immutable)
+		tmt_hub_cache_add_path(out, hub->local_cache, hub->commit.hash, path);
 }
 
 static int add_entry(struct hub *hub, struct tmt_span directory, struct tmt_span item,
@@ -255,6 +271,13 @@ static int hub_list(struct tmt_service *service, const char *path, struct tmt_li
 	if ((service->is_offline || is_commit(revision_of(hub))) &&
 	    tmt_disk_cache_load_value(service->cache, url, &value))
 		return read_cached_listing(hub, tmt_buffer_span(&value), out, err);
+	if (service->is_offline) {
+		TMT_BUFFER(folder);
+		hub_add_local_copy(service, path, &folder);
+		int rc = tmt_hub_cache_list(tmt_buffer_string(&folder), service->mtime, out, err);
+		if (rc != -ENOENT)
+			return rc;
+	}
 	TMT_TRY(get_listing(hub, url, path, out, err));
 	if (service->is_immutable)
 		cache_listing(hub, url, out);
@@ -292,6 +315,9 @@ static int hub_start(struct tmt_service *service, const char *url, struct tmt_er
 	service->is_offline = tmt_is_yes(TMT_VARIABLE("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"));
 	TMT_TRY(tmt_service_keep_endpoint(service, tmt_hub_endpoint(), &hub->endpoint, err));
 	TMT_TRY(tmt_service_connect(service, hub->endpoint, NULL, err));
+	TMT_BUFFER(local_cache);
+	tmt_hub_cache_add_repository(&local_cache, &hub->location);
+	TMT_TRY(tmt_service_keep(service, &local_cache, &hub->local_cache, err));
 	TMT_TRY(pin_location(hub, is_link, err));
 	service->prefix = tmt_arena_printf(&service->arena, "%s/", hub->location.name);
 	return service->prefix ? tmt_service_set_path(service, hub->location.path, err) :
@@ -382,4 +408,5 @@ const struct tmt_service_type tmt_service_hub = {
 	.add_url = hub_add_url,
 	.list = hub_list,
 	.get = hub_get,
+	.add_local_copy = hub_add_local_copy,
 };

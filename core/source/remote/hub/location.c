@@ -1,7 +1,8 @@
 #include "source/remote/hub/location.h"
 
-#include "source/remote/environment.h"
+#include "source/environment.h"
 #include "source/remote/http/http.h"
+#include "source/remote/text.h"
 #include "source/url.h"
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._"

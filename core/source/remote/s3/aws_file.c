@@ -1,6 +1,7 @@
 #include "source/remote/s3/aws_file.h"
 
-#include "source/remote/environment.h"
+#include "source/environment.h"
+#include "source/remote/text.h"
 
 #include <ctype.h>
 

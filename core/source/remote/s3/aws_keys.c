@@ -2,9 +2,10 @@
 
 #include "base/json.h"
 #include "base/log.h"
-#include "source/remote/environment.h"
+#include "source/environment.h"
 #include "source/remote/http/http.h"
 #include "source/remote/s3/runner.h"
+#include "source/remote/text.h"
 
 #include <stdio.h>
 

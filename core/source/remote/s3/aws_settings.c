@@ -1,6 +1,7 @@
 #include "source/remote/s3/aws_settings.h"
 
-#include "source/remote/environment.h"
+#include "source/environment.h"
+#include "source/remote/text.h"
 
 /* A profile's section in each of the two files. */
 struct sections {

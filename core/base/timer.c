@@ -1,4 +1,4 @@
-#include "store/timer.h"
+#include "base/timer.h"
 
 #include "base/workers.h"
 

@@ -1,7 +1,7 @@
 /* Settings from the environment, and from the user's files. */
 #pragma once
 
-#include "source/remote/text.h"
+#include "base/buffer.h"
 
 /* The value of the first of these variables that is set and not empty, or NULL. */
 #define TMT_VARIABLE(...) tmt_first_variable(TMT_WORDS(__VA_ARGS__))

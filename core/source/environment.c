@@ -1,4 +1,4 @@
-#include "source/remote/environment.h"
+#include "source/environment.h"
 
 #include <fcntl.h>
 #include <pwd.h>

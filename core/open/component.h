@@ -1,0 +1,13 @@
+/* Puts one model together from several files: a pipeline's components, or an Ollama model's layers.
+ */
+#pragma once
+
+#include "open/container.h"
+
+/* Moves the model of `part`, which has no transforms, into that of `whole`. `path` goes in front
+ * of its names and attributes, and must last as long as that model. */
+int tmt_component_add(struct tmt_container *whole, struct tmt_container *part, struct tmt_span path,
+		      struct tmt_error *err);
+
+/* Makes `whole`, until now a directory source, the container of that model, called `name`. */
+int tmt_component_finish(struct tmt_container *whole, const char *name, struct tmt_error *err);

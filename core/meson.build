@@ -50,6 +50,8 @@ core_sources = files(
     'format/archive/zip.c',
     'format/cursor.c',
     'format/export.c',
+    'format/flat/data.c',
+    'format/flat/header.c',
     'format/format.c',
     'format/format_hint.c',
     'format/gguf/gguf.c',

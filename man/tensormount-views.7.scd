@@ -16,7 +16,7 @@ new model. A program that already has it open goes on reading the old model.
 
 A view that cannot hold some tensor has size 0 and fails to open with EOPNOTSUPP, and
 _.meta/errors_ names the tensor. Entries that the container lists as skipped are in no
-view, and opening _model.safetensors_ or _model.gguf_ warns of that.
+view, and opening a whole-model view warns of that.
 
 No whole-model view opens while a tensor's dtype, shape or layout does not fit its bytes.
 A view's permissions follow those of the tensors in it. *tensormount*(5) describes both.
@@ -55,6 +55,62 @@ With *-o dtype=f16* or *bf16*, the tensors that ggml needs as f32 are written as
 straight from what is stored. Those are scalars and vectors, and by llama.cpp's names,
 norms, biases, expert routers, position tables and the small operands of Mamba and RWKV;
 with *bf16*, also convolution kernels.
+
+## .as/model.bin and .as/model.h
+
+The model for a C or C++ program, with nothing to parse. _model.bin_ has every tensor's
+bytes, as in its own file, in the order of *tensormount ls*. Each starts at a multiple of
+64, and zeros fill the gaps and the end. A tensor of several parts has each in turn. It holds
+all types and names, but not GGUF blocks from a big-endian file.
+
+_model.h_ says where each lies. It compiles as C99 or C++11 and later, without warnings:
+
+```
+$ tensormount cat -o dtype=f32 model.zt .as/model.h >model.h
+$ tensormount cat -o dtype=f32 model.zt .as/model.bin >model.bin
+$ grep LAYERS_2_WQ model.h
+#define TENSOR_LAYERS_2_WQ_NAME "layers.2.wq"
+#define TENSOR_LAYERS_2_WQ_INDEX 2
+#define TENSOR_LAYERS_2_WQ_DTYPE "f32"
+#define TENSOR_LAYERS_2_WQ_TYPE float
+#define TENSOR_LAYERS_2_WQ_LAYOUT "dense"
+#define TENSOR_LAYERS_2_WQ_RANK 2
+#define TENSOR_LAYERS_2_WQ_SHAPE { 64, 32 }
+#define TENSOR_LAYERS_2_WQ_DIM0 64
+#define TENSOR_LAYERS_2_WQ_DIM1 32
+#define TENSOR_LAYERS_2_WQ_OFFSET 16384
+#define TENSOR_LAYERS_2_WQ_SIZE 8192
+```
+
+[[ *Name*
+:[ *Meaning*
+|  MODEL_SIZE, MODEL_ALIGNMENT
+:  the size of _model.bin_, and 64
+|  MODEL_COUNT, MODEL_MAX_RANK
+:  the number of entries, and the most dimensions of any (at least 1)
+|  model_tensors[]
+:  a *struct model_tensor* for each entry: name, name_length, part, dtype, layout, rank, shape, offset and size; then one whose name is NULL
+|  model_find(name)
+:  that tensor's first entry, or NULL
+|  TENSOR\_...\_INDEX
+:  the entry's place in the table
+|  TENSOR\_...\_TYPE
+:  the C type of its elements; not defined where C has none, as for bf16 and GGUF blocks
+
+Offsets and sizes are in bytes. Each part of a tensor of several parts has an entry, with the
+tensor's name, layout and shape and its own dtype; its macros add the part's name, as in
+TENSOR_W_VALUES_OFFSET. The shape of a scalar is { 0 }, with rank 0.
+
+A macro's name has the runs of ASCII letters and digits in the tensor's name, in capitals,
+joined by underscores and cut at 200 characters. If that leaves nothing, or the same for
+several entries, each of them also gets *\_x* and eight hex digits that depend on its name alone.
+None keeps the plain spelling, so a program that relied on it fails to compile instead of
+reading another tensor. If the names are equal too, the second gets *\_n2* behind that, and so on.
+Strings have the exact names, in octal escapes where needed, so no name can become code.
+
+A header fits only the _model.bin_ of the same model and options. Build again after an edit
+that adds, removes, renames or resizes a tensor. In the source distribution,
+_tests/examples/layer.c_ maps _model.bin_ and computes a layer.
 
 ## .as/npy/PATH.npy
 

@@ -1,9 +1,7 @@
 #include "format/export.h"
 
 #include "format/writer.h"
-#include "model/layout.h"
 #include "model/transform/as_dtype.h"
-#include "model/verify.h"
 
 static int open_as_it_is(struct tmt_runtime *runtime, const struct tmt_piece *piece,
 			 struct tmt_stream **out, struct tmt_error *err)
@@ -18,10 +16,8 @@ static int open_as_it_is(struct tmt_runtime *runtime, const struct tmt_piece *pi
 static int open_verified(struct tmt_runtime *runtime, const struct tmt_piece *piece,
 			 struct tmt_stream **out, struct tmt_error *err)
 {
-	const struct tmt_tensor *tensor = piece->item;
-	int rc = piece->was_opened ? 0 : tmt_verify_tensor(runtime, tensor, err);
-	return rc < 0 ? tmt_fail_in(err, rc, "tensor '%s'", TMT_SHOW(tensor->name)) :
-			open_as_it_is(runtime, piece, out, err);
+	TMT_TRY(tmt_writer_verify_piece(runtime, piece, err));
+	return open_as_it_is(runtime, piece, out, err);
 }
 
 static int compare_names(const void *left, const void *right)
@@ -35,14 +31,9 @@ static int check_tensors(const struct tmt_format *format, const struct tmt_model
 {
 	TMT_BUFFER(names);
 	TMT_FOR_TENSORS(tensor, model) {
-		struct tmt_span fault = tmt_tensor_fault(tensor);
-		if (fault.bytes)
-			return tmt_fail(err, ENOTSUP, "tensor '%s' cannot be read: %.*s",
-					TMT_SHOW(tensor->name), (int)fault.len, fault.bytes);
+		TMT_TRY(tmt_writer_check_readable(tensor, err));
 		if (!tmt_tensor_is_file(tensor))
 			return tmt_writer_refuse_type(format->name, tensor, err);
-		if (tmt_layout_check(tensor, err) < 0)
-			return tmt_fail_in(err, -ENOTSUP, "tensor '%s'", TMT_SHOW(tensor->name));
 		if (!tmt_utf8_valid(tensor->name))
 			return tmt_fail(err, ENOTSUP,
 					"%s cannot hold the name '%s', which is not UTF-8",

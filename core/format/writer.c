@@ -1,14 +1,41 @@
 #include "format/writer.h"
 
 #include "model/dense.h"
+#include "model/layout.h"
+#include "model/verify.h"
+
+int tmt_writer_check_readable(const struct tmt_tensor *tensor, struct tmt_error *err)
+{
+	struct tmt_span fault = tmt_tensor_fault(tensor);
+	if (fault.bytes)
+		return tmt_fail(err, ENOTSUP, "tensor '%s' cannot be read: %.*s",
+				TMT_SHOW(tensor->name), (int)fault.len, fault.bytes);
+	if (tmt_layout_check(tensor, err) < 0)
+		return tmt_fail_in(err, -ENOTSUP, "tensor '%s'", TMT_SHOW(tensor->name));
+	return 0;
+}
+
+int tmt_writer_verify_piece(struct tmt_runtime *runtime, const struct tmt_piece *piece,
+			    struct tmt_error *err)
+{
+	const struct tmt_tensor *tensor = piece->item;
+	int rc = piece->was_opened ? 0 : tmt_verify_tensor(runtime, tensor, err);
+	return rc < 0 ? tmt_fail_in(err, rc, "tensor '%s'", TMT_SHOW(tensor->name)) : 0;
+}
+
+int tmt_writer_advance(uint64_t *end, uint64_t size, uint64_t alignment, struct tmt_error *err)
+{
+	if (!tmt_within(*end, size, INT64_MAX / 2))
+		return tmt_fail(err, ENOTSUP, "it would be larger than any file can be");
+	*end = tmt_round_up(*end + size, alignment);
+	return 0;
+}
 
 static int add_piece(struct tmt_concat *file, struct tmt_piece piece, uint64_t alignment,
 		     struct tmt_error *err)
 {
 	piece.start = file->body_size;
-	if (!tmt_within(piece.start, piece.size, INT64_MAX / 2))
-		return tmt_fail(err, ENOTSUP, "it would be larger than any file can be");
-	file->body_size = tmt_round_up(piece.start + piece.size, alignment);
+	TMT_TRY(tmt_writer_advance(&file->body_size, piece.size, alignment, err));
 	tmt_buffer_add(&file->pieces, &piece, sizeof(piece));
 	return 0;
 }

@@ -4,6 +4,16 @@
 #include "format/format.h"
 #include "stream/layout/concat.h"
 
+/* -ENOTSUP, naming the tensor, if it has a fault or its parts do not fit its layout. */
+int tmt_writer_check_readable(const struct tmt_tensor *tensor, struct tmt_error *err);
+
+/* Verifies the tensor of a piece that is opened for the first time. */
+int tmt_writer_verify_piece(struct tmt_runtime *runtime, const struct tmt_piece *piece,
+			    struct tmt_error *err);
+
+/* Moves the end of a file past `size` bytes, and on to a multiple of `alignment`. */
+int tmt_writer_advance(uint64_t *end, uint64_t size, uint64_t alignment, struct tmt_error *err);
+
 /* Appends a tensor of one part to the body, with zeros up to a multiple of `alignment`. */
 int tmt_writer_add_tensor(struct tmt_concat *file, const struct tmt_tensor *tensor,
 			  uint64_t alignment, struct tmt_error *err);

@@ -1,6 +1,7 @@
 /* The .as directory, and those of its views that show all tensors below its parent as one file. */
 #include "base/log.h"
 #include "format/export.h"
+#include "format/flat/flat.h"
 #include "model/wanted.h"
 #include "tree/handle.h"
 #include "tree/tensor_node.h"
@@ -18,9 +19,25 @@ struct view {
 		    struct tmt_error *err);
 };
 
+static int open_flat_data(const struct tmt_format *unused, struct tmt_runtime *runtime,
+			  const struct tmt_model *model, bool verify, struct tmt_stream **out,
+			  struct tmt_error *err)
+{
+	return tmt_flat_open_data(runtime, model, verify, out, err);
+}
+
+static int open_flat_header(const struct tmt_format *unused, struct tmt_runtime *runtime,
+			    const struct tmt_model *model, bool verify, struct tmt_stream **out,
+			    struct tmt_error *err)
+{
+	return tmt_flat_open_header(runtime, model, out, err);
+}
+
 static const struct view views[] = {
 	{ "model.safetensors", &tmt_format_safetensors, tmt_export_open },
 	{ "model.gguf", &tmt_format_gguf, tmt_export_open },
+	{ "model.bin", NULL, open_flat_data },
+	{ "model.h", NULL, open_flat_header },
 };
 
 /* Shows one snapshot for as long as it lives. After a change, another node takes its name. */

@@ -27,6 +27,7 @@ core_sources = files(
     'batch/audit.c',
     'batch/batch.c',
     'batch/canonical.c',
+    'batch/cat.c',
     'batch/convert.c',
     'batch/convert_folder.c',
     'batch/diff.c',

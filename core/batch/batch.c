@@ -50,7 +50,8 @@ static int open_entry(void *context, const struct tmt_directory_entry *entry, st
 int tmt_batch_list(struct tmt_batch *batch, const char *source, const struct tmt_options *options,
 		   struct tmt_error *err)
 {
-	TMT_TRY(tmt_container_open(source, options, &batch->root, err));
+	if (!batch->root)
+		TMT_TRY(tmt_container_open(source, options, &batch->root, err));
 	struct tmt_directory_entry top = { TMT_ENTRY_DIRECTORY, .path = batch->root->directory };
 	if (top.path)
 		open_entry(batch, &top, err);
@@ -200,8 +201,9 @@ static int select_tensors(struct matcher *matcher, const struct tmt_container *c
 			  struct tmt_error *err)
 {
 	TMT_BUFFER(sorted);
-	TMT_TRY(tmt_paths_assign(container->model, container->options.tree, container->source->name,
-				 err));
+	if (tmt_model_count(container->model) > 0 && !tmt_model_at(container->model, 0)->path.bytes)
+		TMT_TRY(tmt_paths_assign(container->model, container->options.tree,
+					 container->source->name, err));
 	tmt_index_sort(&sorted, container->model);
 	TMT_FOR_ITEMS(struct tmt_tensor *, tensor, &sorted) {
 		struct tmt_selected selected = { container, *tensor };
@@ -214,8 +216,10 @@ static int select_tensors(struct matcher *matcher, const struct tmt_container *c
 int tmt_batch_select(struct tmt_batch *batch, const char *source, const struct tmt_options *options,
 		     char *const *globs, size_t glob_count, struct tmt_error *err)
 {
-	TMT_TRY(open_without_shards(batch, source, options, err));
+	if (tmt_batch_count(batch) == 0)
+		TMT_TRY(open_without_shards(batch, source, options, err));
 	TMT_TRY(tmt_batch_check_globs(batch, 1, err));
+	batch->selected.len = 0;
 	TMT_CLEANUP(matcher_free)
 	struct matcher matcher = { batch, globs, glob_count,
 				   .has_matched = calloc(glob_count + 1, sizeof(bool)) };

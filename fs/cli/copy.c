@@ -1,11 +1,11 @@
 /* The commands cat, convert and extract, which copy tensors to stdout or to new files. */
+#include "batch/cat.h"
 #include "batch/convert.h"
 #include "batch/extract.h"
 #include "cli/command.h"
 #include "cli/progress_bar.h"
 #include "cli/report.h"
 #include "messages.h"
-#include "open/transforms.h"
 #include "source/url.h"
 
 static int print_bytes(void *unused, struct tmt_span bytes, struct tmt_error *err)
@@ -13,34 +13,17 @@ static int print_bytes(void *unused, struct tmt_span bytes, struct tmt_error *er
 	return messages_output(bytes, err);
 }
 
-static int print_path(struct tmt_tree *tree, const char *path, struct tmt_error *err)
-{
-	struct tmt_entry entry;
-	int rc = tmt_tree_resolve(tree, path, &entry);
-	if (rc < 0)
-		return tmt_fail(err, -rc, "%s", strerror(-rc));
-	rc = tmt_tree_file_scan(entry.node, print_bytes, NULL, err);
-	tmt_tree_forget(entry.node, 1);
-	return rc;
-}
-
 int command_cat(struct invocation *invocation, struct tmt_error *err)
 {
-	TMT_AUTOCONTAINER struct tmt_container *container = NULL;
-	TMT_AUTOTREE struct tmt_tree *tree = NULL;
-	TMT_TRY(tmt_container_open(invocation->operands[0], &invocation->options, &container, err));
-	TMT_TRY(tmt_transforms_check_own_globs(container, err));
-	TMT_TRY(tmt_tree_new(container, &tree, err));
-
-	/* Going on after a failure would put the next file's bytes at the wrong offset. */
-	TMT_BUFFER(shown);
-	TMT_FOR_EACH(path, invocation->operands + 1, invocation->operand_count - 1) {
-		int rc = print_path(tree, *path, err);
-		if (rc < 0)
-			return tmt_fail_in(err, rc, "%s: %s", container->source->name,
-					   tmt_url_add_public(&shown, *path));
-	}
-	return EXIT_SUCCESS;
+	const struct tmt_cat cat = {
+		.source = invocation->operands[0],
+		.options = &invocation->options,
+		.operands = invocation->operands + 1,
+		.operand_count = invocation->operand_count - 1,
+		.accepts_loss = invocation->skip_unreadable,
+		.print = print_bytes,
+	};
+	return tmt_cat(&cat, err);
 }
 
 int command_convert(struct invocation *invocation, struct tmt_error *err)

@@ -23,6 +23,7 @@ core_sources = files(
     'base/units.c',
     'base/workers.c',
     'base/workspace.c',
+    'batch/array_input.c',
     'batch/attribute_diff.c',
     'batch/audit.c',
     'batch/batch.c',
@@ -37,6 +38,8 @@ core_sources = files(
     'batch/merge.c',
     'batch/output.c',
     'batch/pipeline.c',
+    'batch/put.c',
+    'batch/put_type.c',
     'batch/stats.c',
     'batch/zt_plan.c',
     'batch/zt_writer.c',
@@ -219,6 +222,7 @@ core_sources = files(
     'tree/views/npy_draft.c',
     'tree/views/npy_file.c',
     'tree/views/snapshot.c',
+    'tree/whole_write.c',
     'tree/xattr.c',
 )
 

@@ -9,6 +9,7 @@ fs_sources = files(
     'cli/mount.c',
     'cli/options.c',
     'cli/progress_bar.c',
+    'cli/put.c',
     'cli/report.c',
     'cli/secrets.c',
     'cli/stats.c',

@@ -16,9 +16,17 @@ const struct command commands[] = {
 	  "Lists each tensor's path, dtype, shape, size and encoding, with totals. Reads\n"
 	  "only headers.\n" },
 	{ "cat", "SOURCE PATH...", 2, SIZE_MAX, true, command_cat,
-	  "print files that a mount would have",
+	  "print tensors and other files of a mount",
 	  "Prints files that a mount would have: tensors, .meta/index.tsv,\n"
-	  ".as/npy/PATH.npy, .as/model.safetensors and the rest.\n" },
+	  ".as/npy/PATH.npy, .as/model.safetensors, .as/model.bin with its .as/model.h,\n"
+	  "and the rest. A PATH that names nothing is a glob, whose tensors come in the\n"
+	  "order of ls: layer 2 before layer 10.\n" },
+	{ "put", "FILE.zt NAME [FILE]", 2, 3, false, command_put, "add or replace one tensor",
+	  "Stores FILE, or stdin, as the tensor NAME in FILE.zt, which is made if it is\n"
+	  "missing. The input is a .npy file, or raw little-endian elements. Without\n"
+	  "--dtype or --shape, those are the input's own (a header, or the xattrs that\n"
+	  "extract writes), else the old tensor's, else u8 and flat. Data that does not fit\n"
+	  "them is refused. After any failure FILE.zt is as it was.\n" },
 	{ "extract", "SOURCE DIR [GLOB...]", 2, SIZE_MAX, true, command_extract,
 	  "copy tensors out as files",
 	  "Copies all tensors, or those whose name or path matches a GLOB, into DIR as the\n"

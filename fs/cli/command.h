@@ -21,6 +21,7 @@ int command_mount(struct invocation *invocation, struct tmt_error *err);
 int command_unmount(struct invocation *invocation, struct tmt_error *err);
 int command_ls(struct invocation *invocation, struct tmt_error *err);
 int command_cat(struct invocation *invocation, struct tmt_error *err);
+int command_put(struct invocation *invocation, struct tmt_error *err);
 int command_extract(struct invocation *invocation, struct tmt_error *err);
 int command_convert(struct invocation *invocation, struct tmt_error *err);
 int command_verify(struct invocation *invocation, struct tmt_error *err);

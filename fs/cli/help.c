@@ -5,7 +5,8 @@
 
 static const char about_sources[] =
 	"\nA source is a zTensor, safetensors, GGUF, PyTorch, NumPy, ONNX, HDF5 or IDX\n"
-	"file, a shard index, a directory, or a URL: http(s)://, s3://, hf:// or ollama://.\n";
+	"file, a shard index, a directory, or a URL: http(s)://, s3://, hf:// or\n"
+	"ollama://.\n";
 
 static void add_overview(struct tmt_buffer *out)
 {
@@ -27,13 +28,15 @@ void help_add(struct tmt_buffer *out, const struct command *command)
 		add_overview(out);
 		return;
 	}
+	TMT_BUFFER(options);
+	cli_options_add_help(&options, command);
+	out->failed |= options.failed;
 	tmt_buffer_printf(out, "Usage: tensormount %s %s%s\n\n%s", command->name,
-			  command->reads_source ? "[OPTION...] " : "", command->operands,
+			  options.len > 0 ? "[OPTION...] " : "", command->operands,
 			  command->description);
-	if (command->reads_source) {
-		tmt_buffer_add_string(out, "\nOptions:\n");
-		cli_options_add_help(out, command);
+	if (options.len > 0)
+		tmt_buffer_printf(out, "\nOptions:\n%s", tmt_buffer_string(&options));
+	if (command->reads_source)
 		tmt_buffer_add_string(out, about_sources);
-	}
 	tmt_buffer_add_string(out, "\nThe manual is tensormount(1).\n");
 }

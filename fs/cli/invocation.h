@@ -12,8 +12,10 @@ struct invocation {
 
 	bool as_json, as_tree, as_npy, force, skip_unreadable, tensors_only;
 	bool no_files;
-	uint64_t shard_size; /* of --shard-size; 0 if none was given */
-	uint64_t alignment;  /* 0 if none was given */
+	uint64_t shard_size;	   /* of --shard-size; 0 if none was given */
+	uint64_t alignment;	   /* 0 if none was given */
+	const char *dtype, *shape; /* as they were typed; NULL if not given */
+	bool appends;
 	bool has_tolerance;
 	double tolerance;
 	bool wants_help, wants_version;

@@ -62,6 +62,21 @@ static int print_help(const struct command *command, bool is_asked_for, struct t
 	return EXIT_USAGE;
 }
 
+/* The option of this command that another command's is often mistaken for, or NULL. */
+static const char *option_meant(const char *given, const struct command *command)
+{
+	static const char *const slips[][2] = {
+		{ "-f", "--force" },
+		{ "--dtype", "dtype" },
+		{ "dtype", "--dtype" },
+	};
+	for (size_t i = 0; i < TMT_COUNT(slips); i++)
+		if (strcmp(given, slips[i][0]) == 0 &&
+		    cli_option_is_taken_by(cli_option_find(slips[i][1]), command))
+			return slips[i][1];
+	return NULL;
+}
+
 static int check_usage(const struct command *command, struct invocation *invocation,
 		       struct tmt_error *err)
 {
@@ -70,10 +85,13 @@ static int check_usage(const struct command *command, struct invocation *invocat
 	TMT_FOR_ITEMS(struct cli_option, given, &invocation->given) {
 		if (cli_option_is_taken_by(given, command))
 			continue;
-		bool means_force = strcmp(given->name, "-f") == 0 &&
-				   cli_option_is_taken_by(cli_option_find("--force"), command);
-		return tmt_fail(err, EINVAL, "%s does not take the option '%s'%s", command->name,
-				given->name, means_force ? "; did you mean '--force'?" : "");
+		const char *meant = option_meant(given->name, command);
+		if (!meant)
+			return tmt_fail(err, EINVAL, "%s does not take the option '%s'",
+					command->name, given->name);
+		return tmt_fail(err, EINVAL,
+				"%s does not take the option '%s'; did you mean '%s%s'?",
+				command->name, given->name, meant[0] == '-' ? "" : "-o ", meant);
 	}
 	return tmt_options_settle(&invocation->options, command == commands, err);
 }

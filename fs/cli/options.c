@@ -1,6 +1,7 @@
 #include "cli/options.h"
 
 #include "base/units.h"
+#include "model/type_spec.h"
 #include "source/url.h"
 
 #include <math.h>
@@ -50,6 +51,22 @@ static bool parse_dtype(void *field, const char *value)
 	*(const struct tmt_dtype **)field = dtype;
 	return dtype && (tmt_dtype_is(dtype, "f32") || tmt_dtype_is(dtype, "f16") ||
 			 tmt_dtype_is(dtype, "bf16"));
+}
+
+static bool parse_any_dtype(void *field, const char *value)
+{
+	struct tmt_error ignored;
+	return parse_text(field, value) &&
+	       tmt_type_spec_set_dtype(&(struct tmt_type_spec){ 0 }, tmt_span_of(value),
+				       &ignored) == 0;
+}
+
+static bool parse_shape(void *field, const char *value)
+{
+	struct tmt_error ignored;
+	return parse_text(field, value) &&
+	       tmt_type_spec_set_shape(&(struct tmt_type_spec){ 0 }, tmt_span_of(value),
+				       &ignored) == 0;
 }
 
 static bool parse_version(void *field, const char *value)
@@ -179,12 +196,18 @@ const struct cli_option cli_options[] = {
 	  FIELD(parse_positive_size, shard_size), "a size, such as 5G", .commands = "convert" },
 	{ "--no-files", NULL, "leave out the side files", SWITCH(no_files), .commands = "convert" },
 	{ "--force", NULL, "replace what exists", SWITCH(force), .commands = "extract convert" },
+	{ "--dtype", " TYPE", "the type of the elements: f32, bf16, i64...",
+	  FIELD(parse_any_dtype, dtype), "a little-endian dtype, such as f32 or bf16",
+	  .commands = "put" },
+	{ "--shape", " SHAPE", "such as 2,3; one -1 follows from the size",
+	  FIELD(parse_shape, shape), "a shape, such as 2,3 or 2x3 or -1,3", .commands = "put" },
+	{ "--append", NULL, "add rows to the tensor", SWITCH(appends), .commands = "put" },
 	{ "--atol", " X", "values within X are equal, whatever their dtypes", set_tolerance,
 	  .expects = "a number that is not negative, such as 1e-3", .commands = "diff" },
 	{ "--tensors-only", NULL, "do not compare attributes or side files", SWITCH(tensors_only),
 	  .commands = "diff" },
 	{ "--skip-unreadable", NULL, "succeed though arrays were skipped", SWITCH(skip_unreadable),
-	  .commands = "extract convert verify stats diff" },
+	  .commands = "cat extract convert verify stats diff" },
 	{ "--help", SWITCH(wants_help) },
 	{ "-h", SWITCH(wants_help) },
 	{ "--version", SWITCH(wants_version) },
@@ -200,8 +223,8 @@ const struct cli_option cli_options[] = {
 	  .commands = "mount" },
 	{ "rebase", NULL, "move the overlay onto this source", SWITCH(options.rebase),
 	  .listed_for = "mount" },
-	{ "follow", NULL, "show each new state of a zTensor file that is being written",
-	  SWITCH(options.follow), .commands = "mount", .is_read_only = true },
+	{ "follow", NULL, "show changes to a zTensor file as they are made", SWITCH(options.follow),
+	  .commands = "mount", .is_read_only = true },
 	{ "nopassthrough", SWITCH(options.nopassthrough), .commands = "mount" },
 	{ "remount", SWITCH(daemon.remount), .commands = "mount" },
 	{ "allow_other", NULL, "let other users in", SWITCH(daemon.is_for_others),
@@ -219,11 +242,12 @@ const struct cli_option cli_options[] = {
 
 	{ "compress", "[=LEVEL]", "store new tensors as seekable zstd", set_compress,
 	  .expects = "a zstd level from 1 to 22, or a negative one for speed",
-	  .listed_for = "mount convert" },
+	  .listed_for = "mount convert put" },
 	{ "planes", NULL, "compress better, for tensormount alone to read", SWITCH(options.planes),
-	  .listed_for = "mount convert" },
+	  .listed_for = "mount convert put" },
 	{ "zt", "=2|1.2", "the zTensor version of a new file",
-	  FIELD(parse_version, options.new_version), "2 or 1.2", .listed_for = "mount convert" },
+	  FIELD(parse_version, options.new_version), "2 or 1.2",
+	  .listed_for = "mount convert put" },
 
 	{ "model", NULL, "take a folder as the one model in it", .parse = set_model },
 	{ "weights", "=FILE", "the file of that folder that holds the weights",
@@ -276,6 +300,8 @@ static bool has_word(const char *words, const char *word)
 
 bool cli_option_is_taken_by(const struct cli_option *option, const struct command *command)
 {
+	if (option->listed_for && has_word(option->listed_for, command->name))
+		return true;
 	return option->commands ? has_word(option->commands, command->name) : command->reads_source;
 }
 

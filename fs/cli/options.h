@@ -16,9 +16,10 @@ struct cli_option {
 	const char *expects; /* ends the message "NAME takes ..."; NULL for "no value" */
 	/* The names of the commands that take it, or NULL for all that read a source. */
 	const char *commands;
-	const char *listed_for; /* if set, only these show it in --help; the rest ignore it */
-	bool is_for_libfuse;	/* it is passed on, and libfuse checks its value */
-	bool is_read_only;	/* a mount with it cannot be written */
+	/* If set, these take it too, and alone show it in --help; the rest ignore it. */
+	const char *listed_for;
+	bool is_for_libfuse; /* it is passed on, and libfuse checks its value */
+	bool is_read_only;   /* a mount with it cannot be written */
 };
 
 /* In the order of --help. The last has no name. */

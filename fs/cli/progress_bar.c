@@ -70,11 +70,10 @@ static void clean_up_and_die(int number)
 	raise(number);
 }
 
-static void catch_fatal_signals(void)
+void catch_fatal_signals(void (*handler)(int number), int flags)
 {
 	static const int fatal[] = { SIGHUP, SIGINT, SIGTERM };
-	const struct sigaction action = { .sa_handler = clean_up_and_die,
-					  .sa_flags = SA_RESETHAND };
+	const struct sigaction action = { .sa_handler = handler, .sa_flags = flags };
 	TMT_FOR_ARRAY(number, fatal) {
 		struct sigaction present;
 		if (sigaction(*number, NULL, &present) == 0 && present.sa_handler != SIG_IGN)
@@ -84,7 +83,7 @@ static void catch_fatal_signals(void)
 
 void progress_bar_start(struct progress_bar *bar, const char *label)
 {
-	catch_fatal_signals();
+	catch_fatal_signals(clean_up_and_die, SA_RESETHAND);
 	bar->label = label;
 	if (!terminal_is_capable(STDERR_FILENO) || pipe2(bar->stop_pipe, O_CLOEXEC) < 0)
 		return;

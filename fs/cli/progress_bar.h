@@ -14,6 +14,10 @@ struct progress_bar {
 /* `bar` must be zeroed. From now on a fatal signal first removes it and any half-written file. */
 void progress_bar_start(struct progress_bar *bar, const char *label);
 
+/* Gives SIGHUP, SIGINT and SIGTERM another handler, as sigaction() does, unless they are ignored.
+ */
+void catch_fatal_signals(void (*handler)(int number), int flags);
+
 /* Erases it. May be called again. */
 void progress_bar_stop(struct progress_bar *bar);
 

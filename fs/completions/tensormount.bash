@@ -13,18 +13,21 @@ _tensormount_option_list() {
 	dtype=*) _tensormount_offer -W 'f32 f16 bf16' -- "${last#*=}" ;;
 	io=*) _tensormount_offer -W 'auto direct cached' -- "${last#*=}" ;;
 	zt=*) _tensormount_offer -W '2 1.2' -- "${last#*=}" ;;
-	overlay=* | log=* | cache_dir=*)
+	overlay=* | weights=* | files=* | log=* | cache_dir=*)
 		compopt -o filenames 2>/dev/null
 		_tensormount_offer -f -- "${last#*=}"
 		;;
 	*=*) ;;
 	*)
 		options='overlay= dtype= tree subdir= only= except= verify noverify outside_links'
-		options+=' cache= cache_dir= cache_dir_size='
+		options+=' model weights= files= cache= cache_dir= cache_dir_size='
+		[[ $1 != mount && $1 != convert && $1 != cat ]] || options+=' shard_size='
 		[[ $1 != mount && $1 != convert ]] || options+=' compress planes zt='
 		[[ $1 != mount ]] || options+=' ro rw create allow_other allow_root auto_unmount unconfined'
 		[[ $1 != mount ]] || options+=' io= log= uid= gid= umask= fsname= rebase'
+		[[ $1 != mount ]] || options+=' follow nopassthrough'
 		[[ $1 != compact ]] || options=noverify
+		[[ $1 != put ]] || options='compress planes zt='
 		_tensormount_offer -P "$kept" -W "$options" -- "$last"
 		;;
 	esac
@@ -37,9 +40,11 @@ _tensormount_flags() {
 	'') flags+=' --version -f -w -o' ;;
 	mount) flags+=' -f -w -o' ;;
 	ls) flags+=' --json --tree -o' ;;
-	cat | compact) flags+=' -o' ;;
+	cat) flags+=' --skip-unreadable -o' ;;
+	put) flags+=' --dtype --shape --append -o' ;;
+	compact) flags+=' -o' ;;
 	extract) flags+=' --npy --force --skip-unreadable -o' ;;
-	convert) flags+=' --align --force --skip-unreadable -o' ;;
+	convert) flags+=' --align --shard-size --no-files --force --skip-unreadable -o' ;;
 	verify | stats) flags+=' --json --skip-unreadable -o' ;;
 	diff) flags+=' --json --atol --tensors-only --skip-unreadable -o' ;;
 	esac
@@ -65,7 +70,8 @@ _tensormount_tensors() {
 }
 
 _tensormount() {
-	local commands='mount unmount ls cat extract convert verify stats diff compact repair'
+	local commands='mount unmount ls cat put extract convert verify stats diff compact repair'
+	local dtypes='f64 f32 f16 bf16 i64 i32 i16 i8 u64 u32 u16 u8 bool complex64 complex128'
 	local words operands=() command='' current previous i
 	COMPREPLY=()
 	# COMP_WORDS is also split at = and :, which options and URLs have in them.
@@ -75,7 +81,7 @@ _tensormount() {
 	current=${words[-1]} previous=${words[-2]}
 	for ((i = 1; i < ${#words[@]} - 1; i++)); do
 		case ${words[i]} in
-		-o | --align | --atol) ((i++)) ;;
+		-o | --align | --shard-size | --atol | --dtype | --shape) ((i++)) ;;
 		-*) ;;
 		*) operands+=("${words[i]}") ;;
 		esac
@@ -90,14 +96,15 @@ _tensormount() {
 	case $previous in
 	-o) _tensormount_option_list "${command:-mount}" "$current" "$2" ;;
 	--align) _tensormount_offer -W '4096 65536' -- "$current" ;;
-	--atol) ;;
+	--dtype) _tensormount_offer -W "$dtypes" -- "$current" ;;
+	--atol | --shape | --shard-size) ;;
 	*)
 		case $current:$command:${#operands[@]} in
 		-*) _tensormount_flags "$command" "$current" ;;
 		*:help:*) _tensormount_offer -W "$commands" -- "$current" ;;
 		*:unmount:*) _tensormount_mounts "$current" ;;
 		*:mount:1 | *:extract:1) compopt -o dirnames 2>/dev/null ;;
-		*:cat:[1-9]* | *:stats:[1-9]* | *:extract:[1-9]*)
+		*:cat:[1-9]* | *:put:1 | *:stats:[1-9]* | *:extract:[1-9]*)
 			_tensormount_tensors "${operands[0]}" "$current"
 			;;
 		*::0)

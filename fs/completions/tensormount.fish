@@ -7,14 +7,14 @@ function __tensormount_operands
     for word in (commandline -opc)[2..]
         if $is_value
             set is_value false
-        else if contains -- $word -o --align --atol
+        else if contains -- $word -o --align --shard-size --atol --dtype --shape
             set is_value true
         else if not string match -q -- '-*' $word
             set -a operands $word
         end
     end
     set -q operands[1]; or return 1
-    contains -- $operands[1] mount unmount ls cat extract convert verify stats diff compact repair help
+    contains -- $operands[1] mount unmount ls cat put extract convert verify stats diff compact repair help
     or echo mount
     printf '%s\n' $operands
 end
@@ -29,19 +29,25 @@ function __tensormount_has_operands -a least
 end
 
 function __tensormount_options
+    if __tensormount_is mount convert put
+        printf '%s\t%s\n' compress 'store new tensors as seekable zstd' \
+            planes 'compress better, for tensormount alone to read'
+        printf '%s\tthe zTensor version of a new file\n' zt={2,1.2}
+    end
+    __tensormount_is put; and return
     printf '%s\t%s\n' noverify 'check no checksum'
     __tensormount_is compact; and return
     printf '%s\t%s\n' overlay= 'the file that holds changes to the source' \
         tree 'let dots in names make directories' subdir= 'take only that directory' \
         only= 'take only the tensors that match' except= 'leave out the tensors that match' \
+        model 'take a folder as the one model in it' weights= 'the file that holds the weights' \
+        files= 'take the side files from there' \
         outside_links 'follow links out of the folder' \
         verify 'check digests before reading' cache= 'memory for decoded data' \
         cache_dir= 'where remote data is kept' cache_dir_size= 'how much remote data is kept'
     printf '%s\tserve tensors as that type\n' dtype={f32,f16,bf16}
-    if __tensormount_is mount convert
-        printf '%s\t%s\n' compress 'store new tensors as seekable zstd' \
-            planes 'compress better, for tensormount alone to read'
-        printf '%s\tthe zTensor version of a new file\n' zt={2,1.2}
+    if __tensormount_is mount cat convert
+        printf '%s\t%s\n' shard_size= 'the size of the shards in .as/hf'
     end
     if __tensormount_is mount
         printf '%s\t%s\n' ro read-only rw 'writable if possible' \
@@ -50,6 +56,7 @@ function __tensormount_options
             allow_root 'let root in' auto_unmount 'unmount if the daemon dies' \
             log= 'log there instead of to syslog' uid= 'the owner of the files' \
             gid= 'the group of the files' umask= 'modes that the files lack' \
+            follow 'show changes as they are made' nopassthrough 'serve every read from the daemon' \
             fsname= 'what df shows as the source'
         printf '%s\thow reads meet the page cache\n' io={auto,direct,cached}
     end
@@ -76,9 +83,10 @@ set -l first 'not __tensormount_has_operands 0; or __tensormount_is help'
 complete -c tensormount -n $first -a mount -d 'show a source as a directory'
 complete -c tensormount -n $first -a unmount -d 'unmount once everything is saved'
 complete -c tensormount -n $first -a ls -d 'list the tensors'
-complete -c tensormount -n $first -a cat -d 'print files that a mount would have'
+complete -c tensormount -n $first -a cat -d 'print tensors and other files of a mount'
+complete -c tensormount -n $first -a put -d 'add or replace one tensor'
 complete -c tensormount -n $first -a extract -d 'copy tensors out as files'
-complete -c tensormount -n $first -a convert -d 'write a .zt, .safetensors or .gguf file'
+complete -c tensormount -n $first -a convert -d 'write a .zt, .safetensors, .gguf or folder/'
 complete -c tensormount -n $first -a verify -d 'check structure, checksums and content'
 complete -c tensormount -n $first -a stats -d 'measure the values, and find NaNs'
 complete -c tensormount -n $first -a diff -d 'compare two models of any formats'
@@ -95,10 +103,16 @@ complete -c tensormount -n '__tensormount_is ls' -l tree -d 'indent the paths'
 complete -c tensormount -n '__tensormount_is extract' -l npy -d 'write NumPy files'
 complete -c tensormount -n '__tensormount_is extract convert' -l force -d 'replace what exists'
 complete -c tensormount -n '__tensormount_is convert' -l align -x -a '4096 65536' -d 'align the tensors of a .zt'
+complete -c tensormount -n '__tensormount_is convert' -l shard-size -x -d 'cut the weights of a folder anew'
+complete -c tensormount -n '__tensormount_is convert' -l no-files -d 'leave out the side files'
+complete -c tensormount -n '__tensormount_is put' -l dtype -x -a 'f64 f32 f16 bf16 i64 i32 i16 i8 u64 u32 u16 u8 bool complex64 complex128' -d 'the type of the elements'
+complete -c tensormount -n '__tensormount_is put' -l shape -x -d 'the dimensions, such as 2,3'
+complete -c tensormount -n '__tensormount_is put' -l append -d 'add rows to the tensor'
 complete -c tensormount -n '__tensormount_is diff' -l atol -x -d 'count values so close as equal'
-complete -c tensormount -n '__tensormount_is diff' -l tensors-only -d 'do not compare attributes'
-complete -c tensormount -n '__tensormount_is extract convert verify stats diff' -l skip-unreadable -d 'succeed though arrays were skipped'
+complete -c tensormount -n '__tensormount_is diff' -l tensors-only -d 'do not compare attributes or side files'
+complete -c tensormount -n '__tensormount_is cat extract convert verify stats diff' -l skip-unreadable -d 'succeed though arrays were skipped'
 
 complete -c tensormount -n '__tensormount_is unmount' -f -a '(__tensormount_mounts)'
 complete -c tensormount -n '__tensormount_is cat stats; and __tensormount_has_operands 1' -f -a '(__tensormount_tensors)'
 complete -c tensormount -n '__tensormount_is extract; and __tensormount_has_operands 2' -f -a '(__tensormount_tensors)'
+complete -c tensormount -n '__tensormount_is put; and __tensormount_has_operands 1; and not __tensormount_has_operands 2' -f -a '(__tensormount_tensors)'

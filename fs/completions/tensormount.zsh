@@ -2,6 +2,9 @@
 
 _tensormount_option_list() {
 	local -a options=(
+		'model[take a folder as the one model in it]'
+		'weights[the file that holds the weights]:file:_files'
+		'files[take the side files from there]:directory:_files -/'
 		'overlay[the file that holds changes to the source]:overlay:_files -g "*.zt"'
 		'dtype[serve tensors as another float type]:dtype:(f32 f16 bf16)'
 		'tree[let dots in names make directories]'
@@ -15,7 +18,9 @@ _tensormount_option_list() {
 		'cache_dir[where remote data is kept]:directory:_files -/'
 		'cache_dir_size[how much remote data is kept]:size:'
 	)
-	[[ $command == (mount|convert) ]] && options+=(
+	[[ $command == (mount|cat|convert) ]] && options+=('shard_size[the size of the shards in .as/hf]:size:')
+	[[ $command == put ]] && options=()
+	[[ $command == (mount|convert|put) ]] && options+=(
 		'compress[store new tensors as seekable zstd]::level:'
 		'planes[compress better, for tensormount alone to read]'
 		'zt[the zTensor version of a new file]:version:(2 1.2)'
@@ -33,6 +38,8 @@ _tensormount_option_list() {
 		'gid[the group of the files]:number:'
 		'umask[modes that the files lack]:octal number:'
 		'rebase[move the overlay onto this source]'
+		'(rw create)follow[show changes as they are made]'
+		'nopassthrough[serve every read from the daemon]'
 		'unconfined[keep every privilege]'
 		'fsname[what df shows as the source]:name:'
 	)
@@ -59,9 +66,10 @@ local -a commands=(
 	'mount:show a source as a directory'
 	'unmount:unmount once everything is saved'
 	'ls:list the tensors'
-	'cat:print files that a mount would have'
+	'cat:print tensors and other files of a mount'
+	'put:add or replace one tensor'
 	'extract:copy tensors out as files'
-	'convert:write a .zt, .safetensors or .gguf file'
+	'convert:write a .zt, .safetensors, .gguf or folder/'
 	'verify:check structure, checksums and content'
 	'stats:measure the values, and find NaNs'
 	'diff:compare two models of any formats'
@@ -94,14 +102,23 @@ mount)
 	;;
 unmount) specs=('1:mount point:_tensormount_mounts') ;;
 ls) specs=($list $json '--tree[indent the paths]' $source) ;;
-cat) specs=($list $source $tensors) ;;
+cat) specs=($list $skip $source $tensors) ;;
+put)
+	specs=($list '--shape=[the dimensions, such as 2,3]:shape:' '--append[add rows to the tensor]'
+		'--dtype=[the type of the elements]:dtype:(f64 f32 f16 bf16 i64 i32 i16 i8 u64 u32 u16 u8 bool complex64 complex128)'
+		'1:zTensor file:_files -g "*.zt"' '2:tensor:_tensormount_tensors' '3:input:_files')
+	;;
 extract) specs=($list $skip $force '--npy[write NumPy files]' $source '2:directory:_files -/' $tensors) ;;
-convert) specs=($list $skip $force '--align=[align the tensors of a .zt]:size:(4096 65536)' '*:file:_files') ;;
+convert)
+	specs=($list $skip $force '--align=[align the tensors of a .zt]:size:(4096 65536)'
+		'--shard-size=[cut the weights of a folder anew]:size:'
+		'--no-files[leave out the side files]' '*:file:_files')
+	;;
 verify) specs=($list $skip $json $source) ;;
 stats) specs=($list $skip $json $source $tensors) ;;
 diff)
 	specs=($list $skip $json '--atol=[count values so close as equal]:tolerance:'
-		'--tensors-only[do not compare attributes]' $source '2:source:_files')
+		'--tensors-only[do not compare attributes or side files]' $source '2:source:_files')
 	;;
 compact) specs=($list '1:zTensor file:_files -g "*.zt"') ;;
 repair) specs=('1:zTensor file:_files -g "*.zt"') ;;

@@ -179,6 +179,23 @@ def test_all_but_mounting_works_without_fuse():
     assert "--device /dev/fuse --cap-add SYS_ADMIN" in result.stderr
 
 
+def test_put_and_extract_make_a_round_trip_without_fuse():
+    np.save("w.npy", samples.MATRIX.T)
+    noise = samples.noise(4000)
+    Path("noise").write_bytes(noise)
+    in_private_mounts(f"""
+        mount -t tmpfs none /dev; PATH={BUILDS["release"].parent}:$PATH
+        tensormount put a.zt d/w w.npy
+        cat noise | tensormount put a.zt raw --dtype bf16 --shape 20,100 -o compress
+        tensormount extract a.zt out; tensormount extract --npy a.zt out d/w
+        for name in d/w raw; do tensormount put b.zt $name out/$name; done
+    """)
+    expected = {"d/w": samples.described(samples.MATRIX.T), "raw": ("bf16", [20, 100], noise)}
+    assert upstream.dense("a.zt") == upstream.dense("b.zt") == expected
+    assert Path("out/raw").read_bytes() == noise
+    assert np.array_equal(np.load("out/d/w.npy"), samples.MATRIX.T)
+
+
 def test_a_write_to_a_read_only_mount_is_explained():
     """The kernel refuses it by itself, unless the mount's own flag has been changed."""
     result = as_users("""

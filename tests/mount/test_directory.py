@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import samples
-from harness import MIB, KIB, fails_with, refusal, run, sh, xattr
+from harness import KIB, MIB, fails_with, refusal, run, sh, xattr
 
 
 @pytest.fixture

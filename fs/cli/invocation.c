@@ -15,6 +15,9 @@ static const char *const fstab_options[] = {
 	"lazytime", "nolazytime", "diratime", "nodiratime", NULL,
 };
 
+/* For a remount, mount(8) passes on what the kernel shows of the mount. These follow "remount". */
+static const char *const kernel_options[] = { "user_id", "group_id", "max_read", "seclabel", NULL };
+
 /* libfuse's options for what tensormount decides by itself. */
 static const struct {
 	const char *name, *why;
@@ -109,6 +112,8 @@ static int take_option(struct invocation *invocation, char *name, struct tmt_err
 	char *value = strchr(name, '=');
 	if (value)
 		*value++ = '\0';
+	if (invocation->daemon.remount && is_among(name, kernel_options))
+		return 0;
 	TMT_FOR_ARRAY(refused, refused_options)
 		if (strcmp(name, refused->name) == 0)
 			return tmt_fail(err, EINVAL, "option '%s' is not supported: %s", name,

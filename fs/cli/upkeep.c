@@ -1,7 +1,7 @@
 /* The commands compact and repair, which rewrite a zTensor file. */
 #include "base/units.h"
 #include "cli/command.h"
-#include "open/container.h"
+#include "open/load.h"
 #include "source/url.h"
 #include "store/compact.h"
 #include "store/recover.h"
@@ -11,9 +11,11 @@
 int command_compact(struct invocation *invocation, struct tmt_error *err)
 {
 	const char *path = invocation->operands[0];
-	TMT_AUTOCONTAINER struct tmt_container *container = NULL;
+	/* As it is stored, so that its side files are among its tensors. */
+	TMT_AUTOUNLOAD struct tmt_container *container = NULL;
 	invocation->options.access = TMT_WRITE_OR_FAIL;
-	TMT_TRY(tmt_container_open(path, &invocation->options, &container, err));
+	TMT_TRY(tmt_container_load(path, &invocation->options, NULL, &container, err));
+	tmt_warn_of_problems(container->model, path);
 
 	uint64_t size;
 	int rc = tmt_compact(container->runtime, container->source, container->model, &size, err);

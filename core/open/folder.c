@@ -214,9 +214,9 @@ static int scan_folder(struct scan *scan, const struct tmt_folder_listing *folde
 		       struct tmt_error *err)
 {
 	TMT_TRY(add_own_weights(scan, folder, err));
-	/* In a mirror, nobody would hear what the subfolders hold. */
+	/* A mirror is asked about any directory, so it does not search one that has no weights. */
 	if (scan->container->parent && scan->used.len == 0 && !scan->is_pipeline)
-		return 0;
+		return tmt_fail(err, ENOMEDIUM, "it holds no model of its own");
 	TMT_FOR_ENTRIES(entry, folder)
 	{
 		bool is_directory = entry->kind == TMT_ENTRY_DIRECTORY;

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
 
+import folders
 import samples
 from corpus import corpus_file
 from harness import MIB, TOP, sh, sha256, under_torch, xattr
@@ -86,6 +87,14 @@ def test_llama_cpp_runs_the_view_and_sees_edits(mount):
     np.save(norm, -np.load(norm))
     assert llama(view)[0] != story
     assert sha256(model) == before
+
+
+def test_llama_cpp_runs_a_model_of_ollama(mount, monkeypatch):
+    model = corpus_file("gguf/stories260K.gguf")
+    parts = [("model", Path(model).read_bytes()), ("template", b"{{ .Prompt }}")]
+    folders.write_ollama("store", "registry.ollama.ai/library/stories/latest", parts)
+    monkeypatch.setenv("OLLAMA_MODELS", "store")
+    assert llama(mount("ollama://stories") / ".as/model.gguf")[0] == llama(model)[0]
 
 
 @pytest.mark.parametrize("dtype", ["f16", "bf16"])

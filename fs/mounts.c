@@ -8,6 +8,25 @@
 #include <sys/mount.h>
 #include <sys/wait.h>
 
+static const struct flag {
+	const char *set_by, *cleared_by;
+	unsigned long bit;
+} flag_names[] = {
+	{ "ro", "rw", MS_RDONLY },
+	{ "noexec", "exec", MS_NOEXEC },
+	{ "sync", "async", MS_SYNCHRONOUS },
+	{ "noatime", "atime", MS_NOATIME },
+};
+
+void mount_apply_option(unsigned long *flags, const char *option)
+{
+	TMT_FOR_ARRAY(flag, flag_names)
+		if (strcmp(option, flag->set_by) == 0)
+			*flags |= flag->bit;
+		else if (strcmp(option, flag->cleared_by) == 0)
+			*flags &= ~flag->bit;
+}
+
 /* Resolves a path without entering its last component, which may be a dead mount. */
 static int resolve(const char *given, char out[static PATH_MAX], struct tmt_error *err)
 {
@@ -41,7 +60,9 @@ int mount_find(const char *given, struct mount *mount, struct tmt_error *err)
 		if (strcmp(entry.mnt_dir, mount->path) != 0)
 			continue;
 		is_ours = strcmp(entry.mnt_type, "fuse.tensormount") == 0;
-		mount->is_writable = hasmntopt(&entry, "rw");
+		mount->flags = 0;
+		TMT_FOR_ARRAY(flag, flag_names)
+			mount->flags |= hasmntopt(&entry, flag->set_by) ? flag->bit : 0;
 		snprintf(mount->source, sizeof(mount->source), "%s", entry.mnt_fsname);
 	}
 	endmntent(table);
@@ -49,6 +70,18 @@ int mount_find(const char *given, struct mount *mount, struct tmt_error *err)
 }
 
 #define IN_USE "'fuser -vm' shows by which programs"
+
+int mount_set_flags(const struct mount *target, unsigned long flags, struct tmt_error *err)
+{
+	flags |= MS_REMOUNT | MS_NODEV | MS_NOSUID | (flags & MS_NOATIME ? 0 : MS_RELATIME);
+	if (mount(NULL, target->path, NULL, flags, NULL) == 0)
+		return 0;
+	if (errno == EBUSY)
+		return tmt_fail(err, EBUSY,
+				"a file is open for writing, so it stays writable; " IN_USE);
+	return errno == EPERM ? tmt_fail(err, EPERM, "only root can remount") :
+				tmt_fail_errno(err, "cannot remount");
+}
 
 static int run_fusermount(const char *path, bool lazily, struct tmt_error *err)
 {

@@ -1,12 +1,13 @@
 #include "daemon/daemon.h"
 
 #include "daemon/background.h"
-#include "daemon/compat/direct_mmap.h"
+#include "daemon/compat/protocol.h"
 #include "daemon/compat/request_polling.h"
 #include "daemon/confinement.h"
 #include "daemon/filesystem.h"
 #include "daemon/mounter.h"
 #include "daemon/preflight.h"
+#include "daemon/service.h"
 #include "messages.h"
 #include "open/commit.h"
 #include "open/directory.h"
@@ -83,8 +84,9 @@ static int mount_and_loop(struct filesystem *filesystem, const struct mounter *m
 		close(connection);
 		return tmt_fail(err, EIO, "libfuse does not accept the connection");
 	}
-	direct_mmap_prepare(filesystem->session);
+	protocol_prepare(filesystem->session);
 	int rc = loop(filesystem->session);
+	service_notify("STOPPING=1");
 	wait_for_notices(filesystem);
 	*is_mounted = is_connected(filesystem->session);
 	/* The kernel fails a read of the device this way if an unmount races with it. */
@@ -180,7 +182,9 @@ int daemon_run(const struct daemon_settings *settings, struct tmt_error *err)
 	if (log_path &&
 	    (is_same_file(log_path, source) || is_same_file(log_path, settings->options->overlay)))
 		return tmt_fail(err, EINVAL, "%s: the log cannot go into the source", log_path);
-	if (!settings->foreground)
+	if (settings->foreground)
+		service_connect();
+	else
 		TMT_TRY(background_start(err));
 	TMT_CLEANUP(mounter_stop) struct mounter mounter = { 0 };
 	TMT_TRY(mounter_start(&mounter, settings, mountpoint, err));

@@ -2,9 +2,10 @@
 #include "control.h"
 #include "daemon/background.h"
 #include "daemon/caching.h"
-#include "daemon/compat/direct_mmap.h"
+#include "daemon/compat/protocol.h"
 #include "daemon/invalidation.h"
 #include "daemon/reply.h"
+#include "daemon/service.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -22,10 +23,11 @@ static void request_init(void *user_data, struct fuse_conn_info *connection)
 	 * one lookup costs as much as ten listed entries. */
 	connection->want &= ~(unsigned)FUSE_CAP_READDIRPLUS_AUTO;
 	filesystem->can_splice = connection->want & FUSE_CAP_SPLICE_WRITE;
-	if (!direct_mmap_request(connection))
+	if (!protocol_want_direct_mmap(connection))
 		filesystem->io = TMT_IO_CACHED;
 	tmt_tree_observe(filesystem->tree, invalidation_notify, filesystem);
 	background_ready();
+	service_notify("READY=1");
 }
 
 static void request_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)

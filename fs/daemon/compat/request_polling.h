@@ -1,5 +1,5 @@
 /* Decides which of libfuse's threads waits for the next request. It only affects speed: to do
- * without it, call read(2) in direct_mmap.c and drop the calls of the other two functions.
+ * without it, call read(2) in protocol.c and drop the calls of the other two functions.
  *
  * By default all threads wait and take requests in rotation, so each request wakes a cold thread on
  * an idle processor. For a program that makes one small request after another, that costs more than

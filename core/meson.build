@@ -111,6 +111,7 @@ core_sources = files(
     'model/index.c',
     'model/layout.c',
     'model/live_model.c',
+    'model/location.c',
     'model/model.c',
     'model/name.c',
     'model/part_stream.c',

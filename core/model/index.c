@@ -1,6 +1,7 @@
 #include "model/index.h"
 
 #include "base/json.h"
+#include "model/location.h"
 #include "model/wanted.h"
 
 struct tmt_span tmt_index_type_of(const struct tmt_tensor *tensor)
@@ -48,16 +49,6 @@ void tmt_index_sort(struct tmt_buffer *out, const struct tmt_model *model)
 	tmt_buffer_sort(out, sizeof(struct tmt_tensor *), compare_tensors);
 }
 
-static void add_in_order(struct tmt_buffer *out, const struct tmt_model *model,
-			 void (*add)(struct tmt_buffer *out, const struct tmt_tensor *tensor))
-{
-	TMT_BUFFER(sorted);
-	tmt_index_sort(&sorted, model);
-	TMT_FOR_ITEMS(const struct tmt_tensor *, tensor, &sorted)
-		add(out, *tensor);
-	out->failed |= sorted.failed;
-}
-
 static void add_text_field(struct tmt_buffer *out, const char *opening, struct tmt_span text)
 {
 	tmt_buffer_add_string(out, opening);
@@ -74,6 +65,18 @@ static void add_storage_fields(struct tmt_buffer *out, const struct tmt_tensor *
 	add_text_field(out, ", \"encoding\": ", tmt_index_encoding_of(tensor));
 	tmt_buffer_add_string(out, ", \"stored_size\": ");
 	tmt_buffer_add_u64(out, tmt_tensor_stored_size(tensor));
+}
+
+static void add_location_fields(struct tmt_buffer *out, const struct tmt_part *part,
+				struct tmt_locator *locator)
+{
+	struct tmt_span path = tmt_locator_find(locator, part);
+	/* JSON cannot hold a path that is not UTF-8. */
+	if (!path.bytes || !tmt_utf8_valid(path))
+		return;
+	add_text_field(out, ", \"source\": ", path);
+	tmt_buffer_add_string(out, ", \"offset\": ");
+	tmt_buffer_add_u64(out, part->offset);
 }
 
 static void add_attributes_field(struct tmt_buffer *out, struct tmt_span attributes)
@@ -106,7 +109,8 @@ static void start_member(struct tmt_buffer *out)
 	tmt_buffer_add_string(out, is_first ? "\n  " : ",\n  ");
 }
 
-static void add_tensor_json(struct tmt_buffer *out, const struct tmt_tensor *tensor)
+static void add_tensor_json(struct tmt_buffer *out, const struct tmt_tensor *tensor,
+			    struct tmt_locator *locator)
 {
 	bool is_file = tmt_tensor_is_file(tensor);
 	start_member(out);
@@ -118,6 +122,8 @@ static void add_tensor_json(struct tmt_buffer *out, const struct tmt_tensor *ten
 	tmt_tensor_add_shape(out, tensor);
 	add_text_field(out, ", \"layout\": ", tensor->layout);
 	add_storage_fields(out, tensor);
+	if (is_file)
+		add_location_fields(out, tensor->parts, locator);
 	add_own_attributes(out, tensor->attributes);
 	if (!is_file) {
 		tmt_buffer_add_string(out, ", \"parts\": [");
@@ -127,6 +133,7 @@ static void add_tensor_json(struct tmt_buffer *out, const struct tmt_tensor *ten
 			add_text_field(out, ", \"dtype\": ", tmt_part_type_name(part));
 			add_storage_fields(out,
 					   &(struct tmt_tensor){ .parts = part, .part_count = 1 });
+			add_location_fields(out, part, locator);
 			tmt_buffer_add_byte(out, '}');
 		}
 		tmt_buffer_add_byte(out, ']');
@@ -136,12 +143,22 @@ static void add_tensor_json(struct tmt_buffer *out, const struct tmt_tensor *ten
 	tmt_buffer_add_byte(out, '}');
 }
 
+static void add_tensors_json(struct tmt_buffer *out, const struct tmt_model *model)
+{
+	TMT_BUFFER(sorted);
+	TMT_LOCATOR(locator);
+	tmt_index_sort(&sorted, model);
+	TMT_FOR_ITEMS(const struct tmt_tensor *, tensor, &sorted)
+		add_tensor_json(out, *tensor, &locator);
+	out->failed |= sorted.failed;
+}
+
 void tmt_index_add_json(struct tmt_buffer *out, const struct tmt_model *model)
 {
 	add_text_field(out, "{\"format\": ", tmt_span_of(model->format));
 	add_attributes_field(out, model->attributes);
 	tmt_buffer_add_string(out, ",\n \"tensors\": [");
-	add_in_order(out, model, add_tensor_json);
+	add_tensors_json(out, model);
 	tmt_buffer_add_string(out, "],\n \"files\": [");
 	TMT_FOR_SIDE_FILES(file, model)
 	{
@@ -185,5 +202,9 @@ static void add_tensor_tsv(struct tmt_buffer *out, const struct tmt_tensor *tens
 
 void tmt_index_add_tsv(struct tmt_buffer *out, const struct tmt_model *model)
 {
-	add_in_order(out, model, add_tensor_tsv);
+	TMT_BUFFER(sorted);
+	tmt_index_sort(&sorted, model);
+	TMT_FOR_ITEMS(const struct tmt_tensor *, tensor, &sorted)
+		add_tensor_tsv(out, *tensor);
+	out->failed |= sorted.failed;
 }

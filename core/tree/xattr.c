@@ -1,4 +1,5 @@
 /* Extended attributes: user.tensor.* describe a tensor, and user.KEY is the container's own KEY. */
+#include "model/location.h"
 #include "model/side_file.h"
 #include "model/wanted.h"
 #include "tree/revise.h"
@@ -23,6 +24,7 @@ struct subject {
 	const struct tmt_type_spec *pending;
 	struct tmt_span attributes;
 	struct tmt_node *node;
+	bool is_dirty; /* known only for a location */
 };
 
 static struct subject subject_of(struct tmt_node *node)
@@ -123,6 +125,28 @@ static bool get_digest(const struct subject *subject, struct tmt_buffer *out)
 	       add_if_present(out, part->digest);
 }
 
+/* A file that is being changed no longer has the bytes that are stored. */
+static struct tmt_span locate(const struct subject *subject, struct tmt_locator *locator)
+{
+	return subject->part && !subject->is_dirty ? tmt_locator_find(locator, subject->part) :
+						     TMT_NO_SPAN;
+}
+
+static bool get_source(const struct subject *subject, struct tmt_buffer *out)
+{
+	TMT_LOCATOR(locator);
+	return add_if_present(out, locate(subject, &locator));
+}
+
+static bool get_offset(const struct subject *subject, struct tmt_buffer *out)
+{
+	TMT_LOCATOR(locator);
+	if (!locate(subject, &locator).bytes)
+		return false;
+	tmt_buffer_add_u64(out, subject->part->offset);
+	return true;
+}
+
 static bool get_format(const struct subject *subject, struct tmt_buffer *out)
 {
 	return subject->container && add_if_present(out, tmt_span_of(subject->container->format));
@@ -175,9 +199,17 @@ static const struct property {
 	{ OURS "stored_size", get_stored_size, NULL, NULL },
 	{ OURS "digest", get_digest, NULL, NULL },
 	{ OURS "format", get_format, NULL, NULL },
+	{ OURS "source", get_source, NULL, NULL },
+	{ OURS "offset", get_offset, NULL, NULL },
 	/* Last, so that a copy gets it after the flat description that it overrides. */
 	{ OURS "wanted", get_wanted, tmt_type_spec_set_text, unset_wanted },
 };
+
+/* These say where the bytes are stored. That is untrue of a copy, so they are not listed. */
+static bool is_location(const struct property *property)
+{
+	return property->get == get_source || property->get == get_offset;
+}
 
 static const struct property *find_property(const char *name)
 {
@@ -210,10 +242,15 @@ int tmt_xattr_get(struct tmt_node *node, const char *name, struct tmt_buffer *ou
 	if (!has_prefix(name, USER))
 		return -EOPNOTSUPP;
 	TMT_TRY(enter(&node));
+	const struct property *property = find_property(name);
+	struct tmt_error ignored;
+	TMT_HELD_FILE(held);
+	if (property && is_location(property) && tmt_tree_is_writable(node->tree))
+		TMT_TRY(tmt_tensor_file_hold(node, &held, &ignored));
 	TMT_EDIT_LOCKED(node->tree);
 	struct subject subject = subject_of(node);
+	subject.is_dirty = held.content && tmt_content_is_dirty(held.content);
 	if (has_prefix(name, OURS)) {
-		const struct property *property = find_property(name);
 		if (!property || !property->get(&subject, out))
 			return -ENODATA;
 	} else {
@@ -268,7 +305,8 @@ int tmt_xattr_list(struct tmt_node *node, struct tmt_buffer *out)
 	size_t spent = 0;
 	TMT_FOR_ARRAY(property, properties) {
 		text.len = 0;
-		if (!property->get(&subject, &text) || text.len > XATTR_SIZE_MAX)
+		if (is_location(property) || !property->get(&subject, &text) ||
+		    text.len > XATTR_SIZE_MAX)
 			continue;
 		tmt_buffer_add(out, property->name, strlen(property->name) + 1);
 		spent += strlen(property->name) + text.len + LIST_COST_EACH;

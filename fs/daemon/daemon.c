@@ -155,7 +155,6 @@ static int keep_apart(const char *directory, const char *mountpoint, struct tmt_
 			err, EINVAL,
 			"%s: the mount point must lie outside the directory %s, and not above it",
 			mountpoint, directory);
-	tmt_file_keep_outside(mountpoint);
 	return 0;
 }
 
@@ -168,8 +167,6 @@ static int keep_side_files_reachable(const struct tmt_model *model, const char *
 	    !tmt_file_is_local(file->parts->source))
 		return tmt_fail(err, EINVAL, "%s: the mount would hide the side file %s",
 				mountpoint, file->parts->source->name);
-	if (model->file_sources.len > 0)
-		tmt_file_keep_outside(mountpoint);
 	return 0;
 }
 
@@ -202,6 +199,7 @@ int daemon_run(const struct daemon_settings *settings, struct tmt_error *err)
 	if (is_directory && !tmt_is_url(source))
 		TMT_TRY(keep_apart(name, mountpoint, err));
 	TMT_TRY(keep_side_files_reachable(container->model, mountpoint, err));
+	tmt_file_keep_outside(mountpoint);
 	TMT_TRY(tmt_transforms_check_own_globs(container, err));
 	TMT_TRY(tmt_tree_new(container, &tree, err));
 	tmt_tree_set_mountpoint(tree, mountpoint);

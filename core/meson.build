@@ -198,6 +198,7 @@ core_sources = files(
     'stream/range.c',
     'stream/runtime.c',
     'stream/stream.c',
+    'tree/backing.c',
     'tree/build.c',
     'tree/edit.c',
     'tree/finish.c',

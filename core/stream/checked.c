@@ -158,6 +158,14 @@ static int checked_borrow(struct tmt_stream *stream, size_t len, uint64_t offset
 	return rc;
 }
 
+static bool checked_locate(struct tmt_stream *stream, struct tmt_source_range *out)
+{
+	struct checked *self = (struct checked *)stream;
+	struct tmt_error ignored;
+	return tmt_check_verdict(&self->check, &ignored) == 1 &&
+	       tmt_stream_locate(self->inner, out);
+}
+
 static void checked_release(struct tmt_stream *stream)
 {
 	struct checked *self = (struct checked *)stream;
@@ -168,6 +176,7 @@ static void checked_release(struct tmt_stream *stream)
 static const struct tmt_stream_ops checked_ops = {
 	.read = checked_read,
 	.borrow = checked_borrow,
+	.locate = checked_locate,
 	.release = checked_release,
 };
 

@@ -126,6 +126,13 @@ static int range_borrow(struct tmt_stream *stream, size_t len, uint64_t offset,
 	return 0;
 }
 
+static bool range_locate(struct tmt_stream *stream, struct tmt_source_range *out)
+{
+	const struct range *range = (struct range *)stream;
+	*out = (struct tmt_source_range){ range->source, range->start, stream->size };
+	return true;
+}
+
 static void range_release(struct tmt_stream *stream)
 {
 	tmt_source_unref(((struct range *)stream)->source);
@@ -134,6 +141,7 @@ static void range_release(struct tmt_stream *stream)
 static const struct tmt_stream_ops range_ops = {
 	.read = range_read,
 	.borrow = range_borrow,
+	.locate = range_locate,
 	.release = range_release,
 };
 

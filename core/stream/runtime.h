@@ -12,6 +12,7 @@ struct tmt_counters {
 	_Atomic uint64_t bytes_fetched; /* of tensor data from files, of anything from servers */
 	_Atomic uint64_t cache_hits;
 	_Atomic uint64_t cache_misses;
+	_Atomic uint64_t passthrough_opens; /* of files that the kernel reads or maps by itself */
 };
 
 /* Bounds the memory of decoders that have stopped in the middle of their data. Each keeps its

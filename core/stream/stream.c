@@ -49,6 +49,11 @@ int tmt_stream_borrow(struct tmt_stream *stream, size_t len, uint64_t offset, st
 	return stream->ops->borrow ? stream->ops->borrow(stream, len, offset, out, err) : -ENOTSUP;
 }
 
+bool tmt_stream_locate(struct tmt_stream *stream, struct tmt_source_range *out)
+{
+	return stream->ops->locate && stream->ops->locate(stream, out);
+}
+
 void tmt_slice_release(struct tmt_slice *slice)
 {
 	if (slice->block)

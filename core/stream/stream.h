@@ -21,12 +21,20 @@ struct tmt_slice {
 	bool spends_block; /* releasing the slice marks the block as spent; see cache.h */
 };
 
+/* A range of a source. */
+struct tmt_source_range {
+	struct tmt_source *source; /* borrowed */
+	uint64_t offset, size;
+};
+
 struct tmt_stream_ops {
 	int (*read)(struct tmt_stream *stream, void *out, size_t len, uint64_t offset,
 		    struct tmt_error *err);
 	/* Optional. */
 	int (*borrow)(struct tmt_stream *stream, size_t len, uint64_t offset, struct tmt_slice *out,
 		      struct tmt_error *err);
+	/* Optional. */
+	bool (*locate)(struct tmt_stream *stream, struct tmt_source_range *out);
 	/* Optional. Releases what the stream holds, other than its inputs and its own memory. */
 	void (*release)(struct tmt_stream *stream);
 };
@@ -63,6 +71,9 @@ int tmt_stream_read(struct tmt_stream *stream, void *out, size_t len, uint64_t o
 int tmt_stream_borrow(struct tmt_stream *stream, size_t len, uint64_t offset, struct tmt_slice *out,
 		      struct tmt_error *err);
 void tmt_slice_release(struct tmt_slice *slice);
+
+/* Whether the stream is just a range of a source, with no check left to pass. Reads nothing. */
+bool tmt_stream_locate(struct tmt_stream *stream, struct tmt_source_range *out);
 
 /* Passes the first `len` bytes to `visit` in order, in pieces that are multiples of 16 bytes but
  * for the last. Stops at its first failure. */

@@ -14,6 +14,7 @@
 #include <linux/capability.h>
 #include <search.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/auxv.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -25,6 +26,15 @@
 
 /* Its descriptor stays open, for a thread that gets its signal late. */
 static struct landlock current_rules = { .ruleset = -1 };
+
+static char unnamed_files_directory[32]; /* may be empty */
+
+void confinement_allow_unnamed_files(int fd)
+{
+	if (fd >= 0)
+		snprintf(unnamed_files_directory, sizeof(unnamed_files_directory),
+			 "/proc/self/fd/%d", fd);
+}
 
 /* Past half of the limit on descriptors, a shard is opened anew for each read. */
 static bool may_reopen_shards(void)
@@ -66,6 +76,7 @@ static struct landlock common_rules(const struct tmt_container *container)
 		landlock_allow(&rules, tmt_remote_cache_directory(remote), LANDLOCK_MANAGE);
 	landlock_allow(&rules, "/dev/null", LANDLOCK_REWRITE);
 	allow_temporary_files(&rules);
+	landlock_allow(&rules, unnamed_files_directory, LANDLOCK_REWRITE);
 #ifdef TMT_COVERAGE_DIRECTORY
 	landlock_allow(&rules, TMT_COVERAGE_DIRECTORY, LANDLOCK_MANAGE);
 #endif

@@ -5,6 +5,10 @@
 
 #include "open/container.h"
 
+/* Has both steps allow files without a name in the directory `fd`, which may be -1. They may also
+ * read and write any other file in it. */
+void confinement_allow_unnamed_files(int fd);
+
 /* The first step, while it is not yet known which files the source's headers will name. */
 void confine_for_parsing(const struct tmt_container *container);
 

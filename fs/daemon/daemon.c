@@ -6,6 +6,7 @@
 #include "daemon/confinement.h"
 #include "daemon/filesystem.h"
 #include "daemon/mounter.h"
+#include "daemon/passthrough.h"
 #include "daemon/preflight.h"
 #include "daemon/service.h"
 #include "messages.h"
@@ -71,8 +72,8 @@ static void wait_for_notices(struct filesystem *filesystem)
 }
 
 /* Sets `*is_mounted` if the mount is still there afterwards. */
-static int mount_and_loop(struct filesystem *filesystem, const struct mounter *mounter,
-			  bool *interrupted, bool *is_mounted, struct tmt_error *err)
+static int mount_and_loop(struct filesystem *filesystem, struct mounter *mounter, bool *interrupted,
+			  bool *is_mounted, struct tmt_error *err)
 {
 	int connection = mounter_mount(mounter, tmt_tree_is_writable(filesystem->tree), err);
 	TMT_TRY(connection);
@@ -98,23 +99,25 @@ static int mount_and_loop(struct filesystem *filesystem, const struct mounter *m
 			0;
 }
 
+/* The mount has to be read-only as well, so that its files never change. */
+static bool may_pass_through(const struct tmt_options *options)
+{
+	return !options->nopassthrough && !options->follow && mounter_is_privileged();
+}
+
 /* Mounts the tree, serves it until it is unmounted or a signal arrives, and unmounts it if needed.
  * Sets `*interrupted` unless it was the kernel that ended the session. */
-static int session_run(struct tmt_tree *tree, const struct tmt_runtime *runtime,
-		       const struct daemon_settings *settings, const struct mounter *mounter,
-		       bool *interrupted, struct tmt_error *err)
+static int session_run(struct filesystem *filesystem, const struct daemon_settings *settings,
+		       struct mounter *mounter, bool *interrupted, struct tmt_error *err)
 {
-	struct filesystem filesystem = { .tree = tree,
-					 .runtime = runtime,
-					 .io = settings->options->io };
-	filesystem.session = libfuse_new_session(settings->fuse_options, &requests, &filesystem);
-	if (!filesystem.session)
+	filesystem->session = libfuse_new_session(settings->fuse_options, &requests, filesystem);
+	if (!filesystem->session)
 		return tmt_fail(err, EINVAL, "libfuse does not accept the options");
 
 	bool is_mounted = false;
-	int rc = fuse_set_signal_handlers(filesystem.session) != 0 ?
+	int rc = fuse_set_signal_handlers(filesystem->session) != 0 ?
 			 tmt_fail(err, EIO, "cannot handle signals") :
-			 mount_and_loop(&filesystem, mounter, interrupted, &is_mounted, err);
+			 mount_and_loop(filesystem, mounter, interrupted, &is_mounted, err);
 	/* What is left is to save the container, and a second signal should not cut that short. */
 	sigset_t stopping;
 	sigemptyset(&stopping);
@@ -122,10 +125,10 @@ static int session_run(struct tmt_tree *tree, const struct tmt_runtime *runtime,
 	sigaddset(&stopping, SIGINT);
 	sigaddset(&stopping, SIGTERM);
 	pthread_sigmask(SIG_BLOCK, &stopping, NULL);
-	fuse_remove_signal_handlers(filesystem.session);
+	fuse_remove_signal_handlers(filesystem->session);
 	/* This closes the connection, so that unmounting cannot wait for an answer from us. */
-	fuse_session_destroy(filesystem.session);
-	tmt_tree_observe(tree, NULL, NULL);
+	fuse_session_destroy(filesystem->session);
+	tmt_tree_observe(filesystem->tree, NULL, NULL);
 	if (is_mounted)
 		mounter_unmount(mounter);
 	return rc;
@@ -187,6 +190,13 @@ int daemon_run(const struct daemon_settings *settings, struct tmt_error *err)
 	TMT_TRY(mounter_start(&mounter, settings, mountpoint, err));
 	TMT_TRY(messages_open_log(log_path, settings->foreground, err));
 
+	bool passes_through = may_pass_through(settings->options);
+	bool uses_reflinks =
+		passes_through && settings->options->access == TMT_READ_ONLY && !tmt_is_url(source);
+	TMT_CLEANUP(reflinks_free_at)
+	struct reflinks *reflinks = uses_reflinks ? reflinks_new(source) : NULL;
+	confinement_allow_unnamed_files(reflinks_directory(reflinks));
+
 	TMT_AUTOCONTAINER struct tmt_container *container = NULL;
 	TMT_AUTOTREE struct tmt_tree *tree = NULL;
 	struct tmt_options options = *settings->options;
@@ -211,7 +221,13 @@ int daemon_run(const struct daemon_settings *settings, struct tmt_error *err)
 
 	bool interrupted = true;
 	struct tmt_error unsaved = { "" };
-	int rc = session_run(tree, container->runtime, settings, &mounter, &interrupted, err);
+	struct filesystem filesystem = { .tree = tree,
+					 .runtime = container->runtime,
+					 .io = options.io };
+	if (passes_through && !tmt_tree_is_writable(tree))
+		filesystem.passthrough = passthrough_new(&mounter, reflinks);
+	int rc = session_run(&filesystem, settings, &mounter, &interrupted, err);
+	passthrough_free(filesystem.passthrough);
 	int saved = tmt_tree_finish(tree, interrupted, &unsaved);
 	if (saved < 0)
 		return tmt_fail(err, EIO, "%s: %s%s", name,

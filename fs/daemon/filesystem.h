@@ -8,9 +8,10 @@
 /* The session's user data. */
 struct filesystem {
 	struct tmt_tree *tree;
-	const struct tmt_runtime *runtime;
+	struct tmt_runtime *runtime;
 	enum tmt_io_mode io;
 	struct fuse_session *session;
+	struct passthrough *passthrough; /* NULL if there is none */
 	bool can_splice;
 	atomic_bool is_stopping;
 	atomic_uint pending_notices; /* that invalidation.c has yet to send */

@@ -4,6 +4,7 @@
 #include "daemon/caching.h"
 #include "daemon/compat/protocol.h"
 #include "daemon/invalidation.h"
+#include "daemon/passthrough.h"
 #include "daemon/reply.h"
 #include "daemon/service.h"
 
@@ -25,6 +26,8 @@ static void request_init(void *user_data, struct fuse_conn_info *connection)
 	filesystem->can_splice = connection->want & FUSE_CAP_SPLICE_WRITE;
 	if (!protocol_want_direct_mmap(connection))
 		filesystem->io = TMT_IO_CACHED;
+	if (filesystem->passthrough && !protocol_want_passthrough())
+		passthrough_free(TMT_TAKE(filesystem->passthrough));
 	tmt_tree_observe(filesystem->tree, invalidation_notify, filesystem);
 	background_ready();
 	service_notify("READY=1");
@@ -178,9 +181,21 @@ static void request_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *
 	if (info->flags & O_TRUNC)
 		clear_setid_bits(req, ino, handle);
 	caching_choose(req, handle, info);
-	caching_preload(req, ino, info);
-	if (fuse_reply_open(req, info) != 0)
+	struct passthrough *passthrough = filesystem_of(req)->passthrough;
+	int backing_id = passthrough_open(passthrough, req, ino, info);
+	if (backing_id < 0) {
 		tmt_handle_abandon(handle);
+		fuse_reply_err(req, -backing_id);
+		return;
+	}
+	if (backing_id == 0)
+		caching_preload(req, ino, info);
+	rc = backing_id ? protocol_reply_passthrough(req, info, backing_id) :
+			  fuse_reply_open(req, info);
+	if (rc != 0) {
+		passthrough_release(passthrough, ino);
+		tmt_handle_abandon(handle);
+	}
 }
 
 static void request_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode,
@@ -274,6 +289,7 @@ static void request_fsync(fuse_req_t req, fuse_ino_t ino, int data_only,
 
 static void request_release(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 {
+	passthrough_release(filesystem_of(req)->passthrough, ino);
 	int rc = tmt_handle_release(handle_of(info));
 	reply_change(req, ino, rc, &(struct tmt_error){ "" });
 }

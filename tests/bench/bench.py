@@ -11,6 +11,7 @@ from pathlib import Path
 import rows_large
 import rows_many
 import rows_model
+import rows_native
 import rows_writing
 from inputs import FULL, QUICK, Inputs
 from measure import Amount, Ratio
@@ -47,7 +48,7 @@ def main() -> None:
     directory = program.parents[1] / "bench" / scale.name
     directory.mkdir(parents=True, exist_ok=True)
     inputs = Inputs(scale, directory, Mounter(program, directory / "mount"))
-    modules = rows_large, rows_model, rows_many, rows_writing
+    modules = rows_large, rows_native, rows_model, rows_many, rows_writing
     rows = [row for module in modules for row in module.rows(inputs)]
     for pattern in options.rows:
         if not any(fnmatch(row.name, pattern) for row in rows):

@@ -7,7 +7,8 @@ import shutil
 import struct
 import tarfile
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -161,6 +162,46 @@ class Inputs:
             os.truncate(path, len(header) + size)
 
         return self._kept(f"hollow-{count}-{elements}.safetensors", make)
+
+    def as_folder(self, weights: Path) -> Path:
+        """A model's folder, with the configuration of llama()."""
+        config = {
+            "model_type": "llama",
+            "hidden_size": 2048,
+            "intermediate_size": 8192,
+            "num_attention_heads": 32,
+            "num_key_value_heads": 8,
+            "num_hidden_layers": self.scale.layers,
+            "vocab_size": self.scale.vocabulary,
+            "tie_word_embeddings": True,
+            "torch_dtype": "bfloat16",
+        }
+
+        def make(path: Path) -> None:
+            path.mkdir()
+            os.link(weights, path / "model.safetensors")
+            (path / "config.json").write_text(json.dumps(config))
+
+        return self._kept(f"{weights.stem}-folder", make)
+
+    @contextmanager
+    def on_xfs(self, source: Path) -> Iterator[Path]:
+        """A copy of the file on a filesystem with reflinks, which is mounted meanwhile."""
+        disk = self.directory / "xfs"
+        disk.mkdir(exist_ok=True)
+
+        def make(path: Path) -> None:
+            run("truncate", "-s", str(source.stat().st_size + 512 * MIB), path)
+            run("mkfs.xfs", "-q", path)
+
+        run("mount", "-o", "loop", self._kept(f"{source.stem}.xfs", make, by_us=True), disk)
+        try:
+            if not (disk / source.name).exists():
+                shutil.copy(source, disk / "partial")
+                (disk / "partial").rename(disk / source.name)
+            yield disk / source.name
+        finally:
+            run("umount", disk)
 
     def as_zt(self, source: Path, options: str = "") -> Path:
         def make(path: Path) -> None:

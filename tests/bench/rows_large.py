@@ -137,9 +137,9 @@ def rows(inputs: Inputs) -> Iterator[Row]:
     def ratarmount() -> Mounting:
         return mount.ratarmount(cached(inputs.as_tar(inputs.large())))
 
-    yield against_container("raw-dd", dd, 0.70, 0.95)
-    yield against_container("raw-fromfile", fromfile, 0.70, 0.95)
-    yield against_container("raw-cat", cat, 0.60, 0.90)
+    yield against_container("raw-dd", dd)
+    yield against_container("raw-fromfile", fromfile)
+    yield against_container("raw-cat", cat)
     yield Race(
         "raw-dd-safetensors",
         through(lambda: mount.ours(unaligned()), dd),
@@ -149,8 +149,8 @@ def rows(inputs: Inputs) -> Iterator[Row]:
     yield against_noverify("raw-checked-zip", lambda: cached(inputs.large_npz()))
     yield against_container("cold-dd", dd, 0.80, 1.0, is_cached=False)
     yield against_container("cold-fromfile", fromfile, 0.50, 1.0, is_cached=False)
-    yield against_container("memmap-first", memmap_sum, 0.22, 0.5)
-    yield against_container("memmap-again", memmap_sum, 0.65, 1.0, again=True)
+    yield against_container("memmap-first", memmap_sum)
+    yield against_container("memmap-again", memmap_sum, again=True)
     yield Race(
         "raw-dd-mounts",
         through(raw, dd),

@@ -61,10 +61,12 @@ static void add_counters(struct tmt_buffer *out, struct report_node *file)
 	tmt_buffer_printf(out,
 			  "{\"bytes_served\": %" PRIu64 ", \"bytes_decoded\": %" PRIu64
 			  ", \"bytes_fetched\": %" PRIu64 ", \"cache_hits\": %" PRIu64
-			  ", \"cache_misses\": %" PRIu64 ", \"dead_bytes\": %" PRIu64 "}\n",
+			  ", \"cache_misses\": %" PRIu64 ", \"dead_bytes\": %" PRIu64
+			  ", \"passthrough_opens\": %" PRIu64 "}\n",
 			  (uint64_t)counters->bytes_served, (uint64_t)counters->bytes_decoded,
 			  (uint64_t)counters->bytes_fetched, (uint64_t)counters->cache_hits,
-			  (uint64_t)counters->cache_misses, dead.value);
+			  (uint64_t)counters->cache_misses, dead.value,
+			  (uint64_t)counters->passthrough_opens);
 }
 
 static void add_errors(struct tmt_buffer *out, struct report_node *file)

@@ -9,11 +9,21 @@
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 /* The system's <linux/fuse.h> may be too old to have these. */
 enum { OPCODE_INIT = 26, OPCODE_COPY_FILE_RANGE = 47, OPCODE_COPY_FILE_RANGE_64 = 53 };
-enum { FLAG_INIT_EXT = 1 << 30, FLAG2_DIRECT_IO_ALLOW_MMAP = 1 << 4 };
+enum { FLAG_INIT_EXT = 1 << 30, FLAG2_DIRECT_IO_ALLOW_MMAP = 1 << 4, FLAG2_PASSTHROUGH = 1 << 5 };
+enum { OPEN_DIRECT_IO = 1 << 0, OPEN_NO_FLUSH = 1 << 5, OPEN_PASSTHROUGH = 1 << 7 };
+
+struct backing_map {
+	int32_t fd;
+	uint32_t flags;
+	uint64_t padding;
+};
+#define BACKING_OPEN _IOW(229, 1, struct backing_map)
+#define BACKING_CLOSE _IOW(229, 2, uint32_t)
 
 static _Atomic uint32_t offered_flags2;
 
@@ -40,6 +50,33 @@ bool protocol_want_direct_mmap(struct fuse_conn_info *connection)
 	return want(FLAG2_DIRECT_IO_ALLOW_MMAP);
 }
 
+bool protocol_want_passthrough(void)
+{
+	return want(FLAG2_PASSTHROUGH);
+}
+
+int protocol_register_backing(int connection, int fd)
+{
+	int id = ioctl(connection, BACKING_OPEN, &(struct backing_map){ .fd = fd });
+	return id > 0 ? id : 0;
+}
+
+void protocol_unregister_backing(int connection, int id)
+{
+	ioctl(connection, BACKING_CLOSE, &id);
+}
+
+int protocol_reply_passthrough(fuse_req_t req, const struct fuse_file_info *info, int backing_id)
+{
+	struct {
+		uint64_t handle;
+		uint32_t flags;
+		int32_t backing_id;
+	} reply = { info->fh, OPEN_PASSTHROUGH | OPEN_NO_FLUSH, backing_id };
+	reply.flags |= info->direct_io ? OPEN_DIRECT_IO : 0;
+	return fuse_reply_buf(req, (const char *)&reply, sizeof(reply));
+}
+
 void protocol_reply_copied(fuse_req_t req, uint64_t count)
 {
 	if (current.opcode == OPCODE_COPY_FILE_RANGE_64)
@@ -57,6 +94,7 @@ enum {
 	REQUEST_FLAGS2 = 10 + 4,
 	REPLY_FLAGS = 3,
 	REPLY_FLAGS2 = 8,
+	REPLY_MAX_STACK_DEPTH = 9,
 };
 
 static ssize_t read_request(int fd, void *buffer, size_t size, void *unused)
@@ -80,10 +118,13 @@ static ssize_t read_request(int fd, void *buffer, size_t size, void *unused)
 static ssize_t write_reply(int fd, struct iovec *pieces, int count, void *unused)
 {
 	if (current.wanted_flags2 && count == 2 &&
-	    pieces[1].iov_len > REPLY_FLAGS2 * sizeof(uint32_t)) {
+	    pieces[1].iov_len > REPLY_MAX_STACK_DEPTH * sizeof(uint32_t)) {
 		uint32_t *words = pieces[1].iov_base;
 		words[REPLY_FLAGS] |= FLAG_INIT_EXT;
 		words[REPLY_FLAGS2] |= current.wanted_flags2;
+		/* With 2, overlayfs could lie below a mount, but no longer above it. */
+		if (current.wanted_flags2 & FLAG2_PASSTHROUGH)
+			words[REPLY_MAX_STACK_DEPTH] = 1;
 	}
 	current.wanted_flags2 = 0;
 	return writev(fd, pieces, count);

@@ -40,7 +40,11 @@ _core/_ knows nothing of FUSE. _fs/_ is the program around it, and is thin.
 	decompresses, reorders, converts or checks them.
 
 *model*
-	Tensors, attributes, and the entries that were skipped. It holds no tensor data.
+	Tensors, attributes, side files, and the entries that were skipped. It holds no tensor data.
+
+*side file*, *component*
+	A side file is any other file of a model, such as _config.json_. It is described and stored as
+	a tensor of bytes, and is listed apart. A component is one model of a pipeline.
 
 *tensor*, *part*
 	A tensor has a name, a shape, a layout and one or more parts. A dense tensor has one part; a
@@ -88,7 +92,8 @@ _core/_ knows nothing of FUSE. _fs/_ is the program around it, and is thin.
 	A file under _.as_ or _.meta_, which is computed from the model.
 
 *mirror*
-	The tree of a directory source, in which each tensor file is a tree of its own.
+	The tree of a directory source, in which each tensor file, and each folder's model, is a tree
+	of its own.
 
 # LAYERS
 
@@ -106,17 +111,17 @@ in a circle. *./dev lint* checks both.
 |  model
 :  tensors, types, layouts, attributes, paths, transactions; _expression/_ and _transform/_
 |  format
-:  the table of formats, and a file or folder for each
+:  the table of formats, and a file or folder for each; _hf/_ lays a model out as a folder
 |  store
 :  appending, committing, syncing, repairing and compacting
 |  overlay
 :  merging an overlay with its base, and turning transactions into its entries
 |  open
-:  a source and its options to a container; the table of transforms
+:  a source and its options to a container; the model of a folder; the table of transforms
 |  edit
 :  the bytes of files that are being written, and their compression
 |  tree
-:  nodes, open files and edits; _views/_ has _.as_ and _.meta_
+:  nodes, open files and edits; _views/_ has _.as_ and _.meta_, and _mirror/_ a directory source
 |  batch
 :  work on whole models: convert, extract, verify, stats, diff
 
@@ -139,7 +144,7 @@ strings, since they may hold NUL. Each header says who owns what, and which lock
 
 Mounting reads more than headers only where it must: a file inside gzip or zstd, data that a
 crashed writer had not synced, an overlay's base that has moved, a _config.json_ that tells whether
-FP8 weights have scales, and a remote file whose server gives no way to tell its versions apart.
+FP8 weights have scales or that *dtype* corrects, a pipeline's list of components, and a remote file whose server gives no way to tell its versions apart.
 
 # THE PATH OF A READ
 
@@ -206,8 +211,8 @@ own; the request that caused it waits for that a second at most.
 
 # ADDING A VIEW
 
-A format that has *lay_out* and *extension* gets _.as/model.EXTENSION_, and a place in *convert*,
-with no further code. A report in _.meta_ is a function and a row in _tree/views/meta.c_.
+A file that shows a whole model is a function and a row in _tree/views/as.c_; a format that has
+*lay_out* and *extension* needs only the row, and gets a place in *convert* too. A report in _.meta_ is a function and a row in _tree/views/meta.c_.
 
 Any other view is a file in _core/tree/views_ with a *struct tmt_node_kind*. Do slow work in
 *prepare*, which runs without a lock, and read a snapshot rather than nodes. Add its node in

@@ -145,13 +145,19 @@ attributes made from it have the same limit. A file that is past a limit is refu
 A directory is mirrored read-only. Each tensor file in it is a directory of the same
 name, with its own _.meta_, and is opened when it is first entered; one that then
 fails gives EIO and a line in the log. A shard index, or the first part of a split,
-is the whole model.
+is the whole model. A directory that holds a model also has _.model_, _.as_ and _.meta_; see
+*tensormount-folders*(7).
+
+A local mirror is live. Files that appear, change or go show within two seconds, and one that is
+still being written opens once it is whole. An open file keeps its bytes or gets EIO, and a new
+open gets the new ones; from a working directory within a tensor file that has changed, it gets
+ESTALE. A tensor file in which nothing has been open for two seconds holds no descriptor, so
+deleting it frees its space. A directory on a server is listed once.
 
 A local file is recognised by its content, whatever its name, also inside gzip or zstd and
 when it is cut short. A zip archive counts if its members are those of PyTorch, NumPy
 or Keras, and JSON with no other extension if it has a *weight_map* in its first 4 KiB.
-Other files pass through as they are. A directory is read once, when it is first
-entered.
+Other files pass through as they are.
 
 The name decides where the content cannot: for ONNX and IDX, which have no reliable magic; for
 files on a server; and for a file that is empty, unreadable, a Git LFS or git-annex
@@ -182,4 +188,4 @@ have been replaced.
 
 # SEE ALSO
 
-*tensormount*(1), *tensormount*(5)
+*tensormount*(1), *tensormount*(5), *tensormount-folders*(7)

@@ -9,8 +9,8 @@ tensormount-overlay - edits to a model, kept in a file of their own
 With *-o overlay=*_FILE.zt_ the source, here called the base, is never written. The mount
 shows the base with the overlay's changes, and takes every edit of *tensormount*(5) under
 the promises of *tensormount-store*(5). The views and every command show the merged model.
-The base can be any one model, sharded or remote too, but not a directory or another
-overlay.
+The base can be any one model, sharded, remote or a folder's too, but not another overlay. Its
+side files are edited in _.as/hf_; see *tensormount-folders*(7).
 
 A mount is writable, and makes a missing overlay, unless *ro* or *dtype* is given; then,
 and for the other commands, the overlay must exist and is only read.
@@ -82,7 +82,8 @@ base's tensor of that name. The attribute *tensormount.overlay* is a map of the 
 	file number, offset and length, for one range after another. *hash* is the XXH3-64 of
 	those bytes, spelled as a digest. Files are numbered from 0 in the order in which they
 	are opened: the one that is named, then its shards in natural order, its parts, or its
-	external data. A zTensor file's shards do not count, as it holds their digests. A file
+	external data; and so on for each component of a pipeline. Side files count nowhere in
+	*base*. A zTensor file's shards do not count, as it holds their digests. A file
 	inside gzip or zstd counts by what it holds. The ranges cover a base of up to 8 MiB. Of a
 	larger one they cover all that lies before and behind the tensors in each file, and up to
 	512 samples of 4 KiB (32 for a URL).

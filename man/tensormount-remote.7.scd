@@ -165,8 +165,10 @@ has a folder of that name.
 |  HF_HUB_OFFLINE=1, TRANSFORMERS_OFFLINE=1
 :  no request is made
 
-Offline, only the disk cache described below is read, and a revision means the
-commit that it had when it was last opened.
+Files that huggingface_hub has downloaded are not fetched again; see *tensormount-folders*(7).
+Offline, only those and the disk cache described below are read. A revision then means the commit
+that huggingface_hub has for it, or else the one that it had when it was last opened. A folder
+that was never listed online has just the files that were downloaded.
 
 The hub limits how often it may be asked for a file's signed address, so all
 reads of a file share one address. It is asked for again only when it expires.

@@ -11,7 +11,7 @@ tensormount - mount a model checkpoint as a directory
 *tensormount ls* [*--json*] [*--tree*] [*-o* _options_] _source_++
 *tensormount cat* [*-o* _options_] _source_ _path_...++
 *tensormount extract* [*--npy*] [*--force*] [*--skip-unreadable*] [*-o* _options_] _source_ _dir_ [_glob_...]++
-*tensormount convert* [*--align* _size_] [*--force*] [*--skip-unreadable*] [*-o* _options_] _source_... _dest_++
+*tensormount convert* [*--align* _size_] [*--shard-size* _size_] [*--no-files*] [*--force*] [*--skip-unreadable*] [*-o* _options_] _source_... _dest_++
 *tensormount verify* [*--json*] [*--skip-unreadable*] [*-o* _options_] _source_++
 *tensormount stats* [*--json*] [*--skip-unreadable*] [*-o* _options_] _source_ [_glob_...]++
 *tensormount diff* [*--json*] [*--atol* _x_] [*--tensors-only*] [*--skip-unreadable*] [*-o* _options_] _a_ _b_++
@@ -26,14 +26,15 @@ it is read. A zTensor container can also be edited like a directory.
 
 A _source_ is a tensor file, a shard index, the first part of a split, a
 directory or a URL. *tensormount-formats*(7) lists what is read, and
-*tensormount-remote*(7) covers URLs.
+*tensormount-remote*(7) covers URLs. *tensormount-folders*(7) covers models that are
+folders, their side files such as _config.json_, and *ollama://*.
 *tensormount*(5) describes the tree, and what each file operation does.
 *tensormount-store*(5) says what is promised about writes.
 
 Options may come before or after operands. Only *mount* and *unmount* need FUSE.
 
 In a directory, *extract*, *verify* and *stats* take every tensor file that is
-not a shard of another. *convert* and *diff* need it to hold just one model.
+not a shard of another. *convert* and *diff* take the one model in it, as *-o model* does.
 These commands and *ls* fail if it has no tensor file, or one that does not open.
 
 A _glob_ is a shell pattern in which \* also matches a slash. It selects the
@@ -84,7 +85,11 @@ that of the tensor file.
 
 *convert* _source_... _dest_
 	Copies a model, with its attributes, into a new file whose name ends in .zt,
-	.safetensors or .gguf. Memory does not grow with the tensors' sizes. _dest_
+	.safetensors or .gguf, or into a folder whose name ends in a slash. A .zt file and a
+	folder get the side files too; *tensormount-folders*(7) has those rules, with
+	*--shard-size* and *--no-files*.
+
+	Memory does not grow with the tensors' sizes. _dest_
 	appears when it is complete and synced, or not at all. It must not exist,
 	unless *--force* is given and no mount is writing it. It is no more readable
 	than any file of the source, or than the file that it replaces.
@@ -99,7 +104,7 @@ that of the tensor file.
 	that ggml could not open is refused.
 
 	Several sources are merged. A name in two of them is an error. Where an
-	attribute differs the first one stays, with a warning.
+	attribute or a side file differs the first one stays, with a warning.
 
 	A zTensor 2 file is canonical: byte for byte what upstream's writer makes of the
 	same tensors. They are aligned to 64 KiB, and those with equal bytes are stored
@@ -113,7 +118,7 @@ that of the tensor file.
 
 *verify* _source_
 	Reads all that is stored, on all processors, and names each bad tensor. It
-	checks the format's structure, digests of tensors and of zTensor shards,
+	checks the format's structure, digests of tensors, of side files and of zTensor shards,
 	zstd's checksums, the CRCs of a zip archive (PyTorch, NumPy, Keras), that a
 	layout's parts fit together, and the content rules of *-o verify*. An entry
 	that is skipped because it is damaged fails even with *--skip-unreadable*.
@@ -146,7 +151,8 @@ that of the tensor file.
 	those of each tensor that both have, which are shown as _name_/_key_. They are
 	compared by value: 2 equals 2.0, a number or list equals the JSON text that
 	safetensors holds for it, and a GGUF f32 equals its shortest decimal. A long value
-	is shown around its first difference.
+	is shown around its first difference. Side files are compared too, by their bytes,
+	if both sides can hold them: a folder, a zTensor file, or a source with *files*.
 
 	What writers add for themselves is not compared: *format* where it names a
 	framework (pt, tf, flax, np, mlx), *total_size*, *total_parameters*,
@@ -194,7 +200,17 @@ that of the tensor file.
 
 ## For every command that reads a source
 
-The first five apply in this order: *overlay*, *only* and *except*, *subdir*, *dtype*.
+These apply in the order *model*, *files*, *overlay*, *only* and *except*, *subdir*, *dtype*.
+
+*model*, *weights*=_file_
+	Take a folder as the one model in it, rather than as all its files. *weights* says
+	which of its files holds that model. See *tensormount-folders*(7).
+
+*files*=_directory_
+	Take the side files from that folder, which may be a URL.
+
+*shard_size*=_size_
+	The size of the files that weights are cut into for _.as/hf_; the default is 5G.
 
 *overlay*=_file_
 	Show the source with the changes that the zTensor _file_ holds. A mount is then
@@ -218,7 +234,8 @@ The first five apply in this order: *overlay*, *only* and *except*, *subdir*, *d
 *subdir*=_path_
 	Take only the tensors, skipped entries and attributes below that directory, with
 	its prefix taken off their names. On a writable mount it need not exist yet, new
-	names get the prefix, and all that lies outside is kept in the container.
+	names get the prefix, and all that lies outside is kept in the container. If any side
+	files lie below _path_ only those are taken, and otherwise all.
 
 	The attributes that a format defines for the whole model stay too: *format* of
 	safetensors; GGUF's that start with *general.*, *tokenizer.*, *quantize.*,
@@ -368,6 +385,7 @@ stats: {"tensors": [{"file", "name", "dtype", "shape", "layout", "count",
 diff: {"equal", "tensors": [{"name", "status", "changes", "a", "b",
                              "values", "error"}],
        "attributes": [{"key", "status", "a", "b"}],
+       "files": [{"name", "status"}],
        "skipped": [{"side", "name", "why"}]}
 ```
 
@@ -379,8 +397,8 @@ Every name is listed. *status* is "equal", "added", "removed", "changed" or
 *nonfinite* those of them that have NaN or an infinity. *max* and *rms* are over
 all pairs but the latter.
 
-*attributes* lists only those that differ. Their *status* is "added", "removed" or
-"changed", and *a* and *b* are their whole values. *equal* is true exactly if the exit
+*attributes* and *files*, the side files, list only those that differ. Their *status* is "added",
+"removed" or "changed", and *a* and *b* are an attribute's whole values. *equal* is true exactly if the exit
 status is 0.
 
 # MOUNTING
@@ -427,7 +445,7 @@ the directory of one that it has to make.
 [[ *Right*
 :[ *Kept*
 |  Reading
-:  /proc, /usr and /lib; everything for a directory, a URL, HDF5, or more shards than half the limit on descriptors
+:  /proc, /usr and /lib; everything for a directory, *files*, a URL, HDF5, or more shards than half the limit on descriptors
 |  Writing
 :  files in TMPDIR, and their names only if its filesystem lacks O_TMPFILE; for a URL, all of its cache directory
 |  Running
@@ -539,6 +557,6 @@ $ tensormount stats half.zt --json | jq -r '.tensors[] | select(.nans > 0).name'
 # SEE ALSO
 
 *tensormount*(5), *tensormount-store*(5), *tensormount-formats*(7),
-*tensormount-views*(7), *tensormount-overlay*(5), *tensormount-planes*(5),
+*tensormount-folders*(7), *tensormount-views*(7), *tensormount-overlay*(5), *tensormount-planes*(5),
 *tensormount-remote*(7), *tensormount-performance*(7),
 *getfattr*(1), *fusermount3*(1)

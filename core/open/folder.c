@@ -194,8 +194,9 @@ static int scan_subfolder(struct scan *scan, const struct tmt_folder_listing *pa
 		return 1;
 	TMT_FOLDER_LISTING(folder);
 	int rc = list_folder(scan, subfolder->path, &folder, err);
+	/* A trainer may have just deleted it, and a mirror of the hub may lack it. */
 	if (rc < 0)
-		return rc == -EACCES ? 1 : rc;
+		return rc == -EACCES || rc == -ENOENT ? 1 : rc;
 	TMT_FOR_ENTRIES(entry, &folder)
 	if (entry->kind == TMT_ENTRY_CONTAINER || entry->kind == TMT_ENTRY_UNUSABLE)
 		return 1;

@@ -182,11 +182,8 @@ def test_other_weights_are_cut_into_shards(mount):
     view = mount("m.npz", "files=files,shard_size=10K") / ".as/hf"
     assert_equal(folders.load(view), tensors)
     sizes = [path.stat().st_size for path in sorted(view.glob("*.safetensors"))]
-    assert (
-        len(sizes) == 6
-        and max(sizes[:-1]) <= 10240
-        and (view / "model-00006-of-00006.safetensors").exists()
-    )
+    assert len(sizes) == 6 and sizes[0] > 20000 and max(sizes[1:]) <= 10240
+    assert (view / "model-00006-of-00006.safetensors").exists()
 
 
 def test_dtype_corrects_the_config_and_nothing_else_in_it(mount):

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ import folders
 import samples
 import upstream
 from folders import INDEX, SIDE_FILES, assert_equal, layers
-from harness import fails_with, index_of, names_in, run, sh, xattr
+from harness import TOP, fails_with, index_of, names_in, run, sh, xattr
 
 TENSORS = layers(8)
 SHARDS = [f"model-0000{i}-of-00004.safetensors" for i in range(1, 5)]
@@ -232,3 +233,18 @@ def test_a_private_side_file_stays_private(mount, original):
     ]
     assert [path.stat().st_mode & 0o77 for path in private] == [0] * 6
     assert [(top / "config.json").stat().st_mode & 0o4 for top in [Path("out"), *views]] == [4] * 4
+
+
+def test_the_stored_samples_open_whole(mount):
+    """These files are never made again. The overlay replaces, removes and adds a side file."""
+    shutil.copytree(TOP / "tests/stored/side-files", "stored")
+    files = {"config.json": b'{"layers": 1}\n', "empty": b"", "sub/vocab.txt": b"a\nb\n"}
+    edited = {"config.json": b'{"layers": 2}\n', "sub/vocab.txt": b"a\nb\n", "new": b"new\n"}
+    for source, options, expected in [
+        ("stored/2.zt", "", files),
+        ("stored/1.2.zt", "", files),
+        ("stored/2.zt", "overlay=stored/overlay.zt,ro", edited),
+    ]:
+        view = mount(source, options) / ".as/hf"
+        assert side_files_in(view) == expected
+        assert_equal(folders.load(view), {"w": np.arange(4, dtype="f4")})

@@ -2,6 +2,7 @@
 
 #include "format/format.h"
 #include "model/attributes.h"
+#include "model/index.h"
 #include "model/name.h"
 
 #define DEFAULT_SHARD_SIZE (5 * (uint64_t)TMT_GIB)
@@ -104,22 +105,30 @@ static uint64_t cost_of(const struct tmt_tensor *tensor)
 	       ESCAPED * (tensor->name.len + tensor->attributes.len);
 }
 
-/* Fills one file after another. A tensor that is too large for any has one to itself. */
+/* Fills one file after another, layer by layer. A tensor that is too large for any has one to
+ * itself. */
 static int cut_by_size(struct cutter *cutter, struct tmt_error *err)
 {
 	const uint64_t limit = cutter->folder->settings.shard_size ?: DEFAULT_SHARD_SIZE,
 		       empty = 64 + 2 * cutter->metadata.len;
-	uint64_t used = empty;
-	TMT_TRY(add_shard(cutter, NULL, err));
-	TMT_FOR_TENSORS(tensor, cutter->model) {
-		if (used > empty && !tmt_within(used, cost_of(tensor), limit)) {
+	uint64_t used = 0;
+	size_t filling = 0;
+	TMT_BUFFER(sorted);
+	tmt_index_sort(&sorted, cutter->model);
+	TMT_TRY(tmt_buffer_check(&sorted, err));
+	TMT_FOR_ITEMS(const struct tmt_tensor *, tensor, &sorted) {
+		uint64_t cost = cost_of(*tensor);
+		bool is_alone = !tmt_within(empty, cost, limit);
+		if (is_alone || !filling || !tmt_within(used, cost, limit)) {
 			TMT_TRY(add_shard(cutter, NULL, err));
-			used = empty;
+			filling = is_alone ? filling : shard_count(cutter);
+			used = is_alone ? used : empty;
 		}
-		used += cost_of(tensor);
-		TMT_TRY(put(shard_numbered(cutter, shard_count(cutter)), tensor, err));
+		used += is_alone ? 0 : cost;
+		TMT_TRY(put(shard_numbered(cutter, is_alone ? shard_count(cutter) : filling),
+			    *tensor, err));
 	}
-	return 0;
+	return shard_count(cutter) > 0 ? 0 : add_shard(cutter, NULL, err);
 }
 
 static int compare_members(const void *left, const void *right)

@@ -168,6 +168,69 @@ touched before each timing, but rows that fill much memory still vary widely: "w
 Direct I/O is used only where shared mappings still work with it, which takes Linux 6.6
 and libfuse 3.14 or later. Elsewhere each mode means *cached*.
 
+# LEAVING THE DAEMON OUT
+
+A read that goes through a FUSE daemon reaches about half the speed of a cached file. There are
+three ways around that.
+
+## Mapping the container
+
+A tensor that lies raw in a local file has the extended attributes *user.tensor.source* and
+*user.tensor.offset*, so any program can map it there:
+
+```
+source = os.getxattr(path, "user.tensor.source").decode()
+offset = int(os.getxattr(path, "user.tensor.offset"))
+data = np.memmap(source, np.uint8, "r", offset, os.path.getsize(path))
+```
+
+This needs no privilege and copies nothing. But nothing checks those bytes against a checksum, or
+notices if the file is overwritten; *tensormount verify* checks them beforehand. The row
+*source-memmap* measures it.
+
+## Passthrough of whole files
+
+The kernel reads and maps these itself: the plain files of a local mirror, and the local weight files
+that _.as/hf_ serves as they are. While one is open it behaves exactly as the real file does, so its
+reader sees what another program writes into that file. The rows *passthrough-\** measure it.
+
+Passthrough needs all of these:
+
+- Linux 6.9 or later with CONFIG_FUSE_PASSTHROUGH, and libfuse 3.14 or later
+- a mount that root has made, outside any user namespace
+- a mount that is read-only, without *-o follow* or *-o nopassthrough*
+- a file that is not on overlayfs, as those in a container's image are, nor in another mount with
+  passthrough
+
+Otherwise the daemon serves the same bytes, and says nothing. *passthrough_opens* in
+_.meta/counters.json_ counts the opens that were passed through; what the kernel reads by itself is
+not in *bytes_served*.
+
+The kernel cannot have a file open both ways. So the first open decides, and that holds until the
+last is closed. A first open with O_DIRECT is served by the daemon.
+
+## Passthrough of tensors
+
+On XFS and btrfs a raw tensor is passed through too, by way of a reflink: a file without a name that
+shares the tensor's blocks with the container, and takes no room for data. Mappings then go to the
+reflink, and so do reads wherever the tensor would have been cached (see *THE PAGE CACHE*). Large
+reads are still spliced from the container. The rows *reflink-\** measure it.
+
+Besides the conditions above, the tensor must:
+
+- be at least 1 MiB, and start and end at a block of the filesystem. *tensormount convert* aligns
+  the tensors of a zTensor file so; those of a safetensors file seldom are.
+- lie on the filesystem of SOURCE.
+- have passed its checksum in this mount, if it has one. So its first reading is served as usual, and
+  under *-o noverify* every reading is.
+
+A reflink has a page cache of its own, which starts empty. To keep that warm, up to 1,024 reflinks
+stay for a minute after their last open. They go within a second if the container is written or
+deleted, and with the daemon however it ends. An open tensor keeps its old bytes, or gets EIO.
+
+They are made in *TMPDIR* if that is on the same filesystem. Otherwise the daemon makes a directory
+for them at the top of that filesystem, and removes it again before it mounts.
+
 # MEMORY
 
 The daemon's anonymous memory stays within *cache* + 32 MiB, plus these:

@@ -18,7 +18,7 @@ FROM_PRETRAINED = """
 import sys, time, torch
 from transformers import LlamaForCausalLM
 start = time.perf_counter()
-model = LlamaForCausalLM.from_pretrained(sys.argv[1], torch_dtype=torch.bfloat16)
+model = LlamaForCausalLM.from_pretrained(sys.argv[1], dtype="auto")
 for weight in model.parameters():
     weight.detach().view(torch.int16).max()
 print(time.perf_counter() - start)

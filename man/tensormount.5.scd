@@ -100,12 +100,13 @@ once. A file's content is fixed when it is opened. _.as_, beside it, is describe
 *tensormount-views*(7).
 
 _.meta/index.json_
-	An object with *format*, *attributes*, *tensors* and *skipped*. Each tensor
+	An object with *format*, *attributes*, *tensors*, *files* and *skipped*. Each tensor
 	has *name*, *path*, *dtype*, *shape*, *layout*, *size*, *encoding*,
 	*stored_size* and *attributes*. For a directory, *dtype* is null, the sizes
 	are sums, *encoding* may be "mixed", and *parts* lists each part's *name*,
 	*dtype*, *size*, *encoding* and *stored_size*. A tensor that is known to be
-	unreadable has *error*. Each skipped entry has *name* and *why*.
+	unreadable has *error*. Each side file (see *tensormount-folders*(7)) has *name* and
+	*size*, and each skipped entry *name* and *why*.
 
 _.meta/index.tsv_
 	A line for each tensor: path, dtype (for a directory, its layout), shape and

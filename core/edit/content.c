@@ -6,6 +6,9 @@
 
 #include <sys/statvfs.h>
 
+/* Rows are promised to be in the file within a second, of which the store may take half. */
+enum { ROW_COMMIT_MS = 250 };
+
 /* The committed bytes. They never change, so whoever has a reference reads them without the
  * content's lock, and a reader that waits for a server holds up no edit. */
 struct committed {
@@ -23,16 +26,22 @@ struct tmt_content {
 	struct tmt_runtime *runtime;
 	struct tmt_editor *editor;
 	_Atomic uint64_t size;
-	atomic_bool is_growing;
+	atomic_bool is_growing, has_pending_rows;
 	pthread_mutex_t fetching; /* held by tmt_content_fetch(), and taken before the lock */
 
 	pthread_rwlock_t lock; /* for the rest */
 	struct committed *committed;
+	/* Set while `committed` is another file's bytes, which this one has yet to commit. Only
+	 * then can the content be dirty without a draft. */
+	struct committed *replaced;
 	struct committed *sealed;  /* between the two steps of a commit */
 	struct tmt_draft *draft;   /* may be kept while it is not dirty */
 	struct tmt_draft *fetched; /* the start of the committed bytes, ready to become the draft */
 	bool is_dirty, has_writes;
 	uint64_t expected;
+	uint64_t row_size;  /* 0 unless it is a log */
+	uint64_t unchanged; /* how many of the committed bytes no truncation has taken */
+	bool is_patched; /* since the last commit, by other changes than appends and truncations */
 	struct tmt_writer *writers;
 };
 
@@ -76,7 +85,7 @@ struct tmt_content *tmt_content_new(const struct tmt_content_setup *setup)
 		return NULL;
 	content->runtime = setup->runtime;
 	content->editor = setup->editor;
-	content->size = setup->file->parts[0].size;
+	content->size = content->unchanged = setup->file->parts[0].size;
 
 	/* Readers that overlap must not keep a writer waiting for ever. */
 	pthread_rwlockattr_t kind;
@@ -100,6 +109,7 @@ void tmt_content_free(struct tmt_content *content)
 		return;
 	drop_draft(content);
 	committed_unref_at(&content->committed);
+	committed_unref_at(&content->replaced);
 	pthread_rwlock_destroy(&content->lock);
 	pthread_mutex_destroy(&content->fetching);
 	free(content);
@@ -113,6 +123,11 @@ uint64_t tmt_content_size(const struct tmt_content *content)
 bool tmt_content_is_growing(const struct tmt_content *content)
 {
 	return content->is_growing;
+}
+
+bool tmt_content_has_pending_rows(const struct tmt_content *content)
+{
+	return content->has_pending_rows;
 }
 
 struct tmt_content *tmt_content_lock(struct tmt_content *content)
@@ -163,7 +178,7 @@ int tmt_content_read(struct tmt_content *content, size_t len, uint64_t offset,
 {
 	pthread_rwlock_rdlock(&content->lock);
 	AUTOCOMMITTED struct committed *committed =
-		content->is_dirty ? NULL : committed_ref(content->committed);
+		content->is_dirty && content->draft ? NULL : committed_ref(content->committed);
 	int rc = committed ? 0 : read_draft(content, len, offset, out, err);
 	pthread_rwlock_unlock(&content->lock);
 	if (!committed)
@@ -174,7 +189,7 @@ int tmt_content_read(struct tmt_content *content, size_t len, uint64_t offset,
 }
 
 static int copy_committed(const struct tmt_content *content, struct committed *committed,
-			  uint64_t len, uint64_t grow_to, struct tmt_draft **out,
+			  uint64_t len, uint64_t grow_to, uint64_t row_size, struct tmt_draft **out,
 			  struct tmt_error *err)
 {
 	/* A truncation reads only the start, and so would not meet the check of the whole. */
@@ -182,7 +197,7 @@ static int copy_committed(const struct tmt_content *content, struct committed *c
 		TMT_TRY(tmt_verify_part(content->runtime, committed->file->parts, err));
 	TMT_TRY(open_stream(content->runtime, committed, err));
 	return tmt_draft_from(content->editor, committed->file->parts, committed->stream, len,
-			      grow_to, out, err);
+			      grow_to, row_size, out, err);
 }
 
 static bool has_fetched(const struct tmt_content *content, uint64_t len)
@@ -215,7 +230,7 @@ int tmt_content_fetch(struct tmt_content *content, uint64_t len, struct tmt_erro
 	struct tmt_draft *draft = NULL;
 	if (!committed)
 		return 0;
-	TMT_TRY(copy_committed(content, committed, len, 0, &draft, err));
+	TMT_TRY(copy_committed(content, committed, len, 0, 0, &draft, err));
 
 	TMT_CONTENT_LOCKED(content);
 	if (content->committed == committed && !content->draft)
@@ -252,6 +267,34 @@ bool tmt_content_has_writes(const struct tmt_content *content)
 	return content->has_writes;
 }
 
+static uint64_t whole_rows_size(const struct tmt_content *content)
+{
+	return content->row_size ? content->size - content->size % content->row_size : 0;
+}
+
+bool tmt_content_ends_within_row(const struct tmt_content *content)
+{
+	return content->row_size > 0 && !content->is_patched &&
+	       content->size % content->row_size > 0;
+}
+
+static void note_pending_rows(struct tmt_content *content)
+{
+	bool had_some = content->has_pending_rows;
+	content->has_pending_rows =
+		!content->is_patched && whole_rows_size(content) > content->unchanged;
+	if (content->has_pending_rows && !had_some)
+		tmt_timer_arm(&content->editor->row_timer, ROW_COMMIT_MS);
+}
+
+void tmt_content_set_row_size(struct tmt_content *content, uint64_t row_size)
+{
+	content->row_size = row_size;
+	if (content->draft)
+		tmt_draft_set_row_size(content->draft, row_size);
+	note_pending_rows(content);
+}
+
 static void mark_clean(struct tmt_content *content, int failure)
 {
 	for (struct tmt_writer *writer = content->writers; writer; writer = writer->next) {
@@ -259,14 +302,19 @@ static void mark_clean(struct tmt_content *content, int failure)
 			writer->failure = failure;
 		writer->has_changed = writer->has_written = false;
 	}
-	content->is_dirty = content->has_writes = false;
+	content->is_dirty = content->has_writes = content->is_patched = false;
+	content->has_pending_rows = false;
 	content->expected = 0;
-	content->size = content->committed->file->parts[0].size;
+	content->size = content->unchanged = content->committed->file->parts[0].size;
 }
 
 void tmt_content_discard(struct tmt_content *content, int failure)
 {
 	committed_unref_at(&(struct committed *){ TMT_TAKE(content->sealed) });
+	if (content->replaced) {
+		committed_unref_at(&content->committed);
+		content->committed = TMT_TAKE(content->replaced);
+	}
 	drop_draft(content);
 	mark_clean(content, failure);
 }
@@ -280,11 +328,14 @@ static int changed(struct tmt_content *content, struct tmt_writer *writer, bool 
 	writer->has_changed = content->is_dirty = true;
 	writer->has_written |= is_write;
 	content->has_writes |= is_write;
-	if (rc < 0)
+	if (rc < 0) {
 		tmt_content_discard(content, rc);
-	else
-		content->size = tmt_draft_size(content->draft);
-	return rc;
+		return rc;
+	}
+	content->size = tmt_draft_size(content->draft);
+	content->unchanged = tmt_min(content->unchanged, content->size);
+	note_pending_rows(content);
+	return 0;
 }
 
 /* Creates the draft if needed, with at least the first `keep` bytes. `grow_to` is as for
@@ -301,9 +352,10 @@ static int ready_draft(struct tmt_content *content, uint64_t keep, uint64_t grow
 	else if (has_fetched(content, keep))
 		content->draft = TMT_TAKE(content->fetched);
 	else
-		TMT_TRY(copy_committed(content, content->committed, keep, grow_to, &content->draft,
-				       err));
+		TMT_TRY(copy_committed(content, content->committed, keep, grow_to,
+				       content->row_size, &content->draft, err));
 	tmt_draft_expect(content->draft, content->expected);
+	tmt_draft_set_row_size(content->draft, content->row_size);
 	return 0;
 }
 
@@ -328,15 +380,38 @@ int tmt_content_write(struct tmt_content *content, struct tmt_writer *writer, st
 	uint64_t end = offset + bytes.len;
 	TMT_TRY(check_size(content, end, err));
 	int rc = ready_draft(content, content->size, offset >= content->size ? end : 0, err);
-	if (rc == 0)
+	if (rc == 0) {
+		content->is_patched |= offset < content->unchanged || offset > content->size;
 		rc = tmt_draft_write(content->draft, bytes, offset, err);
+	}
 	return changed(content, writer, true, rc);
+}
+
+int tmt_content_copy(struct tmt_content *content, struct tmt_writer *writer,
+		     const struct tmt_part *part, struct tmt_error *err)
+{
+	TMT_TRY(writer->failure);
+	struct tmt_part shared = *part;
+	AUTOCOMMITTED struct committed *bytes = committed_new(&(struct tmt_content_setup){
+		.file = &(struct tmt_tensor){ .parts = &shared, .part_count = 1 } });
+	if (!bytes)
+		return tmt_fail_memory(err);
+	drop_draft(content);
+	TMT_SWAP(content->committed, bytes);
+	if (!content->replaced)
+		content->replaced = TMT_TAKE(bytes);
+	writer->has_changed = writer->has_written = content->is_dirty = content->has_writes = true;
+	content->is_patched = true; /* so a log is not committed until it is closed */
+	content->has_pending_rows = false;
+	content->size = content->unchanged = part->size;
+	return 0;
 }
 
 static int resize_draft(struct tmt_content *content, uint64_t size, struct tmt_error *err)
 {
 	TMT_TRY(ready_draft(content, tmt_min(size, content->size), size > content->size ? size : 0,
 			    err));
+	content->is_patched |= size > content->size;
 	return tmt_draft_resize(content->draft, size, err);
 }
 
@@ -378,24 +453,46 @@ int tmt_content_create(struct tmt_content *content, struct tmt_writer *writer,
 
 bool tmt_content_needs_commit(const struct tmt_content *content, bool final)
 {
-	return content->is_dirty || (final && content->draft && content->editor->compress);
+	return content->is_dirty ||
+	       (final && content->draft && content->editor->compress && !content->row_size);
+}
+
+static int keep_sealed(struct tmt_content *content, struct tmt_part *part, struct tmt_error *err)
+{
+	content->sealed = committed_new(&(struct tmt_content_setup){
+		.file = &(struct tmt_tensor){ .parts = part, .part_count = 1 } });
+	return content->sealed ? 0 : tmt_fail_memory(err);
 }
 
 int tmt_content_seal(struct tmt_content *content, bool final, struct tmt_part *out,
 		     struct tmt_error *err)
 {
-	TMT_TRY(tmt_draft_seal(content->draft, final, out, err));
-	content->sealed = committed_new(&(struct tmt_content_setup){
-		.file = &(struct tmt_tensor){ .parts = out, .part_count = 1 } });
-	return content->sealed ? 0 : tmt_fail_memory(err);
+	if (content->draft)
+		TMT_TRY(tmt_draft_seal(content->draft, final, out, err));
+	else
+		*out = content->committed->file->parts[0];
+	return keep_sealed(content, out, err);
+}
+
+int tmt_content_seal_rows(struct tmt_content *content, struct tmt_part *out, struct tmt_error *err)
+{
+	TMT_TRY(tmt_draft_seal_start(content->draft, whole_rows_size(content), out, err));
+	return keep_sealed(content, out, err);
 }
 
 void tmt_content_accept(struct tmt_content *content)
 {
 	committed_unref_at(&content->committed);
+	committed_unref_at(&(struct committed *){ TMT_TAKE(content->replaced) });
 	content->committed = TMT_TAKE(content->sealed);
 	tmt_draft_free(TMT_TAKE(content->fetched));
-	content->is_growing = tmt_draft_committed(content->draft);
+	const struct tmt_part *part = content->committed->file->parts;
+	content->is_growing = content->draft && tmt_draft_committed(content->draft, part);
+	if (part->size < content->size) {
+		content->unchanged = part->size;
+		content->has_pending_rows = false;
+		return;
+	}
 	if (!content->is_growing)
 		drop_draft(content);
 	mark_clean(content, 0);
@@ -410,4 +507,6 @@ void tmt_content_share(struct tmt_content *content)
 	/* Readers have no lock, so it is written only where that matters. */
 	if (part->can_grow)
 		part->can_grow = false;
+	if (part->reserved)
+		part->reserved = 0;
 }

@@ -14,6 +14,8 @@ struct tmt_writer {
 	bool has_changed, has_written;
 	/* Once changes of this writer's have been thrown away, the reason, as a negative errno. */
 	int failure;
+	bool knows_failure;	 /* a call of its own has returned it */
+	_Atomic uint64_t thread; /* that wrote last; needs no lock */
 };
 
 enum tmt_commit_trigger { TMT_AT_CLOSE, TMT_AT_SYNC, TMT_AT_RELEASE };
@@ -62,6 +64,9 @@ int tmt_content_fetch(struct tmt_content *content, uint64_t len, struct tmt_erro
 /* Whether freeing it would lose the means to append cheaply, and to compress it in the end. */
 bool tmt_content_is_growing(const struct tmt_content *content);
 
+/* Whether tmt_content_seal_rows() has anything to seal. Without the lock, that is only a hint. */
+bool tmt_content_has_pending_rows(const struct tmt_content *content);
+
 struct tmt_content *tmt_content_lock(struct tmt_content *content);
 void tmt_content_unlock_at(struct tmt_content **content);
 
@@ -76,6 +81,14 @@ void tmt_content_remove_writer(struct tmt_content *content, struct tmt_writer *w
 bool tmt_content_is_dirty(const struct tmt_content *content);
 bool tmt_content_has_writes(const struct tmt_content *content); /* not just a truncation */
 
+/* Makes it a log with rows of this size, or with 0 an ordinary file. A write that completes a row
+ * of a log arms the editor's `row_timer`, unless committed bytes have been overwritten or a gap has
+ * been left since the last commit: such a file is not known to be whole until it is closed. */
+void tmt_content_set_row_size(struct tmt_content *content, uint64_t row_size);
+
+/* Whether it is a log whose rows are committed in that way, and whose last row is incomplete. */
+bool tmt_content_ends_within_row(const struct tmt_content *content);
+
 /* When one of these fails, or a commit does, the content goes back to what was last committed,
  * and each writer that loses a change fails from then on. -EFBIG for an absurd size, and
  * -EINTR, change nothing. */
@@ -83,6 +96,11 @@ int tmt_content_write(struct tmt_content *content, struct tmt_writer *writer, st
 		      uint64_t offset, struct tmt_error *err);
 int tmt_content_resize(struct tmt_content *content, struct tmt_writer *writer, uint64_t size,
 		       struct tmt_error *err);
+
+/* Replaces all of the file by the committed bytes of another, without copying them. That file has
+ * had tmt_content_share(). As after a write, the change waits for a commit. */
+int tmt_content_copy(struct tmt_content *content, struct tmt_writer *writer,
+		     const struct tmt_part *part, struct tmt_error *err);
 
 /* Extends the file to at least `size`, and claims disk space for it. */
 int tmt_content_allocate(struct tmt_content *content, struct tmt_writer *writer, uint64_t size,
@@ -104,6 +122,9 @@ bool tmt_content_needs_commit(const struct tmt_content *content, bool final);
  * tmt_content_discard(). */
 int tmt_content_seal(struct tmt_content *content, bool final, struct tmt_part *out,
 		     struct tmt_error *err);
+
+/* The same for the whole rows of a log. A row that is incomplete stays pending. */
+int tmt_content_seal_rows(struct tmt_content *content, struct tmt_part *out, struct tmt_error *err);
 
 /* The second step, once a transaction has given a tensor the sealed part. */
 void tmt_content_accept(struct tmt_content *content);

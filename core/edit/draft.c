@@ -6,6 +6,10 @@
 #define MAX_BUFFERED (256 * TMT_KIB)
 #define MAX_BUFFERED_IN_ALL (8 * TMT_MIB)
 #define MIN_STREAMING_ROOM (2 * TMT_MIB)
+/* A log that outgrows its room moves to this many times its size. The copies that it leaves behind
+ * then add up to less than 1.5 times its size; with a factor of 2 it would be twice. */
+#define LOG_GROWTH 3
+#define MIN_LOG_ROOM (64 * TMT_KIB)
 #define COPY_STEP (256 * TMT_KIB)
 
 enum form { BUFFERED, COMPRESSED, RAW };
@@ -16,6 +20,7 @@ struct tmt_draft {
 	uint64_t size;
 	uint64_t filled; /* the rest, up to `size`, is zeros that are stored nowhere yet */
 	uint64_t expected;
+	uint64_t row_size; /* 0 unless it is a log */
 
 	struct tmt_buffer buffer;	     /* BUFFERED */
 	struct tmt_blob_writer *writer;	     /* COMPRESSED, until it is sealed */
@@ -25,6 +30,8 @@ struct tmt_draft {
 	struct tmt_extent extent;
 	uint64_t used;	    /* bytes of the extent that may have been written */
 	uint64_t committed; /* bytes at its start that a commit refers to, and must not change */
+	uint64_t reserved;  /* bytes at its start that a commit has reserved, and are never given
+			       back */
 
 	struct tmt_digest *digest;
 	uint64_t hashed; /* RAW: how many of the first bytes the digest has seen */
@@ -66,14 +73,24 @@ static void drop_writer(struct tmt_draft *draft)
 	tmt_cache_charge(draft->editor->runtime->cache, -(int64_t)TMT_BLOB_WRITER_MEMORY);
 }
 
+/* Gives back the room that no commit refers to. */
+static void trim_extent(struct tmt_draft *draft)
+{
+	struct tmt_store *store = draft->editor->store;
+	if (draft->extent.capacity == 0)
+		return;
+	tmt_store_punch(store, draft->extent, draft->committed, draft->used);
+	tmt_store_trim(store, &draft->extent, tmt_max(draft->committed, draft->reserved), 0);
+	draft->used = draft->committed;
+}
+
 void tmt_draft_free(struct tmt_draft *draft)
 {
 	if (!draft)
 		return;
 	drop_buffer(draft);
 	drop_writer(draft);
-	if (draft->extent.capacity > 0)
-		tmt_store_trim(draft->editor->store, &draft->extent, draft->committed, draft->used);
+	trim_extent(draft);
 	free(draft->digest);
 	free(draft);
 }
@@ -91,7 +108,27 @@ void tmt_draft_expect(struct tmt_draft *draft, uint64_t size)
 	draft->expected = size;
 }
 
+void tmt_draft_set_row_size(struct tmt_draft *draft, uint64_t row_size)
+{
+	draft->row_size = row_size;
+}
+
+static bool is_growing_log(const struct tmt_draft *draft)
+{
+	return draft->row_size > 0 && draft->is_growing;
+}
+
+static bool may_compress(const struct tmt_draft *draft)
+{
+	return draft->editor->compress && draft->row_size == 0;
+}
+
 /* The extent. */
+
+static uint64_t room_for_log(uint64_t size)
+{
+	return size > INT64_MAX / LOG_GROWTH ? size : tmt_max(LOG_GROWTH * size, MIN_LOG_ROOM);
+}
 
 /* Copies the first `len` bytes to a new extent. Committed bytes also stay where they were. */
 static int relocate(struct tmt_draft *draft, uint64_t len, uint64_t needed, uint64_t hoped,
@@ -108,10 +145,10 @@ static int relocate(struct tmt_draft *draft, uint64_t len, uint64_t needed, uint
 		tmt_store_trim(store, &fresh, 0, len);
 		return rc;
 	}
-	tmt_store_trim(store, &draft->extent, draft->committed, draft->used);
+	trim_extent(draft);
 	draft->extent = fresh;
 	draft->used = len;
-	draft->committed = 0;
+	draft->committed = draft->reserved = 0;
 	draft->has_moved = true;
 	return 0;
 }
@@ -122,6 +159,8 @@ static int grow_extent(struct tmt_draft *draft, uint64_t end, struct tmt_error *
 	uint64_t known = tmt_max(draft->expected, draft->size);
 	uint64_t guess = tmt_max(end + end / 2, draft->is_growing ? 0 : MIN_STREAMING_ROOM);
 	uint64_t hoped = end <= known && !draft->is_growing ? known : guess;
+	if (is_growing_log(draft))
+		hoped = room_for_log(end);
 	int rc = tmt_store_grow(draft->editor->store, &draft->extent, end, hoped, err);
 	if (rc == -EXDEV)
 		rc = relocate(draft, draft->used, end, tmt_max(2 * end, hoped), err);
@@ -182,21 +221,24 @@ static int write_raw(struct tmt_draft *draft, struct tmt_span bytes, uint64_t of
 	TMT_TRY(write_extent(draft, bytes, offset, err));
 	draft->filled = tmt_max(draft->filled, offset + bytes.len);
 	forget_hash_from(draft, offset);
-	if (offset == draft->hashed) {
+	/* A log may be committed up to its last whole row, and a digest cannot go back to that. */
+	if (offset == draft->hashed &&
+	    (!draft->row_size || (offset + bytes.len) % draft->row_size == 0)) {
 		tmt_digest_add(draft->digest, bytes.bytes, bytes.len);
 		draft->hashed += bytes.len;
 	}
 	return 0;
 }
 
-static int finish_hash(struct tmt_draft *draft, struct tmt_error *err)
+static int hash_up_to(struct tmt_draft *draft, uint64_t end, struct tmt_error *err)
 {
-	size_t step = tmt_min(draft->size - draft->hashed, COPY_STEP);
+	forget_hash_from(draft, end);
+	size_t step = tmt_min(end - draft->hashed, COPY_STEP);
 	TMT_AUTOFREE char *chunk = malloc(step + 1);
 	if (!chunk)
 		return tmt_fail_memory(err);
-	while (draft->hashed < draft->size) {
-		size_t len = tmt_min(draft->size - draft->hashed, step);
+	while (draft->hashed < end) {
+		size_t len = tmt_min(end - draft->hashed, step);
 		TMT_TRY(read_extent(draft, chunk, len, draft->hashed, err));
 		tmt_digest_add(draft->digest, chunk, len);
 		draft->hashed += len;
@@ -235,7 +277,7 @@ static int start_compressing(struct tmt_draft *draft, struct tmt_error *err)
 static bool may_stream_compressed(struct tmt_draft *draft)
 {
 	struct tmt_editor *editor = draft->editor;
-	if (!editor->compress || draft->is_growing)
+	if (!may_compress(draft) || draft->is_growing)
 		return false;
 	if (editor->streaming_compressors++ > 0 &&
 	    tmt_cache_room(editor->runtime->cache) < 4 * TMT_BLOB_WRITER_MEMORY) {
@@ -311,6 +353,7 @@ static int copy_as(struct tmt_draft *draft, enum form form, uint64_t len, struct
 	copy->form = RAW;
 	copy->size = draft->size;
 	copy->expected = draft->expected;
+	copy->row_size = draft->row_size;
 	if (form == COMPRESSED)
 		TMT_TRY(start_compressing(copy, err));
 	for (uint64_t offset = 0; offset < len && !copy->is_incompressible; offset += COPY_STEP) {
@@ -353,9 +396,19 @@ static int resize_buffer(struct tmt_draft *draft, size_t len, struct tmt_error *
 	return tmt_buffer_check(&draft->buffer, err);
 }
 
+static int start_growing(struct tmt_draft *draft, struct tmt_error *err)
+{
+	if (draft->form == COMPRESSED)
+		TMT_TRY(decompress(draft, draft->filled, err));
+	draft->is_growing = true;
+	return draft->form == BUFFERED ? flush_buffer(draft, RAW, err) : 0;
+}
+
 int tmt_draft_write(struct tmt_draft *draft, struct tmt_span bytes, uint64_t offset,
 		    struct tmt_error *err)
 {
+	if (draft->row_size > 0 && offset == draft->size)
+		TMT_TRY(start_growing(draft, err));
 	uint64_t end = offset + bytes.len;
 	bool continues = offset == draft->filled;
 	if (draft->form == BUFFERED) {
@@ -394,7 +447,7 @@ int tmt_draft_resize(struct tmt_draft *draft, uint64_t size, struct tmt_error *e
 
 int tmt_draft_allocate(struct tmt_draft *draft, struct tmt_error *err)
 {
-	if (draft->editor->compress || draft->size <= MAX_BUFFERED)
+	if (may_compress(draft) || draft->size <= MAX_BUFFERED)
 		return 0;
 	if (draft->form == BUFFERED)
 		TMT_TRY(flush_buffer(draft, RAW, err));
@@ -402,38 +455,61 @@ int tmt_draft_allocate(struct tmt_draft *draft, struct tmt_error *err)
 	return tmt_disk_allocate(descriptor(draft), draft->extent.offset, draft->size, err);
 }
 
+static uint64_t first_room(const struct tmt_draft *draft, uint64_t size)
+{
+	return is_growing_log(draft) ? room_for_log(size) : size;
+}
+
+static int hash_in(void *context, const void *bytes, size_t len, uint64_t offset,
+		   struct tmt_error *err)
+{
+	struct tmt_draft *draft = context;
+	tmt_digest_add(draft->digest, bytes, len);
+	draft->hashed += len;
+	return 0;
+}
+
 /* Takes over the extent of a committed part, if that can grow to `grow_to` where it lies. */
 static bool grow_in_place(struct tmt_draft *draft, const struct tmt_part *part, uint64_t grow_to)
 {
 	struct tmt_store *store = draft->editor->store;
 	struct tmt_extent extent = {
-		part->offset, tmt_round_up(part->size, tmt_store_version(store)->alignment)
+		part->offset, tmt_max(part->reserved,
+				      tmt_round_up(part->size, tmt_store_version(store)->alignment))
 	};
 	struct tmt_error ignored;
-	if (!part->can_grow || tmt_store_grow(store, &extent, grow_to, grow_to, &ignored) < 0)
+	if (part->reserved ? tmt_store_use_reserved(store, &ignored) < 0 : !part->can_grow)
+		return false;
+	if (tmt_store_grow(store, &extent, grow_to, first_room(draft, grow_to), &ignored) < 0)
 		return false;
 	draft->extent = extent;
+	draft->reserved = part->reserved;
 	draft->filled = draft->used = draft->committed = part->size;
 	return true;
 }
 
 int tmt_draft_from(struct tmt_editor *editor, const struct tmt_part *part,
-		   struct tmt_stream *stream, uint64_t len, uint64_t grow_to,
+		   struct tmt_stream *stream, uint64_t len, uint64_t grow_to, uint64_t row_size,
 		   struct tmt_draft **out, struct tmt_error *err)
 {
 	AUTODRAFT struct tmt_draft *draft = NULL;
 	TMT_TRY(tmt_draft_new(editor, &draft, err));
 	draft->size = len;
 	draft->is_growing = grow_to > 0;
+	draft->row_size = row_size;
 	if (len <= MAX_BUFFERED && !draft->is_growing) {
 		TMT_TRY(resize_buffer(draft, len, err));
 		TMT_TRY(tmt_stream_read(stream, draft->buffer.bytes, len, 0, err));
 	} else {
 		draft->form = RAW;
 		if (!draft->is_growing || !grow_in_place(draft, part, grow_to)) {
-			TMT_TRY(tmt_store_grow(editor->store, &draft->extent, tmt_max(len, grow_to),
-					       0, err));
+			uint64_t size = tmt_max(len, grow_to);
+			TMT_TRY(tmt_store_grow(editor->store, &draft->extent, size,
+					       first_room(draft, size), err));
 			TMT_TRY(tmt_stream_scan(stream, len, copy_in, draft, err));
+		} else if (!part->is_fresh) {
+			/* The stream checks the bytes, so that damage gets no new digest. */
+			TMT_TRY(tmt_stream_scan(stream, len, hash_in, draft, err));
 		}
 	}
 	*out = TMT_TAKE(draft);
@@ -476,7 +552,7 @@ static int compress_late(struct tmt_draft *draft, struct tmt_error *err)
 
 static int place_buffer(struct tmt_draft *draft, struct tmt_error *err)
 {
-	if (draft->editor->compress && draft->size > 0)
+	if (may_compress(draft) && draft->size > 0)
 		return flush_buffer(draft, COMPRESSED, err);
 	if (draft->size > 0)
 		TMT_TRY(tmt_store_reserve_exactly(draft->editor->store, draft->size, &draft->extent,
@@ -484,49 +560,64 @@ static int place_buffer(struct tmt_draft *draft, struct tmt_error *err)
 	return flush_buffer(draft, RAW, err);
 }
 
-int tmt_draft_seal(struct tmt_draft *draft, bool final, struct tmt_part *part,
-		   struct tmt_error *err)
+static int describe(struct tmt_draft *draft, uint64_t len, struct tmt_part *part,
+		    struct tmt_error *err)
 {
 	const struct tmt_zt_version *version = tmt_store_version(draft->editor->store);
-	if (draft->form == BUFFERED)
-		TMT_TRY(place_buffer(draft, err));
-	if (draft->form == COMPRESSED)
-		TMT_TRY(finish_compressing(draft, err));
-	else if (draft->editor->compress && draft->size > 0 && !draft->is_incompressible &&
-		 (final || !draft->is_growing))
-		TMT_TRY(compress_late(draft, err));
 	if (draft->form == RAW) {
-		TMT_TRY(fill_raw(draft, draft->size, err));
-		TMT_TRY(finish_hash(draft, err));
+		TMT_TRY(fill_raw(draft, len, err));
+		TMT_TRY(hash_up_to(draft, len, err));
 	}
 	tmt_digest_text(draft->digest, draft->digest_text);
 
 	*part = (struct tmt_part){
-		.size = draft->size,
+		.size = len,
 		.source = tmt_store_source(draft->editor->store),
 		/* Any aligned offset within the file will do for no bytes. */
-		.offset = draft->size ? draft->extent.offset : version->alignment,
-		.stored_size = draft->form == RAW ? draft->size : draft->used,
+		.offset = len ? draft->extent.offset : version->alignment,
+		.stored_size = draft->form == RAW ? len : draft->used,
 		.encoding = draft->form == RAW ? &tmt_encoding_raw : draft->encoding,
 		.digest_is_of_stored = version->digest_is_of_stored,
 		.digest = tmt_span_of(draft->digest_text),
 		.is_fresh = true,
-		.can_grow = draft->form == RAW && draft->size > 0,
+		.can_grow = draft->form == RAW && len > 0,
 	};
+	if (part->can_grow)
+		part->reserved = is_growing_log(draft) ? draft->extent.capacity : draft->reserved;
 	return 0;
 }
 
-bool tmt_draft_committed(struct tmt_draft *draft)
+int tmt_draft_seal(struct tmt_draft *draft, bool final, struct tmt_part *part,
+		   struct tmt_error *err)
 {
-	draft->committed = draft->form == RAW ? draft->size : draft->used;
+	if (draft->form == BUFFERED)
+		TMT_TRY(place_buffer(draft, err));
+	if (draft->form == COMPRESSED)
+		TMT_TRY(finish_compressing(draft, err));
+	else if (may_compress(draft) && draft->size > 0 && !draft->is_incompressible &&
+		 (final || !draft->is_growing))
+		TMT_TRY(compress_late(draft, err));
+	return describe(draft, draft->size, part, err);
+}
+
+int tmt_draft_seal_start(struct tmt_draft *draft, uint64_t len, struct tmt_part *part,
+			 struct tmt_error *err)
+{
+	assert(draft->committed <= len && len <= draft->size);
+	TMT_TRY(start_growing(draft, err));
+	return describe(draft, len, part, err);
+}
+
+bool tmt_draft_committed(struct tmt_draft *draft, const struct tmt_part *part)
+{
+	draft->committed = part->stored_size;
+	draft->reserved = part->reserved;
 	return draft->is_growing && draft->form == RAW;
 }
 
 void tmt_draft_rest(struct tmt_draft *draft)
 {
 	/* After a move the spare room stays, or alternating appenders are copied every time. */
-	if (!draft->has_moved && draft->extent.capacity > 0) {
-		tmt_store_trim(draft->editor->store, &draft->extent, draft->committed, draft->used);
-		draft->used = draft->committed;
-	}
+	if (!draft->has_moved)
+		trim_extent(draft);
 }

@@ -3,9 +3,13 @@
  *
  * A small draft waits in memory and is placed exactly. One that grows from front to back goes
  * straight to where it will stay, compressed on the way if that is on. Any other write makes it
- * a plain range of the container, which is compressed when it is sealed. */
+ * a plain range of the container, which is compressed when it is sealed.
+ *
+ * The draft of a log stays raw, and grows into room that its commits reserve for later mounts too.
+ */
 #pragma once
 
+#include "base/timer.h"
 #include "store/store.h"
 
 /* What all the files being written to one container share. */
@@ -16,6 +20,8 @@ struct tmt_editor {
 	int compress_level;
 	bool planes;
 	bool base_is_remote; /* copying from an overlay's base waits for a server */
+
+	struct tmt_timer row_timer; /* armed when a log has rows to commit; the tree runs it */
 
 	/* These keep memory bounded however many files are open. */
 	_Atomic uint64_t buffered_bytes;
@@ -30,9 +36,9 @@ int tmt_draft_new(struct tmt_editor *editor, struct tmt_draft **out, struct tmt_
 
 /* A draft of the first `len` bytes of a committed part, which `stream` reads. With `grow_to` above
  * zero it is about to be appended to, up to that size: it then uses the part where it lies if it
- * can, and stays raw until tmt_draft_seal() is told otherwise. */
+ * can, and stays raw until tmt_draft_seal() is told otherwise. `row_size` is as below. */
 int tmt_draft_from(struct tmt_editor *editor, const struct tmt_part *part,
-		   struct tmt_stream *stream, uint64_t len, uint64_t grow_to,
+		   struct tmt_stream *stream, uint64_t len, uint64_t grow_to, uint64_t row_size,
 		   struct tmt_draft **out, struct tmt_error *err);
 
 /* Gives back all the room that was not committed. Takes NULL too. */
@@ -50,6 +56,9 @@ int tmt_draft_resize(struct tmt_draft *draft, uint64_t size, struct tmt_error *e
 /* Says how large it will probably be, so that other writers leave it room. */
 void tmt_draft_expect(struct tmt_draft *draft, uint64_t size);
 
+/* Makes it the draft of a log with rows of this size, or with 0 an ordinary one. */
+void tmt_draft_set_row_size(struct tmt_draft *draft, uint64_t row_size);
+
 /* Claims disk space for all of it, unless it will be compressed. */
 int tmt_draft_allocate(struct tmt_draft *draft, struct tmt_error *err);
 
@@ -59,9 +68,14 @@ int tmt_draft_allocate(struct tmt_draft *draft, struct tmt_error *err);
 int tmt_draft_seal(struct tmt_draft *draft, bool final, struct tmt_part *part,
 		   struct tmt_error *err);
 
+/* The same for the first `len` bytes of a log, which must include all that is committed. The rest
+ * stays in the draft. */
+int tmt_draft_seal_start(struct tmt_draft *draft, uint64_t len, struct tmt_part *part,
+			 struct tmt_error *err);
+
 /* Call it once the sealed part is committed. Returns whether the draft is growing and should be
  * kept for further appends; if not, it can only be freed. */
-bool tmt_draft_committed(struct tmt_draft *draft);
+bool tmt_draft_committed(struct tmt_draft *draft, const struct tmt_part *part);
 
 /* For a kept draft that nobody has open: gives back spare room that it has not yet needed. */
 void tmt_draft_rest(struct tmt_draft *draft);

@@ -60,13 +60,20 @@ struct tmt_tensor *tmt_tensor_copy(const struct tmt_tensor *tensor)
 	return copy;
 }
 
-struct tmt_tensor *tmt_tensor_of_part(const struct tmt_part *part)
+struct tmt_tensor *tmt_tensor_of_part(const struct tmt_part *part, const struct tmt_tensor *whole)
 {
 	struct tmt_part data = *part;
 	uint64_t count = tmt_part_count(part);
 	data.name = TMT_DATA;
 	return tmt_tensor_copy(&(struct tmt_tensor){
-		.layout = TMT_DENSE, .shape = &count, .rank = 1, .parts = &data, .part_count = 1 });
+		.layout = TMT_DENSE,
+		.shape = &count,
+		.rank = 1,
+		.parts = &data,
+		.part_count = 1,
+		.time_kind = whole ? whole->time_kind : TMT_TIME_UNKNOWN,
+		.mtime = whole ? whole->mtime : 0,
+	});
 }
 
 const struct tmt_tensor *tmt_tensor_ref(const struct tmt_tensor *tensor)

@@ -37,6 +37,12 @@ struct tmt_expression {
 	bool adds_check; /* `open` calls tmt_part_add_check() itself */
 };
 
+/* A part of an overlay's base. */
+struct tmt_origin {
+	const struct tmt_tensor *tensor;
+	const struct tmt_part *part;
+};
+
 struct tmt_part {
 	struct tmt_span name;
 	const struct tmt_dtype *dtype;
@@ -64,8 +70,16 @@ struct tmt_part {
 	bool can_grow;
 	/* Written by this mount, which made the digest from these bytes, so reads need no check. */
 	bool is_fresh;
+	/* For a log, the size to which it may grow where it is, in a later mount too. Else 0. */
+	uint64_t reserved;
 	/* The manifest's own map for this part, if it has keys that we do not know. */
 	struct tmt_span native;
+};
+
+enum tmt_time_kind {
+	TMT_TIME_UNKNOWN,   /* the container's stands in */
+	TMT_TIME_INHERITED, /* from the file that it came in, so other tensors may have the same */
+	TMT_TIME_OWN,
 };
 
 struct tmt_tensor {
@@ -90,6 +104,10 @@ struct tmt_tensor {
 			      */
 	bool follows_dtype;  /* -o dtype chose its type */
 
+	uint8_t inferred_axis; /* 1 + the dimension that was given as -1, or 0 */
+	uint8_t time_kind;     /* enum tmt_time_kind */
+	int64_t mtime;	       /* of its bytes and type; see times.h */
+
 	struct tmt_tensor_copy *owner; /* NULL if its memory is a model's */
 };
 
@@ -109,8 +127,9 @@ struct tmt_tensor_copy {
  * NULL without memory. */
 struct tmt_tensor *tmt_tensor_copy(const struct tmt_tensor *tensor);
 
-/* Such a copy of a flat array that consists of this part. */
-struct tmt_tensor *tmt_tensor_of_part(const struct tmt_part *part);
+/* Such a copy of a flat array that consists of this part. It has the time of `whole`, the tensor
+ * that the part belongs to, unless that is NULL. */
+struct tmt_tensor *tmt_tensor_of_part(const struct tmt_part *part, const struct tmt_tensor *whole);
 
 /* Thread-safe. They take NULL too, and do nothing for a tensor whose memory is a model's. */
 const struct tmt_tensor *tmt_tensor_ref(const struct tmt_tensor *tensor);
@@ -128,6 +147,12 @@ static inline struct tmt_part tmt_part_empty(struct tmt_source *source)
  * for 0 with the same pointer to that. NULL without memory. */
 const struct tmt_expression *
 tmt_expression_copy(struct tmt_arena *arena, struct tmt_expression expression, size_t data_size);
+
+static inline void tmt_tensor_set_time(struct tmt_tensor *tensor, int64_t mtime)
+{
+	tensor->mtime = mtime;
+	tensor->time_kind = TMT_TIME_OWN;
+}
 
 /* Whether the part's bytes come from other parts. */
 static inline bool tmt_part_is_computed(const struct tmt_part *part)

@@ -14,8 +14,10 @@ void tmt_type_spec_of(const struct tmt_tensor *tensor, struct tmt_type_spec *out
 	out->rank = tensor->rank;
 	for (size_t i = 0; i < tensor->rank; i++)
 		out->shape[i] = tensor->shape[i];
+	if (tensor->inferred_axis)
+		out->shape[tensor->inferred_axis - 1] = TMT_INFERRED;
 	out->is_requested = false;
-	bool follows_size = is_file && tensor->rank == 1 &&
+	bool follows_size = is_file && tensor->rank == 1 && !tensor->inferred_axis &&
 			    tmt_span_equal(tensor->layout, TMT_DENSE) &&
 			    tensor->shape[0] == tmt_part_count(tensor->parts);
 	out->has_shape = tensor->layout.bytes && !follows_size;
@@ -54,6 +56,29 @@ bool tmt_type_spec_infers(const struct tmt_type_spec *type)
 		if (type->shape[i] == TMT_INFERRED)
 			return true;
 	return false;
+}
+
+uint64_t tmt_type_spec_row_size(const struct tmt_type_spec *type)
+{
+	size_t axis = 0;
+	while (type->has_shape && axis < type->rank && type->shape[axis] == 1)
+		axis++;
+	if (!type->has_shape || axis == type->rank || type->shape[axis] != TMT_INFERRED)
+		return 0;
+	uint64_t elements, size;
+	const struct tmt_tensor row = { .shape = type->shape + axis + 1,
+					.rank = type->rank - axis - 1 };
+	const struct tmt_block_type *blocks = tmt_block_type_of(type->layout);
+	if (!tmt_tensor_count(&row, &elements) || elements > UINT32_MAX * UINT64_C(1024))
+		return 0;
+	if (blocks)
+		return elements % blocks->elements ? 0 :
+						     elements / blocks->elements * blocks->bytes;
+	if (!tmt_span_equal(type->layout, TMT_DENSE) || type->foreign_type.bytes)
+		return 0;
+	while (elements * type->dtype->bits % 8)
+		elements *= 2;
+	return tmt_dtype_size(type->dtype, elements, &size) ? size : 0;
 }
 
 struct tmt_span tmt_type_spec_type_name(const struct tmt_type_spec *type)
@@ -141,10 +166,13 @@ static int resolve_shape(const struct tmt_type_spec *type, struct tmt_tensor *te
 	uint64_t *inferred = type->has_shape ? NULL : shape, known, total;
 	tensor->rank = type->has_shape ? type->rank : 1;
 	tensor->shape = shape;
+	tensor->inferred_axis = 0;
 	for (size_t i = 0; type->has_shape && i < type->rank; i++) {
 		shape[i] = type->shape[i];
-		if (shape[i] == TMT_INFERRED)
-			inferred = &shape[i];
+		if (shape[i] != TMT_INFERRED)
+			continue;
+		inferred = &shape[i];
+		tensor->inferred_axis = (uint8_t)(i + 1);
 	}
 	if (!inferred)
 		return 0;
@@ -247,6 +275,7 @@ int tmt_type_spec_fit_file(const struct tmt_type_spec *type, const struct tmt_te
 	}
 	tensor->shape = builder->shape;
 	tensor->rank = 1;
+	tensor->inferred_axis = 0;
 	tensor->layout = TMT_DENSE;
 	tensor->native_layout = TMT_NO_SPAN;
 	return rc;

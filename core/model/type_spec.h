@@ -30,6 +30,10 @@ bool tmt_type_spec_is_plain(const struct tmt_type_spec *type);
 
 bool tmt_type_spec_infers(const struct tmt_type_spec *type);
 
+/* For a log, whose shape starts with -1 after any ones: the bytes of a row, or of the fewest rows
+ * that fill whole bytes. Otherwise 0. */
+uint64_t tmt_type_spec_row_size(const struct tmt_type_spec *type);
+
 struct tmt_span tmt_type_spec_type_name(const struct tmt_type_spec *type);
 
 /* Adds the shape as JSON, with -1 for a dimension that follows the size. */

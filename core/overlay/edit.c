@@ -287,6 +287,7 @@ static int commit_locked(struct tmt_overlay *overlay, const struct tmt_transacti
 			TMT_TRY(add_tensor(overlay, change->after, err));
 	if (transaction->attributes.map.bytes)
 		TMT_TRY(set_attributes(overlay, transaction->attributes.map, err));
+	TMT_TRY(tmt_status_table_apply(tmt_manifest_status(overlay->manifest), transaction, err));
 	if (base->due == TMT_RECORD_AT_EDIT && !tmt_manifest_differs(overlay->manifest))
 		return 0;
 	if (base->due != TMT_RECORD_NEVER)
@@ -376,6 +377,8 @@ int tmt_overlay_attach(struct tmt_overlay *overlay, struct tmt_store *store, str
 	overlay->manifest = tmt_store_manifest(store);
 	TMT_TRY(tmt_manifest_open_submap(overlay->manifest, TMT_OVERLAY_KEY,
 					 TMT_OVERLAY_ENTRIES_KEY, err));
+	TMT_TRY(tmt_status_table_load(tmt_manifest_status(overlay->manifest), &overlay->status,
+				      err));
 	return overlay->fingerprint.due == TMT_RECORD_NOW ?
 		       commit_locked(overlay, &no_changes, err) :
 		       0;

@@ -1,11 +1,13 @@
 /* Reads an overlay's record, and merges its changes with the base's model. */
 #include "model/layout.h"
+#include "model/side_file.h"
 #include "overlay/record.h"
 
 void tmt_overlay_free(struct tmt_overlay *overlay)
 {
 	tmt_buffer_free(&overlay->base);
 	tmt_buffer_free(&overlay->by_name);
+	tmt_buffer_free(&overlay->records);
 	tmt_buffer_free(&overlay->fingerprint.samples);
 }
 
@@ -76,6 +78,49 @@ static int sort_by_name(const struct tmt_buffer *tensors, struct tmt_buffer *out
 	return 0;
 }
 
+static struct tmt_model_times times_of_base(const struct tmt_model *base)
+{
+	if (base->zt)
+		return base->zt->status.times;
+	int64_t latest = INT64_MIN;
+	TMT_FOR_ITEMS(struct tmt_source *, source, &base->sources)
+		latest = tmt_time_later(latest, tmt_time_from((*source)->mtime));
+	return tmt_model_times_at(latest);
+}
+
+/* The time of a change that the overlay has no record of. */
+static int64_t unrecorded_time(const struct tmt_overlay *overlay, const struct tmt_model *file)
+{
+	int64_t written = tmt_time_from(TMT_ITEMS(&file->sources, struct tmt_source *)[0]->mtime);
+	/* A base that is dated in the future would hide the time of every edit. */
+	return overlay->status.base_time > tmt_time_now() ?
+		       written :
+		       tmt_time_later(written, overlay->status.base_time);
+}
+
+/* `version` is 0 for a new overlay. */
+static void merge_times(struct tmt_overlay *overlay, const struct tmt_model *base,
+			const struct tmt_model *file, uint64_t version)
+{
+	struct tmt_zt_status *status = &overlay->status;
+	const struct tmt_zt_status *recorded = &file->zt->status;
+	status->times = times_of_base(base);
+	status->base_time = status->times.changed;
+	if (recorded->is_sealed && recorded->base_time == status->base_time)
+		status->times = recorded->times;
+	else if (version > 0)
+		status->times = tmt_model_times_at(unrecorded_time(overlay, file));
+}
+
+/* For a base that records no times. A side file may change while the weights do not. */
+static int64_t time_in_base(const struct tmt_overlay *overlay, const struct tmt_tensor *tensor)
+{
+	const struct tmt_source *source = tensor->parts->source;
+	return tmt_tensor_is_side_file(tensor) && source && source->mtime.tv_sec ?
+		       tmt_time_from(source->mtime) :
+		       overlay->status.base_time;
+}
+
 /* Moves the base's tensors out of `model`, and marks each part as borrowed from the base. */
 static int take_base(struct tmt_overlay *overlay, struct tmt_model *model, struct tmt_error *err)
 {
@@ -89,22 +134,41 @@ static int take_base(struct tmt_overlay *overlay, struct tmt_model *model, struc
 			return tmt_fail_memory(err);
 		/* Unknown manifest keys describe the base's file, so they are not copied. */
 		tensor->native = TMT_NO_SPAN;
+		if (tensor->time_kind == TMT_TIME_UNKNOWN) {
+			tensor->mtime = time_in_base(overlay, tensor);
+			tensor->time_kind = TMT_TIME_INHERITED;
+		}
 		for (size_t j = 0; j < tensor->part_count; j++) {
 			origins[j] = (struct tmt_origin){ tensor, &tensor->parts[j] };
 			tensor->parts[j].origin = &origins[j];
 			tensor->parts[j].native = TMT_NO_SPAN;
+			tensor->parts[j].reserved = 0;
 		}
 	}
 	return 0;
 }
 
 struct merger {
-	const struct tmt_overlay *overlay;
+	struct tmt_overlay *overlay;
 	struct tmt_model *model;
 	struct tmt_buffer *objects; /* the file's tensors, by name */
 	struct tmt_attribute_index *entries;
 	struct tmt_buffer *entry_key;
+	const struct tmt_zt_status *recorded;
+	int64_t unrecorded_time;
 };
+
+/* Adds a tensor with the time that is recorded for it. One that is as in the base needs none. */
+static int add_timed(struct merger *merger, struct tmt_tensor tensor, bool is_as_in_base,
+		     struct tmt_error *err)
+{
+	if (tmt_zt_status_apply(merger->recorded, &tensor) || !is_as_in_base) {
+		struct tmt_zt_record record = tmt_zt_record_of(&tensor);
+		tmt_buffer_add(&merger->overlay->records, &record, sizeof(record));
+		TMT_TRY(tmt_buffer_check(&merger->overlay->records, err));
+	}
+	return tmt_model_add(merger->model, &tensor, err);
+}
 
 /* The content of a text or a byte string. */
 static bool read_string(struct tmt_span item, struct tmt_span *out)
@@ -169,7 +233,9 @@ static int add_described(struct merger *merger, struct tmt_span key, struct tmt_
 {
 	const struct tmt_tensor *object = find_in(merger->objects, key, 0);
 	struct tmt_span borrowed = tmt_cbor_get(entry, "parts");
-	struct tmt_tensor tensor = { .key = key };
+	struct tmt_tensor tensor = { .key = key,
+				     .mtime = merger->unrecorded_time,
+				     .time_kind = TMT_TIME_INHERITED };
 	size_t count = object ? object->part_count : 0;
 	if (!tmt_cbor_text(tmt_cbor_get(entry, "layout"), &tensor.layout) ||
 	    tmt_cbor_kind(borrowed) != TMT_CBOR_MAP || count + tmt_cbor_count(borrowed) == 0)
@@ -188,7 +254,7 @@ static int add_described(struct merger *merger, struct tmt_span key, struct tmt_
 		return tmt_malformed(err, "a part has no name");
 	if (tmt_span_equal(tensor.layout, TMT_DENSE))
 		TMT_TRY(tmt_layout_check(&tensor, err));
-	return tmt_model_add(merger->model, &tensor, err);
+	return add_timed(merger, tensor, false, err);
 }
 
 /* Adds the tensor that has the key of `fallback` in the merged model: as its entry describes it, or
@@ -210,7 +276,7 @@ static int add_current(struct merger *merger, const struct tmt_tensor *fallback,
 		return tmt_malformed(err, "what it says of tensor '%s' is unknown",
 				     TMT_SHOW(fallback->key));
 	/* An object counts even beside a null entry: another program may have added it. */
-	return object || !entry.bytes ? tmt_model_add(merger->model, object ?: fallback, err) : 0;
+	return object || !entry.bytes ? add_timed(merger, *(object ?: fallback), !object, err) : 0;
 }
 
 /* Tensors keep their places in the base's order, and new names come behind. */
@@ -283,13 +349,21 @@ int tmt_overlay_merge(struct tmt_overlay *overlay, struct tmt_runtime *runtime,
 	overlay->fingerprint.tensors = &overlay->by_name;
 	TMT_TRY(tmt_fingerprint_match(&overlay->fingerprint, model, tmt_cbor_get(record, "base"),
 				      version, err));
+	merge_times(overlay, model, file, version);
 	TMT_TRY(take_base(overlay, model, err));
 
 	TMT_BUFFER(objects);
 	TMT_ATTRIBUTE_INDEX(entries);
 	TMT_BUFFER(entry_key);
-	struct merger merger = { overlay, model, &objects, &entries, &entry_key };
+	struct merger merger = { overlay,
+				 model,
+				 &objects,
+				 &entries,
+				 &entry_key,
+				 &file->zt->status,
+				 unrecorded_time(overlay, file) };
 	TMT_TRY(merge_tensors(&merger, file, tmt_cbor_get(record, TMT_OVERLAY_ENTRIES_KEY), err));
+	overlay->status.records = tmt_buffer_span(&overlay->records);
 	tmt_buffer_add_span(&model->skipped, tmt_buffer_span(&file->skipped));
 	TMT_TRY(tmt_buffer_check(&model->skipped, err));
 	return merge_attributes(model, record, err);

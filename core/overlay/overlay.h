@@ -11,18 +11,14 @@
 /* The attribute that holds the record. */
 #define TMT_OVERLAY_KEY "tensormount.overlay"
 
-/* A part of the base. */
-struct tmt_origin {
-	const struct tmt_tensor *tensor;
-	const struct tmt_part *part;
-};
-
 /* Start it zeroed. */
 struct tmt_overlay {
 	struct tmt_buffer base;	   /* tmt_tensor, as the base has them */
 	struct tmt_buffer by_name; /* pointers to those, by key and occurrence */
 	struct tmt_span base_attributes;
 	struct tmt_fingerprint fingerprint; /* set its options before merging */
+	struct tmt_zt_status status;	    /* of the merged model, as it was opened */
+	struct tmt_buffer records;	    /* the memory of the status */
 
 	/* Once it is attached. The store's lock guards the manifest and the fingerprint. */
 	struct tmt_store *store;

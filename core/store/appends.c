@@ -7,7 +7,7 @@
 
 #include "source/file.h"
 
-enum { END_BYTES = 4096, SAMPLES = 32, SAMPLE_BYTES = 512 };
+enum { SAMPLES = 32, SAMPLE_BYTES = 512 };
 
 struct blob {
 	uint64_t offset, length;
@@ -98,7 +98,7 @@ static int pin_samples(struct tmt_monitor *monitor, const struct blob *blobs, si
 static int allow_after_finished(struct tmt_monitor *monitor, const struct tmt_zt_file *file,
 				const struct blob *blobs, size_t count, struct tmt_error *err)
 {
-	uint64_t end = tmt_min(file->size, END_BYTES),
+	uint64_t end = tmt_min(file->size, TMT_WATCHED_END),
 		 manifest = file->size - file->manifest_offset;
 	TMT_TRY(tmt_monitor_guard(monitor, file->size - end, end, err));
 	/* The footer of version 2 has the hash of the manifest. */

@@ -72,15 +72,37 @@ static uint64_t new_offset(const struct placement *placement, const struct tmt_p
 	       (part->offset - blob->offset);
 }
 
+/* The new file has no reserved room. The records are not made anew from the tensors, since those of
+ * an overlay are also for tensors of its base. */
+static int keep_status(struct tmt_status_table *table, struct tmt_zt_status status,
+		       struct tmt_error *err)
+{
+	if (!status.records.bytes)
+		return 0;
+	TMT_TRY(tmt_status_table_load(table, &status, err));
+	TMT_FOR_ITEMS(struct tmt_zt_record, record, &table->records)
+		tmt_zt_record_drop_reserved(record);
+	return 0;
+}
+
 static int encode_manifest(struct tmt_model *model, const struct placement *placement,
 			   struct tmt_buffer *out, struct tmt_error *err)
 {
 	TMT_AUTOMANIFEST struct tmt_manifest *manifest = NULL;
 	TMT_TRY(tmt_manifest_new(model->zt, &manifest, err));
+	struct tmt_status_table *status = tmt_manifest_status(manifest);
+	TMT_TRY(keep_status(status, model->zt->status, err));
 	TMT_FOR_TENSORS(tensor, model) {
-		TMT_FOR_PARTS(part, tensor)
+		struct tmt_zt_record before = tmt_zt_record_of(tensor);
+		TMT_FOR_PARTS(part, tensor) {
+			part->reserved = 0;
 			if (!part->shard)
 				part->offset = new_offset(placement, part);
+		}
+		/* The fingerprint of a tensor without digests depends on where it lies. */
+		if (status->is_in_use)
+			TMT_TRY(tmt_status_table_replace(status, before, tmt_zt_record_of(tensor),
+							 err));
 		TMT_TRY(tmt_manifest_remove(manifest, tensor->key, err));
 		TMT_TRY(tmt_manifest_add(manifest, tensor, err));
 	}

@@ -31,6 +31,7 @@ struct tmt_manifest {
 	const char *submap_outer, *submap_inner; /* NULL without a submap */
 	uint64_t entry_bytes;			 /* a bound on the encoded size of all entries */
 	struct map_entry attributes;
+	struct tmt_status_table status;
 	struct tmt_cbor_map other_keys; /* of the root map */
 	struct map_entry *edited;	/* the list of tentative edits */
 };
@@ -90,8 +91,9 @@ static bool load(struct tmt_manifest *manifest, struct map *map, struct tmt_span
 int tmt_manifest_new(const struct tmt_zt_file *file, struct tmt_manifest **out,
 		     struct tmt_error *err)
 {
-	static const char *const keys[] = { "objects", "attributes", TMT_ZT_JOURNAL_KEY,
-					    TMT_ZT_PADDING_KEY, NULL };
+	static const char *const keys[] = { "objects",		"attributes",
+					    TMT_ZT_JOURNAL_KEY, TMT_ZT_PADDING_KEY,
+					    TMT_ZT_STATUS_KEY,	NULL };
 	struct tmt_span fields[TMT_COUNT(keys)];
 	TMT_AUTOMANIFEST struct tmt_manifest *manifest = calloc(1, sizeof(*manifest));
 	if (!manifest)
@@ -121,6 +123,7 @@ void tmt_manifest_free(struct tmt_manifest *manifest)
 	tdestroy(manifest->objects.root, free_entry);
 	tdestroy(manifest->submap.root, free_entry);
 	free(manifest->attributes.value.owned);
+	tmt_status_table_free(&manifest->status);
 	tmt_cbor_map_free(&manifest->other_keys);
 	free(manifest);
 }
@@ -149,7 +152,8 @@ struct tmt_span tmt_manifest_attributes(const struct tmt_manifest *manifest)
 uint64_t tmt_manifest_size_bound(const struct tmt_manifest *manifest)
 {
 	enum { ROOT_KEYS_AND_JOURNAL = 256 };
-	return manifest->entry_bytes + manifest->other_keys.pairs.len + ROOT_KEYS_AND_JOURNAL;
+	return manifest->entry_bytes + manifest->other_keys.pairs.len +
+	       tmt_status_table_size_bound(&manifest->status) + ROOT_KEYS_AND_JOURNAL;
 }
 
 /* Tentatively gives an entry a copy of `value`, or removes it if that is absent. `entry` is NULL if
@@ -237,12 +241,17 @@ int tmt_manifest_submap_set(struct tmt_manifest *manifest, struct tmt_span key,
 	return edit(manifest, find_or_insert(&manifest->submap, key), value, err);
 }
 
+struct tmt_status_table *tmt_manifest_status(struct tmt_manifest *manifest)
+{
+	return &manifest->status;
+}
+
 bool tmt_manifest_differs(const struct tmt_manifest *manifest)
 {
 	for (const struct map_entry *entry = manifest->edited; entry; entry = entry->next_edited)
 		if (!tmt_span_equal(entry->before.span, entry->value.span))
 			return true;
-	return false;
+	return tmt_status_table_has_tentative_edits(&manifest->status);
 }
 
 static void end_edits(struct tmt_manifest *manifest, bool keep)
@@ -264,11 +273,13 @@ static void end_edits(struct tmt_manifest *manifest, bool keep)
 void tmt_manifest_keep(struct tmt_manifest *manifest)
 {
 	end_edits(manifest, true);
+	tmt_status_table_keep(&manifest->status);
 }
 
 void tmt_manifest_undo(struct tmt_manifest *manifest)
 {
 	end_edits(manifest, false);
+	tmt_status_table_undo(&manifest->status);
 }
 
 static void add_entry(const void *node, VISIT visit, void *out)
@@ -309,12 +320,31 @@ static void add_skeleton(const struct tmt_manifest *manifest, const struct tmt_z
 	tmt_buffer_add_byte(tmt_cbor_map_key(&root, TMT_SPAN("objects")), TMT_CBOR_NULL);
 	if (manifest->attributes.value.span.bytes)
 		tmt_buffer_add_byte(tmt_cbor_map_key(&root, TMT_SPAN("attributes")), TMT_CBOR_NULL);
+	if (manifest->status.is_in_use)
+		tmt_buffer_add_byte(tmt_cbor_map_key(&root, TMT_SPAN(TMT_ZT_STATUS_KEY)),
+				    TMT_CBOR_NULL);
 	if (journal)
 		tmt_zt_journal_add(tmt_cbor_map_key(&root, TMT_SPAN(TMT_ZT_JOURNAL_KEY)), journal);
 	tmt_cbor_map_finish(&root, out);
 }
 
-int tmt_manifest_encode(const struct tmt_manifest *manifest, const struct tmt_zt_journal *journal,
+/* Where a value lies in a buffer that may still move. */
+struct place {
+	size_t start, len;
+};
+
+static void add_status(struct tmt_manifest *manifest, struct place objects, struct place attributes,
+		       struct tmt_buffer *out)
+{
+	if (out->failed)
+		return;
+	uint64_t seal = tmt_zt_status_seal(
+		(struct tmt_span){ out->bytes + objects.start, objects.len },
+		(struct tmt_span){ out->bytes + attributes.start, attributes.len });
+	tmt_status_table_encode(&manifest->status, seal, out);
+}
+
+int tmt_manifest_encode(struct tmt_manifest *manifest, const struct tmt_zt_journal *journal,
 			struct tmt_buffer *out, struct tmt_error *err)
 {
 	static const uint8_t empty_padding[TMT_CBOR_HEAD_MAX] = { TMT_CBOR_BYTES << 5 | 27 };
@@ -337,14 +367,22 @@ int tmt_manifest_encode(const struct tmt_manifest *manifest, const struct tmt_zt
 		tmt_zt_journal_add(out, journal);
 		journal_end = out->len;
 	}
+	/* Shorter keys come first, so the status follows the two values that it seals. */
+	struct place objects = { 0 }, attributes = { 0 };
 	TMT_FOR_CBOR_PAIRS(key, value, tmt_buffer_span(&skeleton)) {
 		tmt_buffer_add_span(out, key);
-		if (tmt_cbor_text_is(key, "objects"))
+		size_t start = out->len;
+		if (tmt_cbor_text_is(key, "objects")) {
 			add_map(&manifest->objects, out);
-		else if (tmt_cbor_text_is(key, "attributes"))
+			objects = (struct place){ start, out->len - start };
+		} else if (tmt_cbor_text_is(key, "attributes")) {
 			add_attributes(manifest, out);
-		else
+			attributes = (struct place){ start, out->len - start };
+		} else if (tmt_cbor_text_is(key, TMT_ZT_STATUS_KEY)) {
+			add_status(manifest, objects, attributes, out);
+		} else {
 			tmt_buffer_add_span(out, value);
+		}
 		if (tmt_cbor_text_is(key, TMT_ZT_JOURNAL_KEY))
 			journal_end = out->len;
 	}

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "format/zt/zt.h"
+#include "store/status_table.h"
 
 struct tmt_manifest;
 
@@ -42,6 +43,9 @@ struct tmt_span tmt_manifest_submap_get(const struct tmt_manifest *manifest, str
 int tmt_manifest_submap_set(struct tmt_manifest *manifest, struct tmt_span key,
 			    struct tmt_span value, struct tmt_error *err);
 
+/* Not in use until it is loaded. Its edits are kept and undone with the manifest's. */
+struct tmt_status_table *tmt_manifest_status(struct tmt_manifest *manifest);
+
 /* Whether the tentative edits, taken together, change anything. */
 bool tmt_manifest_differs(const struct tmt_manifest *manifest);
 void tmt_manifest_keep(struct tmt_manifest *manifest);
@@ -49,5 +53,5 @@ void tmt_manifest_undo(struct tmt_manifest *manifest);
 
 /* Fills an empty buffer with the manifest. With a journal, in a version whose manifest must meet
  * its footer, it ends in padding of length 0: its last 8 bytes are that length, big-endian. */
-int tmt_manifest_encode(const struct tmt_manifest *manifest, const struct tmt_zt_journal *journal,
+int tmt_manifest_encode(struct tmt_manifest *manifest, const struct tmt_zt_journal *journal,
 			struct tmt_buffer *out, struct tmt_error *err);

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/timer.h"
 #include "source/file.h"
+#include "store/appends.h"
 #include "store/manifest_slots.h"
 
 #include <sys/random.h>
@@ -33,6 +34,7 @@ struct tmt_store {
 	bool has_grouped;		  /* changes that are not in the file yet */
 	bool grouping_failed; /* so the next change is written at once, and gets the error */
 	bool has_unsynced;
+	uint64_t reserved_end;	/* of the last room that has been reserved for a log */
 	uint64_t checked_at_ms; /* when check_writable() last passed */
 };
 
@@ -83,6 +85,12 @@ uint64_t tmt_store_data_end(struct tmt_store *store)
 {
 	TMT_STORE_LOCKED(store);
 	return store->has_changed ? store->journal.data_end : store->file->manifest_offset;
+}
+
+struct tmt_model_times tmt_store_times(struct tmt_store *store)
+{
+	TMT_STORE_LOCKED(store);
+	return tmt_manifest_status(store->manifest)->times;
 }
 
 static int check_writable(struct tmt_store *store, struct tmt_error *err)
@@ -195,15 +203,28 @@ int tmt_store_reserve_exactly(struct tmt_store *store, uint64_t size, struct tmt
 	return grow(store, out, size, err);
 }
 
+int tmt_store_use_reserved(struct tmt_store *store, struct tmt_error *err)
+{
+	TMT_STORE_LOCKED(store);
+	TMT_TRY(tmt_store_begin(store, err));
+	/* Until the slots have made the file longer, any write passes for another program's. */
+	return make_room(store, store->space.tail, err);
+}
+
+void tmt_store_punch(struct tmt_store *store, struct tmt_extent extent, uint64_t keep,
+		     uint64_t written)
+{
+	struct tmt_error ignored;
+	written = tmt_min(written, extent.capacity);
+	if (written > keep && tmt_store_check(store, &ignored) == 0)
+		tmt_disk_punch(store->source->fd, extent.offset + keep,
+			       tmt_round_up(written, store->file->version->alignment) - keep);
+}
+
 void tmt_store_trim(struct tmt_store *store, struct tmt_extent *extent, uint64_t keep,
 		    uint64_t written)
 {
-	struct tmt_error ignored;
-	written = tmt_min(written, extent->capacity);
-	if (written > keep && tmt_store_check(store, &ignored) == 0)
-		tmt_disk_punch(store->source->fd, extent->offset + keep,
-			       tmt_round_up(written, store->file->version->alignment) - keep);
-
+	tmt_store_punch(store, *extent, keep, written);
 	TMT_STORE_LOCKED(store);
 	uint64_t kept = tmt_round_up(keep, store->file->version->alignment);
 	assert(kept <= extent->capacity);
@@ -233,7 +254,7 @@ static int publish_grouped(struct tmt_store *store, struct tmt_error *err)
 static bool is_appended(const struct tmt_store *store, const struct tmt_part *part)
 {
 	return part->source == store->source && part->stored_size > 0 &&
-	       part->offset >= store->first_free;
+	       (part->offset >= store->first_free || part->is_fresh);
 }
 
 /* Raises the journal's data_end and lowers `*lowest` to cover the blobs that a change brings. */
@@ -246,12 +267,20 @@ static void add_new_blobs(struct tmt_store *store, struct tmt_change change, uin
 						     NULL;
 		if (!is_appended(store, part) ||
 		    (old && is_appended(store, old) && old->offset == part->offset &&
-		     old->stored_size == part->stored_size))
+		     old->stored_size == part->stored_size && old->reserved >= part->reserved))
 			continue;
-		store->journal.data_end =
-			tmt_max(store->journal.data_end, part->offset + part->stored_size);
+		uint64_t end = part->offset + tmt_max(part->stored_size, part->reserved);
+		store->journal.data_end = tmt_max(store->journal.data_end, end);
 		*lowest = tmt_min(*lowest, part->offset);
 	}
+}
+
+static void note_reserved(struct tmt_store *store, const struct tmt_tensor *tensor)
+{
+	TMT_FOR_PARTS(part, tensor)
+		if (part->reserved > 0 && part->source == store->source)
+			store->reserved_end =
+				tmt_max(store->reserved_end, part->offset + part->reserved);
 }
 
 /* Each commit writes the whole manifest, so those of a large model are grouped. */
@@ -284,6 +313,9 @@ int tmt_store_commit_edits(struct tmt_store *store, const struct tmt_transaction
 		return rc;
 	}
 	tmt_manifest_keep(store->manifest);
+	TMT_FOR_ITEMS(struct tmt_change, change, &transaction->changes)
+		if (change->after)
+			note_reserved(store, change->after);
 	store->unsynced_since_snapshot = tmt_min(store->unsynced_since_snapshot, lowest);
 	store->has_changed = store->has_unsynced = true;
 	tmt_timer_arm(&store->sync_timer, SYNC_MS);
@@ -317,6 +349,7 @@ int tmt_store_commit(struct tmt_store *store, const struct tmt_transaction *tran
 		}
 	if (transaction->attributes.map.bytes)
 		TMT_TRY(set_attributes(store->manifest, transaction->attributes.map, err));
+	TMT_TRY(tmt_status_table_apply(tmt_manifest_status(store->manifest), transaction, err));
 	return tmt_store_commit_edits(store, transaction, tmt_manifest_count(store->manifest), err);
 }
 
@@ -383,6 +416,21 @@ static bool on_sync_timer(void *store)
 	return report(store, tmt_store_sync(store, &err), &err);
 }
 
+/* Every tensor gets a record, since the first edit changes the mtime of the file. */
+static int load_status(struct tmt_store *store, struct tmt_error *err)
+{
+	struct tmt_zt_status status = store->file->status;
+	TMT_BUFFER(records);
+	TMT_FOR_TENSORS(tensor, store->file->model) {
+		struct tmt_zt_record record = tmt_zt_record_of(tensor);
+		tmt_buffer_add(&records, &record, sizeof(record));
+		note_reserved(store, tensor);
+	}
+	TMT_TRY(tmt_buffer_check(&records, err));
+	status.records = tmt_buffer_span(&records);
+	return tmt_status_table_load(tmt_manifest_status(store->manifest), &status, err);
+}
+
 TMT_DEFINE_CLEANUP(tmt_store_free, struct tmt_store)
 
 int tmt_store_open(struct tmt_source *source, const struct tmt_zt_file *file,
@@ -411,6 +459,7 @@ int tmt_store_open(struct tmt_source *source, const struct tmt_zt_file *file,
 	pthread_mutex_init(&store->sync_lock, NULL);
 
 	TMT_TRY(tmt_manifest_new(file, &store->manifest, err));
+	TMT_TRY(load_status(store, err));
 	if (getrandom(&store->journal.session, sizeof(store->journal.session), 0) < 0)
 		return tmt_fail_errno(err, "cannot get random bytes");
 	TMT_TRY(tmt_timer_start(&store->group_timer, on_group_timer, store, err));
@@ -428,7 +477,10 @@ static int drop_slots(struct tmt_store *store, struct tmt_error *err)
 
 	TMT_BUFFER(manifest);
 	TMT_TRY(tmt_manifest_encode(store->manifest, NULL, &manifest, err));
-	uint64_t offset = tmt_round_up(store->journal.data_end, version->manifest_alignment);
+	/* A later mount will write to reserved room, which must not look like an overwrite. */
+	uint64_t end = store->reserved_end ? store->reserved_end + TMT_WATCHED_END : 0;
+	uint64_t offset =
+		tmt_round_up(tmt_max(store->journal.data_end, end), version->manifest_alignment);
 	TMT_TRY(make_room(store, offset + manifest.len + version->footer_size, err));
 	return tmt_slots_finish(&store->slots, tmt_buffer_span(&manifest), offset, err);
 }

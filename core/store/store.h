@@ -1,7 +1,8 @@
 /* Appends to a zTensor file so that it opens, and is whole, whenever the writer is stopped.
  *
  * A writer reserves an extent, fills it, and commits a change whose parts point into it. From then
- * on those bytes are never written again and never given back. All calls are thread-safe. */
+ * on those bytes are never written again, and neither they nor the room that a part has reserved
+ * are ever given back. All calls are thread-safe. */
 #pragma once
 
 #include "base/lock_order.h"
@@ -36,6 +37,9 @@ bool tmt_store_has(struct tmt_store *store, struct tmt_span key);
 /* The size that the file would have if it were finished now, less its last manifest. */
 uint64_t tmt_store_data_end(struct tmt_store *store);
 
+/* As of the latest commit. */
+struct tmt_model_times tmt_store_times(struct tmt_store *store);
+
 /* Reserves room for a blob of a known size, anywhere. */
 int tmt_store_reserve_exactly(struct tmt_store *store, uint64_t size, struct tmt_extent *out,
 			      struct tmt_error *err);
@@ -44,6 +48,13 @@ int tmt_store_reserve_exactly(struct tmt_store *store, uint64_t size, struct tmt
  * put at the end of the data, where it can go on growing. -EXDEV if another lies behind it. */
 int tmt_store_grow(struct tmt_store *store, struct tmt_extent *extent, uint64_t needed,
 		   uint64_t hoped, struct tmt_error *err);
+
+/* Call it before writing to the room that an earlier commit has reserved for a part. */
+int tmt_store_use_reserved(struct tmt_store *store, struct tmt_error *err);
+
+/* Frees the disk space behind the first `keep` bytes of an extent, up to `written`. */
+void tmt_store_punch(struct tmt_store *store, struct tmt_extent extent, uint64_t keep,
+		     uint64_t written);
 
 /* Gives back all but the first `keep` bytes, of which `written` may have been written to. */
 void tmt_store_trim(struct tmt_store *store, struct tmt_extent *extent, uint64_t keep,
@@ -79,7 +90,8 @@ struct tmt_manifest *tmt_store_manifest(struct tmt_store *store);
 /* Checks that the file can be written, and the first time records the manifest as it was read. */
 int tmt_store_begin(struct tmt_store *store, struct tmt_error *err);
 
-/* Commits the manifest's tentative edits, which stand for `transaction`. `tensors` is the size of
+/* Commits the manifest's tentative edits, which stand for `transaction`, and include those of its
+ * status table. `tensors` is the size of
  * the model, or a lower estimate of it, and decides whether commits are grouped. */
 int tmt_store_commit_edits(struct tmt_store *store, const struct tmt_transaction *transaction,
 			   size_t tensors, struct tmt_error *err);

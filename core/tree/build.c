@@ -1,6 +1,8 @@
 /* Making the tree of a container, and freeing it. */
 #include "base/log.h"
+#include "tree/logs.h"
 #include "tree/tensor_file.h"
+#include "tree/times.h"
 #include "tree/type_mismatch.h"
 #include "tree/views/views.h"
 
@@ -49,8 +51,11 @@ static int make_node(struct tmt_tree *tree, const struct tmt_placement *placemen
 	if (tensor)
 		made->record = (struct tmt_record){ tensor, tensor, .role = TMT_TENSOR };
 	if (placement->part)
-		made->record = (struct tmt_record){ tmt_tensor_of_part(placement->part),
-						    .role = TMT_PART };
+		made->record = (struct tmt_record){
+			tmt_tensor_of_part(placement->part,
+					   tmt_record_of(tmt_node_parent(node))->tensor),
+			.role = TMT_PART
+		};
 	uint64_t cookie = tmt_node_new_cookie(tmt_node_parent(node));
 	if (!cookie || (placement->part && !made->record.tensor))
 		return tmt_fail_memory(err);
@@ -73,14 +78,21 @@ static int add_tensors(struct tmt_tree *tree, struct tmt_error *err)
 	return rc;
 }
 
+static bool add_views(struct tmt_tree *tree)
+{
+	TMT_TREE_LOCKED(tree);
+	return tmt_meta_build(tree) && tmt_as_build(tree->root);
+}
+
 int tmt_build_model(struct tmt_container *container, struct tmt_tree **out, struct tmt_error *err)
 {
 	TMT_AUTOTREE struct tmt_tree *tree = NULL;
 	TMT_TRY(tmt_build_empty(container, &tmt_tensor_directory_kind, &tree, err));
 	TMT_TRY(add_tensors(tree, err));
-	TMT_TREE_LOCKED(tree);
-	if (!tmt_meta_build(tree) || !tmt_as_build(tree->root))
+	TMT_TRY(tmt_logs_start(tree, err));
+	if (!add_views(tree))
 		return tmt_fail_memory(err);
+	tmt_times_load(tree);
 	*out = TMT_TAKE(tree);
 	return 0;
 }
@@ -89,6 +101,7 @@ void tmt_tree_free(struct tmt_tree *tree)
 {
 	if (!tree)
 		return;
+	tmt_logs_stop(tree);
 	tree->observer = NULL;
 	/* The kernel does not release what was open when the mount went. */
 	while (tree->handles)

@@ -9,6 +9,8 @@ struct tmt_staged {
 	bool is_new, moves;
 	struct tmt_dirent entry; /* if it moves: where to; without a parent, out of the tree */
 	uint64_t cookie;
+	struct tmt_node
+		*retimed; /* after the commit, a reference to a node whose mtime has changed */
 	struct tmt_record record; /* without a tensor if it keeps its own */
 };
 
@@ -210,6 +212,21 @@ static int add_to_transaction(struct tmt_edit *edit, struct tmt_staged *staged,
 		       0;
 }
 
+/* Gives the node the time of its staged record, if that is a new one. */
+static void update_time(struct tmt_node *node, struct tmt_staged *staged)
+{
+	const struct tmt_tensor *old = tmt_record_of(node)->tensor, *new = staged->record.tensor;
+	if (new->time_kind != TMT_TIME_OWN || (old && old->mtime == new->mtime) ||
+	    new->mtime == tmt_time_from(node->mtime))
+		return;
+	node->mtime = tmt_time_to_timespec(new->mtime);
+	/* With one reference it is known only to its directory, and not to the kernel. */
+	if (!staged->is_new && node->references > 1) {
+		node->references++;
+		staged->retimed = node;
+	}
+}
+
 /* Leaves in `staged` what the node had before. */
 static void update_node(struct tmt_staged *staged)
 {
@@ -218,6 +235,7 @@ static void update_node(struct tmt_staged *staged)
 	node->staged = NULL;
 	tmt_node_touch(node, false);
 	if (staged->record.tensor) {
+		update_time(node, staged);
 		TMT_SWAP(*tmt_record_of(node), staged->record);
 		tmt_as_tensor_node(node)->version++;
 	}
@@ -238,6 +256,7 @@ static void update_node(struct tmt_staged *staged)
 static void update_nodes(struct tmt_edit *edit, bool changes_model)
 {
 	struct tmt_tree *tree = edit->tree;
+	int64_t time = changes_model ? tmt_store_times(tree->editor.store).changed : 0;
 	TMT_TREE_LOCKED(tree);
 	/* All leave their places first, since one may take another's. */
 	for (struct tmt_staged *staged = edit->staged; staged; staged = staged->next)
@@ -250,7 +269,7 @@ static void update_nodes(struct tmt_edit *edit, bool changes_model)
 	tree->mode_is_stale = true;
 	if (changes_model) {
 		tree->generation++;
-		clock_gettime(CLOCK_REALTIME, &tree->mtime);
+		tree->mtime = tmt_time_to_timespec(time);
 	}
 }
 
@@ -267,5 +286,10 @@ int tmt_edit_commit(struct tmt_edit *edit, struct tmt_error *err)
 		tmt_live_model_apply(&edit->tree->model, transaction);
 	}
 	update_nodes(edit, changes_model);
+	for (struct tmt_staged *staged = edit->staged; staged; staged = staged->next)
+		if (staged->retimed) {
+			tmt_tree_notify(staged->retimed, "");
+			tmt_tree_forget(TMT_TAKE(staged->retimed), 1);
+		}
 	return 0;
 }

@@ -2,6 +2,7 @@
 #include "base/log.h"
 #include "open/commit.h"
 #include "source/file.h"
+#include "tree/logs.h"
 #include "tree/tensor_file.h"
 #include "tree/type_mismatch.h"
 #include "tree/views/npy_file.h"
@@ -108,10 +109,13 @@ int tmt_tree_prepare_finish(struct tmt_tree *tree, struct tmt_buffer *warnings,
 
 static void drop_unclosed(struct tmt_handle *handle)
 {
+	/* If the commit of a log's rows has failed, no close will now report that. */
+	if (handle->content && handle->writer.failure && !handle->writer.knows_failure)
+		tmt_tree_count_loss(handle->node->tree);
 	if (!handle->is_writable || !handle->writer.has_changed)
 		return;
 	struct tmt_error err;
-	tmt_error_set(&err, "it was still being written, so it stays as it was when last closed");
+	tmt_error_set(&err, "it was still being written, so it stays as it was last committed");
 	tmt_tree_report(handle->node, &err);
 	tmt_tree_count_loss(handle->node->tree);
 	handle->node->kind->file->discard(handle);
@@ -119,10 +123,12 @@ static void drop_unclosed(struct tmt_handle *handle)
 
 int tmt_tree_finish(struct tmt_tree *tree, bool interrupted, struct tmt_error *err)
 {
+	tmt_logs_stop(tree);
 	tree->observer = NULL;
 	if (!tmt_tree_is_writable(tree))
 		return 0;
 	tmt_file_announce_closing(tmt_store_source(tree->editor.store));
+	tmt_logs_commit(tree);
 	for (struct tmt_handle *handle = tree->handles, *next; handle; handle = next) {
 		next = handle->next;
 		if (interrupted || (handle->writer.has_written && !handle->is_mapped))

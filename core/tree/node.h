@@ -226,6 +226,9 @@ void tmt_node_touch(struct tmt_node *node, bool content_too);
 /* -EROFS, and what to do about it. */
 int tmt_tree_check_writable(const struct tmt_tree *tree, struct tmt_error *err);
 
+/* As tmt_tree_lookup(), but without the status, which can be slow to work out. */
+int tmt_node_find(struct tmt_node *directory, struct tmt_span name, struct tmt_node **out);
+
 /* Tells the observer of a change; `name` is as for tmt_tree_observer. */
 void tmt_tree_notify(const struct tmt_node *node, const char *name);
 

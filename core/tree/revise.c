@@ -1,6 +1,7 @@
 #include "tree/revise.h"
 
 #include "model/layout.h"
+#include "model/times.h"
 #include "tree/type_mismatch.h"
 
 void tmt_revise_get_type(const struct tmt_node *node, struct tmt_type_spec *out)
@@ -108,6 +109,8 @@ static int revise_directory(struct tmt_edit *edit, struct tmt_node *directory,
 	bool fits = rc == 0;
 	if (!fits)
 		builder.tensor.part_count = 0;
+	else if (!was_tensor || tmt_tensor_hash(&builder.tensor) != tmt_tensor_hash(record.tensor))
+		tmt_tensor_set_time(&builder.tensor, tmt_time_now());
 
 	bool has_anything = type.layout.bytes || type.has_shape ||
 			    tmt_cbor_count(builder.tensor.attributes) > 0;
@@ -127,6 +130,12 @@ int tmt_revise_directory(struct tmt_edit *edit, struct tmt_node *directory, stru
 	if (!directory || !tmt_staged_record(directory)->tensor)
 		return 0;
 	return revise_directory(edit, directory, &(struct tmt_revision){ 0 }, err);
+}
+
+static int64_t time_of_last_write(const struct tmt_node *node)
+{
+	TMT_TREE_LOCKED(node->tree);
+	return tmt_time_from(node->mtime);
 }
 
 static int revise_file(struct tmt_edit *edit, struct tmt_node *node,
@@ -154,6 +163,9 @@ static int revise_file(struct tmt_edit *edit, struct tmt_node *node,
 	}
 	builder.tensor = *record.tensor;
 	builder.tensor.parts = &part;
+	if (revision->bytes)
+		tmt_tensor_set_time(&builder.tensor, time_of_last_write(node));
+	uint64_t old_hash = tmt_tensor_hash(record.tensor);
 	if (revision->attributes)
 		builder.tensor.attributes = *revision->attributes;
 	record.tensor = &builder.tensor;
@@ -175,10 +187,14 @@ static int revise_file(struct tmt_edit *edit, struct tmt_node *node,
 	/* Codes that get another type are no longer those of their quantized layer. */
 	if (part.dtype != old_dtype)
 		builder.tensor.scheme = NULL;
+	/* rsync sets the time of its temporary file before it renames that. */
+	if (!revision->bytes && !revision->replaces && !tmt_as_tensor_node(node)->has_pinned_time &&
+	    tmt_tensor_hash(&builder.tensor) != old_hash)
+		tmt_tensor_set_time(&builder.tensor, tmt_time_now());
 	/* Any dtype fits an empty file, whose bytes are probably still to come. */
 	bool is_settled = fits && (part.size > 0 || !type.is_requested);
 	type.is_requested &= !is_settled;
-	if (is_settled && !tmt_type_spec_infers(&type))
+	if (is_settled)
 		record.wanted = NULL;
 	return tmt_edit_set_record(edit, node, record, err);
 }
@@ -192,20 +208,33 @@ int tmt_revise(struct tmt_edit *edit, struct tmt_node *node, const struct tmt_re
 	return tmt_revise_directory(edit, (struct tmt_node *)tmt_staged_entry(node)->parent, err);
 }
 
+void tmt_revise_moved(struct tmt_tensor *tensor)
+{
+	tensor->key = tensor->name = TMT_NO_SPAN;
+	if (tensor->time_kind == TMT_TIME_INHERITED)
+		tmt_tensor_set_time(tensor, tmt_time_now());
+}
+
+static int stage_moved(struct tmt_edit *edit, struct tmt_node *node, enum tmt_role role,
+		       struct tmt_error *err)
+{
+	struct tmt_record record = *tmt_staged_record(node);
+	if (!record.tensor)
+		return 0;
+	struct tmt_tensor tensor = *record.tensor;
+	tmt_revise_moved(&tensor);
+	record.tensor = &tensor;
+	record.role = role;
+	return tmt_edit_set_record(edit, node, record, err);
+}
+
 static int rename_below(struct tmt_edit *edit, struct tmt_node *node, size_t depth,
 			struct tmt_error *err)
 {
-	struct tmt_record record = *tmt_staged_record(node);
-	if (record.role == TMT_PART)
-		return 0;
-	if (depth > TMT_MAX_DEPTH)
+	enum tmt_role role = tmt_staged_record(node)->role;
+	if (role != TMT_PART && depth > TMT_MAX_DEPTH)
 		return tmt_fail(err, ENAMETOOLONG, "directories would nest too deeply");
-	if (record.tensor) {
-		struct tmt_tensor tensor = *record.tensor;
-		tensor.key = tensor.name = TMT_NO_SPAN;
-		record.tensor = &tensor;
-		TMT_TRY(tmt_edit_set_record(edit, node, record, err));
-	}
+	TMT_TRY(stage_moved(edit, node, role, err));
 	TMT_FOR_CHILDREN(child, node)
 		TMT_TRY(rename_below(edit, child, depth + 1, err));
 	return 0;
@@ -215,7 +244,7 @@ int tmt_revise_names(struct tmt_edit *edit, struct tmt_node *node, struct tmt_er
 {
 	/* A part becomes a tensor, until its new directory takes it in. */
 	if (tmt_staged_record(node)->role == TMT_PART)
-		return set_role(edit, node, TMT_TENSOR, err);
+		return stage_moved(edit, node, TMT_TENSOR, err);
 	const struct tmt_node *directory = (struct tmt_node *)tmt_staged_entry(node)->parent;
 	return rename_below(edit, node, tmt_node_depth(directory) + 1, err);
 }

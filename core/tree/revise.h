@@ -21,6 +21,10 @@ struct tmt_revision {
 int tmt_revise(struct tmt_edit *edit, struct tmt_node *node, const struct tmt_revision *revision,
 	       struct tmt_error *err);
 
+/* Readies a tensor for another path. An inherited time gives way to the present, since the tensor
+ * that had this path may have had the same time and size. */
+void tmt_revise_moved(struct tmt_tensor *tensor);
+
 /* Gives a node whose move is staged, and all below it, the names of their new paths. */
 int tmt_revise_names(struct tmt_edit *edit, struct tmt_node *node, struct tmt_error *err);
 

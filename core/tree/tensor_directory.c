@@ -52,7 +52,7 @@ static int add_empty_file(struct tmt_place place, struct tmt_permissions permiss
 	struct tmt_part part = tmt_part_empty(edit.tree->container->source);
 	TMT_TRY(check_name(place, true, err));
 	TMT_TRY(tmt_place_add(&edit, place, &tmt_tensor_file_kind, permissions, out, err));
-	struct tmt_tensor *empty = tmt_tensor_of_part(&part);
+	struct tmt_tensor *empty = tmt_tensor_of_part(&part, NULL);
 	if (!(tmt_record_of(*out)->tensor = empty))
 		return tmt_fail_memory(err);
 	if (tmt_as_tensor_node(*out)->is_side_file)
@@ -87,24 +87,10 @@ static int make_directory(struct tmt_place place, struct tmt_permissions permiss
 	return tmt_place_commit_new(&edit, *out, err);
 }
 
-/* Every node starts with the container's mtime, so a file that comes to another path could show the
- * size and time of the one that was there. Returns whether its mtime had to change. */
-static bool touch_moved(struct tmt_node *node)
-{
-	TMT_TREE_LOCKED(node->tree);
-	bool has_first_time =
-		memcmp(&node->mtime, &node->tree->container->mtime, sizeof(node->mtime)) == 0;
-	if (has_first_time)
-		tmt_node_touch(node, true);
-	/* With one reference it is known only to its directory, and not to the kernel. */
-	return has_first_time && node->references > 1;
-}
-
 static void copy_status(struct tmt_node *copy, const struct tmt_node *node)
 {
 	TMT_TREE_LOCKED(node->tree);
 	copy->permissions = node->permissions;
-	copy->mtime = node->mtime;
 	tmt_as_tensor_node(copy)->was_changed = tmt_as_tensor_node(node)->was_changed;
 	tmt_as_tensor_node(copy)->is_typed = tmt_as_tensor_node(node)->is_typed;
 }
@@ -129,18 +115,19 @@ static int link_file(struct tmt_node *node, struct tmt_place place, struct tmt_n
 	TMT_TRY(check_name(place, true, err));
 	TMT_TRY(tmt_place_add(&edit, place, node->kind, node->permissions, out, err));
 	copy_status(*out, node);
-	touch_moved(*out);
 
 	/* Two tensors may have the same range, but not ranges that overlap, so neither may grow. */
 	struct tmt_tensor tensor = *record.tensor;
 	struct tmt_part part = tensor.parts[0];
 	tmt_content_share(held.content);
+	bool could_grow = part.can_grow || part.reserved;
 	part.can_grow = false;
+	part.reserved = 0;
 	tensor.parts = &part;
 	record.tensor = &tensor;
-	if (tmt_record_of(node)->tensor->parts[0].can_grow)
+	if (could_grow)
 		TMT_TRY(tmt_edit_set_record(&edit, node, record, err));
-	tensor.key = tensor.name = TMT_NO_SPAN;
+	tmt_revise_moved(&tensor);
 	record.role = TMT_TENSOR;
 	TMT_TRY(tmt_edit_set_record(&edit, *out, record, err));
 	TMT_TRY(tmt_revise_directory(&edit, place.directory, err));
@@ -182,13 +169,6 @@ static int inherit_type(struct tmt_edit *edit, struct tmt_node *node, const stru
 		.attributes = needs_attributes ? &from->tensor->attributes : NULL,
 	};
 	return tmt_revise(edit, node, &revision, err);
-}
-
-static void touch_moved_files(struct tmt_node *top)
-{
-	TMT_FOR_SUBTREE(node, top)
-		if (node->kind->file && touch_moved(node))
-			tmt_tree_notify(node, "");
 }
 
 static struct tmt_node *take_reference(struct tmt_place place)
@@ -233,10 +213,7 @@ static int rename_entry(struct tmt_place from, struct tmt_place to, unsigned fla
 		TMT_TRY(inherit_type(&edit, renaming.node, tmt_record_of(renaming.target), err));
 	TMT_TRY(tmt_revise_directory(&edit, from.directory, err));
 	TMT_TRY(tmt_revise_directory(&edit, to.directory, err));
-	TMT_TRY(tmt_edit_commit(&edit, err));
-	touch_moved_files(renaming.node);
-	touch_moved_files(exchanged);
-	return 0;
+	return tmt_edit_commit(&edit, err);
 }
 
 static void free_directory(struct tmt_node *node)

@@ -2,6 +2,7 @@
 
 #include "model/layout.h"
 #include "tree/revise.h"
+#include "tree/type_mismatch.h"
 
 #include <fcntl.h>
 
@@ -84,6 +85,7 @@ static int note_change(struct tmt_node *node, const struct tmt_content *content,
 {
 	tmt_as_tensor_node(node)->was_changed = true;
 	if (rc == 0) {
+		tmt_as_tensor_node(node)->has_pinned_time = false;
 		TMT_TREE_LOCKED(node->tree);
 		tmt_node_touch(node, true);
 		return 0;
@@ -122,27 +124,65 @@ static bool is_removed(const struct tmt_node *node)
 	return !node->entry.parent;
 }
 
-int tmt_tensor_file_commit_as(const struct tmt_held_file *held, const struct tmt_type_spec *type,
-			      bool final, struct tmt_error *err)
+/* Tells the content whether it is a log. `type` is NULL for the one that the file has. */
+static void update_row_size(const struct tmt_held_file *held, const struct tmt_type_spec *type)
 {
-	/* A removed file lives on as a draft, and leaves nothing in the container. */
-	if (is_removed(held->node))
-		return 0;
-	if (!tmt_content_needs_commit(held->content, final))
-		return type ? commit_revision(held->node, (struct tmt_revision){ .type = type },
-					      err) :
-			      0;
-	struct tmt_part sealed;
-	int rc = tmt_content_seal(held->content, final, &sealed, err);
+	struct tmt_type_spec own;
+	uint64_t row_size = 0;
+	{
+		TMT_TREE_LOCKED(held->node->tree);
+		const struct tmt_record *record = tmt_record_of(held->node);
+		if (!type && !record->wanted)
+			tmt_type_spec_of(record->tensor, &own);
+		/* Neither a part nor a file that may become one is a log. */
+		const struct tmt_node *parent = tmt_node_parent(held->node);
+		if (parent && record->role != TMT_PART &&
+		    !tmt_mismatch_is_pending(tmt_record_of(parent)))
+			row_size = tmt_type_spec_row_size(type ?: record->wanted ?: &own);
+	}
+	tmt_content_set_row_size(held->content, row_size);
+}
+
+/* Ends a commit whose sealing gave `rc`. */
+static int commit_sealed(const struct tmt_held_file *held, struct tmt_revision revision, int rc,
+			 struct tmt_error *err)
+{
 	if (rc == 0)
-		rc = commit_revision(held->node,
-				     (struct tmt_revision){ .bytes = &sealed, .type = type }, err);
+		rc = commit_revision(held->node, revision, err);
 	if (rc < 0) {
 		tmt_content_discard(held->content, rc);
 		return note_change(held->node, held->content, rc);
 	}
 	tmt_content_accept(held->content);
 	return 0;
+}
+
+int tmt_tensor_file_commit_rows(const struct tmt_held_file *held, struct tmt_error *err)
+{
+	update_row_size(held, NULL);
+	if (!tmt_content_has_pending_rows(held->content) ||
+	    tmt_as_tensor_node(held->node)->is_being_saved)
+		return 0;
+	struct tmt_part sealed;
+	int rc = tmt_content_seal_rows(held->content, &sealed, err);
+	return commit_sealed(held, (struct tmt_revision){ .bytes = &sealed }, rc, err);
+}
+
+int tmt_tensor_file_commit_as(const struct tmt_held_file *held, const struct tmt_type_spec *type,
+			      bool final, struct tmt_error *err)
+{
+	/* A removed file lives on as a draft, and leaves nothing in the container. */
+	if (is_removed(held->node))
+		return 0;
+	update_row_size(held, type);
+	if (!tmt_content_needs_commit(held->content, final))
+		return type ? commit_revision(held->node, (struct tmt_revision){ .type = type },
+					      err) :
+			      0;
+	struct tmt_part sealed;
+	int rc = tmt_content_seal(held->content, final, &sealed, err);
+	return commit_sealed(held, (struct tmt_revision){ .bytes = &sealed, .type = type }, rc,
+			     err);
 }
 
 int tmt_tensor_file_commit(const struct tmt_held_file *held, bool final, struct tmt_error *err)
@@ -152,9 +192,19 @@ int tmt_tensor_file_commit(const struct tmt_held_file *held, bool final, struct 
 	return tmt_tensor_file_commit_as(held, NULL, final, err);
 }
 
-static int changed(const struct tmt_handle *handle, int rc)
+static int changed(struct tmt_handle *handle, int rc)
 {
+	handle->writer.knows_failure = handle->writer.failure;
 	return note_change(handle->node, handle->content, rc);
+}
+
+/* Call it before each change. A save to .as/npy brings a shape of its own, and so makes no log. */
+static void prepare_change(const struct tmt_handle *handle)
+{
+	if (handle->is_inner)
+		tmt_content_set_row_size(handle->content, 0);
+	else
+		update_row_size(&(struct tmt_held_file){ handle->node, handle->content }, NULL);
 }
 
 static int start_writing(struct tmt_handle *handle, int flags, bool is_new, struct tmt_error *err)
@@ -202,6 +252,7 @@ static int tensor_write(struct tmt_handle *handle, struct tmt_span bytes, uint64
 {
 	TMT_TRY(tmt_content_fetch(handle->content, UINT64_MAX, err));
 	TMT_CONTENT_LOCKED(handle->content);
+	prepare_change(handle);
 	if (offset == TMT_APPEND)
 		offset = tmt_content_size(handle->content);
 	return changed(handle,
@@ -213,6 +264,7 @@ static int tensor_resize(struct tmt_handle *handle, uint64_t size, struct tmt_er
 	if (size != tmt_content_size(handle->content))
 		TMT_TRY(tmt_content_fetch(handle->content, size, err));
 	TMT_CONTENT_LOCKED(handle->content);
+	prepare_change(handle);
 	return changed(handle, tmt_content_resize(handle->content, &handle->writer, size, err));
 }
 
@@ -242,6 +294,7 @@ static int tensor_allocate(struct tmt_handle *handle, int mode, uint64_t offset,
 		tmt_content_expect(handle->content, offset + len);
 		return 0;
 	}
+	prepare_change(handle);
 	int rc = mode & zeroing ? write_zeros(handle, offset, offset + len, err) : 0;
 	if (rc == 0 && !(mode & FALLOC_FL_KEEP_SIZE))
 		rc = tmt_content_allocate(handle->content, &handle->writer, offset + len, err);
@@ -253,11 +306,17 @@ static int tensor_commit(struct tmt_handle *handle, enum tmt_commit_trigger trig
 {
 	struct tmt_held_file file = { handle->node, handle->content };
 	TMT_CONTENT_LOCKED(handle->content);
-	if (!tmt_writer_commits_at(&handle->writer, trigger))
+	if (trigger == TMT_AT_CLOSE)
+		tmt_as_tensor_node(handle->node)->has_pinned_time = false;
+	if (!tmt_writer_commits_at(&handle->writer, trigger)) {
+		handle->writer.knows_failure |= handle->writer.failure && trigger != TMT_AT_RELEASE;
 		return tmt_writer_result(&handle->writer, trigger);
+	}
 	if (tmt_as_tensor_node(handle->node)->is_being_saved && handle->writer.has_changed)
 		return tmt_fail(err, EBUSY, "it is also being saved through .as/npy");
-	return tmt_tensor_file_commit(&file, false, err);
+	int rc = tmt_tensor_file_commit(&file, false, err);
+	handle->writer.knows_failure = handle->writer.failure;
+	return rc;
 }
 
 static void tensor_discard(struct tmt_handle *handle)

@@ -24,5 +24,8 @@ int tmt_tensor_file_commit(const struct tmt_held_file *held, bool final, struct 
 int tmt_tensor_file_commit_as(const struct tmt_held_file *held, const struct tmt_type_spec *type,
 			      bool final, struct tmt_error *err);
 
+/* The same for the whole rows that have been appended to a log, if there are any. */
+int tmt_tensor_file_commit_rows(const struct tmt_held_file *held, struct tmt_error *err);
+
 /* Its size with the pending changes. This one needs the tree lock. */
 uint64_t tmt_tensor_file_size(const struct tmt_node *node);

@@ -46,6 +46,9 @@ struct tmt_tensor_node {
 	struct tmt_content *content; /* while it is in use; guarded by the tree lock */
 	unsigned content_users;
 	bool is_typed; /* by the user, if only as bytes; guarded by the edit lock */
+	/* Its mtime was set while it was being written, so a new type leaves that alone until it is
+	 * closed: cp -a sets times before xattrs. */
+	atomic_bool has_pinned_time;
 	atomic_bool is_verified, was_changed;
 	atomic_bool is_being_saved; /* through .as/npy, which alone may commit its changes */
 };

@@ -1,6 +1,7 @@
 /* The calls of tree.h that act on names and statuses. Each passes its work to the node's kind. */
 #include "model/name.h"
 #include "tree/handle.h"
+#include "tree/times.h"
 
 #include <stdio.h>
 
@@ -68,11 +69,20 @@ static int look_up(struct tmt_node *directory, struct tmt_span name, struct tmt_
 	if (name.len > NAME_MAX)
 		return -ENAMETOOLONG;
 	out->is_volatile =
-		directory->kind->has_volatile_names && tmt_tree_is_writable(directory->tree);
+		directory->kind->has_volatile_names && (tmt_tree_is_writable(directory->tree) ||
+							directory->tree->container->options.follow);
 	out->is_mirrored = directory->kind->has_mirrored_names;
 	TMT_TRY(provide(directory, name));
 	TMT_TRY(find_entry(directory, name, out));
 	hold_host(out->node);
+	return 0;
+}
+
+int tmt_node_find(struct tmt_node *directory, struct tmt_span name, struct tmt_node **out)
+{
+	struct tmt_entry entry;
+	TMT_TRY(look_up(directory, name, &entry));
+	*out = entry.node;
 	return 0;
 }
 
@@ -260,6 +270,15 @@ int tmt_tree_set_status(struct tmt_node *node, const struct tmt_status_change *c
 {
 	struct tmt_entry shown;
 	tmt_tree_stat(node, &shown);
+	struct tmt_node *owner = node->target ?: node;
+	if (change->mtime && owner->kind->is_tensor_node && tmt_tree_is_writable(node->tree)) {
+		struct tmt_error err = { "" };
+		int rc = tmt_times_set(owner, *change->mtime, &err);
+		if (rc < 0) {
+			tmt_tree_report(node, &err);
+			return rc;
+		}
+	}
 	TMT_TRY(set_status(node, &shown.status, change));
 	if (node->target)
 		tmt_tree_notify(node->target, "");

@@ -293,6 +293,7 @@ def test_unknown_keys_survive_edits_and_compaction(mount, version):
     assert upstream.dense("m.zt")["v"] == ("i32", [2], b"87654321")
 
     after = samples.manifest_of("m.zt")
+    assert after.pop("tensormount.status")
     assert after | {"objects": None} == before | {"objects": None}
     parts = "parts" if version == "2" else "components"
     edited = {"shape": None, parts: None}

@@ -15,7 +15,7 @@ static struct tmt_tensor *tensor_named(const char *name, uint64_t size, uint64_t
 {
 	struct tmt_part part = tmt_part_empty(NULL);
 	part.size = size;
-	struct tmt_tensor *flat = tmt_tensor_of_part(&part);
+	struct tmt_tensor *flat = tmt_tensor_of_part(&part, NULL);
 	ck_assert(flat);
 	flat->key = flat->name = tmt_span_of(name);
 	flat->position = position;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "format/reader.h"
+#include "format/zt/status.h"
 
 enum { TMT_ZT_MAGIC_SIZE = 8, TMT_ZT_FOOTER_MAX = 40 };
 
@@ -59,7 +60,9 @@ struct tmt_zt_file {
 	uint64_t blobs_end; /* of the last blob in this file itself */
 	bool has_journal;
 	struct tmt_zt_journal journal;
-	struct tmt_shard *shards; /* sorted by the length of their names, then the names */
+	struct tmt_zt_status status;
+	const struct tmt_model *model; /* that was read from it */
+	struct tmt_shard *shards;      /* sorted by the length of their names, then the names */
 	size_t shard_count;
 };
 

@@ -334,10 +334,13 @@ static int zt1_read(const struct tmt_format_input *input, struct tmt_error *err)
 	if (len == 0 || end < sizeof(magic) || len > end - sizeof(magic))
 		return tmt_fail(err, EUCLEAN, "it does not end with a zTensor trailer");
 	TMT_TRY(load_manifest(&reader, end, len, err));
-	if (reader.version == V0_1)
-		return read_list_0_1(&reader, err);
-	TMT_TRY(read_objects(&reader, err));
-	return order_repeats(&reader, err);
+	if (reader.version == V0_1) {
+		TMT_TRY(read_list_0_1(&reader, err));
+	} else {
+		TMT_TRY(read_objects(&reader, err));
+		TMT_TRY(order_repeats(&reader, err));
+	}
+	return tmt_zt_status_read(input->model, err);
 }
 
 const struct tmt_format tmt_format_zt1 = {

@@ -347,7 +347,8 @@ static int zt2_read(const struct tmt_format_input *input, struct tmt_error *err)
 	TMT_TRY(tmt_zt_load_manifest(input, manifest.offset, manifest.length, err));
 	if (tmt_hash(file->manifest.bytes, file->manifest.len, 0) != hash)
 		return tmt_fail(err, EUCLEAN, "its manifest does not match the hash in its footer");
-	return read_manifest(&reader, err);
+	TMT_TRY(read_manifest(&reader, err));
+	return tmt_zt_status_read(input->model, err);
 }
 
 const struct tmt_format tmt_format_zt2 = {

@@ -2,6 +2,7 @@
  * demand for their targets, and live only while something refers to them. */
 #include "tree/handle.h"
 #include "tree/revise.h"
+#include "tree/times.h"
 #include "tree/views/npy_file.h"
 #include "tree/views/views.h"
 
@@ -94,8 +95,8 @@ static int node_for(struct tmt_node *target, bool is_file, struct tmt_node **out
 	node->references = 0;
 	node->inode = inode_for(target, is_file);
 	node->atime = target->atime;
-	/* A new dtype or shape changes the .npy file, but only the ctime of the tensor's own. */
-	node->mtime = node->ctime = target->ctime;
+	node->mtime = tmt_times_committed(target);
+	node->ctime = target->ctime;
 	*out = *existing = node;
 	return 0;
 }

@@ -76,6 +76,7 @@ core_sources = files(
     'format/numpy/npy.c',
     'format/numpy/npz.c',
     'format/numpy/parse.c',
+    'format/onnx/coordinates.c',
     'format/onnx/message.c',
     'format/onnx/onnx.c',
     'format/onnx/tensor.c',
@@ -106,6 +107,7 @@ core_sources = files(
     'model/expression/affine.c',
     'model/expression/cast.c',
     'model/expression/conversion.c',
+    'model/expression/packed.c',
     'model/expression/sparse.c',
     'model/expression/strided.c',
     'model/glob.c',
@@ -181,6 +183,7 @@ core_sources = files(
     'stream/codec/decoder.c',
     'stream/codec/deflate.c',
     'stream/codec/encoding.c',
+    'stream/codec/filters.c',
     'stream/codec/plane_order.c',
     'stream/codec/planes.c',
     'stream/codec/protobuf.c',
@@ -234,6 +237,7 @@ core_sources = files(
 )
 
 hdf5_helper_sources = files(
+    'format/hdf5/helper/filters.c',
     'format/hdf5/helper/list.c',
     'format/hdf5/helper/main.c',
     'format/hdf5/helper/types.c',
@@ -242,6 +246,9 @@ hdf5_helper_sources = files(
 xxhash = dependency('libxxhash', version: '>=0.8')
 core_dependencies = [
     cc.find_library('m'),
+    # Only their headers: stream/codec/filters.c loads them when a file needs them.
+    dependency('blosc', version: '>=1.16').partial_dependency(compile_args: true),
+    dependency('liblz4').partial_dependency(compile_args: true),
     cc.find_library('utf8proc', has_headers: ['utf8proc.h']),
     dependency('libisal'),
     # Static, because saving a decoder's state takes an API that has no stable ABI.

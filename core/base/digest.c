@@ -67,6 +67,11 @@ static uint32_t add_to_crc32c(uint32_t crc, const uint8_t *bytes, size_t len)
 	return crc;
 }
 
+uint32_t tmt_crc32c(struct tmt_span bytes)
+{
+	return add_to_crc32c(0, (const uint8_t *)bytes.bytes, bytes.len);
+}
+
 void tmt_digest_add(struct tmt_digest *digest, const void *bytes, size_t len)
 {
 	if (digest->kind == TMT_DIGEST_XXH3)

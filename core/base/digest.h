@@ -29,5 +29,7 @@ void tmt_digest_text(const struct tmt_digest *digest, char out[static TMT_DIGEST
 /* Whether the bytes so far have the recorded digest, in any spelling that zTensor allows. */
 bool tmt_digest_matches(const struct tmt_digest *digest, struct tmt_span recorded);
 
+uint32_t tmt_crc32c(struct tmt_span bytes);
+
 /* XXH3-64. Stable across releases: paths and manifests depend on it. */
 uint64_t tmt_hash(const void *bytes, size_t len, uint64_t seed);

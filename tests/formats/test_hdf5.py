@@ -9,6 +9,7 @@ import zipfile
 from pathlib import Path
 
 import h5py
+import hdf5plugin
 import numpy as np
 import pytest
 
@@ -124,3 +125,36 @@ def test_damage_is_an_error_and_never_a_crash(mount, large):
     samples.flip_byte(large, rng.randrange(20_000, 100_000))
     assert "cannot be decoded" in run("cat", large, "packed", status=1, text=False).stderr.decode()
     assert run("cat", large, "plain", text=False).stdout == ARRAY.tobytes()
+
+
+PLUGINS = {
+    "zstd": hdf5plugin.Zstd(),
+    "lz4": hdf5plugin.LZ4(nbytes=4096),
+    "blosc": hdf5plugin.Blosc("zstd", shuffle=hdf5plugin.Blosc.BITSHUFFLE),
+}
+
+
+def test_the_registered_filters(mount):
+    noise = np.random.default_rng(0).integers(0, 256, (150, 300), "u1")
+    arrays = {"smooth": ARRAY[0], "noise": noise}
+    with h5py.File("m.h5", "w") as file:
+        for plugin, options in PLUGINS.items():
+            for name, array in arrays.items():
+                file.create_dataset(f"{plugin}/{name}", data=array, chunks=(100, 64), **options)
+            damaged = file.create_dataset(f"{plugin}/cut", data=noise // 64, **options)
+            damaged.id.write_direct_chunk((0, 0), damaged.id.read_direct_chunk((0, 0))[1][:-9])
+    mounted = mount("m.h5")
+    for plugin in PLUGINS:
+        assert xattr(mounted / plugin / "smooth", "tensor.encoding") == plugin
+        for name, array in arrays.items():
+            assert (mounted / plugin / name).read_bytes() == array.tobytes()
+        with fails_with(errno.EIO):
+            (mounted / plugin / "cut").read_bytes()
+
+
+def test_complex_numbers_as_matlab_writes_them(mount):
+    array = np.array([1 + 4j, 2 - 5j])
+    with h5py.File("m.mat", "w", userblock_size=512) as file:
+        file["plain"] = array.view([("real", "<f8"), ("imag", "<f8")])
+        file.create_dataset("packed", data=file["plain"][()], compression="gzip")
+    assert tensors_of(mount("m.mat")) == dict.fromkeys(["packed", "plain"], described(array))

@@ -9,7 +9,7 @@ import pytest
 from huggingface_hub import hf_hub_download
 from onnx import TensorProto, helper, numpy_helper
 
-from harness import fails_with, refusal, skipped_by, tensors_of, xattr
+from harness import fails_with, refusal, run, skipped_by, tensors_of, xattr
 from onnx_files import write_onnx
 from samples import described
 
@@ -127,3 +127,29 @@ def test_a_real_model_equals_the_librarys(mount, place):
     found = tensors_of(mount(path))
     assert sorted(found) == sorted(expected)
     assert [n for n, t in expected.items() if found[n] != described(numpy_helper.to_array(t))] == []
+
+
+@pytest.mark.parametrize("form", ["flat", "coordinates"])
+def test_sparse_initializers_and_constants(mount, form):
+    dense = np.random.default_rng(0).integers(-3, 2, (7, 30, 11)).clip(max=0).astype("f4")
+    indices = np.flatnonzero(dense) if form == "flat" else np.argwhere(dense)
+    values = numpy_helper.from_array(dense[dense != 0], "w")
+    sparse = helper.make_sparse_tensor(values, numpy_helper.from_array(indices), dense.shape)
+    nodes = [helper.make_node("Constant", [], ["c"], sparse_value=sparse)]
+    graph = helper.make_graph(nodes, "g", [], [], sparse_initializer=[sparse])
+    onnx.save(helper.make_model(graph), "m.onnx")
+    assert tensors_of(mount("m.onnx", "dtype=f32")) == dict.fromkeys("cw", described(dense))
+    assert (mount("m.onnx") / "w/coords").read_bytes() == np.argwhere(dense).T.tobytes()
+    run("verify", "m.onnx")
+    run("convert", "m.onnx", "m.zt")
+    run("diff", "m.onnx", "m.zt")
+
+
+@pytest.mark.parametrize("kind", [TensorProto.FLOAT6E2M3, TensorProto.FLOAT6E3M2])
+def test_six_bit_floats(mount, kind):
+    codes = np.random.default_rng(0).integers(0, 64, 50_001, "u1")
+    raw = numpy_helper.from_array(codes.view(helper.tensor_dtype_to_np_dtype(kind)), "raw")
+    typed = TensorProto(name="typed", data_type=kind, dims=codes.shape, int32_data=codes)
+    found = tensors_of(mount(write_onnx([raw, typed])))
+    assert found["raw"] == found["typed"]
+    assert found["raw"][1:] == ([len(codes)], raw.raw_data)

@@ -11,7 +11,6 @@ FORMATS = ("zt2", "zt1", "safetensors", "gguf", "torch", "numpy", "onnx", "idx",
 WITH_LOST_ARRAYS = {
     "hdf5/links.hdf5",
     "numpy/structured.npy",
-    "onnx/sparse_initializer.onnx",
 }
 
 

@@ -8,10 +8,8 @@
 
 /* What the helper calls the ways in which a dataset is stored, other than a plain range. */
 static const struct tmt_encoding encodings[] = {
-	{ .name = "hdf5" },
-	{ .name = "deflate" },
-	{ .name = "lzf" },
-	{ .name = "szip" },
+	{ .name = "hdf5" }, { .name = "deflate" }, { .name = "lzf" },	{ .name = "szip" },
+	{ .name = "zstd" }, { .name = "lz4" },	   { .name = "blosc" },
 };
 
 struct dataset {

@@ -46,8 +46,7 @@ static int read_attribute(struct onnx *onnx, struct message attribute, struct tm
 		TMT_TRY(tmt_format_check_header_size(onnx->text_bytes += name.len, err));
 		if (is_list)
 			return tmt_onnx_read_list(onnx, attribute, (unsigned)number, name, err);
-		TMT_TRY(is_sparse ? tmt_model_skip(onnx->input->model, name,
-						   "it is a sparse attribute", err) :
+		TMT_TRY(is_sparse ? tmt_onnx_read_sparse(onnx, field.body, name, err) :
 				    tmt_onnx_read_tensor(onnx, field.body, name, err));
 	}
 	return onnx->cursor.rc;
@@ -127,16 +126,6 @@ static int read_node(struct onnx *onnx, struct message node, unsigned depth, str
 	return onnx->cursor.rc;
 }
 
-static int skip_sparse(struct onnx *onnx, struct message sparse, struct tmt_error *err)
-{
-	enum { SPARSE_VALUES = 1 };
-	TMT_ARENA(arena);
-	struct tmt_span name =
-		tmt_onnx_find_text(onnx, tmt_onnx_find(onnx, sparse, SPARSE_VALUES), NAME, &arena);
-	TMT_TRY(onnx->cursor.rc);
-	return tmt_model_skip(onnx->input->model, name, "it is a sparse initializer", err);
-}
-
 static bool is_initializer(const struct field *field)
 {
 	return field->head.number == GRAPH_INITIALIZER || field->head.number == GRAPH_SPARSE;
@@ -166,7 +155,7 @@ static int read_graph(struct onnx *onnx, struct message graph, unsigned depth,
 		else if (field.head.number == GRAPH_INITIALIZER)
 			TMT_TRY(tmt_onnx_read_tensor(onnx, field.body, TMT_NO_SPAN, err));
 		else if (field.head.number == GRAPH_SPARSE)
-			TMT_TRY(skip_sparse(onnx, field.body, err));
+			TMT_TRY(tmt_onnx_read_sparse(onnx, field.body, TMT_NO_SPAN, err));
 	}
 	return onnx->cursor.rc;
 }

@@ -61,6 +61,14 @@ struct tmt_span tmt_onnx_find_text(struct onnx *onnx, struct message message, un
 int tmt_onnx_read_tensor(struct onnx *onnx, struct message message, struct tmt_span name,
 			 struct tmt_error *err);
 
+/* The same for a sparse tensor, whose own name is that of its values. */
+int tmt_onnx_read_sparse(struct onnx *onnx, struct message message, struct tmt_span name,
+			 struct tmt_error *err);
+
+/* Turns a part of flat u64 indices into the "coords" of a tensor of this shape. */
+int tmt_onnx_unravel(struct tmt_part *part, const uint64_t *sizes, size_t rank,
+		     struct tmt_arena *arena, struct tmt_error *err);
+
 /* An attribute's own list of numbers, which does not say how long it is. */
 int tmt_onnx_read_list(struct onnx *onnx, struct message attribute, unsigned field,
 		       struct tmt_span name, struct tmt_error *err);

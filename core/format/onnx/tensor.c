@@ -1,6 +1,7 @@
 /* Adds one ONNX tensor to the model, from its raw, typed or external data. */
 #include "format/onnx/onnx.h"
 #include "model/array.h"
+#include "model/expression/packed.h"
 #include "source/links.h"
 
 static const struct element_type {
@@ -19,7 +20,8 @@ static const struct element_type {
 	[20] = { "f8_e5m2fnuz", INT32S }, [21] = { "u4", INT32S },
 	[22] = { "i4", INT32S },	  [23] = { "f4_e2m1", INT32S },
 	[24] = { "f8_e8m0", INT32S },	  [25] = { "u2", INT32S },
-	[26] = { "i2", INT32S },
+	[26] = { "i2", INT32S },	  [27] = { "f6_e2m3", INT32S },
+	[28] = { "f6_e3m2", INT32S },
 };
 
 /* A tensor as the file describes it. */
@@ -32,6 +34,7 @@ struct value {
 	struct message raw;
 	bool has_raw, is_external, holds_strings, has_damaged_shape;
 	const char *why_unsupported;
+	struct tmt_part part; /* without a dtype until it is placed */
 };
 
 static void add_dimension(struct onnx *onnx, struct value *value, uint64_t dimension)
@@ -129,7 +132,8 @@ static struct tmt_part place_numbers(struct onnx *onnx, const struct value *valu
 	return part;
 }
 
-static int add_value(struct onnx *onnx, struct value *value, struct tmt_error *err)
+/* Finds the value's bytes, or records why it is skipped. */
+static int place_value(struct onnx *onnx, struct value *value, struct tmt_error *err)
 {
 	struct tmt_model *model = onnx->input->model;
 	const struct tmt_dtype *dtype = tmt_dtype_of(value->type.dtype);
@@ -148,22 +152,36 @@ static int add_value(struct onnx *onnx, struct value *value, struct tmt_error *e
 		return tmt_model_skip_damaged(model, value->name, "its shape is impossible", err);
 
 	struct tmt_part part = part_of(onnx, value->raw);
-	if (value->is_external)
+	if (value->is_external) {
 		TMT_TRY(place_external(onnx, value, size, &part, err));
-	else if (!value->has_raw)
+	} else if (!value->has_raw && dtype->bits == 6) {
+		/* Unlike the other narrow types, these are one to a number. */
+		part = place_numbers(onnx, value, tmt_u8, count);
+		TMT_TRY(tmt_part_pack(&part, dtype, &model->arena, err));
+	} else if (!value->has_raw) {
 		part = place_numbers(onnx, value, dtype, size);
+	}
 	TMT_TRY(onnx->cursor.rc);
 	if (part.size != size)
 		return tmt_model_skip_damaged(model, value->name,
 					      "its data does not have the size of its shape", err);
 	part.dtype = dtype;
-	return tmt_model_add_file(model, value->name, value->shape, value->rank, part, err);
+	value->part = part;
+	return 0;
 }
 
-int tmt_onnx_read_tensor(struct onnx *onnx, struct message message, struct tmt_span name,
-			 struct tmt_error *err)
+static int add_value(struct onnx *onnx, struct value *value, struct tmt_error *err)
 {
-	TMT_ARENA(arena);
+	TMT_TRY(place_value(onnx, value, err));
+	if (!value->part.dtype)
+		return 0;
+	return tmt_model_add_file(onnx->input->model, value->name, value->shape, value->rank,
+				  value->part, err);
+}
+
+static struct value describe(struct onnx *onnx, struct message message, struct tmt_span name,
+			     struct tmt_arena *arena)
+{
 	struct value value = { .name = name.bytes ? name : TMT_SPAN(""), .message = message };
 	FOR_FIELDS(field, onnx, message) {
 		uint64_t number = field.head.number;
@@ -176,14 +194,76 @@ int tmt_onnx_read_tensor(struct onnx *onnx, struct message message, struct tmt_s
 		else if (number == SEGMENT)
 			value.why_unsupported = "it is one segment of a larger tensor";
 		else if (number == NAME && !name.bytes)
-			value.name = tmt_onnx_text(onnx, field.body, &arena);
+			value.name = tmt_onnx_text(onnx, field.body, arena);
 		else if (number == LOCATION)
 			value.is_external = field.head.value == 1;
 		else if (number == RAW_DATA)
 			value.raw = field.body;
 		value.has_raw |= number == RAW_DATA;
 	}
+	return value;
+}
+
+int tmt_onnx_read_tensor(struct onnx *onnx, struct message message, struct tmt_span name,
+			 struct tmt_error *err)
+{
+	TMT_ARENA(arena);
+	struct value value = describe(onnx, message, name, &arena);
 	return add_value(onnx, &value, err);
+}
+
+/* The indices are either flat, or a row of coordinates for each value. */
+static int add_sparse(struct tmt_model *model, const struct value *whole,
+		      const struct value *values, const struct value *indices,
+		      struct tmt_error *err)
+{
+	struct tmt_part parts[] = { indices->part, values->part };
+	bool is_flat = indices->rank == 1;
+	if (whole->has_damaged_shape || whole->rank == 0 || values->rank != 1 ||
+	    indices->shape[0] != values->shape[0] ||
+	    !(is_flat || (indices->rank == 2 && indices->shape[1] == whole->rank)))
+		return tmt_malformed(err, "its values and indices do not fit its shape");
+	if (!tmt_dtype_is(parts[0].dtype, "i64"))
+		return tmt_fail(err, ENOTSUP, "it is sparse, with indices that are not i64");
+	struct tmt_array transposed = { .dtype = parts[0].dtype = tmt_dtype_of("u64"),
+					.rank = 2,
+					.shape = { whole->rank, values->shape[0] },
+					.steps = { 1, whole->rank } };
+	TMT_TRY(is_flat ?
+			tmt_onnx_unravel(&parts[0], whole->shape, whole->rank, &model->arena, err) :
+			tmt_array_to_part(model, &transposed, &parts[0], err));
+	parts[0].name = TMT_SPAN("coords");
+	parts[1].name = TMT_SPAN("values");
+	struct tmt_tensor tensor = { .key = values->name,
+				     .layout = TMT_SPAN("sparse_coo"),
+				     .shape = whole->shape,
+				     .rank = whole->rank,
+				     .parts = parts,
+				     .part_count = TMT_COUNT(parts) };
+	return tmt_model_add_copy(model, &tensor, err);
+}
+
+int tmt_onnx_read_sparse(struct onnx *onnx, struct message message, struct tmt_span name,
+			 struct tmt_error *err)
+{
+	enum { SPARSE_VALUES = 1, SPARSE_INDICES = 2, SPARSE_DIMS = 3 };
+	struct tmt_model *model = onnx->input->model;
+	TMT_ARENA(arena);
+	struct value whole = { 0 };
+	FOR_FIELDS(field, onnx, message)
+		if (field.head.number == SPARSE_DIMS)
+			read_dimensions(onnx, &field, &whole);
+	struct value values =
+		describe(onnx, tmt_onnx_find(onnx, message, SPARSE_VALUES), name, &arena);
+	struct value indices =
+		describe(onnx, tmt_onnx_find(onnx, message, SPARSE_INDICES), values.name, &arena);
+	TMT_TRY(place_value(onnx, &values, err));
+	if (values.part.dtype)
+		TMT_TRY(place_value(onnx, &indices, err));
+	if (!indices.part.dtype)
+		return 0;
+	return tmt_format_skip(model, values.name,
+			       add_sparse(model, &whole, &values, &indices, err), err);
 }
 
 int tmt_onnx_read_list(struct onnx *onnx, struct message attribute, unsigned field,
@@ -217,6 +297,9 @@ int tmt_onnx_read_constant(struct onnx *onnx, struct message attribute, struct t
 	if (tmt_span_is(kind, "value"))
 		return tmt_onnx_read_tensor(onnx, tmt_onnx_find(onnx, attribute, ATTRIBUTE_TENSOR),
 					    name, err);
+	if (tmt_span_is(kind, "sparse_value"))
+		return tmt_onnx_read_sparse(onnx, tmt_onnx_find(onnx, attribute, ATTRIBUTE_SPARSE),
+					    name, err);
 	if (tmt_span_is(kind, "value_floats"))
 		return tmt_onnx_read_list(onnx, attribute, ATTRIBUTE_FLOATS, name, err);
 	if (tmt_span_is(kind, "value_ints"))
@@ -225,8 +308,6 @@ int tmt_onnx_read_constant(struct onnx *onnx, struct message attribute, struct t
 		value.type = (struct element_type){ "f32", ATTRIBUTE_FLOAT };
 	else if (tmt_span_is(kind, "value_int"))
 		value.type = (struct element_type){ "i64", ATTRIBUTE_INT };
-	else if (tmt_span_is(kind, "sparse_value"))
-		value.why_unsupported = "it is a sparse constant";
 	value.holds_strings = tmt_span_starts(kind, "value_string");
 	return add_value(onnx, &value, err);
 }

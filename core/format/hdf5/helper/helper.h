@@ -20,6 +20,11 @@ int helper_fail(const char *what, struct tmt_error *err);
 /* Adds the listing. */
 int helper_list(hid_t file, struct tmt_buffer *out, struct tmt_error *err);
 
+void helper_register_filters(void);
+
+/* Our name for the way in which a dataset is stored. NULL if a filter is missing. */
+const char *helper_encoding(hid_t creation, struct tmt_error *err);
+
 /* Our name for a dataset's elements, or NULL. */
 const char *helper_dtype(hid_t dataset, hid_t type);
 

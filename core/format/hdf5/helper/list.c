@@ -68,23 +68,6 @@ static herr_t skip_lost_attribute(hid_t object, const char *name, const H5A_info
 	return 0;
 }
 
-/* NULL if a filter is missing. */
-static const char *encoding_of(hid_t creation)
-{
-	const char *name = "hdf5";
-	for (int i = 0; i < H5Pget_nfilters(creation); i++) {
-		H5Z_filter_t filter =
-			H5Pget_filter2(creation, (unsigned)i, NULL, NULL, NULL, 0, NULL, NULL);
-		if (H5Zfilter_avail(filter) <= 0)
-			return NULL;
-		name = filter == H5Z_FILTER_DEFLATE ? "deflate" :
-		       filter == H5Z_FILTER_SZIP    ? "szip" :
-		       filter > H5Z_FILTER_RESERVED ? "lzf" :
-						      name;
-	}
-	return name;
-}
-
 static void add_plain_range(struct walk *walk, hid_t dataset, hid_t type, uint64_t count)
 {
 	H5T_class_t class = H5Tget_class(type);
@@ -115,7 +98,9 @@ static bool add_dataset(struct walk *walk, hid_t dataset)
 	AUTOID space = H5Dget_space(dataset);
 	hsize_t shape[H5S_MAX_RANK];
 	int rank = H5Sget_simple_extent_dims(space, shape, NULL);
-	const char *dtype = helper_dtype(dataset, type), *encoding = encoding_of(creation);
+	struct tmt_error why;
+	const char *dtype = helper_dtype(dataset, type),
+		   *encoding = helper_encoding(creation, &why);
 	bool is_null = H5Sget_simple_extent_type(space) == H5S_NULL;
 	if (is_null || !helper_holds_numbers(type)) {
 		skip(walk, TMT_SKIP_OBJECT,
@@ -125,7 +110,7 @@ static bool add_dataset(struct walk *walk, hid_t dataset)
 	if (rank < 0 || !dtype || !encoding) {
 		skip(walk, TMT_SKIP_UNSUPPORTED,
 		     !dtype    ? "its elements are records, lists or an unusual type of number" :
-		     !encoding ? "it needs a filter that libhdf5 lacks" :
+		     !encoding ? why.text :
 				 "its shape cannot be read");
 		return false;
 	}

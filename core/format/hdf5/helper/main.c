@@ -2,34 +2,10 @@
 #include "format/hdf5/helper/helper.h"
 
 #include <hdf5_hl.h>
-#include <lzf.h>
 #include <stdio.h>
 #include <sys/mman.h>
 
-enum { FILTER_LZF = 32000 };
 #define MAX_CHUNK_CACHE (256 * TMT_MIB)
-
-/* h5py's own filter. Its third parameter is a chunk's size, where the writer knew that. */
-static size_t decode_lzf(unsigned flags, size_t count, const unsigned parameters[], size_t len,
-			 size_t *capacity, void **bytes)
-{
-	size_t size = count >= 3 && parameters[2] ? parameters[2] : *capacity;
-	for (; flags & H5Z_FLAG_REVERSE && size > 0 && size <= UINT32_MAX; size *= 2) {
-		void *decoded = H5allocate_memory(size, false);
-		unsigned got =
-			decoded ? lzf_decompress(*bytes, (unsigned)len, decoded, (unsigned)size) :
-				  0;
-		bool needs_more_room = got == 0 && errno == E2BIG;
-		H5free_memory(got ? *bytes : decoded);
-		if (got) {
-			*bytes = decoded;
-			*capacity = size;
-		}
-		if (!needs_more_room)
-			return got;
-	}
-	return 0;
-}
 
 /* From version 3 on, the superblock has flags that a writer sets until it closes the file. */
 static bool is_open_for_writing(const char *image, uint64_t size)
@@ -46,8 +22,7 @@ static hid_t open_file(uint64_t offset, uint64_t size, struct tmt_error *err)
 {
 	H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
 	H5PLset_loading_state(0);
-	H5Zregister(&(H5Z_class2_t){ H5Z_CLASS_T_VERS, FILTER_LZF, 0, 1, "lzf", NULL, NULL,
-				     decode_lzf });
+	helper_register_filters();
 	/* libhdf5 can open neither at an offset, nor a file that has no name. */
 	uint64_t lead = offset % (uint64_t)sysconf(_SC_PAGESIZE);
 	char *pages = mmap(NULL, lead + size + !size, PROT_READ, MAP_PRIVATE, TMT_HDF5_FILE_FD,

@@ -27,11 +27,31 @@ static const char *integer_name(hid_t type)
 	return size <= 8 ? names[H5Tget_sign(type) == H5T_SGN_2][size] : NULL;
 }
 
-/* h5py writes a complex number as a compound of r and i. */
+/* A complex number is a compound of two members, which h5py and MATLAB name differently. NULL for
+ * any other compound. */
+static const char *const *complex_members(hid_t type)
+{
+	static const char *const names[][2] = { { "r", "i" }, { "real", "imag" }, { "re", "im" } };
+	for (size_t i = 0; H5Tget_nmembers(type) == 2 && i < TMT_COUNT(names); i++)
+		if (H5Tget_member_index(type, names[i][0]) == 0 &&
+		    H5Tget_member_index(type, names[i][1]) == 1)
+			return names[i];
+	return NULL;
+}
+
+/* A pair of `half`, into which libhdf5 converts the complex `type`. Close it. */
+static hid_t complex_of(hid_t type, hid_t half)
+{
+	const char *const *names = complex_members(type);
+	hid_t pair = H5Tcreate(H5T_COMPOUND, 2 * H5Tget_size(half));
+	for (size_t i = 0; names && i < 2; i++)
+		H5Tinsert(pair, names[i], i * H5Tget_size(half), half);
+	return pair;
+}
+
 static const char *complex_name(hid_t type)
 {
-	if (H5Tget_nmembers(type) != 2 || H5Tget_member_index(type, "r") != 0 ||
-	    H5Tget_member_index(type, "i") != 1)
+	if (!complex_members(type))
 		return NULL;
 	AUTOID real = H5Tget_member_type(type, 0);
 	AUTOID imaginary = H5Tget_member_type(type, 1);
@@ -94,12 +114,8 @@ hid_t helper_little_endian(hid_t type)
 {
 	H5T_class_t class = H5Tget_class(type);
 	size_t size = H5Tget_size(type);
-	if (class == H5T_COMPOUND) {
-		hid_t pair = H5Tcreate(H5T_COMPOUND, size);
-		H5Tinsert(pair, "r", 0, size == 8 ? H5T_IEEE_F32LE : H5T_IEEE_F64LE);
-		H5Tinsert(pair, "i", size / 2, size == 8 ? H5T_IEEE_F32LE : H5T_IEEE_F64LE);
-		return pair;
-	}
+	if (class == H5T_COMPOUND)
+		return complex_of(type, size == 8 ? H5T_IEEE_F32LE : H5T_IEEE_F64LE);
 	hid_t little = class == H5T_ENUM ? H5Tget_super(type) : H5Tcopy(type);
 	if (class == H5T_INTEGER || class == H5T_ENUM) {
 		H5Tset_offset(little, 0);
@@ -120,9 +136,8 @@ static void add_string(struct tmt_buffer *out, const char *bytes, size_t most)
 /* Each number is a list of its real and its imaginary part. */
 static bool add_complex_values(hid_t attribute, size_t count, struct tmt_buffer *out)
 {
-	AUTOID pair = H5Tcreate(H5T_COMPOUND, 2 * sizeof(double));
-	H5Tinsert(pair, "r", 0, H5T_NATIVE_DOUBLE);
-	H5Tinsert(pair, "i", sizeof(double), H5T_NATIVE_DOUBLE);
+	AUTOID type = H5Aget_type(attribute);
+	AUTOID pair = complex_of(type, H5T_NATIVE_DOUBLE);
 	TMT_AUTOFREE double *parts = calloc(2 * count + 1, sizeof(*parts));
 	if (!parts || H5Aread(attribute, pair, parts) < 0)
 		return false;

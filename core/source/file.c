@@ -17,7 +17,9 @@ struct file {
 	/* Set if the source never has a descriptor. Without one, it opens the file anew each time.
 	 */
 	char *real_path;
-	pthread_rwlock_t descriptor_lock; /* shared by those who use `source.fd` */
+	pthread_mutex_t descriptor_lock; /* for the next two, and for changing `source.fd` */
+	unsigned descriptor_users;
+	bool is_idle; /* so its last user closes the descriptor */
 	dev_t device;
 	ino_t inode;
 	struct tmt_monitor *monitor;
@@ -62,18 +64,32 @@ struct descriptor_use {
 	bool is_reopened;
 };
 
+static void close_descriptor(struct tmt_source *source)
+{
+	int fd = atomic_exchange(&source->fd, -1);
+	descriptors_held -= fd >= 0;
+	tmt_close_at(&fd);
+}
+
 static struct descriptor_use start_use(struct file *file, struct tmt_error *err)
 {
-	pthread_rwlock_rdlock(&file->descriptor_lock);
+	pthread_mutex_lock(&file->descriptor_lock);
 	int fd = file->source.fd;
+	file->descriptor_users += fd >= 0;
+	pthread_mutex_unlock(&file->descriptor_lock);
 	return (struct descriptor_use){ file, fd >= 0 ? fd : reopen(file, err), fd < 0 };
 }
 
 static void end_use(const struct descriptor_use *use)
 {
-	if (use->is_reopened)
+	struct file *file = use->file;
+	if (use->is_reopened) {
 		tmt_close_at(&use->fd);
-	pthread_rwlock_unlock(&use->file->descriptor_lock);
+		return;
+	}
+	TMT_LOCKED(&file->descriptor_lock);
+	if (--file->descriptor_users == 0 && file->is_idle)
+		close_descriptor(&file->source);
 }
 
 /* Declares `name` as the file's descriptor until the end of the block, or as a negative errno. */
@@ -171,13 +187,6 @@ static int file_open_sibling(struct tmt_source *source, const char *relative,
 	return tmt_file_open(tmt_buffer_string(&path), out, err);
 }
 
-static void close_descriptor(struct tmt_source *source)
-{
-	int fd = atomic_exchange(&source->fd, -1);
-	descriptors_held -= fd >= 0;
-	tmt_close_at(&fd);
-}
-
 static void keep_descriptor(struct tmt_source *source, int fd)
 {
 	/* Doubles the kernel's readahead, so that the disk works on while a reply is copied. */
@@ -197,13 +206,13 @@ static void file_set_idle(struct tmt_source *source, bool is_idle)
 {
 	struct file *file = (struct file *)source;
 	struct tmt_error ignored;
-	pthread_rwlock_wrlock(&file->descriptor_lock);
+	TMT_LOCKED(&file->descriptor_lock);
+	file->is_idle = is_idle;
 	int fd = is_idle || source->fd >= 0 || holds_too_many() ? -1 : reopen(file, &ignored);
-	if (is_idle)
+	if (is_idle && file->descriptor_users == 0)
 		close_descriptor(source);
 	else if (fd >= 0)
 		keep_descriptor(source, fd);
-	pthread_rwlock_unlock(&file->descriptor_lock);
 }
 
 static void file_destroy(struct tmt_source *source)
@@ -274,7 +283,7 @@ static int wrap(const char *path, int *fd, enum opened_as how, struct tmt_source
 	}
 	file->device = status.st_dev;
 	file->inode = status.st_ino;
-	pthread_rwlock_init(&file->descriptor_lock, NULL);
+	pthread_mutex_init(&file->descriptor_lock, NULL);
 	keep_descriptor(&file->source, tmt_take_fd(fd));
 
 	*out = &TMT_TAKE(file)->source;

@@ -19,7 +19,7 @@ from samples import hollow_model
 
 COMPLETIONS = TOP / "fs/completions"
 COMMANDS = ["mount", "unmount", "ls", "cat", "extract", "convert", "verify", "stats", "diff"]
-COMMANDS += ["compact", "repair"]
+COMMANDS += ["put", "compact", "repair"]
 
 
 @contextmanager
@@ -92,6 +92,7 @@ def test_the_version():
         ("a m -o compres=3", "-o compress"),
         ("a m -o allow-other", "-o allow_other"),
         ("convert a b.zt --dtype=f16", "-o dtype"),
+        ("put a.zt w -o dtype=f16", "--dtype"),
         ("convert a b.zt -o force", "--force"),
         ("convert a b.zt -f", "--force"),
     ],
@@ -206,7 +207,7 @@ def test_completion_offers_what_help_lists(complete):
         assert complete(f"{command} --") - {"--help", "--version"} == {
             flag for flag in flags if "--" in flag
         }
-        if command in ("mount", "convert", "ls"):
+        if command in ("mount", "convert", "ls", "cat", "put"):
             assert listed <= complete(f"{command} -o ")
 
 

@@ -204,6 +204,8 @@ def test_meta(mount):
                 "size": 8,
                 "encoding": "raw",
                 "stored_size": 8,
+                "source": os.path.abspath("m.zt"),
+                "offset": 4096,
                 "attributes": {f"key{i:03}": "v" * 50 for i in range(100)},
             }
         ],

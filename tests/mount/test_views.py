@@ -37,7 +37,14 @@ def test_safetensors_view(mount, options):
     np.savez_compressed("m.npz", **MIXED, turned=MIXED["deep/er/wide"].T.astype(">f4"))
     m = mount("m.npz", options)
     assert ".as" not in os.listdir(m)
-    assert sorted(os.listdir(m / ".as")) == ["model.gguf", "model.safetensors", "npy"]
+    assert sorted(os.listdir(m / ".as")) == [
+        "hf",
+        "model.bin",
+        "model.gguf",
+        "model.h",
+        "model.safetensors",
+        "npy",
+    ]
     view = m / ".as/model.safetensors"
     assert all_described(safetensors.numpy.load_file(view)) == all_described(np.load("m.npz"))
     with safetensors.safe_open(view, "np") as opened:

@@ -123,7 +123,7 @@ in a circle. *./dev lint* checks both.
 |  tree
 :  nodes, open files and edits; _views/_ has _.as_ and _.meta_, and _mirror/_ a directory source
 |  batch
-:  work on whole models: convert, extract, verify, stats, diff
+:  what the commands do: convert, extract, cat, put, verify, stats, diff
 
 In _fs/_, _cli/_ has the options and a file for each command. _daemon/_ has the FUSE requests, the
 choice of caching and the sandbox, and _daemon/compat/_ has all that reaches under libfuse.
@@ -134,8 +134,8 @@ strings, since they may hold NUL. Each header says who owns what, and which lock
 
 # MOUNTING
 
-. The daemon starts a small process, *tensormount-end*, that alone keeps the right to mount and
-  unmount. For some AWS profiles it starts another, *tensormount-key*, that runs the one command
+. The daemon starts a small process, *tensormount-end*, that alone keeps the right to mount, to
+  unmount and to register files for passthrough. For some AWS profiles it starts another, *tensormount-key*, that runs the one command
   which gives keys.
 . It opens the source and confines itself, before it parses anything.
 . The format reads the headers into a model, and the transforms are applied.
@@ -158,6 +158,10 @@ FP8 weights have scales or that *dtype* corrects, a pipeline's list of component
   there and that the source has not changed.
 
 A whole-model view is a header and the streams of a snapshot's tensors, one after another.
+
+An open file of a read-only mount may have no reads at all. _tree/backing.c_ says whether its bytes
+are a local file or a checked range of one, and _daemon/passthrough.c_ then has the kernel read that
+file, or a reflink of the range.
 
 # THE PATH OF A WRITE
 
@@ -222,6 +226,7 @@ Any other view is a file in _core/tree/views_ with a *struct tmt_node_kind*. Do 
 
 _tests/unit_ has the C tests, which need no mount. The Python tests are in _tests/formats_,
 _tests/mount_, _tests/cli_ and _tests/remote_, with their helpers in _tests/support_.
+_tests/examples_ has programs for users to read, which the tests compile and run.
 _tests/stored_ has files that releases wrote, which must always open and are never made anew.
 
 # SEE ALSO

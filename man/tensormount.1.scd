@@ -9,7 +9,8 @@ tensormount - mount a model checkpoint as a directory
 *tensormount* [*mount*] [*-f*] [*-w*] [*-o* _options_] _source_ _mountpoint_++
 *tensormount unmount* _mountpoint_++
 *tensormount ls* [*--json*] [*--tree*] [*-o* _options_] _source_++
-*tensormount cat* [*-o* _options_] _source_ _path_...++
+*tensormount cat* [*--skip-unreadable*] [*-o* _options_] _source_ _path_|_glob_...++
+*tensormount put* [*--dtype* _type_] [*--shape* _shape_] [*--append*] [*-o* _options_] _file.zt_ _name_ [_file_]++
 *tensormount extract* [*--npy*] [*--force*] [*--skip-unreadable*] [*-o* _options_] _source_ _dir_ [_glob_...]++
 *tensormount convert* [*--align* _size_] [*--shard-size* _size_] [*--no-files*] [*--force*] [*--skip-unreadable*] [*-o* _options_] _source_... _dest_++
 *tensormount verify* [*--json*] [*--skip-unreadable*] [*-o* _options_] _source_++
@@ -69,7 +70,34 @@ that of the tensor file.
 	each tensor file is listed under its path; the JSON is then an object of those.
 
 *cat* _source_ _path_...
-	Prints files that a mount would have, and stops at the first that fails.
+	Prints files that a mount would have, and stops at the first that fails. A
+	_path_ that names nothing is a glob; quote it, so that the shell leaves it alone.
+	Its tensors come in the order of *ls*, with nothing between them, and one of several
+	parts gives each in turn. A glob that matches a skipped array fails, unless
+	*--skip-unreadable* is given.
+
+*put* _file.zt_ _name_ [_file_]
+	Stores _file_ as the tensor _name_ of a zTensor file, which is made if it is missing,
+	no more readable than _file_. Without _file_, or with -, it reads stdin. A tensor that
+	has that name or path is replaced and keeps its attributes, unless it has several parts.
+
+	The input is a .npy file, told by its content, or raw elements, little-endian
+	and in C order. The dtype and the shape each come from the first of these that has one:
+	*--dtype* and *--shape*, spelled as in *tensormount*(5); the .npy header, or the xattrs
+	of a file that *extract* wrote or a mount shows; the tensor that is replaced. Otherwise
+	it is a flat array of u8. A tensor of one dimension takes any length. Values are never
+	converted. Data that does not fit is refused, and so is a bool that is not 0 or 1.
+
+	With *--append* the input is one row or several, of the tensor's dtype. They are added
+	along its first dimension, which becomes -1, so that the tensor is a log
+	(*tensormount*(5)). A missing tensor is made; its first dimension counts the rows. A
+	*--shape* that starts with -1 makes a log too, and a log stays raw under *compress*.
+
+	*put* holds the writer's lock, so it fails while the file is mounted writable. Several
+	that read regular files take turns. Bytes and type are one commit, which is synced before
+	the command ends. After a failure before that commit, or SIGINT, SIGTERM or SIGHUP, the file is
+	as it was, and one that was made is gone. After SIGKILL it still has its old tensors. An array
+	in Fortran order or big-endian goes through a file in *TMPDIR*.
 
 *extract* _source_ _dir_ [_glob_...]
 	Copies tensors into _dir_, which is made if it is missing, as the files that a
@@ -275,10 +303,10 @@ These apply in the order *model*, *files*, *overlay*, *only* and *except*, *subd
 	Where remote data is kept on the disk, and how much of it; the default is 10G.
 	See *tensormount-remote*(7).
 
-## For mount and convert
+## For mount, convert and put
 
 *zt*=*2*|*1.2*
-	The version of a file that *create* or *convert* makes. The default is 2, which upstream
+	The version of a file that *create*, *convert* or *put* makes. The default is 2, which upstream
 	1.2 cannot read. An existing file keeps its version.
 
 *compress*[=_level_]
@@ -309,6 +337,13 @@ These apply in the order *model*, *files*, *overlay*, *only* and *except*, *subd
 *io*=*auto*|*direct*|*cached*
 	How reads meet the kernel's page cache; see *tensormount-performance*(7).
 	Mappings work in each.
+
+*nopassthrough*
+	Have the daemon serve every read, even where the kernel could read a file by
+	itself. See *tensormount-performance*(7).
+
+*remount*
+	Change a mount that is there already; see *MOUNTING*.
 
 *log*=_file_
 	Append messages to _file_ instead of sending them to syslog.
@@ -425,6 +460,41 @@ _/usr/bin_ or _/usr/local/bin_. Say *ro* for a source that cannot be written, si
 /srv/llama.gguf  /mnt/llama  fuse.tensormount  ro,allow_other,nofail  0  0
 ```
 
+With *-f*, the daemon tells *NOTIFY_SOCKET* when it serves and when it stops. So
+systemd starts a unit that is ordered after this one only once the files are there:
+
+```
+[Unit]
+Description=The tensors of llama.gguf
+RequiresMountsFor=/srv /mnt
+
+[Service]
+Type=notify
+ExecStart=/usr/bin/tensormount -f -o allow_other /srv/llama.gguf /mnt/llama
+ExecStopPost=-/usr/bin/umount --quiet --lazy /mnt/llama
+KillMode=mixed
+Restart=on-failure
+
+[Install]
+WantedBy=multi-user.target
+```
+
+On SIGTERM the daemon unmounts and saves. *ExecStopPost* removes the mount that a
+killed one leaves.
+
+Root can make a writable mount read-only, and writable again:
+
+```
+mount -o remount,ro /mnt/work
+mount -o remount,rw /mnt/work
+```
+
+The first fails while a file is open for writing. Otherwise it saves and syncs
+everything, and reports what *unmount* would; the daemon keeps its lock on the
+container. What was mounted read-only cannot be made writable. A remount also
+changes *noexec*, *sync* and *noatime*. It ignores _source_ and all other options,
+since *mount*(8) repeats those of *fstab*.
+
 *df* and *findmnt* show the source. If a daemon is killed its mount stays, and
 answers "Transport endpoint is not connected" until *tensormount unmount* removes
 it. The kernel refuses writes to a read-only mount by itself, so those leave no
@@ -460,8 +530,10 @@ Not confined are: the other commands; signals, UDP and Unix sockets; and a
 file's mode, times and xattrs. The daemon keeps its user, so do not mount a
 stranger's file as root where another user will do.
 
-A confined process can neither mount nor unmount. So a second, small one, which
-*top*(1) shows as *tensormount-end*, does both for it, and ends with the daemon.
+A confined process can neither mount, unmount nor register a file for passthrough.
+So a second, small one, which *top*(1) shows as *tensormount-end*, does these for
+it, and ends with the daemon. It registers only read-only descriptors of regular
+files that the daemon hands it, and only for a read-only mount.
 
 # BAD INPUT
 
@@ -548,6 +620,8 @@ Without FUSE:
 
 ```
 $ tensormount cat new.zt bias | od -A n -t f4
+$ tensormount cat model.safetensors '*.h.*.ln_1.bias' >biases.f32
+$ head -c 6144 /dev/zero | tensormount put new.zt acts --append --dtype f32 --shape -1,768
 $ tensormount extract --npy model.safetensors arrays '*.bias'
 $ tensormount convert model.safetensors half.zt -o dtype=f16,compress
 $ tensormount diff model.safetensors half.zt --atol 0.01

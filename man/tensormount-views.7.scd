@@ -11,6 +11,10 @@ computed as they are read, take no disk, and can be mapped. *tensormount cat* pr
 them without a mount. With *-o verify*, each tensor in them is checked before its first
 byte is served.
 
+Every other directory of a container answers _.as_ too, unless it has an entry of that name or
+is itself a tensor. That one shows the tensors below it, with names, attributes and side files
+as under *-o subdir*.
+
 A view shows what has been committed. After a change, opening it gives a new inode with the
 new model. A program that already has it open goes on reading the old model.
 
@@ -20,6 +24,11 @@ view, and opening a whole-model view warns of that.
 
 No whole-model view opens while a tensor's dtype, shape or layout does not fit its bytes.
 A view's permissions follow those of the tensors in it. *tensormount*(5) describes both.
+
+## .as/hf
+
+The model as a folder that *from_pretrained* loads: its side files, and its weights as
+safetensors. See *tensormount-folders*(7).
 
 ## .as/model.safetensors
 
@@ -245,4 +254,4 @@ FP8 tensor is an ordinary float.
 
 # SEE ALSO
 
-*tensormount*(1), *tensormount*(5), *tensormount-overlay*(5)
+*tensormount*(1), *tensormount*(5), *tensormount-folders*(7), *tensormount-overlay*(5)

@@ -46,12 +46,13 @@ static int write_tensor(const struct tmt_put *put, struct tmt_tree *tree,
 		TMT_TRY(tmt_put_type_check_size(&writing.type, input.size, err));
 		put->progress->total = input.size;
 	}
+	TMT_TRY(tmt_whole_write_set_type(&write, &writing.type.tensor, err));
 	TMT_TRY(tmt_array_input_scan(&input, runtime, write_bytes, &writing, err));
 	/* Ctrl-C also ends the program that feeds a pipe, and that looks like the end of the data.
 	 */
 	TMT_TRY(tmt_array_input_check_stop(&input, err));
 	TMT_TRY(tmt_put_type_check_size(&writing.type, writing.size, err));
-	return tmt_whole_write_commit(&write, &writing.type.tensor, err);
+	return tmt_whole_write_commit(&write, err);
 }
 
 static int edit_container(const struct tmt_put *put, struct tmt_container *container,

@@ -112,16 +112,31 @@ int tmt_whole_write_begin(struct tmt_whole_write *write, struct tmt_tree *tree, 
 	return 0;
 }
 
-int tmt_whole_write_commit(struct tmt_whole_write *write, const struct tmt_type_spec *type,
-			   struct tmt_error *err)
+int tmt_whole_write_set_type(struct tmt_whole_write *write, const struct tmt_type_spec *type,
+			     struct tmt_error *err)
 {
+	struct tmt_node *node = write->handle->node;
+	if (!(write->wanted_before = tmt_type_spec_clone(type)))
+		return tmt_fail_memory(err);
+	/* An edit would commit the type without the bytes. */
+	TMT_EDIT_LOCKED(node->tree);
+	TMT_TREE_LOCKED(node->tree);
+	TMT_SWAP(tmt_record_of(node)->wanted, write->wanted_before);
+	return 0;
+}
+
+int tmt_whole_write_commit(struct tmt_whole_write *write, struct tmt_error *err)
+{
+	struct tmt_node *node = write->handle->node;
+	const struct tmt_type_spec type = *tmt_record_of(node)->wanted;
 	TMT_HELD_FILE(held);
-	TMT_TRY(tmt_tensor_file_hold(write->handle->node, &held, err));
-	return tmt_tensor_file_commit_as(&held, type, false, err);
+	TMT_TRY(tmt_tensor_file_hold(node, &held, err));
+	return tmt_tensor_file_commit_as(&held, &type, false, err);
 }
 
 void tmt_whole_write_end(struct tmt_whole_write *write)
 {
 	if (write->handle)
 		tmt_handle_abandon(TMT_TAKE(write->handle));
+	free(TMT_TAKE(write->wanted_before));
 }

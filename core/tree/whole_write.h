@@ -12,9 +12,10 @@ struct tmt_whole_write {
 	 * are valid until the commit. */
 	const struct tmt_tensor *before;
 	struct tmt_type_spec type_before;
+	struct tmt_type_spec *wanted_before; /* what `type_before` may borrow from */
 };
 
-/* Drops what has not been committed. */
+/* Drops what has not been committed. After that, the tree can only be finished. */
 void tmt_whole_write_end(struct tmt_whole_write *write);
 #define TMT_WHOLE_WRITE(name) TMT_CLEANUP(tmt_whole_write_end) struct tmt_whole_write name = { 0 }
 
@@ -23,6 +24,10 @@ void tmt_whole_write_end(struct tmt_whole_write *write);
 int tmt_whole_write_begin(struct tmt_whole_write *write, struct tmt_tree *tree, const char *name,
 			  bool appends, struct tmt_error *err);
 
-/* Commits the bytes with a type, which the caller has found to fit them. */
-int tmt_whole_write_commit(struct tmt_whole_write *write, const struct tmt_type_spec *type,
-			   struct tmt_error *err);
+/* Call it once, before the first write: the type decides where the bytes go, and whether they may
+ * be compressed. */
+int tmt_whole_write_set_type(struct tmt_whole_write *write, const struct tmt_type_spec *type,
+			     struct tmt_error *err);
+
+/* Commits the bytes with that type, which the caller has found to fit them. */
+int tmt_whole_write_commit(struct tmt_whole_write *write, struct tmt_error *err);

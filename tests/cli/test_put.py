@@ -14,7 +14,7 @@ import pytest
 import samples
 import upstream
 from gguf_files import write_gguf
-from harness import MIB, PROGRAM, refusal, run, set_type, sh, tensors_of, wait_until
+from harness import MIB, PROGRAM, index_of, refusal, run, set_type, sh, tensors_of, wait_until
 from layouts import add_sparse
 from samples import MATRIX, described, npy
 
@@ -54,7 +54,7 @@ def test_raw_data_is_added_and_replaced(version, options):
     large = samples.weights(3 * MIB)
     Path("large").write_bytes(large)
     start = ["m.zt", "-o", f"zt={version}{options}"]
-    put(*start, "a/b/large", "large", "--dtype", "bf16", "--shape", "-1,1024")
+    put(*start, "a/b/large", "large", "--dtype", "bf16", "--shape", "1536,1024")
     put(*start, "w", "--dtype=float32", "--shape=2x3", data=MATRIX.tobytes())
     put(*start, "scalar", "-", "--dtype", "i16", "--shape", "[]", data=b"\1\2")
     put(*start, "blob", data=b"abc")
@@ -127,6 +127,44 @@ def test_rows_are_appended(version, options):
     put(*start, "log")
     put(*start, "fixed", data=rows[4:].tobytes())
     assert upstream.dense("m.zt") == {"log": described(rows), "fixed": described(rows)}
+
+
+def test_a_log_stays_raw_and_grows_in_place():
+    def encodings():
+        return {tensor["name"]: tensor["encoding"] for tensor in index_of("m.zt")["tensors"]}
+
+    rows = b"ab" * (MIB // 4)
+    start = ["m.zt", "-o", "compress"]
+    put(*start, "w", "--shape", "512,1024", data=rows)
+    put(*start, "log", "--shape", "-1,1024", data=rows)
+    assert encodings() == {"w": "zstd", "log": "raw"}
+    for _ in range(7):
+        for name in ("w", "log"):
+            put(*start, name, "--append", data=rows)
+    assert encodings() == {"w": "raw", "log": "raw"}
+    assert upstream.dense("m.zt") == dict.fromkeys(["w", "log"], ("u8", [4096, 1024], 8 * rows))
+    assert os.stat("m.zt").st_blocks * 512 <= 3 * 16 * len(rows)
+    put(*start, "log", data=rows[:2048])
+    put(*start, "w", "--shape", "512,1024", data=rows)
+    assert encodings() == {"w": "zstd", "log": "raw"}
+    assert upstream.read("m.zt")["log"]["shape"] == [2, 1024]
+
+
+def test_only_the_tensor_that_is_put_gets_a_new_time(mount):
+    def times():
+        m = mount("m.zt")
+        found = {name: path.stat().st_mtime_ns for name, path in m.paths().items()}
+        m.unmount()
+        return found
+
+    for name in ("kept", "replaced", "grown"):
+        put("m.zt", name, data=b"old")
+    before = times()
+    put("m.zt", "replaced", data=b"new")
+    put("m.zt", "grown", "--append", data=b"new")
+    after = times()
+    assert after["kept"] == before["kept"]
+    assert min(after["replaced"], after["grown"]) > max(before.values())
 
 
 def test_a_tensor_keeps_its_name_and_attributes(mount):

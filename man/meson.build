@@ -3,6 +3,7 @@ scdoc = find_program('scdoc', required: false)
 pages = [
     'tensormount-architecture.7',
     'tensormount-folders.7',
+    'tensormount-follow.7',
     'tensormount-formats.7',
     'tensormount-overlay.5',
     'tensormount-performance.7',

@@ -19,7 +19,10 @@ static int transform(struct tmt_container *container, const char *path, struct t
 	if (container->files)
 		TMT_TRY(tmt_folder_take_side_files(container, err));
 	TMT_TRY(tmt_transforms_apply(container, err));
-	tmt_warn_of_problems(container->model, container->source->name);
+	if (container->options.follow)
+		tmt_warn_of_new_problems(container->model, container->source->name);
+	else
+		tmt_warn_of_problems(container->model, container->source->name);
 	return 0;
 }
 

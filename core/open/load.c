@@ -196,16 +196,26 @@ void tmt_container_add_overlay_file(struct tmt_container *container, const struc
 	tmt_container_add_file(container, file);
 }
 
+struct tmt_runtime *tmt_runtime_for(const struct tmt_options *options)
+{
+	struct tmt_runtime *runtime = tmt_runtime_new(options->cache_size);
+	if (runtime) {
+		runtime->ignores_checksums = options->noverify;
+		runtime->outside_links = options->outside_links;
+	}
+	return runtime;
+}
+
 static int load(struct tmt_container *container, const char *path, struct tmt_error *err)
 {
 	if (container->parent) {
 		container->runtime = container->parent->runtime;
 		TMT_TRY(open_for_reading(container, path, err));
 	} else {
-		if (!(container->runtime = tmt_runtime_new(container->options.cache_size)))
+		container->runtime =
+			container->options.shared_runtime ?: tmt_runtime_for(&container->options);
+		if (!container->runtime)
 			return tmt_fail_memory(err);
-		container->runtime->ignores_checksums = container->options.noverify;
-		container->runtime->outside_links = container->options.outside_links;
 		TMT_TRY(tmt_is_url(path) ? open_url(container, path, err) :
 					   open_path(container, path, err));
 	}
@@ -289,7 +299,7 @@ void tmt_container_unload(struct tmt_container *container)
 	tmt_remote_stop(container->remote);
 	tmt_store_free(container->store);
 	release_source(container);
-	if (!container->parent)
+	if (!container->parent && !container->options.shared_runtime)
 		tmt_runtime_free(container->runtime);
 	tmt_source_unref(container->folder);
 	tmt_remote_free(container->remote);

@@ -22,6 +22,9 @@ void tmt_container_add_file(struct tmt_container *container, const struct tmt_so
 /* Takes the file of its overlay into a container's `mtime` and `audience`. */
 void tmt_container_add_overlay_file(struct tmt_container *container, const struct tmt_source *file);
 
+/* A new runtime with these options' settings. NULL without memory. */
+struct tmt_runtime *tmt_runtime_for(const struct tmt_options *options);
+
 /* Frees a container that has no transforms. Takes NULL too. */
 void tmt_container_unload(struct tmt_container *container);
 TMT_DEFINE_CLEANUP(tmt_container_unload, struct tmt_container)
@@ -34,3 +37,6 @@ int tmt_zt_shards_resolve(struct tmt_container *container, struct tmt_error *err
 /* Logs the name of every array that is skipped or cannot be read, and one line for all the skipped
  * entries that are no arrays. */
 void tmt_warn_of_problems(const struct tmt_model *model, const char *path);
+
+/* The same for a file that is opened again and again, less what has been said. */
+void tmt_warn_of_new_problems(const struct tmt_model *model, const char *path);

@@ -29,6 +29,9 @@ int tmt_options_settle(struct tmt_options *options, bool for_mount, struct tmt_e
 				"options 'verify' and 'noverify' contradict each other");
 	if (options->rebase && !options->overlay)
 		return tmt_fail(err, EINVAL, "option 'rebase' needs 'overlay'");
+	if (options->follow && (options->overlay || options->files))
+		return tmt_fail(err, EINVAL, "option 'follow' cannot be combined with '%s'",
+				options->overlay ? "overlay" : "files");
 	if (options->planes && !options->compress)
 		return tmt_fail(err, EINVAL, "option 'planes' needs 'compress'");
 	if (options->planes && options->new_version != &tmt_zt2)

@@ -5,6 +5,7 @@
 #include "model/transform/transform.h"
 
 struct tmt_container;
+struct tmt_runtime;
 struct tmt_remote;
 
 enum tmt_access {
@@ -55,6 +56,8 @@ struct tmt_options {
 	bool has_uid, has_gid, has_umask;      /* given, rather than the default */
 	bool needs_directory;		       /* a file is refused before it is parsed */
 	const struct tmt_remote *other_remote; /* that of `files`, for before_parsing() */
+	struct tmt_runtime *shared_runtime;    /* if set, used in place of one of its own */
+	bool may_lack_subdir;		       /* as a later state of a followed file may */
 	/* If set, called when the source is open and before any of its bytes are parsed, so that
 	 * the process can give up its privileges. It may be called again. */
 	void (*before_parsing)(const struct tmt_container *container);

@@ -40,7 +40,9 @@ static int apply_row(struct tmt_container *container, size_t row, struct tmt_err
 		.global_attributes = tmt_format_global_attributes(container->model->format),
 		.source = container->source,
 		.file = container->file,
-		.is_writable = container->store,
+		/* That is what lets subdir= name a directory which has no tensors. */
+		.is_writable = container->store || (table[row] == &tmt_transform_subdir &&
+						    container->options.may_lack_subdir),
 		.hidden = &hidden,
 		.container = container,
 	};
@@ -66,7 +68,7 @@ int tmt_transforms_apply(struct tmt_container *container, struct tmt_error *err)
 int tmt_transforms_check_globs(const struct tmt_container *const *containers, size_t count,
 			       struct tmt_error *err)
 {
-	if (count == 0 || containers[0]->directory)
+	if (count == 0 || !containers[0]->transforms)
 		return 0;
 	size_t row = 0;
 	while (table[row] != &tmt_transform_selection)

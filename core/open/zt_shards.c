@@ -124,7 +124,7 @@ int tmt_zt_shards_resolve(struct tmt_container *container, struct tmt_error *err
 		if (!outcomes[i].fault.bytes)
 			return tmt_fail_memory(err);
 		if (missing++ < MAX_FAILED_SEARCHES)
-			tmt_log(TMT_WARNING, "%s: %s", finder.root->name, err->text);
+			tmt_log_once(TMT_WARNING, "%s: %s", finder.root->name, err->text);
 	}
 
 	TMT_FOR_TENSORS(tensor, model) {

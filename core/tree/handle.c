@@ -100,6 +100,8 @@ int tmt_tree_open(struct tmt_node *node, int flags, struct tmt_handle **out, str
 
 struct tmt_file_traits tmt_handle_traits(const struct tmt_handle *handle)
 {
+	if (handle->node->kind->file->traits)
+		return handle->node->kind->file->traits(handle);
 	if (handle->inner)
 		return (struct tmt_file_traits){ .size = tmt_content_size(handle->inner->content),
 						 .was_changed = true };

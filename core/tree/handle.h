@@ -11,6 +11,8 @@ struct tmt_file_ops {
 	/* NULL if the bytes are in the handle's `content`, `stream` or `snapshot`. */
 	int (*read)(struct tmt_handle *handle, size_t len, uint64_t offset,
 		    struct tmt_read_result *out, struct tmt_error *err);
+	/* NULL if they follow from those fields too. */
+	struct tmt_file_traits (*traits)(const struct tmt_handle *handle);
 	void (*close)(struct tmt_handle *handle);
 	int (*write)(struct tmt_handle *handle, struct tmt_span bytes, uint64_t offset,
 		     struct tmt_error *err);
@@ -28,6 +30,7 @@ struct tmt_handle {
 	struct tmt_handle *previous, *next; /* among the tree's, unless it is an inner one */
 	bool is_writable, is_inner;
 	bool counts_as_writer; /* of a .npy file */
+	bool counts_as_reader; /* of a followed tensor */
 	atomic_bool is_mapped;
 	atomic_uint reads_running;
 	struct tmt_writer writer;

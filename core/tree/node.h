@@ -62,6 +62,9 @@ struct tmt_node_kind {
 	void (*prepare)(struct tmt_node *node);
 	/* Under the tree lock: sets the size, and corrects what the node's own fields got wrong. */
 	void (*describe)(struct tmt_node *node, struct tmt_entry *entry);
+	/* Without a lock, answers in place of tmt_xattr_get(), or if `name` is NULL of
+	 * tmt_xattr_list(). */
+	int (*get_xattr)(struct tmt_node *node, const char *name, struct tmt_buffer *out);
 	/* Called under the tree lock when the last reference has gone. */
 	void (*release)(struct tmt_node *node);
 	/* Called after that, without the tree lock. */

@@ -208,6 +208,7 @@ core_sources = files(
     'stream/stream.c',
     'tree/backing.c',
     'tree/build.c',
+    'tree/copy.c',
     'tree/edit.c',
     'tree/finish.c',
     'tree/follow/advance.c',

@@ -7,6 +7,7 @@
 #include "daemon/passthrough.h"
 #include "daemon/reply.h"
 #include "daemon/service.h"
+#include "tree/copy.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -274,6 +275,25 @@ static void request_fallocate(fuse_req_t req, fuse_ino_t ino, int mode, off_t of
 	reply_change(req, ino, rc, &err);
 }
 
+/* After EOPNOTSUPP the kernel reads and writes the bytes itself. */
+static void request_copy_file_range(fuse_req_t req, fuse_ino_t from, off_t from_offset,
+				    struct fuse_file_info *from_info, fuse_ino_t to,
+				    off_t to_offset, struct fuse_file_info *to_info, size_t len,
+				    int flags)
+{
+	struct tmt_error err = { "" };
+	struct tmt_copy copy = { handle_of(from_info), handle_of(to_info), (uint64_t)from_offset,
+				 (uint64_t)to_offset, len };
+	uint64_t copied;
+	int rc = INTERRUPTIBLE(req, tmt_tree_copy(copy, &copied, &err));
+	if (rc < 0) {
+		reply_result(req, from, rc, &err);
+		return;
+	}
+	clear_setid_bits(req, to, copy.to);
+	protocol_reply_copied(req, copied);
+}
+
 static void request_flush(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 {
 	struct tmt_error err = { "" };
@@ -463,6 +483,7 @@ const struct fuse_lowlevel_ops requests = {
 	.read = request_read,
 	.write = request_write,
 	.fallocate = request_fallocate,
+	.copy_file_range = request_copy_file_range,
 	.flush = request_flush,
 	.fsync = request_fsync,
 	.release = request_release,

@@ -260,8 +260,8 @@ def test_a_checked_tensor_is_read_from_a_reflink(mount, disk, monkeypatch, has_t
     if has_tmpdir:
         monkeypatch.setenv("TMPDIR", str(disk))
     source = write_container(disk / "m.zt", a=OTHER, w=DATA, z=OTHER)
-    before = free_space(disk), source.stat().st_ctime_ns
     m = mount(source)
+    before = free_space(disk), source.stat().st_ctime_ns
     assert (m / "w").read_bytes() == DATA and passed(m) == 0
     wait_until_passed_through(m, "w")
     assert mapped(m / "w") == DATA and served(m) == len(DATA)

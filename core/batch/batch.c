@@ -5,7 +5,9 @@
 #include "model/index.h"
 #include "model/paths.h"
 #include "model/transform/selection.h"
+#include "open/checkpoint.h"
 #include "open/directory.h"
+#include "open/listed.h"
 #include "open/transforms.h"
 #include "source/url.h"
 
@@ -14,6 +16,7 @@ void tmt_batch_free(struct tmt_batch *batch)
 	TMT_FOR_ITEMS(struct tmt_container *, container, &batch->opened)
 		tmt_container_free(*container);
 	tmt_container_free(batch->root);
+	tmt_container_free(batch->folder);
 	tmt_buffer_free(&batch->opened);
 	tmt_buffer_free(&batch->containers);
 	tmt_buffer_free(&batch->selected);
@@ -26,16 +29,61 @@ int tmt_fail_in_tensor(struct tmt_error *err, int rc, const struct tmt_container
 			   TMT_SHOW(tensor->name));
 }
 
-/* A file or directory that does not open is logged, and the walk goes on. */
-static int open_entry(void *context, const struct tmt_directory_entry *entry, struct tmt_error *err)
+/* A directory's entries, gathered first because one of them may show it to be a checkpoint. */
+struct walk {
+	struct tmt_buffer entries; /* tmt_directory_entry, with only `kind` and `path` */
+	struct tmt_arena arena;
+	tmt_marks marks;
+};
+
+static void walk_free(struct walk *walk)
 {
-	struct tmt_batch *batch = context;
+	tmt_buffer_free(&walk->entries);
+	tmt_arena_free(&walk->arena);
+}
+
+static int gather_entry(void *context, const struct tmt_directory_entry *found,
+			struct tmt_error *err)
+{
+	struct walk *walk = context;
+	if (found->kind == TMT_ENTRY_PLAIN) {
+		walk->marks |= tmt_marks_listing(tmt_marks_of_name(found->name), true);
+		return 0;
+	}
+	struct tmt_directory_entry entry = {
+		found->kind, .path = tmt_arena_printf(&walk->arena, "%s", found->path)
+	};
+	tmt_buffer_add(&walk->entries, &entry, sizeof(entry));
+	return entry.path ? tmt_buffer_check(&walk->entries, err) : tmt_fail_memory(err);
+}
+
+/* Gives the directory's container if it is a checkpoint, and else its entries. */
+static int read_directory(const struct tmt_container *root, const char *path, struct walk *walk,
+			  struct tmt_container **out, struct tmt_error *err)
+{
+	/* A local one is told without listing its chunks; a server's listing is asked for once. */
+	if (root->source->is_remote)
+		TMT_TRY(tmt_directory_read(root, path, gather_entry, walk, err));
+	int rc = !root->source->is_remote || walk->marks ?
+			 tmt_checkpoint_open_within(root, path, out, err) :
+			 -ENOMEDIUM;
+	if (rc == -ENOMEDIUM)
+		return root->source->is_remote ?
+			       0 :
+			       tmt_directory_read(root, path, gather_entry, walk, err);
+	walk->entries.len = 0;
+	return rc;
+}
+
+/* A file or directory that does not open is logged, and the walk goes on. */
+static void open_entry(struct tmt_batch *batch, const struct tmt_directory_entry *entry,
+		       struct tmt_error *err)
+{
+	TMT_CLEANUP(walk_free) struct walk walk = { 0 };
 	struct tmt_container *root = batch->root, *container = NULL;
-	int rc = 0;
-	if (entry->kind == TMT_ENTRY_DIRECTORY)
-		rc = tmt_directory_read(root, entry->path, open_entry, batch, err);
-	else if (entry->kind == TMT_ENTRY_CONTAINER)
-		rc = tmt_container_open_within(root, entry->path, &container, err);
+	int rc = entry->kind == TMT_ENTRY_DIRECTORY ?
+			 read_directory(root, entry->path, &walk, &container, err) :
+			 tmt_container_open_within(root, entry->path, &container, err);
 	if (rc < 0) {
 		tmt_log(TMT_ERROR, "%s", err->text);
 		batch->is_incomplete = true;
@@ -44,6 +92,22 @@ static int open_entry(void *context, const struct tmt_directory_entry *entry, st
 		tmt_buffer_add(&batch->opened, &container, sizeof(struct tmt_container *));
 	if (batch->opened.failed)
 		tmt_container_free(container);
+	TMT_FOR_ITEMS(struct tmt_directory_entry, below, &walk.entries)
+		open_entry(batch, below, err);
+}
+
+/* A source that is itself a checkpoint is one container, as a file is. */
+static int open_directory(struct tmt_batch *batch, struct tmt_error *err)
+{
+	TMT_CLEANUP(walk_free) struct walk walk = { 0 };
+	struct tmt_container *checkpoint = NULL;
+	TMT_TRY(read_directory(batch->root, batch->root->directory, &walk, &checkpoint, err));
+	if (checkpoint) {
+		batch->folder = batch->root;
+		batch->root = checkpoint;
+	}
+	TMT_FOR_ITEMS(struct tmt_directory_entry, entry, &walk.entries)
+		open_entry(batch, entry, err);
 	return 0;
 }
 
@@ -52,10 +116,9 @@ int tmt_batch_list(struct tmt_batch *batch, const char *source, const struct tmt
 {
 	if (!batch->root)
 		TMT_TRY(tmt_container_open(source, options, &batch->root, err));
-	struct tmt_directory_entry top = { TMT_ENTRY_DIRECTORY, .path = batch->root->directory };
-	if (top.path)
-		open_entry(batch, &top, err);
-	else
+	if (batch->root->directory)
+		TMT_TRY(open_directory(batch, err));
+	if (!batch->root->directory)
 		tmt_buffer_add(&batch->containers, &batch->root, sizeof(struct tmt_container *));
 	tmt_buffer_add_span(&batch->containers, tmt_buffer_span(&batch->opened));
 	return batch->opened.failed || batch->containers.failed ? tmt_fail_memory(err) : 0;

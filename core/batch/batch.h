@@ -23,6 +23,7 @@ struct tmt_loss {
 
 struct tmt_batch {
 	struct tmt_container *root;   /* the SOURCE itself */
+	struct tmt_container *folder; /* if that is a checkpoint, the directory source below it */
 	struct tmt_buffer opened;     /* tmt_container *: every tensor file of a directory */
 	struct tmt_buffer containers; /* tmt_container *: those to work on, or just the root */
 	struct tmt_buffer selected;   /* tmt_selected: container by container, in natural order */

@@ -1,6 +1,7 @@
 #include "format/format.h"
 
 #include "format/format_hint.h"
+#include "source/fileset.h"
 
 /* Probes are tried in this order, so those that are the easiest to pass by chance come last. */
 const struct tmt_format *const tmt_formats[] = {
@@ -96,6 +97,13 @@ int tmt_format_detect(struct tmt_source *source, const struct tmt_format **out,
 	return detect(source, NULL, out, err);
 }
 
+void tmt_format_seal(const struct tmt_model *model)
+{
+	TMT_FOR_ITEMS(struct tmt_source *, source, &model->sources)
+		if (tmt_fileset_of(*source))
+			tmt_fileset_seal(tmt_fileset_of(*source));
+}
+
 int tmt_format_read(const struct tmt_format *format, struct tmt_runtime *runtime,
 		    struct tmt_source *source, uint64_t size, struct tmt_model **out,
 		    struct tmt_error *err)
@@ -106,6 +114,7 @@ int tmt_format_read(const struct tmt_format *format, struct tmt_runtime *runtime
 	model->format = format->name;
 	TMT_TRY(tmt_model_hold(model, source, err));
 	TMT_TRY(format->read(&(struct tmt_format_input){ runtime, source, size, model }, err));
+	tmt_format_seal(model);
 	*out = TMT_TAKE(model);
 	return 0;
 }

@@ -7,6 +7,7 @@
 enum { TMT_PROBE_BYTES = 1024 };
 
 struct tmt_concat;
+struct tmt_fileset;
 struct tmt_zip_format;
 
 struct tmt_format_input {
@@ -14,6 +15,31 @@ struct tmt_format_input {
 	struct tmt_source *source;
 	uint64_t size; /* of the container: the source's, unless repair is trying a shorter one */
 	struct tmt_model *model;
+};
+
+struct tmt_folder_input {
+	struct tmt_runtime *runtime;
+	struct tmt_fileset *files;
+	struct tmt_model *model;
+	const char *chosen; /* the entry that -o weights names, or NULL */
+};
+
+/* How a format is recognised and read as a folder, which may also lie in a zip or tar archive.
+ * Lists end with NULL. */
+struct tmt_folder_format {
+	/* Shell patterns; a folder that has such an entry is given to `read`. With `lists_tensors`
+	 * they are plain names, so that they are found without listing the folder. */
+	const char *markers[8];
+	/* Patterns for the entries that belong to the checkpoint, and so are no side files. With
+	 * "*" first it has none, and the folder is not listed for them. */
+	const char *own_entries[12];
+	/* Whether a mirror lists the tensors in place of the folder's entries, and a command takes
+	 * the folder for one container. Such a format comes before any weight file in the folder;
+	 * any other comes after the standard names, and is served only as the folder's model. */
+	bool lists_tensors;
+	/* As a format's `read`. -ENOMEDIUM, with nothing added, says that the folder is not such a
+	 * checkpoint after all. */
+	int (*read)(const struct tmt_folder_input *input, struct tmt_error *err);
 };
 
 /* Only `name` is required. Lists end with NULL, and `head` is the start of the file. */
@@ -42,6 +68,7 @@ struct tmt_format {
 	int (*read)(const struct tmt_format_input *input, struct tmt_error *err);
 	/* How it is recognised and read as a zip archive; see archive/zip.h. */
 	const struct tmt_zip_format *in_zip;
+	const struct tmt_folder_format *in_folder;
 
 	/* For a format that is written as one stream: fills in the file's header, and a piece for
 	 * each tensor. Fails with -ENOTSUP for what the format cannot hold. */
@@ -90,6 +117,9 @@ static inline bool tmt_format_is_usual_name(const char *name)
 /* Recognises and reads a tensor file or a shard index. */
 int tmt_format_open(struct tmt_runtime *runtime, struct tmt_source *source, struct tmt_model **out,
 		    struct tmt_error *err);
+
+/* Seals the sets of files that a model holds, once it has been read; see source/fileset.h. */
+void tmt_format_seal(const struct tmt_model *model);
 
 /* Reads the first `size` bytes of a source as a container. */
 int tmt_format_read(const struct tmt_format *format, struct tmt_runtime *runtime,

@@ -6,6 +6,8 @@
 
 #define NOT_READ ", which tensormount does not read"
 
+#define NAME_FOLDER "; name the folder instead"
+
 #define BARE_PICKLE "it is a pickle, but not one that torch.save wrote"
 
 #define OLD_GGML "it is in a format of ggml that came before GGUF" NOT_READ
@@ -116,13 +118,12 @@ const char *tmt_format_hint_describe(struct tmt_span head)
 const char *tmt_format_hint_of_name(const char *path)
 {
 	static const struct hint names[] = {
-		{ "*.distcp", "it is part of a PyTorch distributed checkpoint" NOT_READ },
-		{ "*.data-[0-9]*-of-[0-9]*", "it is part of a TensorFlow checkpoint" NOT_READ },
-		{ "*.index", "it is the index of a TensorFlow checkpoint" NOT_READ },
-		{ "*saved_model.pb", "it is a TensorFlow SavedModel" NOT_READ },
-		{ "*.zarr", "it is a Zarr store" NOT_READ },
-		{ "*.zarray", "it is part of a Zarr store" NOT_READ },
-		{ "*zarr.json", "it is part of a Zarr store" NOT_READ },
+		{ "*.distcp", "it is part of a PyTorch distributed checkpoint" NAME_FOLDER },
+		{ "*.data-[0-9]*-of-[0-9]*",
+		  "it is part of a TensorFlow checkpoint; name its .index or its folder" },
+		{ "*saved_model.pb", "it is part of a TensorFlow SavedModel" NAME_FOLDER },
+		{ "*.zarray", "it is part of a Zarr store" NAME_FOLDER },
+		{ "*zarr.json", "it is part of a Zarr store" NAME_FOLDER },
 	};
 	for (size_t i = 0; i < TMT_COUNT(names); i++)
 		if (fnmatch(names[i].pattern, path, 0) == 0)

@@ -6,7 +6,7 @@
 /* Says what a file that starts with `head`, and is of no format that we read, really is. */
 const char *tmt_format_hint_describe(struct tmt_span head);
 
-/* Says which format that we lack a file or directory belongs to, by its name; or NULL. */
+/* Says which checkpoint a file that cannot be read alone belongs to, by its name; or NULL. */
 const char *tmt_format_hint_of_name(const char *path);
 
 /* Whether the file stands in for one that was never downloaded: it is empty, a pointer of Git LFS

@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "base/units.h"
+#include "source/fileset.h"
 
 /* YAJL scans a string again from its start with each piece, so pieces are large. */
 #define JSON_PIECE (32 * TMT_MIB)
@@ -70,6 +71,16 @@ int tmt_format_load_json(const struct tmt_format_input *input, uint64_t offset, 
 	struct json_range range = { input->source, offset, offset + len, piece };
 	TMT_TRY(tmt_json_parse_pieces(read_json_piece, &range, &item, err));
 	return tmt_model_keep(input->model, &item, out, err);
+}
+
+int tmt_format_siblings(const struct tmt_format_input *input, struct tmt_fileset **out,
+			struct tmt_error *err)
+{
+	TMT_AUTOFILESET struct tmt_fileset *files = NULL;
+	TMT_TRY(tmt_fileset_beside(input->source, &files, err));
+	files->follows_links = input->runtime->outside_links;
+	*out = files;
+	return tmt_model_hold(input->model, &files->source, err);
 }
 
 int tmt_format_skip(struct tmt_model *model, struct tmt_span name, int rc, struct tmt_error *err)

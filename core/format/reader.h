@@ -15,6 +15,10 @@ int tmt_format_load(const struct tmt_format_input *input, uint64_t offset, uint6
 int tmt_format_load_json(const struct tmt_format_input *input, uint64_t offset, uint64_t len,
 			 struct tmt_span *out, struct tmt_error *err);
 
+/* For a file whose tensors lie in files beside it: gives those as a set, which the model holds. */
+int tmt_format_siblings(const struct tmt_format_input *input, struct tmt_fileset **out,
+			struct tmt_error *err);
+
 /* Lets a failure cost only the entry `name`, if it is -EBADMSG for one that is damaged
  * or -ENOTSUP for one that we do not serve. Returns any other `rc` as it is. */
 int tmt_format_skip(struct tmt_model *model, struct tmt_span name, int rc, struct tmt_error *err);

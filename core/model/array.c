@@ -74,6 +74,16 @@ int tmt_array_to_part(struct tmt_model *model, const struct tmt_array *array, st
 	return tmt_part_set_strided(part, within, &model->arena, err);
 }
 
+int tmt_array_open(struct tmt_runtime *runtime, const struct tmt_array *array, struct tmt_part part,
+		   struct tmt_stream **out, struct tmt_error *err)
+{
+	TMT_AUTOMODEL struct tmt_model *scratch = tmt_model_new();
+	if (!scratch)
+		return tmt_fail_memory(err);
+	TMT_TRY(tmt_array_to_part(scratch, array, &part, err));
+	return tmt_part_open(runtime, &part, out, err);
+}
+
 int tmt_model_add_copy(struct tmt_model *model, const struct tmt_tensor *tensor,
 		       struct tmt_error *err)
 {

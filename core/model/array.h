@@ -21,6 +21,12 @@ void tmt_array_pack(struct tmt_array *array, bool is_fortran);
 int tmt_array_to_part(struct tmt_model *model, const struct tmt_array *array, struct tmt_part *part,
 		      struct tmt_error *err);
 
+/* Opens such an array at once, with the check of the part's digest or CRC. The stream borrows
+ * nothing.
+ */
+int tmt_array_open(struct tmt_runtime *runtime, const struct tmt_array *array, struct tmt_part part,
+		   struct tmt_stream **out, struct tmt_error *err);
+
 /* Adds a dense tensor of one part, whose name is set here. Copies the name and the shape. */
 int tmt_model_add_file(struct tmt_model *model, struct tmt_span name, const uint64_t *shape,
 		       size_t rank, struct tmt_part part, struct tmt_error *err);

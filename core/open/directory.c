@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "format/recognize.h"
+#include "open/checkpoint.h"
 
 #include <fnmatch.h>
 
@@ -118,7 +119,8 @@ static int search_entry(void *context, const struct tmt_directory_entry *entry,
 {
 	struct search *search = context;
 	unsigned cost = entry->kind == TMT_ENTRY_DIRECTORY ? 100 : 1;
-	if (entry->kind == TMT_ENTRY_CONTAINER || search->budget < cost)
+	if (entry->kind == TMT_ENTRY_CONTAINER || search->budget < cost ||
+	    tmt_marks_listing(tmt_marks_of_name(entry->name), true))
 		return -ECANCELED;
 	search->budget -= cost;
 	return entry->kind == TMT_ENTRY_DIRECTORY ? list(search->listing, entry->path, err) : 0;

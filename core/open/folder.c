@@ -9,6 +9,7 @@
 #include "open/load.h"
 #include "open/weights.h"
 #include "source/deferred.h"
+#include "source/fileset.h"
 #include "store/blob_list.h"
 
 #include <linux/magic.h>
@@ -112,7 +113,18 @@ static int locate_chosen(struct scan *scan, struct tmt_buffer *out, struct tmt_e
 static int add_weights(struct scan *scan, struct tmt_container *weights, struct tmt_span component,
 		       struct tmt_error *err)
 {
-	note(scan, &scan->used, weights->source->name, false);
+	struct tmt_fileset *files = tmt_fileset_of(weights->source);
+	if (files) {
+		const char *text =
+			tmt_arena_printf(&scan->arena, "%sthe %s checkpoint",
+					 relative_path(scan, files->source.name, true).bytes ?: "",
+					 weights->model->format);
+		scan->used.failed |= !text;
+		tmt_buffer_add(&scan->used, &(struct tmt_span){ text, text ? strlen(text) : 0 },
+			       sizeof(struct tmt_span));
+	} else {
+		note(scan, &scan->used, weights->source->name, false);
+	}
 	return tmt_component_add(scan->container, weights, component, err);
 }
 
@@ -122,8 +134,14 @@ static int add_chosen_weights(struct scan *scan, struct tmt_error *err)
 	TMT_BUFFER(path);
 	TMT_AUTOUNLOAD struct tmt_container *weights = NULL;
 	TMT_TRY(locate_chosen(scan, &path, err));
-	TMT_TRY(tmt_container_load_within(scan->root, tmt_buffer_string(&path), &weights, err));
-	*strrchr(path.bytes, '/') = '\0';
+	char *slash = strrchr(tmt_buffer_string(&path), '/');
+	tmt_marks format = tmt_marks_listing(tmt_marks_of_name(slash + 1), false);
+	*slash = '\0';
+	TMT_TRY(tmt_checkpoint_load(scan->root, path.bytes, slash + 1, &format, &weights, err));
+	*slash = '/';
+	if (!weights)
+		TMT_TRY(tmt_container_load_within(scan->root, path.bytes, &weights, err));
+	*slash = '\0';
 	const struct tmt_span *component =
 		find_component(scan, relative_path(scan, path.bytes, true), false);
 	scan->chosen_component = component ? *component : TMT_SPAN("");
@@ -133,7 +151,7 @@ static int add_chosen_weights(struct scan *scan, struct tmt_error *err)
 }
 
 static int add_own_weights(struct scan *scan, const struct tmt_folder_listing *folder,
-			   struct tmt_error *err)
+			   tmt_marks *format, struct tmt_error *err)
 {
 	const struct tmt_span *component =
 		find_component(scan, relative_path(scan, folder->path, true), false);
@@ -141,7 +159,7 @@ static int add_own_weights(struct scan *scan, const struct tmt_folder_listing *f
 	    (scan->chosen_component.bytes && tmt_span_equal(*component, scan->chosen_component)))
 		return 0;
 	TMT_AUTOUNLOAD struct tmt_container *weights = NULL;
-	int rc = tmt_weights_load(scan->root, folder, &weights, err);
+	int rc = tmt_weights_load(scan->root, folder, format, &weights, err);
 	if (rc == -ENOMEDIUM && component->len > 0)
 		return tmt_fail_in(err, rc, "%s", TMT_SHOW(*component));
 	return rc == 0 && weights ? add_weights(scan, weights, *component, err) : rc;
@@ -197,6 +215,8 @@ static int scan_subfolder(struct scan *scan, const struct tmt_folder_listing *pa
 	/* A trainer may have just deleted it, and a mirror of the hub may lack it. */
 	if (rc < 0)
 		return rc == -EACCES || rc == -ENOENT ? 1 : rc;
+	if (tmt_marks_listing(folder.marks, true))
+		return 1;
 	TMT_FOR_ENTRIES(entry, &folder)
 	if (entry->kind == TMT_ENTRY_CONTAINER || entry->kind == TMT_ENTRY_UNUSABLE)
 		return 1;
@@ -214,7 +234,8 @@ static int scan_subfolder(struct scan *scan, const struct tmt_folder_listing *pa
 static int scan_folder(struct scan *scan, const struct tmt_folder_listing *folder,
 		       struct tmt_error *err)
 {
-	TMT_TRY(add_own_weights(scan, folder, err));
+	tmt_marks format = 0;
+	TMT_TRY(add_own_weights(scan, folder, &format, err));
 	/* A mirror is asked about any directory, so it does not search one that has no weights. */
 	if (scan->container->parent && scan->used.len == 0 && !scan->is_pipeline)
 		return tmt_fail(err, ENOMEDIUM, "it holds no model of its own");
@@ -222,7 +243,8 @@ static int scan_folder(struct scan *scan, const struct tmt_folder_listing *folde
 	{
 		bool is_directory = entry->kind == TMT_ENTRY_DIRECTORY;
 		size_t side_files = scan->side_files.len;
-		if (tmt_model_uses_file(scan->container->model, entry->path))
+		if (tmt_model_uses_file(scan->container->model, entry->path) ||
+		    tmt_marks_own(format, entry->name))
 			continue;
 		if (entry->kind == TMT_ENTRY_PLAIN) {
 			add_side_file(scan, entry);

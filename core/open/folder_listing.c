@@ -45,6 +45,8 @@ static int add_entry(void *context, const struct tmt_directory_entry *found, str
 	bool is_overlay = entry.status.is_known && lister->overlay.st_ino &&
 			  entry.status.inode == lister->overlay.st_ino &&
 			  entry.status.device == lister->overlay.st_dev;
+	if (entry.kind != TMT_ENTRY_DIRECTORY)
+		lister->listing->marks |= tmt_marks_of_name(entry.name);
 	if (entry.name[0] == '.' || tmt_name_is_leftover(entry.name) || is_overlay)
 		return 0;
 	if (entry.kind == TMT_ENTRY_CONTAINER && !entry.status.is_known) {
@@ -73,6 +75,10 @@ int tmt_folder_list(const struct tmt_container *root, const char *path,
 	TMT_TRY(tmt_source_examine(root->source, &self, err));
 	out->path = path;
 	out->stamp = self.status.stamp;
+	if (self.status.is_known)
+		TMT_TRY(tmt_marks_of_folder(root, path, &out->marks, err));
+	if (tmt_marks_own(out->marks, NULL))
+		return 0;
 	return tmt_directory_read(root, path, add_entry, &lister, err);
 }
 

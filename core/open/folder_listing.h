@@ -1,7 +1,7 @@
 /* One folder's entries, as far as they can belong to a model. */
 #pragma once
 
-#include "open/container.h"
+#include "open/checkpoint.h"
 #include "source/directory.h"
 
 struct tmt_folder_listing {
@@ -10,6 +10,9 @@ struct tmt_folder_listing {
 	/* tmt_directory_entry, in natural order. Weights that we cannot read, such as Flax's, are
 	 * TMT_ENTRY_UNUSABLE, and so are the later parts of a split. */
 	struct tmt_buffer entries;
+	/* The formats of checkpoint that it may be of. If one owns all entries, they may be left
+	 * out. */
+	tmt_marks marks;
 	struct tmt_arena arena;
 };
 

@@ -2,6 +2,7 @@
 
 #include "format/format_hint.h"
 #include "open/load.h"
+#include "source/fileset.h"
 
 enum { MAX_NAMED = 8 };
 
@@ -73,7 +74,8 @@ static const struct tmt_directory_entry *best_standard(const struct tmt_folder_l
 bool tmt_model_uses_file(const struct tmt_model *model, const char *path)
 {
 	TMT_FOR_ITEMS(struct tmt_source *, source, &model->sources)
-		if (strcmp((*source)->name, path) == 0)
+		if (tmt_fileset_of(*source) ? tmt_fileset_has_seen(tmt_fileset_of(*source), path) :
+					      strcmp((*source)->name, path) == 0)
 			return true;
 	return false;
 }
@@ -148,11 +150,19 @@ static int consider(const struct tmt_container *root, const struct tmt_folder_li
 }
 
 int tmt_weights_load(const struct tmt_container *root, const struct tmt_folder_listing *folder,
-		     struct tmt_container **out, struct tmt_error *err)
+		     tmt_marks *format, struct tmt_container **out, struct tmt_error *err)
 {
+	*format = tmt_marks_listing(folder->marks, true);
+	TMT_TRY(tmt_checkpoint_load(root, folder->path, NULL, format, out, err));
+	if (*format)
+		return 0;
 	const struct tmt_directory_entry *standard = best_standard(folder);
 	if (standard)
 		return tmt_container_load_within(root, standard->path, out, err);
+	*format = tmt_marks_listing(folder->marks, false);
+	TMT_TRY(tmt_checkpoint_load(root, folder->path, NULL, format, out, err));
+	if (*format)
+		return 0;
 	TMT_AUTOUNLOAD struct tmt_container *found = NULL;
 	/* Indexes come first, so that their shards are not taken for models. */
 	for (int takes_indexes = 1; takes_indexes >= 0; takes_indexes--)

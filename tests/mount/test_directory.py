@@ -137,11 +137,10 @@ def test_five_thousand_containers_within_1024_descriptors(mount):
     [
         ("__0_0.distcp", "distributed"),
         ("ckpt.data-00000-of-00001", "TensorFlow"),
-        ("ckpt.index", "TensorFlow"),
         ("zarr.json", "Zarr"),
     ],
 )
-def test_formats_that_we_lack_are_named(mount, name, words):
+def test_a_file_of_a_checkpoint_is_named_as_one(mount, name, words):
     Path(name).write_text("{}")
     assert words in refusal("ls", name)
 

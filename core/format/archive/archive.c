@@ -25,8 +25,6 @@ static void ask_formats(struct claim *best, const struct tmt_zip_member *member)
 /* Says what an archive with this member is, if that is a format which we know and do not read. */
 static const char *unread_format_of(struct tmt_span name)
 {
-	if (tmt_span_ends(name, ".zarray") || tmt_span_ends(name, "zarr.json"))
-		return "a Zarr store";
 	if (tmt_span_is(tmt_zip_below_folder(name), "archive_format") ||
 	    tmt_span_ends(name, "serialized_exported_program.json"))
 		return "a program that torch.export saved";

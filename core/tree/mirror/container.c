@@ -1,6 +1,7 @@
 /* A tensor file of a mirror, or a folder's .model: a directory that opens as a tree of its own. */
 #include "base/interrupt.h"
 #include "base/log.h"
+#include "open/listed.h"
 #include "source/file.h"
 #include "tree/mirror/mirror.h"
 
@@ -16,15 +17,18 @@ static int before_open(struct tmt_tree *tree, struct tmt_error *err)
 	return 0;
 }
 
-static int open_tree(struct tmt_node *node, struct tmt_error *err)
+int tmt_mirror_open_tree(struct tmt_node *node, struct tmt_error *err)
 {
 	struct tmt_mirror_node *mirror = tmt_as_mirror(node);
 	const struct tmt_container *root = node->tree->container;
 	TMT_AUTOCONTAINER struct tmt_container *container = NULL;
 	struct tmt_tree *tree;
-	TMT_TRY(mirror->is_model ?
-			tmt_container_open_folder_within(root, mirror->path, &container, err) :
-			tmt_container_open_within(root, mirror->path, &container, err));
+	if (mirror->is_model)
+		TMT_TRY(tmt_container_open_folder_within(root, mirror->path, &container, err));
+	else if (mirror->kind == TMT_ENTRY_DIRECTORY)
+		TMT_TRY(tmt_checkpoint_open_within(root, mirror->path, &container, err));
+	else
+		TMT_TRY(tmt_container_open_within(root, mirror->path, &container, err));
 	if (mirror->status.is_known)
 		tmt_mirror_pass_permissions_on(node, container);
 	TMT_TRY(tmt_build_model(container, &tree, err));
@@ -50,11 +54,12 @@ int tmt_mirror_load(struct tmt_node *node)
 		return 0;
 	if (mirror->failed_at_ms && tmt_now_ms() - mirror->failed_at_ms < RETRY_AFTER_MS)
 		return -EIO;
-	int rc = open_tree(node, &err);
+	int rc = tmt_mirror_open_tree(node, &err);
 	if (rc == 0 || rc == -EINTR)
 		return rc;
 	if (rc == -ENOMEDIUM) {
-		tmt_log_once(TMT_NOTICE, "%s", err.text);
+		if (mirror->is_model)
+			tmt_log_once(TMT_NOTICE, "%s", err.text);
 		return rc;
 	}
 	tmt_log(TMT_ERROR, "%s", err.text);
@@ -71,7 +76,7 @@ static int enter(struct tmt_node **node)
 	return rc == -ENOMEDIUM ? -ENOENT : rc;
 }
 
-static void container_free(struct tmt_node *node)
+void tmt_mirror_free_container(struct tmt_node *node)
 {
 	struct tmt_mirror_node *mirror = tmt_as_mirror(node);
 	tmt_mirror_stop_watching(mirror);
@@ -85,5 +90,5 @@ const struct tmt_node_kind tmt_mirror_container_kind = {
 	.directory = &(const struct tmt_directory_ops){ .enter = enter },
 	.prepare = tmt_mirror_prepare,
 	.describe = tmt_mirror_describe,
-	.free = container_free,
+	.free = tmt_mirror_free_container,
 };

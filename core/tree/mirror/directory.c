@@ -2,6 +2,8 @@
 #include "open/directory.h"
 #include "base/interrupt.h"
 #include "base/log.h"
+#include "open/checkpoint.h"
+#include "source/fileset.h"
 #include "tree/mirror/mirror.h"
 
 #include <stdio.h>
@@ -11,6 +13,8 @@
 /* A directory that is never listed is looked through this often as entries come, so that the nodes
  * of those that have gone are freed. */
 enum { PRUNE_AFTER_MS = 10 * 1000 };
+/* A directory becomes a checkpoint when its last file is written, and is tested this often. */
+enum { PLAIN_FOR_MS = 250 };
 
 static const char *const unlisted[] = { MODEL, ".as", ".meta", NULL };
 static const struct tmt_node_kind local_kind, remote_kind;
@@ -49,6 +53,14 @@ static void remove_child(struct tmt_node *child)
 	tmt_node_remove(child);
 }
 
+static bool is_outdated(const struct tmt_container *container)
+{
+	TMT_FOR_ITEMS(struct tmt_source *, source, &container->model->sources)
+		if (tmt_fileset_of(*source) && tmt_fileset_is_outdated(tmt_fileset_of(*source)))
+			return true;
+	return tmt_container_is_outdated(container);
+}
+
 /* Whether a listed node can go on standing for what is at its path now. */
 static bool is_current(const struct tmt_node *node, const struct tmt_directory_entry *now)
 {
@@ -59,8 +71,9 @@ static bool is_current(const struct tmt_node *node, const struct tmt_directory_e
 	    mirror->status.inode != now->status.inode)
 		return false;
 	if (mirror->kind == TMT_ENTRY_DIRECTORY || now->kind == TMT_ENTRY_DIRECTORY)
-		return mirror->kind == now->kind;
-	return mirror->tree ? !tmt_container_is_outdated(mirror->container) :
+		return mirror->kind == now->kind &&
+		       !(mirror->tree && is_outdated(mirror->container));
+	return mirror->tree ? !is_outdated(mirror->container) :
 			      mirror->status.stamp == now->status.stamp;
 }
 
@@ -144,8 +157,7 @@ static int hold_model(struct tmt_node *directory, struct tmt_node **out, struct 
 	struct tmt_node *node = child_of(directory, MODEL);
 	if (node && node->cookie != 0)
 		return 0;
-	if (node && tmt_as_mirror(node)->tree &&
-	    tmt_container_is_outdated(tmt_as_mirror(node)->container))
+	if (node && tmt_as_mirror(node)->tree && is_outdated(tmt_as_mirror(node)->container))
 		remove_child(TMT_TAKE(node));
 	struct tmt_directory_entry entry = { .path = mirror->path,
 					     .mtime = directory->tree->container->mtime };
@@ -223,6 +235,52 @@ static int provide(struct tmt_node *directory, struct tmt_span wanted)
 	return set_model_entries(directory, model, rc != -ENOMEDIUM) ?: rc == -EINTR ? rc : 0;
 }
 
+/* Finds out whether the directory has the marker of a checkpoint that lists its tensors. */
+static int check_marks(struct tmt_node *directory, bool *is_marked, struct tmt_error *err)
+{
+	struct tmt_mirror_node *mirror = tmt_as_mirror(directory);
+	tmt_marks marks = 0;
+	TMT_LOCK_RANK(TMT_RANK_MIRROR);
+	TMT_TRY_LOCKED(&mirror->lock, err);
+	bool is_remote = directory->kind == &remote_kind;
+	if (mirror->plain_at_ms && (is_remote || tmt_now_ms() - mirror->plain_at_ms < PLAIN_FOR_MS))
+		return 0;
+	if (is_remote) {
+		TMT_TRY(mirror->listed_at_ms ? 0 : list_all(directory, err));
+		TMT_TREE_LOCKED(directory->tree);
+		TMT_FOR_CHILDREN(child, directory)
+			if (child->kind->file)
+				marks |= tmt_marks_of_name(child->entry.name);
+	} else if (is_still_there(directory)) {
+		TMT_TRY(tmt_marks_of_folder(directory->tree->container, mirror->path, &marks, err));
+	}
+	*is_marked = tmt_marks_listing(marks, true);
+	mirror->plain_at_ms = *is_marked ? 0 : tmt_now_ms();
+	return 0;
+}
+
+/* A checkpoint's tree stands for its directory, whose own entries can still be looked up. */
+static int enter(struct tmt_node **directory)
+{
+	struct tmt_mirror_node *mirror = tmt_as_mirror(*directory);
+	struct tmt_error err;
+	bool is_marked = mirror->tree;
+	int rc = is_marked ? 0 : check_marks(*directory, &is_marked, &err);
+	if (rc < 0 && rc != -EINTR)
+		tmt_log(TMT_ERROR, "%s", err.text);
+	if (rc < 0 || !is_marked)
+		return rc == 0 || rc == -EINTR ? rc : -EIO;
+	rc = tmt_mirror_load(*directory);
+	if (rc == 0)
+		*directory = mirror->tree->root;
+	if (rc != -ENOMEDIUM)
+		return rc;
+	TMT_LOCK_RANK(TMT_RANK_MIRROR);
+	TMT_LOCKED(&mirror->lock);
+	mirror->plain_at_ms = tmt_now_ms();
+	return 0;
+}
+
 static void release_directory(struct tmt_node *node)
 {
 	tmt_node_remove_children(node, unlisted);
@@ -230,14 +288,15 @@ static void release_directory(struct tmt_node *node)
 
 static void free_directory(struct tmt_node *node)
 {
-	if (node == node->tree->root)
+	bool is_root = node == node->tree->root;
+	tmt_mirror_free_container(node);
+	if (is_root)
 		tmt_mirror_stop_idling();
-	tmt_mirror_free(node);
 }
 
 #define DIRECTORY_KIND                                                                             \
 	.size = sizeof(struct tmt_mirror_node),                                                    \
-	.directory = &(const struct tmt_directory_ops){ .provide = provide },                      \
+	.directory = &(const struct tmt_directory_ops){ enter, .provide = provide },               \
 	.prepare = tmt_mirror_prepare, .describe = tmt_mirror_describe,                            \
 	.release = release_directory, .free = free_directory
 
@@ -257,6 +316,12 @@ int tmt_tree_new(struct tmt_container *container, struct tmt_tree **out, struct 
 	TMT_TRY(tmt_source_examine(container->source, &root, err));
 	if (!tmt_mirror_init(tree->root, &root))
 		return tmt_fail_memory(err);
+	/* A source that is a damaged checkpoint is refused, as a damaged file is. */
+	bool is_marked = false;
+	TMT_TRY(check_marks(tree->root, &is_marked, err));
+	int rc = is_marked ? tmt_mirror_open_tree(tree->root, err) : 0;
+	if (rc < 0 && rc != -ENOMEDIUM)
+		return rc;
 	*out = TMT_TAKE(tree);
 	return 0;
 }

@@ -1,6 +1,7 @@
 /* What the nodes of a mirror have in common, above all their permissions; and its plain files. */
 #include "base/interrupt.h"
 #include "source/file.h"
+#include "source/fileset.h"
 #include "tree/mirror/mirror.h"
 
 void tmt_mirror_free(struct tmt_node *node)
@@ -25,6 +26,8 @@ static void narrow_by_source(struct tmt_permissions *permissions, const struct t
 {
 	struct tmt_error ignored;
 	struct tmt_directory_entry entry = { .path = source->name };
+	if (tmt_fileset_of(source))
+		tmt_fileset_narrow(tmt_fileset_of(source), permissions);
 	if (source->name[0] != '/' || tmt_source_examine(root->source, &entry, &ignored) < 0)
 		return;
 	if (!is_source_of(source, &entry.status))

@@ -19,6 +19,7 @@ struct tmt_mirror_node {
 		listing_number;	  /* of a directory's latest listing; 0 before the first */
 	uint64_t seen_in_listing; /* guarded by the lock of its directory */
 	uint64_t failed_at_ms;
+	uint64_t plain_at_ms; /* when a directory was last found to be no checkpoint */
 	struct tmt_container *container;
 	/* Once this is set, `container` may be read without the lock. */
 	struct tmt_tree *_Atomic tree;
@@ -52,6 +53,10 @@ void tmt_mirror_pass_permissions_on(const struct tmt_node *node, struct tmt_cont
 
 /* Opens the node's container unless it is open. Logs a failure. */
 int tmt_mirror_load(struct tmt_node *node);
+/* The same for a node that nobody else knows yet. Logs nothing. */
+int tmt_mirror_open_tree(struct tmt_node *node, struct tmt_error *err);
+/* Frees a node with its container, if it has one. */
+void tmt_mirror_free_container(struct tmt_node *node);
 
 /* idle.c: a container in which no file has been open for a second holds no descriptors. */
 

@@ -241,6 +241,8 @@ int tmt_xattr_get(struct tmt_node *node, const char *name, struct tmt_buffer *ou
 	/* With ENODATA instead, ls -l would ask for ACLs and labels again for every file. */
 	if (!has_prefix(name, USER))
 		return -EOPNOTSUPP;
+	if (node->kind->get_xattr)
+		return node->kind->get_xattr(node, name, out);
 	TMT_TRY(enter(&node));
 	const struct property *property = find_property(name);
 	struct tmt_error ignored;
@@ -298,6 +300,8 @@ static void list_attributes(struct tmt_span attributes, size_t spent, struct tmt
 
 int tmt_xattr_list(struct tmt_node *node, struct tmt_buffer *out)
 {
+	if (node->kind->get_xattr)
+		return node->kind->get_xattr(node, NULL, out);
 	TMT_BUFFER(text);
 	TMT_TRY(enter(&node));
 	TMT_EDIT_LOCKED(node->tree);

@@ -182,7 +182,7 @@ void confine_for_serving(const struct tmt_container *container)
 	 * Its successor inherits these rules. */
 	bool needs_helper = tmt_hdf5_retire_helper() || container->directory;
 	if (container->remote || container->folder || container->files || needs_helper ||
-	    may_reopen_shards())
+	    container->options.follow || may_reopen_shards())
 		landlock_allow(&rules, "/", LANDLOCK_READ);
 	if (needs_helper)
 		allow_hdf5_helper(&rules);

@@ -12,10 +12,12 @@
 #include "messages.h"
 #include "open/commit.h"
 #include "open/directory.h"
+#include "open/follow.h"
 #include "open/transforms.h"
 #include "source/file.h"
 #include "source/url.h"
 #include "source/watch.h"
+#include "tree/follow/follow.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -86,7 +88,9 @@ static int mount_and_loop(struct filesystem *filesystem, struct mounter *mounter
 		return tmt_fail(err, EIO, "libfuse does not accept the connection");
 	}
 	protocol_prepare(filesystem->session);
+	TMT_TRY(tmt_follow_start(filesystem->tree, err));
 	int rc = loop(filesystem->session);
+	tmt_follow_stop(filesystem->tree);
 	service_notify("STOPPING=1");
 	wait_for_notices(filesystem);
 	*is_mounted = is_connected(filesystem->session);
@@ -203,7 +207,8 @@ int daemon_run(const struct daemon_settings *settings, struct tmt_error *err)
 	tmt_watch_enable();
 	if (!settings->is_unconfined)
 		options.before_parsing = confine_for_parsing;
-	TMT_TRY(tmt_container_open(source, &options, &container, err));
+	TMT_TRY((options.follow ? tmt_followed_open : tmt_container_open)(source, &options,
+									  &container, err));
 	const char *name = container->source->name;
 	bool is_directory = container->directory;
 	if (is_directory && !tmt_is_url(source))
@@ -211,7 +216,7 @@ int daemon_run(const struct daemon_settings *settings, struct tmt_error *err)
 	TMT_TRY(keep_side_files_reachable(container->model, mountpoint, err));
 	tmt_file_keep_outside(mountpoint);
 	TMT_TRY(tmt_transforms_check_own_globs(container, err));
-	TMT_TRY(tmt_tree_new(container, &tree, err));
+	TMT_TRY((options.follow ? tmt_follow_build : tmt_tree_new)(container, &tree, err));
 	tmt_tree_set_mountpoint(tree, mountpoint);
 	if (!settings->is_unconfined)
 		confine_for_serving(container);

@@ -8,6 +8,7 @@
 #include "daemon/reply.h"
 #include "daemon/service.h"
 #include "tree/copy.h"
+#include "tree/logs.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -241,12 +242,19 @@ static void request_read(fuse_req_t req, fuse_ino_t ino, size_t size, off_t offs
 		invalidation_notify(filesystem, node, NULL);
 }
 
+static uint64_t thread_of(fuse_req_t req)
+{
+	return (uint64_t)fuse_req_ctx(req)->pid;
+}
+
 static void request_write(fuse_req_t req, fuse_ino_t ino, const char *bytes, size_t size,
 			  off_t offset, struct fuse_file_info *info)
 {
 	struct tmt_error err = { "" };
 	if (info->writepage)
 		tmt_handle_note_mapped(handle_of(info));
+	else
+		tmt_handle_note_writer(handle_of(info), thread_of(req));
 	/* The kernel's file size is stale if a failed write has been rolled back. */
 	bool appends = info->flags & O_APPEND && !info->writepage;
 	int rc = INTERRUPTIBLE(req,
@@ -290,6 +298,7 @@ static void request_copy_file_range(fuse_req_t req, fuse_ino_t from, off_t from_
 		reply_result(req, from, rc, &err);
 		return;
 	}
+	tmt_handle_note_writer(copy.to, thread_of(req));
 	clear_setid_bits(req, to, copy.to);
 	protocol_reply_copied(req, copied);
 }
@@ -297,7 +306,9 @@ static void request_copy_file_range(fuse_req_t req, fuse_ino_t from, off_t from_
 static void request_flush(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 {
 	struct tmt_error err = { "" };
-	reply_change(req, ino, INTERRUPTIBLE(req, tmt_handle_flush(handle_of(info), &err)), &err);
+	reply_change(req, ino,
+		     INTERRUPTIBLE(req, tmt_handle_flush_by(handle_of(info), thread_of(req), &err)),
+		     &err);
 }
 
 static void request_fsync(fuse_req_t req, fuse_ino_t ino, int data_only,

@@ -149,6 +149,22 @@ def test_a_tensor_of_the_base_becomes_a_log(mount):
     assert upstream.dense("m.zt") == {"log": log_of(5)}
 
 
+def test_whole_rows_are_committed_while_it_stays_open(writer):
+    m = writer()
+    data = rows(0, 400)
+    with open(m / "log", "wb", buffering=0) as file:
+        set_type(file.fileno(), dtype="f32", shape=f"-1,{WIDTH}")
+        for end in (ROW + 5, 3 * ROW, 399 * ROW + 1):
+            file.write(data[file.tell() : end])
+            wait_until(lambda count=end // ROW: stored_shape("m.zt") == [count, WIDTH])
+            sh("true")  # which closes the descriptor that it inherits
+            assert upstream.dense("m.zt") == {"log": log_of(end // ROW)}
+            assert (m / "log").read_bytes() == data[:end]
+        file.write(data[file.tell() :])
+    assert m.unmount() == ""
+    assert upstream.dense("m.zt") == {"log": log_of(400)}
+
+
 def test_other_changes_wait_for_the_close(mount):
     m = mount("m.zt", "create")
     names = ["sized", "overwritten", "emptied", "fixed", "log"]

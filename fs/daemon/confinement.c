@@ -7,6 +7,7 @@
 #include "daemon/landlock.h"
 #include "daemon/proc.h"
 #include "format/hdf5/client.h"
+#include "source/fileset.h"
 #include "source/remote.h"
 
 #include <dlfcn.h>
@@ -175,6 +176,16 @@ void confine_for_parsing(const struct tmt_container *container)
 	enter(rules);
 }
 
+/* A checkpoint's chunks are opened when they are read. */
+static bool has_fileset(const struct tmt_model *model)
+{
+	for (; model; model = model->original)
+		TMT_FOR_ITEMS(struct tmt_source *, source, &model->sources)
+			if (tmt_fileset_of(*source))
+				return true;
+	return false;
+}
+
 void confine_for_serving(const struct tmt_container *container)
 {
 	struct landlock rules = common_rules(container);
@@ -182,7 +193,7 @@ void confine_for_serving(const struct tmt_container *container)
 	 * Its successor inherits these rules. */
 	bool needs_helper = tmt_hdf5_retire_helper() || container->directory;
 	if (container->remote || container->folder || container->files || needs_helper ||
-	    container->options.follow || may_reopen_shards())
+	    container->options.follow || has_fileset(container->model) || may_reopen_shards())
 		landlock_allow(&rules, "/", LANDLOCK_READ);
 	if (needs_helper)
 		allow_hdf5_helper(&rules);

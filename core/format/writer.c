@@ -1,6 +1,7 @@
 #include "format/writer.h"
 
 #include "model/dense.h"
+#include "model/expression/chunked.h"
 #include "model/layout.h"
 #include "model/verify.h"
 
@@ -21,6 +22,11 @@ int tmt_writer_verify_piece(struct tmt_runtime *runtime, const struct tmt_piece 
 	const struct tmt_tensor *tensor = piece->item;
 	int rc = piece->was_opened ? 0 : tmt_verify_tensor(runtime, tensor, err);
 	return rc < 0 ? tmt_fail_in(err, rc, "tensor '%s'", TMT_SHOW(tensor->name)) : 0;
+}
+
+bool tmt_writer_can_lend(const struct tmt_part *part)
+{
+	return !part->expression || tmt_part_chunks(part);
 }
 
 int tmt_writer_advance(uint64_t *end, uint64_t size, uint64_t alignment, struct tmt_error *err)
@@ -44,7 +50,9 @@ int tmt_writer_add_tensor(struct tmt_concat *file, const struct tmt_tensor *tens
 			  uint64_t alignment, struct tmt_error *err)
 {
 	const struct tmt_part *part = tensor->parts;
-	struct tmt_piece piece = { .size = part->size, .item = tensor, .lends = !part->expression };
+	struct tmt_piece piece = { .size = part->size,
+				   .item = tensor,
+				   .lends = tmt_writer_can_lend(part) };
 	return add_piece(file, piece, alignment, err);
 }
 

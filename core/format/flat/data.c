@@ -47,7 +47,7 @@ static int open_parts(struct tmt_runtime *runtime, const struct tmt_tensor *tens
 	parts.open = open_part;
 	TMT_FOR_PARTS(part, tensor) {
 		struct tmt_piece piece = { tmt_round_up(parts.body_size, TMT_FLAT_ALIGNMENT),
-					   part->size, part, .lends = !part->expression };
+					   part->size, part, .lends = tmt_writer_can_lend(part) };
 		parts.body_size = piece.start + piece.size;
 		tmt_buffer_add(&parts.pieces, &piece, sizeof(piece));
 	}
@@ -84,7 +84,7 @@ int tmt_flat_open_data(struct tmt_runtime *runtime, const struct tmt_model *mode
 		const struct tmt_flat_entry *last = first + tensor->part_count - 1;
 		struct tmt_piece piece = { first->offset,
 					   last->offset + last->part->size - first->offset, tensor,
-					   .lends = !first->part->expression };
+					   .lends = tmt_writer_can_lend(first->part) };
 		tmt_buffer_add(&file.pieces, &piece, sizeof(piece));
 	}
 	return tmt_concat_open(runtime, &file, out, err);

@@ -81,6 +81,9 @@ extern const struct tmt_format tmt_format_zt2, tmt_format_zt1, tmt_format_safete
 	tmt_format_gguf, tmt_format_torch, tmt_format_npy, tmt_format_npz, tmt_format_hdf5,
 	tmt_format_keras, tmt_format_idx, tmt_format_onnx;
 
+extern const struct tmt_format tmt_format_zarr, tmt_format_orbax, tmt_format_orbax_step,
+	tmt_format_tensorflow;
+
 /* These two hold other formats, and give the model the name of the format that they find. */
 extern const struct tmt_format tmt_format_zip, tmt_format_shard_index;
 

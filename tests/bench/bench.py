@@ -13,6 +13,7 @@ import rows_many
 import rows_model
 import rows_native
 import rows_writing
+import rows_zarr
 from inputs import FULL, QUICK, Inputs
 from measure import Amount, Ratio
 from mounts import Mounter
@@ -48,7 +49,7 @@ def main() -> None:
     directory = program.parents[1] / "bench" / scale.name
     directory.mkdir(parents=True, exist_ok=True)
     inputs = Inputs(scale, directory, Mounter(program, directory / "mount"))
-    modules = rows_large, rows_native, rows_model, rows_many, rows_writing
+    modules = rows_large, rows_native, rows_model, rows_many, rows_writing, rows_zarr
     rows = [row for module in modules for row in module.rows(inputs)]
     for pattern in options.rows:
         if not any(fnmatch(row.name, pattern) for row in rows):

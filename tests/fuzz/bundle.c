@@ -1,8 +1,9 @@
 #include "fuzz.h"
 
-#include <dirent.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <limits.h>
+#include <sys/stat.h>
 
 enum { PAGE = 4096, MAX_NAME = 64 };
 
@@ -19,14 +20,14 @@ void bundle_enter_directory(void)
 	PROMISE(mkdtemp(directory) && chdir(directory) == 0 && atexit(remove_directory) == 0);
 }
 
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *at)
+{
+	return at->level > 0 ? remove(path) : 0;
+}
+
 void bundle_clear(void)
 {
-	DIR *listing = opendir(directory);
-	PROMISE(listing);
-	for (const struct dirent *entry; (entry = readdir(listing));)
-		if (entry->d_type != DT_DIR)
-			unlinkat(dirfd(listing), entry->d_name, 0);
-	closedir(listing);
+	PROMISE(nftw(directory, remove_entry, MAX_NAME, FTW_DEPTH | FTW_PHYS) == 0);
 }
 
 void bundle_write(const char *name, struct tmt_span content)
@@ -42,13 +43,20 @@ static bool take(struct tmt_span *input, const char *word)
 	return is_there;
 }
 
-/* Without slashes, a name cannot lead out of the directory. */
+/* Makes the folders of the name too. None is empty or ends in a dot, so no name leads out. */
 static void take_name(struct tmt_span *input, char name[static MAX_NAME])
 {
 	size_t len = 0;
-	for (; input->len > 0 && !take(input, ">"); *input = tmt_span_after(*input, 1))
-		if (len + 1 < MAX_NAME && input->bytes[0] != '/')
-			name[len++] = input->bytes[0];
+	for (; input->len > 0 && !take(input, ">"); *input = tmt_span_after(*input, 1)) {
+		char byte = input->bytes[0];
+		if (len + 1 == MAX_NAME || !byte ||
+		    (byte == '/' && (len == 0 || name[len - 1] == '.')))
+			continue;
+		name[len] = '\0';
+		if (byte == '/')
+			mkdir(name, 0700);
+		name[len++] = byte;
+	}
 	name[len] = '\0';
 }
 

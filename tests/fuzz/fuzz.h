@@ -32,7 +32,7 @@ void bundle_write(const char *name, struct tmt_span content);
 /* Writes an input as files in the current directory, and returns the name of the first. Words in
  * the input stand for what mutation would hardly ever get right:
  *
- *     <FILE name>   starts a file; what comes before any is called "m"
+ *     <FILE name>   starts a file, which may be in a folder; what comes before any is called "m"
  *     <PAD>         zeros up to a multiple of 4096
  *     <SEAL>        in zTensor, the footer for a manifest that starts at the last <PAD>; anywhere
  *                   else, sets the first 8 bytes to the length so far, as in safetensors */

@@ -84,6 +84,19 @@ static bool fuzz_overlay(struct tmt_span input)
 	return true;
 }
 
+/* The files are a checkpoint's folder. Mutation would never get past its CRCs, so most inputs go
+ * without checks. */
+static bool fuzz_checkpoint(struct tmt_span input)
+{
+	struct tmt_options options = options_for(input);
+	options.folder = TMT_FOLDER_AS_MODEL;
+	options.noverify = !options.verify;
+	bundle_unpack(input);
+	open_and_explore(".", &options);
+	bundle_clear();
+	return true;
+}
+
 static const struct target targets[] = {
 	{ "arrays", fuzz_container, { &tmt_format_npy, &tmt_format_idx } },
 	{ "encodings", fuzz_encodings, { 0 } },
@@ -92,11 +105,14 @@ static const struct target targets[] = {
 	{ "listings", fuzz_listings, { 0 } },
 #endif
 	{ "onnx", fuzz_container, { &tmt_format_onnx } },
+	{ "orbax", fuzz_checkpoint, { 0 } },
 	{ "overlay", fuzz_overlay, { 0 } },
 	{ "pickle", fuzz_container, { &tmt_format_torch } },
 	{ "safetensors", fuzz_container, { &tmt_format_safetensors } },
 	{ "saving", fuzz_saving, { 0 } },
+	{ "tensorflow", fuzz_checkpoint, { 0 } },
 	{ "values", fuzz_values, { 0 } },
+	{ "zarr", fuzz_checkpoint, { 0 } },
 	{ "zip", fuzz_container, { &tmt_format_zip } },
 	{ "zt1", fuzz_container, { &tmt_format_zt1 } },
 	{ "zt2", fuzz_container, { &tmt_format_zt2 } },

@@ -29,6 +29,7 @@ import xxhash
 import zstandard
 from onnx import TensorProto, helper, numpy_helper
 
+import array_seeds
 import pickles
 import samples
 from gguf_files import write_gguf
@@ -335,11 +336,14 @@ TARGETS = {
     "gguf": ggufs,
     "listings": listings,
     "onnx": onnxs,
+    "orbax": array_seeds.orbaxes,
     "overlay": overlays,
     "pickle": legacy_pickles,
     "safetensors": safetensors,
     "saving": savings,
+    "tensorflow": array_seeds.tensorflows,
     "values": values,
+    "zarr": array_seeds.zarrs,
     "zip": zips,
     "zt1": zt1s,
     "zt2": zt2s,

@@ -117,6 +117,34 @@ def test_a_view_has_the_time_of_the_latest_change(opener):
     assert mtime(m / "layer0") > LONG_AGO
 
 
+def test_a_view_of_a_directory_follows_only_its_own_tensors(opener):
+    views = ["layer1/.as/model.bin", "layer2/.as/model.bin", "layer2/.as/hf/model.safetensors"]
+    m = opener("rw")
+    overwrite(m / "layer1/w0")
+    expected = dict.fromkeys(views, LONG_AGO) | {views[0]: mtime(m / "layer1/w0")}
+    assert times_of(m, views) == expected
+    m.unmount()
+    m = opener("rw")
+    assert times_of(m, views) == expected
+    os.utime(m / "layer1/w0", (5, 5))
+    assert mtime(m / views[0]) == expected[views[0]]
+
+
+def test_side_files_keep_their_times(opener):
+    files = [".as/hf/README.md", ".as/hf/notes.txt"]
+    m = opener("rw")
+    for name in files:
+        (m / name).write_text("one")
+    before = times_of(m, files)
+    m.unmount()
+    m = opener("rw")
+    (m / files[0]).write_text("two")
+    after = times_of(m, files)
+    assert changed(before, after) == files[:1]
+    m.unmount()
+    assert times_of(opener("ro"), files) == after
+
+
 def test_make_rebuilds_only_what_depends_on_the_edit(opener):
     Path("Makefile").write_text(
         "all: 1.out 2.out model.out\n"

@@ -2,6 +2,7 @@
 
 #include "base/interrupt.h"
 #include "base/log.h"
+#include "model/times.h"
 #include "tree/handle.h"
 
 struct hf_node {
@@ -49,7 +50,9 @@ void tmt_hf_file_init(struct tmt_node *node, struct tmt_hf_folder *folder,
 		node->permissions.mode &= S_IRWXU;
 	if (node->tree->container->model->file_sources.len > 0)
 		node->permissions.mode = tmt_audience_limit(source->audience, node->permissions);
-	if (!tmt_tree_is_writable(node->tree) && source->mtime.tv_sec)
+	if (file->side_file->time_kind != TMT_TIME_UNKNOWN)
+		node->mtime = tmt_time_to_timespec(file->side_file->mtime);
+	else if (!tmt_tree_is_writable(node->tree) && source->mtime.tv_sec)
 		node->mtime = source->mtime;
 }
 

@@ -2,6 +2,7 @@
  */
 #include "format/format.h"
 #include "model/transform/subdir.h"
+#include "tree/times.h"
 #include "tree/views/views.h"
 
 mode_t tmt_view_mode(const struct tmt_tree *tree)
@@ -22,13 +23,14 @@ static void add_components(struct tmt_buffer *out, const struct tmt_node *direct
 
 /* Also adds the path of the directory that the node's .as lies in. */
 static int take_whole(const struct tmt_node *node, struct tmt_view_snapshot *out,
-		      struct tmt_buffer *path, struct tmt_error *err)
+		      struct tmt_buffer *path, struct tmt_model_times *times, struct tmt_error *err)
 {
 	struct tmt_tree *tree = node->tree;
 	TMT_EDIT_LOCKED(tree);
 	tmt_access_update_locked(tree);
 	*out = (struct tmt_view_snapshot){ NULL, tree->generation, tree->mtime,
 					   tmt_view_mode(tree) };
+	*times = tmt_times_of_model(tree);
 	while (node && strcmp(node->entry.name, ".as") != 0)
 		node = tmt_node_parent(node);
 	const struct tmt_node *directory = node ? tmt_node_parent(node) : NULL;
@@ -43,12 +45,16 @@ int tmt_view_take_snapshot(const struct tmt_node *node, struct tmt_view_snapshot
 			   struct tmt_error *err)
 {
 	TMT_BUFFER(path);
-	TMT_TRY(take_whole(node, out, &path, err));
-	if (path.len == 0)
-		return 0;
-	TMT_AUTOMODEL struct tmt_model *whole = TMT_TAKE(out->model);
-	return tmt_model_below(whole, tmt_buffer_string(&path), node->tree->container->options.tree,
-			       tmt_format_global_attributes(whole->format), &out->model, err);
+	struct tmt_model_times times;
+	TMT_TRY(take_whole(node, out, &path, &times, err));
+	if (path.len > 0) {
+		TMT_AUTOMODEL struct tmt_model *whole = TMT_TAKE(out->model);
+		TMT_TRY(tmt_model_below(
+			whole, tmt_buffer_string(&path), node->tree->container->options.tree,
+			tmt_format_global_attributes(whole->format), &out->model, err));
+	}
+	out->mtime = tmt_view_time(times, out->model);
+	return 0;
 }
 
 void tmt_view_describe(struct tmt_node *node, uint64_t generation, struct tmt_entry *entry)

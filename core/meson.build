@@ -193,6 +193,7 @@ core_sources = files(
     'store/space.c',
     'store/status_table.c',
     'store/store.c',
+    'stream/ahead.c',
     'stream/blocks.c',
     'stream/cache.c',
     'stream/check.c',

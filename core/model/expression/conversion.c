@@ -1,5 +1,7 @@
 #include "model/expression/conversion.h"
 
+#include "stream/ahead.h"
+
 struct conversion_data {
 	tmt_conversion_opener *open;
 	const void *parameters;
@@ -38,11 +40,12 @@ static int open_conversion(struct tmt_runtime *runtime, const struct tmt_part *p
 	int rc = 0;
 	for (size_t i = 0; i < expression->input_count && rc == 0; i++)
 		rc = tmt_part_open(runtime, expression->inputs[i], &inputs[i], err);
+	TMT_AUTOSTREAM struct tmt_stream *values = NULL;
 	if (rc == 0)
-		rc = data->open(data->parameters, inputs, spec, out, err);
+		rc = data->open(data->parameters, inputs, spec, &values, err);
 	for (size_t i = 0; i < expression->input_count; i++)
 		tmt_stream_unref(inputs[i]);
-	return rc;
+	return rc < 0 ? rc : tmt_ahead_open(values, out, err);
 }
 
 int tmt_conversion_finish(struct tmt_conversion *conversion, tmt_conversion_opener *open,

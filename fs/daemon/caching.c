@@ -2,6 +2,7 @@
  * each small read then costs a request, and each new mapping reads everything again. The choice is
  * made at open, so io=auto reads large files directly until it has seen either of those. */
 #include "daemon/caching.h"
+#include "daemon/proc.h"
 
 #include <fcntl.h>
 
@@ -10,6 +11,8 @@
 /* What the kernel would read ahead anyway. */
 #define MAX_PRELOADED (128 * TMT_KIB)
 enum { SMALL_READS_TO_CACHE = 8, SMALL_READ_STREAK = 64 };
+/* The same program may read in other ways later, and only direct reads show how. */
+enum { PROGRAM_REMEMBERED_MS = 60000 };
 
 /* The thread that made the latest small direct read, and how many it has made in a row. A race
  * can only make for a slower choice. */
@@ -17,6 +20,11 @@ static struct {
 	_Atomic pid_t thread;
 	atomic_uint reads;
 } small_reader;
+
+/* The program of the latest streak, so that a loop that runs it for each file pays only once. */
+static struct {
+	_Atomic uint64_t id, until_ms;
+} small_program;
 
 void caching_note_read(fuse_req_t req, size_t size, const struct fuse_file_info *info)
 {
@@ -31,17 +39,24 @@ void caching_note_read(fuse_req_t req, size_t size, const struct fuse_file_info 
 		if (small_reader.thread == thread)
 			small_reader.reads = 0;
 	} else if (atomic_exchange(&small_reader.thread, thread) == thread) {
-		small_reader.reads++;
+		if (++small_reader.reads == SMALL_READ_STREAK) {
+			small_program.id = proc_program_of(thread);
+			small_program.until_ms = tmt_now_ms() + PROGRAM_REMEMBERED_MS;
+		}
 	} else {
 		small_reader.reads = 1;
 	}
 }
 
-static bool has_small_read_streak(pid_t thread)
+static bool is_small_reader(pid_t thread)
 {
 	/* All threads of another PID namespace are 0. */
-	return thread != 0 && small_reader.thread == thread &&
-	       small_reader.reads >= SMALL_READ_STREAK;
+	if (thread == 0)
+		return false;
+	if (small_reader.thread == thread && small_reader.reads >= SMALL_READ_STREAK)
+		return true;
+	return small_program.id && tmt_now_ms() < small_program.until_ms &&
+	       proc_program_of(thread) == small_program.id;
 }
 
 void caching_choose(fuse_req_t req, struct tmt_handle *handle, struct fuse_file_info *info)
@@ -51,7 +66,7 @@ void caching_choose(fuse_req_t req, struct tmt_handle *handle, struct fuse_file_
 	bool writes = (info->flags & O_ACCMODE) != O_RDONLY;
 	bool suits_direct = writes || (traits.size >= MIN_DIRECT_SIZE &&
 				       traits.small_reads < SMALL_READS_TO_CACHE &&
-				       !has_small_read_streak(fuse_req_ctx(req)->pid));
+				       !is_small_reader(fuse_req_ctx(req)->pid));
 	info->fh = (uintptr_t)handle;
 	info->direct_io =
 		traits.is_generated || io == TMT_IO_DIRECT || (io == TMT_IO_AUTO && suits_direct);

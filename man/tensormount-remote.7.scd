@@ -180,12 +180,12 @@ requests, and a zTensor file up to three. The hub adds one for the commit and
 one for each redirect. Up to 12 shards of an index are opened at a time.
 
 For a program that reads sequentially, the read-ahead is four times what it has
-read so far, in up to 16 parallel requests, and stops at the end of the tensor.
+read so far, in up to 24 parallel requests, and stops at the end of the tensor.
 Once the program has read three neighbouring tensors in the file's order, the
 read-ahead goes on into the next ones, so that small tensors share requests.
 
 Half of *-o cache*, at least 16M and at most 256M, buffers fetched data. With the
-default, a request is at most 4 MiB, and readers share 56 MiB of read-ahead.
+default, a request is under 3 MiB, and readers share 56 MiB of read-ahead.
 *bytes_fetched* in _.meta/counters.json_ counts the files' bytes that came over
 the network.
 

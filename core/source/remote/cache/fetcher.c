@@ -5,9 +5,9 @@
 
 #define BLOCK TMT_REMOTE_BLOCK
 enum {
-	MAX_THREADS = 32,
+	MAX_THREADS = 40,
 	/* The other threads are kept for blocks that someone is waiting for. */
-	MAX_THREADS_AHEAD = 16,
+	MAX_THREADS_AHEAD = 24,
 	/* Finding an extent walks them all. */
 	MAX_EXTENTS = 1024,
 };

@@ -36,7 +36,7 @@ struct tmt_fetcher *tmt_fetcher_new(struct tmt_disk_cache *cache, uint64_t memor
 /* The size of the requests that streaming should settle at. Their buffers are reused. */
 static inline size_t tmt_fetcher_stride(uint64_t memory)
 {
-	return tmt_round_up(memory / 32, TMT_REMOTE_BLOCK);
+	return tmt_round_up(memory / 48, TMT_REMOTE_BLOCK);
 }
 
 /* Charges the bookkeeping of an open file to the fetcher's memory, until it is released. Returns

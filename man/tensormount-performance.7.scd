@@ -162,8 +162,9 @@ touched before each timing, but rows that fill much memory still vary widely: "w
 *io=auto*
 	The default. Files under 1 MiB are cached, and those up to 128 KiB reach the cache as they
 	are opened. Larger ones are read directly until one has been mapped or read in small
-	pieces; later opens of that file are cached, and so are those of a thread that keeps reading
-	in small pieces. Writes are direct.
+	pieces; later opens of that file are cached. So are those of a thread that keeps reading
+	in small pieces, and for a minute those of any process with its name and its parent, as in a
+	shell loop. Writes are direct.
 
 Direct I/O is used only where shared mappings still work with it, which takes Linux 6.6
 and libfuse 3.14 or later. Elsewhere each mode means *cached*.
@@ -264,7 +265,7 @@ What is in use cannot be dropped, and comes on top where *cache* is too small fo
 - the seek tables of open tensors, and of the last eight: up to 16 bytes for each frame
 - the verdicts: 200 bytes and 2 KiB a GiB for each stored chunk of over 64 KiB that has been read
 
-Worker threads decode up to 4 MiB ahead of each sequential reader. Blocks that such a
+Worker threads decode, cast or dequantize up to 4 MiB ahead of each sequential reader. Blocks that such a
 reader has finished are reused first, so streaming a model does not push out what other
 readers come back to.
 

@@ -10,6 +10,7 @@ import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import gguf
@@ -152,6 +153,16 @@ class Inputs:
                 run("cp", "-a", mount.path, path)
 
         return self._kept("small", make)
+
+    def twenty_container(self) -> Path:
+        """Twenty tensors, each a 64th of the large one."""
+        header, size = safetensors_header(expert_shapes(20, self.scale.size // 128))
+        return self._kept("twenty.safetensors", lambda path: write_weights(path, size, header))
+
+    def twenty(self) -> Path:
+        """Those tensors as files."""
+        extract = partial(run, self.mount.program, "extract", self.twenty_container())
+        return self._kept("twenty", extract)
 
     def hollow(self, count: int, elements: int) -> Path:
         """A safetensors file whose data is a hole."""

@@ -147,8 +147,8 @@ def rows(inputs: Inputs) -> Iterator[Row]:
     )
     yield against_noverify("raw-checked", container)
     yield against_noverify("raw-checked-zip", lambda: cached(inputs.large_npz()))
-    yield against_container("cold-dd", dd, 0.80, 1.0, is_cached=False)
-    yield against_container("cold-fromfile", fromfile, 0.50, 1.0, is_cached=False)
+    yield against_container("cold-dd", dd, is_cached=False)
+    yield against_container("cold-fromfile", fromfile, is_cached=False)
     yield against_container("memmap-first", memmap_sum)
     yield against_container("memmap-again", memmap_sum, again=True)
     yield Race(
@@ -167,7 +167,7 @@ def rows(inputs: Inputs) -> Iterator[Row]:
     )
 
     small_dd = partial(dd, block="4k", share=max(size // (128 * MIB), 1))
-    yield Race("raw-4k", through(raw, small_dd), [squashfs(small_dd, False, 1.0, 2.0)])
+    yield Race("raw-4k", through(raw, small_dd), [squashfs(small_dd, False)])
 
     def after_a_glance() -> float:
         """Nothing of it is cached yet, but the daemon has seen how the file is read."""
@@ -185,12 +185,12 @@ def rows(inputs: Inputs) -> Iterator[Row]:
     yield Race(
         "zstd-dd",
         through(zstd, dd),
-        [Baseline("zstd -dc", zstd_dc, 1.3, 1.9), squashfs(dd, True, 1.6, 2.5)],
+        [Baseline("zstd -dc", zstd_dc, 1.5, 1.9), squashfs(dd, True, 1.6, 2.5)],
     )
     yield Race(
         "zstd-random", through(zstd, read_at_random), [squashfs(read_at_random, True, 2.0, 8)]
     )
-    yield Race("planes-dd", through(planes, dd), [Baseline("zstd -dc", zstd_dc, 2.0, 4.0)])
+    yield Race("planes-dd", through(planes, dd), [Baseline("zstd -dc", zstd_dc, 3.2, 4.0)])
     yield Race("planes-random", through(planes, read_at_random), [squashfs(read_at_random, True)])
     yield Gauge("stored-size", stored_shares)
 

@@ -14,6 +14,8 @@ LIST = "ls -l"
 READ = "printf '%s\\0' * | xargs -0 cat"
 ATTRIBUTES = "printf '%s\\0' * | xargs -0 getfattr -d"
 
+DD_EACH = "for name in *; do dd if=$name of=/dev/null bs=4k status=none; done"
+
 # For 300 tensors, 2.5 GB: as much as a model of a billion parameters.
 USUAL_ELEMENTS = 4 * MIB
 
@@ -34,7 +36,7 @@ def file_rows(inputs: Inputs) -> Iterator[Row]:
     mount = inputs.mount
 
     def time_script(script: str, directory: Path) -> float:
-        pages = inputs.scale.small_count * (3 if script == READ else 1)
+        pages = inputs.scale.small_count * (3 if script in (READ, DD_EACH) else 1)
         return timed(
             lambda: run("bash", "-o", "pipefail", "-c", script, cwd=directory), pages * 4 * KIB
         )
@@ -65,6 +67,15 @@ def file_rows(inputs: Inputs) -> Iterator[Row]:
     baseline = Baseline("squashfuse_ll", through(squashfuse, ATTRIBUTES), 1.0, 2.0)
     yield Race("small-getfattr", through(ours, ATTRIBUTES), [baseline])
 
+    def our_twenty() -> Mounting:
+        return mount.ours(cached(inputs.twenty_container()))
+
+    def squashed_twenty() -> Mounting:
+        return mount.squashfuse(cached(inputs.as_squashfs(inputs.twenty())))
+
+    baseline = Baseline("squashfuse_ll", through(squashed_twenty, DD_EACH), 0.85, 1.2)
+    yield Race("each-4k", through(our_twenty, DD_EACH), [baseline])
+
 
 def growth_rows(inputs: Inputs) -> Iterator[Row]:
     mount, many = inputs.mount, inputs.scale.small_count
@@ -87,7 +98,7 @@ def growth_rows(inputs: Inputs) -> Iterator[Row]:
             baseline = Baseline(library, time_call(list_it, source), *targets)
             yield Race(f"list-{count}-{library}", time_call(our_ls, source), [baseline])
 
-    yield from listing_rows(300)
+    yield from listing_rows(300, 0.5, 1.0)
     yield from listing_rows(many, 1.0, 3.0)
 
     def time_mounting(mounting: Callable[[], Mounting]) -> float:

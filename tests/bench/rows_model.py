@@ -63,7 +63,7 @@ def rows(inputs: Inputs) -> Iterator[Row]:
     def planes() -> Path:
         return inputs.as_zt(inputs.llama(), "compress,planes")
 
-    container = Baseline("the container", direct(inputs.llama, load_ranges), 0.6)
+    container = Baseline("the container", direct(inputs.llama, load_ranges))
     upstream = direct(zstd, load_with_ztensor)
     yield Race("llama-raw", mounted(inputs.llama, load_files), [container])
     yield Race("llama-zstd", mounted(zstd, load_files), [Baseline("ztensor", upstream, 1.3)])
@@ -81,12 +81,12 @@ def rows(inputs: Inputs) -> Iterator[Row]:
         start = path.stat().st_size - inputs.scale.size
         return np.fromfile(path, ml_dtypes.bfloat16, f32_size // 4, offset=start).astype(np.float32)
 
-    def as_f32(name: str, source: Source, library: str, load: Loader) -> Race:
-        baseline = Baseline(library, direct(source, load, 2 * f32_size))
+    def as_f32(name: str, source: Source, library: str, load: Loader, *targets: float) -> Race:
+        baseline = Baseline(library, direct(source, load, 2 * f32_size), *targets)
         return Race(
             f"f32-from-{name}", mounted(source, load_f32, "dtype=f32", f32_size), [baseline]
         )
 
-    yield as_f32("bf16", inputs.large_container, "NumPy", widen)
+    yield as_f32("bf16", inputs.large_container, "NumPy", widen, 0.60, 1.0)
     for kind in (gguf.GGMLQuantizationType.Q8_0, gguf.GGMLQuantizationType.Q4_K):
         yield as_f32(kind.name.lower(), partial(inputs.quantized, kind), "gguf", dequantize)

@@ -43,7 +43,9 @@ def rows(inputs: Inputs) -> Iterator[Row]:
         return timed(lambda: [path.write_bytes(data) for path in paths], len(paths) * 16 * KIB)
 
     yield Race(
-        "write", partial(ours, stream), [Baseline("a plain file", partial(plain, stream), 0.5, 0.8)]
+        "write",
+        partial(ours, stream),
+        [Baseline("a plain file", partial(plain, stream), 0.55, 0.8)],
     )
     for name, options in [("zstd", "create,compress"), ("planes", "create,compress,planes")]:
         baseline = Baseline("zstd -T0", partial(plain, zstd))

@@ -45,7 +45,9 @@ def with_sparse_initializers(path):
     tensors = {}
     for sparse in onnx.load(path).graph.sparse_initializer:
         values, indices = map(onnx.numpy_helper.to_array, (sparse.values, sparse.indices))
-        coords = np.array(np.unravel_index(indices, sparse.dims)) if indices.ndim == 1 else indices.T
+        coords = (
+            np.array(np.unravel_index(indices, sparse.dims)) if indices.ndim == 1 else indices.T
+        )
         parts = {
             name: {"size": array.nbytes, "sha256": hashlib.sha256(array.tobytes()).hexdigest()}
             for name, array in [("coords", coords), ("values", values)]

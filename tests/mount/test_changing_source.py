@@ -11,6 +11,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import h5py
@@ -59,10 +60,10 @@ def write(kind, array):
             os.mkdir("d")
             Path("d/m.npy").write_bytes(npy(array))
             return "d", "", "m.npy/data", "d/m.npy"
-        case "passed through":
+        case "plain file":
             os.mkdir("d")
             array.tofile("d/plain")
-            return "d", "", "plain", "d/plain"
+            return "d", "nopassthrough", "plain", "d/plain"
     return "m", "", "w", "m"
 
 
@@ -78,17 +79,25 @@ def change(path, other, how):
         os.unlink(path)
 
 
-def read_pieces(path, starts):
-    """How many gave the old bytes. All others gave EIO, but a plain file may just be gone."""
+@contextmanager
+def opener_of(path, kind):
+    """In a mirror, a new open gets the new file, so there one open serves for every read."""
+    if kind not in MIRRORED:
+        yield lambda: os.open(path, os.O_RDONLY)
+        return
+    with open(path, "rb") as file:
+        yield lambda: os.dup(file.fileno())
+
+
+def read_pieces(opener, starts):
+    """How many gave the old bytes. All others gave EIO."""
     good, expected = 0, OLD.reshape(-1).data.cast("B")
     for at in starts:
         try:
-            with open(path, "rb", buffering=0) as file:
+            with open(opener(), "rb", buffering=0) as file:
                 is_old = os.pread(file.fileno(), PIECE, at) == expected[at : at + PIECE].tobytes()
         except OSError as error:
-            assert error.errno == errno.EIO or (
-                error.errno == errno.ENOENT and path.name == "plain"
-            )
+            assert error.errno == errno.EIO
             continue
         assert is_old, at
         good += 1
@@ -96,9 +105,10 @@ def read_pieces(path, starts):
 
 
 KINDS = ["deflated", "gzip", "transposed", "hdf5", "shard", "split", "external", "base"]
+MIRRORED = ["directory", "plain file"]
 
 
-@pytest.mark.parametrize("kind", [*KINDS, "directory", "passed through"])
+@pytest.mark.parametrize("kind", KINDS + MIRRORED)
 def test_reads_during_a_change_give_the_old_bytes_or_eio(mount, monkeypatch, kind):
     os.mkdir("new")
     with monkeypatch.context() as patch:
@@ -111,16 +121,16 @@ def test_reads_during_a_change_give_the_old_bytes_or_eio(mount, monkeypatch, kin
         shutil.copy(original, changed)
         os.utime(changed, (1, 1))
         mounted = mount(source, f"cache=1M,io=direct,{options}".strip(","))
-        assert read_pieces(mounted / name, [0]) == 1
-        with ThreadPoolExecutor(2) as pool:
-            readers = [pool.submit(read_pieces, mounted / name, starts[half::2]) for half in (0, 1)]
+        with opener_of(mounted / name, kind) as opener, ThreadPoolExecutor(2) as pool:
+            assert read_pieces(opener, [0]) == 1
+            readers = [pool.submit(read_pieces, opener, starts[half::2]) for half in (0, 1)]
             change(changed, other, how)
             during = sum(reader.result() for reader in readers)
-        after = read_pieces(mounted / name, starts)
+            after = read_pieces(opener, starts)
         if how in ("truncated", "overwritten"):
             assert after < len(starts)
             assert "has changed since it was" in mounted.log.read_text()
-        elif kind != "passed through":
+        else:
             assert during == after == len(starts)
         mounted.unmount()
 
@@ -134,16 +144,16 @@ def last_piece(path):
 def test_a_write_is_noticed_even_if_its_time_is_put_back(mount, kind):
     source, options, name, changed = write("transposed" if kind == "plain" else kind, OLD)
     mounted = mount(source, f"cache=1M,io=direct,{options}".strip(","))
-    assert read_pieces(mounted / name, [0]) == 1
-    before = os.stat(changed)
-    with open(changed, "r+b") as file:
-        file.seek(5 * MIB)
-        file.write(b"other bytes")
-    # As cp -p does. The new mode alone would explain the new ctime.
-    os.chmod(changed, 0o640)
-    os.utime(changed, ns=(before.st_atime_ns, before.st_mtime_ns))
-    with fails_with(errno.EIO):
-        last_piece(mounted / name)
+    with opener_of(mounted / name, kind) as opener:
+        assert read_pieces(opener, [0]) == 1
+        before = os.stat(changed)
+        with open(changed, "r+b") as file:
+            file.seek(5 * MIB)
+            file.write(b"other bytes")
+        # As cp -p does. The new mode alone would explain the new ctime.
+        os.chmod(changed, 0o640)
+        os.utime(changed, ns=(before.st_atime_ns, before.st_mtime_ns))
+        assert read_pieces(opener, [OLD.size - PIECE]) == 0
 
 
 def test_a_write_through_a_mapping_is_noticed_even_if_its_time_is_put_back(mount):

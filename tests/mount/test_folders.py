@@ -187,7 +187,10 @@ def test_other_weights_are_cut_into_shards(mount):
 
 
 def test_dtype_corrects_the_config_and_nothing_else_in_it(mount):
-    config = b'\xef\xbb\xbf{"a": 1.0, "limit": [0.0, Infinity], "note": "\\"dtype\\": \\"float32\\"",\r\n "text_config": {"dtype" : "%s"}, "torch_dtype":"%s", "dtype": null}'
+    config = (
+        b'\xef\xbb\xbf{"a": 1.0, "limit": [0.0, Infinity], "note": "\\"dtype\\": \\"float32\\"",'
+        b'\r\n "text_config": {"dtype" : "%s"}, "torch_dtype":"%s", "dtype": null}'
+    )
     folders.write(
         "m", folders.sharded(layers(4), 2) | {"config.json": config % (b"float32", b"float32")}
     )

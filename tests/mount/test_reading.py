@@ -7,6 +7,7 @@ import os
 import random
 import re
 import shutil
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -89,6 +90,35 @@ def test_reads_and_mappings_agree_in_each_io_mode(mount, stored, io):
         assert np.fromfile(path, "u1").tobytes() == DATA
     sh(f"dd if={path} of=small bs=4k status=none; cp {path} copied")
     assert Path("small").read_bytes() == Path("copied").read_bytes() == DATA
+
+
+def test_a_program_that_read_in_small_pieces_gets_the_page_cache_in_its_next_run(mount):
+    np.savez("m.npz", **{name: np.zeros(MIB, "u1") for name in "abc"})
+    m = mount("m.npz")
+
+    def served_for(*command):
+        before = m.meta("counters.json")["bytes_served"]
+        for _ in range(2):
+            subprocess.run(command, cwd=m, check=True, capture_output=True, timeout=60)
+        return m.meta("counters.json")["bytes_served"] - before
+
+    assert served_for("dd", "if=a", "bs=4k") == 2 * MIB
+    assert served_for("dd", "if=b", "bs=4k") == MIB
+    assert served_for("cat", "c") == 2 * MIB
+
+
+@pytest.mark.parametrize("build", ["asan", "tsan"])
+def test_a_cast_that_is_computed_ahead_fails_only_where_it_overflows(mount, build):
+    values = np.random.default_rng(0).normal(size=3 * MIB).astype("<f4")
+    expected = values.astype("<f2").tobytes()
+    values[2 * MIB + 5000] = 1e9
+    np.save("w.npy", values)
+    with open(mount("w.npy", "dtype=f16,io=direct", build) / "data", "rb", buffering=0) as file:
+        assert b"".join(file.read(MIB) for _ in range(4)) == expected[: 4 * MIB]
+        assert file.read(4096) == expected[4 * MIB :][:4096]
+        with fails_with(errno.EIO):
+            file.read(8192)
+        assert os.pread(file.fileno(), 2 * MIB, 5 * MIB) == expected[5 * MIB :]
 
 
 @pytest.mark.parametrize("build", ["asan", "tsan"])

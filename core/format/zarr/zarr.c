@@ -201,6 +201,8 @@ static int zarr_read(const struct tmt_folder_input *input, struct tmt_error *err
 	TMT_TRY(read_node(&walk, &root, err));
 	if (root.kind == NO_NODE)
 		return tmt_fail(err, ENOMEDIUM, "it is not a Zarr store");
+	if (!tmt_cbor_get(tmt_buffer_span(&root.document), "zarr_format").bytes)
+		return tmt_malformed(err, "it is a Zarr store whose document has no 'zarr_format'");
 	if (root.kind == ARRAY)
 		return 0;
 	int rc = read_children(&walk, true, 0, err);

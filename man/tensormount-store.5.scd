@@ -11,7 +11,7 @@ source takes an overlay, which is such a file; see *tensormount-overlay*(5).
 
 *W1. Nothing is overwritten.*
 	Bytes that were in the file when it was mounted never change, apart from the
-	unused end that a crash left. A mount with no edit leaves the file identical,
+	unused end that a crash left and the room that is reserved behind a log. A mount with no edit leaves the file identical,
 	except that an overlay records what it has learned about its base.
 
 *W2. The file is always whole.*
@@ -25,7 +25,8 @@ source takes an overlay, which is such a file; see *tensormount-overlay*(5).
 	4,096 tensors, changes are grouped for at most a second; *fsync* and
 	*tensormount unmount* wait for them. A truncation with no write after it, and
 	writes to a mapping after *close*, are committed at *fsync* or *msync*, or when
-	the last descriptor and mapping are gone.
+	the last descriptor and mapping are gone. The whole rows of a log need no *close*; see
+	*LOGS* in *tensormount*(5).
 
 *W4. Power loss costs at most the last seconds.*
 	A change survives power loss after *fsync*. Without one, a sync starts three
@@ -143,6 +144,54 @@ passes every check of an opening. Slots are used in no fixed order, so from a st
 with a journal it searches on down to *data_end* for a higher generation of the same
 session. It skips the footers of zTensor files that are stored as tensor data.
 
+# STATUS
+
+An edit, also of an overlay, gives the manifest the root key *tensormount.status*. It holds times,
+dimensions of -1 and the room of logs, none of which are attributes of the model. Other readers
+skip it, and *convert* leaves it out. Its value is a byte string of little-endian 64-bit numbers,
+in which a time is a signed count of nanoseconds since 1970. It starts with five:
+
+[[ *seal*
+:[ XXH3-64 of the encoded value of *objects*, seeded with that of *attributes* or of no bytes
+|  *changed*
+:  the time of the model's last change
+|  *renamed*
+:  the time at which a name last came or went
+|  *rearranged*
+:  the time of the last change that no tensor's own time shows
+|  *base*
+:  in an overlay, *changed* of its base, or the latest mtime of the base's files; else 0
+
+A record of three numbers follows for each tensor, in rising order of the first. An overlay has
+none for the tensors that it leaves alone.
+
+[[ *fingerprint*
+:[ says which tensor, as below
+|  *mtime*
+:  a time
+|  *details*
+:  bits 0 to 6: 1 plus the dimension that is -1, or 0. Bit 7: the time was inherited from the file. From bit 8: how many bytes are reserved for the blob, from its offset on, or 0
+
+Other writers drop the key, as upstream's append does, or copy it blindly. So a record counts only
+for a tensor that has its fingerprint, and any other tensor has the file's mtime and no -1. The first
+five numbers and the reserved room count only while the seal matches, and in an overlay the times
+only while *base* does. A value of another type or size is ignored.
+
+A fingerprint is a chain of XXH3-64 hashes, each seeded with the one before, over texts and 8-byte
+numbers. A part's chain starts from 0, and takes its name, type and decoded size, and then:
+
+[[ *If the part*
+:[ *It takes*
+|  is of an overlay's base
+:  the names of the tensor and of the part there, and that tensor's time
+|  has a digest
+:  the digest, as it is spelled
+|  has none
+:  its offset, and its shard's digest or an empty text
+
+The tensor's chain starts from the sum of its parts' hashes, and takes its layout, each dimension,
+and its name. Type and layout are spelled as in the xattrs.
+
 # VERSION 1.2
 
 Its manifest must end where its trailer starts. So a manifest in a slot ends with the
@@ -172,6 +221,11 @@ committed. One that grows after a commit is kept raw, extended in place or moved
 room to double, and compressed at unmount. Writers that run at once may have to move
 too. The room that this leaves is a hole or dead, and *tensormount compact* reclaims
 it.
+
+A log is never compressed. It gets room for three times its size, and at least 64 KiB, and the
+status keeps that room for later mounts. The part that is not used yet is a hole, and ends at least
+4,096 bytes before the last manifest. A log that outgrows its room moves, unless nothing lies behind
+it, so the dead copies add up to less than 1.5 times its size. *compact* drops the room.
 
 # SEE ALSO
 

@@ -14,10 +14,47 @@ Any other tensor, such as a sparse or group-quantized one, is a directory with a
 file for each part. A lone array without a name is called *data*.
 
 Inode numbers are stable for the life of a mount. *st_blocks* follows the
-decoded size, so no tool takes a tensor for a sparse file. Every file starts with the
-latest mtime among the source's files and its overlay. A path never shows new bytes under its
-old mtime: a view or a file in _.meta_ gets a new one when the model changes, and so does a
-tensor that is renamed or linked while it still has the first one.
+decoded size, so no tool takes a tensor for a sparse file.
+
+# TIMES
+
+A tensor's mtime changes when its bytes, dtype, shape or layout do, and the container or overlay
+keeps it. So *make* and *rsync* see which tensors an earlier mount has changed:
+
+```
+$ rsync -aX mnt/ backup/
+$ dd if=patch of=mnt/layers.7.wq conv=notrunc status=none
+$ tensormount unmount mnt; tensormount model.zt mnt
+$ rsync -aXi mnt/ backup/
+>f..t.....x layers.7.wq
+```
+
+[[ *File*
+:[ *Its mtime*
+|  a tensor, and its file in _.as/npy_
+:  its last write or change of type, or what *utimes* set
+|  a tensor that was never changed
+:  that of the zTensor file before its first edit, or the latest among another source's files
+|  the parts of a tensor
+:  from the next mount on, that of their directory, which changes with any of them
+|  any other directory
+:  from the next mount on, when a name in the model last came or went
+|  a whole-model view
+:  the latest of the tensors that it shows, or of the changes below
+|  a file in _.meta_
+:  the latest change to the model
+
+Some changes give no tensor a new time: a removal, a rename, a new attribute, or a copy that brings
+an old time along. They give every view the present time, as does a commit that comes more than a
+second after the write. A tensor that is dated in the future does not hold a view's time there
+once something else changes.
+
+Renaming and linking keep an mtime, except that of a tensor that was never changed: it shares that
+with others, so it gets a new one, and no path shows new bytes under its old size and time. A type
+that is set after *utimes* and before *close*, as by *cp -a*, leaves the time alone.
+
+*tensormount convert* writes no times. After another program has edited the file, a tensor whose
+time is no longer known has the file's; see *STATUS* in *tensormount-store*(5).
 
 # NAMES
 
@@ -180,8 +217,8 @@ unlinked or renamed over. *tensormount-store*(5) says when a change is safe.
 	Removes the tensor. Its bytes stay in the file until it is compacted.
 
 *mkdir*, *rmdir*, *chmod*, *chown*, *utimes*
-	Work, but empty directories, modes, owners and times last only as long as
-	the mount. Set-user-ID and set-group-ID bits, on files and directories, behave as
+	Work, but empty directories, modes, owners and all times except a tensor's mtime last
+	only as long as the mount. Set-user-ID and set-group-ID bits, on files and directories, behave as
 	on a disk. Past the limit on directories under *NAMES*, *mkdir* gets ENOSPC.
 
 *statfs*
@@ -208,7 +245,7 @@ xattrs it shows. *chmod* and *chown* of these files get EPERM.
 
 *user.tensor.shape*
 	Also takes 2,3 and 2x3, 2 3, (2, 3), and one -1, which goes on following the
-	size as the file grows.
+	size as the file grows, in later mounts too; see *LOGS*.
 
 *user.tensor.layout*
 	On a file, such as gguf.q4_k; or on a directory of part files.
@@ -292,6 +329,41 @@ readers open the file: *tensormount.wanted* on a flat array, and
 :  for a directory, the name in it of the file that has this attribute
 |  attributes
 :  for a directory, its attributes, if any: a byte string that holds a CBOR map
+
+# LOGS
+
+A log is a tensor whose shape was set with -1 as its first dimension, or as the first that is not
+1. It is made to be appended to, through one descriptor or many:
+
+```
+$ touch mnt/act
+$ setfattr -n user.tensor.dtype -v f32 mnt/act
+$ setfattr -n user.tensor.shape -v -1,768 mnt/act
+$ ./train >>mnt/act
+```
+
+The container or overlay remembers the -1, while *user.tensor.shape* and other programs show the
+number of rows. Setting a shape without -1, or saving over it in _.as/npy_, makes it an ordinary
+tensor again.
+
+- Whole rows are committed within a second while the file stays open, and when the daemon gets
+  SIGTERM, SIGINT or SIGHUP. After *kill -9* the container has whole rows, less at most the last
+  second's.
+- A row that is incomplete waits. If the daemon is stopped, it is dropped and the daemon exits 1.
+  If the writer closes or syncs the file, it is saved as under *When the description does not
+  fit*, and appending the rest mends that. A *close* by another thread than the one that wrote last,
+  such as a forked child's, commits only whole rows; the last *close* commits all.
+- A log that is opened with O_TRUNC keeps its old rows until the first new one is committed.
+- After an overwrite of committed bytes, or a change that leaves a gap (such as *ftruncate* to a
+  larger size), nothing is committed before the next *close* or *fsync*.
+- What is written to a log stays raw, even under *compress*. *tensormount convert -o compress* packs
+  it, and the copy is no log.
+- It grows in place, and takes at most 3 times its size on disk, besides the old manifest that each
+  mount leaves. The container's apparent size is larger, by the holes that logs grow into; copy it
+  with *cp* or *rsync -S*, or compact it.
+- The first append of a mount reads the log once, to check and continue its digest.
+
+Linking, cutting or overwriting a log, and compacting its container, each cost one more copy of it.
 
 # SETTING ATTRIBUTES
 

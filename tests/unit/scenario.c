@@ -52,6 +52,7 @@ static const struct step steps[] = {
 	{ WRITE, "b", .len = 48, .flags = O_TRUNC },
 	{ SET, "b", .other = "user.tensor.shape", .value = "4,3" },
 	{ SET, "b", .other = "user.note", .value = "last" },
+	{ WRITE, "a", .offset = TMT_APPEND, .len = 2400 },
 };
 
 size_t scenario_steps(void)

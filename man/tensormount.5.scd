@@ -364,6 +364,7 @@ tensor again.
 - The first append of a mount reads the log once, to check and continue its digest.
 
 Linking, cutting or overwriting a log, and compacting its container, each cost one more copy of it.
+While a large log is being copied, which also happens when it outgrows its room, commits of rows wait.
 
 # SETTING ATTRIBUTES
 

@@ -91,7 +91,7 @@ static struct tmt_model_times times_of_base(const struct tmt_model *base)
 /* The time of a change that the overlay has no record of. */
 static int64_t unrecorded_time(const struct tmt_overlay *overlay, const struct tmt_model *file)
 {
-	int64_t written = tmt_time_from(TMT_ITEMS(&file->sources, struct tmt_source *)[0]->mtime);
+	int64_t written = file->zt->mtime;
 	/* A base that is dated in the future would hide the time of every edit. */
 	return overlay->status.base_time > tmt_time_now() ?
 		       written :

@@ -6,10 +6,12 @@ was made through a mount, and expected.json records what was put into it, not wh
 
 import hashlib
 import json
+import os
 import shutil
 
 import pytest
 
+import upstream
 from harness import TOP, sha256, tensors_of, xattr
 
 STORED = TOP / "tests/stored"
@@ -47,6 +49,8 @@ def test_it_opens_whole(mount, name):
     assert (index["attributes"], index["skipped"]) == (expected["attributes"], [])
     for path, values in expected["xattrs"].items():
         assert {key: xattr(mounted / path, key) for key in values} == values
+    for path, mtime in expected.get("mtimes", {}).items():
+        assert (mounted / path).stat().st_mtime_ns == mtime
     assert named_by(mounted.errors()) == expected.get("misfits", [])
 
 
@@ -60,3 +64,17 @@ def test_it_can_still_be_added_to(mount, name):
         assert mounted.unmount() == ""
     found = contents(open_copy(mount, name, "ro"))
     assert found == EXPECTED[name]["files"] | {"later": ["u8", [0], hashlib.sha256().hexdigest()]}
+
+
+@pytest.mark.parametrize("name", [name for name in EXPECTED if "log_offset" in EXPECTED[name]])
+def test_its_log_grows_in_place_without_a_close(mount, name):
+    mounted = open_copy(mount, name, "rw,compress")
+    data = (mounted / "log").read_bytes() + b"one more row"
+    descriptor = os.open(mounted / "log", os.O_WRONLY | os.O_APPEND)
+    os.write(descriptor, b"one more row")
+    mounted.process.terminate()
+    mounted.wait_for_exit()
+    os.closerange(descriptor, descriptor + 1)
+    assert upstream.dense(name)["log"] == ("f32", [3, 3], data)
+    with open(name, "rb") as file:
+        assert os.pread(file.fileno(), len(data), EXPECTED[name]["log_offset"]) == data

@@ -5,12 +5,14 @@ import os
 import random
 import shutil
 import struct
-import subprocess
 import threading
 import time
 from pathlib import Path
 
+import numpy as np
+import cbor2
 import pytest
+import xxhash
 import ztensor
 
 import samples
@@ -47,11 +49,8 @@ def stored_shape(path, name="log"):
 
 def place_of(path, name="log"):
     entry = samples.manifest_of(path)["objects"][name]
-    return entry["parts"]["data"]["blob"][0] if "parts" in entry else offset_in_1_2(entry)
-
-
-def offset_in_1_2(entry):
-    return entry["components"]["data"]["offset"]
+    part = entry.get("parts", entry.get("components"))["data"]
+    return part["blob"][0] if "blob" in part else part["offset"]
 
 
 def on_disk(path):
@@ -70,6 +69,11 @@ def writer(request, mount):
     return lambda build="asan": mount("base.safetensors", options, build)
 
 
+# Of the tests that take seconds, these variants are left to the long run.
+SLOW = pytest.mark.long(when=lambda writer: writer in ("zt=1.2", "overlay", "overlay,compress"))
+
+
+@SLOW
 def test_rows_that_are_each_closed_over_ten_mounts(writer):
     written = []
     for start in range(0, 10_000, 1000):
@@ -224,7 +228,7 @@ def stored_rows():
     return found[1][0]
 
 
-@pytest.mark.long(when=lambda writer: writer in ("zt=2", "zt=1.2,compress", "overlay,compress"))
+@SLOW
 def test_a_kill_costs_at_most_the_last_second(writer, long):
     rng = random.Random(1)
     for number in range(30 if long else 3):
@@ -289,6 +293,52 @@ def test_linked_logs_grow_apart(writer):
     assert upstream.contents("m.zt") == {"log": rows(0, 5), "link": rows(0, 3) + rows(7, 8)}
 
 
+def test_random_edits_of_logs_match_a_model(writer, long):
+    rng, m = random.Random(3), writer()
+    model = {name: b"" for name in "abc" if make_log(m / name)}
+    for _ in range(3000 if long else 120):
+        name, other = rng.sample(sorted(model), 2)
+        data = rng.randbytes(ROW) * rng.choice([1, 2, 30, 400])
+        at = rng.randrange(len(model[name]) // ROW + 1) * ROW
+        action = rng.choice([*["append"] * 8, "cut", "patch", "replace", "link", "swap", "remount"])
+        if action == "append":
+            split = rng.randrange(len(data))
+            append(m / name, data[:split])
+            append(m / name, data[split:])
+            model[name] += data
+        elif action == "cut":
+            os.truncate(m / name, at)
+            model[name] = model[name][:at]
+        elif action == "patch":
+            with open(m / name, "r+b") as file:
+                os.pwrite(file.fileno(), data, at)
+            model[name] = model[name][:at] + data + model[name][at + len(data) :]
+        elif action == "replace":
+            (m / name).write_bytes(data)
+            model[name] = data
+        elif action == "link":
+            os.unlink(m / other)
+            os.link(m / name, m / other)
+            model[other] = model[name]
+        elif action == "swap":
+            for old, new in ((name, "t"), (other, name), ("t", other)):
+                os.rename(m / old, m / new)
+            model[name], model[other] = model[other], model[name]
+        else:
+            times = {name: (m / name).stat().st_mtime_ns for name in model}
+            rng.choice([m.kill, m.unmount])()
+            if rng.random() < 0.3:
+                run("compact", "m.zt")
+            m = writer()
+            assert {name: (m / name).stat().st_mtime_ns for name in model} == times
+        assert (m / name).read_bytes() == model[name]
+        assert xattr(m / name, "tensor.encoding") == "raw"
+    assert m.unmount() == ""
+    assert upstream.dense("m.zt") == {
+        name: ("f32", [len(data) // ROW, WIDTH], data) for name, data in model.items()
+    }
+
+
 def test_damage_gets_no_new_digest_from_an_append(mount, create):
     m = mount("m.zt", create)
     append(make_log(m / "log"), rows(0, 500))
@@ -318,18 +368,50 @@ def test_a_full_disk_keeps_the_rows_that_were_committed(mount, small_disk):
     assert stored_rows() == 12_000
 
 
-def test_room_that_another_program_has_used_is_left_alone(mount):
-    m = mount("m.zt", "create")
-    append(make_log(m / "log"), rows(0, 2))
-    m.unmount()
-    manifest = samples.manifest_of("m.zt")
-    guest = {"dtype": "u8", "blob": [12288, 5]}
-    manifest["objects"]["guest"] = {"shape": [5], "layout": "dense", "parts": {"data": guest}}
-    samples.write_zt2("m.zt", manifest, [b"", rows(0, 2), b"guest", *[b""] * 30])
+def status_for(manifest, reserved):
+    """A sealed status, as tensormount-store(5) defines it, that gives `log` this much room."""
+
+    def chain(seed, *items):
+        for item in items:
+            data = item.encode() if isinstance(item, str) else struct.pack("<Q", item)
+            seed = xxhash.xxh3_64_intdigest(data, seed)
+        return seed
+
+    offset, size = manifest["objects"]["log"]["parts"]["data"]["blob"]
+    fingerprint = chain(chain(0, "data", "u8", size, offset, ""), "dense", size, "log")
+    objects = cbor2.dumps(manifest["objects"], canonical=True)
+    seal = xxhash.xxh3_64_intdigest(objects, xxhash.xxh3_64_intdigest(b""))
+    return struct.pack("<8Q", seal, 1, 1, 1, 0, fingerprint, 7, reserved << 8 | 1)
+
+
+@pytest.mark.parametrize(
+    ("guest", "reserved", "is_sealed", "is_used"),
+    [
+        (16384, 12288, True, True),
+        (16384, 12288, False, False),
+        (16384, 12000, True, False),
+        (8192, 12288, True, False),
+        (4096, 12288, True, False),
+        (None, 24576, True, False),
+        (None, 2**56 - 4096, True, False),
+    ],
+)
+def test_reserved_room_is_used_only_if_it_is_free(mount, guest, reserved, is_sealed, is_used):
+    def flat(offset):
+        part = {"dtype": "u8", "blob": [offset, 5]}
+        return {"shape": [5], "layout": "dense", "parts": {"data": part}}
+
+    manifest = {"objects": {"log": flat(4096)} | ({"guest": flat(guest)} if guest else {})}
+    manifest["tensormount.status"] = status_for(manifest, reserved)
+    if not is_sealed:
+        manifest["attributes"] = {"edited": "by another program"}
+    before = upstream.contents(samples.write_zt2("m.zt", manifest, [b"12345"] * 5))
     m = mount("m.zt", "rw")
-    append(m / "log", rows(2, 20))
+    assert (m / "log").stat().st_mtime_ns == 7
+    append(m / "log", rows(0, 10))
     m.unmount()
-    assert upstream.contents("m.zt") == {"log": rows(0, 20), "guest": b"guest"}
+    assert upstream.contents("m.zt") == before | {"log": b"12345" + rows(0, 10)}
+    assert (place_of("m.zt") == 4096) == is_used
 
 
 def test_upstream_appends_beside_a_log(mount):
@@ -357,5 +439,5 @@ def test_convert_packs_a_log_and_records_nothing_of_it(mount):
     run("convert", "m.zt", "canonical.zt")
     with ztensor.Writer("upstream.zt") as upstream_writer:
         upstream_writer.add("log", rows(0, 500), shape=[500, WIDTH], dtype="f32")
-    subprocess.run(["cmp", "canonical.zt", "upstream.zt"], check=True)
+    sh("cmp canonical.zt upstream.zt")
     run("diff", "m.zt", "upstream.zt")

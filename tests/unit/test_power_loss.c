@@ -31,7 +31,8 @@ static void add_state(struct history *history, uint64_t state, bool is_synced)
 	history->states[history->count++].is_synced = is_synced;
 }
 
-/* Half way through, the daemon is killed and mounted again on what it left. */
+/* Half way through, the daemon is killed and mounted again on what it left. The last step, which
+ * appends to a log, gets a mount of its own, so that it writes into a file that was finished. */
 static void record_history(int variant, struct history *history)
 {
 	struct mounted mounted;
@@ -41,7 +42,10 @@ static void record_history(int variant, struct history *history)
 	faults_record(&history->events);
 	add_state(history, scenario_tree_state(mounted.tree), true);
 	for (size_t step = 0; step < scenario_steps(); step++) {
-		if (step == 13) {
+		bool is_last = step == scenario_steps() - 1;
+		if (is_last)
+			MUST(tmt_tree_finish(mounted.tree, false, &err));
+		if (step == 13 || is_last) {
 			scenario_free(&mounted);
 			MUST(scenario_mount(LIVE, variant, &mounted));
 		}

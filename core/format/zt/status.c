@@ -68,22 +68,18 @@ void tmt_zt_status_add_head(struct tmt_buffer *out, uint64_t seal, struct tmt_mo
 	tmt_buffer_add(out, head, sizeof(head));
 }
 
-static void decode(struct tmt_span manifest, struct tmt_zt_status *status)
+void tmt_zt_status_decode(struct tmt_zt_status *status, struct tmt_span value,
+			  struct tmt_span objects, struct tmt_span attributes)
 {
-	enum { STATUS, OBJECTS, ATTRIBUTES, FIELDS };
-	static const char *const keys[] = { TMT_ZT_STATUS_KEY, "objects", "attributes", NULL };
-	struct tmt_span fields[FIELDS];
-	tmt_cbor_fields(manifest, keys, fields);
-	if (tmt_cbor_kind(fields[STATUS]) != TMT_CBOR_BYTES)
+	if (tmt_cbor_kind(value) != TMT_CBOR_BYTES)
 		return;
-	struct tmt_span bytes =
-		tmt_span_after(fields[STATUS], tmt_cbor_head(fields[STATUS].bytes).len);
+	struct tmt_span bytes = tmt_span_after(value, tmt_cbor_head(value.bytes).len);
 	if (bytes.len < TMT_ZT_STATUS_HEAD ||
 	    (bytes.len - TMT_ZT_STATUS_HEAD) % sizeof(struct tmt_zt_record))
 		return;
 	status->records = tmt_span_after(bytes, TMT_ZT_STATUS_HEAD);
-	status->is_sealed = tmt_load_le64(bytes.bytes + AT_SEAL) ==
-			    tmt_zt_status_seal(fields[OBJECTS], fields[ATTRIBUTES]);
+	status->is_sealed =
+		tmt_load_le64(bytes.bytes + AT_SEAL) == tmt_zt_status_seal(objects, attributes);
 	if (!status->is_sealed)
 		return;
 	status->times.changed = (int64_t)tmt_load_le64(bytes.bytes + AT_CHANGED);
@@ -135,15 +131,12 @@ static int drop_overlapping_room(struct tmt_model *model, struct tmt_error *err)
 	return 0;
 }
 
-int tmt_zt_status_read(struct tmt_model *model, struct tmt_error *err)
+int tmt_zt_status_apply_all(struct tmt_model *model, struct tmt_error *err)
 {
 	struct tmt_zt_file *file = model->zt;
-	int64_t inherited = file->status.times.changed;
 	bool has_room = false;
-	if (file->version)
-		decode(file->manifest, &file->status);
 	TMT_FOR_TENSORS(tensor, model) {
-		tensor->mtime = inherited;
+		tensor->mtime = file->mtime;
 		tensor->time_kind = TMT_TIME_INHERITED;
 		const struct tmt_zt_record *record = tmt_zt_status_apply(&file->status, tensor);
 		if (!record || !file->status.is_sealed || !tmt_tensor_is_file(tensor))

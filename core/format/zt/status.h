@@ -35,9 +35,12 @@ int tmt_zt_record_compare(const void *left, const void *right);
 const struct tmt_zt_record *tmt_zt_status_apply(const struct tmt_zt_status *status,
 						struct tmt_tensor *tensor);
 
-/* For the readers, once the model is complete. Sets its file's status, the reserved room, and every
- * tensor's time, which without a record is the file's. A status that is damaged is ignored. */
-int tmt_zt_status_read(struct tmt_model *model, struct tmt_error *err);
+/* For the readers. The first takes the values of three keys of the manifest, and ignores a status
+ * that is absent or damaged. The second, once the model is complete, sets the reserved room and
+ * every tensor's time, which without a record is the file's. */
+void tmt_zt_status_decode(struct tmt_zt_status *status, struct tmt_span value,
+			  struct tmt_span objects, struct tmt_span attributes);
+int tmt_zt_status_apply_all(struct tmt_model *model, struct tmt_error *err);
 
 /* The seal for a manifest's encoded objects and attributes, of which the latter may be absent. */
 uint64_t tmt_zt_status_seal(struct tmt_span objects, struct tmt_span attributes);

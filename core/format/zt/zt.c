@@ -10,7 +10,8 @@ int tmt_zt_file_new(const struct tmt_format_input *input, struct tmt_zt_file **o
 		return tmt_fail_memory(err);
 	(*out)->size = input->size;
 	(*out)->blobs_end = TMT_ZT_MAGIC_SIZE;
-	(*out)->status.times = tmt_model_times_at(tmt_time_from(input->source->mtime));
+	(*out)->mtime = tmt_time_from(input->source->mtime);
+	(*out)->status.times = tmt_model_times_at((*out)->mtime);
 	(*out)->model = input->model;
 	input->model->zt = *out;
 	return 0;

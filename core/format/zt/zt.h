@@ -55,6 +55,7 @@ struct tmt_zt_file {
 	const struct tmt_zt_version *version; /* NULL before 1.1 */
 	const char *why_read_only;	      /* NULL if it can be appended to */
 	uint64_t size;
+	int64_t mtime;
 	struct tmt_span manifest;
 	uint64_t manifest_offset;
 	uint64_t blobs_end; /* of the last blob in this file itself */

@@ -185,10 +185,10 @@ static int read_object(struct reader *reader, struct tmt_span name, struct tmt_s
 
 static int read_objects(struct reader *reader, struct tmt_error *err)
 {
-	enum { OBJECTS, TENSORS, VERSION, FILE_ATTRIBUTES, JOURNAL, PADDING, FIELDS };
+	enum { OBJECTS, TENSORS, VERSION, FILE_ATTRIBUTES, JOURNAL, PADDING, STATUS, FIELDS };
 	static const char *const keys[] = {
-		"objects",	    "tensors",		"version", "attributes",
-		TMT_ZT_JOURNAL_KEY, TMT_ZT_PADDING_KEY, NULL,
+		"objects",	    "tensors",		"version",	   "attributes",
+		TMT_ZT_JOURNAL_KEY, TMT_ZT_PADDING_KEY, TMT_ZT_STATUS_KEY, NULL,
 	};
 	struct tmt_span fields[FIELDS], version;
 	tmt_cbor_fields(reader->file->manifest, keys, fields);
@@ -202,6 +202,9 @@ static int read_objects(struct reader *reader, struct tmt_error *err)
 	TMT_TRY(read_attributes(fields[FILE_ATTRIBUTES], &reader->input->model->attributes, err));
 	if (reader->version == V1_1 && tmt_span_starts(version, "1.2"))
 		reader->file->why_read_only = NULL;
+	if (reader->version == V1_1)
+		tmt_zt_status_decode(&reader->file->status, fields[STATUS], objects,
+				     fields[FILE_ATTRIBUTES]);
 
 	struct tmt_cbor_cursor cursor = tmt_cbor_enter(objects);
 	for (struct tmt_span key, entry, name; tmt_cbor_next_pair(&cursor, &key, &entry);) {
@@ -340,7 +343,7 @@ static int zt1_read(const struct tmt_format_input *input, struct tmt_error *err)
 		TMT_TRY(read_objects(&reader, err));
 		TMT_TRY(order_repeats(&reader, err));
 	}
-	return tmt_zt_status_read(input->model, err);
+	return tmt_zt_status_apply_all(input->model, err);
 }
 
 const struct tmt_format tmt_format_zt1 = {

@@ -291,9 +291,9 @@ static int read_object(struct reader *reader, struct tmt_span name, struct tmt_s
 
 static int read_manifest(struct reader *reader, struct tmt_error *err)
 {
-	enum { SHARDS, OBJECTS, FILE_ATTRIBUTES, JOURNAL, FIELDS };
-	static const char *const keys[] = { "shards", "objects", "attributes", TMT_ZT_JOURNAL_KEY,
-					    NULL };
+	enum { SHARDS, OBJECTS, FILE_ATTRIBUTES, JOURNAL, STATUS, FIELDS };
+	static const char *const keys[] = { "shards",		"objects",	   "attributes",
+					    TMT_ZT_JOURNAL_KEY, TMT_ZT_STATUS_KEY, NULL };
 	struct tmt_span fields[FIELDS];
 	TMT_TRY(tmt_cbor_check(reader->file->manifest, (struct tmt_cbor_rules){ true, MAX_DEPTH },
 			       err));
@@ -315,6 +315,8 @@ static int read_manifest(struct reader *reader, struct tmt_error *err)
 	/* The footer vouches for the manifest, so a journal that fails its own checksum was copied
 	 * into it by some other program, and says nothing about this file. */
 	tmt_zt_journal_read(reader->file, fields[JOURNAL], TMT_NO_SPAN, err);
+	tmt_zt_status_decode(&reader->file->status, fields[STATUS], fields[OBJECTS],
+			     fields[FILE_ATTRIBUTES]);
 	return check_overlaps(reader, err);
 }
 
@@ -348,7 +350,7 @@ static int zt2_read(const struct tmt_format_input *input, struct tmt_error *err)
 	if (tmt_hash(file->manifest.bytes, file->manifest.len, 0) != hash)
 		return tmt_fail(err, EUCLEAN, "its manifest does not match the hash in its footer");
 	TMT_TRY(read_manifest(&reader, err));
-	return tmt_zt_status_read(input->model, err);
+	return tmt_zt_status_apply_all(input->model, err);
 }
 
 const struct tmt_format tmt_format_zt2 = {

@@ -64,6 +64,7 @@ static int find_entry(struct tmt_node *directory, struct tmt_span name, struct t
 /* Gives the node with a reference. `*out` says whether a missing name may appear by itself. */
 static int look_up(struct tmt_node *directory, struct tmt_span name, struct tmt_entry *out)
 {
+	struct tmt_node *given = directory;
 	*out = (struct tmt_entry){ 0 };
 	TMT_TRY(enter(&directory));
 	if (name.len > NAME_MAX)
@@ -73,7 +74,13 @@ static int look_up(struct tmt_node *directory, struct tmt_span name, struct tmt_
 							directory->tree->container->options.follow);
 	out->is_mirrored = directory->kind->has_mirrored_names;
 	TMT_TRY(provide(directory, name));
-	TMT_TRY(find_entry(directory, name, out));
+	int rc = find_entry(directory, name, out);
+	/* A checkpoint's folder lists its tensors, and still has its own files. */
+	if (rc == -ENOENT && given != directory && given->kind->directory->provide) {
+		out->is_mirrored = given->kind->has_mirrored_names;
+		rc = provide(given, name) ?: find_entry(given, name, out);
+	}
+	TMT_TRY(rc);
 	hold_host(out->node);
 	return 0;
 }

@@ -9,7 +9,6 @@ import threading
 import time
 from pathlib import Path
 
-import numpy as np
 import cbor2
 import pytest
 import xxhash
@@ -153,6 +152,7 @@ def test_a_tensor_of_the_base_becomes_a_log(mount):
     assert upstream.dense("m.zt") == {"log": log_of(5)}
 
 
+@SLOW
 def test_whole_rows_are_committed_while_it_stays_open(writer):
     m = writer()
     data = rows(0, 400)
@@ -293,6 +293,7 @@ def test_linked_logs_grow_apart(writer):
     assert upstream.contents("m.zt") == {"log": rows(0, 5), "link": rows(0, 3) + rows(7, 8)}
 
 
+@SLOW
 def test_random_edits_of_logs_match_a_model(writer, long):
     rng, m = random.Random(3), writer()
     model = {name: b"" for name in "abc" if make_log(m / name)}

@@ -79,22 +79,17 @@ static bool is_described_alike(const struct tmt_tensor *a, const struct tmt_tens
 	       tmt_span_equal(a->layout, b->layout) && tmt_span_equal(a->attributes, b->attributes);
 }
 
-static bool is_same_time(struct timespec a, struct timespec b)
+/* A tensor's ctime is the container's, and so is its mtime unless it has its own. Those change with
+ * every state, and would make programs take the tensor for changed. */
+static void choose_times(struct tmt_proxy *proxy)
 {
-	return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
-}
-
-/* A tensor with no time of its own has the container's, which every state changes. */
-static void choose_times(const struct advance *advance, struct tmt_proxy *proxy)
-{
-	struct tmt_entry old, new;
-	tmt_tree_stat(proxy->inner, &old);
-	tmt_tree_stat(proxy->next.inner, &new);
+	const struct tmt_tensor *before = tmt_record_of(proxy->inner)->tensor,
+				*after = tmt_record_of(proxy->next.inner)->tensor;
 	bool is_unchanged = proxy->next.succession == TMT_SAME_BYTES &&
-			    is_described_alike(tmt_record_of(proxy->inner)->tensor,
-					       tmt_record_of(proxy->next.inner)->tensor) &&
-			    (is_same_time(new.status.st_mtim, old.status.st_mtim) ||
-			     is_same_time(new.status.st_mtim, advance->new->container->mtime));
+			    is_described_alike(before, after) &&
+			    (after->time_kind != TMT_TIME_OWN || after->mtime == before->mtime);
+	struct tmt_entry old;
+	tmt_tree_stat(proxy->inner, &old);
 	TMT_TREE_LOCKED(proxy->node.tree);
 	if (!proxy->keeps_times) {
 		proxy->node.atime = old.status.st_atim;
@@ -110,7 +105,7 @@ static void advance_file(const struct advance *advance, struct tmt_proxy *proxy)
 	choose_next(advance, proxy);
 	if (!keeps_bytes(proxy->next.succession))
 		return;
-	choose_times(advance, proxy);
+	choose_times(proxy);
 	/* The kernel has filled the last page with zeros. That page must go before anyone learns
 	 * the new size, and so while the bindings are held. */
 	if (tmt_proxy_carry_over(proxy, advance->new, proxy->next.inner, proxy->next.succession) &&

@@ -74,6 +74,13 @@ _core/_ knows nothing of FUSE. _fs/_ is the program around it, and is thin.
 	The store appends to a zTensor file so that a crash cannot damage it. The manifest is that
 	file's list of tensors, and a blob is the stored bytes of one part.
 
+*status*, *fingerprint*
+	The status is the part of a manifest that is not the model: times, and what makes a tensor a
+	log. A tensor's record in it is found by its fingerprint, a hash of its name, type and digest.
+
+*log*
+	A tensor whose shape starts with -1. Its draft stays raw and grows into reserved room.
+
 *overlay*, *base*
 	An overlay keeps the changes to a model, its base, in a store of its own.
 
@@ -94,6 +101,10 @@ _core/_ knows nothing of FUSE. _fs/_ is the program around it, and is thin.
 *mirror*
 	The tree of a directory source, in which each tensor file, and each folder's model, is a tree
 	of its own.
+
+*state*, *proxy*
+	Under *-o follow*, each state of the file is a read-only container and tree of its own. The
+	mount's nodes are proxies, which move on to each new state; see _tree/follow/follow.h_.
 
 # LAYERS
 
@@ -121,7 +132,7 @@ in a circle. *./dev lint* checks both.
 |  edit
 :  the bytes of files that are being written, and their compression
 |  tree
-:  nodes, open files and edits; _views/_ has _.as_ and _.meta_, and _mirror/_ a directory source
+:  nodes, open files and edits; _views/_ has _.as_ and _.meta_, _mirror/_ a directory source, and _follow/_ the tree of *-o follow*
 |  batch
 :  what the commands do: convert, extract, cat, put, verify, stats, diff
 
@@ -174,6 +185,9 @@ file, or a reflink of the range.
 . Only then are the live model and the nodes updated, which cannot fail. After a failure in the
   step before, the store undoes its manifest and the draft is dropped; nothing else has changed.
 . A timer syncs the file. *tensormount-store*(5) explains why each step survives a crash.
+
+A log need not be closed. A write that completes a row arms a timer, and _tree/logs.c_ then seals and
+commits the draft up to its last whole row.
 
 # LOCKS
 

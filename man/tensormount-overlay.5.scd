@@ -63,8 +63,10 @@ $ tensormount -o overlay=edits.zt,rebase step-2000.safetensors mnt
 An overlay of version 1 has only samples of its base. It is accepted on any base of the same
 size in which the sampled bytes are the same, and becomes version 2 at its next edit.
 
-A new overlay is no more readable than its base. Tensors and views have the latest mtime of the
-overlay and of the base's files.
+A new overlay is no more readable than its base. A tensor that the overlay leaves alone has the mtime that it has in the base. The overlay keeps the
+others' times, and its logs, as a container does; see *STATUS* in *tensormount-store*(5). When the
+base gets another mtime, so do the views and the tensors whose bytes are the base's, and a -1 in the
+shape of such a tensor is forgotten.
 
 A zTensor file that has tensors or attributes, and is not an overlay, is refused.
 

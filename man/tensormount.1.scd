@@ -60,7 +60,7 @@ that of the tensor file.
 
 	*fusermount3 -u* and *umount* work too, but return before the daemon has
 	finished. So do SIGTERM, SIGINT and SIGHUP; a file that is still being
-	written then stays as it was when it was last closed.
+	written then stays as it was when it was last closed, except that a log keeps all its whole rows.
 
 *ls* _source_
 	Lists path, dtype, shape, size and encoding in natural order (layer 2
@@ -92,6 +92,8 @@ that of the tensor file.
 	along its first dimension, which becomes -1, so that the tensor is a log
 	(*tensormount*(5)). A missing tensor is made; its first dimension counts the rows. A
 	*--shape* that starts with -1 makes a log too, and a log stays raw under *compress*.
+	Each *put* reads the whole log, for its digest, and leaves the last manifest as dead bytes
+	(4 KiB or more), so give it many rows at a time; a mount suits a row at a time.
 
 	*put* holds the writer's lock, so it fails while the file is mounted writable. Several
 	that read regular files take turns. Bytes and type are one commit, which is synced before
@@ -330,6 +332,11 @@ These apply in the order *model*, *files*, *overlay*, *only* and *except*, *subd
 	If _source_ is missing, make an empty zTensor file. A name with another format's
 	extension is refused. Implies *rw*.
 
+*follow*
+	Mount a local zTensor file read-only, and show each new state of it within two
+	seconds. An open file sees the rows that are appended to it. See
+	*tensormount-follow*(7).
+
 *rebase*
 	Apply the *overlay* to _source_ although it was made for another model. A writable
 	mount records _source_ as its base. See *tensormount-overlay*(5).
@@ -515,7 +522,7 @@ the directory of one that it has to make.
 [[ *Right*
 :[ *Kept*
 |  Reading
-:  /proc, /usr and /lib; everything for a directory, *files*, a URL, HDF5, or more shards than half the limit on descriptors
+:  /proc, /usr and /lib; everything for a directory, *files*, *follow*, a URL, HDF5, or more shards than half the limit on descriptors
 |  Writing
 :  files in TMPDIR, and their names only if its filesystem lacks O_TMPFILE; for a URL, all of its cache directory
 |  Running
@@ -631,6 +638,7 @@ $ tensormount stats half.zt --json | jq -r '.tensors[] | select(.nans > 0).name'
 # SEE ALSO
 
 *tensormount*(5), *tensormount-store*(5), *tensormount-formats*(7),
-*tensormount-folders*(7), *tensormount-views*(7), *tensormount-overlay*(5), *tensormount-planes*(5),
+*tensormount-folders*(7), *tensormount-views*(7), *tensormount-follow*(7),
+*tensormount-overlay*(5), *tensormount-planes*(5),
 *tensormount-remote*(7), *tensormount-performance*(7),
 *getfattr*(1), *fusermount3*(1)

@@ -6,7 +6,7 @@
 
 /* From the outermost to the innermost. */
 enum tmt_lock_rank {
-	TMT_RANK_MIRROR,    /* loading one entry of a directory source */
+	TMT_RANK_MIRROR,    /* loading an entry of a mirror, or binding a followed tree */
 	TMT_RANK_GENERATOR, /* making an index, or a view's header */
 	TMT_RANK_NPY_FILE,  /* one file under .as/npy */
 	TMT_RANK_FETCH,	    /* downloading a tensor that is about to be changed */

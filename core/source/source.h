@@ -35,7 +35,7 @@ struct tmt_source_ops {
 
 struct tmt_source {
 	const struct tmt_source_ops *ops;
-	uint64_t id;	       /* no other source of this process ever has it */
+	uint64_t id;	       /* no other source has it, but for later states of a followed file */
 	const char *name;      /* for messages: the path or URL as it was given */
 	uint64_t size;	       /* when it was opened */
 	struct timespec mtime; /* likewise */

@@ -84,8 +84,11 @@ extern const struct tmt_format tmt_format_zt2, tmt_format_zt1, tmt_format_safete
 extern const struct tmt_format tmt_format_zarr, tmt_format_orbax, tmt_format_orbax_step,
 	tmt_format_tensorflow;
 
-/* These two hold other formats, and give the model the name of the format that they find. */
-extern const struct tmt_format tmt_format_zip, tmt_format_shard_index;
+extern const struct tmt_format tmt_format_dcp, tmt_format_dcp_shards, tmt_format_torch_ranks,
+	tmt_format_deepspeed, tmt_format_pt2;
+
+/* These hold other formats, and give the model the name of the format that they find. */
+extern const struct tmt_format tmt_format_zip, tmt_format_tar, tmt_format_shard_index;
 
 /* The table, which ends with NULL. */
 extern const struct tmt_format *const tmt_formats[];

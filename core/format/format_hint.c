@@ -108,8 +108,6 @@ const char *tmt_format_hint_describe(struct tmt_span head)
 				    match(tmt_span_trim_text(head), texts, TMT_COUNT(texts));
 	if (known)
 		return known;
-	if (tmt_format_hint_is_tar(head))
-		return "it is a tar archive, or PyTorch's oldest format; unpack it, or save it again";
 	if (tmt_looks_like_text(head))
 		return "it is a text file, not a model; if it was downloaded, read it for an error";
 	return "it is not a tensor file of any format that tensormount reads";

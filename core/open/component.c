@@ -1,5 +1,6 @@
 #include "open/component.h"
 
+#include "format/archive/folder.h"
 #include "format/hf/shards.h"
 #include "model/attributes.h"
 #include "model/side_file.h"
@@ -38,6 +39,9 @@ int tmt_component_add(struct tmt_container *whole, struct tmt_container *part, s
 		      struct tmt_error *err)
 {
 	struct tmt_model *model = whole->model, *own = part->model;
+	if (tmt_archive_folder_of(own))
+		return tmt_fail(err, EINVAL, "%s is an archive with a folder in it; name it alone",
+				part->source->name);
 	if (model->sources.len == 0) {
 		model->format = own->format;
 		model->attribute_types = own->attribute_types;

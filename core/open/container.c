@@ -1,5 +1,7 @@
 #include "open/container.h"
 
+#include "format/archive/folder.h"
+#include "open/archive.h"
 #include "open/folder.h"
 #include "open/load.h"
 #include "open/ollama.h"
@@ -34,6 +36,8 @@ static int finish_opening(struct tmt_container *container, const char *path, str
 	if (container->directory && container->options.folder != TMT_FOLDER_AS_FILES)
 		rc = tmt_folder_open(container, container->parent ? path : container->directory,
 				     err);
+	else if (!container->directory)
+		rc = tmt_archive_open_model(container, err);
 	if (rc == 0 && !container->directory)
 		rc = transform(container, path, err);
 	return rc < 0 ? tmt_fail_in(err, rc, "%s", tmt_url_add_public(&name, path)) : 0;
@@ -65,7 +69,7 @@ int tmt_container_open(const char *path, const struct tmt_options *options,
 	TMT_TRY(tmt_is_ollama_url(path) ? tmt_ollama_load(path, &own, &container, err) :
 					  tmt_container_load(path, &own, NULL, &container, err));
 	container->files = TMT_TAKE(files);
-	if (options->weights && !container->directory)
+	if (options->weights && !container->directory && !tmt_archive_folder_of(container->model))
 		return tmt_fail(err, EINVAL, "%s: option 'weights' needs a folder as the source",
 				container->source->name);
 	TMT_TRY(finish_opening(container, path, err));

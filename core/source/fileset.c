@@ -559,3 +559,11 @@ int tmt_fileset_beside(struct tmt_source *file, struct tmt_fileset **out, struct
 	TMT_TRY(tmt_local_directory_open(tmt_path_beside(&path, file->name, "."), &directory, err));
 	return make(directory, tmt_span_of(directory->name), out, err);
 }
+
+int tmt_fileset_again(struct tmt_fileset *files, struct tmt_fileset **out, struct tmt_error *err)
+{
+	const struct set *set = (struct set *)files;
+	TMT_TRY(make(set->directory ?: set->anchor, tmt_span_of(files->source.name), out, err));
+	(*out)->follows_links = files->follows_links;
+	return 0;
+}

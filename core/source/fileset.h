@@ -35,6 +35,8 @@ int tmt_fileset_of_folder(struct tmt_source *directory, const char *path, struct
 			  struct tmt_error *err);
 /* The files beside and below a file. They can be listed only if it is local. */
 int tmt_fileset_beside(struct tmt_source *file, struct tmt_fileset **out, struct tmt_error *err);
+/* Another set of the same files, which has seen none of them. */
+int tmt_fileset_again(struct tmt_fileset *files, struct tmt_fileset **out, struct tmt_error *err);
 void tmt_fileset_unref(struct tmt_fileset *files); /* takes NULL too */
 TMT_DEFINE_CLEANUP(tmt_fileset_unref, struct tmt_fileset)
 #define TMT_AUTOFILESET TMT_CLEANUP(tmt_fileset_unref_at)

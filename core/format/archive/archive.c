@@ -1,4 +1,5 @@
 /* Opens a zip archive, finds out which format it holds, and has that format read it. */
+#include "format/archive/folder.h"
 #include "format/archive/zip.h"
 
 /* Enough for a member's header, its name, and the header of an array behind it. */
@@ -25,9 +26,6 @@ static void ask_formats(struct claim *best, const struct tmt_zip_member *member)
 /* Says what an archive with this member is, if that is a format which we know and do not read. */
 static const char *unread_format_of(struct tmt_span name)
 {
-	if (tmt_span_is(tmt_zip_below_folder(name), "archive_format") ||
-	    tmt_span_ends(name, "serialized_exported_program.json"))
-		return "a program that torch.export saved";
 	if (tmt_span_is(tmt_zip_below_folder(name), ".data/extern_modules"))
 		return "a package that torch.package saved";
 	if (tmt_span_is(name, "model.weights.json") || tmt_span_is(name, "model.weights.npz"))
@@ -35,6 +33,26 @@ static const char *unread_format_of(struct tmt_span name)
 	return NULL;
 }
 
+static bool suggests_model(const struct tmt_zip *zip, bool is_strict)
+{
+	TMT_FOR_ZIP_MEMBERS(member, zip)
+		if (tmt_archive_name_suggests_model(member->name, is_strict))
+			return true;
+	return false;
+}
+
+static int read_as_folder(const struct tmt_zip *zip, struct tmt_error *err)
+{
+	TMT_BUFFER(members);
+	TMT_FOR_ZIP_MEMBERS(zipped, zip) {
+		struct tmt_archive_member member = { zipped->name, zipped->size, .zip_member = zipped };
+		if (!tmt_span_ends(member.name, "/"))
+			tmt_buffer_add(&members, &member, sizeof(member));
+	}
+	return tmt_archive_folder_add(zip->input, zip, &members, err);
+}
+
+/* Leaves `best` without a format if the archive is to be read as a folder. */
 static int choose_format(const struct tmt_zip *zip, struct claim *best, struct tmt_error *err)
 {
 	TMT_FOR_FORMATS(format) {
@@ -47,6 +65,10 @@ static int choose_format(const struct tmt_zip *zip, struct claim *best, struct t
 		if (best->evidence == TMT_ZIP_DECISIVE)
 			return 0;
 		other = other ?: unread_format_of(member->name);
+	}
+	if (!other && best->evidence < TMT_ZIP_READABLE && suggests_model(zip, false)) {
+		best->format = NULL;
+		return 0;
 	}
 	if (other)
 		return tmt_fail(err, ENOEXEC, "it is %s, which tensormount does not read", other);
@@ -63,6 +85,8 @@ static int zip_read(const struct tmt_format_input *input, struct tmt_error *err)
 	struct claim best = { 0 };
 	TMT_TRY(tmt_zip_open(input, &zip, err));
 	TMT_TRY(choose_format(&zip, &best, err));
+	if (!best.format)
+		return read_as_folder(&zip, err);
 	/* Each member's own header is read next, which from a server is best done all at once. */
 	for (size_t i = 0; i < zip.count; i++)
 		tmt_source_expect(input->source, zip.members[i].header_offset, PREFETCH_BYTES);
@@ -98,11 +122,12 @@ static int zip_confirm(struct tmt_runtime *runtime, struct tmt_source *source, s
 		if (format->in_zip && format->in_zip->confirm(&zip))
 			return 1;
 	}
-	return 0;
+	return suggests_model(&zip, true);
 }
 
 const struct tmt_format tmt_format_zip = {
 	.name = "zip",
+	.file_names = { "*.zarr.zip" },
 	.probe = tmt_zip_probe,
 	.confirm = zip_confirm,
 	.read = zip_read,

@@ -208,6 +208,9 @@ static void push_global(struct machine *machine, struct tmt_span module, struct 
 	if (!full)
 		tmt_cursor_fail(machine->cursor, tmt_fail_memory(machine->cursor->err));
 	charge(machine, full ? strlen(full) : 0);
+	machine->pickle->has_distributed |=
+		tmt_span_starts(module, "torch.distributed.") &&
+		(tmt_span_is(name, "DTensor") || tmt_span_is(name, "ShardedTensor"));
 	push(machine, make(machine, TMT_PICKLED_GLOBAL))->text = tmt_span_of(full ? full : "");
 }
 

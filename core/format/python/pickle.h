@@ -40,6 +40,7 @@ struct tmt_pickled {
 struct tmt_pickle {
 	struct tmt_arena arena; /* holds every value */
 	size_t value_count;
+	bool has_distributed;		    /* it names the class DTensor or ShardedTensor */
 	uint64_t allowance;		    /* of memory; see below */
 	struct tmt_pickled_list persistent; /* every id met, even in values that were discarded */
 };
@@ -70,6 +71,8 @@ struct tmt_pickled *tmt_pickled_item(const struct tmt_pickled *sequence, size_t 
 struct tmt_pickled *tmt_pickled_argument(const struct tmt_pickled *object, size_t index);
 struct tmt_pickled *tmt_pickled_get(const struct tmt_pickled *dict, const char *key);
 
+/* An attribute of an object, whether its state is a dict or a pair with __slots__. */
+struct tmt_pickled *tmt_pickled_field(const struct tmt_pickled *object, const char *key);
 /* False unless it is an integer, and not negative. */
 bool tmt_pickled_size(const struct tmt_pickled *value, uint64_t *out);
 

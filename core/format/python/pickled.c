@@ -54,6 +54,20 @@ struct tmt_pickled *tmt_pickled_get(const struct tmt_pickled *dict, const char *
 	return NULL;
 }
 
+struct tmt_pickled *tmt_pickled_field(const struct tmt_pickled *object, const char *key)
+{
+	/* No class that we read has more, and the bound keeps each lookup cheap. */
+	enum { MAX_FIELDS = 64 };
+	const struct tmt_pickled *state = object ? object->state : NULL;
+	const struct tmt_pickled *dicts[] = { state, tmt_pickled_item(state, 1),
+					      tmt_pickled_item(state, 0) };
+	struct tmt_pickled *found = NULL;
+	for (size_t i = 0; !found && i < TMT_COUNT(dicts); i++)
+		if (dicts[i] && dicts[i]->pairs.count / 2 <= MAX_FIELDS)
+			found = tmt_pickled_get(dicts[i], key);
+	return found;
+}
+
 bool tmt_pickled_size(const struct tmt_pickled *value, uint64_t *out)
 {
 	if (!tmt_pickled_is(value, TMT_PICKLED_INTEGER) || value->integer < 0)

@@ -83,6 +83,14 @@ static int read_newer_dtype(struct tmt_span name, struct tmt_array *array, struc
 	return 0;
 }
 
+int tmt_torch_read_dtype(struct tmt_span name, const struct tmt_dtype **out, struct tmt_error *err)
+{
+	struct tmt_array array;
+	TMT_TRY(read_newer_dtype(name, &array, err));
+	*out = tmt_span_is(name, "torch.float4_e2m1fn_x2") ? tmt_dtype_of("f4_e2m1") : array.dtype;
+	return 0;
+}
+
 int tmt_torch_read_strided(struct tmt_torch *torch, struct call call, struct dense *dense,
 			   struct tmt_error *err)
 {

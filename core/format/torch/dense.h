@@ -67,3 +67,10 @@ int tmt_torch_hold_bytes(struct tmt_torch *torch, const struct tmt_buffer *bytes
 /* Reads a call that is_strided() or is_numpy() as the part `name`. */
 int tmt_torch_read_dense(struct tmt_torch *torch, struct call call, const char *name,
 			 struct dense *dense, struct tmt_error *err);
+
+/* Reads a strided tensor, within any parameter or subclass, that lies in the archive. Its shape
+ * counts pairs of f4, as PyTorch does. -ENOTSUP for any other value. */
+int tmt_torch_read_piece(struct tmt_torch *torch, const struct tmt_pickled *value,
+			 struct dense *dense, struct tmt_error *err);
+/* The type of a name such as "torch.float32". -ENOTSUP if it is unknown. */
+int tmt_torch_read_dtype(struct tmt_span name, const struct tmt_dtype **out, struct tmt_error *err);

@@ -43,6 +43,21 @@ bool tmt_torch_read_wrapper(const struct tmt_pickled *value, struct tmt_torch_wr
 	return calls(call, "torch.", "_rebuild_wrapper_subclass");
 }
 
+int tmt_torch_read_piece(struct tmt_torch *torch, const struct tmt_pickled *value,
+			 struct dense *dense, struct tmt_error *err)
+{
+	struct call call = unwrap(value, NULL);
+	struct tmt_torch_storage storage;
+	TMT_TRY(tmt_pickle_spend(&torch->allowance, sizeof(struct tmt_part), err));
+	if (!is_strided(call) || tmt_torch_read_storage(argument(call, 0), &storage, err) < 0 ||
+	    storage.is_packed)
+		return tmt_fail(err, ENOTSUP, "it is not a dense tensor");
+	TMT_TRY(tmt_torch_read_strided(torch, call, dense, err));
+	if (dense->part.dtype->bits == 4)
+		dense->array.shape[dense->array.rank - 1] /= 2;
+	return 0;
+}
+
 /* A tensor that is being put together. */
 struct description {
 	struct tmt_tensor tensor;

@@ -63,6 +63,23 @@ static int read_byte_order(struct tmt_torch *torch, const struct archive *archiv
 	return cursor.rc;
 }
 
+/* A device mesh keeps its ranks in a tensor of int32, which is none of the model's. */
+static int use_meshes(const struct archive *archive, const struct tmt_pickle *pickle,
+		      struct tmt_error *err)
+{
+	for (size_t i = 0; i < pickle->persistent.count; i++) {
+		struct tmt_torch_storage storage;
+		struct tmt_part unused;
+		if (tmt_torch_read_storage(pickle->persistent.at[i], &storage, err) < 0 ||
+		    storage.dtype->name[0] != 'i')
+			continue;
+		int rc = find_member(archive, "data/", storage.key, &unused, err);
+		if (tmt_source_failure_is_transient(archive->zip->input->source, rc))
+			return rc;
+	}
+	return 0;
+}
+
 static int walk_member(struct tmt_torch *torch, struct archive *archive, const char *name,
 		       const char *prefix, struct tmt_error *err)
 {
@@ -82,7 +99,13 @@ static int walk_member(struct tmt_torch *torch, struct archive *archive, const c
 	if (tmt_cursor_left(&cursor) > 0)
 		TMT_TRY(tmt_model_skip(torch->input->model, tmt_span_of(name),
 				       "it has more data after its first pickle", err));
-	return tmt_torch_walk(torch, &pickle, root, prefix, err);
+	torch->pickle = &pickle;
+	torch->allowance = tmt_pickle_allowance(torch->input->size);
+	if (torch->hooks && torch->hooks->take_root)
+		return torch->hooks->take_root(torch, root, err);
+	TMT_TRY(tmt_torch_walk(torch, &pickle, root, prefix, err));
+	return torch->hooks && torch->hooks->take_distributed ? use_meshes(archive, &pickle, err) :
+								0;
 }
 
 /* What PyTorch writes for itself, and TorchScript's code. `name` is within the folder. */
@@ -125,8 +148,8 @@ static int skip_unused_members(const struct archive *archive, struct tmt_error *
 	return 0;
 }
 
-static int read_zip(const struct tmt_zip *zip, const struct tmt_zip_member *pickle,
-		    struct tmt_error *err)
+static int read_with(const struct tmt_zip *zip, const struct tmt_zip_member *pickle,
+		     const struct tmt_torch_hooks *hooks, struct tmt_error *err)
 {
 	TMT_AUTOFREE bool *is_used = calloc(zip->count, sizeof(*is_used));
 	if (!is_used)
@@ -135,16 +158,44 @@ static int read_zip(const struct tmt_zip *zip, const struct tmt_zip_member *pick
 		zip, { pickle->name.bytes, pickle->name.len - strlen("data.pkl") }, NULL, is_used
 	};
 	TMT_BUFFER(attributes);
-	struct tmt_torch torch = { .input = zip->input,
+	struct tmt_torch torch = { .hooks = hooks,
+				   .input = zip->input,
 				   .find_storage = find_zip_storage,
 				   .storages = &archive,
 				   .attributes = &attributes };
 	TMT_TRY(read_byte_order(&torch, &archive, err));
-	TMT_TRY(walk_member(&torch, &archive, "data", "", err));
+	TMT_TRY(walk_member(&torch, &archive, "data", hooks && hooks->prefix ? hooks->prefix : "",
+			    err));
+	if (hooks && hooks->take_root)
+		return 0;
 	/* TorchScript keeps here the tensors that tracing has folded into its code. */
 	TMT_TRY(walk_member(&torch, &archive, "constants", "constants", err));
 	TMT_TRY(skip_unused_members(&archive, err));
 	return tmt_torch_finish(&torch, err);
+}
+
+static int read_zip(const struct tmt_zip *zip, const struct tmt_zip_member *pickle,
+		    struct tmt_error *err)
+{
+	return read_with(zip, pickle, NULL, err);
+}
+
+int tmt_torch_read_archive(const struct tmt_format_input *input,
+			   const struct tmt_torch_hooks *hooks, struct tmt_error *err)
+{
+	char bytes[TMT_PROBE_BYTES];
+	struct tmt_span head = { bytes, tmt_min(input->size, sizeof(bytes)) };
+	struct tmt_zip zip = { 0 };
+	TMT_TRY(tmt_source_read(input->source, bytes, head.len, 0, err));
+	if (tmt_zip_probe(head, input->size))
+		TMT_TRY(tmt_zip_open(input, &zip, err));
+	/* From a server, the members' own headers are best asked for all at once. */
+	TMT_FOR_ZIP_MEMBERS(member, &zip)
+		tmt_source_expect(input->source, member->header_offset, TMT_PROBE_BYTES);
+	TMT_FOR_ZIP_MEMBERS(member, &zip)
+		if (tmt_span_is(tmt_zip_below_folder(member->name), "data.pkl"))
+			return read_with(&zip, member, hooks, err);
+	return tmt_fail(err, ENOEXEC, "it is not a zip archive that torch.save wrote");
 }
 
 static enum tmt_zip_evidence judge_member(struct tmt_span name)

@@ -7,7 +7,23 @@
 
 #define TMT_TORCH_UNUSED_STORAGE "it is a storage that no tensor is read from"
 
+struct tmt_torch;
+struct tmt_torch_wrapper;
+
+/* How the readers of checkpoints take over parts of reading an archive. All are optional. */
+struct tmt_torch_hooks {
+	const char *prefix; /* of all names */
+	/* Gets the pickle's value in place of the walk, so that nothing is added to the model. */
+	int (*take_root)(struct tmt_torch *torch, struct tmt_pickled *root, struct tmt_error *err);
+	/* Gets each DTensor and ShardedTensor that the walk meets, which is then not added. */
+	int (*take_distributed)(struct tmt_torch *torch, struct tmt_span name,
+				const struct tmt_torch_wrapper *wrapper, struct tmt_error *err);
+	void *context;
+};
+
 struct tmt_torch {
+	const struct tmt_torch_hooks *hooks; /* may be NULL */
+	const struct tmt_pickle *pickle;     /* the one that a hook is called for */
 	const struct tmt_format_input *input;
 	bool is_big_endian;
 	/* Gives a part of all the bytes of the storage with this key. */
@@ -58,6 +74,10 @@ int tmt_torch_walk(struct tmt_torch *torch, const struct tmt_pickle *pickle,
 
 /* Gives the model the attributes that the walks have gathered, and warns of any shards. */
 int tmt_torch_finish(const struct tmt_torch *torch, struct tmt_error *err);
+
+/* Reads the input as the zip archive that torch.save writes. -ENOEXEC if it is none. */
+int tmt_torch_read_archive(const struct tmt_format_input *input,
+			   const struct tmt_torch_hooks *hooks, struct tmt_error *err);
 
 /* The `probe` and `read` of the format before version 1.6. */
 bool tmt_torch_legacy_probe(struct tmt_span head, uint64_t size);

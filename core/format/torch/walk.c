@@ -185,6 +185,8 @@ static int visit_wrapper(struct walk *walk, const struct tmt_torch_wrapper *wrap
 	struct tmt_model *model = torch->input->model;
 	bool is_sharded = tmt_span_ends(wrapper->class, ".ShardedTensor");
 	bool is_distributed = is_sharded || tmt_span_ends(wrapper->class, ".DTensor");
+	if (is_distributed && torch->hooks && torch->hooks->take_distributed)
+		return torch->hooks->take_distributed(torch, name_of(walk), wrapper, walk->err);
 	if (is_distributed && torch->shards.count++ == 0) {
 		tmt_span_show(name_of(walk), torch->shards.first);
 		torch->shards.class = is_sharded ? "ShardedTensor" : "DTensor";

@@ -1,4 +1,5 @@
 /* A JSON index, such as model.safetensors.index.json, whose "weight_map" gives each tensor's file.
+ * Keras maps HDF5 groups instead, each to one file or a list of them.
  * The model is those files together. One that is missing, or lacks its tensors, refuses it. */
 #include "base/json.h"
 #include "format/reader.h"
@@ -13,6 +14,7 @@ struct mapping {
 struct index {
 	const struct tmt_format_input *input;
 	struct tmt_buffer mappings; /* by tensor */
+	struct tmt_buffer groups;   /* Keras's mappings, by group and file */
 	struct tmt_buffer files;    /* tmt_span, in natural order, with repeats */
 	struct tmt_buffer shards;   /* tmt_sibling, one for each file */
 	struct tmt_cbor_map attributes;
@@ -27,6 +29,12 @@ static int compare_mappings(const void *left, const void *right)
 {
 	return tmt_span_compare(((const struct mapping *)left)->tensor,
 				((const struct mapping *)right)->tensor);
+}
+
+static int compare_groups(const void *left, const void *right)
+{
+	const struct mapping *a = left, *b = right;
+	return compare_mappings(a, b) ?: tmt_span_compare(a->file, b->file);
 }
 
 static int compare_files(const void *left, const void *right)
@@ -52,25 +60,38 @@ static struct tmt_span clean_path(struct tmt_arena *arena, struct tmt_span path)
 	return (struct tmt_span){ clean, len };
 }
 
+static int add_mapping(struct index *index, struct tmt_span name, struct tmt_span file,
+		       struct tmt_error *err)
+{
+	struct mapping mapping = { .tensor = name };
+	if (!tmt_cbor_text(file, &mapping.file) || tmt_span_has(mapping.file, '\0'))
+		return tmt_malformed(err, "tensor '%s' is not mapped to a file name",
+				     TMT_SHOW(name));
+	mapping.file = clean_path(&index->input->model->arena, mapping.file);
+	if (!mapping.file.bytes)
+		return tmt_fail_memory(err);
+	bool is_group = tmt_span_starts(name, "/") && tmt_span_ends(mapping.file, ".h5");
+	mapping.tensor = tmt_span_after(name, is_group);
+	tmt_buffer_add(is_group ? &index->groups : &index->mappings, &mapping, sizeof(mapping));
+	tmt_buffer_add(&index->files, &mapping.file, sizeof(mapping.file));
+	return tmt_model_check_count(TMT_ITEM_COUNT(&index->files, struct tmt_span), err);
+}
+
 static int read_map(struct index *index, struct tmt_span map, struct tmt_error *err)
 {
 	if (tmt_cbor_kind(map) != TMT_CBOR_MAP)
 		return tmt_malformed(err,
 				     "it is JSON, but not a shard index: it has no 'weight_map'");
 	struct tmt_cbor_cursor cursor = tmt_cbor_enter(map);
-	struct mapping mapping = { 0 };
-	for (struct tmt_span value; tmt_attributes_next(&cursor, &mapping.tensor, &value);) {
-		if (!tmt_cbor_text(value, &mapping.file) || tmt_span_has(mapping.file, '\0'))
-			return tmt_malformed(err, "tensor '%s' is not mapped to a file name",
-					     TMT_SHOW(mapping.tensor));
-		mapping.file = clean_path(&index->input->model->arena, mapping.file);
-		if (!mapping.file.bytes)
-			return tmt_fail_memory(err);
-		tmt_buffer_add(&index->mappings, &mapping, sizeof(mapping));
-		tmt_buffer_add(&index->files, &mapping.file, sizeof(mapping.file));
-		TMT_TRY(tmt_model_check_count(TMT_ITEM_COUNT(&index->mappings, struct mapping),
-					      err));
+	for (struct tmt_span name, value; tmt_attributes_next(&cursor, &name, &value);) {
+		if (tmt_cbor_kind(value) != TMT_CBOR_ARRAY || tmt_cbor_count(value) == 0)
+			TMT_TRY(add_mapping(index, name, value, err));
+		else
+			TMT_FOR_CBOR_ITEMS(file, value)
+				TMT_TRY(add_mapping(index, name, file, err));
 	}
+	TMT_TRY(tmt_buffer_check(&index->groups, err));
+	tmt_buffer_sort(&index->groups, sizeof(struct mapping), compare_groups);
 	TMT_TRY(tmt_buffer_check(&index->mappings, err));
 	TMT_TRY(tmt_buffer_check(&index->files, err));
 	tmt_buffer_sort(&index->mappings, sizeof(struct mapping), compare_mappings);
@@ -95,14 +116,27 @@ static void add_attributes(struct index *index, struct tmt_span map)
 		tmt_cbor_map_copy_others(&index->attributes, map, (const char *const[]){ NULL });
 }
 
+static void mark_group(struct index *index, struct tmt_span file, struct tmt_span tensor)
+{
+	const char *slash = index->groups.len ? memrchr(tensor.bytes, '/', tensor.len) : NULL;
+	if (!slash)
+		return;
+	struct mapping wanted = { { tensor.bytes, (size_t)(slash - tensor.bytes) }, file, false };
+	struct mapping *group = bsearch(&wanted, index->groups.bytes,
+					TMT_ITEM_COUNT(&index->groups, struct mapping),
+					sizeof(wanted), compare_groups);
+	if (group)
+		group->found = true;
+}
+
 static int take_tensor(struct index *index, struct tmt_span file, const struct tmt_tensor *tensor,
 		       struct tmt_error *err)
 {
 	struct tmt_model *model = index->input->model;
-	struct mapping *mapping =
-		bsearch(&(struct mapping){ .tensor = tensor->key }, index->mappings.bytes,
-			TMT_ITEM_COUNT(&index->mappings, struct mapping), sizeof(*mapping),
-			compare_mappings);
+	struct mapping *mapping = bsearch(&(struct mapping){ .tensor = tensor->key },
+					  tmt_buffer_span(&index->mappings).bytes,
+					  TMT_ITEM_COUNT(&index->mappings, struct mapping),
+					  sizeof(*mapping), compare_mappings);
 	if (mapping && !tmt_span_equal(mapping->file, file)) {
 		tmt_error_set(err, "it is a second copy, in %s; the index has it in %s",
 			      TMT_SHOW(file), TMT_SHOW(mapping->file));
@@ -110,6 +144,7 @@ static int take_tensor(struct index *index, struct tmt_span file, const struct t
 	}
 	if (mapping)
 		mapping->found = true;
+	mark_group(index, file, tensor->key);
 	return tensor->parts ? tmt_model_add(model, tensor, err) : 0;
 }
 
@@ -170,6 +205,11 @@ static int read_shards(struct index *index, struct tmt_span root, struct tmt_err
 			return tmt_malformed(
 				err, "shard %s lacks the tensor '%s' that the index puts there",
 				TMT_SHOW(mapping->file), TMT_SHOW(mapping->tensor));
+	TMT_FOR_ITEMS(struct mapping, group, &index->groups)
+		if (!group->found)
+			return tmt_malformed(
+				err, "shard %s lacks the group '%s' that the index puts there",
+				TMT_SHOW(group->file), TMT_SHOW(group->tensor));
 
 	struct tmt_model *model = index->input->model;
 	struct tmt_weight_file own = { .source = index->input->source,
@@ -206,6 +246,7 @@ static int index_read(const struct tmt_format_input *input, struct tmt_error *er
 	struct index index = { .input = input };
 	int rc = read_shards(&index, root, err);
 	tmt_buffer_free(&index.mappings);
+	tmt_buffer_free(&index.groups);
 	tmt_buffer_free(&index.files);
 	TMT_FOR_ITEMS(struct tmt_sibling, shard, &index.shards)
 		tmt_source_unref(shard->source);
@@ -216,7 +257,7 @@ static int index_read(const struct tmt_format_input *input, struct tmt_error *er
 
 const struct tmt_format tmt_format_shard_index = {
 	.name = "safetensors", /* stays only if the index lists no file */
-	.file_names = { "*.index.json", "*.index.*.json" },
+	.file_names = { "*.index.json", "*.index.*.json", "*.weights.json" },
 	.probe = index_probe,
 	.read = index_read,
 };

@@ -29,7 +29,7 @@ static void inner_set_idle(struct tmt_source *source, bool is_idle)
 }
 
 static int open_sibling(struct tmt_source *source, const char *relative, struct tmt_source **out,
-			   struct tmt_error *err)
+			struct tmt_error *err)
 {
 	struct tmt_source *directory = ((struct inner *)source)->directory;
 	if (!directory)
@@ -48,8 +48,9 @@ static void inner_destroy(struct tmt_source *source)
 	free(source);
 }
 
-int tmt_stream_as_source(struct tmt_stream *stream, struct tmt_source *within, const char *name, struct tmt_source *directory,
-			 struct tmt_source **out, struct tmt_error *err)
+int tmt_stream_as_source(struct tmt_stream *stream, struct tmt_source *within, const char *name,
+			 struct tmt_source *directory, struct tmt_source **out,
+			 struct tmt_error *err)
 {
 	static const struct tmt_source_ops ops = { .read = inner_read,
 						   .open_sibling = open_sibling,

@@ -45,7 +45,8 @@ static int read_as_folder(const struct tmt_zip *zip, struct tmt_error *err)
 {
 	TMT_BUFFER(members);
 	TMT_FOR_ZIP_MEMBERS(zipped, zip) {
-		struct tmt_archive_member member = { zipped->name, zipped->size, .zip_member = zipped };
+		struct tmt_archive_member member = { zipped->name, zipped->size,
+						     .zip_member = zipped };
 		if (!tmt_span_ends(member.name, "/"))
 			tmt_buffer_add(&members, &member, sizeof(member));
 	}

@@ -33,15 +33,18 @@ bool tmt_archive_name_suggests_model(struct tmt_span name, bool is_strict)
 		    tmt_name_matches(file, folder->markers))
 			return true;
 	}
-	return tmt_name_matches(file, TMT_WORDS("*.safetensors", "*.ckpt", "*.gguf", "*.distcp", "*model*.bin",
-						"*model*.pt", "*model*.pth", "*rank*.pt", "saved_model.pb")) ||
+	return tmt_name_matches(file, TMT_WORDS("*.safetensors", "*.ckpt", "*.gguf", "*.distcp",
+						"*model*.bin", "*model*.pt", "*model*.pth",
+						"*rank*.pt", "saved_model.pb")) ||
 	       (!is_strict && tmt_format_of_name(file));
 }
 
 /* The first member whose name is not before `name`. */
-static const struct tmt_archive_member *first_from(const struct archive *archive, struct tmt_span name)
+static const struct tmt_archive_member *first_from(const struct archive *archive,
+						   struct tmt_span name)
 {
-	const struct tmt_archive_member *members = TMT_ITEMS(&archive->members, struct tmt_archive_member);
+	const struct tmt_archive_member *members =
+		TMT_ITEMS(&archive->members, struct tmt_archive_member);
 	size_t low = 0, high = TMT_ITEM_COUNT(&archive->members, struct tmt_archive_member);
 	while (low < high) {
 		size_t middle = low + (high - low) / 2;
@@ -50,7 +53,8 @@ static const struct tmt_archive_member *first_from(const struct archive *archive
 		else
 			high = middle;
 	}
-	return low < TMT_ITEM_COUNT(&archive->members, struct tmt_archive_member) ? members + low : NULL;
+	return low < TMT_ITEM_COUNT(&archive->members, struct tmt_archive_member) ? members + low :
+										    NULL;
 }
 
 static const struct tmt_archive_member *find(const struct archive *archive, struct tmt_span name)
@@ -96,15 +100,16 @@ static void gather(const struct archive *archive, struct tmt_span start, struct 
 		tmt_buffer_add(out, &entry, sizeof(entry));
 		/* The least name after this file, or after all that is in this directory. */
 		next.len = 0;
-		tmt_buffer_add(&next, member->name.bytes, start.len + entry.name.len - (slash != NULL));
+		tmt_buffer_add(&next, member->name.bytes,
+			       start.len + entry.name.len - (slash != NULL));
 		tmt_buffer_add_byte(&next, slash ? '/' + 1 : '\0');
 		out->failed |= next.failed;
 		member = first_from(archive, tmt_buffer_span(&next));
 	}
 }
 
-static int archive_list(struct tmt_source *directory, const char *path, tmt_directory_visitor *visit,
-			void *context, struct tmt_error *err)
+static int archive_list(struct tmt_source *directory, const char *path,
+			tmt_directory_visitor *visit, void *context, struct tmt_error *err)
 {
 	const struct archive *archive = (struct archive *)directory;
 	TMT_BUFFER(start);
@@ -124,11 +129,13 @@ static int archive_list(struct tmt_source *directory, const char *path, tmt_dire
 		tmt_buffer_printf(&whole, "%s/%.*s", path, (int)found->name.len - is_directory,
 				  found->name.bytes);
 		TMT_TRY(tmt_buffer_check(&whole, err));
-		struct tmt_directory_entry entry = { TMT_ENTRY_DIRECTORY, .path = tmt_buffer_string(&whole),
+		struct tmt_directory_entry entry = { TMT_ENTRY_DIRECTORY,
+						     .path = tmt_buffer_string(&whole),
 						     .mtime = directory->mtime };
 		entry.name = tmt_path_file_name(entry.path);
 		if (!is_directory) {
-			entry.kind = follow_links(archive, &file, err) < 0 ? TMT_ENTRY_UNUSABLE : TMT_ENTRY_PLAIN;
+			entry.kind = follow_links(archive, &file, err) < 0 ? TMT_ENTRY_UNUSABLE :
+									     TMT_ENTRY_PLAIN;
 			entry.size = file ? file->size : 0;
 		}
 		TMT_TRY(visit(context, &entry, err));
@@ -144,11 +151,13 @@ static int archive_open(struct tmt_source *directory, const char *path, struct t
 	if (!member)
 		return tmt_fail(err, ENOENT, "the archive has no such file");
 	TMT_TRY(follow_links(archive, &member, err));
-	struct tmt_part part = tmt_part_of_range(archive->input.source, member->offset, member->size);
+	struct tmt_part part =
+		tmt_part_of_range(archive->input.source, member->offset, member->size);
 	const struct tmt_zip_member *zipped = member->zip_member;
 	if (zipped)
 		TMT_TRY(tmt_zip_part(&archive->zip, zipped, false, &part, err));
-	struct tmt_member covered = { part.offset, part.stored_size, part.size, zipped ? zipped->crc : 0,
+	struct tmt_member covered = { part.offset, part.stored_size, part.size,
+				      zipped ? zipped->crc : 0,
 				      part.encoding != &tmt_encoding_raw };
 	part.member = covered.crc ? &covered : NULL;
 	TMT_AUTOSTREAM struct tmt_stream *stream = NULL;
@@ -166,7 +175,8 @@ static void archive_destroy(struct tmt_source *directory)
 }
 
 static const struct tmt_source_ops archive_ops = {
-	.directory = &(const struct tmt_directory_source_ops){ .list = archive_list, .open = archive_open },
+	.directory = &(const struct tmt_directory_source_ops){ .list = archive_list,
+							       .open = archive_open },
 	.destroy = archive_destroy,
 };
 
@@ -188,9 +198,11 @@ static int clean_path(struct tmt_arena *arena, struct tmt_span *path, struct tmt
 		end = slash ? (size_t)(slash - path->bytes) : path->len;
 		struct tmt_span name = { path->bytes + at, end - at };
 		if (tmt_span_has(name, '\0') || name.len > NAME_MAX || path->len > PATH_MAX)
-			return tmt_malformed(err, "no file can have the name '%s'", TMT_SHOW(*path));
+			return tmt_malformed(err, "no file can have the name '%s'",
+					     TMT_SHOW(*path));
 		if (tmt_span_is(name, "..") && len == 0)
-			return tmt_fail(err, EPERM, "the path '%s' leaves the archive", TMT_SHOW(*path));
+			return tmt_fail(err, EPERM, "the path '%s' leaves the archive",
+					TMT_SHOW(*path));
 		if (tmt_span_is(name, "..")) {
 			while (len > 0 && clean[--len] != '/')
 				continue;

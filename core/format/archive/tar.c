@@ -6,7 +6,8 @@
 #include "format/reader.h"
 
 enum { BLOCK = 512, MAX_EXTENSION = 1024 * 1024 };
-/* A file in a folder is told by this many members, so that listing a dataset's archives is quick. */
+/* A file in a folder is told by this many members, so that listing a dataset's archives is quick.
+ */
 enum { MAX_JUDGED = 256 };
 
 struct header {
@@ -34,7 +35,8 @@ static bool read_number(const char *field, size_t len, uint64_t *out)
 	for (*out = 0; at < len && (is_binary || (field[at] >= '0' && field[at] <= '7')); at++) {
 		if (*out >> 55)
 			return false;
-		*out = is_binary ? *out << 8 | (uint8_t)field[at] : *out << 3 | (unsigned)(field[at] - '0');
+		*out = is_binary ? *out << 8 | (uint8_t)field[at] :
+				   *out << 3 | (unsigned)(field[at] - '0');
 	}
 	return at == len || field[at] == ' ' || field[at] == '\0';
 }
@@ -45,7 +47,8 @@ static bool has_right_checksum(const struct header *header)
 	for (size_t i = 0; i < BLOCK; i++)
 		if (i - offsetof(struct header, checksum) >= sizeof(header->checksum))
 			sum += ((const uint8_t *)header)[i];
-	return read_number(header->checksum, sizeof(header->checksum), &recorded) && recorded == sum;
+	return read_number(header->checksum, sizeof(header->checksum), &recorded) &&
+	       recorded == sum;
 }
 
 /* Each record is "LENGTH KEY=VALUE\n". */
@@ -65,7 +68,8 @@ static int read_pax(struct tmt_span records, struct overrides *next, struct tmt_
 		else if (tmt_span_starts(pair, "GNU.sparse.name="))
 			next->name = tmt_span_after(pair, strlen("GNU.sparse.name="));
 		else if (tmt_span_starts(pair, "size=") &&
-			 !(next->has_size = tmt_span_to_u64(tmt_span_after(pair, strlen("size=")), &next->size)))
+			 !(next->has_size = tmt_span_to_u64(tmt_span_after(pair, strlen("size=")),
+							    &next->size)))
 			return tmt_malformed(err, "a pax header in it is damaged");
 		next->is_sparse |= tmt_span_starts(pair, "GNU.sparse.");
 	}
@@ -81,7 +85,8 @@ static int read_extension(const struct tmt_format_input *input, char type, uint6
 	TMT_TRY(tmt_format_load(input, offset, size, &text, err));
 	if (type == 'x')
 		return read_pax(text, next, err);
-	*(type == 'L' ? &next->name : &next->link) = (struct tmt_span){ text.bytes, strnlen(text.bytes, text.len) };
+	*(type == 'L' ? &next->name : &next->link) =
+		(struct tmt_span){ text.bytes, strnlen(text.bytes, text.len) };
 	return 0;
 }
 
@@ -91,19 +96,24 @@ static int add_member(struct tmt_arena *arena, const struct header *header, stru
 	struct tmt_span prefix = header->magic[5] == '\0' ? FIELD(header->prefix) : TMT_SPAN("");
 	struct tmt_span name = next.name.bytes ? next.name : FIELD(header->name);
 	struct tmt_span link = next.link.bytes ? next.link : FIELD(header->link);
-	const char *path = tmt_arena_printf(arena, "%.*s/%.*s", next.name.bytes ? 0 : (int)prefix.len,
-					    prefix.bytes, (int)name.len, name.bytes);
+	const char *path =
+		tmt_arena_printf(arena, "%.*s/%.*s", next.name.bytes ? 0 : (int)prefix.len,
+				 prefix.bytes, (int)name.len, name.bytes);
 	if (!path)
 		return tmt_fail_memory(err);
 	if (header->type == '5' || tmt_span_ends(name, "/"))
 		return 0;
-	struct tmt_archive_member member = { tmt_span_of(path + (*path == '/')), next.size, .offset = offset };
+	struct tmt_archive_member member = { tmt_span_of(path + (*path == '/')), next.size,
+					     .offset = offset };
 	if (header->type == '1' || header->type == '2') {
 		int from = header->type == '2' ? (int)(tmt_path_file_name(path) - path) : 0;
-		const char *target = tmt_arena_printf(arena, "%.*s%.*s", from, path, (int)link.len, link.bytes);
+		const char *target =
+			tmt_arena_printf(arena, "%.*s%.*s", from, path, (int)link.len, link.bytes);
 		if (!target)
 			return tmt_fail_memory(err);
-		member.link = header->type == '2' && tmt_span_starts(link, "/") ? TMT_SPAN("") : tmt_span_of(target);
+		member.link = header->type == '2' && tmt_span_starts(link, "/") ?
+				      TMT_SPAN("") :
+				      tmt_span_of(target);
 	} else if (next.is_sparse || header->type == 'S') {
 		return tmt_fail(err, ENOTSUP, "'%s' is a sparse member; pack it without --sparse",
 				TMT_SHOW(member.name));
@@ -127,14 +137,16 @@ static int read_members(const struct tmt_format_input *input, uint64_t most,
 		TMT_TRY(tmt_source_read(input->source, &header, BLOCK, at, err));
 		if (tmt_all_zero(&header, BLOCK))
 			break;
-		if (!has_right_checksum(&header) || !read_number(header.size, sizeof(header.size), &size))
-			return tmt_malformed(err, "its tar header at byte %" PRIu64 " is damaged", at);
+		if (!has_right_checksum(&header) ||
+		    !read_number(header.size, sizeof(header.size), &size))
+			return tmt_malformed(err, "its tar header at byte %" PRIu64 " is damaged",
+					     at);
 		at += BLOCK;
 		bool is_extension = header.type && strchr("xLKg", header.type);
-		size = is_extension			      ? size :
+		size = is_extension				? size :
 		       header.type >= '1' && header.type <= '6' ? 0 :
-		       next.has_size			      ? next.size :
-								size;
+		       next.has_size				? next.size :
+								  size;
 		if (!tmt_within(at, size, input->size))
 			return tmt_format_cut_short(input->size, at + size, err);
 		if (!is_extension) {
@@ -163,8 +175,9 @@ static int tar_read(const struct tmt_format_input *input, struct tmt_error *err)
 	TMT_TRY(read_members(input, UINT64_MAX, &members, err));
 	TMT_FOR_ITEMS(struct tmt_archive_member, member, &members)
 		if (tmt_span_is(member->name, "sys_info") && !suggests_model(&members, false))
-			return tmt_fail(err, ENOEXEC,
-					"it is a tar archive in PyTorch's oldest format; load it and save it again");
+			return tmt_fail(
+				err, ENOEXEC,
+				"it is a tar archive in PyTorch's oldest format; load it and save it again");
 	return tmt_archive_folder_add(input, NULL, &members, err);
 }
 
@@ -179,7 +192,8 @@ static int tar_confirm(struct tmt_runtime *runtime, struct tmt_source *source, s
 	/* Of a compressed file, only the headers within its first bytes are seen. */
 	for (; !source && head.len >= BLOCK; head = tmt_span_after(head, BLOCK))
 		if (tmt_format_hint_is_tar(head) &&
-		    tmt_archive_name_suggests_model(FIELD(((const struct header *)head.bytes)->name), true))
+		    tmt_archive_name_suggests_model(
+			    FIELD(((const struct header *)head.bytes)->name), true))
 			return 1;
 	if (!source)
 		return 0;
@@ -187,8 +201,8 @@ static int tar_confirm(struct tmt_runtime *runtime, struct tmt_source *source, s
 	TMT_AUTOMODEL struct tmt_model *model = tmt_model_new();
 	if (!model)
 		return tmt_fail_memory(err);
-	int rc = read_members(&(struct tmt_format_input){ runtime, source, source->size, model }, MAX_JUDGED,
-			      &members, err);
+	int rc = read_members(&(struct tmt_format_input){ runtime, source, source->size, model },
+			      MAX_JUDGED, &members, err);
 	return tmt_source_failure_is_transient(source, rc) ? rc : suggests_model(&members, true);
 }
 

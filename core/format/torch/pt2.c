@@ -1,6 +1,6 @@
-/* What torch.export.save writes: a zip archive with a graph, and JSON that describes each weight and
- * constant over a raw member. Older versions, and tensors of a subclass, have torch.save archives
- * within it instead. */
+/* What torch.export.save writes: a zip archive with a graph, and JSON that describes each weight
+ * and constant over a raw member. Older versions, and tensors of a subclass, have torch.save
+ * archives within it instead. */
 #include "base/json.h"
 #include "format/archive/zip.h"
 #include "format/format_hint.h"
@@ -11,11 +11,11 @@
 
 /* By their numbers in the schema of torch.export. */
 static const char *const dtypes[] = {
-	[1] = "u8",	    [2] = "i8",		  [3] = "i16",		[4] = "i32",
-	[5] = "i64",	    [6] = "f16",	  [7] = "f32",		[8] = "f64",
-	[9] = "complex32",  [10] = "complex64",	  [11] = "complex128",	[12] = "bool",
-	[13] = "bf16",	    [28] = "u16",	  [29] = "f8_e4m3fn",	[30] = "f8_e5m2",
-	[31] = "f8_e4m3fnuz", [32] = "f8_e5m2fnuz", [33] = "f8_e8m0",	[34] = "u32",
+	[1] = "u8",	      [2] = "i8",	    [3] = "i16",	 [4] = "i32",
+	[5] = "i64",	      [6] = "f16",	    [7] = "f32",	 [8] = "f64",
+	[9] = "complex32",    [10] = "complex64",   [11] = "complex128", [12] = "bool",
+	[13] = "bf16",	      [28] = "u16",	    [29] = "f8_e4m3fn",	 [30] = "f8_e5m2",
+	[31] = "f8_e4m3fnuz", [32] = "f8_e5m2fnuz", [33] = "f8_e8m0",	 [34] = "u32",
 	[35] = "u64",
 };
 enum { STRIDED_LAYOUT = 7 };
@@ -38,7 +38,8 @@ static int find_member(const struct pt2 *pt2, const char *directory, struct tmt_
 	TMT_TRY(tmt_buffer_check(&path, err));
 	const struct tmt_zip_member *member = tmt_zip_find(pt2->zip, tmt_buffer_span(&path));
 	if (!member)
-		return tmt_malformed(err, "the archive lacks '%s'", TMT_SHOW(tmt_buffer_span(&path)));
+		return tmt_malformed(err, "the archive lacks '%s'",
+				     TMT_SHOW(tmt_buffer_span(&path)));
 	pt2->is_used[member - pt2->zip->members] = true;
 	return tmt_zip_part(pt2->zip, member, true, out, err);
 }
@@ -69,7 +70,8 @@ static int add_archive(const struct pt2 *pt2, struct tmt_part part, const char *
 	if (part.size == 0)
 		return 0;
 	TMT_TRY(tmt_part_open(input->runtime, &part, &stream, err));
-	TMT_TRY(tmt_stream_as_source(stream, input->source, input->source->name, NULL, &source, err));
+	TMT_TRY(tmt_stream_as_source(stream, input->source, input->source->name, NULL, &source,
+				     err));
 	TMT_TRY(tmt_model_hold(input->model, source, err));
 	struct tmt_span before = input->model->attributes;
 	int rc = tmt_torch_read_archive(
@@ -87,7 +89,8 @@ static bool read_numbers(struct tmt_span list, uint64_t *out, size_t *count)
 {
 	*count = 0;
 	TMT_FOR_CBOR_ITEMS(item, list)
-		if (*count == TMT_MAX_RANK || !tmt_cbor_uint(tmt_cbor_get(item, "as_int"), &out[(*count)++]))
+		if (*count == TMT_MAX_RANK ||
+		    !tmt_cbor_uint(tmt_cbor_get(item, "as_int"), &out[(*count)++]))
 			return false;
 	return tmt_cbor_kind(list) == TMT_CBOR_ARRAY;
 }
@@ -113,7 +116,8 @@ static int add_payload(const struct pt2 *pt2, const char *directory, const char 
 	if (!tmt_cbor_uint(tmt_cbor_get(meta, "layout"), &layout) || layout != STRIDED_LAYOUT)
 		return tmt_fail(err, ENOTSUP, "it is not a strided tensor");
 	if (!read_numbers(tmt_cbor_get(meta, "sizes"), array.shape, &array.rank) ||
-	    !read_numbers(tmt_cbor_get(meta, "strides"), array.steps, &steps) || steps != array.rank ||
+	    !read_numbers(tmt_cbor_get(meta, "strides"), array.steps, &steps) ||
+	    steps != array.rank ||
 	    !tmt_cbor_uint(tmt_cbor_get(tmt_cbor_get(meta, "storage_offset"), "as_int"), &offset) ||
 	    __builtin_mul_overflow(offset, array.dtype->bits / 8, &array.start))
 		return tmt_malformed(err, "its offset or strides do not go with its shape");
@@ -121,7 +125,9 @@ static int add_payload(const struct pt2 *pt2, const char *directory, const char 
 	int rc = tmt_array_to_part(model, &array, &part, err);
 	if (rc == -EBADMSG && has_no_data)
 		return tmt_fail(err, ENOTSUP, "it is a fake or meta tensor, which has no data");
-	return rc ?: tmt_model_add_file(model, tmt_span_of(name), array.shape, array.rank, part, err);
+	return rc    ?:
+		       tmt_model_add_file(model, tmt_span_of(name), array.shape, array.rank, part,
+					  err);
 }
 
 static int read_config(const struct pt2 *pt2, const char *directory, struct tmt_span file,
@@ -130,8 +136,9 @@ static int read_config(const struct pt2 *pt2, const char *directory, struct tmt_
 	TMT_BUFFER(text);
 	TMT_BUFFER(root);
 	int rc = load_member(pt2, directory, file, &text, err) ?:
-		 tmt_json_parse(tmt_buffer_span(&text), &root, err);
-	struct tmt_span config = rc == 0 ? tmt_cbor_get(tmt_buffer_span(&root), "config") : TMT_NO_SPAN;
+			 tmt_json_parse(tmt_buffer_span(&text), &root, err);
+	struct tmt_span config =
+		rc == 0 ? tmt_cbor_get(tmt_buffer_span(&root), "config") : TMT_NO_SPAN;
 	if (rc == 0 && tmt_cbor_kind(config) != TMT_CBOR_MAP)
 		rc = tmt_malformed(err, "it has no 'config'");
 	if (rc < 0)
@@ -139,9 +146,11 @@ static int read_config(const struct pt2 *pt2, const char *directory, struct tmt_
 	struct tmt_cbor_cursor cursor = tmt_cbor_enter(config);
 	for (struct tmt_span key, payload; tmt_attributes_next(&cursor, &key, &payload);) {
 		TMT_BUFFER(name);
-		tmt_buffer_printf(&name, "%s%s%.*s", prefix, *prefix ? "/" : "", (int)key.len, key.bytes);
+		tmt_buffer_printf(&name, "%s%s%.*s", prefix, *prefix ? "/" : "", (int)key.len,
+				  key.bytes);
 		TMT_TRY(tmt_buffer_check(&name, err));
-		TMT_TRY(tmt_pickle_spend(pt2->allowance, sizeof(struct tmt_tensor) + name.len, err));
+		TMT_TRY(tmt_pickle_spend(pt2->allowance, sizeof(struct tmt_tensor) + name.len,
+					 err));
 		rc = add_payload(pt2, directory, tmt_buffer_string(&name), payload, err);
 		TMT_TRY(tmt_format_skip(pt2->zip->input->model, tmt_buffer_span(&name), rc, err));
 	}
@@ -171,17 +180,20 @@ static int read_member(const struct pt2 *pt2, struct tmt_span name, struct tmt_e
 		struct tmt_span file = tmt_span_after(name, strlen(row->directory)), program = file;
 		if (!tmt_span_ends(file, row->suffix))
 			continue;
-		program.len = tmt_span_starts(file, "model") && file.len == strlen("model") + strlen(row->suffix) ? 0 :
+		program.len = tmt_span_starts(file, "model") &&
+					      file.len == strlen("model") + strlen(row->suffix) ?
+				      0 :
 				      file.len - strlen(row->suffix);
 		TMT_BUFFER(prefix);
 		tmt_buffer_printf(&prefix, "%.*s%s%s", (int)program.len, program.bytes,
 				  program.len && *row->prefix ? "/" : "", row->prefix);
 		TMT_TRY(tmt_buffer_check(&prefix, err));
 		if (tmt_span_ends(file, "_config.json"))
-			return read_config(pt2, row->directory, file, tmt_buffer_string(&prefix), err);
+			return read_config(pt2, row->directory, file, tmt_buffer_string(&prefix),
+					   err);
 		struct tmt_part part;
 		int rc = find_member(pt2, row->directory, file, &part, err) ?:
-			 add_archive(pt2, part, tmt_buffer_string(&prefix), err);
+				 add_archive(pt2, part, tmt_buffer_string(&prefix), err);
 		return tmt_format_skip(pt2->zip->input->model, name, rc, err);
 	}
 	return 0;
@@ -193,19 +205,23 @@ static int skip_member(const struct pt2 *pt2, const struct tmt_zip_member *membe
 	TMT_BUFFER(buffer);
 	tmt_buffer_add_span(&buffer, name);
 	const char *path = tmt_buffer_string(&buffer);
-	if (tmt_name_matches(path, TMT_WORDS("archive_format", "archive_version", "version", "byteorder", ".data/*",
-					     "models/*.json", "serialized_exported_program.json")))
+	if (tmt_name_matches(path, TMT_WORDS("archive_format", "archive_version", "version",
+					     "byteorder", ".data/*", "models/*.json",
+					     "serialized_exported_program.json")))
 		return 0;
-	if (tmt_name_matches(path, TMT_WORDS("data/sample_inputs/*", "serialized_example_inputs.*")))
+	if (tmt_name_matches(path,
+			     TMT_WORDS("data/sample_inputs/*", "serialized_example_inputs.*")))
 		return tmt_model_skip_object(pt2->zip->input->model, name,
-					     "it is the input that the program was traced with", err);
+					     "it is the input that the program was traced with",
+					     err);
 	return tmt_unread_member(pt2->zip, member, err);
 }
 
 static struct tmt_span within_folder(const struct pt2 *pt2, struct tmt_span name)
 {
-	bool is_within = name.len >= pt2->folder.len &&
-			 tmt_span_equal((struct tmt_span){ name.bytes, pt2->folder.len }, pt2->folder);
+	bool is_within =
+		name.len >= pt2->folder.len &&
+		tmt_span_equal((struct tmt_span){ name.bytes, pt2->folder.len }, pt2->folder);
 	return is_within ? tmt_span_after(name, pt2->folder.len) : TMT_SPAN("");
 }
 
@@ -217,7 +233,9 @@ static int pt2_read(const struct tmt_zip *zip, const struct tmt_zip_member *mark
 		return tmt_fail_memory(err);
 	size_t below = tmt_zip_below_folder(marker->name).len;
 	uint64_t allowance = tmt_pickle_allowance(zip->input->size);
-	struct pt2 pt2 = { zip, { marker->name.bytes, below ? marker->name.len - below : 0 }, is_used,
+	struct pt2 pt2 = { zip,
+			   { marker->name.bytes, below ? marker->name.len - below : 0 },
+			   is_used,
 			   .allowance = &allowance };
 	TMT_BUFFER(order);
 	TMT_FOR_ZIP_MEMBERS(member, zip)
@@ -236,7 +254,8 @@ static int pt2_read(const struct tmt_zip *zip, const struct tmt_zip_member *mark
 static enum tmt_zip_evidence judge_member(struct tmt_span name)
 {
 	struct tmt_span below = tmt_zip_below_folder(name);
-	if (tmt_span_is(below, "archive_format") || tmt_span_is(name, "serialized_exported_program.json"))
+	if (tmt_span_is(below, "archive_format") ||
+	    tmt_span_is(name, "serialized_exported_program.json"))
 		return TMT_ZIP_DECISIVE;
 	return tmt_span_starts(below, "data/weights/weight_") ? TMT_ZIP_TYPICAL : TMT_ZIP_FOREIGN;
 }

@@ -8,6 +8,7 @@ from dataclasses import asdict
 from fnmatch import fnmatch
 from pathlib import Path
 
+import rows_checkpoints
 import rows_large
 import rows_many
 import rows_model
@@ -50,7 +51,7 @@ def main() -> None:
     directory.mkdir(parents=True, exist_ok=True)
     inputs = Inputs(scale, directory, Mounter(program, directory / "mount"))
     modules = rows_large, rows_native, rows_model, rows_many, rows_writing, rows_zarr
-    rows = [row for module in modules for row in module.rows(inputs)]
+    rows = [row for module in (*modules, rows_checkpoints) for row in module.rows(inputs)]
     for pattern in options.rows:
         if not any(fnmatch(row.name, pattern) for row in rows):
             parser.error(f"no row is '{pattern}'; there are {' '.join(row.name for row in rows)}")

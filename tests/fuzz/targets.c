@@ -99,6 +99,8 @@ static bool fuzz_checkpoint(struct tmt_span input)
 
 static const struct target targets[] = {
 	{ "arrays", fuzz_container, { &tmt_format_npy, &tmt_format_idx } },
+	{ "dcp", fuzz_checkpoint, { 0 } },
+	{ "deepspeed", fuzz_checkpoint, { 0 } },
 	{ "encodings", fuzz_encodings, { 0 } },
 	{ "gguf", fuzz_container, { &tmt_format_gguf } },
 #ifdef FUZZ_REMOTE
@@ -108,8 +110,11 @@ static const struct target targets[] = {
 	{ "orbax", fuzz_checkpoint, { 0 } },
 	{ "overlay", fuzz_overlay, { 0 } },
 	{ "pickle", fuzz_container, { &tmt_format_torch } },
+	{ "pt2", fuzz_container, { &tmt_format_zip } },
+	{ "ranks", fuzz_checkpoint, { 0 } },
 	{ "safetensors", fuzz_container, { &tmt_format_safetensors } },
 	{ "saving", fuzz_saving, { 0 } },
+	{ "tar", fuzz_container, { &tmt_format_tar } },
 	{ "tensorflow", fuzz_checkpoint, { 0 } },
 	{ "values", fuzz_values, { 0 } },
 	{ "zarr", fuzz_checkpoint, { 0 } },

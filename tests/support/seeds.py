@@ -30,7 +30,7 @@ import zstandard
 from onnx import TensorProto, helper, numpy_helper
 
 import array_seeds
-import checkpoints
+import checkpoints as training
 import pickles
 import samples
 from gguf_files import write_gguf
@@ -333,8 +333,8 @@ def overlays() -> Seeds:
 
 TARGETS = {
     "arrays": arrays,
-    "dcp": checkpoints.dcp_seeds,
-    "deepspeed": checkpoints.zero_seeds,
+    "dcp": training.dcp_seeds,
+    "deepspeed": training.zero_seeds,
     "encodings": encodings,
     "gguf": ggufs,
     "listings": listings,
@@ -342,11 +342,11 @@ TARGETS = {
     "orbax": array_seeds.orbaxes,
     "overlay": overlays,
     "pickle": legacy_pickles,
-    "pt2": lambda: [checkpoints.pt2(checkpoints.SEED)],
-    "ranks": checkpoints.rank_seeds,
+    "pt2": lambda: [training.pt2(training.SEED)],
+    "ranks": training.rank_seeds,
     "safetensors": safetensors,
     "saving": savings,
-    "tar": checkpoints.tar_seeds,
+    "tar": training.tar_seeds,
     "tensorflow": array_seeds.tensorflows,
     "values": values,
     "zarr": array_seeds.zarrs,

@@ -102,6 +102,67 @@ expert parallelism are refused.
 A rank keeps many parameters under one CRC, so the first read of any of them may wait for that much to
 be checked.
 
+# ZARR
+
+Versions 2 and 3, as a folder or in a zip archive. A tensor's name is its path in the group, and a
+store that is one array has the tensor _data_. An array keeps its attributes; those of a group are
+the container's, under the group's path.
+
+*Types*
+	Booleans, integers, floats and complex numbers in either byte order, and those of ml_dtypes
+	that tensormount has. Types narrower than a byte are served packed. Strings and times are
+	skipped as objects, and records as lost.
+
+*Codecs*
+	zstd, gzip, zlib, blosc, lz4, shuffle, delta, bitround, quantize, crc32c, crc32, adler32,
+	transpose, Fortran order, and one level of shards. An array that needs any other, or a grid
+	that is not regular, is skipped with the reason.
+
+*Missing chunks*
+	They hold the fill value, as the format demands, so a chunk that was deleted cannot be
+	noticed. If the fill value is not one of the type, or is an 8-bit float other than zero and
+	not given in hex, reading a missing chunk is an error. Chunks whose array has lost its
+	_zarr.json_ or _.zarray_ are listed as skipped.
+
+*Checksums*
+	Those of the codecs and of a shard's index are checked as chunks are read. Zarr's default
+	codecs have none, and then *verify* only finds chunks that do not decode.
+
+*Plain HTTP*
+	It has no folders, so name the store's _zarr.json_, _.zarray_ or _.zgroup_. A group there
+	needs consolidated metadata.
+
+*Limits*
+	A rank of 32, 8 codecs, groups 64 deep, 256 MiB of JSON in a document, and 1 GiB in a shard's
+	index. A chunk that is raw, or has only zstd or gzip, may have any size. Any other is decoded
+	whole in memory, up to 2 GiB, and goes to *TMPDIR* if it is larger than half of the cache.
+
+# ORBAX
+
+The folder of an item, which has _\_METADATA_, with OCDBT or plain folders and with either version of
+Zarr. A tensor's name is its keys joined with slashes, and strings are attributes. With *-o model*,
+the folder of a step is its item, or all its items under their names if several hold arrays. Over
+plain HTTP, name the item's _\_METADATA_.
+
+Only the newest version of an OCDBT database is read, and the checksums of its manifest and nodes
+are checked; its values have none. A missing array or data file refuses the checkpoint, and so does
+the name of an unfinished one. A missing chunk is an error when it is read, unless the writer left
+out those that hold only zeros. Leaves that old versions kept in the msgpack file _checkpoint_ are
+skipped, and without _\_METADATA_ arrays keep the dotted names that they are stored under.
+
+A node of the database is at most 256 MiB, and all nodes together may take 1 GiB of memory.
+
+# TENSORFLOW
+
+Name a checkpoint's _.index_ file. The model of a folder is the variables of its SavedModel, or else
+the checkpoint that its file _checkpoint_ names. A tensor's name is its key, without
+_/.ATTRIBUTES/VARIABLE\_VALUE_, and one that was saved in slices is served whole. The checksums of
+the index, and of each tensor or slice, are checked.
+
+Strings are skipped as objects, and variants, such as the state of an iterator, as lost. Constants
+in the graph of a SavedModel, and the single-file checkpoints from before TensorFlow 0.12, are not
+read. An index is at most 1 GiB, and names at most 99,999 data files.
+
 # TORCH.EXPORT
 
 A _.pt2_ file has the state dict's tensors, and its constants under _constants/_. If it has several
@@ -119,6 +180,8 @@ member has the name of weights or of a checkpoint's metadata. Only the first 256
 looked at for that. Any other archive stays a plain file.
 
 # LIMITS
+
+Those of Zarr, Orbax and TensorFlow are in their sections.
 
 [[ *What*
 :[ *At most*

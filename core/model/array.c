@@ -36,7 +36,7 @@ static bool measure(const struct tmt_array *array, uint64_t *size, uint64_t *spa
 int tmt_array_to_part(struct tmt_model *model, const struct tmt_array *array, struct tmt_part *part,
 		      struct tmt_error *err)
 {
-	uint64_t size, span;
+	uint64_t size = 0, span = 0;
 	bool is_packed;
 	if (!measure(array, &size, &span, &is_packed))
 		return tmt_malformed(err, "its size overflows 64 bits");

@@ -2,11 +2,13 @@
 
 #include "format/archive/folder.h"
 #include "open/archive.h"
+#include "open/checkpoint.h"
 #include "open/folder.h"
 #include "open/load.h"
 #include "open/ollama.h"
 #include "open/transforms.h"
 #include "source/file.h"
+#include "source/fileset.h"
 #include "source/url.h"
 
 static int transform(struct tmt_container *container, const char *path, struct tmt_error *err)
@@ -28,12 +30,27 @@ static int transform(struct tmt_container *container, const char *path, struct t
 	return 0;
 }
 
+/* subdir needs one container, which a checkpoint that lists its tensors is. */
+static int settle_subdir(struct tmt_container *container, struct tmt_error *err)
+{
+	tmt_marks marks;
+	TMT_TRY(tmt_marks_of_folder(container, container->directory, &marks, err));
+	container->options.folder = TMT_FOLDER_AS_MODEL;
+	return marks ? 0 :
+		       tmt_fail(
+			       err, EINVAL,
+			       "subdir needs a tensor file, or -o model; for a folder in it, name the directory itself instead");
+}
+
 /* Turns what was loaded into what the options ask for. */
 static int finish_opening(struct tmt_container *container, const char *path, struct tmt_error *err)
 {
 	TMT_BUFFER(name);
 	int rc = 0;
-	if (container->directory && container->options.folder != TMT_FOLDER_AS_FILES)
+	if (container->directory && container->options.folder == TMT_FOLDER_AS_FILES &&
+	    container->options.transform.subdir)
+		rc = settle_subdir(container, err);
+	if (rc == 0 && container->directory && container->options.folder != TMT_FOLDER_AS_FILES)
 		rc = tmt_folder_open(container, container->parent ? path : container->directory,
 				     err);
 	else if (!container->directory)
@@ -103,7 +120,10 @@ bool tmt_container_is_outdated(const struct tmt_container *container)
 {
 	bool is_outdated = false;
 	TMT_FOR_ITEMS(struct tmt_source *, source, &container->model->sources)
-		is_outdated = is_outdated || tmt_file_is_outdated((*source)->outer ?: *source);
+		is_outdated =
+			is_outdated || (tmt_fileset_of(*source) ?
+						tmt_fileset_is_outdated(tmt_fileset_of(*source)) :
+						tmt_file_is_outdated((*source)->outer ?: *source));
 	TMT_FOR_ITEMS(struct tmt_source *, source, &container->model->file_sources)
 		is_outdated =
 			is_outdated || ((*source)->stamp &&

@@ -127,10 +127,6 @@ static int open_directory(struct tmt_container *container, struct tmt_error *err
 		return tmt_fail(err, EROFS, "a directory cannot be written; %s", advice);
 	if (options->access != TMT_READ_ONLY && !options->overlay)
 		tmt_log(TMT_WARNING, "%s: mounted read-only: it is a directory", name);
-	if (options->transform.subdir && options->folder == TMT_FOLDER_AS_FILES)
-		return tmt_fail(
-			err, EINVAL,
-			"subdir needs a tensor file, or -o model; for a folder in it, name the directory itself instead");
 	container->directory = name;
 	return (container->model = tmt_model_new()) ? 0 : tmt_fail_memory(err);
 }

@@ -66,7 +66,8 @@ def rows(inputs: Inputs) -> Iterator[Row]:
 
     def checkpoint(*numbers: int) -> Path:
         words = [str(number) for number in numbers]
-        path = inputs._kept("-".join(["dcp", *words]), lambda p: run(python, "-c", WRITE, p, *words))
+        name = "-".join(["dcp", *words])
+        path = inputs._kept(name, lambda p: run(python, "-c", WRITE, p, *words))
         for file in path.iterdir():
             cached(file)
         return path

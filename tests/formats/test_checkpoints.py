@@ -111,7 +111,9 @@ def test_a_sample_is_served_or_refused(mount, case):
         return
     mounted = mount(source, "model")
     assert summary(mounted) == entry["tensors"]
-    assert case.startswith(tuple(k for k in FORMATS if FORMATS[k] == xattr(mounted, "tensor.format")))
+    assert case.startswith(
+        tuple(k for k in FORMATS if FORMATS[k] == xattr(mounted, "tensor.format"))
+    )
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -167,6 +169,7 @@ def unequal_replicas():
 ZERO = checkpoints.zero({"a": W}, 2)
 FAULTS = {
     "__1_0.distcp: it is missing": without(dcp_of({"w": W}), "__1"),
+    ".metadata is missing": without(dcp_of({"w": W}), "metadata"),
     "cut short": dcp_of({"w": W}) | {"__2_0.distcp": b"PK"},
     "leaves the checkpoint's folder": dcp_of({"w": W}, file_name="../{}.distcp"),
     "no rank_1.pt": without(checkpoints.rank_files(W), "_1"),
@@ -235,6 +238,11 @@ def test_a_save_over_a_mounted_checkpoint_is_never_mixed_in(mount):
     assert "__1_0.distcp: it has changed" in str(mounted.errors())
 
 
+def test_subdir_takes_the_model_out_of_a_training_state():
+    source = write("c", dcp_of({"model.w": W, "optimizer.w": W}))
+    assert names_in(source, "tree,subdir=model") == ["w"]
+
+
 def test_a_private_chunk_makes_the_output_private():
     write("c", dcp_of({"w": W})).joinpath("__1_0.distcp").chmod(0o600)
     run("convert", "c", "m.safetensors")
@@ -260,7 +268,9 @@ def test_at_a_url_only_the_chunks_that_are_read_are_fetched(mount, web):
         assert file.readall() == LARGE.tobytes()
 
 
-@pytest.mark.parametrize("files", [dcp_of({"w": W}), checkpoints.rank_files(W)], ids=["dcp", "ranks"])
+@pytest.mark.parametrize(
+    "files", [dcp_of({"w": W}), checkpoints.rank_files(W)], ids=["dcp", "ranks"]
+)
 def test_a_checkpoint_on_the_hub(web, monkeypatch, files):
     with servers.Hub(cdn=web) as hub:
         hub.commit({f"step/{name}": content for name, content in files.items()})
@@ -292,7 +302,9 @@ ARCHIVES = {
     "pax.nemo": tarred(NEMO),
     "gzip.nemo": tarred(NEMO, "w:gz", tarfile.GNU_FORMAT),
     "dcp.tar": tarred(NESTED),
-    "link.tar": tarred(without(NESTED, LONG_NAME) | {"b": b"a: 1"}, links={f"run/{LONG_NAME}": "../b"}),
+    "link.tar": tarred(
+        without(NESTED, LONG_NAME) | {"b": b"a: 1"}, links={f"run/{LONG_NAME}": "../b"}
+    ),
     "dcp.zip": pickles.zipped(NESTED, zipfile.ZIP_DEFLATED),
 }
 

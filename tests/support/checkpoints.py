@@ -1,5 +1,5 @@
-"""Training checkpoints put together without PyTorch, as {path: bytes}, for faults and sizes that the
-real writers do not give."""
+"""Training checkpoints put together without PyTorch, as {path: bytes}, for faults and sizes that
+the real writers do not give."""
 
 import io
 import json

@@ -72,6 +72,7 @@ def save_layouts(rank):
     others = {"trainer": {"step": 7, "betas": (0.5, 0.25)}}
     dcp.save(state | others, storage_writer=dcp.FileSystemWriter("dcp", thread_count=2))
     dcp.save(state | others, checkpoint_id="no_collectives", use_collectives=False)
+    state["transposed"] = state["transposed"].contiguous()  # safetensors insists
     form = SerializationFormat.SAFETENSORS
     writer = dcp.FileSystemWriter("safetensors", serialization_format=form)
     dcp.save(state | others, storage_writer=writer)

@@ -24,6 +24,8 @@ struct machine {
 	struct tmt_pickled_list stack, memo;
 	struct tmt_buffer marks; /* size_t: the stack's height at each */
 	size_t memoized;
+	/* These cannot change, and are half of the values in a large checkpoint's metadata. */
+	struct tmt_pickled *small_integers[256], *empty_tuple;
 	struct tmt_pickled dummy; /* stands in after a failure, so that no step has to check */
 };
 
@@ -82,6 +84,14 @@ static struct tmt_pickled *push(struct machine *machine, struct tmt_pickled *val
 {
 	append(machine, &machine->stack, value);
 	return value;
+}
+
+static struct tmt_pickled *push_shared(struct machine *machine, struct tmt_pickled **shared,
+				       enum tmt_pickled_kind kind)
+{
+	machine->pickle->value_count += *shared != NULL;
+	*shared = *shared ?: make(machine, kind);
+	return push(machine, *shared);
 }
 
 static size_t last_mark(const struct machine *machine)
@@ -257,7 +267,6 @@ static const struct plain_opcode {
 	['B'] = { STRING, TMT_PICKLED_BYTES, 4 },
 	[0x8e] = { STRING, TMT_PICKLED_BYTES, 8 }, /* BINBYTES8 */
 	[0x96] = { STRING, TMT_PICKLED_BYTES, 8 }, /* BYTEARRAY8 */
-	[')'] = { ITEMS, TMT_PICKLED_SEQUENCE, 0 },
 	[']'] = { ITEMS, TMT_PICKLED_SEQUENCE, 0 },
 	[0x8f] = { ITEMS, TMT_PICKLED_SEQUENCE, 0 }, /* EMPTY_SET */
 	[0x85] = { ITEMS, TMT_PICKLED_SEQUENCE, 1 }, /* TUPLE1 to TUPLE3 */
@@ -292,6 +301,7 @@ static void refuse_opcode(struct machine *machine, unsigned opcode)
 static void run_value_opcode(struct machine *machine, unsigned opcode)
 {
 	struct tmt_cursor *cursor = machine->cursor;
+	uint8_t small;
 	switch (opcode) {
 	case 'N':
 		push(machine, make(machine, TMT_PICKLED_NONE));
@@ -304,9 +314,15 @@ static void run_value_opcode(struct machine *machine, unsigned opcode)
 		push_integer(machine, TMT_PICKLED_INTEGER, (int32_t)tmt_cursor_number(cursor, 4));
 		break;
 	case 'K':
+		small = (uint8_t)tmt_cursor_number(cursor, 1);
+		push_shared(machine, &machine->small_integers[small], TMT_PICKLED_INTEGER)
+			->integer = small;
+		break;
 	case 'M':
-		push_integer(machine, TMT_PICKLED_INTEGER,
-			     (int64_t)tmt_cursor_number(cursor, opcode == 'K' ? 1 : 2));
+		push_integer(machine, TMT_PICKLED_INTEGER, (int64_t)tmt_cursor_number(cursor, 2));
+		break;
+	case ')':
+		push_shared(machine, &machine->empty_tuple, TMT_PICKLED_SEQUENCE);
 		break;
 	case 0x8a: /* LONG1 */
 	case 0x8b: /* LONG4 */

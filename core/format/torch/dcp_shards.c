@@ -166,6 +166,11 @@ static int read_folder(const struct tmt_folder_input *input, struct tmt_error *e
 	TMT_TRY(tmt_fileset_list(input->files, "", &arena, &listing, err));
 	TMT_FOR_ITEMS(struct tmt_fileset_entry, entry, &listing) {
 		struct shard shard;
+		/* With its metadata, which is written last, dcp.c would have taken the folder. */
+		if (tmt_span_ends(tmt_span_of(entry->name), ".distcp"))
+			return tmt_malformed(
+				err,
+				".metadata is missing: the save did not finish, or a copy left it out");
 		if (!parse_name(entry->name, &shard))
 			continue;
 		if (shard.rank > ranks + 1)
@@ -185,6 +190,6 @@ static int read_folder(const struct tmt_folder_input *input, struct tmt_error *e
 
 const struct tmt_format tmt_format_dcp_shards = {
 	.name = "dcp",
-	.in_folder =
-		&(const struct tmt_folder_format){ .markers = { PATTERN }, .read = read_folder },
+	.in_folder = &(const struct tmt_folder_format){ .markers = { PATTERN, "__*.distcp" },
+							.read = read_folder },
 };

@@ -3,7 +3,6 @@
 #include "base/interrupt.h"
 #include "base/log.h"
 #include "open/checkpoint.h"
-#include "source/fileset.h"
 #include "tree/mirror/mirror.h"
 
 #include <stdio.h>
@@ -53,14 +52,6 @@ static void remove_child(struct tmt_node *child)
 	tmt_node_remove(child);
 }
 
-static bool is_outdated(const struct tmt_container *container)
-{
-	TMT_FOR_ITEMS(struct tmt_source *, source, &container->model->sources)
-		if (tmt_fileset_of(*source) && tmt_fileset_is_outdated(tmt_fileset_of(*source)))
-			return true;
-	return tmt_container_is_outdated(container);
-}
-
 /* Whether a listed node can go on standing for what is at its path now. */
 static bool is_current(const struct tmt_node *node, const struct tmt_directory_entry *now)
 {
@@ -72,8 +63,8 @@ static bool is_current(const struct tmt_node *node, const struct tmt_directory_e
 		return false;
 	if (mirror->kind == TMT_ENTRY_DIRECTORY || now->kind == TMT_ENTRY_DIRECTORY)
 		return mirror->kind == now->kind &&
-		       !(mirror->tree && is_outdated(mirror->container));
-	return mirror->tree ? !is_outdated(mirror->container) :
+		       !(mirror->tree && tmt_container_is_outdated(mirror->container));
+	return mirror->tree ? !tmt_container_is_outdated(mirror->container) :
 			      mirror->status.stamp == now->status.stamp;
 }
 
@@ -157,7 +148,8 @@ static int hold_model(struct tmt_node *directory, struct tmt_node **out, struct 
 	struct tmt_node *node = child_of(directory, MODEL);
 	if (node && node->cookie != 0)
 		return 0;
-	if (node && tmt_as_mirror(node)->tree && is_outdated(tmt_as_mirror(node)->container))
+	if (node && tmt_as_mirror(node)->tree &&
+	    tmt_container_is_outdated(tmt_as_mirror(node)->container))
 		remove_child(TMT_TAKE(node));
 	struct tmt_directory_entry entry = { .path = mirror->path,
 					     .mtime = directory->tree->container->mtime };

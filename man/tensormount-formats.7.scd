@@ -27,22 +27,25 @@ tensor is served little-endian and in C order. What is not served is listed unde
 :  version 1
 |  PyTorch
 :  zip, zip64 and the legacy stream; nested values, modules, TorchScript; strided, tied, fp8, sparse and quantized tensors; NumPy arrays; shard indexes
-:  meta tensors; arrays saved within a byte string, or pickled by other libraries; the tar format; torch.export and torch.package; pickles that torch.save did not write; protocol 0
+:  meta tensors; arrays saved within a byte string, or pickled by other libraries; the legacy tar format; torch.package; pickles that torch.save did not write; protocol 0
 |  NumPy
 :  .npy 1 to 3; .npz, stored or deflated; the types of ml_dtypes
 :  objects, strings, records, dates, long double
 |  ONNX
-:  initializers, Constant nodes and tensors in attributes, of all graphs and functions; raw, typed and external data
-:  strings, sparse tensors, segments
+:  initializers, Constant nodes and tensors in attributes, of all graphs and functions; raw, typed, external and sparse data
+:  strings, segments
 |  HDF5, Keras
-:  contiguous, compact and chunked data; libhdf5's own filters and LZF; .keras archives; attributes of strings or numbers
-:  strings and other compounds; soft and external links; data in other files; other filters
+:  contiguous, compact and chunked data; libhdf5's own filters, LZF, zstd, LZ4 and Blosc; complex numbers of h5py and MATLAB; .keras archives and Keras's shards; attributes of strings or numbers
+:  strings and records; soft and external links; data in other files; other filters
 |  IDX
 :  every type
 :  nothing
 
-PyTorch's distributed checkpoints (.distcp), TensorFlow's checkpoints and Zarr are
-refused by name.
+Checkpoints that consist of pieces are in *tensormount-checkpoints*(7): those of distributed
+PyTorch, DeepSpeed, Zarr, Orbax and TensorFlow, and also torch.export and tar archives.
+
+Blosc and LZ4 need the libraries _libblosc.so.1_ and _liblz4.so.1_, which are loaded when a file
+uses them. Without one, the arrays that need it are skipped.
 
 # SKIPPED ENTRIES
 
@@ -83,6 +86,9 @@ A skipped entry is one of two kinds.
 	copy of one that it lists is skipped. The attributes are those of the shards
 	and the index's *metadata*, which may hold NaN and Infinity as Python writes them.
 
+	Keras's _model.weights.json_ is an index too. It maps HDF5 groups to files, and each
+	of those must have a dataset in the group.
+
 *GGUF*
 	To open a split model, name its first file. Quantized tensors are their blocks as stored,
 	even in a big-endian file, where they have the attribute *byte_order*. A type
@@ -120,6 +126,7 @@ A skipped entry is one of two kinds.
 	is _OUTPUT/ATTRIBUTE_, and so is a list of numbers in an operator of ai.onnx.ml.
 	Other lists, and the number that ConstantOfShape fills with, are settings of the
 	graph, which is not served. The model's metadata and producer are attributes.
+	A sparse tensor has the layout sparse_coo, which *-o dtype* makes dense.
 	External data behind a link that leads out of the model's folder needs
 	*-o outside_links*.
 
@@ -167,6 +174,7 @@ letter case, and may be followed by _.gz_, _.zst_ or _.zstd_:
 
 	.zt .safetensors .sft .gguf .pt .pth .bin .ckpt .pt.tar .pth.tar .ckpt.tar .npy
 	.npz .onnx .h5 .hdf5 .hdf .keras .idx -idxN-TYPE .index.json .index.VARIANT.json
+	.weights.json NAMEckptNAME.index checkpointNAME.index variables.index
 
 What macOS and editors leave (.\_NAME, .DS_Store, NAME~, swap files) is never a tensor file.
 
@@ -188,4 +196,4 @@ have been replaced.
 
 # SEE ALSO
 
-*tensormount*(1), *tensormount*(5), *tensormount-folders*(7)
+*tensormount*(1), *tensormount*(5), *tensormount-checkpoints*(7), *tensormount-folders*(7)

@@ -58,9 +58,9 @@ Section: otherosfs
 Priority: optional
 Description: mount a model checkpoint as a directory of tensors
  A FUSE filesystem that shows each tensor of a zTensor, safetensors, GGUF,
- PyTorch, NumPy, ONNX, HDF5 or IDX file as a file of its raw elements, with its
- type and shape as extended attributes. It also lists, extracts, converts,
- verifies and compares models without mounting them.
+ PyTorch, NumPy, ONNX, HDF5, Zarr, Orbax, TensorFlow or IDX checkpoint as a file
+ of its raw elements, with its type and shape as extended attributes. It also
+ lists, extracts, converts, verifies and compares models without mounting them.
 EOF
 (cd "$root" && find usr -type f -print0 | sort -z | xargs -0 md5sum >DEBIAN/md5sums)
 

@@ -261,3 +261,12 @@ def test_in_a_mirror_and_under_an_overlay(mount):
     os.rename(edited / "a/w", edited / "v")
     edited.unmount()
     assert cat("-o", "overlay=changes.zt", "top/m.zarr", "v") == ARRAY.tobytes()
+
+
+def test_a_petabyte_of_missing_chunks_mounts_but_is_not_scanned(mount):
+    zarr.create_array("m", shape=(2**25, 2**25), chunks=(8, 8), dtype="u1", fill_value=3)[-1, -1] = 4
+    with open(mount("m") / "data", "rb", buffering=0) as file:
+        assert os.pread(file.fileno(), 9, 2**50 - 2) == b"\3\4"
+    failure = run("verify", "m", status=1)
+    assert "it declares" in failure.stdout + failure.stderr
+    assert "it declares" in refusal("stats", "m")

@@ -114,6 +114,20 @@ static int describe(struct zarr_array *array, struct tmt_span document, struct t
 	return 0;
 }
 
+/* A few bytes can declare petabytes of missing chunks, and commands refuse to read what is so far
+ * from its stored size. Finding that size takes listings, so only such a case gets it. */
+static int correct_stored_size(const struct zarr_array *array, struct tmt_part *part,
+			       struct tmt_error *err)
+{
+	uint64_t enough = part->size / 1024, total = 0;
+	if (part->size <= 16 * TMT_GIB || !array->has_fill ||
+	    (array->store.files->source.is_remote && !array->store.database))
+		return 0;
+	TMT_TRY(tmt_zarr_add_up(&array->store, array->prefix, enough, &total, err));
+	part->stored_size = total < enough ? total : part->size;
+	return 0;
+}
+
 static int make_part(struct tmt_model *model, const struct zarr_array *array, struct tmt_part *out,
 		     struct tmt_error *err)
 {
@@ -130,6 +144,7 @@ static int make_part(struct tmt_model *model, const struct zarr_array *array, st
 	};
 	TMT_TRY(tmt_chunked_part(array->store.files, is_narrow ? tmt_u8 : array->dtype, chunks, out,
 				 err));
+	TMT_TRY(correct_stored_size(array, out, err));
 	return is_narrow ? tmt_part_pack(out, array->dtype, &model->arena, err) : 0;
 }
 

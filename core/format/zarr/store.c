@@ -58,6 +58,34 @@ int tmt_zarr_load_json(struct tmt_runtime *runtime, const struct zarr_store *sto
 	return rc < 0 ? tmt_fail_in(err, rc, "%s", TMT_SHOW(tmt_buffer_span(&key))) : 1;
 }
 
+int tmt_zarr_add_up(const struct zarr_store *store, const char *prefix, uint64_t enough,
+		    uint64_t *total, struct tmt_error *err)
+{
+	if (store->database) {
+		TMT_FOR_EACH(entry, store->database->entries, store->database->count)
+			if (*total < enough && tmt_span_starts(entry->key, prefix))
+				*total += entry->size;
+		return 0;
+	}
+	TMT_ARENA(arena);
+	TMT_BUFFER(entries);
+	const char *folder = tmt_arena_printf(&arena, "%.*s", (int)strlen(prefix) - !!*prefix, prefix);
+	if (!folder)
+		return tmt_fail_memory(err);
+	TMT_TRY(tmt_fileset_list(store->files, folder, &arena, &entries, err));
+	TMT_FOR_ITEMS(struct tmt_fileset_entry, entry, &entries) {
+		if (*total >= enough)
+			break;
+		if (!entry->is_directory) {
+			*total += entry->size;
+			continue;
+		}
+		const char *below = tmt_arena_printf(&arena, "%s%s/", prefix, entry->name);
+		TMT_TRY(below ? tmt_zarr_add_up(store, below, enough, total, err) : tmt_fail_memory(err));
+	}
+	return 0;
+}
+
 bool tmt_zarr_is_marker(const struct tmt_format *format, const struct tmt_source *source)
 {
 	return tmt_name_matches(tmt_path_file_name(source->name), format->in_folder->markers);

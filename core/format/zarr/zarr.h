@@ -66,6 +66,10 @@ int tmt_zarr_load_json(struct tmt_runtime *runtime, const struct zarr_store *sto
 		       const char *prefix, const char *name, struct tmt_buffer *out,
 		       struct tmt_error *err);
 
+/* Adds up the sizes of the values whose keys start with `prefix`, until they reach `enough`. */
+int tmt_zarr_add_up(const struct zarr_store *store, const char *prefix, uint64_t enough,
+		    uint64_t *total, struct tmt_error *err);
+
 /* A server may have no folders, so a checkpoint can also be named by one of its format's markers.
  * These are a format's `search` and `read` for that. */
 bool tmt_zarr_is_marker(const struct tmt_format *format, const struct tmt_source *source);

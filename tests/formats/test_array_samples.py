@@ -10,6 +10,7 @@ from harness import TOP, run, tensors_of
 
 SAMPLES = TOP.parent / "shared/models/checkpoints"
 CASES = [
+    "keras_sharded",
     "orbax_ocdbt",
     "orbax_plain",
     "tf_checkpoint_sliced",

@@ -2,6 +2,7 @@
 
 import errno
 import gzip
+import json
 import os
 import random
 import signal
@@ -158,3 +159,17 @@ def test_complex_numbers_as_matlab_writes_them(mount):
         file["plain"] = array.view([("real", "<f8"), ("imag", "<f8")])
         file.create_dataset("packed", data=file["plain"][()], compression="gzip")
     assert tensors_of(mount("m.mat")) == dict.fromkeys(["packed", "plain"], described(array))
+
+
+def test_keras_shards_must_have_the_groups_that_their_index_lists(mount):
+    for number in range(2):
+        with h5py.File(f"m_{number}.weights.h5", "w") as file:
+            file[f"layers/dense/vars/{number}"] = np.arange(number + 1)
+    groups = {"/layers/dense/vars": ["m_0.weights.h5", "m_1.weights.h5"]}
+    Path("m.weights.json").write_text(json.dumps({"weight_map": groups}))
+    assert tensors_of(mount("m.weights.json")) == {
+        f"layers/dense/vars/{number}": described(np.arange(number + 1)) for number in range(2)
+    }
+    groups["/layers/other/vars"] = ["m_1.weights.h5"]
+    Path("other.weights.json").write_text(json.dumps({"weight_map": groups}))
+    assert "lacks the group 'layers/other/vars'" in refusal("ls", "other.weights.json")

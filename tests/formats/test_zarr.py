@@ -178,6 +178,16 @@ def test_attributes_and_what_is_skipped(mount, zarr_format):
     assert "'bz2'" in skipped["bz2"] and "has chunks" in skipped["lost"]
 
 
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_a_zip_store_in_which_keys_were_rewritten(mount, zarr_format):
+    with zarr.storage.ZipStore("m.zip", mode="w") as store:
+        group = zarr.open_group(store, mode="w", zarr_format=zarr_format)
+        array = group.create_array("a/w", data=ARRAY + 1000, chunks=CHUNKS)
+        array[:] = ARRAY + 500
+    assert tensors_of(mount("m.zip")) == {"a/w": described(ARRAY + 500)}
+    run("verify", "m.zip")
+
+
 @pytest.mark.parametrize(
     ("options", "offset"),
     [
@@ -256,6 +266,7 @@ def test_in_a_mirror_and_under_an_overlay(mount):
     mirror = mount("top")
     assert os.listdir(mirror / "m.zarr") == ["a"]
     assert (mirror / "m.zarr/a/w").read_bytes() == ARRAY.tobytes()
+    assert (mirror / "m.zarr/zarr.json").read_text() == Path("top/m.zarr/zarr.json").read_text()
     assert names_in("top/m.zarr/zarr.json") == ["a/w"]
     edited = mount("top/m.zarr", "rw,overlay=changes.zt")
     os.rename(edited / "a/w", edited / "v")

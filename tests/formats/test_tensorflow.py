@@ -1,4 +1,4 @@
-"""Finding TensorFlow checkpoints, and refusing damaged ones. test_array_samples.py has real ones."""
+"""Finding TensorFlow checkpoints and refusing damaged ones. test_array_samples.py has real ones."""
 
 import os
 from pathlib import Path

@@ -40,6 +40,10 @@ def as_zarr_reads(path):
     }
 
 
+def codec_name(codec):
+    return type(codec).__name__
+
+
 def cat(*arguments):
     return run("cat", *arguments, text=False).stdout
 
@@ -209,7 +213,9 @@ def test_checksums_are_checked(mount, options, offset):
     assert len(cat("-o", "noverify", "m", "data")) == ARRAY.nbytes
 
 
-@pytest.mark.parametrize("compressors", [None, ZstdCodec(), BloscCodec(), GzipCodec()], ids=repr)
+@pytest.mark.parametrize(
+    "compressors", [None, ZstdCodec(), BloscCodec(), GzipCodec()], ids=codec_name
+)
 def test_a_chunk_of_the_wrong_size_is_an_error(compressors):
     zarr.create_array("m", data=ARRAY, chunks=CHUNKS, compressors=compressors)
     for name, chunks in [("short", (4, 6, 1)), ("long", (4, 6, 3))]:
@@ -254,7 +260,9 @@ def test_a_fill_value_that_its_type_cannot_hold_is_never_served():
     assert "c/0" in refusal("cat", "m", "data")
 
 
-@pytest.mark.parametrize("compressors", [ZstdCodec(), BloscCodec(), GzipCodec(level=1)], ids=repr)
+@pytest.mark.parametrize(
+    "compressors", [ZstdCodec(), BloscCodec(), GzipCodec(level=1)], ids=codec_name
+)
 def test_chunks_that_are_larger_than_the_cache(compressors):
     array = np.arange(6 * MIB, dtype="u4").reshape(2048, -1) // 1000
     zarr.create_array("m", data=array, chunks=(2048, 1600), compressors=compressors)

@@ -1,4 +1,4 @@
-"""Orbax's layout, with the arrays and the OCDBT database written by TensorStore, as Orbax has it."""
+"""Orbax's layout. TensorStore writes the arrays and the OCDBT database, as it does for Orbax."""
 
 import json
 from pathlib import Path

@@ -52,7 +52,7 @@ static bool write_hex(struct tmt_span digits, size_t width, uint8_t *out)
 	if (digits.len != 2 * width)
 		return false;
 	for (size_t i = 0; i < digits.len; i++) {
-		const char *digit = memchr(hex, digits.bytes[i] | 0x20, strlen(hex));
+		const char *digit = strchr(hex, digits.bytes[i] | 0x20);
 		if (!digit)
 			return false;
 		out[width - 1 - i / 2] |= (uint8_t)((digit - hex) << (i % 2 ? 0 : 4));

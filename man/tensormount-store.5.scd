@@ -51,7 +51,8 @@ source takes an overlay, which is such a file; see *tensormount-overlay*(5).
 *W7. One writer.*
 	The writer holds an *flock*(2). A second waits three seconds, or for as long as
 	the first takes to finish unmounting, and is then refused. *repair* and
-	*compact* take the same lock. Readers keep the state that they opened.
+	*compact* take the same lock. Readers keep the state that they opened, unless
+	they are mounted with *-o follow*.
 
 While a daemon writes, another program's attempt to open the container can fail
 and need repeating; *tensormount* repeats its own. Upstream's writer takes no lock,

@@ -108,6 +108,12 @@ Values are UTF-8 text, with no NUL or newline added.
 	compact data) or an unknown encoding's name; and the bytes in the container,
 	or within a file that is compressed as a whole.
 
+*user.tensor.source*, *user.tensor.offset* (tensor file, part)
+	The absolute path of the local file that holds these very bytes, and their
+	offset in it, for a program to map them there. Absent if they are empty,
+	remote, compressed, computed or being written, or if that file has changed or
+	has no path any more. They are not listed, so no copy gets them.
+
 *user.tensor.digest* (tensor file, part)
 	The container's digest of the file's bytes, such as xxh3:2d06800538d394c2.
 	Absent if it has none, or only one of the compressed bytes.
@@ -142,7 +148,8 @@ _.meta/index.json_
 	*stored_size* and *attributes*. For a directory, *dtype* is null, the sizes
 	are sums, *encoding* may be "mixed", and *parts* lists each part's *name*,
 	*dtype*, *size*, *encoding* and *stored_size*. A tensor that is known to be
-	unreadable has *error*. Each side file (see *tensormount-folders*(7)) has *name* and
+	unreadable has *error*. A tensor or part with *user.tensor.source* has *source* and *offset*.
+	Each side file (see *tensormount-folders*(7)) has *name* and
 	*size*, and each skipped entry *name* and *why*.
 
 _.meta/index.tsv_
@@ -157,7 +164,8 @@ _.meta/attrs/KEY_
 _.meta/counters.json_
 	*bytes_served* of tensors, *bytes_decoded* by decompressors, *bytes_fetched*
 	from the container (for a URL, over the network), *cache_hits* and *cache_misses* in blocks, and the
-	*dead_bytes* that *tensormount compact* would reclaim.
+	*dead_bytes* that *tensormount compact* would reclaim. *passthrough_opens* counts the opens
+	that the kernel serves by itself; see *tensormount-performance*(7).
 
 _.meta/errors_
 	The latest 64 messages, since an errno explains nothing; then a line for
@@ -212,6 +220,13 @@ unlinked or renamed over. *tensormount-store*(5) says when a change is safe.
 *link*
 	Makes a separate inode that shares the stored bytes. Writing one never
 	changes the other.
+
+*copy_file_range*(2), which *cp* and *cat* use
+	A copy of a whole tensor over all of another file in the mount shares the
+	stored bytes, as *ln* does, once they have passed their checksum. In all else
+	it is a write: the target keeps its own type, and is committed when it is
+	closed. Any other range is copied, and before Linux 6.18 so is a tensor of
+	4 GiB or more.
 
 *unlink*
 	Removes the tensor. Its bytes stay in the file until it is compacted.

@@ -195,7 +195,6 @@ static int admit_late(struct set *set, const struct sighting *seen, struct tmt_e
 static int admit(struct set *set, const char *relative, const struct sighting *seen,
 		 struct tmt_source *file, struct tmt_error *err)
 {
-	TMT_AUTOSOURCE struct tmt_source *evicted = NULL;
 	TMT_LOCKED(&set->lock);
 	struct known *known = find(set, tmt_span_of(relative));
 	if (known && (known->stamp != seen->stamp || known->size != seen->size))
@@ -216,7 +215,7 @@ static int admit(struct set *set, const char *relative, const struct sighting *s
 	known->file = tmt_source_ref(file);
 	TAILQ_INSERT_TAIL(&set->open, known, lru);
 	if (++set->open_count > set->max_open)
-		evicted = take_oldest(set);
+		tmt_source_unref(take_oldest(set));
 	return 0;
 }
 
@@ -528,7 +527,7 @@ static int make(struct tmt_source *base, struct tmt_span path, struct tmt_filese
 	getrlimit(RLIMIT_NOFILE, &limit);
 	set->max_open =
 		tmt_min(base->is_remote ? MAX_OPEN_REMOTE : MAX_OPEN_LOCAL, limit.rlim_cur / 8 + 1);
-	if (set->directory && base->ops->directory->examine) {
+	if (base->ops->directory && base->ops->directory->examine) {
 		TMT_TRY(tmt_file_check_outside(files->source.name, err));
 		set->real_path = realpath(files->source.name, NULL);
 		if (!set->real_path || stat(set->real_path, &set->root) < 0)

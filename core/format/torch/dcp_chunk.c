@@ -18,7 +18,7 @@ static int open_as_source(struct tmt_runtime *runtime, const struct tmt_dcp_rang
 	TMT_AUTOSTREAM struct tmt_stream *stored = NULL;
 	TMT_AUTOSTREAM struct tmt_stream *decoded = NULL;
 	if (!tmt_within(range->offset, length, file->size))
-		return tmt_format_cut_short(file->size, range->offset + length, err);
+		return tmt_negative(tmt_format_cut_short(file->size, range->offset + length, err));
 	TMT_TRY(tmt_range_open(runtime, file, range->offset, length, &stored, err));
 	if (range->is_compressed)
 		TMT_TRY(tmt_unseekable_open_unsized(
@@ -119,6 +119,7 @@ static int open_entry(struct tmt_runtime *runtime, const struct tmt_dcp_range *r
 	TMT_TRY_LOCKED(file->arena_lock, err);
 	if (!file->entries)
 		TMT_TRY(read_header(runtime, range, source, err));
+	assert(file->entries);
 	const struct tmt_dcp_entry *entry =
 		bsearch(&(struct tmt_dcp_entry){ .name = range->name }, file->entries,
 			file->entry_count, sizeof(*entry), compare_entries);

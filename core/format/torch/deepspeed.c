@@ -43,6 +43,12 @@ static void zero_free(struct zero *zero)
 	tmt_arena_free(&zero->arena);
 }
 
+/* Into how many shares each parameter is cut. */
+static uint64_t shares_of(const struct zero *zero)
+{
+	return zero->stage == 3 && zero->ranks > 1 ? zero->ranks : 1;
+}
+
 static int read_file(struct zero *zero, const char *name,
 		     int (*take)(struct tmt_torch *, struct tmt_pickled *, struct tmt_error *),
 		     struct tmt_error *err)
@@ -195,7 +201,7 @@ static int add_parameter(struct zero *zero, struct tmt_torch *torch,
 			 struct tmt_error *err)
 {
 	struct tmt_joined *tensor;
-	uint64_t count, shares = zero->stage == 3 ? zero->ranks : 1;
+	uint64_t count, shares = shares_of(zero);
 	TMT_TRY(tmt_pickle_spend(&torch->allowance, 256 + tmt_pickled_text(pair[0]).len, err));
 	if (tmt_joiner_find(zero->joiner, tmt_pickled_text(pair[0])))
 		return tmt_malformed(err, "it is listed twice");
@@ -277,12 +283,12 @@ static int add_frozen(struct zero *zero, struct tmt_torch *torch, const struct t
 				    tmt_pickled_text(fragments->pairs.at[i])))
 			return tmt_malformed(err,
 					     "its frozen parameters and their shapes do not match");
-		int rc =
-			read_vector(zero, torch, fragments->pairs.at[i + 1], &vector, err) ?:
-				declare(zero, pair, vector.array->part.dtype, &tensor, &count, err);
+		int rc = read_vector(zero, torch, fragments->pairs.at[i + 1], &vector, err);
+		if (rc >= 0)
+			rc = declare(zero, pair, vector.array->part.dtype, &tensor, &count, err);
 		if (rc < 0)
 			return fail_in_pair(err, rc, pair);
-		uint64_t share = tmt_divide_up(count, zero->stage == 3 ? zero->ranks : 1);
+		uint64_t share = tmt_divide_up(count, shares_of(zero));
 		uint64_t start = tmt_min(zero->rank * share, count);
 		rc = take_elements(zero, &(struct cursor){ &vector, 1, 1, 0 },
 				   tmt_min(share, count - start), tensor, start, err);
@@ -479,7 +485,7 @@ static int read_folder(const struct tmt_folder_input *input, struct tmt_error *e
 				     "it has %" PRIu64 " optimizer files, but was saved by %" PRIu64
 				     " ranks",
 				     count, zero.ranks);
-	for (zero.rank = 0; zero.rank < (zero.stage == 3 ? zero.ranks : 1); zero.rank++) {
+	for (zero.rank = 0; zero.rank < shares_of(&zero); zero.rank++) {
 		snprintf(name, sizeof(name), RANKS_MODEL_FILE, zero.rank);
 		if (zero.rank == 0 || zero.has_frozen)
 			TMT_TRY(read_file(&zero, zero.stage == 3 ? name : MODEL_FILE,

@@ -90,7 +90,7 @@ int tmt_joiner_add_whole(struct tmt_joiner *joiner, const char *file, struct tmt
 	if (rc < 0)
 		return tmt_fail_in(err, rc, "tensor '%s'", TMT_SHOW(name));
 	TMT_TRY(tmt_joiner_keep(joiner, file, part, &piece.array, err));
-	return tmt_joiner_add(joiner, tensor, (struct tmt_box){ origin, shape, &piece },
+	return tmt_joiner_add(joiner, tensor, (struct tmt_box){ origin, tensor->shape, &piece },
 			      sizeof(piece), err);
 }
 

@@ -181,7 +181,7 @@ static int update(struct tmt_node *directory, const char *name, struct tmt_node 
 		TMT_TRY(mirror->listed_at_ms ? 0 : list_all(directory, err));
 	else
 		TMT_TRY(name ? update_entry(directory, name, err) : list_all(directory, err));
-	const struct tmt_node *real = model ? child_of(directory, name) : NULL;
+	const struct tmt_node *real = model && name ? child_of(directory, name) : NULL;
 	return model && !(real && real->cookie != 0) ? hold_model(directory, model, err) : 0;
 }
 

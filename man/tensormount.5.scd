@@ -104,7 +104,8 @@ Values are UTF-8 text, with no NUL or newline added.
 	NumPy's code for the dtype, such as <f4. Absent if NumPy has no such type.
 
 *user.tensor.encoding*, *user.tensor.stored_size* (tensor file, part)
-	raw, zstd, planes, gzip, deflate, lzf, szip, protobuf, hdf5 (for its other chunked or
+	raw, zstd, planes, gzip, deflate, lzf, szip, lz4, blosc, protobuf, chunks (for a tensor that is put
+	together from chunks, whose stored size may then be its decoded size), hdf5 (for its other chunked or
 	compact data) or an unknown encoding's name; and the bytes in the container,
 	or within a file that is compressed as a whole.
 

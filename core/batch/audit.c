@@ -184,6 +184,9 @@ static bool has_own_digest(const struct tmt_part *part)
 static bool needs_reading(const struct run *run, const struct tmt_part *part)
 {
 	bool is_raw = part->encoding == &tmt_encoding_raw && !tmt_part_is_computed(part);
+	if (tmt_part_chunks(part))
+		return !tmt_part_chunks(part)->has_checksums ||
+		       run->batch->root->options.noverify || tmt_part_chunks(part)->fill;
 	if (has_own_digest(part))
 		return part->digest_is_of_stored && !is_raw;
 	const struct checksum *checksum = checksum_of(run, part);
@@ -195,7 +198,9 @@ static uint64_t bytes_to_read(const struct run *run, const struct tmt_tensor *te
 {
 	uint64_t work = 0;
 	TMT_FOR_PARTS(part, tensor)
-		work += has_own_digest(part) || needs_reading(run, part) ? part->stored_size : 0;
+		work += has_own_digest(part) || tmt_part_chunks(part) || needs_reading(run, part) ?
+				part->stored_size :
+				0;
 	return work;
 }
 

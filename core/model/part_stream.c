@@ -1,6 +1,7 @@
 /* Stacks the streams that give a part's bytes, with the check of its digest or CRC among them. */
 #include "model/part_stream.h"
 
+#include "model/expression/chunked.h"
 #include "stream/checked.h"
 
 #include <stdio.h>
@@ -96,6 +97,8 @@ struct tmt_chunk tmt_shard_chunk(const struct tmt_shard *shard, struct tmt_sourc
 
 int tmt_part_check(struct tmt_runtime *runtime, const struct tmt_part *part, struct tmt_error *err)
 {
+	if (tmt_part_chunks(part) && !part->fault.bytes)
+		return tmt_chunks_check(runtime, tmt_part_chunks(part), part->source, err);
 	TMT_AUTOSTREAM struct tmt_stream *decoded = NULL;
 	struct coverage coverage;
 	if (!find_coverage(part, TMT_NOT_A_RANGE, &coverage))

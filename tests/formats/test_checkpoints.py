@@ -211,6 +211,8 @@ def test_a_damaged_chunk_fails_its_checksum(mount, axis):
     assert "chunk at" in refusal("convert", source, "m.safetensors")
     with fails_with(errno.EIO), open(mount(source, "io=direct") / "w", "rb") as file:
         file.read()
+    with fails_with(errno.EIO), open(mount(source, "verify,io=direct") / "w", "rb", 0) as file:
+        file.read(1)
     assert len(served(source, "w", "-o", "noverify")) == LARGE.nbytes
 
 

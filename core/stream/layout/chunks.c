@@ -428,3 +428,13 @@ int tmt_chunks_open(struct tmt_runtime *runtime, const struct tmt_chunks *chunks
 	*out = &blocks->stream;
 	return 0;
 }
+
+int tmt_chunks_check(struct tmt_runtime *runtime, const struct tmt_chunks *chunks,
+		     struct tmt_source *owner, struct tmt_error *err)
+{
+	TMT_AUTOSTREAM struct tmt_stream *stream = NULL;
+	if (!chunks->has_checksums || runtime->ignores_checksums)
+		return 0;
+	TMT_TRY(tmt_chunks_open(runtime, chunks, owner, &stream, err));
+	return tmt_stream_scan(stream, stream->size, ignore_bytes, NULL, err);
+}

@@ -55,3 +55,6 @@ int tmt_boxes_arrange(struct tmt_chunks *chunks, struct tmt_error *err);
  * The size of the array and of a chunk must not overflow. */
 int tmt_chunks_open(struct tmt_runtime *runtime, const struct tmt_chunks *chunks,
 		    struct tmt_source *owner, struct tmt_stream **out, struct tmt_error *err);
+/* If the chunks have checksums, and the runtime heeds them, reads the whole array. */
+int tmt_chunks_check(struct tmt_runtime *runtime, const struct tmt_chunks *chunks,
+		     struct tmt_source *owner, struct tmt_error *err);

@@ -54,6 +54,14 @@ _core/_ knows nothing of FUSE. _fs/_ is the program around it, and is thin.
 	How a part's bytes are computed, if they are not simply its stored bytes decoded: a strided
 	slice, a cast, a dequantization. Its inputs are parts, so expressions stack.
 
+*chunk*, *file set*
+	A chunk is a box of a tensor's elements that is stored by itself. A file set is the files of
+	one checkpoint, which are opened when a chunk in them is read.
+
+*filter*
+	A step of compression that can only be undone a whole chunk at a time, such as Blosc. Zarr and
+	HDF5 share them.
+
 *format*
 	Code that reads a file's headers into a model, and perhaps lays a model out as a file.
 
@@ -217,6 +225,10 @@ own; the request that caused it waits for that a second at most.
 . Declare it in _format.h_, list it in _format.c_, and add the file to _core/meson.build_.
 . Add a test that compares with the format's own library, a fuzz target in _tests/fuzz_, and a
   row in *tensormount-formats*(7).
+
+A format that is a folder has *in_folder* in place of *read*, and gets its files as a set
+(_source/fileset.h_), whether they are local, remote or in an archive. It says where each tensor's
+chunks lie, and _model/expression/chunked.h_ joins them. _torch/dcp_shards.c_ is a short example.
 
 # ADDING A TRANSFORM
 

@@ -33,6 +33,9 @@ The weights are the file that *-o weights=*_FILE_ names, or else the first of th
   _scheduler.pt_, _rng_state.pth_) does not count, nor does a pickle that has a safetensors file of
   the same name beside it.
 
+A folder can also be a training checkpoint; see *tensormount-checkpoints*(7). One that lists its
+tensors in a mirror comes before a standard name, and any other right after it.
+
 A folder with no model, or with several, is refused with a list of what it has. So is a shard
 whose index is missing.
 
@@ -143,4 +146,5 @@ be named as any folder. *tensormount-remote*(7) covers *HF_HUB_OFFLINE*.
 
 # SEE ALSO
 
-*tensormount*(1), *tensormount-formats*(7), *tensormount-views*(7), *tensormount-overlay*(5)
+*tensormount*(1), *tensormount-formats*(7), *tensormount-checkpoints*(7), *tensormount-views*(7),
+*tensormount-overlay*(5)

@@ -28,7 +28,8 @@ it is read. A zTensor container can also be edited like a directory.
 A _source_ is a tensor file, a shard index, the first part of a split, a
 directory or a URL. *tensormount-formats*(7) lists what is read, and
 *tensormount-remote*(7) covers URLs. *tensormount-folders*(7) covers models that are
-folders, their side files such as _config.json_, and *ollama://*.
+folders, their side files such as _config.json_, and *ollama://*;
+*tensormount-checkpoints*(7) covers those that a training run saves in pieces.
 *tensormount*(5) describes the tree, and what each file operation does.
 *tensormount-store*(5) says what is promised about writes.
 
@@ -639,6 +640,6 @@ $ tensormount stats half.zt --json | jq -r '.tensors[] | select(.nans > 0).name'
 
 *tensormount*(5), *tensormount-store*(5), *tensormount-formats*(7),
 *tensormount-folders*(7), *tensormount-views*(7), *tensormount-follow*(7),
-*tensormount-overlay*(5), *tensormount-planes*(5),
+*tensormount-checkpoints*(7), *tensormount-overlay*(5), *tensormount-planes*(5),
 *tensormount-remote*(7), *tensormount-performance*(7),
 *getfattr*(1), *fusermount3*(1)

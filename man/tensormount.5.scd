@@ -124,7 +124,8 @@ Values are UTF-8 text, with no NUL or newline added.
 	have, such as f32 [2,4] dense.
 
 *user.tensor.format* (root)
-	zt2, zt1, safetensors, gguf, torch, npy, npz, onnx, hdf5 or idx.
+	zt2, zt1, safetensors, gguf, torch, npy, npz, onnx, hdf5 or idx, or one of those in
+	*tensormount-checkpoints*(7).
 
 *user.*_key_ (root, tensor)
 	The container's or tensor's own attribute: text as it is, anything else as

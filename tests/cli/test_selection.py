@@ -68,7 +68,7 @@ def test_a_glob_is_judged_across_all_files(mount):
     b = samples.with_names("dir/b.safetensors", ["w", "extra"])
     assert run("diff", a, b, "-oexcept=extra").stdout == ""
     run("convert", a, b, "merged.zt", "-oonly=extra")
-    run("convert", "dir", "one.zt", "-oexcept=b.safetensors")
+    run("convert", "dir", "one.zt", "-oweights=a.safetensors")
     assert names_in("merged.zt") == ["extra"] and names_in("one.zt") == ["w"]
     assert "1 tensor," in run("verify", "dir", "-oonly=extra").stdout
     run("ls", "dir", "-oonly=extra")

@@ -264,8 +264,8 @@ def test_a_fill_value_that_its_type_cannot_hold_is_never_served():
     "compressors", [ZstdCodec(), BloscCodec(), GzipCodec(level=1)], ids=codec_name
 )
 def test_chunks_that_are_larger_than_the_cache(compressors):
-    array = np.arange(6 * MIB, dtype="u4").reshape(2048, -1) // 1000
-    zarr.create_array("m", data=array, chunks=(2048, 1600), compressors=compressors)
+    array = np.arange(5 * MIB, dtype="u4").reshape(2048, -1) // 1000
+    zarr.create_array("m", data=array, chunks=(2048, 2100), compressors=compressors)
     assert cat("-o", "cache=8M", "m", "data") == array.tobytes()
 
 
@@ -283,9 +283,22 @@ def test_in_a_mirror_and_under_an_overlay(mount):
 
 
 def test_a_petabyte_of_missing_chunks_mounts_but_is_not_scanned(mount):
-    zarr.create_array("m", shape=(2**25, 2**25), chunks=(8, 8), dtype="u1", fill_value=3)[-1, -1] = 4
+    zarr.create_array("m", shape=(2**25, 2**25), chunks=(8, 8), dtype="u1", fill_value=3)[
+        -1, -1
+    ] = 4
     with open(mount("m") / "data", "rb", buffering=0) as file:
         assert os.pread(file.fileno(), 9, 2**50 - 2) == b"\3\4"
     failure = run("verify", "m", status=1)
     assert "it declares" in failure.stdout + failure.stderr
     assert "it declares" in refusal("stats", "m")
+
+
+@pytest.mark.parametrize("cache", ["8M", "256M"])
+@pytest.mark.parametrize("compressors", [ZstdCodec(), BloscCodec()], ids=["zstd", "blosc"])
+def test_a_sequential_reader_decodes_each_chunk_about_once(mount, compressors, cache):
+    array = np.arange(10 * MIB, dtype="u4").reshape(2560, -1) // 1000
+    zarr.create_array("m", data=array, chunks=(640, 512), compressors=compressors)
+    mounted = mount("m", f"cache={cache},io=direct")
+    with open(mounted / "data", "rb", buffering=0) as file:
+        assert b"".join(iter(lambda: file.read(MIB // 8), b"")) == array.tobytes()
+    assert array.nbytes <= mounted.meta("counters.json")["bytes_decoded"] < 2 * array.nbytes

@@ -87,13 +87,25 @@ static int open_in_c_order(const struct zarr_array *array, struct tmt_stream *de
 	return tmt_gather_open(decoded, array->filters.count > 0, &strides, out, err);
 }
 
+/* A sequential reader needs all the chunks that one row meets. Where those stay open, they must fit
+ * in the cache together, or each would be decoded again for every read. */
+static size_t count_peers(const struct zarr_array *array)
+{
+	enum { MAX_OPEN_CHUNKS = 64 }; /* as in stream/layout/chunks.c */
+	uint64_t count = 1;
+	for (size_t axis = 1; axis < array->rank; axis++)
+		count *= tmt_divide_up(array->shape[axis], array->chunk_shape[axis]);
+	return count <= MAX_OPEN_CHUNKS ? count : 1;
+}
+
 static int decode(const struct zarr_array *array, struct tmt_stream *stored, const char *key,
 		  struct tmt_stream **out, struct tmt_error *err)
 {
 	TMT_AUTOSTREAM struct tmt_stream *decoded = NULL;
 	TMT_AUTOSTREAM struct tmt_stream *ordered = NULL;
 	size_t width = zarr_element_size(array) / (array->dtype->name[0] == 'c' ? 2 : 1);
-	TMT_TRY(tmt_filtered_open(stored, &array->filters, array->chunk_size, key, &decoded, err));
+	TMT_TRY(tmt_filtered_open(stored, &array->filters, array->chunk_size, count_peers(array),
+				  key, &decoded, err));
 	if (!array->is_big_endian || width == 1)
 		return open_in_c_order(array, decoded, out, err);
 	TMT_TRY(open_in_c_order(array, decoded, &ordered, err));

@@ -50,11 +50,12 @@ static int spill(struct tmt_stream *decoded, struct tmt_stream **out, struct tmt
 }
 
 int tmt_filtered_open(struct tmt_stream *stored, const struct tmt_filters *filters, uint64_t size,
-		      const char *name, struct tmt_stream **out, struct tmt_error *err)
+		      size_t peers, const char *name, struct tmt_stream **out,
+		      struct tmt_error *err)
 {
 	static const struct tmt_blocks_ops ops = { .fill = filtered_fill };
-	uint64_t room = tmt_cache_room(stored->runtime->cache);
-	if (size > tmt_min(MAX_BLOCK, room / 4) && tmt_filters_can_stream(filters)) {
+	uint64_t share = tmt_cache_room(stored->runtime->cache) / 2 / peers;
+	if (size > MAX_BLOCK && tmt_filters_can_stream(filters)) {
 		bool is_zstd = filters->at[0].kind == TMT_FILTER_ZSTD;
 		struct tmt_decoder decoder = { stored, .codec = is_zstd ? &tmt_codec_zstd :
 									  &tmt_codec_gzip };
@@ -69,15 +70,15 @@ int tmt_filtered_open(struct tmt_stream *stored, const struct tmt_filters *filte
 		*out = tmt_stream_ref(stored);
 		return 0;
 	}
-	bool spills = size > room / 2;
-	size_t name_len = spills ? 0 : strlen(name);
-	struct filtered *self = calloc(1, sizeof(*self) + name_len + 1);
+	bool spills = size > share;
+	size_t name_size = spills ? 1 : strlen(name) + 1;
+	struct filtered *self = calloc(1, sizeof(*self) + name_size);
 	if (!self)
 		return tmt_fail_memory(err);
 	tmt_blocks_init(&self->blocks, &ops, stored->runtime, size, size, 1);
 	tmt_stream_add_input(&self->blocks.stream, stored);
 	self->filters = *filters;
-	memcpy(self->name, name, name_len);
+	memcpy(self->name, spills ? "" : name, name_size);
 	TMT_AUTOSTREAM struct tmt_stream *decoded = &self->blocks.stream;
 	if (spills)
 		return spill(decoded, out, err);

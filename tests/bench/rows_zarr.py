@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import zarr
@@ -10,7 +11,7 @@ from inputs import Inputs
 from measure import Baseline, Race, Row, cached, timed
 
 COLUMNS = 16384
-LAYOUTS = {
+LAYOUTS: dict[str, dict[str, Any]] = {
     "rows": {"chunks": (64, COLUMNS)},
     "tiles": {"chunks": (1024, 1024)},
     "shards": {"chunks": (256, 256), "shards": (2048, 2048)},

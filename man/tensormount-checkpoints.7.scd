@@ -135,7 +135,8 @@ the container's, under the group's path.
 *Limits*
 	A rank of 32, 8 codecs, groups 64 deep, 256 MiB of JSON in a document, and 1 GiB in a shard's
 	index. A chunk that is raw, or has only zstd or gzip, may have any size. Any other is decoded
-	whole in memory, up to 2 GiB, and goes to *TMPDIR* if it is larger than half of the cache.
+	whole in memory, up to 2 GiB. Chunks go to *TMPDIR* while they are read if those that one row
+	meets take more than half of the cache.
 
 # ORBAX
 
@@ -166,7 +167,8 @@ read. An index is at most 1 GiB, and names at most 99,999 data files.
 # TORCH.EXPORT
 
 A _.pt2_ file has the state dict's tensors, and its constants under _constants/_. If it has several
-programs, the names of all but "model" start with the program's. Sample inputs are skipped.
+programs, the names of all but "model" start with the program's. The inputs that a program was traced
+with are no part of the model, and are not served.
 
 # ARCHIVES
 

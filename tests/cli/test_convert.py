@@ -225,7 +225,7 @@ def test_a_directory_is_the_one_model_in_it():
     Path("model/model.safetensors.index.json").write_text(json.dumps(index))
     Path("model/config.json").write_text("{}")
     run("convert", "model", "m.zt")
-    assert sorted(upstream.read("m.zt")) == ["a", "b"]
+    assert sorted(upstream.read("m.zt")) == [".files/config.json", "a", "b"]
 
 
 def with_attributes(attributes):

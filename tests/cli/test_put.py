@@ -39,7 +39,8 @@ def changing_nothing():
 @contextmanager
 def half_way(*arguments, data):
     """A put that has been given `data` and waits for more."""
-    command = [PROGRAM, "put", *arguments]
+    # Tests that run in a shell's background inherit SIGINT as ignored.
+    command = ["env", "--default-signal=INT", PROGRAM, "put", *arguments]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         try:
             process.stdin.write(data)

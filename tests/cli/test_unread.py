@@ -69,7 +69,7 @@ def test_json_and_summaries_give_no_all_clear():
 
 def test_a_file_with_only_skipped_arrays_counts_in_its_folder():
     os.mkdir("dir")
-    samples.with_names("dir/model.safetensors", ["w"])
+    samples.with_names("dir/weights.safetensors", ["w"])
     np.save("dir/extra.npy", np.zeros(2, [("a", "i4"), ("b", "f8")]))
     for command, status in commands_on("dir"):
         assert "extra.npy" in run(*command, status=status).stderr

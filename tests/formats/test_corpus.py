@@ -1,13 +1,10 @@
 """Files that other people's tools wrote, against what those tools read from them."""
 
 import errno
-import hashlib
 import json
 import os
 import shutil
 
-import numpy as np
-import onnx
 import pytest
 
 import upstream
@@ -40,22 +37,6 @@ def check_tensor(path, tensor):
                 file.read_bytes()
 
 
-def with_sparse_initializers(path):
-    """The corpus has no expectation for these, so it comes from the onnx package."""
-    tensors = {}
-    for sparse in onnx.load(path).graph.sparse_initializer:
-        values, indices = map(onnx.numpy_helper.to_array, (sparse.values, sparse.indices))
-        coords = (
-            np.array(np.unravel_index(indices, sparse.dims)) if indices.ndim == 1 else indices.T
-        )
-        parts = {
-            name: {"size": array.nbytes, "sha256": hashlib.sha256(array.tobytes()).hexdigest()}
-            for name, array in [("coords", coords), ("values", values)]
-        }
-        tensors[sparse.values.name] = {"layout": "sparse_coo", "shape": sparse.dims, "parts": parts}
-    return {"tensors": tensors}
-
-
 def read_everything(mounted):
     for directory, _, files in os.walk(mounted):
         for file in files:
@@ -69,8 +50,6 @@ def read_everything(mounted):
 def test_every_tensor_is_as_expected(mount, path, entry, options):
     if "a verify fails" in entry.get("note", ""):
         options = options.removesuffix(",verify")
-    if path.name == "sparse_initializer.onnx":
-        entry = with_sparse_initializers(path)
     mounted = mount(path, options)
     paths = mounted.paths()
     assert sorted(paths) == sorted(entry["tensors"])

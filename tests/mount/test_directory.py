@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import samples
-from harness import KIB, MIB, fails_with, refusal, run, sh, xattr
+from harness import KIB, MIB, fails_with, refusal, run, sh, wait_until, xattr
 
 
 @pytest.fixture
@@ -119,6 +119,8 @@ def test_five_thousand_containers_within_1024_descriptors(mount):
         assert (mounted / f"{number}.npy/data").read_bytes() == np.uint16(number).tobytes()
     assert len(os.listdir(f"/proc/{mounted.process.pid}/fd")) < 600
 
+    # Descriptors that were given up later would leave room for the last file's.
+    wait_until(lambda: len(os.listdir(f"/proc/{mounted.process.pid}/fd")) < 60)
     # One that keeps no descriptor must not serve what has taken its place.
     held = [os.open(mounted / f"{number}.npy/data", os.O_RDONLY) for number in range(520)]
     np.save("many/last.npy", np.zeros(MIB, "u1"))

@@ -106,9 +106,7 @@ def dtensor(shape, piece, rank, ranks, placement):
     kind = Global(DTENSOR + "DTensor")
     rebuild = Global("torch._utils._rebuild_wrapper_subclass")
     state = {"_local_tensor": tensor(piece), "_spec": spec}
-    return Call(
-        "torch._tensor._rebuild_from_type_v2", (rebuild, kind, (kind, FLOAT, shape), state)
-    )
+    return Call("torch._tensor._rebuild_from_type_v2", (rebuild, kind, (kind, FLOAT, shape), state))
 
 
 def rank_files(array, axis=0, ranks=3, name="rank_{}.pt", more=lambda rank: {}):

@@ -149,8 +149,8 @@ class Mount:
 
     def children(self):
         """Each one's directory in /proc, by its name."""
-        pids = sh(f"pgrep -P {self.process.pid}").stdout.split()
-        return {Path("/proc", pid, "comm").read_text().strip(): Path("/proc", pid) for pid in pids}
+        lines = sh(f"pgrep -l -P {self.process.pid}").stdout.splitlines()
+        return {name: Path("/proc", pid) for pid, name in map(str.split, lines)}
 
     def io_count(self, field):
         lines = Path(f"/proc/{self.process.pid}/io").read_text().splitlines()

@@ -205,15 +205,11 @@ static int skip_member(const struct pt2 *pt2, const struct tmt_zip_member *membe
 	TMT_BUFFER(buffer);
 	tmt_buffer_add_span(&buffer, name);
 	const char *path = tmt_buffer_string(&buffer);
-	if (tmt_name_matches(path, TMT_WORDS("archive_format", "archive_version", "version",
-					     "byteorder", ".data/*", "models/*.json",
-					     "serialized_exported_program.json")))
+	if (tmt_name_matches(
+		    path, TMT_WORDS("archive_format", "archive_version", "version", "byteorder",
+				    ".data/*", "models/*.json", "serialized_exported_program.json",
+				    "data/sample_inputs/*", "serialized_example_inputs.*")))
 		return 0;
-	if (tmt_name_matches(path,
-			     TMT_WORDS("data/sample_inputs/*", "serialized_example_inputs.*")))
-		return tmt_model_skip_object(pt2->zip->input->model, name,
-					     "it is the input that the program was traced with",
-					     err);
 	return tmt_unread_member(pt2->zip, member, err);
 }
 

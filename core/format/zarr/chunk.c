@@ -1,5 +1,6 @@
 /* Opens one chunk of a Zarr array: finds its bytes, in a shard if need be, and decodes them. */
 #include "format/zarr/zarr.h"
+#include "stream/layout/chunks.h"
 
 #include <stdio.h>
 
@@ -91,11 +92,11 @@ static int open_in_c_order(const struct zarr_array *array, struct tmt_stream *de
  * in the cache together, or each would be decoded again for every read. */
 static size_t count_peers(const struct zarr_array *array)
 {
-	enum { MAX_OPEN_CHUNKS = 64 }; /* as in stream/layout/chunks.c */
+
 	uint64_t count = 1;
 	for (size_t axis = 1; axis < array->rank; axis++)
 		count *= tmt_divide_up(array->shape[axis], array->chunk_shape[axis]);
-	return count <= MAX_OPEN_CHUNKS ? count : 1;
+	return count <= TMT_MAX_OPEN_CHUNKS ? count : 1;
 }
 
 static int decode(const struct zarr_array *array, struct tmt_stream *stored, const char *key,

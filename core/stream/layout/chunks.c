@@ -13,12 +13,13 @@
 #define CHEAP_READ (2 * TMT_KIB)
 #define MIN_BLOCK TMT_MIB
 #define MAX_BLOCK (64 * TMT_MIB)
-enum { MIN_SLOTS = 8, MAX_SLOTS = 64 };
+enum { MIN_SLOTS = 8, MAX_SLOTS = TMT_MAX_OPEN_CHUNKS };
 
 /* Chunk i has slot i % slot_count. Opening may take long, and holds up only that slot. */
 struct slot {
 	pthread_mutex_t lock;
 	bool is_filled;
+	_Atomic uint64_t last_read; /* the number, plus 1, of the last chunk that a reader took */
 	uint64_t number;
 	struct tmt_stream *stream; /* NULL for a missing chunk */
 };
@@ -30,6 +31,7 @@ struct assembly {
 	uint64_t steps[TMT_MAX_RANK]; /* in bytes */
 	uint64_t *reach; /* for each box, the last end on the first axis of those up to it */
 	uint64_t band_chunks, band_size; /* at most */
+	bool decodes_ahead;
 	size_t slot_count;
 	struct slot slots[MAX_SLOTS];
 };
@@ -103,6 +105,56 @@ static int open_chunk(struct assembly *self, const struct chunk *chunk, struct t
 	}
 	*out = slot->stream ? tmt_stream_ref(slot->stream) : NULL;
 	return 0;
+}
+
+struct ahead_job {
+	struct tmt_job job;
+	struct assembly *self;
+	uint64_t number, coordinates[TMT_MAX_RANK], start[TMT_MAX_RANK];
+};
+
+/* A failure is met again, and reported, if a reader gets this far. */
+static void decode_ahead(struct tmt_job *job)
+{
+	TMT_AUTOFREE struct ahead_job *ahead = (struct ahead_job *)job;
+	TMT_AUTOSTREAM struct tmt_stream *assembled = &ahead->self->stream;
+	TMT_AUTOSTREAM struct tmt_stream *stream = NULL;
+	struct chunk chunk = { ahead->number,
+			       { .coordinates = ahead->coordinates },
+			       ahead->start,
+			       ahead->self->chunks->chunk_shape };
+	struct tmt_error ignored;
+	char byte;
+	bool is_wanted = assembled->references > 1 &&
+			 ahead->self->slots[chunk.number % ahead->self->slot_count].last_read <=
+				 chunk.number;
+	if (is_wanted && open_chunk(ahead->self, &chunk, &stream, &ignored) == 0 && stream)
+		tmt_stream_read(stream, &byte, 1, 0, &ignored);
+}
+
+/* When a reader comes to a chunk from the band before, a worker decodes the chunk in the next. */
+static void follow_reader(struct assembly *self, const struct chunk *chunk)
+{
+	const struct tmt_chunks *chunks = self->chunks;
+	uint64_t number = chunk->number, before = number - self->band_chunks;
+	if (atomic_exchange(&self->slots[number % self->slot_count].last_read, number + 1) ==
+		    number + 1 ||
+	    number < self->band_chunks ||
+	    self->slots[before % self->slot_count].last_read != before + 1 ||
+	    chunks->shape[0] - chunk->start[0] <= chunk->shape[0])
+		return;
+	struct ahead_job *ahead = malloc(sizeof(*ahead));
+	if (!ahead)
+		return;
+	*ahead = (struct ahead_job){ .job.run = decode_ahead,
+				     .self = self,
+				     .number = number + self->band_chunks };
+	for (size_t axis = 0; axis < chunks->rank; axis++) {
+		ahead->coordinates[axis] = chunk->start[axis] / chunk->shape[axis] + (axis == 0);
+		ahead->start[axis] = ahead->coordinates[axis] * chunk->shape[axis];
+	}
+	tmt_stream_ref(&self->stream);
+	tmt_workers_submit(self->stream.runtime->workers, &ahead->job);
 }
 
 static void fill_run(char *to, size_t len, const void *element, size_t size)
@@ -215,6 +267,8 @@ static int take_share(struct request *request, const struct chunk *chunk)
 
 static int visit_chunk(struct request *request, const struct chunk *chunk)
 {
+	if (request->self->decodes_ahead)
+		follow_reader(request->self, chunk);
 	int rc = take_share(request, chunk);
 	if (rc == 0 || (rc == -ENOTSUP && request->slice))
 		return rc;
@@ -416,6 +470,10 @@ int tmt_chunks_open(struct tmt_runtime *runtime, const struct tmt_chunks *chunks
 
 	size_t block_size = choose_block_size(self);
 	if (block_size == 0) {
+		self->decodes_ahead = chunks->chunk_shape && chunks->is_compressed &&
+				      size > 4 * MIN_BLOCK &&
+				      2 * self->band_chunks <= self->slot_count &&
+				      self->band_size <= tmt_cache_room(runtime->cache) / 3;
 		*out = TMT_TAKE(assembled);
 		return 0;
 	}

@@ -9,6 +9,8 @@
 
 enum { TMT_MAX_ELEMENT = 64 }; /* in bytes */
 
+enum { TMT_MAX_OPEN_CHUNKS = 64 }; /* by one stream */
+
 /* A chunk of a list: where it lies in the array, in elements along each axis. */
 struct tmt_box {
 	const uint64_t *start, *shape;

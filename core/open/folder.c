@@ -384,9 +384,12 @@ int tmt_folder_open(struct tmt_container *container, const char *path, struct tm
 		options->folder == TMT_FOLDER_AS_ANY_MODEL ? only_subfolder(&scan) : NULL;
 	if (!subfolder)
 		return refuse_empty(&scan, err);
-	tmt_log(TMT_NOTICE, "%s: its model is in %s; all else is left out", path,
-		tmt_path_file_name(subfolder));
-	return tmt_folder_open(container, subfolder, err);
+	const char *name = tmt_path_file_name(subfolder);
+	int rc = tmt_folder_open(container, subfolder, err);
+	if (rc < 0)
+		return tmt_fail_in(err, rc, "%s", name);
+	tmt_log(TMT_NOTICE, "%s: its model is in %s; all else is left out", path, name);
+	return 0;
 }
 
 int tmt_folder_take_side_files(struct tmt_container *container, struct tmt_error *err)

@@ -52,6 +52,7 @@ NOT_FOR_SAFETENSORS = {
     "zt2/valid/csr-data-valid.zt": "sparse_csr",
     "zt2/valid/csr-metadata-valid.zt": "sparse_csr",
     "zt2/valid/f4-packed-odd-count.zt": "ends within a byte",
+    "onnx/sparse_initializer.onnx": "sparse_coo",
     "zt2/valid/unknown-layout-structural.zt": "x.custom/1",
     "zt2/valid/unknown-ltype-structural.zt": "x.future/1",
 }

@@ -152,7 +152,7 @@ def test_any_format_inside_gzip_or_zstd(mount, wrapper, kind):
 def test_archives_of_other_kinds_are_named(mount):
     for member, words in {
         "model.weights.h5": "HDF5",
-        "w/zarr.json": "Zarr",
+        "w/zarr.json": "w: zarr.json: invalid JSON",
         "a.txt": "unpack",
     }.items():
         with zipfile.ZipFile("m.zip", "w") as archive:

@@ -69,7 +69,8 @@ int tmt_zarr_add_up(const struct zarr_store *store, const char *prefix, uint64_t
 	}
 	TMT_ARENA(arena);
 	TMT_BUFFER(entries);
-	const char *folder = tmt_arena_printf(&arena, "%.*s", (int)strlen(prefix) - !!*prefix, prefix);
+	const char *folder =
+		tmt_arena_printf(&arena, "%.*s", (int)strlen(prefix) - !!*prefix, prefix);
 	if (!folder)
 		return tmt_fail_memory(err);
 	TMT_TRY(tmt_fileset_list(store->files, folder, &arena, &entries, err));
@@ -81,7 +82,8 @@ int tmt_zarr_add_up(const struct zarr_store *store, const char *prefix, uint64_t
 			continue;
 		}
 		const char *below = tmt_arena_printf(&arena, "%s%s/", prefix, entry->name);
-		TMT_TRY(below ? tmt_zarr_add_up(store, below, enough, total, err) : tmt_fail_memory(err));
+		TMT_TRY(below ? tmt_zarr_add_up(store, below, enough, total, err) :
+				tmt_fail_memory(err));
 	}
 	return 0;
 }

@@ -63,8 +63,8 @@ static inline bool tmt_source_is_directory(const struct tmt_source *source)
 int tmt_source_list(struct tmt_source *directory, const char *path, tmt_directory_visitor *visit,
 		    void *context, struct tmt_error *err);
 
-/* Visits only the entry `name` of a local directory, unless there is none. */
-int tmt_local_directory_visit(const struct tmt_source *directory, const char *path,
+/* Visits only the entry `name` of the local directory `parent`, unless there is none. */
+int tmt_local_directory_visit(const struct tmt_source *directory, const char *parent,
 			      const char *name, tmt_directory_visitor *visit, void *context,
 			      struct tmt_error *err);
 

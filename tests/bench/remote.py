@@ -143,6 +143,9 @@ def measure(clients: Clients, rounds: int) -> None:
             f"{name:26}{SIZE / statistics.median(found) / 1e6:6.1f} MB/s"
             f"{statistics.median(ratios):7.2f} times curl ({min(ratios):.2f} to {max(ratios):.2f})"
         )
+    pairs = zip(times["rclone mount, 16 streams"], times["tensormount"], strict=True)
+    ratio = statistics.median(theirs / ours for theirs, ours in pairs)
+    print(f"tensormount over those 16 streams: {ratio:.2f} (floor 1.0, goal 1.3)")
 
 
 def main() -> None:

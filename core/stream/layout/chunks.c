@@ -13,6 +13,8 @@
 #define CHEAP_READ (2 * TMT_KIB)
 #define MIN_BLOCK TMT_MIB
 #define MAX_BLOCK (64 * TMT_MIB)
+/* A block of a wider band would make one small read open too many chunks. */
+enum { MAX_BAND_CHUNKS = 16384 };
 enum { MIN_SLOTS = 8, MAX_SLOTS = TMT_MAX_OPEN_CHUNKS };
 
 /* Chunk i has slot i % slot_count. Opening may take long, and holds up only that slot. */
@@ -433,7 +435,8 @@ static size_t choose_block_size(const struct assembly *self)
 {
 	uint64_t most = tmt_min(tmt_cache_room(self->stream.runtime->cache) / 4, MAX_BLOCK);
 	bool stays_open = self->band_chunks <= self->slot_count;
-	if (self->stream.size <= 4 * MIN_BLOCK || (stays_open && !self->chunks->is_compressed))
+	if (self->stream.size <= 4 * MIN_BLOCK || self->band_chunks > MAX_BAND_CHUNKS ||
+	    (stays_open && !self->chunks->is_compressed))
 		return 0;
 	if (self->band_size <= MIN_BLOCK)
 		return MIN_BLOCK / self->band_size * self->band_size;

@@ -13,32 +13,49 @@ single rounds. The baseline "container" is the same bytes, read straight from th
 
 Read by *dd bs=1M*, *cat*, *np.fromfile*, or a sum over *np.memmap*. The container is in the page
 cache, except for "cold". "4k" is *dd bs=4k* over 128 MiB, and "reopened" comes after one such read
-of 64 KiB. Readers share 512 MiB, and those that start in the middle wait for its checksum (see
+of 64 KiB. "each" is *dd bs=4k* over 20 tensors of 16 MiB, with a new process for each. Readers share 512 MiB, and those that start in the middle wait for its checksum (see
 *CHECKSUMS*). "io-cached" is *-o io=cached*; all else has the default options.
 "checked" is *dd* with checksums against *dd* under *-o noverify*, for a zTensor file and an .npz.
 
 ```
-row                    baseline          ours  ratio  range
-raw-dd                 container       0.29 s   0.36  0.23-0.39
-raw-fromfile           container       0.90 s   0.66  0.65-0.69
-raw-cat                container       0.26 s   0.49  0.45-0.60
-raw-dd-safetensors     container       0.24 s   0.40  0.36-0.44
-raw-checked            noverify        0.24 s   0.86  0.81-0.98
-raw-checked-zip        noverify        0.29 s   0.81  0.60-0.93
-cold-dd                container       0.45 s   0.70  0.63-1.03
-cold-fromfile          container       0.83 s   1.47  0.59-1.54
-memmap-first           container       0.65 s   0.11  0.10-0.12
-memmap-again           container       0.23 s   0.30  0.24-0.33
-raw-dd-mounts          squashfuse      0.31 s   1.97  1.61-2.40
-raw-dd-mounts          fuse-zip        0.31 s     13  11-15
-raw-dd-mounts          ratarmount      0.31 s   2.93  2.26-4.20
-raw-dd-io-cached       container       0.53 s   0.18  0.12-0.22
-raw-4k                 squashfuse      0.72 s   0.22  0.19-0.23
-raw-4k-reopened        squashfuse      0.16 s   1.01  0.80-1.41
-raw-4k-io-cached       squashfuse      0.15 s   1.12  0.93-1.34
-readers-1-raw          container       0.11 s   0.44  0.37-0.50
-readers-4-raw          container       0.21 s   0.15  0.13-0.17
-readers-32-raw         container       0.27 s   0.22  0.20-0.23
+row                    baseline             ours  ratio  range
+raw-dd                 container          0.32 s   0.61  0.47-0.66
+raw-fromfile           container          0.56 s   0.60  0.60-0.65
+raw-cat                container          0.35 s   0.51  0.49-0.53
+raw-dd-safetensors     container          0.30 s   0.64  0.58-0.64
+raw-checked            noverify           0.27 s   0.90  0.75-0.92
+raw-checked-zip        noverify           0.31 s   0.82  0.78-0.93
+cold-dd                container          0.62 s   0.96  0.94-1.16
+cold-fromfile          container          0.61 s   0.92  0.91-1.00
+memmap-first           container          0.82 s   0.15  0.14-0.15
+memmap-again           container          0.26 s   0.49  0.46-0.58
+raw-dd-mounts          squashfuse         0.40 s   1.66  1.60-2.01
+raw-dd-mounts          fuse-zip           0.40 s   5.78  5.06-6.15
+raw-dd-mounts          ratarmount         0.40 s   1.97  1.84-2.16
+raw-dd-io-cached       container          0.68 s   0.31  0.24-0.33
+raw-4k                 squashfuse         0.55 s   0.19  0.18-0.20
+raw-4k-reopened        squashfuse         0.10 s   0.93  0.81-1.16
+raw-4k-io-cached       squashfuse         0.11 s   0.89  0.89-0.92
+each-4k                squashfuse         0.32 s   0.90  0.89-0.92
+readers-1-raw          container          0.18 s   0.55  0.42-0.58
+readers-4-raw          container          0.30 s   0.18  0.17-0.18
+readers-32-raw         container          0.33 s   0.24  0.23-0.25
+```
+
+## The same, without the daemon
+
+See *LEAVING THE DAEMON OUT*. "pretrained" is *from_pretrained* on the model of "llama" below, and a
+pass over its weights. The reflinks are on XFS in a loop file, and already cached.
+
+```
+row                    baseline             ours  ratio  range
+source-memmap          container          0.16 s   0.89  0.74-1.19
+passthrough-dd         the file itself    0.17 s   0.98  0.89-1.22
+passthrough-memmap     the file itself    0.15 s   1.09  0.91-1.20
+passthrough-4k         the file itself    0.04 s   0.92  0.73-1.00
+passthrough-pretrained the plain folder   0.30 s   0.85  0.79-1.02
+reflink-memmap         container          0.17 s   0.97  0.72-1.03
+reflink-4k             container          0.05 s   0.97  0.95-1.17
 ```
 
 ## The same, compressed
@@ -46,15 +63,15 @@ readers-32-raw         container       0.27 s   0.22  0.20-0.23
 "random" is 1,024 reads of 4 KiB.
 
 ```
-row                    baseline          ours  ratio  range
-zstd-dd                zstd -dc        1.11 s   1.40  1.38-1.52
-zstd-dd                squashfuse      1.11 s   1.59  1.44-1.73
-zstd-random            squashfuse      0.33 s   4.31  4.14-4.31
-planes-dd              zstd -dc        0.65 s   2.54  2.27-2.80
-planes-random          squashfuse      0.22 s   6.53  5.67-7.04
-readers-1-zstd         squashfuse      0.54 s   1.49  1.43-1.59
-readers-4-zstd         squashfuse      0.56 s   1.69  1.51-2.02
-readers-32-zstd        squashfuse      0.67 s   5.28  4.85-6.23
+row                    baseline             ours  ratio  range
+zstd-dd                zstd -dc           1.38 s   1.46  1.43-1.51
+zstd-dd                squashfuse         1.38 s   1.50  1.48-1.52
+zstd-random            squashfuse         0.37 s   5.32  4.56-5.34
+planes-dd              zstd -dc           0.79 s   2.63  2.31-2.74
+planes-random          squashfuse         0.23 s   8.10  7.48-8.63
+readers-1-zstd         squashfuse         0.71 s   1.59  1.56-1.64
+readers-4-zstd         squashfuse         0.73 s   1.64  1.47-1.66
+readers-32-zstd        squashfuse         0.74 s   5.28  5.11-5.74
 ```
 
 [[ *Stored size of bf16*
@@ -76,15 +93,33 @@ and without those options.
 _.as/model.safetensors_ with the safetensors library. "f32" reads 256 MiB under *-o dtype=f32*.
 
 ```
-row                    baseline          ours  ratio  range
-llama-raw              container       0.95 s   0.63  0.59-0.64
-llama-zstd             ztensor         3.21 s   3.24  2.90-3.49
-llama-planes           ztensor, zstd   2.19 s   4.68  4.67-5.13
-llama-view             a real file     4.08 s   0.60  0.57-0.67
-f32-from-bf16          NumPy           0.17 s   0.59  0.26-0.90
-f32-from-q8_0          gguf            0.23 s   1.94  1.20-4.21
-f32-from-q4_k          gguf            0.36 s   2.47  1.57-2.69
+row                    baseline             ours  ratio  range
+llama-raw              container          1.46 s   0.59  0.57-0.60
+llama-zstd             ztensor            3.85 s   2.03  1.98-2.08
+llama-planes           ztensor, zstd      2.55 s   3.04  2.97-3.11
+llama-view             a real file        3.11 s   0.61  0.57-0.61
+f32-from-bf16          NumPy              0.16 s   0.80  0.62-1.10
+f32-from-q8_0          gguf               0.16 s   2.18  1.71-2.68
+f32-from-q4_k          gguf               0.17 s   3.66  2.76-4.73
 ```
+
+## Training checkpoints
+
+"dcp" converts a PyTorch distributed checkpoint of 4 GiB and 8 ranks, cut along the first or the second
+axis, into a synced safetensors file, in 10.5 MiB of memory. "zarr" loads 1 GiB with zstd by
+*np.fromfile*, from chunks of whole rows, from square ones, or from shards.
+
+```
+row                    baseline             ours  ratio  range
+dcp-rows               dcp_to_torch_save  3.94 s   2.82  2.76-2.90
+dcp-columns            dcp_to_torch_save  4.12 s   2.32  1.91-2.74
+zarr-rows              zarr               1.73 s   1.17  1.14-1.19
+zarr-tiles             zarr               1.73 s   1.32  1.28-1.32
+zarr-shards            zarr               3.27 s   1.79  1.77-1.83
+```
+
+*tensormount ls* of 512 ranks and 1,000 tensors takes 3.3 s, 4.1 times as long as of 128 ranks. It
+needs 1.2 GiB while it parses the metadata, some 2.5 KB for each chunk.
 
 ## Many tensors
 
@@ -93,30 +128,30 @@ start-up included, against a library that is already imported. "mount" ends when
 squashfuse mounts its 50,000 files in each of those rows, and reads no index to do so.
 
 ```
-row                    baseline          ours  ratio  range
-small-ls               plain files     0.46 s   1.26  1.02-1.31
-small-ls               squashfuse      0.46 s   9.41  6.20-9.68
-small-cat              plain files     4.52 s   0.46  0.40-0.46
-small-cat              squashfuse      4.52 s   1.73  1.44-1.80
-small-getfattr         squashfuse     12.73 s   1.44  1.35-1.51
-list-300-safetensors   safetensors     5.3 ms   0.23  0.19-0.35
-list-300-ztensor       ztensor         5.3 ms   0.39  0.36-0.67
-list-50000-safetensors safetensors     0.19 s   0.82  0.71-1.38
-list-50000-ztensor     ztensor         0.27 s   1.58  1.41-2.21
-mount-300              squashfuse      6.7 ms   0.49  0.32-0.54
-mount-300              safetensors     6.7 ms   0.17  0.12-0.24
-mount-300-tenfold      squashfuse      7.1 ms   0.41  0.32-0.51
-mount-300-tenfold      safetensors     7.1 ms   0.16  0.10-0.20
-mount-50000            squashfuse      0.21 s   0.02  0.02-0.02
-mount-50000            fuse-zip        0.21 s   2.95  2.66-3.15
-mount-50000            ratarmount      0.21 s   3.19  2.26-18
-mount-50000            safetensors     0.21 s   1.43  1.02-1.45
-mount-500000           squashfuse      2.31 s   0.00  0.00-0.00
-mount-500000           safetensors     2.31 s   2.03  1.70-2.71
+row                    baseline             ours  ratio  range
+small-ls               plain files        0.33 s   1.17  1.07-1.18
+small-ls               squashfuse         0.33 s     12  11-13
+small-cat              plain files        2.84 s   0.34  0.34-0.35
+small-cat              squashfuse         2.84 s   1.88  1.87-1.89
+small-getfattr         squashfuse         9.19 s   1.72  1.71-1.75
+list-300-safetensors   safetensors        4.4 ms   0.33  0.28-1.10
+list-300-ztensor       ztensor            5.0 ms   0.50  0.28-1.36
+list-50000-safetensors safetensors        0.22 s   1.20  0.80-1.33
+list-50000-ztensor     ztensor            0.27 s   1.65  1.44-1.84
+mount-300              squashfuse         6.6 ms   0.44  0.35-0.50
+mount-300              safetensors        6.6 ms   0.21  0.16-0.24
+mount-300-tenfold      squashfuse         6.7 ms   0.43  0.38-0.49
+mount-300-tenfold      safetensors        6.7 ms   0.20  0.14-0.24
+mount-50000            squashfuse         0.17 s   0.01  0.01-0.02
+mount-50000            fuse-zip           0.17 s   2.14  1.67-2.48
+mount-50000            ratarmount         0.17 s   3.87  2.06-19
+mount-50000            safetensors        0.17 s   1.98  1.22-2.10
+mount-500000           squashfuse         1.55 s   0.00  0.00-0.00
+mount-500000           safetensors        1.55 s   2.62  2.31-2.64
 ```
 
-The daemon's peak memory, after it has read 300 raw tensors, is 3.5 MiB for 300 tensors of 2.5 GB
-in all, 3.7 MiB for 25 GB, 47 MiB for 50,000 tensors and 444 MiB for 500,000.
+The daemon's peak memory, after it has read 300 raw tensors, is 3.9 MiB for 300 tensors of 2.5 GB
+or of 25 GB in all, 49 MiB for 50,000 tensors and 459 MiB for 500,000.
 
 ## Writing
 
@@ -124,14 +159,14 @@ in all, 3.7 MiB for 25 GB, 47 MiB for 50,000 tensors and 444 MiB for 500,000.
 there are up to 4,096, since each then writes a manifest of its own.
 
 ```
-row                    baseline          ours  ratio  range
-write                  a plain file    0.86 s   0.56  0.50-0.97
-write-zstd             zstd -T0        1.96 s   1.93  1.43-1.97
-write-planes           zstd -T0        2.79 s   1.46  1.45-1.74
-create-small           plain files    16.74 s   0.33  0.30-0.35
+row                    baseline             ours  ratio  range
+write                  a plain file       1.13 s   0.50  0.46-0.56
+write-zstd             zstd -T0           2.37 s   1.88  1.73-1.91
+write-planes           zstd -T0           7.04 s   0.65  0.58-0.67
+create-small           plain files       10.96 s   0.14  0.13-0.14
 ```
 
-*./dev bench convert* turns 10 GiB of safetensors into zTensor in 14.5 s and 3.6 MiB of memory. That
+On 2 AMD EPYC cores, *./dev bench convert* turns 10 GiB of safetensors into zTensor in 14.5 s and 3.6 MiB of memory. That
 is 2.16 times the speed of *ztensor.convert* (1.83-2.54 over five pairs), for the same bytes.
 *tensormount-remote*(7) has the figures for a slow server.
 
@@ -143,7 +178,7 @@ rounds, with a fresh mount each time, and the ratio is the median over the round
 normally distributed bf16, and zstd is at level 3. squashfuse is squashfuse_ll, on an uncompressed
 image or on zstd in blocks of 1 MiB.
 
-The machine was a virtual one with 2 AMD EPYC cores, Linux 7.3, ext4, libfuse 3.14 and zstd 1.5.4.
+The machine was a virtual one with 2 Intel Xeon cores, Linux 7.3, ext4, libfuse 3.14 and zstd 1.5.4.
 It is several times slower to hand out memory that has been idle. A buffer of the run's size is
 touched before each timing, but rows that fill much memory still vary widely: "write", "cold" and
 "fromfile" most of all.
@@ -248,6 +283,8 @@ The daemon's anonymous memory stays within *cache* + 32 MiB, plus these:
 :  16 KiB
 |  open file
 :  4 KiB; for a whole-model view, its header as well
+|  chunk of a PyTorch distributed checkpoint, while its metadata is parsed
+:  2.5 KB
 |  request beyond twelve that is being served at the same moment
 :  2 MiB
 

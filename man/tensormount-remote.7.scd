@@ -283,14 +283,14 @@ medians of three rounds from an empty cache, on the machine of
 :  24.9
 :  1.0
 |  tensormount
-:  278.5
-:  11.2
+:  362.6
+:  14.5
 |  rclone mount
 :  24.8
 :  1.0
 |  rclone mount, with 16 streams of 4 MiB
-:  299.8
-:  12.0
+:  301.2
+:  12.1
 
 # SEE ALSO
 

@@ -13,7 +13,8 @@ single rounds. The baseline "container" is the same bytes, read straight from th
 
 Read by *dd bs=1M*, *cat*, *np.fromfile*, or a sum over *np.memmap*. The container is in the page
 cache, except for "cold". "4k" is *dd bs=4k* over 128 MiB, and "reopened" comes after one such read
-of 64 KiB. "each" is *dd bs=4k* over 20 tensors of 16 MiB, with a new process for each. Readers share 512 MiB, and those that start in the middle wait for its checksum (see
+of 64 KiB. "each" is *dd bs=4k* over 20 tensors of 16 MiB, with a new process for each.
+Readers share 512 MiB, and those that start in the middle wait for its checksum (see
 *CHECKSUMS*). "io-cached" is *-o io=cached*; all else has the default options.
 "checked" is *dd* with checksums against *dd* under *-o noverify*, for a zTensor file and an .npz.
 

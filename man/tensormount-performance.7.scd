@@ -163,7 +163,7 @@ there are up to 4,096, since each then writes a manifest of its own.
 row                    baseline             ours  ratio  range
 write                  a plain file       1.13 s   0.50  0.46-0.56
 write-zstd             zstd -T0           2.37 s   1.88  1.73-1.91
-write-planes           zstd -T0           7.04 s   0.65  0.58-0.67
+write-planes           zstd -T0           2.71 s   1.72  1.71-1.73
 create-small           plain files       10.96 s   0.14  0.13-0.14
 ```
 

@@ -21,9 +21,32 @@ struct tmt_digest {
 	enum tmt_digest_kind kind;
 };
 
+#if defined(HAVE_XXH_DISPATCH) && defined(__x86_64__)
+#include <immintrin.h>
+
+__attribute__((target("avx"))) static void zero_upper_halves(void)
+{
+	_mm256_zeroupper();
+}
+
+/* xxHash's vector loops leave the upper halves of the registers in use, which on Intel's
+ * processors slows down the thread's SSE instructions until they are cleared. */
+static void leave_vector_code(void)
+{
+	if (__builtin_cpu_supports("avx"))
+		zero_upper_halves();
+}
+#else
+static void leave_vector_code(void)
+{
+}
+#endif
+
 uint64_t tmt_hash(const void *bytes, size_t len, uint64_t seed)
 {
-	return XXH3_64bits_withSeed(bytes, len, seed);
+	uint64_t hash = XXH3_64bits_withSeed(bytes, len, seed);
+	leave_vector_code();
+	return hash;
 }
 
 enum tmt_digest_kind tmt_digest_kind_of(struct tmt_span recorded)
@@ -82,6 +105,7 @@ void tmt_digest_add(struct tmt_digest *digest, const void *bytes, size_t len)
 		digest->crc = crc32_gzip_refl(digest->crc, bytes, len);
 	else
 		digest->crc = add_to_crc32c(digest->crc, bytes, len);
+	leave_vector_code();
 }
 
 static void sha256_text(struct sha256_ctx state, char out[static TMT_DIGEST_TEXT_MAX])

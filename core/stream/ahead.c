@@ -11,12 +11,6 @@
 /* Its inputs. */
 enum { INNER, BLOCKS };
 
-static int fill(struct tmt_blocks *blocks, struct tmt_block *block, struct tmt_error *err)
-{
-	return tmt_stream_read(blocks->stream.inputs[INNER], block->bytes, block->size,
-			       block->key.index * BLOCK_SIZE, err);
-}
-
 static int ahead_read(struct tmt_stream *stream, void *out, size_t len, uint64_t offset,
 		      struct tmt_error *err)
 {
@@ -38,7 +32,7 @@ static int ahead_borrow(struct tmt_stream *stream, size_t len, uint64_t offset,
 
 int tmt_ahead_open(struct tmt_stream *inner, struct tmt_stream **out, struct tmt_error *err)
 {
-	static const struct tmt_blocks_ops block_ops = { .fill = fill };
+	static const struct tmt_blocks_ops block_ops = { .fill = tmt_blocks_fill_from_input };
 	static const struct tmt_stream_ops ops = { .read = ahead_read, .borrow = ahead_borrow };
 	if (inner->size < MIN_SIZE || inner->ops->borrow) {
 		*out = tmt_stream_ref(inner);

@@ -32,6 +32,13 @@ int tmt_blocks_claim(struct tmt_blocks *blocks, uint64_t index, struct tmt_block
 	return rc == -ENOMEM ? tmt_fail_memory(err) : rc;
 }
 
+int tmt_blocks_fill_from_input(struct tmt_blocks *blocks, struct tmt_block *block,
+			       struct tmt_error *err)
+{
+	return tmt_stream_read(blocks->stream.inputs[0], block->bytes, block->size,
+			       block->key.index * blocks->block_size, err);
+}
+
 static int decode(struct tmt_blocks *blocks, uint64_t index, bool ahead, struct tmt_block **out,
 		  struct tmt_error *err)
 {

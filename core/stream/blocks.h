@@ -52,3 +52,7 @@ size_t tmt_blocks_size_of(const struct tmt_blocks *blocks, uint64_t index);
 /* tmt_cache_claim() for one of these blocks. */
 int tmt_blocks_claim(struct tmt_blocks *blocks, uint64_t index, struct tmt_block **out,
 		     struct tmt_error *err);
+
+/* A `fill` that reads the block's own range from the stream's first input. */
+int tmt_blocks_fill_from_input(struct tmt_blocks *blocks, struct tmt_block *block,
+			       struct tmt_error *err);

@@ -424,12 +424,6 @@ static int measure_bands(struct assembly *self, struct tmt_error *err)
 	return 0;
 }
 
-static int fill_block(struct tmt_blocks *blocks, struct tmt_block *block, struct tmt_error *err)
-{
-	return tmt_stream_read(blocks->stream.inputs[0], block->bytes, block->size,
-			       block->key.index * blocks->block_size, err);
-}
-
 /* 0 if the array is best read straight from its chunks. */
 static size_t choose_block_size(const struct assembly *self)
 {
@@ -452,7 +446,7 @@ int tmt_chunks_open(struct tmt_runtime *runtime, const struct tmt_chunks *chunks
 	static const struct tmt_stream_ops ops = { .read = assembly_read,
 						   .borrow = assembly_borrow,
 						   .release = assembly_release };
-	static const struct tmt_blocks_ops blocks_ops = { .fill = fill_block };
+	static const struct tmt_blocks_ops blocks_ops = { .fill = tmt_blocks_fill_from_input };
 	struct assembly *self = calloc(1, sizeof(*self));
 	if (!self)
 		return tmt_fail_memory(err);

@@ -148,6 +148,7 @@ core_sources = files(
     'model/times.c',
     'model/transaction.c',
     'model/transform/as_dtype.c',
+    'model/transform/rename.c',
     'model/transform/scheme.c',
     'model/transform/selection.c',
     'model/transform/side_files.c',

@@ -16,12 +16,16 @@ struct tmt_options tmt_options_default(void)
 
 void tmt_options_free(struct tmt_options *options)
 {
+	tmt_buffer_free(&options->transform.adapters);
+	tmt_buffer_free(&options->transform.renames);
 	tmt_buffer_free(&options->transform.only);
 	tmt_buffer_free(&options->transform.except);
 }
 
 int tmt_options_settle(struct tmt_options *options, bool for_mount, struct tmt_error *err)
 {
+	TMT_TRY(tmt_buffer_check(&options->transform.adapters, err));
+	TMT_TRY(tmt_buffer_check(&options->transform.renames, err));
 	TMT_TRY(tmt_buffer_check(&options->transform.only, err));
 	TMT_TRY(tmt_buffer_check(&options->transform.except, err));
 	if (options->verify && options->noverify)
@@ -32,6 +36,10 @@ int tmt_options_settle(struct tmt_options *options, bool for_mount, struct tmt_e
 	if (options->follow && (options->overlay || options->files))
 		return tmt_fail(err, EINVAL, "option 'follow' cannot be combined with '%s'",
 				options->overlay ? "overlay" : "files");
+	if (options->follow && options->state)
+		return tmt_fail(err, EINVAL, "option 'follow' cannot be combined with 'state'");
+	if (options->delta && options->new_version != &tmt_zt2)
+		return tmt_fail(err, EINVAL, "option 'delta' needs zTensor 2");
 	if (options->planes && !options->compress)
 		return tmt_fail(err, EINVAL, "option 'planes' needs 'compress'");
 	if (options->planes && options->new_version != &tmt_zt2)

@@ -26,6 +26,8 @@ struct tmt_options {
 	bool compress;
 	int compress_level;
 	bool planes;
+	bool delta;	     /* a commit may store a tensor as its difference from an earlier one */
+	const char *state;   /* the earlier state to read; NULL for the current one */
 	const char *overlay; /* NULL for none */
 	/* Whether a directory source stands for the one model in it, rather than for all its files.
 	 */
@@ -65,7 +67,7 @@ struct tmt_options {
 
 struct tmt_options tmt_options_default(void);
 
-/* Frees the lists of globs. Copies of the options borrow those, and must not be freed. */
+/* Frees the transforms' lists. Copies of the options borrow those, and must not be freed. */
 void tmt_options_free(struct tmt_options *options);
 
 /* Refuses options that contradict each other with -EINVAL, and sets the `access` that the others

@@ -20,6 +20,7 @@ static const struct tmt_transform *const table[] = {
 	/* Before the selection, so that dropping a scale cannot hide that a weight needs it. */
 	&tmt_transform_schemes,
 	&tmt_transform_selection,
+	&tmt_transform_rename,
 	&tmt_transform_subdir,
 	&tmt_transform_dtype,
 };

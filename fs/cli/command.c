@@ -12,9 +12,15 @@ const struct command commands[] = {
 	{ "unmount", "MOUNTPOINT", 1, 1, false, command_unmount, "unmount once everything is saved",
 	  "Returns once the container is complete on the disk, and fails if anything could\n"
 	  "not be saved. Also removes a mount whose daemon has died.\n" },
-	{ "ls", "SOURCE", 1, 1, true, command_ls, "list the tensors",
-	  "Lists each tensor's path, dtype, shape, size and encoding, with totals. Reads\n"
-	  "only headers.\n" },
+	{ "info", "SOURCE", 1, 1, true, command_info, "describe a model on one screen",
+	  "Prints the format, architecture, parameters by type, quantization, size,\n"
+	  "attributes, side files and states, and what was skipped. Reads only headers.\n" },
+	{ "ls", "SOURCE [GLOB...]", 1, SIZE_MAX, true, command_ls, "list the tensors",
+	  "Lists the path, dtype, shape, size and encoding of all tensors, or of those whose\n"
+	  "name or path matches a GLOB, with totals. Reads only headers.\n" },
+	{ "show", "SOURCE TENSOR", 1, 2, true, command_show, "look at one tensor's values",
+	  "Prints the values at its corners, its statistics, where its first NaN is, a\n"
+	  "histogram and a heat map. TENSOR may be left out if SOURCE has only one.\n" },
 	{ "cat", "SOURCE PATH...", 2, SIZE_MAX, true, command_cat,
 	  "print tensors and other files of a mount",
 	  "Prints files that a mount would have: tensors, .meta/index.tsv,\n"
@@ -45,14 +51,23 @@ const struct command commands[] = {
 	  "For all tensors, or those whose name or path matches a GLOB, prints the minimum,\n"
 	  "maximum, mean and standard deviation of the finite values, and counts zeros,\n"
 	  "NaNs and infinities.\n" },
-	{ "diff", "A B", 2, 2, true, command_diff, "compare two models of any formats",
+	{ "diff", "A B [GLOB...]", 2, SIZE_MAX, true, command_diff,
+	  "compare two models of any formats",
 	  "Lists the tensors and attributes that B adds, removes or changes, with the\n"
 	  "largest and the RMS difference. NaN equals NaN. Exits with 0 if there are none,\n"
 	  "with 1 if there are, and with 2 in case of trouble.\n" },
-	{ "compact", "FILE", 1, 1, false, command_compact,
-	  "rewrite a zTensor file without dead bytes",
-	  "Rewrites a zTensor file without the bytes that edits have left unused. Needs\n"
-	  "room for a second copy of the rest.\n" },
+	{ "log", "FILE", 1, 1, false, command_log, "list the earlier states of a zTensor file",
+	  "Lists the states of a zTensor file or an overlay, oldest first, with what each\n"
+	  "changed and the bytes that it alone keeps, and says what compact would free.\n" },
+	{ "revert", "FILE [NAME]", 1, 2, false, command_revert, "go back to an earlier state",
+	  "Makes the state NAME, or else the latest automatic one, the current state. That\n"
+	  "undoes the last mount or command that changed FILE, and can itself be reverted.\n" },
+	{ "commit", "FILE.zt SOURCE", 2, 2, true, command_commit, "add a checkpoint as a new state",
+	  "Makes SOURCE, with its side files, the current state of FILE.zt, which is made if\n"
+	  "it is missing. Tensors whose bytes the file already has are not stored again.\n" },
+	{ "compact", "FILE", 1, 1, false, command_compact, "drop automatic states and dead bytes",
+	  "Rewrites a zTensor file with only its current and named states, and equal\n"
+	  "tensors once. Needs room for a second copy of what it keeps.\n" },
 	{ "repair", "FILE", 1, 1, false, command_repair,
 	  "cut a torn file back to its last whole state",
 	  "Cuts a zTensor file whose end is torn back to its last whole state, and saves\n"

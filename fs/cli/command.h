@@ -19,7 +19,9 @@ extern const struct command commands[];
 
 int command_mount(struct invocation *invocation, struct tmt_error *err);
 int command_unmount(struct invocation *invocation, struct tmt_error *err);
+int command_info(struct invocation *invocation, struct tmt_error *err);
 int command_ls(struct invocation *invocation, struct tmt_error *err);
+int command_show(struct invocation *invocation, struct tmt_error *err);
 int command_cat(struct invocation *invocation, struct tmt_error *err);
 int command_put(struct invocation *invocation, struct tmt_error *err);
 int command_extract(struct invocation *invocation, struct tmt_error *err);
@@ -27,6 +29,9 @@ int command_convert(struct invocation *invocation, struct tmt_error *err);
 int command_verify(struct invocation *invocation, struct tmt_error *err);
 int command_stats(struct invocation *invocation, struct tmt_error *err);
 int command_diff(struct invocation *invocation, struct tmt_error *err);
+int command_log(struct invocation *invocation, struct tmt_error *err);
+int command_revert(struct invocation *invocation, struct tmt_error *err);
+int command_commit(struct invocation *invocation, struct tmt_error *err);
 int command_compact(struct invocation *invocation, struct tmt_error *err);
 int command_repair(struct invocation *invocation, struct tmt_error *err);
 

@@ -126,7 +126,8 @@ static int take_option(struct invocation *invocation, char *name, struct tmt_err
 	return option ? take(invocation, option, value, err) : unknown_option("", name, err);
 }
 
-/* Options are separated by commas. A backslash takes the next character as it is. */
+/* Options are separated by commas. A backslash escapes a comma or a backslash, and is otherwise
+ * kept, so that the \1 of a rename arrives whole. */
 static int take_option_list(struct invocation *invocation, const char *list, struct tmt_error *err)
 {
 	char *copy = tmt_arena_alloc(&invocation->arena, strlen(list) + 1, 1);
@@ -135,7 +136,7 @@ static int take_option_list(struct invocation *invocation, const char *list, str
 	while (*list) {
 		char *option = copy;
 		for (; *list && *list != ','; list++) {
-			list += list[0] == '\\' && list[1];
+			list += list[0] == '\\' && (list[1] == ',' || list[1] == '\\');
 			*copy++ = *list;
 		}
 		list += *list == ',';
@@ -162,6 +163,7 @@ static int take_flag(struct invocation *invocation, int flag, const char *word,
 {
 	switch (flag) {
 	case 'o':
+		tmt_buffer_add(&invocation->option_lists, &optarg, sizeof(optarg));
 		return take_option_list(invocation, optarg, err);
 	case 'd':
 		return take_option_list(invocation, "debug", err);
@@ -196,6 +198,37 @@ static int list_flags(struct tmt_buffer *letters, struct tmt_buffer *words, stru
 	return letters->failed || words->failed ? tmt_fail_memory(err) : 0;
 }
 
+static int take_option_lists(struct invocation *invocation, const struct tmt_buffer *lists,
+			     struct tmt_error *err)
+{
+	TMT_TRY(tmt_buffer_check(lists, err));
+	TMT_FOR_ITEMS(const char *, list, lists)
+		TMT_TRY(take_option_list(invocation, *list, err));
+	return 0;
+}
+
+/* The options of a side are parsed anew, so that it has lists of its own to add to. */
+static int take_side(struct invocation *invocation, size_t side, struct tmt_error *err)
+{
+	struct tmt_options common = invocation->options;
+	invocation->options = tmt_options_default();
+	int rc = take_option_lists(invocation, &invocation->option_lists, err);
+	if (rc == 0)
+		rc = take_option_lists(invocation, &invocation->side_lists[side], err);
+	invocation->side_options[side] = invocation->options;
+	invocation->options = common;
+	return rc;
+}
+
+int invocation_take_sides(struct invocation *invocation, struct tmt_error *err)
+{
+	for (size_t side = 0; side < TMT_COUNT(invocation->side_options); side++) {
+		TMT_TRY(take_side(invocation, side, err));
+		TMT_TRY(tmt_options_settle(&invocation->side_options[side], false, err));
+	}
+	return tmt_buffer_check(&invocation->given, err);
+}
+
 int invocation_parse(struct invocation *invocation, int argc, char **argv, struct tmt_error *err)
 {
 	*invocation = (struct invocation){ .options = tmt_options_default() };
@@ -213,6 +246,11 @@ int invocation_parse(struct invocation *invocation, int argc, char **argv, struc
 void invocation_free(struct invocation *invocation)
 {
 	tmt_options_free(&invocation->options);
+	for (size_t side = 0; side < TMT_COUNT(invocation->side_options); side++) {
+		tmt_options_free(&invocation->side_options[side]);
+		tmt_buffer_free(&invocation->side_lists[side]);
+	}
+	tmt_buffer_free(&invocation->option_lists);
 	free(invocation->daemon.fuse_options);
 	tmt_buffer_free(&invocation->given);
 	tmt_arena_free(&invocation->arena);

@@ -18,6 +18,11 @@ struct invocation {
 	bool appends;
 	bool has_tolerance;
 	double tolerance;
+	const char *state_name; /* of --name; NULL if none was given */
+	bool folds, only_bad, sorts, pairs_gguf;
+	/* For A and B of diff: `options`, and then --a-options or --b-options. */
+	struct tmt_options side_options[2];
+	struct tmt_buffer option_lists, side_lists[2]; /* const char *: as typed */
 	bool wants_help, wants_version;
 
 	struct tmt_buffer given; /* struct cli_option: those that were given */
@@ -26,4 +31,7 @@ struct invocation {
 
 /* Fails with -EINVAL for wrong usage. Reorders `argv`, and borrows from it. */
 int invocation_parse(struct invocation *invocation, int argc, char **argv, struct tmt_error *err);
+/* Fills in `side_options`, settled. Fails with -EINVAL for wrong usage. */
+int invocation_take_sides(struct invocation *invocation, struct tmt_error *err);
+
 void invocation_free(struct invocation *invocation);

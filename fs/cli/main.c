@@ -24,9 +24,9 @@ static const struct command *command_named(const char *name)
 static const char *guess_command(const char *word)
 {
 	static const char *const synonyms[][2] = {
-		{ "umount", "unmount" },   { "list", "ls" },	  { "info", "ls" },
-		{ "check", "verify" },	   { "compare", "diff" }, { "merge", "convert" },
-		{ "statistics", "stats" },
+		{ "umount", "unmount" }, { "list", "ls" },	    { "history", "log" },
+		{ "undo", "revert" },	 { "check", "verify" },	    { "compare", "diff" },
+		{ "merge", "convert" },	 { "statistics", "stats" },
 	};
 	if (strchr(word, '/') || access(word, F_OK) == 0)
 		return NULL;
@@ -82,6 +82,8 @@ static int check_usage(const struct command *command, struct invocation *invocat
 {
 	if (invocation->operand_count < command->least || invocation->operand_count > command->most)
 		return tmt_fail(err, EINVAL, "%s takes %s", command->name, command->operands);
+	if (command->run == command_diff)
+		TMT_TRY(invocation_take_sides(invocation, err));
 	TMT_FOR_ITEMS(struct cli_option, given, &invocation->given) {
 		if (cli_option_is_taken_by(given, command))
 			continue;

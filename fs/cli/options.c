@@ -29,7 +29,7 @@ static bool parse_source(void *field, const char *value)
 	return parse_text(field, value) && *value;
 }
 
-static bool add_glob(void *list, const char *value)
+static bool add_to_list(void *list, const char *value)
 {
 	tmt_buffer_add(list, &value, sizeof(value));
 	return value && *value;
@@ -47,10 +47,41 @@ static bool parse_positive_size(void *field, const char *value)
 
 static bool parse_dtype(void *field, const char *value)
 {
+	struct tmt_transform_options *options = field;
 	const struct tmt_dtype *dtype = value ? tmt_dtype_parse(tmt_span_of(value)) : NULL;
-	*(const struct tmt_dtype **)field = dtype;
-	return dtype && (tmt_dtype_is(dtype, "f32") || tmt_dtype_is(dtype, "f16") ||
-			 tmt_dtype_is(dtype, "bf16"));
+	options->dtype = dtype;
+	options->is_dtype_auto = value && strcasecmp(value, "auto") == 0;
+	if (!dtype)
+		return options->is_dtype_auto;
+	return tmt_dtype_is(dtype, "f32") || tmt_dtype_is(dtype, "f16") ||
+	       tmt_dtype_is(dtype, "bf16");
+}
+
+static bool parse_real(const char *value, double *out)
+{
+	char *end = NULL;
+	*out = value && *value ? strtod(value, &end) : 0;
+	return end && !*end && isfinite(*out);
+}
+
+static bool add_adapter(void *adapters, const char *value)
+{
+	struct tmt_adapter_option adapter = { .location = value, .scale = 1 };
+	tmt_buffer_add(adapters, &adapter, sizeof(adapter));
+	return value && *value;
+}
+
+static bool scale_last_adapter(void *field, const char *value)
+{
+	struct tmt_buffer *adapters = field;
+	size_t count = TMT_ITEM_COUNT(adapters, struct tmt_adapter_option);
+	return count > 0 &&
+	       parse_real(value, &TMT_ITEMS(adapters, struct tmt_adapter_option)[count - 1].scale);
+}
+
+static bool parse_pairing(void *field, const char *value)
+{
+	return *(bool *)field = strcasecmp(value, "gguf") == 0;
 }
 
 static bool parse_any_dtype(void *field, const char *value)
@@ -175,11 +206,8 @@ static bool set_tree(void *context, const char *value)
 static bool set_tolerance(void *context, const char *value)
 {
 	struct invocation *invocation = context;
-	char *end;
 	invocation->has_tolerance = true;
-	invocation->tolerance = strtod(value, &end);
-	return end != value && !*end && isfinite(invocation->tolerance) &&
-	       invocation->tolerance >= 0;
+	return parse_real(value, &invocation->tolerance) && invocation->tolerance >= 0;
 }
 
 #define FIELD(parser, field) .parse = (parser), .offset = offsetof(struct invocation, field)
@@ -187,14 +215,20 @@ static bool set_tolerance(void *context, const char *value)
 
 const struct cli_option cli_options[] = {
 	{ "--json", NULL, "print JSON, for scripts", SWITCH(as_json),
-	  .commands = "ls verify stats diff" },
+	  .commands = "info ls verify stats diff log" },
+	{ "--fold", NULL, "print layers that repeat once", SWITCH(folds), .commands = "ls" },
+	{ "--bad", NULL, "only tensors with NaNs or infinities", SWITCH(only_bad),
+	  .commands = "stats" },
+	{ "--name", " NAME", "keep the new state under NAME", FIELD(parse_source, state_name),
+	  "a name", .commands = "commit" },
 	{ "--tree", NULL, "indent the paths; implies -o tree", set_tree, .commands = "ls" },
 	{ "--npy", NULL, "write NumPy files, PATH.npy", SWITCH(as_npy), .commands = "extract" },
 	{ "--align", " SIZE", "align the tensors of a .zt to SIZE (64K)",
 	  FIELD(parse_positive_size, alignment), "a size, such as 4096", .commands = "convert" },
 	{ "--shard-size", " SIZE", "cut the weights of a folder anew, into shards of SIZE",
 	  FIELD(parse_positive_size, shard_size), "a size, such as 5G", .commands = "convert" },
-	{ "--no-files", NULL, "leave out the side files", SWITCH(no_files), .commands = "convert" },
+	{ "--no-files", NULL, "leave out the side files", SWITCH(no_files),
+	  .commands = "convert commit" },
 	{ "--force", NULL, "replace what exists", SWITCH(force), .commands = "extract convert" },
 	{ "--dtype", " TYPE", "the type of the elements: f32, bf16, i64...",
 	  FIELD(parse_any_dtype, dtype), "a little-endian dtype, such as f32 or bf16",
@@ -206,8 +240,16 @@ const struct cli_option cli_options[] = {
 	  .expects = "a number that is not negative, such as 1e-3", .commands = "diff" },
 	{ "--tensors-only", NULL, "do not compare attributes or side files", SWITCH(tensors_only),
 	  .commands = "diff" },
+	{ "--sort", NULL, "put the largest relative difference first", SWITCH(sorts),
+	  .commands = "diff" },
+	{ "--pair", " gguf", "pair Hugging Face names with those of llama.cpp",
+	  FIELD(parse_pairing, pairs_gguf), "gguf", .commands = "diff" },
+	{ "--a-options", " OPTIONS", "as -o, for A alone", FIELD(add_to_list, side_lists[0]),
+	  "a list of options", .commands = "diff" },
+	{ "--b-options", " OPTIONS", "as -o, for B alone", FIELD(add_to_list, side_lists[1]),
+	  "a list of options", .commands = "diff" },
 	{ "--skip-unreadable", NULL, "succeed though arrays were skipped", SWITCH(skip_unreadable),
-	  .commands = "cat extract convert verify stats diff" },
+	  .commands = "cat extract convert commit verify stats diff" },
 	{ "--help", SWITCH(wants_help) },
 	{ "-h", SWITCH(wants_help) },
 	{ "--version", SWITCH(wants_version) },
@@ -242,12 +284,14 @@ const struct cli_option cli_options[] = {
 
 	{ "compress", "[=LEVEL]", "store new tensors as seekable zstd", set_compress,
 	  .expects = "a zstd level from 1 to 22, or a negative one for speed",
-	  .listed_for = "mount convert put" },
+	  .listed_for = "mount convert put commit" },
 	{ "planes", NULL, "compress better, for tensormount alone to read", SWITCH(options.planes),
-	  .listed_for = "mount convert put" },
+	  .listed_for = "mount convert put commit" },
+	{ "delta", NULL, "store what changed, for tensormount alone to read", SWITCH(options.delta),
+	  .commands = "commit" },
 	{ "zt", "=2|1.2", "the zTensor version of a new file",
 	  FIELD(parse_version, options.new_version), "2 or 1.2",
-	  .listed_for = "mount convert put" },
+	  .listed_for = "mount convert put commit" },
 
 	{ "model", NULL, "take a folder as the one model in it", .parse = set_model },
 	{ "weights", "=FILE", "the file of that folder that holds the weights",
@@ -259,18 +303,26 @@ const struct cli_option cli_options[] = {
 	  .listed_for = "mount cat convert" },
 	{ "overlay", "=FILE.zt", "the file that holds changes to the source",
 	  FIELD(parse_local_path, options.overlay), "the name of a local zTensor file" },
-	{ "dtype", "=f32|f16|bf16", "serve float, quantized and sparse tensors as that",
-	  FIELD(parse_dtype, options.transform.dtype), "f32, f16 or bf16", .is_read_only = true },
+	{ "state", "=NAME", "read an earlier state; 'log' lists them",
+	  FIELD(parse_source, options.state), "the name of a state", .is_read_only = true },
+	{ "dtype", "=TYPE", "dequantize, and cast to f32, f16 or bf16; or auto",
+	  FIELD(parse_dtype, options.transform), "f32, f16, bf16 or auto", .is_read_only = true },
+	{ "lora", "=DIR", "merge a PEFT adapter", FIELD(add_adapter, options.transform.adapters),
+	  "an adapter's folder or URL", .is_read_only = true },
+	{ "lora_scale", "=X", "the strength of the adapter before it (1)",
+	  FIELD(scale_last_adapter, options.transform.adapters), "a number, and follows 'lora'" },
+	{ "rename", "=s/REGEX/TEXT/", "rename tensors, as sed -E would",
+	  FIELD(add_to_list, options.transform.renames), "s/REGEX/TEXT/", .is_read_only = true },
 	{ "tree", NULL, "let dots in names make directories", SWITCH(options.tree) },
 	{ "subdir", "=PATH", "take only that directory",
 	  FIELD(parse_text, options.transform.subdir), "a path" },
 	{ "only", "=GLOB", "take only the tensors that match",
-	  FIELD(add_glob, options.transform.only), "a glob", .is_read_only = true },
+	  FIELD(add_to_list, options.transform.only), "a glob", .is_read_only = true },
 	{ "except", "=GLOB", "leave out the tensors that match",
-	  FIELD(add_glob, options.transform.except), "a glob", .is_read_only = true },
+	  FIELD(add_to_list, options.transform.except), "a glob", .is_read_only = true },
 	{ "verify", NULL, "check a tensor before its first byte is read", SWITCH(options.verify) },
 	{ "noverify", NULL, "check no checksum, to salvage damaged data", SWITCH(options.noverify),
-	  .commands = "mount ls cat extract convert stats diff compact" },
+	  .commands = "mount info ls show cat extract convert stats diff compact" },
 	{ "outside_links", NULL, "follow links out of the model's folder",
 	  SWITCH(options.outside_links) },
 	{ "cache", "=SIZE", "memory for decoded data (256M)", FIELD(parse_size, options.cache_size),

@@ -7,9 +7,17 @@
 
 #include "model/model.h"
 
+struct tmt_adapter_option {
+	const char *location; /* a folder or its URL */
+	double scale;	      /* of lora_scale, or 1 */
+};
+
 /* Each is NULL or empty if its option was not given. */
 struct tmt_transform_options {
 	const struct tmt_dtype *dtype;
+	bool is_dtype_auto;	    /* dtype=auto; `dtype` is then NULL */
+	struct tmt_buffer adapters; /* tmt_adapter_option */
+	struct tmt_buffer renames;  /* const char *: s/REGEX/TEXT/ */
 	const char *subdir;
 	struct tmt_buffer only, except; /* const char *: globs */
 };
@@ -42,4 +50,4 @@ struct tmt_transform {
 };
 
 extern const struct tmt_transform tmt_transform_side_files, tmt_transform_schemes,
-	tmt_transform_selection, tmt_transform_subdir, tmt_transform_dtype;
+	tmt_transform_selection, tmt_transform_rename, tmt_transform_subdir, tmt_transform_dtype;

@@ -142,10 +142,10 @@ def test_onnx_weights_behind_dequantize_linear(dtype):
 
 
 def test_types_that_cannot_be_decoded_are_refused():
-    kind = gguf.GGMLQuantizationType.IQ2_XXS
-    blocks = np.ones((1, 66), "u1")
+    kind = gguf.GGMLQuantizationType.Q8_K
+    blocks = np.ones((1, 292), "u1")
     write_gguf("m", {"ids": np.arange(3)}, lambda w: w.add_tensor("odd", blocks, raw_dtype=kind))
-    assert "'odd': its layout gguf.iq2_xxs" in refusal("ls", "m", "-o", "dtype=f32")
+    assert "'odd': its layout gguf.q8_k" in refusal("ls", "m", "-o", "dtype=f32")
     assert names_in("m", "dtype=f32,except=odd") == ["ids"]
     for dtype, name in [("F6_E2M3", "f6_e2m3"), ("NEW", "NEW")]:
         samples.write_safetensors("s", [("w", dtype, [4], bytes(3))])

@@ -1,7 +1,4 @@
-/* Attributes in the one encoding that zTensor 2 allows, in which equal values have equal bytes. */
+/* See model/canonical.h. */
 #pragma once
 
-#include "base/buffer.h"
-
-/* Adds a checked CBOR item with its keys sorted, and its lengths and floats at their shortest. */
-void tmt_canonical_add(struct tmt_buffer *out, struct tmt_span item);
+#include "model/canonical.h"

@@ -3,14 +3,8 @@
 #pragma once
 
 #include "batch/output.h"
+#include "format/zt/plan.h"
 #include "store/new_file.h"
-
-/* Adapts the model: side files join the tensors, tensors and parts go into the order of their
- * names, attributes into their canonical form, and layouts get the version's spelling. Fails,
- * naming the tensor or attribute, for whatever the version cannot hold. Reads no data but the
- * indices of CSR matrices. */
-int tmt_zt_plan(struct tmt_runtime *runtime, struct tmt_model *model,
-		const struct tmt_zt_version *version, struct tmt_error *err);
 
 /* The model has been through tmt_zt_plan(), and `output` writes to the empty `file`. `alignment`
  * is 0 for the usual one. A tensor that fails its digest in the source is an error. */

@@ -1,6 +1,7 @@
 /* Stacks the streams that give a part's bytes, with the check of its digest or CRC among them. */
 #include "model/part_stream.h"
 
+#include "model/delta.h"
 #include "model/expression/chunked.h"
 #include "stream/checked.h"
 
@@ -14,11 +15,43 @@ int tmt_part_open_stored(struct tmt_runtime *runtime, const struct tmt_part *par
 	return tmt_range_open(runtime, part->source, part->offset, part->stored_size, out, err);
 }
 
+/* Opens base number `index` of a delta. Its frames go unchecked, since the delta checks them. */
+static int open_base(struct tmt_runtime *runtime, const struct tmt_part *delta, size_t index,
+		     struct tmt_stream **out, struct tmt_error *err)
+{
+	struct tmt_part base = tmt_part_base(delta, index);
+	if (base.encoding == &tmt_encoding_raw)
+		return base.stored_size == base.size ?
+			       tmt_part_open_stored(runtime, &base, out, err) :
+			       tmt_malformed(err, "it has another size");
+	TMT_AUTOSTREAM struct tmt_stream *stored = NULL;
+	TMT_AUTOSTREAM struct tmt_stream *next = NULL;
+	TMT_TRY(tmt_part_open_stored(runtime, &base, &stored, err));
+	if (base.encoding != &tmt_encoding_delta)
+		return tmt_seekable_open(base.encoding->decode_unchecked, stored, base.size, out,
+					 err);
+	TMT_TRY(open_base(runtime, delta, index + 1, &next, err));
+	return tmt_seekable_open_on(next, base.encoding->decode_unchecked, stored, out, err);
+}
+
+/* Its checksums are never ignored: only they show that another program has dropped the base. */
+static int open_delta(const struct tmt_part *part, struct tmt_stream *stored,
+		      struct tmt_stream **out, struct tmt_error *err)
+{
+	TMT_AUTOSTREAM struct tmt_stream *base = NULL;
+	int rc = open_base(stored->runtime, part, 0, &base, err);
+	if (rc < 0)
+		return tmt_fail_in(err, rc, "its base");
+	return tmt_seekable_open_on(base, part->encoding->decode_frame, stored, out, err);
+}
+
 int tmt_part_open_decoded(struct tmt_runtime *runtime, const struct tmt_part *part, uint64_t size,
 			  struct tmt_stream **out, struct tmt_error *err)
 {
 	TMT_AUTOSTREAM struct tmt_stream *stored = NULL;
 	TMT_TRY(tmt_part_open_stored(runtime, part, &stored, err));
+	if (part->encoding == &tmt_encoding_delta)
+		return open_delta(part, stored, out, err);
 	return tmt_encoding_open(part->encoding, part->encoding_parameter, stored, size, out, err);
 }
 

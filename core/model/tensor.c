@@ -28,6 +28,7 @@ static void copy_spans(struct copier *copier, struct tmt_tensor *tensor)
 		copy_span(copier, &part->name);
 		copy_span(copier, &part->foreign_type);
 		copy_span(copier, &part->foreign_encoding);
+		copy_span(copier, &part->bases);
 		copy_span(copier, &part->digest);
 		copy_span(copier, &part->fault);
 		copy_span(copier, &part->native);

@@ -58,6 +58,7 @@ struct tmt_part {
 	const struct tmt_encoding *encoding; /* NULL if unknown to us, or if the part is computed */
 	struct tmt_span foreign_encoding;    /* then the name to show */
 	uint64_t encoding_parameter;
+	struct tmt_span bases;			 /* of a delta; see delta.h */
 	const struct tmt_expression *expression; /* may be NULL; lives as long as the model */
 	struct tmt_word_change words; /* the stored byte order and sign, which opening undoes */
 

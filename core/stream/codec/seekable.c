@@ -20,7 +20,8 @@ struct seekable {
 	struct tmt_blocks blocks;
 	tmt_frame_decoder *decode_frame;
 	struct tmt_stream *stored;
-	struct tmt_buffer ends; /* uint64_t: where each frame ends in `stored` */
+	struct tmt_stream *base; /* may be NULL */
+	struct tmt_buffer ends;	 /* uint64_t: where each frame ends in `stored` */
 };
 
 static void *make_context(void)
@@ -61,23 +62,31 @@ int tmt_zstd_decode_unchecked(struct tmt_span frame, void *out, size_t size, str
 	return decode_zstd(frame, false, out, size, err);
 }
 
-static int seekable_fill(struct tmt_blocks *blocks, struct tmt_block *block, struct tmt_error *err)
+static int read_frame(struct seekable *seekable, uint64_t index, void *out, size_t size,
+		      struct tmt_error *err)
 {
-	struct seekable *seekable = (struct seekable *)blocks;
 	const uint64_t *ends = TMT_ITEMS(&seekable->ends, uint64_t);
-	uint64_t start = block->key.index ? ends[block->key.index - 1] : 0;
-	size_t len = ends[block->key.index] - start;
+	uint64_t start = index ? ends[index - 1] : 0;
+	size_t len = ends[index] - start;
+	if (seekable->base)
+		TMT_TRY(tmt_seekable_read_once(seekable->base, out, size,
+					       index * seekable->blocks.block_size, err));
 
 	char *frame = tmt_workspace_get(&inputs, len);
 	int rc = frame ? tmt_stream_read(seekable->stored, frame, len, start, err) :
 			 tmt_fail_memory(err);
 	if (rc == 0)
-		rc = seekable->decode_frame((struct tmt_span){ frame, len }, block->bytes,
-					    block->size, err);
-	if (rc == 0)
-		blocks->stream.runtime->counters.bytes_decoded += block->size;
+		rc = seekable->decode_frame((struct tmt_span){ frame, len }, out, size, err);
 	tmt_workspace_done(&inputs, frame);
 	return rc;
+}
+
+static int seekable_fill(struct tmt_blocks *blocks, struct tmt_block *block, struct tmt_error *err)
+{
+	TMT_TRY(read_frame((struct seekable *)blocks, block->key.index, block->bytes, block->size,
+			   err));
+	blocks->stream.runtime->counters.bytes_decoded += block->size;
+	return 0;
 }
 
 static void seekable_release(struct tmt_blocks *blocks)
@@ -176,6 +185,26 @@ int tmt_seekable_open(tmt_frame_decoder *decode_frame, struct tmt_stream *stored
 	ends = (struct tmt_buffer){ 0 };
 	*out = &seekable->blocks.stream;
 	return 0;
+}
+
+int tmt_seekable_open_on(struct tmt_stream *base, tmt_frame_decoder *decode_frame,
+			 struct tmt_stream *stored, struct tmt_stream **out, struct tmt_error *err)
+{
+	TMT_TRY(tmt_seekable_open(decode_frame, stored, base->size, out, err));
+	((struct seekable *)*out)->base = tmt_stream_add_input(*out, base);
+	return 0;
+}
+
+int tmt_seekable_read_once(struct tmt_stream *stream, void *out, size_t len, uint64_t offset,
+			   struct tmt_error *err)
+{
+	struct tmt_blocks *blocks = tmt_blocks_of(stream, &seekable_ops);
+	if (blocks && blocks->block_size > 0 && offset % blocks->block_size == 0) {
+		uint64_t index = offset / blocks->block_size;
+		if (index < blocks->count && len == tmt_blocks_size_of(blocks, index))
+			return read_frame((struct seekable *)blocks, index, out, len, err);
+	}
+	return tmt_stream_read(stream, out, len, offset, err);
 }
 
 bool tmt_seekable_has_checksums(struct tmt_stream *stream)

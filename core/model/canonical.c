@@ -1,4 +1,4 @@
-#include "batch/canonical.h"
+#include "model/canonical.h"
 
 #include "base/cbor_write.h"
 

@@ -1,7 +1,7 @@
-/* Adapts a model to what a new zTensor file can hold, before anything is written. */
-#include "batch/canonical.h"
-#include "batch/zt_writer.h"
+#include "format/zt/plan.h"
+
 #include "format/export.h"
+#include "model/canonical.h"
 #include "model/layout.h"
 #include "model/verify.h"
 

@@ -4,6 +4,7 @@
 #include "format/zt/zt.h"
 #include "model/transform/transform.h"
 
+struct tmt_adapter_files;
 struct tmt_container;
 struct tmt_runtime;
 struct tmt_remote;
@@ -57,9 +58,11 @@ struct tmt_options {
 	mode_t umask;
 	bool has_uid, has_gid, has_umask;      /* given, rather than the default */
 	bool needs_directory;		       /* a file is refused before it is parsed */
-	const struct tmt_remote *other_remote; /* that of `files`, for before_parsing() */
-	struct tmt_runtime *shared_runtime;    /* if set, used in place of one of its own */
-	bool may_lack_subdir;		       /* as a later state of a followed file may */
+	const struct tmt_remote *other_remote; /* of `files` or an adapter, for confining */
+	const struct tmt_adapter_files
+		*adapter_files;		    /* borrowed; opened with the source if NULL */
+	struct tmt_runtime *shared_runtime; /* if set, used in place of one of its own */
+	bool may_lack_subdir;		    /* as a later state of a followed file may */
 	/* If set, called when the source is open and before any of its bytes are parsed, so that
 	 * the process can give up its privileges. It may be called again. */
 	void (*before_parsing)(const struct tmt_container *container);

@@ -36,7 +36,7 @@ static int open_conversion(struct tmt_runtime *runtime, const struct tmt_part *p
 	const struct conversion_data *data = expression->data;
 	struct tmt_values_spec spec = { tmt_number_type_named(part->dtype->name),
 					tmt_part_count(part), data->tensor_name };
-	struct tmt_stream *inputs[TMT_STREAM_INPUTS] = { 0 };
+	struct tmt_stream *inputs[TMT_CONVERSION_INPUTS] = { 0 };
 	int rc = 0;
 	for (size_t i = 0; i < expression->input_count && rc == 0; i++)
 		rc = tmt_part_open(runtime, expression->inputs[i], &inputs[i], err);
@@ -65,4 +65,13 @@ int tmt_conversion_finish(struct tmt_conversion *conversion, tmt_conversion_open
 bool tmt_part_is_conversion(const struct tmt_part *part)
 {
 	return part->expression && part->expression->open == open_conversion;
+}
+
+struct tmt_part tmt_part_converted(const struct tmt_part *conversion, const struct tmt_dtype *dtype)
+{
+	assert(tmt_part_is_conversion(conversion));
+	struct tmt_part part = *conversion;
+	part.dtype = dtype;
+	part.size = tmt_part_count(conversion) * (dtype->bits / 8);
+	return part;
 }

@@ -6,12 +6,14 @@
 #include "model/tensor.h"
 #include "stream/numeric/values.h"
 
+enum { TMT_CONVERSION_INPUTS = 8 };
+
 /* A conversion that is being built. */
 struct tmt_conversion {
 	const struct tmt_tensor *tensor;
 	uint64_t elements;
 	struct tmt_arena *arena; /* NULL only to find out whether the tensor can be converted */
-	const struct tmt_part *inputs[TMT_STREAM_INPUTS];
+	const struct tmt_part *inputs[TMT_CONVERSION_INPUTS];
 	size_t input_count;
 	const struct tmt_expression *result; /* in the arena */
 };
@@ -39,6 +41,10 @@ int tmt_conversion_finish(struct tmt_conversion *conversion, tmt_conversion_open
 			  const void *parameters, size_t size, struct tmt_error *err);
 
 bool tmt_part_is_conversion(const struct tmt_part *part);
+
+/* The same conversion, rounded to another float type instead. */
+struct tmt_part tmt_part_converted(const struct tmt_part *conversion,
+				   const struct tmt_dtype *dtype);
 
 /* The product of some dimensions; UINT64_MAX if it overflows. */
 static inline uint64_t tmt_shape_product(const uint64_t *sizes, size_t count)

@@ -10,14 +10,21 @@
 #include "model/transform/transform.h"
 #include "model/verify.h"
 
+int tmt_unrounded_part(const struct tmt_tensor *tensor, const struct tmt_dtype *dtype,
+		       struct tmt_arena *arena, struct tmt_part *out, struct tmt_error *err)
+{
+	if (!tmt_tensor_is_file(tensor) || !tmt_part_is_conversion(tensor->parts))
+		return tmt_dense_part(tensor, dtype, arena, out, err);
+	*out = tmt_part_converted(tensor->parts, dtype);
+	return 0;
+}
+
 int tmt_tensor_open_as_f32(struct tmt_runtime *runtime, const struct tmt_tensor *tensor,
 			   struct tmt_stream **out, struct tmt_error *err)
 {
-	struct tmt_part wide = *tensor->parts;
-	wide.dtype = tmt_dtype_named(TMT_SPAN("f32"));
-	if (!tmt_part_is_conversion(&wide))
-		return tmt_dense_open(runtime, tensor, wide.dtype, out, err);
-	wide.size = tmt_part_count(tensor->parts) * sizeof(float);
+	TMT_ARENA(arena);
+	struct tmt_part wide;
+	TMT_TRY(tmt_unrounded_part(tensor, tmt_dtype_of("f32"), &arena, &wide, err));
 	return tmt_part_open(runtime, &wide, out, err);
 }
 
@@ -73,7 +80,14 @@ static int apply_dtype(struct tmt_tensor *tensor, const struct tmt_dtype *dtype,
 	if (tmt_dense_check(tensor, err) < 0)
 		return stored == dtype || tmt_tensor_fault(tensor).bytes ? 0 : -ENOTSUP;
 	tensor->follows_dtype = true;
-	return stored == dtype ? 0 : replace_by_computed(tensor, dtype, verify, arena, err);
+	if (stored == dtype)
+		return 0;
+	if (!stored || !tmt_part_is_conversion(tensor->parts))
+		return replace_by_computed(tensor, dtype, verify, arena, err);
+	/* What an earlier transform computes is rounded only once. */
+	struct tmt_part part = tmt_part_converted(tensor->parts, dtype);
+	tensor->parts = tmt_arena_dup(arena, &part, sizeof(part));
+	return tensor->parts ? 0 : tmt_fail_memory(err);
 }
 
 /* Updates GGUF's key for the type that most tensors have. */

@@ -11,6 +11,11 @@
 int tmt_tensor_as_numpy(struct tmt_tensor *tensor, bool verify, struct tmt_arena *arena,
 			struct tmt_error *err);
 
+/* As tmt_dense_part(), except that a tensor which is a conversion already gives what that computes,
+ * and not what it has rounded to the tensor's type. */
+int tmt_unrounded_part(const struct tmt_tensor *tensor, const struct tmt_dtype *dtype,
+		       struct tmt_arena *arena, struct tmt_part *out, struct tmt_error *err);
+
 /* For a tensor that `follows_dtype`: its values as f32, from what is stored. */
 int tmt_tensor_open_as_f32(struct tmt_runtime *runtime, const struct tmt_tensor *tensor,
 			   struct tmt_stream **out, struct tmt_error *err);

@@ -35,6 +35,7 @@ struct tmt_scheme {
 	struct tmt_span codes, companion;
 	/* Optional: tells schemes apart that have the same names. */
 	bool (*fits)(const struct tmt_tensor *codes, const struct tmt_tensor *companion);
+	const char *cause; /* only in the copy that tmt_scheme_set_cause() makes */
 };
 
 static bool has_scale_per_column(const struct tmt_tensor *codes, const struct tmt_tensor *scales)
@@ -315,24 +316,47 @@ int tmt_schemes_mark_onnx(struct tmt_model *model, const struct tmt_buffer *inpu
 	return tmt_buffer_check(&finder.sorted, err);
 }
 
-int tmt_schemes_refuse(const struct tmt_model *model, struct tmt_error *err)
+int tmt_scheme_set_cause(struct tmt_tensor *tensor, const char *name, const char *cause,
+			 struct tmt_arena *arena, struct tmt_error *err)
 {
-	const struct tmt_tensor *named = NULL;
-	TMT_FOR_TENSORS(tensor, model)
-		if (tensor->scheme && tensor->scheme_role != TMT_SCHEME_COMPANION &&
-		    (!named || outranks(tensor->scheme, named->scheme)))
-			named = tensor;
-	if (!named)
-		return 0;
-	if (named->scheme->evidence == CONTEXT)
+	struct tmt_scheme scheme = { .name = tmt_arena_printf(arena, "%s", name),
+				     .cause = tmt_arena_printf(arena, "%s", cause) };
+	const struct tmt_scheme *kept = tmt_arena_dup(arena, &scheme, sizeof(scheme));
+	if (!kept || !scheme.name || !scheme.cause)
+		return tmt_fail_memory(err);
+	if (!tensor->scheme || tensor->scheme_role == TMT_SCHEME_COMPANION)
+		tensor->scheme_role = TMT_SCHEME_CODES;
+	tensor->scheme = kept;
+	return 0;
+}
+
+int tmt_scheme_refuse(const struct tmt_tensor *tensor, struct tmt_error *err)
+{
+	const struct tmt_scheme *scheme = tensor->scheme;
+	if (scheme->evidence == CONTEXT)
 		return tmt_fail(
 			err, ENOTSUP,
 			"tensor '%s' seems to be quantized with %s, and its scale is missing "
 			"or in another shard",
-			TMT_SHOW(named->key), named->scheme->name);
-	return tmt_fail(
-		err, ENOTSUP,
-		"tensor '%s' belongs to a layer quantized with %s, whose scales are tensors "
-		"of their own and cannot be applied",
-		TMT_SHOW(named->key), named->scheme->name);
+			TMT_SHOW(tensor->key), scheme->name);
+	const char *cause = scheme->cause ?:
+				    tensor->scheme_role == TMT_SCHEME_ORPHAN ?
+				    "its codes are missing or in another shard" :
+				    "the scales of that scheme cannot be applied";
+	return tmt_fail(err, ENOTSUP, "tensor '%s' belongs to a layer quantized with %s, and %s",
+			TMT_SHOW(tensor->key), scheme->name, cause);
+}
+
+int tmt_schemes_refuse(const struct tmt_model *model, struct tmt_error *err)
+{
+	const struct tmt_tensor *named = NULL;
+	TMT_FOR_TENSORS(tensor, model) {
+		if (!tensor->scheme || tensor->scheme_role == TMT_SCHEME_COMPANION)
+			continue;
+		if (tensor->scheme->cause)
+			return tmt_scheme_refuse(tensor, err);
+		if (!named || outranks(tensor->scheme, named->scheme))
+			named = tensor;
+	}
+	return named ? tmt_scheme_refuse(named, err) : 0;
 }

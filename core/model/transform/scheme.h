@@ -26,5 +26,13 @@ int tmt_schemes_mark_onnx(struct tmt_model *model, const struct tmt_buffer *inpu
 
 const char *tmt_scheme_name(const struct tmt_scheme *scheme);
 
+/* Records why a tensor's layer cannot be dequantized, for the two calls below. `cause` is a clause,
+ * such as "it has no scale". It and the scheme's name are copied. */
+int tmt_scheme_set_cause(struct tmt_tensor *tensor, const char *name, const char *cause,
+			 struct tmt_arena *arena, struct tmt_error *err);
+
+/* -ENOTSUP, naming a tensor that has a `scheme`, that scheme, and the cause. */
+int tmt_scheme_refuse(const struct tmt_tensor *tensor, struct tmt_error *err);
+
 /* -ENOTSUP, naming the scheme and one tensor, if the model has codes or an orphan. */
 int tmt_schemes_refuse(const struct tmt_model *model, struct tmt_error *err);

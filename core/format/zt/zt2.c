@@ -1,11 +1,10 @@
 /* zTensor 2: a magic, aligned blobs, and a footer that locates a CBOR manifest among them.
  * Any broken rule refuses the whole file, as in the upstream library. */
+#include "format/zt/part_encoding.h"
 #include "format/zt/zt.h"
 #include "model/layout.h"
 
 #define MAGIC "\x89ZT2\r\n\x1a\n"
-#define SEEKABLE_ZSTD "zt.zstd-seekable/1"
-#define PLANES "tensormount.planes/1"
 #define LOWER_OR_DIGIT "abcdefghijklmnopqrstuvwxyz0123456789"
 
 enum { FOOTER = 40, ALIGNMENT = 4096, MAX_NAME = 1024, MAX_SHARD_NAME = 64, MAX_DEPTH = 32 };
@@ -14,9 +13,10 @@ enum { AT_OFFSET = 0, AT_LENGTH = 8, AT_HASH = 16, AT_VERSION = 24, AT_MAGIC = 3
 enum { PARTS, SHAPE, LAYOUT, ATTRIBUTES, OBJECT_FIELDS };
 static const char *const object_keys[] = { "parts", "shape", "layout", "attributes", NULL };
 
-enum { BLOB, TYPE, DTYPE, SHARD, DIGEST, ENCODING, DECODED_LENGTH, PART_FIELDS };
+enum { BLOB, TYPE, DTYPE, SHARD, DIGEST, ENCODING, DECODED_LENGTH, DELTA, PART_FIELDS };
 static const char *const part_keys[] = {
-	"blob", "type", "dtype", "shard", "digest", "encoding", "decoded_length", NULL,
+	"blob",	    "type",	      "dtype",		"shard", "digest",
+	"encoding", "decoded_length", TMT_ZT_DELTA_KEY, NULL,
 };
 
 /* The logical types that upstream has registered, and so checks. */
@@ -222,15 +222,7 @@ static int read_encoding(struct reader *reader, const struct tmt_span *fields,
 	if (!name.bytes || !tmt_cbor_uint(fields[DECODED_LENGTH], &part->size))
 		return tmt_malformed(
 			err, "it must have both 'encoding' and 'decoded_length' or neither");
-	if (tmt_span_is(name, SEEKABLE_ZSTD))
-		part->encoding = &tmt_encoding_seekable_zstd;
-	else if (tmt_span_is(name, PLANES))
-		part->encoding = &tmt_encoding_planes;
-	if (part->encoding)
-		return 0;
-	part->foreign_encoding = name;
-	tmt_error_set(err, "its encoding '%s' is unknown", TMT_SHOW(name));
-	return tmt_model_set_fault(reader->input->model, part, err->text, err);
+	return tmt_zt_read_encoding(reader->input, name, fields[DELTA], part, err);
 }
 
 static int read_part(struct reader *reader, struct tmt_span entry, struct tmt_part *part,
@@ -369,12 +361,7 @@ static void add_part(struct tmt_cbor_map *map, const struct tmt_part *part)
 	tmt_zt_add_type(map, part);
 	if (part->shard)
 		tmt_zt_add_text(map, "shard", part->shard->name);
-	if (part->encoding != &tmt_encoding_raw) {
-		struct tmt_span id = tmt_span_of(
-			part->encoding == &tmt_encoding_planes ? PLANES : SEEKABLE_ZSTD);
-		tmt_zt_add_text(map, "encoding", part->encoding ? id : part->foreign_encoding);
-		tmt_cbor_add_uint(tmt_cbor_map_key(map, TMT_SPAN("decoded_length")), part->size);
-	}
+	tmt_zt_add_encoding(map, part);
 }
 
 static void add_object(struct tmt_buffer *out, const struct tmt_tensor *tensor)

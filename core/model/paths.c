@@ -74,10 +74,12 @@ bool tmt_paths_is_clean(struct tmt_span component)
 	       tmt_utf8_printable_prefix(component) == component.len;
 }
 
-/* Whether the name belongs to .as or .meta. */
+/* Whether the name belongs to one of the unlisted directories. */
 static bool is_reserved(const struct tmt_dirent *directory, struct tmt_span name)
 {
-	return !directory->parent && (tmt_span_is(name, ".as") || tmt_span_is(name, ".meta"));
+	return !directory->parent &&
+	       (tmt_span_is(name, ".as") || tmt_span_is(name, ".meta") ||
+		tmt_span_is(name, ".history") || tmt_span_is(name, ".import"));
 }
 
 static bool is_usable(const struct tmt_dirent *directory, struct tmt_span name)

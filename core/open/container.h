@@ -25,6 +25,8 @@ struct tmt_container {
 	struct timespec mtime;
 	struct tmt_audience audience;
 	struct tmt_model *model;
+	/* If `model` is of an earlier state, the file's present one as it is stored; else NULL. */
+	struct tmt_model *present;
 	struct tmt_store *store;	   /* NULL if it is read-only */
 	struct tmt_open_overlay *overlay;  /* if set, the store is that of its file */
 	struct tmt_transforms *transforms; /* private to transforms.c; NULL for a directory */

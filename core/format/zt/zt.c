@@ -8,6 +8,8 @@ int tmt_zt_file_new(const struct tmt_format_input *input, struct tmt_zt_file **o
 	*out = tmt_arena_alloc(&input->model->arena, 1, sizeof(**out));
 	if (!*out)
 		return tmt_fail_memory(err);
+	(*out)->runtime = input->runtime;
+	(*out)->source = input->source;
 	(*out)->size = input->size;
 	(*out)->blobs_end = TMT_ZT_MAGIC_SIZE;
 	(*out)->mtime = tmt_time_from(input->source->mtime);
@@ -15,6 +17,39 @@ int tmt_zt_file_new(const struct tmt_format_input *input, struct tmt_zt_file **o
 	(*out)->model = input->model;
 	input->model->zt = *out;
 	return 0;
+}
+
+int tmt_zt_parse(const struct tmt_zt_file *file, struct tmt_span manifest, uint64_t offset,
+		 uint64_t size, int64_t mtime, struct tmt_model **out, struct tmt_error *err)
+{
+	TMT_AUTOMODEL struct tmt_model *model = tmt_model_new();
+	if (!model)
+		return tmt_fail_memory(err);
+	const struct tmt_format_input input = { file->runtime, file->source, size, model };
+	struct tmt_zt_file *parsed;
+	model->format = file->version->format->name;
+	TMT_TRY(tmt_model_hold(model, file->source, err));
+	TMT_TRY(tmt_zt_file_new(&input, &parsed, err));
+	parsed->version = file->version;
+	parsed->mtime = mtime;
+	parsed->status.times = tmt_model_times_at(mtime);
+	parsed->manifest_offset = offset;
+	if (!(parsed->manifest = tmt_arena_copy(&model->arena, manifest)).bytes)
+		return tmt_fail_memory(err);
+	TMT_TRY(file->version->parse(&input, err));
+	TMT_TRY(tmt_zt_status_apply_all(model, err));
+	*out = TMT_TAKE(model);
+	return 0;
+}
+
+void tmt_zt_add_manifest_with(struct tmt_buffer *out, struct tmt_span manifest, const char *key,
+			      struct tmt_span value)
+{
+	TMT_CBOR_MAP(root);
+	tmt_cbor_map_copy_others(&root, manifest, TMT_WORDS(key));
+	if (value.bytes)
+		tmt_buffer_add_span(tmt_cbor_map_key(&root, tmt_span_of(key)), value);
+	tmt_cbor_map_finish(&root, out);
 }
 
 int tmt_zt_read_footer(const struct tmt_format_input *input, void *out, size_t len,

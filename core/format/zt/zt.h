@@ -21,6 +21,8 @@ struct tmt_zt_version {
 	const struct tmt_encoding *compressed;
 	struct tmt_span empty_manifest;
 
+	/* Fills the model from the `manifest` of its tmt_zt_file, which is unchecked. */
+	int (*parse)(const struct tmt_format_input *input, struct tmt_error *err);
 	/* Adds a tensor's entry in the manifest, without its name. */
 	void (*add_object)(struct tmt_buffer *out, const struct tmt_tensor *tensor);
 	/* The footer, to go at `footer_offset`, for a manifest at `offset`. */
@@ -54,11 +56,14 @@ void tmt_zt_journal_seal(struct tmt_buffer *manifest, size_t journal_end);
 struct tmt_zt_file {
 	const struct tmt_zt_version *version; /* NULL before 1.1 */
 	const char *why_read_only;	      /* NULL if it can be appended to */
+	struct tmt_runtime *runtime;
+	struct tmt_source *source;
 	uint64_t size;
 	int64_t mtime;
 	struct tmt_span manifest;
 	uint64_t manifest_offset;
-	uint64_t blobs_end; /* of the last blob in this file itself */
+	bool manifest_is_normalized; /* so its bytes are not those in the file */
+	uint64_t blobs_end;	     /* of the last blob in this file itself */
 	bool has_journal;
 	struct tmt_zt_journal journal;
 	struct tmt_zt_status status;
@@ -66,6 +71,15 @@ struct tmt_zt_file {
 	struct tmt_shard *shards;      /* sorted by the length of their names, then the names */
 	size_t shard_count;
 };
+
+/* The model of another manifest of the same file, which is copied. It lies at `offset`, and its
+ * blobs within `size`. Tensors without a recorded time get `mtime`. */
+int tmt_zt_parse(const struct tmt_zt_file *file, struct tmt_span manifest, uint64_t offset,
+		 uint64_t size, int64_t mtime, struct tmt_model **out, struct tmt_error *err);
+
+/* Adds a manifest with a key of its root set to `value`, or removed if that is absent. */
+void tmt_zt_add_manifest_with(struct tmt_buffer *out, struct tmt_span manifest, const char *key,
+			      struct tmt_span value);
 
 /* The rest is for the readers and writers of the versions. */
 

@@ -303,17 +303,25 @@ static int order_repeats(struct reader *reader, struct tmt_error *err)
 	return 0;
 }
 
-static int load_manifest(struct reader *reader, uint64_t end, uint64_t len, struct tmt_error *err)
+static int check_manifest(struct reader *reader, struct tmt_error *err)
 {
 	struct tmt_zt_file *file = reader->file;
-	TMT_TRY(tmt_zt_load_manifest(reader->input, end - len, len, err));
 	int has_chunks = tmt_cbor_check(file->manifest,
 					(struct tmt_cbor_rules){ false, TMT_MAX_NESTING }, err);
 	if (has_chunks <= 0)
 		return has_chunks < 0 ? tmt_fail_in(err, -EUCLEAN, "its manifest") : 0;
 	TMT_BUFFER(joined);
+	file->manifest_is_normalized = true;
 	tmt_cbor_normalize(&joined, file->manifest, false);
 	return tmt_model_keep(reader->input->model, &joined, &file->manifest, err);
+}
+
+static int parse(const struct tmt_format_input *input, struct tmt_error *err)
+{
+	struct reader reader = { .input = input, .file = input->model->zt, .version = V1_1 };
+	TMT_TRY(check_manifest(&reader, err));
+	TMT_TRY(read_objects(&reader, err));
+	return order_repeats(&reader, err);
 }
 
 static int zt1_read(const struct tmt_format_input *input, struct tmt_error *err)
@@ -336,7 +344,8 @@ static int zt1_read(const struct tmt_format_input *input, struct tmt_error *err)
 		return 0;
 	if (len == 0 || end < sizeof(magic) || len > end - sizeof(magic))
 		return tmt_fail(err, EUCLEAN, "it does not end with a zTensor trailer");
-	TMT_TRY(load_manifest(&reader, end, len, err));
+	TMT_TRY(tmt_zt_load_manifest(input, end - len, len, err));
+	TMT_TRY(check_manifest(&reader, err));
 	if (reader.version == V0_1) {
 		TMT_TRY(read_list_0_1(&reader, err));
 	} else {
@@ -402,6 +411,7 @@ const struct tmt_zt_version tmt_zt12 = {
 	.digest_is_of_stored = true,
 	.compressed = &tmt_encoding_zstd,
 	.empty_manifest = { EMPTY_MANIFEST, sizeof(EMPTY_MANIFEST) - 1 },
+	.parse = parse,
 	.add_object = add_object,
 	.make_footer = make_footer,
 };

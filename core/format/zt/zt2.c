@@ -312,6 +312,12 @@ static int read_manifest(struct reader *reader, struct tmt_error *err)
 	return check_overlaps(reader, err);
 }
 
+static int parse(const struct tmt_format_input *input, struct tmt_error *err)
+{
+	TMT_BUFFER(blobs);
+	return read_manifest(&(struct reader){ input, input->model->zt, &blobs }, err);
+}
+
 static int zt2_read(const struct tmt_format_input *input, struct tmt_error *err)
 {
 	struct tmt_zt_file *file;
@@ -394,6 +400,7 @@ const struct tmt_zt_version tmt_zt2 = {
 	.digest = TMT_DIGEST_XXH3,
 	.compressed = &tmt_encoding_seekable_zstd,
 	.empty_manifest = { EMPTY_MANIFEST, sizeof(EMPTY_MANIFEST) - 1 },
+	.parse = parse,
 	.add_object = add_object,
 	.make_footer = make_footer,
 };

@@ -1,8 +1,8 @@
 #include "batch/attribute_diff.h"
 
 #include "base/json.h"
-#include "batch/canonical.h"
 #include "model/attributes.h"
+#include "model/canonical.h"
 #include "model/model.h"
 
 #include <float.h>

@@ -1,10 +1,10 @@
 #include "batch/diff.h"
 
-#include "batch/canonical.h"
 #include "batch/f64_reader.h"
 #include "batch/limits.h"
 #include "batch/pipeline.h"
 #include "model/block_type.h"
+#include "model/canonical.h"
 #include "model/dense.h"
 #include "model/layout.h"
 #include "model/side_file.h"

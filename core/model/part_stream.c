@@ -130,6 +130,8 @@ struct tmt_chunk tmt_shard_chunk(const struct tmt_shard *shard, struct tmt_sourc
 
 int tmt_part_check(struct tmt_runtime *runtime, const struct tmt_part *part, struct tmt_error *err)
 {
+	if (part->expression && part->expression->check)
+		return part->expression->check(runtime, part, err);
 	if (tmt_part_chunks(part) && !part->fault.bytes)
 		return tmt_chunks_check(runtime, tmt_part_chunks(part), part->source, err);
 	TMT_AUTOSTREAM struct tmt_stream *decoded = NULL;

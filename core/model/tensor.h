@@ -35,6 +35,9 @@ struct tmt_expression {
 	const struct tmt_part *const *inputs;
 	size_t input_count;
 	bool adds_check; /* `open` calls tmt_part_add_check() itself */
+	/* Optional. Stands in for tmt_part_check(), if the part's checksums are its inputs'. */
+	int (*check)(struct tmt_runtime *runtime, const struct tmt_part *part,
+		     struct tmt_error *err);
 };
 
 /* A part of an overlay's base. */

@@ -182,6 +182,15 @@ static bool matches(struct matcher *matcher, const struct tmt_container *contain
 			       &matcher->subject, matcher->has_matched);
 }
 
+void tmt_loss_add(struct tmt_loss *loss, const struct tmt_container *container,
+		  const struct tmt_skipped *entry)
+{
+	if (loss->count == 0)
+		*loss = (struct tmt_loss){ .first = entry, .container = container };
+	loss->count++;
+	loss->damaged_count += entry->kind == TMT_SKIP_DAMAGED;
+}
+
 static void count_loss(struct matcher *matcher)
 {
 	struct tmt_loss *loss = &matcher->batch->loss;
@@ -192,16 +201,13 @@ static void count_loss(struct matcher *matcher)
 			if (entry->kind == TMT_SKIP_OBJECT ||
 			    !matches(matcher, container, entry->name, TMT_NO_SPAN))
 				continue;
-			if (loss->count == 0)
-				*loss = (struct tmt_loss){ .first = entry, .container = container };
-			loss->count++;
-			loss->damaged_count += entry->kind == TMT_SKIP_DAMAGED;
+			tmt_loss_add(loss, container, entry);
 		}
 	}
 }
 
-static int open_without_shards(struct tmt_batch *batch, const char *source,
-			       const struct tmt_options *options, struct tmt_error *err)
+int tmt_batch_open(struct tmt_batch *batch, const char *source, const struct tmt_options *options,
+		   struct tmt_error *err)
 {
 	TMT_TRY(tmt_batch_list(batch, source, options, err));
 	TMT_TRY(drop_shards(batch, err));
@@ -255,7 +261,7 @@ int tmt_batch_open_model(struct tmt_batch *batch, const char *source,
 	struct tmt_options own = *options;
 	if (own.folder == TMT_FOLDER_AS_FILES)
 		own.folder = TMT_FOLDER_AS_ANY_MODEL;
-	TMT_TRY(open_without_shards(batch, source, &own, err));
+	TMT_TRY(tmt_batch_open(batch, source, &own, err));
 	*out = batch->root;
 	return 0;
 }
@@ -280,7 +286,7 @@ int tmt_batch_select(struct tmt_batch *batch, const char *source, const struct t
 		     char *const *globs, size_t glob_count, struct tmt_error *err)
 {
 	if (tmt_batch_count(batch) == 0)
-		TMT_TRY(open_without_shards(batch, source, options, err));
+		TMT_TRY(tmt_batch_open(batch, source, options, err));
 	TMT_TRY(tmt_batch_check_globs(batch, 1, err));
 	batch->selected.len = 0;
 	TMT_CLEANUP(matcher_free)

@@ -21,6 +21,9 @@ struct tmt_loss {
 	const struct tmt_container *container; /* of the first */
 };
 
+void tmt_loss_add(struct tmt_loss *loss, const struct tmt_container *container,
+		  const struct tmt_skipped *entry);
+
 struct tmt_batch {
 	struct tmt_container *root;   /* the SOURCE itself */
 	struct tmt_container *folder; /* if that is a checkpoint, the directory source below it */
@@ -35,14 +38,18 @@ void tmt_batch_free(struct tmt_batch *batch);
 #define TMT_BATCH(name) TMT_CLEANUP(tmt_batch_free) struct tmt_batch name = { 0 }
 
 /* Opens the source with all its containers, shards too, whatever they hold. This call and the next
- * use a `root` that the caller has opened. */
+ * two use a `root` that the caller has opened. */
 int tmt_batch_list(struct tmt_batch *batch, const char *source, const struct tmt_options *options,
 		   struct tmt_error *err);
 
-/* Opens the source, less the files that are shards of another, and selects the tensors whose name
- * or path, or a directory above it, matches one of the globs, or all if there are none. Fails if a
- * glob matches nothing, one of only= and except= included, or if a directory has no tensors.
- * Calling it again replaces the selection. */
+/* Opens the source, less the files that are shards of another. Selects nothing. */
+int tmt_batch_open(struct tmt_batch *batch, const char *source, const struct tmt_options *options,
+		   struct tmt_error *err);
+
+/* Opens the source in that way, and selects the tensors whose name or path, or a directory above
+ * it, matches one of the globs, or all if there are none. Fails if a glob matches nothing, one of
+ * only= and except= included, or if a directory has no tensors. Calling it again replaces the
+ * selection. */
 int tmt_batch_select(struct tmt_batch *batch, const char *source, const struct tmt_options *options,
 		     char *const *globs, size_t glob_count, struct tmt_error *err);
 

@@ -29,7 +29,14 @@ static int compare_blobs(const void *left, const void *right)
 	return tmt_order(a->offset, b->offset) ?: tmt_order(a->length, b->length);
 }
 
-/* Fills `out` with the blobs that lie in the file itself, sorted. */
+/* Whether a running mount may have made the blob, and be filling it in place. */
+static bool may_be_filled(const struct tmt_model *model, const struct tmt_tensor *tensor,
+			  const struct tmt_part *part)
+{
+	return model->zt->has_journal && tensor->time_kind == TMT_TIME_OWN && !part->digest.bytes;
+}
+
+/* Fills `out` with the blobs that lie in the file itself and cannot change, sorted. */
 static int list_blobs(const struct tmt_model *model, struct tmt_buffer *out, struct tmt_error *err)
 {
 	TMT_FOR_TENSORS(tensor, model)
@@ -38,7 +45,7 @@ static int list_blobs(const struct tmt_model *model, struct tmt_buffer *out, str
 			if (part->digest.len > 0)
 				blob.digest_hash =
 					tmt_hash(part->digest.bytes, part->digest.len, 0);
-			if (!part->shard && blob.length > 0 &&
+			if (!part->shard && blob.length > 0 && !may_be_filled(model, tensor, part) &&
 			    tmt_within(blob.offset, blob.length, model->zt->size))
 				tmt_buffer_add(out, &blob, sizeof(blob));
 		}

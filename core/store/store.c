@@ -267,7 +267,8 @@ static void add_new_blobs(struct tmt_store *store, struct tmt_change change, uin
 						     NULL;
 		if (!is_appended(store, part) ||
 		    (old && is_appended(store, old) && old->offset == part->offset &&
-		     old->stored_size == part->stored_size && old->reserved >= part->reserved))
+		     old->stored_size == part->stored_size && old->reserved >= part->reserved &&
+		     tmt_span_equal(old->digest, part->digest)))
 			continue;
 		uint64_t end = part->offset + tmt_max(part->stored_size, part->reserved);
 		store->journal.data_end = tmt_max(store->journal.data_end, end);
@@ -351,6 +352,13 @@ int tmt_store_commit(struct tmt_store *store, const struct tmt_transaction *tran
 		TMT_TRY(set_attributes(store->manifest, transaction->attributes.map, err));
 	TMT_TRY(tmt_status_table_apply(tmt_manifest_status(store->manifest), transaction, err));
 	return tmt_store_commit_edits(store, transaction, tmt_manifest_count(store->manifest), err);
+}
+
+void tmt_store_note_unsynced(struct tmt_store *store)
+{
+	TMT_STORE_LOCKED(store);
+	store->has_unsynced = true;
+	tmt_timer_arm(&store->sync_timer, SYNC_MS);
 }
 
 /* The state to make durable, or NULL if it is so already. */

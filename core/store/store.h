@@ -69,6 +69,9 @@ int tmt_store_check(struct tmt_store *store, struct tmt_error *err);
 int tmt_store_commit(struct tmt_store *store, const struct tmt_transaction *transaction,
 		     struct tmt_error *err);
 
+/* Call it after writing bytes that no commit will announce, so that the next sync covers them. */
+void tmt_store_note_unsynced(struct tmt_store *store);
+
 /* Returns once every commit so far would survive power loss. */
 int tmt_store_sync(struct tmt_store *store, struct tmt_error *err);
 

@@ -192,8 +192,9 @@ void confine_for_serving(const struct tmt_container *container)
 	/* The HDF5 helper that read the headers has the rights of the first step, so it is ended.
 	 * Its successor inherits these rules. */
 	bool needs_helper = tmt_hdf5_retire_helper() || container->directory;
-	if (container->remote || container->folder || container->files || needs_helper ||
-	    container->options.follow || has_fileset(container->model) || may_reopen_shards())
+	if (container->remote || container->options.other_remote || container->folder ||
+	    container->files || needs_helper || container->options.follow ||
+	    has_fileset(container->model) || may_reopen_shards())
 		landlock_allow(&rules, "/", LANDLOCK_READ);
 	if (needs_helper)
 		allow_hdf5_helper(&rules);

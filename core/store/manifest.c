@@ -1,5 +1,6 @@
 #include "store/manifest.h"
 
+#include "format/zt/history.h"
 #include "model/attributes.h"
 
 #include <search.h>
@@ -17,7 +18,7 @@ struct map {
 };
 
 struct map_entry {
-	struct map *map;       /* NULL for the attributes */
+	struct map *map;       /* NULL for a key of the root */
 	struct tmt_span key;   /* its bytes follow the entry */
 	struct encoded value;  /* absent while the pair is removed */
 	struct encoded before; /* what undoing restores, while `is_edited` */
@@ -30,7 +31,7 @@ struct tmt_manifest {
 	struct map objects, submap;
 	const char *submap_outer, *submap_inner; /* NULL without a submap */
 	uint64_t entry_bytes;			 /* a bound on the encoded size of all entries */
-	struct map_entry attributes;
+	struct map_entry attributes, history;
 	struct tmt_status_table status;
 	struct tmt_cbor_map other_keys; /* of the root map */
 	struct map_entry *edited;	/* the list of tentative edits */
@@ -91,9 +92,13 @@ static bool load(struct tmt_manifest *manifest, struct map *map, struct tmt_span
 int tmt_manifest_new(const struct tmt_zt_file *file, struct tmt_manifest **out,
 		     struct tmt_error *err)
 {
-	static const char *const keys[] = { "objects",		"attributes",
-					    TMT_ZT_JOURNAL_KEY, TMT_ZT_PADDING_KEY,
-					    TMT_ZT_STATUS_KEY,	NULL };
+	static const char *const keys[] = { "objects",
+					    "attributes",
+					    TMT_ZT_JOURNAL_KEY,
+					    TMT_ZT_PADDING_KEY,
+					    TMT_ZT_STATUS_KEY,
+					    TMT_ZT_HISTORY_KEY,
+					    NULL };
 	struct tmt_span fields[TMT_COUNT(keys)];
 	TMT_AUTOMANIFEST struct tmt_manifest *manifest = calloc(1, sizeof(*manifest));
 	if (!manifest)
@@ -102,6 +107,7 @@ int tmt_manifest_new(const struct tmt_zt_file *file, struct tmt_manifest **out,
 	tmt_cbor_fields(file->manifest, keys, fields);
 	tmt_cbor_map_copy_others(&manifest->other_keys, file->manifest, keys);
 	set_value(manifest, &manifest->attributes, (struct encoded){ fields[1], NULL });
+	set_value(manifest, &manifest->history, (struct encoded){ fields[5], NULL });
 
 	if (manifest->other_keys.pairs.failed || !load(manifest, &manifest->objects, fields[0]))
 		return tmt_fail_memory(err);
@@ -123,6 +129,7 @@ void tmt_manifest_free(struct tmt_manifest *manifest)
 	tdestroy(manifest->objects.root, free_entry);
 	tdestroy(manifest->submap.root, free_entry);
 	free(manifest->attributes.value.owned);
+	free(manifest->history.value.owned);
 	tmt_status_table_free(&manifest->status);
 	tmt_cbor_map_free(&manifest->other_keys);
 	free(manifest);
@@ -205,6 +212,12 @@ int tmt_manifest_set_attributes(struct tmt_manifest *manifest, struct tmt_span a
 {
 	return edit(manifest, &manifest->attributes,
 		    tmt_cbor_count(attributes) > 0 ? attributes : TMT_NO_SPAN, err);
+}
+
+int tmt_manifest_set_history(struct tmt_manifest *manifest, struct tmt_span link,
+			     struct tmt_error *err)
+{
+	return edit(manifest, &manifest->history, link, err);
 }
 
 /* The map within the attributes whose place the submap takes. */
@@ -323,6 +336,9 @@ static void add_skeleton(const struct tmt_manifest *manifest, const struct tmt_z
 	if (manifest->status.is_in_use)
 		tmt_buffer_add_byte(tmt_cbor_map_key(&root, TMT_SPAN(TMT_ZT_STATUS_KEY)),
 				    TMT_CBOR_NULL);
+	if (manifest->history.value.span.bytes)
+		tmt_buffer_add_span(tmt_cbor_map_key(&root, TMT_SPAN(TMT_ZT_HISTORY_KEY)),
+				    manifest->history.value.span);
 	if (journal)
 		tmt_zt_journal_add(tmt_cbor_map_key(&root, TMT_SPAN(TMT_ZT_JOURNAL_KEY)), journal);
 	tmt_cbor_map_finish(&root, out);

@@ -30,6 +30,10 @@ int tmt_manifest_add(struct tmt_manifest *manifest, const struct tmt_tensor *ten
 int tmt_manifest_set_attributes(struct tmt_manifest *manifest, struct tmt_span attributes,
 				struct tmt_error *err);
 
+/* Sets the root key TMT_ZT_HISTORY_KEY. */
+int tmt_manifest_set_history(struct tmt_manifest *manifest, struct tmt_span link,
+			     struct tmt_error *err);
+
 /* Lets a large map within the attributes, the submap attributes[outer][inner], be edited pair by
  * pair as the tensors are, so that an edit does not copy all of it. From this call on its pairs are
  * written in the place of whatever map the attributes have there. The keys are borrowed. */

@@ -5,6 +5,7 @@
 #include "base/timer.h"
 #include "source/file.h"
 #include "store/appends.h"
+#include "store/history_writer.h"
 #include "store/manifest_slots.h"
 
 #include <sys/random.h>
@@ -26,6 +27,7 @@ struct tmt_store {
 
 	pthread_mutex_t lock; /* for the rest */
 	struct tmt_manifest *manifest;
+	struct tmt_history_writer *history;
 	struct tmt_space space;
 	struct tmt_slots slots;
 	struct tmt_zt_journal journal;
@@ -53,6 +55,11 @@ void tmt_store_unlock_at(struct tmt_store **store)
 struct tmt_manifest *tmt_store_manifest(struct tmt_store *store)
 {
 	return store->manifest;
+}
+
+struct tmt_history_writer *tmt_store_history(struct tmt_store *store)
+{
+	return store->history;
 }
 
 const struct tmt_zt_version *tmt_store_version(const struct tmt_store *store)
@@ -139,6 +146,7 @@ int tmt_store_begin(struct tmt_store *store, struct tmt_error *err)
 	 * was read must be durable first. */
 	if (store->file->has_journal)
 		TMT_TRY(tmt_disk_sync(slots->fd, err));
+	TMT_TRY(tmt_history_writer_begin(store->history, err));
 	TMT_TRY(encode_manifest(store, &slots->current, err));
 	if (store->file->has_journal)
 		slots->durable = tmt_encoded_manifest_ref(slots->current);
@@ -296,9 +304,35 @@ static int publish_or_group(struct tmt_store *store, size_t tensors, struct tmt_
 	return 0;
 }
 
+/* Recovery checks only the blobs of the current state, so another state and its blobs must be on
+ * the disk before a manifest points to it. */
+static int append_state(void *context, struct tmt_span manifest, uint64_t *offset,
+			struct tmt_error *err)
+{
+	struct tmt_store *store = context;
+	struct tmt_extent extent = { 0 };
+	TMT_TRY(grow(store, &extent, manifest.len, err));
+	store->journal.data_end = extent.offset + manifest.len;
+	*offset = extent.offset;
+	TMT_TRY(tmt_disk_write(store->source->fd, manifest.bytes, manifest.len, extent.offset,
+			       err));
+	int rc = tmt_disk_sync(store->source->fd, err);
+	store->slots.is_broken |= rc < 0;
+	return rc;
+}
+
+static int edit_history(struct tmt_store *store, const struct tmt_transaction *transaction,
+			struct tmt_error *err)
+{
+	struct tmt_span link;
+	TMT_TRY(tmt_history_writer_prepare(store->history, transaction, &link, err));
+	return link.bytes ? tmt_manifest_set_history(store->manifest, link, err) : 0;
+}
+
 int tmt_store_commit_edits(struct tmt_store *store, const struct tmt_transaction *transaction,
 			   size_t tensors, struct tmt_error *err)
 {
+	TMT_TRY(edit_history(store, transaction, err));
 	if (!tmt_manifest_differs(store->manifest))
 		return 0;
 	struct tmt_zt_journal before = store->journal;
@@ -314,6 +348,7 @@ int tmt_store_commit_edits(struct tmt_store *store, const struct tmt_transaction
 		return rc;
 	}
 	tmt_manifest_keep(store->manifest);
+	tmt_history_writer_keep(store->history);
 	TMT_FOR_ITEMS(struct tmt_change, change, &transaction->changes)
 		if (change->after)
 			note_reserved(store, change->after);
@@ -467,6 +502,8 @@ int tmt_store_open(struct tmt_source *source, const struct tmt_zt_file *file,
 	pthread_mutex_init(&store->sync_lock, NULL);
 
 	TMT_TRY(tmt_manifest_new(file, &store->manifest, err));
+	if (!(store->history = tmt_history_writer_new(file, store->manifest, append_state, store)))
+		return tmt_fail_memory(err);
 	TMT_TRY(load_status(store, err));
 	if (getrandom(&store->journal.session, sizeof(store->journal.session), 0) < 0)
 		return tmt_fail_errno(err, "cannot get random bytes");
@@ -533,6 +570,7 @@ void tmt_store_free(struct tmt_store *store)
 	tmt_timer_stop(&store->sync_timer);
 	tmt_encoded_manifest_unref(store->slots.current);
 	tmt_encoded_manifest_unref(store->slots.durable);
+	tmt_history_writer_free(store->history);
 	tmt_manifest_free(store->manifest);
 	free(store);
 }

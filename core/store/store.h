@@ -90,6 +90,9 @@ void tmt_store_unlock_at(struct tmt_store **store);
 /* The same one for as long as the store lasts. */
 struct tmt_manifest *tmt_store_manifest(struct tmt_store *store);
 
+/* Likewise; see history_writer.h. */
+struct tmt_history_writer *tmt_store_history(struct tmt_store *store);
+
 /* Checks that the file can be written, and the first time records the manifest as it was read. */
 int tmt_store_begin(struct tmt_store *store, struct tmt_error *err);
 

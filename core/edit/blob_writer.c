@@ -1,6 +1,7 @@
 #include "edit/blob_writer.h"
 
 #include "edit/frame_encoder.h"
+#include "stream/codec/delta.h"
 #include "stream/codec/plane_order.h"
 
 /* Larger frames compress no better, and make every random read decode more. */
@@ -12,6 +13,7 @@ struct frame {
 	struct tmt_job job;
 	struct tmt_blob_writer *writer;
 	char *plain; /* with `compressed` behind it */
+	uint64_t offset;
 	size_t plain_len, compressed_len;
 	bool is_busy;
 };
@@ -36,7 +38,7 @@ int tmt_blob_writer_new(struct tmt_blob_setup setup, struct tmt_blob_writer **ou
 	if (!writer)
 		return tmt_fail_memory(err);
 	writer->setup = setup;
-	writer->state = setup.compress ? UNDECIDED : RAW;
+	writer->state = setup.base ? COMPRESSING : setup.compress ? UNDECIDED : RAW;
 	writer->settings.level = setup.level;
 	/* This is only a limit: narrower planes may suit better, as they do complex numbers. */
 	size_t size = setup.element_size;
@@ -53,6 +55,8 @@ const struct tmt_encoding *tmt_blob_writer_encoding(const struct tmt_blob_writer
 {
 	if (writer->state == RAW)
 		return &tmt_encoding_raw;
+	if (writer->setup.base)
+		return &tmt_encoding_delta;
 	return writer->settings.widest_planes ? &tmt_encoding_planes :
 						writer->setup.version->compressed;
 }
@@ -66,14 +70,17 @@ static int output(struct tmt_blob_writer *writer, struct tmt_span stored, struct
 	return writer->setup.append(writer->setup.context, stored, err);
 }
 
-/* Leaves compressed_len 0 if it fails, which only a lack of memory can cause. */
+/* Leaves compressed_len 0 if it fails, for lack of memory or with an unreadable base. */
 static void compress_frame(struct tmt_job *job)
 {
 	struct frame *frame = (struct frame *)job;
 	struct tmt_blob_writer *writer = frame->writer;
-	size_t len = tmt_encode_frame(writer->settings,
-				      (struct tmt_span){ frame->plain, frame->plain_len },
-				      frame->plain + FRAME);
+	struct tmt_span plain = { frame->plain, frame->plain_len };
+	char *out = frame->plain + FRAME;
+	size_t len = writer->setup.base ?
+			     tmt_delta_encode_frame(writer->setup.base, frame->offset, plain,
+						    (unsigned)writer->setup.element_size, out) :
+			     tmt_encode_frame(writer->settings, plain, out);
 	TMT_LOCKED(&writer->lock);
 	frame->compressed_len = len;
 	frame->is_busy = false;
@@ -84,6 +91,7 @@ static void start_frame(struct tmt_blob_writer *writer, struct frame *frame)
 {
 	frame->job.run = compress_frame;
 	frame->writer = writer;
+	frame->offset = writer->size - frame->plain_len;
 	frame->is_busy = true;
 	tmt_workers_submit(writer->setup.runtime->workers, &frame->job);
 }

@@ -21,6 +21,9 @@ struct tmt_blob_setup {
 	int level;
 	bool planes;	     /* if the version has them */
 	size_t element_size; /* for planes; unless it is 1, 2 or 4, each frame's is guessed */
+	/* If set, and borrowed, the blob is a delta against this stream of the same size, whatever
+	 * that saves. `element_size` is then 1, 2, 4 or 8, and nothing can be read back. */
+	struct tmt_stream *base;
 
 	/* The output. read() reads back what append() took, for tmt_blob_writer_read() alone. */
 	int (*append)(void *context, struct tmt_span stored, struct tmt_error *err);

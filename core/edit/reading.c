@@ -30,6 +30,11 @@ int tmt_read_result_from_stream(struct tmt_read_result *result, struct tmt_strea
 		if (rc == -ENOTSUP)
 			break;
 		TMT_TRY(rc);
+		/* A reply is one slice of a file, or else all in memory. */
+		if (slice->source && result->count > 0) {
+			tmt_slice_release(slice);
+			break;
+		}
 		result->count++;
 		result->len += slice->len;
 	}

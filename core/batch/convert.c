@@ -6,6 +6,8 @@
 #include "batch/merge.h"
 #include "batch/zt_writer.h"
 #include "format/export.h"
+#include "format/format_hint.h"
+#include "model/side_file.h"
 
 #include <sys/file.h>
 
@@ -71,6 +73,8 @@ int tmt_conversion_check(const struct tmt_conversion *conversion, struct tmt_err
 				least);
 	if (options->overlay && conversion->source_count > 1)
 		return tmt_fail(err, EINVAL, "an overlay belongs to one source");
+	if (options->transform.adapters.len > 0 && conversion->source_count > 1)
+		return tmt_fail(err, EINVAL, "option 'lora' needs the base as one source");
 	return 0;
 }
 
@@ -80,6 +84,34 @@ static void sources_free(struct sources *sources)
 		tmt_batch_free(&sources->batches[i]);
 	free(sources->batches);
 	free(sources->containers);
+}
+
+/* A PEFT adapter of any kind, or LoRA's factors as PEFT, kohya and llama.cpp name them. */
+static bool is_adapter(const struct tmt_model *model)
+{
+	static const char *const factors[] = { ".lora_A.", ".lora_embedding_A", ".lora_down.",
+					       ".weight.lora_a" };
+	bool has_config = tmt_side_file_find(model, TMT_SPAN("adapter_config.json"));
+	TMT_FOR_TENSORS(tensor, model) {
+		if (has_config && tmt_span_starts(tensor->key, "base_model."))
+			return true;
+		TMT_FOR_ARRAY(factor, factors)
+			if (tmt_span_contains(tensor->key, *factor))
+				return true;
+	}
+	return false;
+}
+
+static int refuse_adapters(const struct sources *sources, struct tmt_error *err)
+{
+	for (size_t i = 0; i < sources->count && sources->count > 1; i++)
+		if (is_adapter(sources->containers[i]->model))
+			return tmt_fail(
+				err, EINVAL,
+				"%s: it is an adapter, and would only be put beside the other sources; "
+				"'tensormount convert -o lora=ADAPTER BASE NEW' merges a PEFT LoRA",
+				sources->containers[i]->source->name);
+	return 0;
 }
 
 static int open_sources(const struct tmt_conversion *conversion, struct sources *sources,
@@ -97,6 +129,7 @@ static int open_sources(const struct tmt_conversion *conversion, struct sources 
 	for (size_t i = 0; i < sources->count; i++)
 		TMT_TRY(tmt_batch_open_model(&sources->batches[i], conversion->sources[i], &options,
 					     &sources->containers[i], err));
+	TMT_TRY(refuse_adapters(sources, err));
 	TMT_TRY(tmt_batch_check_globs(sources->batches, sources->count, err));
 	for (size_t i = 0; i < sources->count && !conversion->accepts_loss; i++)
 		TMT_TRY(tmt_batch_check_loss(&sources->batches[i], err));

@@ -2,11 +2,16 @@
 
 #include "base/path.h"
 
+#include <fcntl.h>
 #include <mntent.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <sys/wait.h>
+
+#define OUR_TYPE "fuse.tensormount"
 
 static const struct flag {
 	const char *set_by, *cleared_by;
@@ -47,6 +52,31 @@ static int resolve(const char *given, char out[static PATH_MAX], struct tmt_erro
 	return 0;
 }
 
+/* Asks the daemon nothing, since it may be dead or stuck. 0 if it cannot be told. */
+static dev_t device_of(const char *path)
+{
+	struct statx status;
+	return statx(AT_FDCWD, path, AT_STATX_DONT_SYNC, 0, &status) == 0 ?
+		       makedev(status.stx_dev_major, status.stx_dev_minor) :
+		       0;
+}
+
+bool mount_find_other(const struct mount *mount, char out[static PATH_MAX])
+{
+	FILE *table = mount->device ? setmntent("/proc/self/mounts", "re") : NULL;
+	if (!table)
+		return false;
+	bool is_found = false;
+	char line[4 * PATH_MAX];
+	for (struct mntent entry; !is_found && getmntent_r(table, &entry, line, sizeof(line));) {
+		is_found = strcmp(entry.mnt_type, OUR_TYPE) == 0 &&
+			   device_of(entry.mnt_dir) == mount->device;
+		snprintf(out, PATH_MAX, "%s", entry.mnt_dir);
+	}
+	endmntent(table);
+	return is_found;
+}
+
 int mount_find(const char *given, struct mount *mount, struct tmt_error *err)
 {
 	TMT_TRY(resolve(given, mount->path, err));
@@ -59,13 +89,14 @@ int mount_find(const char *given, struct mount *mount, struct tmt_error *err)
 	for (struct mntent entry; getmntent_r(table, &entry, line, sizeof(line));) {
 		if (strcmp(entry.mnt_dir, mount->path) != 0)
 			continue;
-		is_ours = strcmp(entry.mnt_type, "fuse.tensormount") == 0;
+		is_ours = strcmp(entry.mnt_type, OUR_TYPE) == 0;
 		mount->flags = 0;
 		TMT_FOR_ARRAY(flag, flag_names)
 			mount->flags |= hasmntopt(&entry, flag->set_by) ? flag->bit : 0;
 		snprintf(mount->source, sizeof(mount->source), "%s", entry.mnt_fsname);
 	}
 	endmntent(table);
+	mount->device = is_ours ? device_of(mount->path) : 0;
 	return is_ours ? 0 : tmt_fail(err, EINVAL, "no tensormount is mounted there");
 }
 

@@ -4,10 +4,11 @@
 #include "base/interrupt.h"
 #include "format/numpy/header.h"
 #include "format/numpy/npy.h"
+#include "format/raw.h"
+#include "model/block_type.h"
 #include "source/file.h"
 
 #include <poll.h>
-#include <sys/xattr.h>
 
 #define STEP (512 * TMT_KIB)
 
@@ -50,29 +51,13 @@ static bool is_ordinary_file(const struct tmt_array_input *input)
 	return S_ISREG(input->status.st_mode) && input->status.st_blocks > 0;
 }
 
-/* Absent if the file has no such xattr. */
-static struct tmt_span get_xattr(struct tmt_array_input *input, const char *name)
-{
-	char text[4096];
-	ssize_t len = fgetxattr(input->fd, name, text, sizeof(text));
-	return len < 0 ? TMT_NO_SPAN :
-			 tmt_arena_copy(&input->arena, (struct tmt_span){ text, (size_t)len });
-}
-
 static int read_xattrs(struct tmt_array_input *input, struct tmt_error *err)
 {
-	struct tmt_span dtype = get_xattr(input, "user.tensor.dtype"),
-			shape = get_xattr(input, "user.tensor.shape"),
-			layout = get_xattr(input, "user.tensor.layout");
-	if (dtype.bytes)
-		TMT_TRY(tmt_type_spec_set_dtype(&input->type, dtype, err));
-	if (shape.bytes)
-		TMT_TRY(tmt_type_spec_set_shape(&input->type, shape, err));
-	if (!layout.bytes)
-		return 0;
-	TMT_TRY(tmt_type_spec_set_layout(&input->type, layout, err));
-	if (!tmt_span_equal(layout, TMT_DENSE) &&
-	    tmt_span_is(get_xattr(input, "user.byte_order"), "big"))
+	struct tmt_raw_description description;
+	TMT_TRY(tmt_raw_describe(input->fd, &input->arena, &description, err));
+	input->type = description.type;
+	if (input->type.layout.bytes && !tmt_span_equal(input->type.layout, TMT_DENSE) &&
+	    tmt_block_type_is_big_endian(description.attributes))
 		return tmt_fail(err, ENOTSUP, "its blocks are from a big-endian file");
 	return 0;
 }

@@ -7,7 +7,9 @@
 #include "model/transform/selection.h"
 #include "open/checkpoint.h"
 #include "open/directory.h"
+#include "open/folder.h"
 #include "open/listed.h"
+#include "open/load.h"
 #include "open/transforms.h"
 #include "source/url.h"
 
@@ -111,11 +113,30 @@ static int open_directory(struct tmt_batch *batch, struct tmt_error *err)
 	return 0;
 }
 
+static bool has_tensors_as_files(const char *source, const struct tmt_options *options)
+{
+	struct stat status;
+	struct tmt_error ignored;
+	TMT_AUTOUNLOAD struct tmt_container *folder = NULL;
+	return stat(source, &status) == 0 && S_ISDIR(status.st_mode) &&
+	       tmt_container_load(source, options, NULL, &folder, &ignored) == 0 &&
+	       folder->directory && tmt_folder_has_tensors_as_files(folder);
+}
+
+int tmt_batch_open_root(struct tmt_batch *batch, const char *source,
+			const struct tmt_options *options, struct tmt_error *err)
+{
+	struct tmt_options own = *options;
+	if (own.folder == TMT_FOLDER_AS_FILES && has_tensors_as_files(source, options))
+		own.folder = TMT_FOLDER_AS_MODEL;
+	return tmt_container_open(source, &own, &batch->root, err);
+}
+
 int tmt_batch_list(struct tmt_batch *batch, const char *source, const struct tmt_options *options,
 		   struct tmt_error *err)
 {
 	if (!batch->root)
-		TMT_TRY(tmt_container_open(source, options, &batch->root, err));
+		TMT_TRY(tmt_batch_open_root(batch, source, options, err));
 	if (batch->root->directory)
 		TMT_TRY(open_directory(batch, err));
 	if (!batch->root->directory)

@@ -37,6 +37,11 @@ struct tmt_batch {
 void tmt_batch_free(struct tmt_batch *batch);
 #define TMT_BATCH(name) TMT_CLEANUP(tmt_batch_free) struct tmt_batch name = { 0 }
 
+/* Opens the source as `root`. A mount, or a folder of raw files, is then the one model that it is.
+ */
+int tmt_batch_open_root(struct tmt_batch *batch, const char *source,
+			const struct tmt_options *options, struct tmt_error *err);
+
 /* Opens the source with all its containers, shards too, whatever they hold. This call and the next
  * two use a `root` that the caller has opened. */
 int tmt_batch_list(struct tmt_batch *batch, const char *source, const struct tmt_options *options,

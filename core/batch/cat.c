@@ -42,13 +42,24 @@ static int print_matches(const struct tmt_cat *cat, struct tmt_batch *batch, cha
 	return 0;
 }
 
+static int refuse_directory(const char *path, struct tmt_error *err)
+{
+	if (strstr(path, ".meta/attrs"))
+		return tmt_fail(
+			err, EISDIR,
+			"it is a directory; 'tensormount info' lists the attributes, and .meta/attrs/KEY prints one");
+	return tmt_fail(err, EISDIR, "it is a directory; name a file in it, or a glob");
+}
+
 static int print_operand(const struct tmt_cat *cat, struct tmt_batch *batch, struct tmt_tree *tree,
 			 char *const *operand, struct tmt_error *err)
 {
 	struct tmt_entry entry;
 	int rc = tmt_tree_resolve(tree, *operand, &entry);
 	if (rc == 0) {
-		rc = tmt_tree_file_scan(entry.node, cat->print, NULL, err);
+		rc = S_ISDIR(entry.status.st_mode) ?
+			     refuse_directory(*operand, err) :
+			     tmt_tree_file_scan(entry.node, cat->print, NULL, err);
 		tmt_tree_forget(entry.node, 1);
 	} else {
 		if (rc == -ENOENT || rc == -ENOTDIR || rc == -ENAMETOOLONG) {
@@ -70,7 +81,7 @@ int tmt_cat(const struct tmt_cat *cat, struct tmt_error *err)
 {
 	TMT_BATCH(batch);
 	TMT_AUTOTREE struct tmt_tree *tree = NULL;
-	TMT_TRY(tmt_container_open(cat->source, cat->options, &batch.root, err));
+	TMT_TRY(tmt_batch_open_root(&batch, cat->source, cat->options, err));
 	TMT_TRY(tmt_transforms_check_own_globs(batch.root, err));
 	TMT_TRY(tmt_tree_new(batch.root, &tree, err));
 	TMT_FOR_EACH(operand, cat->operands, cat->operand_count)

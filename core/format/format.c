@@ -1,6 +1,7 @@
 #include "format/format.h"
 
 #include "format/format_hint.h"
+#include "format/raw.h"
 #include "source/fileset.h"
 
 /* Probes are tried in this order, so those that are the easiest to pass by chance come last. */
@@ -134,6 +135,12 @@ int tmt_format_open(struct tmt_runtime *runtime, struct tmt_source *source, stru
 {
 	/* An index is kept out of the table, so that it is never taken for a shard of another. */
 	const struct tmt_format *format;
-	TMT_TRY(detect(source, &tmt_format_shard_index, &format, err));
+	enum tmt_rawness rawness = tmt_rawness_of(source);
+	int rc = rawness == TMT_RAW ? -ENOEXEC :
+				      detect(source, &tmt_format_shard_index, &format, err);
+	if (rc == -ENOEXEC && rawness != TMT_NOT_RAW)
+		format = &tmt_format_raw;
+	else
+		TMT_TRY(rc);
 	return tmt_format_read(format, runtime, source, source->size, out, err);
 }

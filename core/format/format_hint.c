@@ -128,3 +128,13 @@ const char *tmt_format_hint_of_name(const char *path)
 			return names[i].description;
 	return NULL;
 }
+
+bool tmt_path_may_be_on_hub(const char *path)
+{
+	size_t owner_len = strcspn(path, "/.~: ");
+	TMT_AUTOFREE char *owner = strndup(path, owner_len);
+	if (!owner || owner_len == 0 || path[owner_len] != '/' || !path[owner_len + 1])
+		return false;
+	/* If its first folder is here, it is more likely a slip in a local path. */
+	return access(owner, F_OK) < 0;
+}

@@ -29,3 +29,7 @@ static inline bool tmt_span_contains(struct tmt_span span, const char *text)
 {
 	return span.len > 0 && memmem(span.bytes, span.len, text, strlen(text));
 }
+
+/* Whether a path that does not exist reads like a repository of the Hugging Face hub, OWNER/NAME,
+ * or like a file in one. */
+bool tmt_path_may_be_on_hub(const char *path);

@@ -2,6 +2,7 @@
 
 #include "base/path.h"
 #include "format/format_hint.h"
+#include "format/raw.h"
 #include "source/file.h"
 #include "stream/codec/wrapped.h"
 
@@ -104,7 +105,9 @@ int tmt_is_tensor_file(struct tmt_runtime *runtime, const char *path, struct tmt
 	if (rc == -EACCES || rc == -EPERM)
 		return tmt_is_tensor_file_name(name);
 	TMT_TRY(rc);
-	return tmt_source_holds_tensors(runtime, source, err);
+	rc = tmt_source_holds_tensors(runtime, source, err);
+	/* A tensor may be called anything, and start with any bytes. */
+	return rc > 0 ? tmt_rawness_of(source) != TMT_RAW : rc;
 }
 
 int tmt_source_holds_tensors(struct tmt_runtime *runtime, struct tmt_source *source,

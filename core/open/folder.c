@@ -7,6 +7,8 @@
 #include "model/side_file.h"
 #include "open/component.h"
 #include "open/load.h"
+#include "open/mounted.h"
+#include "open/raw_folder.h"
 #include "open/weights.h"
 #include "source/deferred.h"
 #include "source/fileset.h"
@@ -363,6 +365,28 @@ static int take_over(struct scan *scan, struct tmt_error *err)
 	return tmt_component_finish(scan->container, scan->top, err);
 }
 
+/* Returns 1 if the folder has a file for each tensor, and has been read as that. */
+static int read_tensor_files(struct scan *scan, struct tmt_error *err)
+{
+	struct tmt_container *container = scan->container;
+	TMT_BUFFER(mirrored);
+	tmt_buffer_printf(&mirrored, "%s/.model", scan->top);
+	const char *const tops[] = { scan->top, tmt_buffer_string(&mirrored) };
+	TMT_FOR_ARRAY(top, tops)
+		if (tmt_is_mounted_model(scan->root, *top))
+			return tmt_mounted_model_read(container, scan->root, *top, err) ?: 1;
+	/* A mirror is asked about any directory, so it does not search them. */
+	if (container->parent || !tmt_is_raw_folder(scan->root, scan->top, true))
+		return 0;
+	return tmt_raw_folder_read(container, scan->root, scan->top, err) ?: 1;
+}
+
+bool tmt_folder_has_tensors_as_files(const struct tmt_container *root)
+{
+	return tmt_is_mounted_model(root, root->directory) ||
+	       tmt_is_raw_folder(root, root->directory, false);
+}
+
 int tmt_folder_open(struct tmt_container *container, const char *path, struct tmt_error *err)
 {
 	const struct tmt_options *options = &container->options;
@@ -377,6 +401,9 @@ int tmt_folder_open(struct tmt_container *container, const char *path, struct tm
 	if (options->before_parsing)
 		options->before_parsing(container);
 	container->mtime = (struct timespec){ 0 };
+	int is_read = options->weights ? 0 : read_tensor_files(&scan, err);
+	if (is_read)
+		return is_read < 0 ? is_read : tmt_component_finish(container, path, err);
 	TMT_TRY(scan_all(&scan, err));
 	if (scan.used.len > 0)
 		return take_over(&scan, err);

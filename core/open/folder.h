@@ -10,3 +10,7 @@ int tmt_folder_open(struct tmt_container *container, const char *path, struct tm
 
 /* Replaces the side files of a container that has no transforms yet by those of its `files`. */
 int tmt_folder_take_side_files(struct tmt_container *container, struct tmt_error *err);
+
+/* Whether a directory source is a mounted model, or has raw files with their types as xattrs. It
+ * then has no tensor files for a command to work on, but is one model. */
+bool tmt_folder_has_tensors_as_files(const struct tmt_container *root);

@@ -1,5 +1,7 @@
 #include "open/options.h"
 
+#include "base/substitution.h"
+
 #include <zstd.h>
 
 struct tmt_options tmt_options_default(void)
@@ -22,12 +24,21 @@ void tmt_options_free(struct tmt_options *options)
 	tmt_buffer_free(&options->transform.except);
 }
 
+static int check_rename(const char *text, struct tmt_error *err)
+{
+	TMT_CLEANUP(tmt_substitution_free) struct tmt_substitution substitution = { 0 };
+	int rc = tmt_substitution_parse(text, &substitution, err);
+	return rc < 0 ? tmt_fail_in(err, rc, "rename=%s", text) : 0;
+}
+
 int tmt_options_settle(struct tmt_options *options, bool for_mount, struct tmt_error *err)
 {
 	TMT_TRY(tmt_buffer_check(&options->transform.adapters, err));
 	TMT_TRY(tmt_buffer_check(&options->transform.renames, err));
 	TMT_TRY(tmt_buffer_check(&options->transform.only, err));
 	TMT_TRY(tmt_buffer_check(&options->transform.except, err));
+	TMT_FOR_ITEMS(const char *, text, &options->transform.renames)
+		TMT_TRY(check_rename(*text, err));
 	if (options->verify && options->noverify)
 		return tmt_fail(err, EINVAL,
 				"options 'verify' and 'noverify' contradict each other");

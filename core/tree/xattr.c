@@ -2,6 +2,7 @@
 #include "model/location.h"
 #include "model/side_file.h"
 #include "model/wanted.h"
+#include "tree/cast.h"
 #include "tree/revise.h"
 #include "tree/tensor_file.h"
 #include "tree/views/views.h"
@@ -396,11 +397,16 @@ int tmt_xattr_set(struct tmt_node *node, const char *name, struct tmt_span value
 		return -EOPNOTSUPP;
 	struct tmt_tree *tree = node->tree;
 	TMT_TRY(tmt_tree_check_writable(tree, err));
+	if (value.bytes && strcmp(name, OURS "cast") == 0) {
+		int rc = tmt_cast_tensor(node, value, err);
+		return rc < 0 ? tmt_fail_in(err, rc, "%s", name) : 0;
+	}
 	const struct property *property = find_property(name);
 	if (has_prefix(name, OURS) && !property) {
 		if (!value.bytes)
 			return -ENODATA;
-		return tmt_fail(err, EINVAL, "'%s' is not one of " OURS "dtype, shape and layout",
+		return tmt_fail(err, EINVAL,
+				"'%s' is not one of " OURS "dtype, shape, layout and cast",
 				TMT_SHOW(tmt_span_of(name)));
 	}
 	/* cp -a and rsync -X copy all of ours, also those that only describe. */

@@ -24,9 +24,10 @@ static const struct command *command_named(const char *name)
 static const char *guess_command(const char *word)
 {
 	static const char *const synonyms[][2] = {
-		{ "umount", "unmount" }, { "list", "ls" },	    { "history", "log" },
-		{ "undo", "revert" },	 { "check", "verify" },	    { "compare", "diff" },
-		{ "merge", "convert" },	 { "statistics", "stats" },
+		{ "umount", "unmount" },   { "list", "ls" },	  { "inspect", "info" },
+		{ "describe", "info" },	   { "history", "log" },  { "undo", "revert" },
+		{ "check", "verify" },	   { "compare", "diff" }, { "merge", "convert" },
+		{ "statistics", "stats" },
 	};
 	if (strchr(word, '/') || access(word, F_OK) == 0)
 		return NULL;
@@ -39,12 +40,23 @@ static const char *guess_command(const char *word)
 	return guess.best;
 }
 
+/* Whether the operands can be a source and a mount point, with the word "mount" left out. */
+static bool may_be_mount(const struct invocation *invocation)
+{
+	const char *source = invocation->operands[0];
+	return invocation->operand_count == commands->least &&
+	       (invocation->options.create || invocation->daemon.remount ||
+		strpbrk(source, "/.:") || access(source, F_OK) == 0);
+}
+
 static int no_such_command(const char *word, const char *guess, struct tmt_error *err)
 {
 	TMT_BUFFER(shown);
 	word = tmt_url_add_public(&shown, word);
 	if (guess)
 		tmt_error_set(err, "'%s' is not a command; did you mean '%s'?", word, guess);
+	else if (!strpbrk(word, "/.:") && access(word, F_OK) < 0)
+		tmt_error_set(err, "'%s' is not a command, nor a file to mount", word);
 	else
 		tmt_error_set(err, "'%s' is not a command, and mounting takes SOURCE MOUNTPOINT",
 			      word);
@@ -123,7 +135,7 @@ static int dispatch(struct invocation *invocation, struct tmt_error *err)
 	const char *guess = command || invocation->options.create ? NULL : guess_command(word);
 	if (invocation->wants_help && !guess)
 		return print_help(command, true, err);
-	if (!command && (guess || invocation->operand_count != commands->least))
+	if (!command && (guess || !may_be_mount(invocation)))
 		return no_such_command(word, guess, err);
 	command = command ?: commands;
 	if (check_usage(command, invocation, err) < 0)

@@ -14,7 +14,7 @@
 #include <sys/syscall.h>
 
 /* After the unmount all is saved, and the daemon has only to trim the end of its file. */
-enum { DAEMON_EXIT_WAIT_MS = 20000 };
+enum { QUIET_WAIT_MS = 2000, DAEMON_EXIT_WAIT_MS = 20000 };
 
 static int ask_daemon(const struct mount *mount, struct unmount_reply *reply)
 {
@@ -22,17 +22,31 @@ static int ask_daemon(const struct mount *mount, struct unmount_reply *reply)
 	return root < 0 || ioctl(root, CONTROL_PREPARE_UNMOUNT, reply) < 0 ? -errno : 0;
 }
 
+static bool exits_within(int process, int milliseconds)
+{
+	return poll(&(struct pollfd){ .fd = process, .events = POLLIN }, 1, milliseconds) != 0;
+}
+
 /* If the daemon's process cannot be watched, waits for its lock on the container instead. */
 static void wait_for_daemon(const struct mount *mount, int process)
 {
 	TMT_AUTOSOURCE struct tmt_source *source = NULL;
 	struct tmt_error ignored;
-	if (process < 0 && !(mount->flags & MS_RDONLY))
-		tmt_file_open_locked(mount->source, &source, &ignored);
-	else if (process >= 0 && poll(&(struct pollfd){ .fd = process, .events = POLLIN }, 1,
-				      DAEMON_EXIT_WAIT_MS) == 0)
-		tmt_log(TMT_WARNING, "%s: the daemon lives on; is it also mounted elsewhere?",
-			mount->path);
+	char other[PATH_MAX];
+	if (mount_find_other(mount, other)) {
+		tmt_log(TMT_WARNING, "%s: it is also mounted at %s, so its daemon lives on",
+			mount->path, other);
+	} else if (process < 0) {
+		if (!(mount->flags & MS_RDONLY))
+			tmt_file_open_locked(mount->source, &source, &ignored);
+	} else if (!exits_within(process, QUIET_WAIT_MS)) {
+		if (isatty(STDERR_FILENO))
+			tmt_log(TMT_NOTICE, "%s: waiting for its daemon to end", mount->path);
+		if (!exits_within(process, DAEMON_EXIT_WAIT_MS - QUIET_WAIT_MS))
+			tmt_log(TMT_WARNING,
+				"%s: the daemon lives on; is it also mounted in a container?",
+				mount->path);
+	}
 }
 
 /* Bypasses tmt_log(), which cuts long lines: a warning may end in a command to run. */

@@ -35,6 +35,15 @@ static bool add_to_list(void *list, const char *value)
 	return value && *value;
 }
 
+/* Checked here, since what follows a comma in it would otherwise be called an unknown option. */
+static bool add_rename(void *list, const char *value)
+{
+	size_t delimiters = 0;
+	for (const char *at = value ?: ""; *at; at++)
+		delimiters += value[1] && *at == value[1];
+	return add_to_list(list, value) && delimiters >= 3;
+}
+
 static bool parse_size(void *field, const char *value)
 {
 	return value && tmt_size_parse(value, field);
@@ -312,7 +321,8 @@ const struct cli_option cli_options[] = {
 	{ "lora_scale", "=X", "the strength of the adapter before it (1)",
 	  FIELD(scale_last_adapter, options.transform.adapters), "a number, and follows 'lora'" },
 	{ "rename", "=s/REGEX/TEXT/", "rename tensors, as sed -E would",
-	  FIELD(add_to_list, options.transform.renames), "s/REGEX/TEXT/", .is_read_only = true },
+	  FIELD(add_rename, options.transform.renames),
+	  "s/REGEX/TEXT/, in which a comma is written \\,", .is_read_only = true },
 	{ "tree", NULL, "let dots in names make directories", SWITCH(options.tree) },
 	{ "subdir", "=PATH", "take only that directory",
 	  FIELD(parse_text, options.transform.subdir), "a path" },

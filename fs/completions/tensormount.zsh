@@ -6,7 +6,11 @@ _tensormount_option_list() {
 		'weights[the file that holds the weights]:file:_files'
 		'files[take the side files from there]:directory:_files -/'
 		'overlay[the file that holds changes to the source]:overlay:_files -g "*.zt"'
-		'dtype[serve tensors as another float type]:dtype:(f32 f16 bf16)'
+		'dtype[serve tensors as another float type]:dtype:(auto f32 f16 bf16)'
+		'state[read an earlier state]:state:'
+		'*lora[merge a PEFT adapter]:adapter:_files -/'
+		'*lora_scale[the strength of the adapter before it]:number:'
+		'*rename[rename tensors, as sed -E would]:substitution:'
 		'tree[let dots in names make directories]'
 		'subdir[take only that directory]:path:'
 		'*only[take only the tensors that match]:glob:'
@@ -20,7 +24,8 @@ _tensormount_option_list() {
 	)
 	[[ $command == (mount|cat|convert) ]] && options+=('shard_size[the size of the shards in .as/hf]:size:')
 	[[ $command == put ]] && options=()
-	[[ $command == (mount|convert|put) ]] && options+=(
+	[[ $command == commit ]] && options+=('delta[store what changed, for tensormount alone to read]')
+	[[ $command == (mount|convert|put|commit) ]] && options+=(
 		'compress[store new tensors as seekable zstd]::level:'
 		'planes[compress better, for tensormount alone to read]'
 		'zt[the zTensor version of a new file]:version:(2 1.2)'
@@ -56,6 +61,13 @@ _tensormount_tensors() {
 	_wanted tensors expl tensor compadd -a tensors
 }
 
+_tensormount_states() {
+	local file=${${(Q)line[1]}/#\~\//$HOME/}
+	[[ -f $file ]] || return 1
+	local -a expl states=(${(f)"$(_call_program states tensormount log --json -- ${(q)file} 2>/dev/null | grep -oP '\{"name": "\K[^"]*')"})
+	_wanted states expl state compadd -a states
+}
+
 _tensormount_mounts() {
 	local -a expl mounts=(${(f)"$(findmnt --list --noheadings --types fuse.tensormount --output TARGET)"})
 	[[ -z $PREFIX || $PREFIX == /* ]] || mounts=(${mounts#$PWD/})
@@ -65,7 +77,9 @@ _tensormount_mounts() {
 local -a commands=(
 	'mount:show a source as a directory'
 	'unmount:unmount once everything is saved'
+	'info:describe a model on one screen'
 	'ls:list the tensors'
+	'show:look at the values of one tensor'
 	'cat:print tensors and other files of a mount'
 	'put:add or replace one tensor'
 	'extract:copy tensors out as files'
@@ -73,7 +87,10 @@ local -a commands=(
 	'verify:check structure, checksums and content'
 	'stats:measure the values, and find NaNs'
 	'diff:compare two models of any formats'
-	'compact:rewrite a zTensor file without dead bytes'
+	'log:list the earlier states of a zTensor file'
+	'revert:go back to an earlier state'
+	'commit:add a checkpoint as a new state'
+	'compact:drop automatic states and dead bytes'
 	'repair:cut a torn file back to its last whole state'
 )
 
@@ -101,7 +118,9 @@ mount)
 		'(- *)--version[print the version]' $source '2:mount point:_files -/')
 	;;
 unmount) specs=('1:mount point:_tensormount_mounts') ;;
-ls) specs=($list $json '--tree[indent the paths]' $source) ;;
+info) specs=($list $json $source) ;;
+ls) specs=($list $json '--tree[indent the paths]' '--fold[print layers that repeat once]' $source $tensors) ;;
+show) specs=($list $source '2:tensor:_tensormount_tensors') ;;
 cat) specs=($list $skip $source $tensors) ;;
 put)
 	specs=($list '--shape=[the dimensions, such as 2,3]:shape:' '--append[add rows to the tensor]'
@@ -115,10 +134,21 @@ convert)
 		'--no-files[leave out the side files]' '*:file:_files')
 	;;
 verify) specs=($list $skip $json $source) ;;
-stats) specs=($list $skip $json $source $tensors) ;;
+stats) specs=($list $skip $json '--bad[only tensors with NaNs or infinities]' $source $tensors) ;;
 diff)
 	specs=($list $skip $json '--atol=[count values so close as equal]:tolerance:'
-		'--tensors-only[do not compare attributes or side files]' $source '2:source:_files')
+		'--tensors-only[do not compare attributes or side files]'
+		'--sort[put the largest relative difference first]'
+		'--pair=[pair Hugging Face names with those of llama.cpp]:naming:(gguf)'
+		'*--a-options=[options for A alone]:option:_tensormount_option_list'
+		'*--b-options=[options for B alone]:option:_tensormount_option_list'
+		$source '2:source:_files' $tensors)
+	;;
+log) specs=($json '1:zTensor file:_files -g "*.zt"') ;;
+revert) specs=('1:zTensor file:_files -g "*.zt"' '2:state:_tensormount_states') ;;
+commit)
+	specs=($list $skip '--name=[keep the new state under this name]:name:'
+		'--no-files[leave out the side files]' '1:zTensor file:_files -g "*.zt"' '2:source:_files')
 	;;
 compact) specs=($list '1:zTensor file:_files -g "*.zt"') ;;
 repair) specs=('1:zTensor file:_files -g "*.zt"') ;;

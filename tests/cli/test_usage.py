@@ -15,7 +15,7 @@ from harness import BUILDS, PROGRAM, TOP, refusal, run, sh
         [],
         ["model"],
         ["ls"],
-        ["ls", "a", "b"],
+        ["info", "a", "b"],
         ["cat", "a"],
         ["a", "b", "--nope"],
         ["a", "b", "-o"],
@@ -55,7 +55,10 @@ def test_wrong_usage_gives_status_2(mount, arguments):
 def test_cat_names_what_it_cannot_print(mount):
     samples.with_names("m", ["d/w"])
     assert refusal("cat", "m", "nope") == "tensormount: m: nope: No such file or directory"
-    assert refusal("cat", "m", "d") == "tensormount: m: d: Is a directory"
+    assert (
+        refusal("cat", "m", "d")
+        == "tensormount: m: d: it is a directory; name a file in it, or a glob"
+    )
     assert "No space" in sh(f"{PROGRAM} cat m d/w >/dev/full", status=1).stderr
 
 
@@ -88,3 +91,14 @@ def test_the_demo(mount, own_file):
     ).stdout
     assert ('user.tensor.shape="[1]"' if own_file else 'user.tensor.shape="[2,3]"') in output
     assert "[32,32]" in output and "2 tensors" in output
+
+
+def test_slips_are_answered_with_what_to_type_instead():
+    samples.with_names("a.safetensors", ["w"])
+    assert "'summary' is not a command" in run("summary", "a.safetensors", status=2).stderr
+    assert "did you mean 'info'" in run("inspect", "a.safetensors", status=2).stderr
+    assert "is hf://owner/repo-1.5" in run("ls", "owner/repo-1.5", status=1).stderr
+    os.mkdir("runs")
+    for local in "runs/missing.zt", "./owner/repo", "/owner/repo", "missing.zt":
+        assert "hf://" not in run("ls", local, status=1).stderr
+    assert "tensormount info" in run("cat", "a.safetensors", ".meta/attrs", status=1).stderr

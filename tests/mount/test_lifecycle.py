@@ -12,6 +12,7 @@ import samples
 import upstream
 from harness import (
     MIB,
+    PROGRAM,
     detach,
     fails_with,
     is_mounted,
@@ -20,6 +21,7 @@ from harness import (
     sh,
     sha256,
 )
+from namespace import in_private_mounts, needs_root
 
 MNT_FORCE, MNT_DETACH = 1, 2
 
@@ -130,3 +132,17 @@ def test_stopping_saves_what_was_closed_and_drops_what_was_not(mount, how):
     assert not is_mounted(mounted.path)
     assert "still being written" in mounted.log.read_text()
     assert upstream.contents("m.zt") == {"closed": b"whole"}
+
+
+@needs_root
+def test_unmounting_names_a_bind_mount_that_keeps_the_daemon():
+    script = f"""
+        mkdir first second
+        {PROGRAM} -o create a.zt first
+        mount --bind first second
+        {PROGRAM} unmount first
+        echo data >second/w
+        {PROGRAM} unmount second
+    """
+    assert in_private_mounts(script).stderr.count(f"also mounted at {os.getcwd()}/second") == 1
+    assert upstream.contents("a.zt") == {"w": b"data\n"}

@@ -182,6 +182,7 @@ def test_meta(mount):
         "attrs",
         "counters.json",
         "errors",
+        "index.cbor",
         "index.json",
         "index.tsv",
     ]

@@ -79,6 +79,7 @@ static void add_errors(struct tmt_buffer *out, struct report_node *file)
 static const struct report reports[] = {
 	{ "index.json", .add_of_model = tmt_index_add_json },
 	{ "index.tsv", .add_of_model = tmt_index_add_tsv },
+	{ "index.cbor", .add_of_model = tmt_index_add_cbor },
 	{ "counters.json", .add = add_counters },
 	{ "errors", .add = add_errors },
 };

@@ -44,6 +44,7 @@ struct tmt_tensor_node {
 
 	/* The rest is a file's. */
 	struct tmt_content *content; /* while it is in use; guarded by the tree lock */
+	struct tmt_buffer gaps;	     /* kept for its content from one use to the next */
 	unsigned content_users;
 	bool is_typed; /* by the user, if only as bytes; guarded by the edit lock */
 	/* Its mtime was set while it was being written, so a new type leaves that alone until it is

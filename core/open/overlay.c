@@ -8,6 +8,7 @@ static int open_file(struct tmt_container *container, struct tmt_error *err)
 	const char *path = container->options.overlay;
 	struct tmt_options options = tmt_options_default();
 	options.access = container->options.access;
+	options.state = container->options.state;
 	options.verify = container->options.verify;
 	options.noverify = container->options.noverify;
 	if (options.access != TMT_READ_ONLY) {

@@ -10,9 +10,7 @@ static void tensor_unref_at(const struct tmt_tensor **tensor)
 	tmt_tensor_unref(*tensor);
 }
 
-/* Gives a reference to the file's committed tensor, whose bytes will not grow in place any more:
- * two tensors may have the same range, but not ranges that overlap. */
-static int share(struct tmt_node *node, const struct tmt_tensor **out, struct tmt_error *err)
+int tmt_tree_share(struct tmt_node *node, const struct tmt_tensor **out, struct tmt_error *err)
 {
 	TMT_HELD_FILE(held);
 	TMT_TRY(tmt_tensor_file_hold(node, &held, err));
@@ -61,11 +59,11 @@ static bool is_whole(struct tmt_copy copy, uint64_t size)
 int tmt_tree_copy(struct tmt_copy copy, uint64_t *copied, struct tmt_error *err)
 {
 	struct tmt_node *from = copy.from->node, *to = copy.to->node;
-	if (!holds_tensor(from) || !holds_tensor(to) || from == to || !copy.to->is_writable ||
-	    !is_whole(copy, tmt_content_size(copy.from->content)))
+	if (!holds_tensor(from) || !holds_tensor(to) || from == to || from->tree != to->tree ||
+	    !copy.to->is_writable || !is_whole(copy, tmt_content_size(copy.from->content)))
 		return -EOPNOTSUPP;
 	TMT_CLEANUP(tensor_unref_at) const struct tmt_tensor *tensor = NULL;
-	TMT_TRY(share(from, &tensor, err));
+	TMT_TRY(tmt_tree_share(from, &tensor, err));
 	TMT_TRY(check_readable(copy.from, tensor->parts, err));
 
 	TMT_CONTENT_LOCKED(copy.to->content);

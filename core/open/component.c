@@ -5,7 +5,7 @@
 #include "model/attributes.h"
 #include "model/side_file.h"
 #include "open/load.h"
-#include "source/directory.h"
+#include "source/deferred.h"
 
 static int prefix(struct tmt_model *model, struct tmt_span path, struct tmt_span *name,
 		  struct tmt_error *err)
@@ -60,6 +60,17 @@ int tmt_component_add(struct tmt_container *whole, struct tmt_container *part, s
 			TMT_TRY(tmt_model_add(model, tensor, err));
 	}
 	return add_attributes(model, path, own->attributes, err);
+}
+
+int tmt_component_add_file(struct tmt_container *whole, const struct tmt_container *root,
+			   const struct tmt_directory_entry *file, struct tmt_part *out,
+			   struct tmt_error *err)
+{
+	TMT_AUTOSOURCE struct tmt_source *source = tmt_deferred_source_new(root->source, file);
+	TMT_TRY(source ? tmt_model_hold(whole->model, source, err) : tmt_fail_memory(err));
+	tmt_container_add_file(whole, source);
+	*out = tmt_part_of_range(source, 0, source->size);
+	return 0;
 }
 
 int tmt_component_finish(struct tmt_container *whole, const char *name, struct tmt_error *err)

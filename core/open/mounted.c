@@ -5,7 +5,7 @@
 #include "model/index.h"
 #include "model/name.h"
 #include "model/side_file.h"
-#include "open/raw_folder.h"
+#include "open/component.h"
 #include "source/deferred.h"
 #include "source/file.h"
 
@@ -95,7 +95,7 @@ static int read_part(const struct reader *reader, struct tmt_span tensor_path, b
 	}
 	TMT_TRY(tmt_buffer_check(&relative, err));
 	TMT_TRY(find_file(reader, tmt_buffer_span(&relative), &path, &file, err));
-	TMT_TRY(tmt_part_of_entry(reader->container, reader->root, &file, out, err));
+	TMT_TRY(tmt_component_add_file(reader->container, reader->root, &file, out, err));
 	out->name = name;
 	out->dtype = dtype;
 	out->foreign_type = text_of(item, "foreign_type");

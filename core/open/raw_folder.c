@@ -6,6 +6,7 @@
 #include "model/name.h"
 #include "model/side_file.h"
 #include "open/checkpoint.h"
+#include "open/component.h"
 #include "open/directory.h"
 #include "open/load.h"
 #include "open/mounted.h"
@@ -76,17 +77,6 @@ bool tmt_is_raw_folder(const struct tmt_container *root, const char *path, bool 
 	return census.raw > 0 || (or_npy && census.npy > 1 && census.stored == 0);
 }
 
-int tmt_part_of_entry(struct tmt_container *container, const struct tmt_container *root,
-		      const struct tmt_directory_entry *entry, struct tmt_part *out,
-		      struct tmt_error *err)
-{
-	TMT_AUTOSOURCE struct tmt_source *source = tmt_deferred_source_new(root->source, entry);
-	TMT_TRY(source ? tmt_model_hold(container->model, source, err) : tmt_fail_memory(err));
-	tmt_container_add_file(container, source);
-	*out = tmt_part_of_range(source, 0, source->size);
-	return 0;
-}
-
 struct walk {
 	struct tmt_container *container;
 	const struct tmt_container *root;
@@ -153,7 +143,7 @@ static int add_raw_file(const struct walk *walk, const struct tmt_directory_entr
 			const struct tmt_raw_description *description, struct tmt_error *err)
 {
 	struct tmt_part part;
-	TMT_TRY(tmt_part_of_entry(walk->container, walk->root, file, &part, err));
+	TMT_TRY(tmt_component_add_file(walk->container, walk->root, file, &part, err));
 	/* A part, unlike a tensor that shares its directory, has no layout. */
 	if (!walk->parts || description->type.layout.bytes) {
 		TMT_BUFFER(one);

@@ -13,8 +13,3 @@ bool tmt_is_raw_folder(const struct tmt_container *root, const char *path, bool 
  * any other file is skipped. */
 int tmt_raw_folder_read(struct tmt_container *container, const struct tmt_container *root,
 			const char *path, struct tmt_error *err);
-
-/* Gives a part all of a file, which is opened when it is read. */
-int tmt_part_of_entry(struct tmt_container *container, const struct tmt_container *root,
-		      const struct tmt_directory_entry *entry, struct tmt_part *out,
-		      struct tmt_error *err);

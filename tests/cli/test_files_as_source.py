@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import gguf
@@ -16,7 +17,7 @@ import folders
 import samples
 import upstream
 from gguf_files import add_every_type, fields_of, write_gguf
-from harness import index_of, names_in, refusal, run, set_type, sh
+from harness import index_of, names_in, refusal, run, set_type, sh, wait_until
 from layouts import add_sparse
 
 ARRAYS = {
@@ -123,8 +124,10 @@ def test_a_mount_is_read_with_its_edits_and_the_types_of_its_attributes(mount):
     assert sorted(t.name for t in gguf.GGUFReader("b.gguf").tensors) == ["blocks", "w"]
     assert "gone" in run("diff", "a.gguf", mounted, status=1).stdout
     run("verify", mounted)
-    with open(mounted / "w", "ab", buffering=0) as growing:
-        growing.write(bytes(16))
+    appender = ["dd", f"of={mounted / 'w'}", "bs=16", "oflag=append", "conv=notrunc", "status=none"]
+    with subprocess.Popen(appender, stdin=subprocess.PIPE, bufsize=0) as growing:
+        growing.stdin.write(bytes(16))
+        wait_until(lambda: (mounted / "w").stat().st_size == 64)
         assert "being written" in run("convert", mounted, "c.zt", status=1).stderr
 
 

@@ -22,6 +22,8 @@ bool fuzz_values(struct tmt_span input);
 bool fuzz_encodings(struct tmt_span input);
 bool fuzz_listings(struct tmt_span input);
 bool fuzz_saving(struct tmt_span input);
+bool fuzz_mounted(struct tmt_span input);
+bool fuzz_raw_files(struct tmt_span input);
 
 /* Makes an empty directory the current one, until the process ends. */
 void bundle_enter_directory(void);

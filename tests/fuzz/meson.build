@@ -3,6 +3,7 @@ fuzz_sources = files(
     'bundle.c',
     'encodings.c',
     'explore.c',
+    'mounted.c',
     'saving.c',
     'targets.c',
     'values.c',

@@ -106,12 +106,14 @@ static const struct target targets[] = {
 #ifdef FUZZ_REMOTE
 	{ "listings", fuzz_listings, { 0 } },
 #endif
+	{ "mounted", fuzz_mounted, { 0 } },
 	{ "onnx", fuzz_container, { &tmt_format_onnx } },
 	{ "orbax", fuzz_checkpoint, { 0 } },
 	{ "overlay", fuzz_overlay, { 0 } },
 	{ "pickle", fuzz_container, { &tmt_format_torch } },
 	{ "pt2", fuzz_container, { &tmt_format_zip } },
 	{ "ranks", fuzz_checkpoint, { 0 } },
+	{ "raw", fuzz_raw_files, { 0 } },
 	{ "safetensors", fuzz_container, { &tmt_format_safetensors } },
 	{ "saving", fuzz_saving, { 0 } },
 	{ "tar", fuzz_container, { &tmt_format_tar } },

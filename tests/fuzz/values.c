@@ -1,6 +1,7 @@
-/* CBOR and JSON, and the text that users put in extended attributes. */
+/* CBOR and JSON, and the text that users put in extended attributes and in -o rename. */
 #include "base/cbor_write.h"
 #include "base/json.h"
+#include "base/substitution.h"
 #include "fuzz.h"
 #include "model/attributes.h"
 #include "model/type_spec.h"
@@ -68,10 +69,25 @@ static void try_as_typing(struct tmt_span input)
 		PROMISE(type.dtype && type.rank <= TMT_MAX_RANK);
 }
 
+static void try_as_substitution(struct tmt_span input)
+{
+	/* The C library takes exponential time over nested repeats and back-references. */
+	if (input.len > 24 || tmt_span_has(input, '{'))
+		return;
+	struct tmt_error err;
+	TMT_AUTOFREE char *text = strndup(input.bytes, input.len);
+	TMT_CLEANUP(tmt_substitution_free) struct tmt_substitution substitution = { 0 };
+	TMT_BUFFER(renamed);
+	if (text && tmt_substitution_parse(text, &substitution, &err) == 0 &&
+	    !tmt_substitution_apply(&substitution, TMT_SPAN("a.1/b"), &renamed))
+		PROMISE(tmt_span_is(tmt_buffer_span(&renamed), "a.1/b"));
+}
+
 bool fuzz_values(struct tmt_span input)
 {
 	try_as_cbor(input);
 	try_as_json(input);
 	try_as_typing(input);
+	try_as_substitution(input);
 	return true;
 }

@@ -222,7 +222,7 @@ def savings() -> Seeds:
 def values() -> Seeds:
     yield from [cbor2.dumps(VALUES), cbor2.dumps(VALUES, canonical=True)]
     yield from [json.dumps(VALUES).encode(), b"\xbf\x7f\x61a\xff\x9f\xc1\xf7\x5f\x41a\xff\xff\xff"]
-    yield from [b"(2, -1)", b"2x3", b"torch.bfloat16", b"<f4", b"gguf.q4_k"]
+    yield from [b"(2, -1)", b"2x3", b"torch.bfloat16", b"<f4", b"gguf.q4_k", rb"s/(a)\./\1&/g"]
 
 
 def zips() -> Seeds:
@@ -331,6 +331,42 @@ def overlays() -> Seeds:
         yield ztensor(samples.MAGIC_2, manifest, b"abcd") + b"<FILE base>" + base
 
 
+def mounted_indexes() -> Seeds:
+    for layout, attributes, parts in layouts():
+        described = [
+            {"name": name.encode(), "dtype": dtype.encode(), "size": len(data)}
+            for name, (dtype, data) in parts.items()
+        ]
+        entry = {"name": b"w", "path": b"w", "layout": layout.encode(), "shape": [2, 2]}
+        index = {
+            "version": 1,
+            "format": b"gguf",
+            "attributes": VALUES,
+            "tensors": [entry | {"attributes": attributes, "parts": described}],
+            "files": [b"config"],
+            "skipped": [{"name": b"x", "why": b"y", "kind": 0}],
+        }
+        yield b"<FILE .meta/index.cbor>%b<FILE .as/hf/config>{}" % cbor2.dumps(index) + as_shown(
+            parts
+        )
+
+
+def as_shown(parts: dict[str, tuple[str, bytes]]) -> bytes:
+    """The tensor "w", as a mount shows it."""
+    if parts.keys() == {"data"}:
+        return b"<FILE w>" + parts["data"][1]
+    return b"".join(b"<FILE w/%b>%b" % (name.encode(), data) for name, (_, data) in parts.items())
+
+
+def raw_files() -> Seeds:
+    for layout, attributes, parts in layouts():
+        own = {"tensor.layout": layout, "tensor.shape": "2,2", "tensor.name": "w"} | attributes
+        lines = [f"w\t{key}\t{value}".replace("'", '"') for key, value in own.items()]
+        for name, (dtype, _) in parts.items():
+            lines.append(f"{'w/' + name if len(parts) > 1 else 'w'}\ttensor.dtype\t{dtype}")
+        yield "\n".join([*lines, ""]).encode() + as_shown(parts)
+
+
 TARGETS = {
     "arrays": arrays,
     "dcp": training.dcp_seeds,
@@ -338,12 +374,14 @@ TARGETS = {
     "encodings": encodings,
     "gguf": ggufs,
     "listings": listings,
+    "mounted": mounted_indexes,
     "onnx": onnxs,
     "orbax": array_seeds.orbaxes,
     "overlay": overlays,
     "pickle": legacy_pickles,
     "pt2": lambda: [training.pt2(training.SEED)],
     "ranks": training.rank_seeds,
+    "raw": raw_files,
     "safetensors": safetensors,
     "saving": savings,
     "tar": training.tar_seeds,

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "format/format_hint.h"
+#include "format/raw.h"
 #include "source/file.h"
 #include "source/url.h"
 #include "store/appends.h"
@@ -43,7 +44,10 @@ static int read_model(struct tmt_container *container, struct tmt_error *err)
 		return tmt_fail(err, ENOTDIR, "it is not a directory");
 	if (container->options.before_parsing)
 		container->options.before_parsing(container);
-	TMT_TRY(tmt_source_unwrap(container->runtime, container->source, &source, err));
+	if (tmt_rawness_of(container->source) == TMT_RAW)
+		source = tmt_source_ref(container->source);
+	else
+		TMT_TRY(tmt_source_unwrap(container->runtime, container->source, &source, err));
 	TMT_TRY(tmt_format_open(container->runtime, source, &container->model, err));
 
 	struct tmt_zt_file *zt = container->model->zt;
@@ -254,6 +258,11 @@ int tmt_container_load(const char *path, const struct tmt_options *options,
 	}
 	if (rc == -EUCLEAN)
 		explain_torn_end(container, err);
+	if (rc == -ENOENT && options->access == TMT_READ_ONLY && tmt_path_may_be_on_hub(path)) {
+		struct tmt_error cause = *err;
+		tmt_error_set(err, "%s; a model on the Hugging Face hub is hf://%s", cause.text,
+			      path);
+	}
 	tmt_container_unload(container);
 	TMT_BUFFER(name);
 	return tmt_fail_in(err, rc, "%s", tmt_url_add_public(&name, path));

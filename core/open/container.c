@@ -1,6 +1,7 @@
 #include "open/container.h"
 
 #include "format/archive/folder.h"
+#include "open/adapter_files.h"
 #include "open/archive.h"
 #include "open/checkpoint.h"
 #include "open/folder.h"
@@ -77,15 +78,19 @@ static int open_side_files(const struct tmt_options *options, struct tmt_contain
 int tmt_container_open(const char *path, const struct tmt_options *options,
 		       struct tmt_container **out, struct tmt_error *err)
 {
+	TMT_AUTOADAPTERS struct tmt_adapter_files *adapters = NULL;
 	TMT_AUTOCONTAINER struct tmt_container *files = NULL;
 	TMT_AUTOCONTAINER struct tmt_container *container = NULL;
 	struct tmt_options own = *options;
 	if (options->files)
 		TMT_TRY(open_side_files(options, &files, err));
-	own.other_remote = files ? files->remote : NULL;
+	if (files && files->remote)
+		own.other_remote = files->remote;
+	TMT_TRY(tmt_adapter_files_open(&own, &adapters, err));
 	TMT_TRY(tmt_is_ollama_url(path) ? tmt_ollama_load(path, &own, &container, err) :
 					  tmt_container_load(path, &own, NULL, &container, err));
 	container->files = TMT_TAKE(files);
+	container->adapters = TMT_TAKE(adapters);
 	if (options->weights && !container->directory && !tmt_archive_folder_of(container->model))
 		return tmt_fail(err, EINVAL, "%s: option 'weights' needs a folder as the source",
 				container->source->name);
@@ -145,6 +150,8 @@ void tmt_container_free(struct tmt_container *container)
 	if (!container)
 		return;
 	struct tmt_container *files = container->files;
+	TMT_AUTOADAPTERS struct tmt_adapter_files *adapters = container->adapters;
+	tmt_adapter_files_stop(adapters);
 	tmt_remote_stop(files ? files->remote : NULL);
 	tmt_transforms_free(container);
 	tmt_container_unload(container);

@@ -19,7 +19,8 @@ struct tmt_container {
 	struct tmt_source *source;
 	/* If the model is that of a folder, the directory source that it lies in; else NULL. */
 	struct tmt_source *folder;
-	struct tmt_container *files; /* the directory of -o files, or NULL */
+	struct tmt_container *files;	    /* the directory of -o files, or NULL */
+	struct tmt_adapter_files *adapters; /* NULL if the options have none, or borrow them */
 	/* The latest mtime of the files that it is made of (shards, external data and the overlay
 	 * too), as they were opened; and who may read all of them. */
 	struct timespec mtime;

@@ -1,6 +1,7 @@
 #include "open/follow.h"
 
 #include "base/disk.h"
+#include "open/adapter_files.h"
 #include "open/load.h"
 #include "open/transforms.h"
 #include "source/file.h"
@@ -41,6 +42,7 @@ int tmt_followed_open(const char *path, const struct tmt_options *options,
 	    !(container->source = tmt_memory_source_new(TMT_SPAN(""))))
 		return tmt_fail_memory(err);
 	container->options = *options;
+	TMT_TRY(tmt_adapter_files_open(&container->options, &container->adapters, err));
 	TMT_TRY(keep_absolute_path(container, path, err));
 	*out = TMT_TAKE(container);
 	return 0;

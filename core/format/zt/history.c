@@ -201,10 +201,12 @@ static int read_before_append(const struct tmt_model *model, struct tmt_model **
 
 static bool take_link(const struct tmt_zt_file *file, struct tmt_buffer *out, uint64_t *offset)
 {
-	struct tmt_span link = tmt_cbor_get(file->manifest, TMT_ZT_HISTORY_KEY);
+	/* No record changes the link. */
+	struct tmt_span manifest = tmt_zt_stored_manifest(file);
+	struct tmt_span link = tmt_cbor_get(manifest, TMT_ZT_HISTORY_KEY);
 	if (link.bytes) {
 		tmt_buffer_add_span(out, link);
-		*offset = file->manifest_offset + (uint64_t)(link.bytes - file->manifest.bytes);
+		*offset = file->manifest_offset + (uint64_t)(link.bytes - manifest.bytes);
 	}
 	return link.bytes;
 }

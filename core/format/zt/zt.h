@@ -39,6 +39,9 @@ struct tmt_zt_journal {
 	uint64_t generation;	/* rises with each commit */
 	uint64_t data_end;	/* no commit has used a byte from here on */
 	uint64_t unsynced_from; /* blobs from here on may not have reached the disk */
+	/* These two are only for writing. */
+	uint64_t checksum;
+	bool has_records; /* they may follow the manifest; see records.h */
 };
 
 #define TMT_ZT_JOURNAL_KEY "tensormount.journal"
@@ -66,11 +69,24 @@ struct tmt_zt_file {
 	uint64_t blobs_end;	     /* of the last blob in this file itself */
 	bool has_journal;
 	struct tmt_zt_journal journal;
+	/* The records that follow the manifest, whose changes `manifest` and `journal` include. */
+	struct {
+		size_t count;
+		bool are_overtaken;	/* if there were any, another program has dropped them */
+		uint64_t end, checksum; /* of the last; `end` is 0 if none can follow */
+		struct tmt_span stored_manifest;
+	} records;
 	struct tmt_zt_status status;
 	const struct tmt_model *model; /* that was read from it */
 	struct tmt_shard *shards;      /* sorted by the length of their names, then the names */
 	size_t shard_count;
 };
+
+/* The manifest without the changes of records. */
+static inline struct tmt_span tmt_zt_stored_manifest(const struct tmt_zt_file *file)
+{
+	return file->records.count > 0 ? file->records.stored_manifest : file->manifest;
+}
 
 /* The model of another manifest of the same file, which is copied. It lies at `offset`, and its
  * blobs within `size`. Tensors without a recorded time get `mtime`. */

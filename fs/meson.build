@@ -3,6 +3,8 @@ fs_sources = files(
     'cli/commit.c',
     'cli/copy.c',
     'cli/diff.c',
+    'cli/diff_json.c',
+    'cli/diff_text.c',
     'cli/help.c',
     'cli/history.c',
     'cli/info.c',

@@ -1,4 +1,4 @@
-#include "batch/attribute_diff.h"
+#include "batch/diff/attributes.h"
 
 #include "base/json.h"
 #include "model/attributes.h"

@@ -1,5 +1,10 @@
-/* The bytes of one open file: a committed part, and the draft that is replacing it, if any. All
- * who have the file open share one content, so each sees the others' writes at once. */
+/* The bytes of one open file: a committed part, and the draft that is replacing it or the patch
+ * that is changing it, if any. All who have the file open share one content, so each sees the
+ * others' writes at once.
+ *
+ * A file that was sized first may be committed again and again while its gaps (edit/gaps.h) are
+ * being written. From the second such commit on it is being filled: it is committed without a
+ * digest, and its gaps are written in place. */
 #pragma once
 
 #include "edit/draft.h"
@@ -15,6 +20,7 @@ struct tmt_writer {
 	/* Once changes of this writer's have been thrown away, the reason, as a negative errno. */
 	int failure;
 	bool knows_failure;	 /* a call of its own has returned it */
+	bool is_mapped;		 /* its writes may be whole pages of a mapping */
 	_Atomic uint64_t thread; /* that wrote last; needs no lock */
 };
 
@@ -43,6 +49,11 @@ struct tmt_content_setup {
 	/* If set, this tensor is verified before a byte is served, and `*verified` then set. */
 	const struct tmt_tensor *to_verify;
 	atomic_bool *verified;
+	/* Starts empty, and belongs to the file's contents, one after another. */
+	struct tmt_buffer *gaps;
+	/* If set, changes may be committed as patches, whose parts are kept in this arena. The
+	 * store's lock guards it. */
+	struct tmt_arena *patch_arena;
 };
 
 /* NULL without memory. */
@@ -56,9 +67,9 @@ uint64_t tmt_content_size(const struct tmt_content *content);
 int tmt_content_read(struct tmt_content *content, size_t len, uint64_t offset,
 		     struct tmt_read_result *out, struct tmt_error *err);
 
-/* If the first `len` committed bytes are on a server, copies them for a change that keeps them.
- * Call it as a writer, before taking the lock, so that nobody waits for the lock behind a download.
- * It can be interrupted, and a failure changes nothing. */
+/* If the first `len` committed bytes are on a server, copies them for a change that keeps them
+ * and cannot be a patch. Call it as a writer, before taking the lock, so that nobody waits for the
+ * lock behind a download. It can be interrupted, and a failure changes nothing. */
 int tmt_content_fetch(struct tmt_content *content, uint64_t len, struct tmt_error *err);
 
 /* Whether freeing it would lose the means to append cheaply, and to compress it in the end. */
@@ -129,8 +140,18 @@ int tmt_content_seal_rows(struct tmt_content *content, struct tmt_part *out, str
 /* The second step, once a transaction has given a tensor the sealed part. */
 void tmt_content_accept(struct tmt_content *content);
 
+/* If the committed bytes are being filled, ends that: has `commit` store their part with a digest.
+ * Pending changes stay pending, and a failure changes nothing. */
+int tmt_content_end_fill(struct tmt_content *content,
+			 int (*commit)(void *context, const struct tmt_part *, struct tmt_error *),
+			 void *context, struct tmt_error *err);
+
+/* Whether they are being filled, though no writer is left. */
+bool tmt_content_fill_is_over(const struct tmt_content *content);
+
 /* Goes back to what was last committed, as after a failure with this negative errno. */
 void tmt_content_discard(struct tmt_content *content, int failure);
 
-/* Call it, while it is not dirty, before a second tensor refers to the committed bytes. */
+/* Call it, while it is neither dirty nor being filled, before a second tensor refers to the
+ * committed bytes. */
 void tmt_content_share(struct tmt_content *content);

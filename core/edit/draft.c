@@ -2,15 +2,21 @@
 
 #include "base/disk.h"
 #include "edit/blob_writer.h"
+#include "model/location.h"
+#include "model/verify.h"
 
 #define MAX_BUFFERED (256 * TMT_KIB)
 #define MAX_BUFFERED_IN_ALL (8 * TMT_MIB)
 #define MIN_STREAMING_ROOM (2 * TMT_MIB)
-/* A log that outgrows its room moves to this many times its size. The copies that it leaves behind
- * then add up to less than 1.5 times its size; with a factor of 2 it would be twice. */
-#define LOG_GROWTH 3
+/* A blob that outgrows its reserved room moves to this many times its size. The copies that it
+ * leaves behind then add up to less than 1.5 times its size; with a factor of 2 it would be twice.
+ */
+#define GROWTH 3
 #define MIN_LOG_ROOM (64 * TMT_KIB)
 #define COPY_STEP (256 * TMT_KIB)
+/* A copy can share blocks only if it lies within them as the original does. */
+#define SHARED_BLOCK (4 * TMT_KIB)
+#define MIN_SHARED_COPY (256 * TMT_KIB)
 
 enum form { BUFFERED, COMPRESSED, RAW };
 
@@ -37,8 +43,12 @@ struct tmt_draft {
 	uint64_t hashed; /* RAW: how many of the first bytes the digest has seen */
 	char digest_text[TMT_DIGEST_TEXT_MAX];
 
-	bool is_growing; /* appended to after a commit */
-	bool has_moved;	 /* to another extent */
+	bool is_growing;     /* appended to after a commit */
+	bool outlasts_mount; /* it grows a blob of an earlier mount, so a later one may grow it too
+			      */
+	uint64_t raw_below;  /* the size up to which it is not compressed */
+	bool is_unfinished;  /* its committed bytes have no digest, and may be filled */
+	bool has_moved;	     /* to another extent */
 	bool is_incompressible;
 };
 
@@ -113,21 +123,48 @@ void tmt_draft_set_row_size(struct tmt_draft *draft, uint64_t row_size)
 	draft->row_size = row_size;
 }
 
-static bool is_growing_log(const struct tmt_draft *draft)
+static bool reserves_room(const struct tmt_draft *draft)
 {
-	return draft->row_size > 0 && draft->is_growing;
+	return draft->is_growing && (draft->row_size > 0 || draft->outlasts_mount);
 }
 
-static bool may_compress(const struct tmt_draft *draft)
+bool tmt_draft_may_compress(const struct tmt_draft *draft)
 {
-	return draft->editor->compress && draft->row_size == 0;
+	return draft->editor->compress && draft->row_size == 0 &&
+	       !(draft->is_growing && draft->size < draft->raw_below);
 }
 
 /* The extent. */
 
-static uint64_t room_for_log(uint64_t size)
+/* The room for a blob that is to hold `size` bytes. */
+static uint64_t room_for(const struct tmt_draft *draft, uint64_t size)
 {
-	return size > INT64_MAX / LOG_GROWTH ? size : tmt_max(LOG_GROWTH * size, MIN_LOG_ROOM);
+	if (!reserves_room(draft) || size > INT64_MAX / GROWTH)
+		return size;
+	return tmt_max(GROWTH * size, draft->row_size > 0 ? MIN_LOG_ROOM : 0);
+}
+
+/* Reserves an extent for a copy of `len` bytes from `offset` on. */
+static int reserve_for_copy(struct tmt_store *store, uint64_t offset, uint64_t len, uint64_t needed,
+			    uint64_t hoped, struct tmt_extent *out, struct tmt_error *err)
+{
+	bool must_shift =
+		len >= MIN_SHARED_COPY && tmt_store_version(store)->alignment < SHARED_BLOCK;
+	uint64_t slack = must_shift ? SHARED_BLOCK : 0;
+	TMT_TRY(tmt_store_grow(store, out, tmt_max(len, needed) + slack, hoped + slack, err));
+	uint64_t shift = must_shift ? (offset - out->offset) % SHARED_BLOCK : 0;
+	if (shift % tmt_store_version(store)->alignment == 0)
+		*out = (struct tmt_extent){ out->offset + shift, out->capacity - shift };
+	return 0;
+}
+
+static int copy_within(int fd, uint64_t from, uint64_t to, uint64_t len, struct tmt_error *err)
+{
+	/* The kernel shares nothing of a range that starts within a block. */
+	uint64_t head = tmt_min(len, tmt_round_up(from, SHARED_BLOCK) - from);
+	TMT_TRY(tmt_disk_zero(fd, to, len, err));
+	TMT_TRY(tmt_disk_copy(fd, from, fd, to, head, err));
+	return tmt_disk_copy(fd, from + head, fd, to + head, len - head, err);
 }
 
 /* Copies the first `len` bytes to a new extent. Committed bytes also stay where they were. */
@@ -136,11 +173,8 @@ static int relocate(struct tmt_draft *draft, uint64_t len, uint64_t needed, uint
 {
 	struct tmt_store *store = draft->editor->store;
 	struct tmt_extent fresh = { 0 };
-	TMT_TRY(tmt_store_grow(store, &fresh, tmt_max(len, needed), hoped, err));
-	int rc = tmt_disk_zero(descriptor(draft), fresh.offset, len, err);
-	if (rc == 0)
-		rc = tmt_disk_copy(descriptor(draft), draft->extent.offset, descriptor(draft),
-				   fresh.offset, len, err);
+	TMT_TRY(reserve_for_copy(store, draft->extent.offset, len, needed, hoped, &fresh, err));
+	int rc = copy_within(descriptor(draft), draft->extent.offset, fresh.offset, len, err);
 	if (rc < 0) {
 		tmt_store_trim(store, &fresh, 0, len);
 		return rc;
@@ -149,6 +183,7 @@ static int relocate(struct tmt_draft *draft, uint64_t len, uint64_t needed, uint
 	draft->extent = fresh;
 	draft->used = len;
 	draft->committed = draft->reserved = 0;
+	draft->is_unfinished = false;
 	draft->has_moved = true;
 	return 0;
 }
@@ -159,8 +194,8 @@ static int grow_extent(struct tmt_draft *draft, uint64_t end, struct tmt_error *
 	uint64_t known = tmt_max(draft->expected, draft->size);
 	uint64_t guess = tmt_max(end + end / 2, draft->is_growing ? 0 : MIN_STREAMING_ROOM);
 	uint64_t hoped = end <= known && !draft->is_growing ? known : guess;
-	if (is_growing_log(draft))
-		hoped = room_for_log(end);
+	if (reserves_room(draft))
+		hoped = room_for(draft, end);
 	int rc = tmt_store_grow(draft->editor->store, &draft->extent, end, hoped, err);
 	if (rc == -EXDEV)
 		rc = relocate(draft, draft->used, end, tmt_max(2 * end, hoped), err);
@@ -277,7 +312,7 @@ static int start_compressing(struct tmt_draft *draft, struct tmt_error *err)
 static bool may_stream_compressed(struct tmt_draft *draft)
 {
 	struct tmt_editor *editor = draft->editor;
-	if (!may_compress(draft) || draft->is_growing)
+	if (!tmt_draft_may_compress(draft) || draft->is_growing)
 		return false;
 	if (editor->streaming_compressors++ > 0 &&
 	    tmt_cache_room(editor->runtime->cache) < 4 * TMT_BLOB_WRITER_MEMORY) {
@@ -429,6 +464,31 @@ int tmt_draft_write(struct tmt_draft *draft, struct tmt_span bytes, uint64_t off
 	return 0;
 }
 
+bool tmt_draft_is_committed_at(const struct tmt_draft *draft, uint64_t offset)
+{
+	return offset < draft->committed;
+}
+
+int tmt_draft_fill(struct tmt_draft *draft, struct tmt_span bytes, uint64_t offset,
+		   struct tmt_error *err)
+{
+	size_t within = draft->is_unfinished && offset < draft->committed ?
+				tmt_min(bytes.len, draft->committed - offset) :
+				0;
+	if (within > 0) {
+		forget_hash_from(draft, offset);
+		TMT_TRY(write_extent(draft, (struct tmt_span){ bytes.bytes, within }, offset, err));
+	}
+	return within == bytes.len ?
+		       0 :
+		       tmt_draft_write(draft, tmt_span_after(bytes, within), offset + within, err);
+}
+
+void tmt_draft_end_fill(struct tmt_draft *draft)
+{
+	draft->is_unfinished = false;
+}
+
 int tmt_draft_resize(struct tmt_draft *draft, uint64_t size, struct tmt_error *err)
 {
 	if (size < draft->filled) {
@@ -447,17 +507,12 @@ int tmt_draft_resize(struct tmt_draft *draft, uint64_t size, struct tmt_error *e
 
 int tmt_draft_allocate(struct tmt_draft *draft, struct tmt_error *err)
 {
-	if (may_compress(draft) || draft->size <= MAX_BUFFERED)
+	if (tmt_draft_may_compress(draft) || draft->size <= MAX_BUFFERED)
 		return 0;
 	if (draft->form == BUFFERED)
 		TMT_TRY(flush_buffer(draft, RAW, err));
 	TMT_TRY(fill_raw(draft, draft->size, err));
 	return tmt_disk_allocate(descriptor(draft), draft->extent.offset, draft->size, err);
-}
-
-static uint64_t first_room(const struct tmt_draft *draft, uint64_t size)
-{
-	return is_growing_log(draft) ? room_for_log(size) : size;
 }
 
 static int hash_in(void *context, const void *bytes, size_t len, uint64_t offset,
@@ -480,12 +535,31 @@ static bool grow_in_place(struct tmt_draft *draft, const struct tmt_part *part, 
 	struct tmt_error ignored;
 	if (part->reserved ? tmt_store_use_reserved(store, &ignored) < 0 : !part->can_grow)
 		return false;
-	if (tmt_store_grow(store, &extent, grow_to, first_room(draft, grow_to), &ignored) < 0)
+	if (tmt_store_grow(store, &extent, grow_to, room_for(draft, grow_to), &ignored) < 0)
 		return false;
 	draft->extent = extent;
 	draft->reserved = part->reserved;
 	draft->filled = draft->used = draft->committed = part->size;
 	return true;
+}
+
+/* Gives the draft an extent for `size` bytes, with the part's first `len` in it. */
+static int copy_part(struct tmt_draft *draft, const struct tmt_part *part,
+		     struct tmt_stream *stream, uint64_t len, uint64_t size, struct tmt_error *err)
+{
+	struct tmt_store *store = draft->editor->store;
+	if (len < MIN_SHARED_COPY || !tmt_part_lies_raw(part) ||
+	    part->source != tmt_store_source(store)) {
+		TMT_TRY(tmt_store_grow(store, &draft->extent, size, room_for(draft, size), err));
+		return tmt_stream_scan(stream, len, copy_in, draft, err);
+	}
+	/* The kernel's copy passes no check, and damage must not get a new digest. */
+	TMT_TRY(tmt_verify_part(draft->editor->runtime, part, err));
+	TMT_TRY(reserve_for_copy(store, part->offset, len, size, room_for(draft, size),
+				 &draft->extent, err));
+	draft->filled = draft->used = len;
+	TMT_TRY(copy_within(descriptor(draft), part->offset, draft->extent.offset, len, err));
+	return tmt_store_check(store, err);
 }
 
 int tmt_draft_from(struct tmt_editor *editor, const struct tmt_part *part,
@@ -497,16 +571,17 @@ int tmt_draft_from(struct tmt_editor *editor, const struct tmt_part *part,
 	draft->size = len;
 	draft->is_growing = grow_to > 0;
 	draft->row_size = row_size;
+	draft->outlasts_mount = draft->is_growing && (!part->is_fresh || part->reserved > 0);
+	/* Compressing it after each mount's append would store all of it each time. */
+	if (draft->outlasts_mount)
+		draft->raw_below = part->reserved > 0 ? UINT64_MAX : 2 * len;
 	if (len <= MAX_BUFFERED && !draft->is_growing) {
 		TMT_TRY(resize_buffer(draft, len, err));
 		TMT_TRY(tmt_stream_read(stream, draft->buffer.bytes, len, 0, err));
 	} else {
 		draft->form = RAW;
 		if (!draft->is_growing || !grow_in_place(draft, part, grow_to)) {
-			uint64_t size = tmt_max(len, grow_to);
-			TMT_TRY(tmt_store_grow(editor->store, &draft->extent, size,
-					       first_room(draft, size), err));
-			TMT_TRY(tmt_stream_scan(stream, len, copy_in, draft, err));
+			TMT_TRY(copy_part(draft, part, stream, len, tmt_max(len, grow_to), err));
 		} else if (!part->is_fresh) {
 			/* The stream checks the bytes, so that damage gets no new digest. */
 			TMT_TRY(tmt_stream_scan(stream, len, hash_in, draft, err));
@@ -550,9 +625,9 @@ static int compress_late(struct tmt_draft *draft, struct tmt_error *err)
 	return rc == -ENOSPC || rc == -EDQUOT ? 0 : rc;
 }
 
-static int place_buffer(struct tmt_draft *draft, struct tmt_error *err)
+static int place_buffer(struct tmt_draft *draft, bool compresses, struct tmt_error *err)
 {
-	if (may_compress(draft) && draft->size > 0)
+	if (compresses)
 		return flush_buffer(draft, COMPRESSED, err);
 	if (draft->size > 0)
 		TMT_TRY(tmt_store_reserve_exactly(draft->editor->store, draft->size, &draft->extent,
@@ -560,16 +635,13 @@ static int place_buffer(struct tmt_draft *draft, struct tmt_error *err)
 	return flush_buffer(draft, RAW, err);
 }
 
-static int describe(struct tmt_draft *draft, uint64_t len, struct tmt_part *part,
-		    struct tmt_error *err)
+/* Leaves the part without a digest. */
+static int describe_place(struct tmt_draft *draft, uint64_t len, struct tmt_part *part,
+			  struct tmt_error *err)
 {
 	const struct tmt_zt_version *version = tmt_store_version(draft->editor->store);
-	if (draft->form == RAW) {
+	if (draft->form == RAW)
 		TMT_TRY(fill_raw(draft, len, err));
-		TMT_TRY(hash_up_to(draft, len, err));
-	}
-	tmt_digest_text(draft->digest, draft->digest_text);
-
 	*part = (struct tmt_part){
 		.size = len,
 		.source = tmt_store_source(draft->editor->store),
@@ -578,24 +650,49 @@ static int describe(struct tmt_draft *draft, uint64_t len, struct tmt_part *part
 		.stored_size = draft->form == RAW ? len : draft->used,
 		.encoding = draft->form == RAW ? &tmt_encoding_raw : draft->encoding,
 		.digest_is_of_stored = version->digest_is_of_stored,
-		.digest = tmt_span_of(draft->digest_text),
 		.is_fresh = true,
 		.can_grow = draft->form == RAW && len > 0,
 	};
 	if (part->can_grow)
-		part->reserved = is_growing_log(draft) ? draft->extent.capacity : draft->reserved;
+		part->reserved = reserves_room(draft) ? draft->extent.capacity : draft->reserved;
 	return 0;
 }
 
-int tmt_draft_seal(struct tmt_draft *draft, bool final, struct tmt_part *part,
+static int describe(struct tmt_draft *draft, uint64_t len, struct tmt_part *part,
+		    struct tmt_error *err)
+{
+	TMT_TRY(describe_place(draft, len, part, err));
+	if (draft->form == RAW)
+		TMT_TRY(hash_up_to(draft, len, err));
+	tmt_digest_text(draft->digest, draft->digest_text);
+	part->digest = tmt_span_of(draft->digest_text);
+	return 0;
+}
+
+static int seal_unfinished(struct tmt_draft *draft, struct tmt_part *part, struct tmt_error *err)
+{
+	TMT_TRY(describe_place(draft, draft->size, part, err));
+	tmt_store_note_unsynced(draft->editor->store);
+	/* Without a digest, nothing would show that the manifest reached the disk and the bytes did
+	 * not. Only those that are filled in place may be lost so. */
+	return draft->committed < draft->size ? tmt_store_sync(draft->editor->store, err) : 0;
+}
+
+int tmt_draft_seal(struct tmt_draft *draft, enum tmt_seal_kind kind, struct tmt_part *part,
 		   struct tmt_error *err)
 {
+	/* A blob that has had a digest never changes. */
+	bool is_unfinished = kind == TMT_SEAL_UNFINISHED && draft->form != COMPRESSED &&
+			     draft->size > 0 && (draft->is_unfinished || draft->committed == 0);
+	bool compresses = tmt_draft_may_compress(draft) && draft->size > 0 && !is_unfinished;
 	if (draft->form == BUFFERED)
-		TMT_TRY(place_buffer(draft, err));
+		TMT_TRY(place_buffer(draft, compresses, err));
+	if (is_unfinished)
+		return seal_unfinished(draft, part, err);
 	if (draft->form == COMPRESSED)
 		TMT_TRY(finish_compressing(draft, err));
-	else if (may_compress(draft) && draft->size > 0 && !draft->is_incompressible &&
-		 (final || !draft->is_growing))
+	else if (compresses && !draft->is_incompressible &&
+		 (kind == TMT_SEAL_FINAL || !draft->is_growing))
 		TMT_TRY(compress_late(draft, err));
 	return describe(draft, draft->size, part, err);
 }
@@ -612,7 +709,8 @@ bool tmt_draft_committed(struct tmt_draft *draft, const struct tmt_part *part)
 {
 	draft->committed = part->stored_size;
 	draft->reserved = part->reserved;
-	return draft->is_growing && draft->form == RAW;
+	draft->is_unfinished = !part->digest.bytes;
+	return (draft->is_growing || draft->is_unfinished) && draft->form == RAW;
 }
 
 void tmt_draft_rest(struct tmt_draft *draft)

@@ -6,6 +6,7 @@
  * a plain range of the container, which is compressed when it is sealed.
  *
  * The draft of a log stays raw, and grows into room that its commits reserve for later mounts too.
+ * So does that of a tensor which is appended to in a later mount than the one that wrote it.
  */
 #pragma once
 
@@ -19,7 +20,8 @@ struct tmt_editor {
 	bool compress;
 	int compress_level;
 	bool planes;
-	bool base_is_remote; /* copying from an overlay's base waits for a server */
+	bool base_is_remote;	 /* copying from an overlay's base waits for a server */
+	atomic_uint fill_pauses; /* while above 0, every commit has a digest */
 
 	struct tmt_timer row_timer; /* armed when a log has rows to commit; the tree runs it */
 
@@ -36,7 +38,8 @@ int tmt_draft_new(struct tmt_editor *editor, struct tmt_draft **out, struct tmt_
 
 /* A draft of the first `len` bytes of a committed part, which `stream` reads. With `grow_to` above
  * zero it is about to be appended to, up to that size: it then uses the part where it lies if it
- * can, and stays raw until tmt_draft_seal() is told otherwise. `row_size` is as below. */
+ * can, and stays raw until tmt_draft_seal() is told otherwise. `row_size` is as below. A raw part
+ * of the same file is copied by the kernel, and so shares its blocks where the filesystem can. */
 int tmt_draft_from(struct tmt_editor *editor, const struct tmt_part *part,
 		   struct tmt_stream *stream, uint64_t len, uint64_t grow_to, uint64_t row_size,
 		   struct tmt_draft **out, struct tmt_error *err);
@@ -51,6 +54,18 @@ int tmt_draft_read(struct tmt_draft *draft, void *out, size_t len, uint64_t offs
 		   struct tmt_error *err);
 int tmt_draft_write(struct tmt_draft *draft, struct tmt_span bytes, uint64_t offset,
 		    struct tmt_error *err);
+
+/* Whether a write at `offset` would meet committed bytes, and so copy them all. */
+bool tmt_draft_is_committed_at(const struct tmt_draft *draft, uint64_t offset);
+
+/* A write that changes only bytes that were never written. After TMT_SEAL_UNFINISHED it is made in
+ * place, even among committed bytes. */
+int tmt_draft_fill(struct tmt_draft *draft, struct tmt_span bytes, uint64_t offset,
+		   struct tmt_error *err);
+
+/* Call it once the committed bytes have got a digest in some other way than by sealing. */
+void tmt_draft_end_fill(struct tmt_draft *draft);
+
 int tmt_draft_resize(struct tmt_draft *draft, uint64_t size, struct tmt_error *err);
 
 /* Says how large it will probably be, so that other writers leave it room. */
@@ -62,10 +77,18 @@ void tmt_draft_set_row_size(struct tmt_draft *draft, uint64_t row_size);
 /* Claims disk space for all of it, unless it will be compressed. */
 int tmt_draft_allocate(struct tmt_draft *draft, struct tmt_error *err);
 
+enum tmt_seal_kind {
+	TMT_SEAL_UNFINISHED, /* it stays raw and gets no digest, so that it can be filled */
+	TMT_SEAL_ORDINARY,
+	TMT_SEAL_FINAL, /* a draft that has been growing is compressed too */
+};
+
+/* Whether TMT_SEAL_FINAL might compress it. */
+bool tmt_draft_may_compress(const struct tmt_draft *draft);
+
 /* Puts all its bytes in the container, and sets the size, place, encoding and digest of `part`.
- * The digest's text lasts as long as the draft. With `final`, a draft that has been growing is
- * compressed too. */
-int tmt_draft_seal(struct tmt_draft *draft, bool final, struct tmt_part *part,
+ * The digest's text lasts as long as the draft. */
+int tmt_draft_seal(struct tmt_draft *draft, enum tmt_seal_kind kind, struct tmt_part *part,
 		   struct tmt_error *err);
 
 /* The same for the first `len` bytes of a log, which must include all that is committed. The rest
@@ -73,8 +96,8 @@ int tmt_draft_seal(struct tmt_draft *draft, bool final, struct tmt_part *part,
 int tmt_draft_seal_start(struct tmt_draft *draft, uint64_t len, struct tmt_part *part,
 			 struct tmt_error *err);
 
-/* Call it once the sealed part is committed. Returns whether the draft is growing and should be
- * kept for further appends; if not, it can only be freed. */
+/* Call it once the sealed part is committed. Returns whether the draft should be kept for further
+ * appends or fills; if not, it can only be freed. */
 bool tmt_draft_committed(struct tmt_draft *draft, const struct tmt_part *part);
 
 /* For a kept draft that nobody has open: gives back spare room that it has not yet needed. */

@@ -74,7 +74,11 @@ enum tmt_succession tmt_succession_infer(const struct tmt_part *old, const struc
 		if (identifies_bytes(kind))
 			return TMT_SAME_BYTES;
 	}
-	/* Committed bytes are never written again. */
+	/* A blob that gains a digest has been filled in place, so its old bytes are gone. */
+	if (!old->digest.bytes && new->digest.bytes && old->source->id == new->source->id &&
+	    old->offset == new->offset)
+		return TMT_REPLACED;
+	/* Other committed bytes are never written again. */
 	bool is_in_place = old->source->id == new->source->id && old->offset == new->offset &&
 			   old->encoding == new->encoding &&
 			   old->encoding_parameter == new->encoding_parameter;

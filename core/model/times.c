@@ -1,6 +1,7 @@
 #include "model/times.h"
 
 #include "base/digest.h"
+#include "model/expression/patched.h"
 
 #define NS_PER_S INT64_C(1000000000)
 
@@ -35,10 +36,12 @@ static uint64_t hash_number(uint64_t number, uint64_t seed)
 	return tmt_hash(&bytes, sizeof(bytes), seed);
 }
 
-static uint64_t hash_part(const struct tmt_part *part)
+/* Continues a hash with what stands for the part's bytes. */
+static uint64_t hash_bytes(const struct tmt_part *part, uint64_t hash)
 {
-	uint64_t hash = hash_text(tmt_part_type_name(part), hash_text(part->name, 0));
-	hash = hash_number(part->size, hash);
+	if (tmt_part_is_patched(part))
+		return hash_bytes(tmt_patched_blob(part),
+				  hash_bytes(tmt_patched_beneath(part), hash));
 	/* Most bases have no digests, but their tensors' times change with their bytes. */
 	if (part->origin) {
 		const struct tmt_tensor *owner = part->origin->tensor;
@@ -49,6 +52,12 @@ static uint64_t hash_part(const struct tmt_part *part)
 		return hash_text(part->digest, hash);
 	return hash_text(part->shard ? part->shard->digest : TMT_NO_SPAN,
 			 hash_number(part->offset, hash));
+}
+
+static uint64_t hash_part(const struct tmt_part *part)
+{
+	uint64_t hash = hash_text(tmt_part_type_name(part), hash_text(part->name, 0));
+	return hash_bytes(part, hash_number(part->size, hash));
 }
 
 uint64_t tmt_tensor_hash(const struct tmt_tensor *tensor)

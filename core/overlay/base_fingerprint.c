@@ -99,6 +99,7 @@ int tmt_fingerprint_match(struct tmt_fingerprint *fingerprint, const struct tmt_
 		return tmt_fail(err, -rc, "%s", difference.text);
 	bool samples_match = rc == 0;
 	if (fingerprint->rebases) {
+		fingerprint->is_other_base = !samples_match;
 		fingerprint->may_have_other_types =
 			!samples_match && !has_same_list(fingerprint, recorded);
 		return take_from_base(fingerprint, base, err);

@@ -18,6 +18,7 @@ struct tmt_fingerprint {
 	enum { TMT_RECORD_NEVER, TMT_RECORD_NOW, TMT_RECORD_AT_EDIT } due;
 	/* Set after a rebase, unless the old base had the same names, shapes and types. */
 	bool may_have_other_types;
+	bool is_other_base; /* set after a rebase, if the samples show other bytes */
 
 	struct tmt_buffer samples; /* a CBOR map, which the owner frees */
 	uint64_t stamp;

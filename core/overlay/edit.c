@@ -3,6 +3,7 @@
  * committed here too, by a thread that works it out while the mount serves. */
 #include "base/interrupt.h"
 #include "base/log.h"
+#include "model/expression/patched.h"
 #include "model/layout.h"
 #include "overlay/record.h"
 
@@ -106,14 +107,82 @@ static void add_borrowed_part(struct tmt_buffer *out, const struct tmt_part *par
 	tmt_cbor_map_finish(&map, out);
 }
 
+/* What the overlay's file holds of a tensor. */
+struct object {
+	struct tmt_buffer parts;     /* tmt_part */
+	struct tmt_cbor_map patches; /* as the entry describes them */
+	struct tmt_arena names;
+	size_t next_number; /* for the name of a patch */
+};
+
+static void object_free(struct object *object)
+{
+	tmt_buffer_free(&object->parts);
+	tmt_cbor_map_free(&object->patches);
+	tmt_arena_free(&object->names);
+}
+#define OBJECT(name) TMT_CLEANUP(object_free) struct object name = { 0 }
+
+static int add_patches(struct object *object, const struct tmt_tensor *tensor,
+		       const struct tmt_part *part, struct tmt_error *err)
+{
+	TMT_BUFFER(blobs);
+	TMT_CBOR_MAP(description);
+	uint64_t original_size = tmt_part_unpatch(part, &blobs)->size;
+	TMT_TRY(tmt_buffer_check(&blobs, err));
+	struct tmt_buffer *names = tmt_cbor_map_key(&description, TMT_SPAN("blobs"));
+	tmt_cbor_add_head(names, TMT_CBOR_ARRAY, TMT_ITEM_COUNT(&blobs, struct tmt_part));
+	TMT_FOR_ITEMS(struct tmt_part, blob, &blobs) {
+		const char *name;
+		do
+			name = tmt_arena_printf(&object->names, "patch.%zu", object->next_number++);
+		while (name && tmt_tensor_part(tensor, name));
+		if (!name)
+			return tmt_fail_memory(err);
+		blob->name = tmt_span_of(name);
+		tmt_cbor_add_text(names, blob->name);
+		tmt_buffer_add(&object->parts, blob, sizeof(*blob));
+	}
+	tmt_cbor_add_uint(tmt_cbor_map_key(&description, TMT_SPAN("size")), part->size);
+	tmt_cbor_add_uint(tmt_cbor_map_key(&description, TMT_SPAN("original_size")), original_size);
+	tmt_zt_add_type(&description, part);
+	tmt_cbor_map_finish(&description, tmt_cbor_map_key(&object->patches, part->name));
+	return 0;
+}
+
+/* Fills `object`, and gives it as a tensor that borrows from it. */
+static int make_object(struct object *object, const struct tmt_tensor *tensor,
+		       struct tmt_tensor *out, struct tmt_error *err)
+{
+	TMT_FOR_PARTS(part, tensor) {
+		struct tmt_part original = *tmt_part_unpatch(part, NULL);
+		original.name = part->name;
+		if (!original.origin)
+			tmt_buffer_add(&object->parts, &original, sizeof(original));
+		if (tmt_part_is_patched(part))
+			TMT_TRY(add_patches(object, tensor, part, err));
+	}
+	*out = *tensor;
+	out->owner = NULL;
+	out->native_layout = TMT_NO_SPAN;
+	out->parts = TMT_ITEMS(&object->parts, struct tmt_part);
+	out->part_count = TMT_ITEM_COUNT(&object->parts, struct tmt_part);
+	return tmt_buffer_check(&object->parts, err);
+}
+
 /* Adds the entry that describes a tensor. */
-static int describe(struct tmt_buffer *out, const struct tmt_tensor *tensor, struct tmt_error *err)
+static int describe(struct tmt_buffer *out, const struct tmt_tensor *tensor,
+		    const struct tmt_cbor_map *patches, struct tmt_error *err)
 {
 	TMT_CBOR_MAP(parts);
 	TMT_CBOR_MAP(entry);
-	TMT_FOR_PARTS(part, tensor)
-		if (part->origin)
-			add_borrowed_part(tmt_cbor_map_key(&parts, part->name), part);
+	TMT_FOR_PARTS(part, tensor) {
+		const struct tmt_part *original = tmt_part_unpatch(part, NULL);
+		if (original->origin)
+			add_borrowed_part(tmt_cbor_map_key(&parts, part->name), original);
+	}
+	if (patches && patches->count > 0)
+		tmt_cbor_map_finish(patches, tmt_cbor_map_key(&entry, TMT_SPAN("patches")));
 	tmt_cbor_map_finish(&parts, tmt_cbor_map_key(&entry, TMT_SPAN("parts")));
 	tmt_cbor_add_text(tmt_cbor_map_key(&entry, TMT_SPAN("layout")), tensor->layout);
 	struct tmt_buffer *shape = tmt_cbor_map_key(&entry, TMT_SPAN("shape"));
@@ -161,7 +230,7 @@ static bool is_as_in_base(const struct tmt_overlay *overlay, struct tmt_span key
 	const struct tmt_tensor *original = tmt_overlay_find(overlay, key, 0);
 	struct tmt_error ignored;
 	TMT_BUFFER(unchanged);
-	return original && describe(&unchanged, original, &ignored) == 0 &&
+	return original && describe(&unchanged, original, NULL, &ignored) == 0 &&
 	       tmt_span_equal(tmt_buffer_span(&unchanged), entry);
 }
 
@@ -172,21 +241,17 @@ static int add_tensor(struct tmt_overlay *overlay, const struct tmt_tensor *tens
 	if (has_tensor(overlay, tensor->key))
 		return tmt_fail(err, EEXIST, "the model has a tensor '%s' already",
 				TMT_SHOW(tensor->key));
-	TMT_BUFFER(own);
 	TMT_FOR_PARTS(part, tensor)
-		if (!part->origin) {
+		if (!part->origin)
 			TMT_TRY(check_name(part->name, err));
-			tmt_buffer_add(&own, part, sizeof(*part));
-		}
-	TMT_TRY(tmt_buffer_check(&own, err));
+	OBJECT(own);
+	struct tmt_tensor object;
+	TMT_TRY(make_object(&own, tensor, &object, err));
 
-	struct tmt_tensor object = *tensor;
-	object.native_layout = TMT_NO_SPAN;
-	object.parts = TMT_ITEMS(&own, struct tmt_part);
-	object.part_count = TMT_ITEM_COUNT(&own, struct tmt_part);
 	TMT_BUFFER(entry);
-	if (object.part_count < tensor->part_count || !can_be_object(tensor)) {
-		TMT_TRY(describe(&entry, tensor, err));
+	if (object.part_count < tensor->part_count || own.patches.count > 0 ||
+	    !can_be_object(tensor)) {
+		TMT_TRY(describe(&entry, tensor, &own.patches, err));
 		object.layout = TMT_SPAN(TMT_OVERLAY_PARTS_LAYOUT);
 		object.attributes = TMT_NO_SPAN;
 	}
@@ -259,16 +324,73 @@ static int set_attributes(struct tmt_overlay *overlay, struct tmt_span attribute
 	return set_record(overlay->manifest, &record, err);
 }
 
-/* This also makes the overlay one of the current version. */
-static int record_base(struct tmt_overlay *overlay, struct tmt_error *err)
+static uint64_t recorded_version(const struct tmt_manifest *manifest)
 {
+	uint64_t version = 0;
+	tmt_cbor_uint(tmt_cbor_get(tmt_cbor_get(tmt_manifest_attributes(manifest), TMT_OVERLAY_KEY),
+				   "version"),
+		      &version);
+	return version;
+}
+
+/* This also raises the overlay's version to `version`, if it is lower. */
+static int record_base(struct tmt_overlay *overlay, uint64_t version, struct tmt_error *err)
+{
+	version = tmt_max(version, recorded_version(overlay->manifest));
 	if (!tmt_manifest_attributes(overlay->manifest).bytes)
 		TMT_TRY(set_attributes(overlay, overlay->base_attributes, err));
 	TMT_CBOR_MAP(record);
 	copy_record(&record, overlay->manifest);
-	tmt_cbor_add_uint(tmt_cbor_map_key(&record, TMT_SPAN("version")), TMT_OVERLAY_VERSION);
+	tmt_cbor_add_uint(tmt_cbor_map_key(&record, TMT_SPAN("version")), version);
 	tmt_fingerprint_encode(&overlay->fingerprint, tmt_cbor_map_key(&record, TMT_SPAN("base")));
 	return set_record(overlay->manifest, &record, err);
+}
+
+static bool has_patches(const struct tmt_tensor *tensor)
+{
+	for (size_t i = 0; tensor && i < tensor->part_count; i++)
+		if (tmt_part_is_patched(&tensor->parts[i]))
+			return true;
+	return false;
+}
+
+/* A transaction as the store is to see it, in which patched tensors give way to their objects. */
+struct stored_changes {
+	struct tmt_transaction transaction; /* borrows all that it points to but its list */
+	struct tmt_buffer objects;	    /* pointers, with a reference each */
+};
+
+static void stored_changes_free(struct stored_changes *stored)
+{
+	tmt_buffer_free(&stored->transaction.changes);
+	TMT_FOR_ITEMS(struct tmt_tensor *, object, &stored->objects)
+		tmt_tensor_unref(*object);
+	tmt_buffer_free(&stored->objects);
+}
+
+static int replace_by_object(struct stored_changes *stored, const struct tmt_tensor **tensor,
+			     struct tmt_error *err)
+{
+	OBJECT(own);
+	struct tmt_tensor object;
+	if (!has_patches(*tensor))
+		return 0;
+	TMT_TRY(make_object(&own, *tensor, &object, err));
+	struct tmt_tensor **kept = tmt_buffer_extend(&stored->objects, sizeof(struct tmt_tensor *));
+	return kept && (*tensor = *kept = tmt_tensor_copy(&object)) ? 0 : tmt_fail_memory(err);
+}
+
+static int list_stored_changes(struct stored_changes *stored,
+			       const struct tmt_transaction *transaction, struct tmt_error *err)
+{
+	struct tmt_buffer *changes = &stored->transaction.changes;
+	stored->transaction.attributes.map = transaction->attributes.map;
+	tmt_buffer_add_span(changes, tmt_buffer_span(&transaction->changes));
+	TMT_FOR_ITEMS(struct tmt_change, change, changes) {
+		TMT_TRY(replace_by_object(stored, &change->before, err));
+		TMT_TRY(replace_by_object(stored, &change->after, err));
+	}
+	return tmt_buffer_check(changes, err);
 }
 
 static const struct tmt_transaction no_changes;
@@ -290,13 +412,18 @@ static int commit_locked(struct tmt_overlay *overlay, const struct tmt_transacti
 	TMT_TRY(tmt_status_table_apply(tmt_manifest_status(overlay->manifest), transaction, err));
 	if (base->due == TMT_RECORD_AT_EDIT && !tmt_manifest_differs(overlay->manifest))
 		return 0;
-	if (base->due != TMT_RECORD_NEVER)
-		TMT_TRY(record_base(overlay, err));
+	TMT_CLEANUP(stored_changes_free) struct stored_changes stored = { 0 };
+	TMT_TRY(list_stored_changes(&stored, transaction, err));
+	if (stored.objects.len > 0 &&
+	    recorded_version(overlay->manifest) < TMT_OVERLAY_VERSION_WITH_PATCHES)
+		TMT_TRY(record_base(overlay, TMT_OVERLAY_VERSION_WITH_PATCHES, err));
+	else if (base->due != TMT_RECORD_NEVER)
+		TMT_TRY(record_base(overlay, TMT_OVERLAY_VERSION, err));
 	/* Grouping pays only if the manifest is large, and is allowed only if the model is. Entries
 	 * alone do not show that, since a renamed tensor has two. */
 	size_t entries = tmt_min(tmt_manifest_submap_count(overlay->manifest),
 				 TMT_ITEM_COUNT(&overlay->base, struct tmt_tensor));
-	TMT_TRY(tmt_store_commit_edits(overlay->store, transaction,
+	TMT_TRY(tmt_store_commit_edits(overlay->store, &stored.transaction,
 				       tmt_max(tmt_manifest_count(overlay->manifest), entries),
 				       err));
 	base->due = TMT_RECORD_NEVER;

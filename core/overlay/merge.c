@@ -1,4 +1,6 @@
 /* Reads an overlay's record, and merges its changes with the base's model. */
+#include "base/log.h"
+#include "model/expression/patched.h"
 #include "model/layout.h"
 #include "model/side_file.h"
 #include "overlay/record.h"
@@ -8,6 +10,7 @@ void tmt_overlay_free(struct tmt_overlay *overlay)
 	tmt_buffer_free(&overlay->base);
 	tmt_buffer_free(&overlay->by_name);
 	tmt_buffer_free(&overlay->records);
+	tmt_arena_free(&overlay->arena);
 	tmt_buffer_free(&overlay->fingerprint.samples);
 }
 
@@ -228,6 +231,50 @@ static int read_borrowed_part(const struct tmt_overlay *overlay, struct tmt_span
 	return 0;
 }
 
+/* NULL if there is no such part. */
+static struct tmt_part *find_part(struct tmt_tensor *tensor, struct tmt_span key)
+{
+	struct tmt_span name;
+	return tmt_cbor_text(key, &name) ? (struct tmt_part *)part_called(tensor, name) : NULL;
+}
+
+/* Applies the patches that `description` lists to the part that `key` names. Their blobs are parts
+ * of the tensor, and are taken out of it. */
+static int read_patches(struct merger *merger, struct tmt_tensor *tensor, struct tmt_span key,
+			struct tmt_span description, struct tmt_error *err)
+{
+	struct tmt_span blobs = tmt_cbor_get(description, "blobs"), dtype, logical = TMT_NO_SPAN;
+	uint64_t size, original_size;
+	struct tmt_part *part = find_part(tensor, key);
+	tmt_cbor_text(tmt_cbor_get(description, "type"), &logical);
+	if (!part || tmt_part_is_patched(part) || tmt_cbor_kind(blobs) != TMT_CBOR_ARRAY ||
+	    tmt_cbor_count(blobs) == 0 || tmt_cbor_count(blobs) > TMT_MAX_PATCHES ||
+	    !tmt_cbor_uint(tmt_cbor_get(description, "size"), &size) || size > INT64_MAX ||
+	    !tmt_cbor_uint(tmt_cbor_get(description, "original_size"), &original_size) ||
+	    !tmt_cbor_text(tmt_cbor_get(description, "dtype"), &dtype) || !tmt_dtype_named(dtype))
+		return tmt_malformed(err, "its patches are not described");
+	if (part->size != original_size)
+		return tmt_fail(err, EINVAL, "its patches are for %" PRIu64 " bytes, not %" PRIu64,
+				original_size, part->size);
+	if (part->origin && merger->overlay->fingerprint.is_other_base)
+		tmt_log(TMT_WARNING,
+			"tensor '%s' keeps the bytes that were written to it, and takes the rest from "
+			"the new base",
+			TMT_SHOW(tensor->key));
+	tmt_zt_set_type(part, tmt_dtype_named(dtype), logical);
+
+	TMT_FOR_CBOR_ITEMS(name, blobs) {
+		struct tmt_part *blob = find_part(tensor, name);
+		if (!blob || blob == part || blob->origin || tmt_part_is_patched(blob))
+			return tmt_malformed(err, "one of its patches is missing");
+		TMT_TRY(tmt_part_patch(&merger->model->arena, part, blob, size, part, err));
+		size_t behind = (size_t)(tensor->parts + --tensor->part_count - blob);
+		memmove(blob, blob + 1, behind * sizeof(*blob));
+		part -= part > blob;
+	}
+	return 0;
+}
+
 static int add_described(struct merger *merger, struct tmt_span key, struct tmt_span entry,
 			 struct tmt_error *err)
 {
@@ -252,6 +299,11 @@ static int add_described(struct merger *merger, struct tmt_span key, struct tmt_
 					   &tensor.parts[count++], err));
 	if (count < tensor.part_count)
 		return tmt_malformed(err, "a part has no name");
+	struct tmt_span patches = tmt_cbor_get(entry, "patches");
+	if (patches.bytes && tmt_cbor_kind(patches) != TMT_CBOR_MAP)
+		return tmt_malformed(err, "its patches are not described");
+	TMT_FOR_CBOR_PAIRS(name, description, patches)
+		TMT_TRY(read_patches(merger, &tensor, name, description, err));
 	if (tmt_span_equal(tensor.layout, TMT_DENSE))
 		TMT_TRY(tmt_layout_check(&tensor, err));
 	return add_timed(merger, tensor, false, err);
@@ -330,7 +382,7 @@ static int check_record(const struct tmt_model *file, struct tmt_span record, ui
 	if (!record.bytes)
 		return 0;
 	if (tmt_cbor_uint(tmt_cbor_get(record, "version"), version) &&
-	    *version > TMT_OVERLAY_VERSION)
+	    *version > TMT_OVERLAY_VERSION_WITH_PATCHES)
 		return tmt_fail(err, ENOTSUP, "it was written by a newer tensormount");
 	if (*version == 0 ||
 	    tmt_cbor_kind(tmt_cbor_get(record, TMT_OVERLAY_ENTRIES_KEY)) != TMT_CBOR_MAP)

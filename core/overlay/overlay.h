@@ -1,5 +1,6 @@
-/* An overlay: changes to a model, its base, kept in a zTensor file of their own. Tensors with new
- * bytes are the file's objects. All else is in one attribute, the record; see record.h.
+/* An overlay: changes to a model, its base, kept in a zTensor file of their own. New bytes, of
+ * whole parts or of patches, are the file's objects. All else is in one attribute, the record; see
+ * record.h.
  *
  * To read one, merge it with its base. To write it too, attach the store of its file. A commit then
  * turns a transaction on the merged model into edits of that file's manifest. */
@@ -20,7 +21,9 @@ struct tmt_overlay {
 	struct tmt_zt_status status;	    /* of the merged model, as it was opened */
 	struct tmt_buffer records;	    /* the memory of the status */
 
-	/* Once it is attached. The store's lock guards the manifest and the fingerprint. */
+	/* Once it is attached. The store's lock guards the manifest, the fingerprint and the arena.
+	 */
+	struct tmt_arena arena; /* for the parts that get patches; see model/expression/patched.h */
 	struct tmt_store *store;
 	struct tmt_manifest *manifest;
 	bool is_hashing; /* `hasher` has been started and not joined */

@@ -6,7 +6,8 @@
 
 #include "overlay/overlay.h"
 
-enum { TMT_OVERLAY_VERSION = 2 };
+/* An overlay has the first of these until it gets a patch. */
+enum { TMT_OVERLAY_VERSION = 2, TMT_OVERLAY_VERSION_WITH_PATCHES = 3 };
 
 /* The record's map of entries, which is the manifest's submap. */
 #define TMT_OVERLAY_ENTRIES_KEY "tensors"

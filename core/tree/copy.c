@@ -14,6 +14,7 @@ int tmt_tree_share(struct tmt_node *node, const struct tmt_tensor **out, struct 
 {
 	TMT_HELD_FILE(held);
 	TMT_TRY(tmt_tensor_file_hold(node, &held, err));
+	TMT_TRY(tmt_tensor_file_end_fill(&held, err));
 	TMT_EDIT(edit, node->tree);
 	struct tmt_record record = *tmt_record_of(node);
 	if (record.role == TMT_UNSAVED || tmt_content_is_dirty(held.content))

@@ -1,6 +1,7 @@
 #include "tree/tensor_file.h"
 
 #include "model/layout.h"
+#include "open/overlay.h"
 #include "tree/revise.h"
 #include "tree/type_mismatch.h"
 
@@ -23,12 +24,17 @@ static struct tmt_content *use_content(struct tmt_node *node)
 		const struct tmt_record *whole =
 			tmt_record_of(is_part ? tmt_node_parent(node) : node);
 		bool must_verify = tree->container->options.verify && !file->is_verified;
+		/* An overlay does not notice if a side file of its base changes. */
+		struct tmt_open_overlay *overlay =
+			file->is_side_file ? NULL : tree->container->overlay;
 		file->content = tmt_content_new(&(struct tmt_content_setup){
 			.runtime = tree->container->runtime,
 			.editor = tree->editor.store ? &tree->editor : NULL,
 			.file = file->record.tensor,
 			.to_verify = must_verify ? whole->tensor : NULL,
 			.verified = &file->is_verified,
+			.gaps = &file->gaps,
+			.patch_arena = overlay ? &overlay->changes.arena : NULL,
 		});
 	}
 	if (file->content) {
@@ -192,6 +198,32 @@ int tmt_tensor_file_commit(const struct tmt_held_file *held, bool final, struct 
 	return tmt_tensor_file_commit_as(held, NULL, final, err);
 }
 
+static int commit_digest(void *node, const struct tmt_part *part, struct tmt_error *err)
+{
+	return commit_revision(node, (struct tmt_revision){ .bytes = part }, err);
+}
+
+int tmt_tensor_file_end_fill(const struct tmt_held_file *held, struct tmt_error *err)
+{
+	return is_removed(held->node) ?
+		       0 :
+		       tmt_content_end_fill(held->content, commit_digest, held->node, err);
+}
+
+/* A failure loses nothing. */
+static void finish_filled(const struct tmt_held_file *held)
+{
+	struct tmt_error err;
+	if (!tmt_content_is_dirty(held->content) && tmt_tensor_file_commit(held, true, &err) < 0) {
+		tmt_error_prefix(&err, "it stays uncompressed");
+		tmt_tree_report(held->node, &err);
+	}
+	if (tmt_tensor_file_end_fill(held, &err) < 0) {
+		tmt_error_prefix(&err, "it stays without a digest");
+		tmt_tree_report(held->node, &err);
+	}
+}
+
 static int changed(struct tmt_handle *handle, int rc)
 {
 	handle->writer.knows_failure = handle->writer.failure;
@@ -211,6 +243,9 @@ static int start_writing(struct tmt_handle *handle, int flags, bool is_new, stru
 {
 	TMT_CONTENT_LOCKED(handle->content);
 	tmt_content_add_writer(handle->content, &handle->writer);
+	/* Whether it is a log decides whether it has to be downloaded. */
+	if (!handle->is_inner && !tmt_as_tensor_node(handle->node)->is_being_saved)
+		prepare_change(handle);
 	if (is_new) {
 		TMT_TRY(changed(handle, tmt_content_create(handle->content, &handle->writer, err)));
 		/* After "> file" the shell closes once before any data comes; touch closes for
@@ -243,6 +278,8 @@ static void tensor_close(struct tmt_handle *handle)
 	if (handle->is_writable) {
 		TMT_CONTENT_LOCKED(handle->content);
 		tmt_content_remove_writer(handle->content, &handle->writer);
+		if (tmt_content_fill_is_over(handle->content))
+			finish_filled(&(struct tmt_held_file){ handle->node, handle->content });
 	}
 	tmt_content_free(end_use(handle->node, true));
 }
@@ -253,6 +290,7 @@ static int tensor_write(struct tmt_handle *handle, struct tmt_span bytes, uint64
 	TMT_TRY(tmt_content_fetch(handle->content, UINT64_MAX, err));
 	TMT_CONTENT_LOCKED(handle->content);
 	prepare_change(handle);
+	handle->writer.is_mapped = handle->is_mapped;
 	if (offset == TMT_APPEND)
 		offset = tmt_content_size(handle->content);
 	return changed(handle,
@@ -338,6 +376,7 @@ static void tensor_describe(struct tmt_node *node, struct tmt_entry *entry)
 static void tensor_free(struct tmt_node *node)
 {
 	tmt_content_free(tmt_as_tensor_node(node)->content);
+	tmt_buffer_free(&tmt_as_tensor_node(node)->gaps);
 	tmt_record_free(tmt_record_of(node));
 }
 

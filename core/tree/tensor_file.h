@@ -27,5 +27,9 @@ int tmt_tensor_file_commit_as(const struct tmt_held_file *held, const struct tmt
 /* The same for the whole rows that have been appended to a log, if there are any. */
 int tmt_tensor_file_commit_rows(const struct tmt_held_file *held, struct tmt_error *err);
 
+/* If the held file is being filled in place, gives its committed bytes their digest, after which
+ * they never change. Pending changes stay pending, and a failure changes nothing. */
+int tmt_tensor_file_end_fill(const struct tmt_held_file *held, struct tmt_error *err);
+
 /* Its size with the pending changes. This one needs the tree lock. */
 uint64_t tmt_tensor_file_size(const struct tmt_node *node);

@@ -18,20 +18,9 @@ from corpus import corpus_entries, corpus_file
 from gguf_files import ARRAYS, add_every_type, fields_of, write_gguf
 from harness import KIB, MIB, fails_with, refusal, run, set_type, sh, sha256, tensors_of, xattr
 from layouts import add_sparse
-from overlays import OVERLAY, READ_ONLY, record, write_base
+from overlays import OVERLAY, READ_ONLY, merged_by_the_manual, record, write_base
 from random_edits import Side, assert_same, edit_until_killed, random_operation
 from samples import all_described
-
-
-def merged_by_the_manual(base):
-    """The model of plain tensors, read with upstream's library as tensormount-overlay(5) says."""
-    model = dict(base)
-    for key, note in record()["tensors"].items():
-        if note is None:
-            del model[key[1:]]
-        else:
-            model[key[1:]] = base[note["parts"]["data"]["tensor"]]
-    return model | upstream.contents("edits.zt")
 
 
 def test_the_library_sees_the_edits_and_the_base_does_not(mount):
@@ -384,6 +373,6 @@ def test_a_damaged_record_is_refused(mount, note, cause):
     samples.write_zt2("edits.zt", {"objects": {}, "attributes": {"tensormount.overlay": damaged}})
     assert cause in refusal("ls", "-o", OVERLAY, base)
     samples.write_zt2(
-        "edits.zt", {"objects": {}, "attributes": {"tensormount.overlay": {"version": 3}}}
+        "edits.zt", {"objects": {}, "attributes": {"tensormount.overlay": {"version": 4}}}
     )
     assert "newer tensormount" in refusal("ls", "-o", OVERLAY, base)

@@ -1,6 +1,9 @@
 """A base and an overlay in the current directory."""
 
+import struct
+
 import samples
+import upstream
 
 OVERLAY = "overlay=edits.zt"
 
@@ -13,3 +16,31 @@ def write_base(contents, path="base.safetensors"):
 
 def record():
     return samples.manifest_of("edits.zt")["attributes"]["tensormount.overlay"]
+
+
+def apply_patch(data, blob):
+    kept, size, count = struct.unpack("<QQQ", blob[-24:])
+    result = bytearray(data[:kept].ljust(size, b"\0"))
+    for start, length, position in struct.iter_unpack("<QQQ", blob[-24 * (count + 1) : -24]):
+        result[start : start + length] = blob[position : position + length]
+    return bytes(result)
+
+
+def merged_by_the_manual(base):
+    """The model of plain tensors, read with upstream's library as tensormount-overlay(5) says."""
+    objects = {
+        name: {part: data for part, (_, data) in tensor["parts"].items()}
+        for name, tensor in upstream.read("edits.zt").items()
+    }
+    model = base | {name: parts.get("data") for name, parts in objects.items()}
+    for key, entry in record()["tensors"].items():
+        name = key[1:]
+        if entry is None:
+            if name not in objects:
+                del model[name]
+            continue
+        if "data" in entry["parts"]:
+            model[name] = base[entry["parts"]["data"]["tensor"]]
+        for blob in entry.get("patches", {}).get("data", {}).get("blobs", []):
+            model[name] = apply_patch(model[name], objects[name][blob])
+    return model

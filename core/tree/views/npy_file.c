@@ -322,6 +322,7 @@ static int npy_write(struct tmt_handle *handle, struct tmt_span bytes, uint64_t 
 	TMT_TRY(tmt_content_fetch(handle->inner->content, UINT64_MAX, err));
 	NPY_LOCKED(file, err);
 	TMT_TRY(check_change(handle));
+	handle->inner->is_mapped = handle->is_mapped;
 	if (offset == TMT_APPEND)
 		offset = tmt_npy_draft_size(&file->draft, tmt_content_size(handle->inner->content));
 	return changed(handle, true,

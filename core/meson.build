@@ -273,6 +273,7 @@ core_sources = files(
     'stream/numeric/values.c',
     'stream/range.c',
     'stream/runtime.c',
+    'stream/scan.c',
     'stream/stream.c',
     'tree/backing.c',
     'tree/build.c',

@@ -24,9 +24,13 @@ int tmt_writer_verify_piece(struct tmt_runtime *runtime, const struct tmt_piece 
 	return rc < 0 ? tmt_fail_in(err, rc, "tensor '%s'", TMT_SHOW(tensor->name)) : 0;
 }
 
-bool tmt_writer_can_lend(const struct tmt_part *part)
+struct tmt_piece tmt_writer_piece(const struct tmt_part *part, const void *item)
 {
-	return !part->expression || tmt_part_chunks(part);
+	bool lends = !part->expression || tmt_part_chunks(part);
+	return (struct tmt_piece){ .size = part->size,
+				   .item = item,
+				   .lends = lends,
+				   .is_computed = !lends && tmt_part_is_computed(part) };
 }
 
 int tmt_writer_advance(uint64_t *end, uint64_t size, uint64_t alignment, struct tmt_error *err)
@@ -49,18 +53,16 @@ static int add_piece(struct tmt_concat *file, struct tmt_piece piece, uint64_t a
 int tmt_writer_add_tensor(struct tmt_concat *file, const struct tmt_tensor *tensor,
 			  uint64_t alignment, struct tmt_error *err)
 {
-	const struct tmt_part *part = tensor->parts;
-	struct tmt_piece piece = { .size = part->size,
-				   .item = tensor,
-				   .lends = tmt_writer_can_lend(part) };
-	return add_piece(file, piece, alignment, err);
+	return add_piece(file, tmt_writer_piece(tensor->parts, tensor), alignment, err);
 }
 
 int tmt_writer_add_widened(struct tmt_concat *file, const struct tmt_tensor *tensor,
 			   uint64_t alignment, struct tmt_error *err)
 {
 	assert(tensor->follows_dtype && tensor->parts->dtype->bits == 16);
-	struct tmt_piece piece = { .size = 2 * tensor->parts->size, .item = tensor };
+	struct tmt_piece piece = { .size = 2 * tensor->parts->size,
+				   .item = tensor,
+				   .is_computed = true };
 	return add_piece(file, piece, alignment, err);
 }
 

@@ -11,8 +11,8 @@ int tmt_writer_check_readable(const struct tmt_tensor *tensor, struct tmt_error 
 int tmt_writer_verify_piece(struct tmt_runtime *runtime, const struct tmt_piece *piece,
 			    struct tmt_error *err);
 
-/* The `lends` of a piece that shows this part. */
-bool tmt_writer_can_lend(const struct tmt_part *part);
+/* A piece that shows this part, but for its `start`. */
+struct tmt_piece tmt_writer_piece(const struct tmt_part *part, const void *item);
 
 /* Moves the end of a file past `size` bytes, and on to a multiple of `alignment`. */
 int tmt_writer_advance(uint64_t *end, uint64_t size, uint64_t alignment, struct tmt_error *err);

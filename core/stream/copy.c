@@ -1,7 +1,7 @@
 /* Copies streams into files. */
 #include "base/disk.h"
 #include "source/file.h"
-#include "stream/stream.h"
+#include "stream/ahead.h"
 
 #define STEP (256 * TMT_KIB)
 
@@ -15,13 +15,16 @@ int tmt_stream_copy(struct tmt_stream *stream, int fd, tmt_stream_visitor *visit
 	for (uint64_t offset = 0, len; offset < stream->size; offset += len) {
 		TMT_CLEANUP(tmt_slice_release) struct tmt_slice slice = { 0 };
 		len = tmt_min(STEP, stream->size - offset);
-		int rc = kernel_copies ? tmt_stream_borrow(stream, len, offset, &slice, err) :
-					 -ENOTSUP;
+		int rc = kernel_copies || tmt_stream_runs_ahead(stream) ?
+				 tmt_stream_borrow(stream, len, offset, &slice, err) :
+				 -ENOTSUP;
 		if (rc < 0 && rc != -ENOTSUP)
 			return rc;
 		if (slice.source) {
-			slice.len = tmt_disk_try_copy(slice.source->fd, slice.source_offset, fd,
-						      offset, slice.len);
+			slice.len = !kernel_copies ?
+					    0 :
+					    tmt_disk_try_copy(slice.source->fd, slice.source_offset,
+							      fd, offset, slice.len);
 			kernel_copies = slice.len > 0;
 			TMT_TRY(tmt_source_check(slice.source, err));
 		}

@@ -46,8 +46,8 @@ static int open_parts(struct tmt_runtime *runtime, const struct tmt_tensor *tens
 	TMT_CONCAT(parts);
 	parts.open = open_part;
 	TMT_FOR_PARTS(part, tensor) {
-		struct tmt_piece piece = { tmt_round_up(parts.body_size, TMT_FLAT_ALIGNMENT),
-					   part->size, part, .lends = tmt_writer_can_lend(part) };
+		struct tmt_piece piece = tmt_writer_piece(part, part);
+		piece.start = tmt_round_up(parts.body_size, TMT_FLAT_ALIGNMENT);
 		parts.body_size = piece.start + piece.size;
 		tmt_buffer_add(&parts.pieces, &piece, sizeof(piece));
 	}
@@ -82,9 +82,9 @@ int tmt_flat_open_data(struct tmt_runtime *runtime, const struct tmt_model *mode
 		if (first->part != tensor->parts)
 			continue;
 		const struct tmt_flat_entry *last = first + tensor->part_count - 1;
-		struct tmt_piece piece = { first->offset,
-					   last->offset + last->part->size - first->offset, tensor,
-					   .lends = tmt_writer_can_lend(first->part) };
+		struct tmt_piece piece = tmt_writer_piece(first->part, tensor);
+		piece.start = first->offset;
+		piece.size = last->offset + last->part->size - first->offset;
 		tmt_buffer_add(&file.pieces, &piece, sizeof(piece));
 	}
 	return tmt_concat_open(runtime, &file, out, err);

@@ -1,8 +1,11 @@
 #include "stream/layout/concat.h"
 
 #include "base/interrupt.h"
+#include "stream/ahead.h"
 
 enum { MAX_OPEN = 32 };
+/* A stored piece of up to this size, such as a norm, does not interrupt a run of computed ones. */
+#define MAX_BRIDGED (256 * TMT_KIB)
 
 /* Piece i has slot i % MAX_OPEN. Opening may take long, and holds up only that slot. */
 struct slot {
@@ -110,6 +113,22 @@ static int concat_borrow(struct tmt_stream *stream, size_t len, uint64_t offset,
 	return tmt_stream_borrow(inner, len, offset - piece->start, out, err);
 }
 
+/* Reading the header computes nothing. */
+static bool is_computed(const struct tmt_stream *stream, uint64_t offset, size_t len)
+{
+	const struct concat *concat = (const struct concat *)stream;
+	if (offset < concat->layout.header.len)
+		return false;
+	offset -= concat->layout.header.len;
+	uint64_t from = offset - tmt_min(offset, MAX_BRIDGED);
+	for (size_t i = find_piece(concat, from);
+	     i < concat->count && concat->pieces[i].start < offset + len; i++) {
+		if (concat->pieces[i].is_computed)
+			return true;
+	}
+	return false;
+}
+
 static void concat_release(struct tmt_stream *stream)
 {
 	struct concat *concat = (struct concat *)stream;
@@ -140,6 +159,12 @@ int tmt_concat_open(struct tmt_runtime *runtime, struct tmt_concat *concat, stru
 	made->pieces = TMT_ITEMS(&made->layout.pieces, struct tmt_piece);
 	for (size_t i = 0; i < slots; i++)
 		pthread_mutex_init(&made->slots[i].lock, NULL);
-	*out = &made->stream;
+	TMT_AUTOSTREAM struct tmt_stream *stream = &made->stream;
+	/* Running ahead through the whole, rather than each piece, leaves no pause between pieces.
+	 */
+	TMT_FOR_EACH(piece, made->pieces, count)
+		if (piece->is_computed)
+			return tmt_ahead_open_where(stream, is_computed, out, err);
+	*out = TMT_TAKE(stream);
 	return 0;
 }

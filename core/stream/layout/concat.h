@@ -10,7 +10,8 @@ struct tmt_piece {
 	const void *item;     /* for open() */
 	/* Whether tmt_stream_borrow() is passed on to its stream. */
 	bool lends;
-	bool was_opened; /* set by the concatenation */
+	bool is_computed; /* and so worth reading ahead, on other threads */
+	bool was_opened;  /* set by the concatenation */
 };
 
 struct tmt_concat {

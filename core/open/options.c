@@ -55,7 +55,8 @@ int tmt_options_settle(struct tmt_options *options, bool for_mount, struct tmt_e
 		return tmt_fail(err, EINVAL, "option 'planes' needs 'compress'");
 	if (options->planes && options->new_version != &tmt_zt2)
 		return tmt_fail(err, EINVAL, "option 'planes' needs zTensor 2");
-	if (options->overlay || options->weights || options->files)
+	if (options->overlay || options->weights || options->files ||
+	    options->transform.adapters.len > 0 || options->transform.renames.len > 0)
 		options->folder = TMT_FOLDER_AS_MODEL;
 	const char *read_only_option = options->read_only_option;
 	if (read_only_option && (options->access == TMT_WRITE_OR_FAIL || options->create))

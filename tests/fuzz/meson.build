@@ -1,4 +1,5 @@
 fuzz_sources = files(
+    'adapters.c',
     'arena_guard.c',
     'bundle.c',
     'encodings.c',

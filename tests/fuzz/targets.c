@@ -98,6 +98,7 @@ static bool fuzz_checkpoint(struct tmt_span input)
 }
 
 static const struct target targets[] = {
+	{ "adapters", fuzz_adapters, { 0 } },
 	{ "arrays", fuzz_container, { &tmt_format_npy, &tmt_format_idx } },
 	{ "dcp", fuzz_checkpoint, { 0 } },
 	{ "deepspeed", fuzz_checkpoint, { 0 } },

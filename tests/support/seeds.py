@@ -29,6 +29,7 @@ import xxhash
 import zstandard
 from onnx import TensorProto, helper, numpy_helper
 
+import adapters
 import array_seeds
 import checkpoints as training
 import pickles
@@ -368,6 +369,7 @@ def raw_files() -> Seeds:
 
 
 TARGETS = {
+    "adapters": adapters.seeds,
     "arrays": arrays,
     "dcp": training.dcp_seeds,
     "deepspeed": training.zero_seeds,

@@ -3,9 +3,11 @@ scdoc = find_program('scdoc', required: false)
 pages = [
     'tensormount-architecture.7',
     'tensormount-checkpoints.7',
+    'tensormount-daemon.7',
     'tensormount-folders.7',
     'tensormount-follow.7',
     'tensormount-formats.7',
+    'tensormount-json.5',
     'tensormount-overlay.5',
     'tensormount-performance.7',
     'tensormount-planes.5',

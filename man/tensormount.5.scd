@@ -124,7 +124,7 @@ Values are UTF-8 text, with no NUL or newline added.
 	have, such as f32 [2,4] dense.
 
 *user.tensor.format* (root)
-	zt2, zt1, safetensors, gguf, torch, npy, npz, onnx, hdf5 or idx, or one of those in
+	zt2, zt1, safetensors, gguf, torch, npy, npz, onnx, hdf5, idx or raw, or one of those in
 	*tensormount-checkpoints*(7).
 
 *user.*_key_ (root, tensor)
@@ -158,6 +158,10 @@ _.meta/index.tsv_
 	A line for each tensor: path, dtype (for a directory, its layout), shape and
 	size. So that no spreadsheet runs a cell, a path that starts with a space or one of
 	=+-@" gets ./ in front, and a type has that character as %XX.
+
+_.meta/index.cbor_
+	The same with every name and type exact, for a command that is given the mount as its source.
+	Its form is private to each release.
 
 _.meta/attrs/KEY_
 	Each attribute of the container, whatever its size. Keys are escaped like
@@ -277,6 +281,18 @@ EINVAL.
 New bytes keep a tensor's dtype, shape and layout. If a file is changed in place to
 another number of whole rows, its first dimension follows, for GGUF blocks too. An
 untyped file that is renamed over a tensor takes that tensor's description as it is.
+
+## Converting values
+
+Setting those three never changes a byte. Setting *user.tensor.cast* to f64, f32, f16 or bf16
+converts the values, as *-o dtype* would, and commits them with their new type:
+
+```
+$ setfattr -n user.tensor.cast -v bf16 mnt/model.embed_tokens.weight
+```
+
+It takes a file of real numbers or of GGUF blocks, and cannot be read back. A value that is too large
+for the type gives EIO, and the tensor stays as it was.
 
 ## When the description does not fit
 

@@ -12,6 +12,7 @@ struct command {
 	int (*run)(struct invocation *invocation, struct tmt_error *err);
 	const char *summary;
 	const char *description; /* lines */
+	const char *heading;	 /* in --help, of the group that starts with it; or NULL */
 };
 
 /* The first is mount. The last has no name. */

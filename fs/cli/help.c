@@ -5,19 +5,22 @@
 
 static const char about_sources[] =
 	"\nA source is a zTensor, safetensors, GGUF, PyTorch, NumPy, ONNX, HDF5 or IDX\n"
-	"file, a shard index, a directory, or a URL: http(s)://, s3://, hf:// or\n"
-	"ollama://.\n";
+	"file, a model's or a checkpoint's folder, a mount or a file in one, or a URL:\n"
+	"http(s)://, s3://, hf:// or ollama://.\n";
 
 static void add_overview(struct tmt_buffer *out)
 {
-	tmt_buffer_add_string(out, "Usage: tensormount COMMAND [OPTION...] OPERAND...\n\n");
-	for (const struct command *command = commands; command->name; command++)
+	tmt_buffer_add_string(out, "Usage: tensormount COMMAND [OPTION...] OPERAND...\n");
+	for (const struct command *command = commands; command->name; command++) {
+		if (command->heading)
+			tmt_buffer_printf(out, "\n%s:\n", command->heading);
 		tmt_buffer_printf(out, "  %s %-*s %s\n", command->name,
 				  28 - (int)strlen(command->name), command->operands,
 				  command->summary);
+	}
 	tmt_buffer_add_string(out, about_sources);
 	tmt_buffer_add_string(
-		out, "Only mount and unmount need FUSE.\n\n"
+		out, "Only mount and unmount need FUSE.\n"
 		     "'tensormount COMMAND --help' gives a command's options, and --version the\n"
 		     "version. The manual is tensormount(1).\n");
 }

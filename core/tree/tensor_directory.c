@@ -105,6 +105,7 @@ static int link_file(struct tmt_node *node, struct tmt_place place, struct tmt_n
 	TMT_HELD_FILE(held);
 	TMT_TRY(tmt_tensor_file_hold(node, &held, err));
 	TMT_TRY(tmt_tensor_file_commit(&held, false, err));
+	TMT_TRY(tmt_tensor_file_end_fill(&held, err));
 
 	TMT_EDIT(edit, node->tree);
 	struct tmt_record record = *tmt_record_of(node);

@@ -1,4 +1,6 @@
 /* What making, linking, removing and renaming entries among the tensors does to the model. */
+#include "tree/tensor_directory.h"
+
 #include "model/side_file.h"
 #include "tree/place.h"
 #include "tree/revise.h"
@@ -43,6 +45,11 @@ static int check_name(struct tmt_place place, bool is_new_tensor, struct tmt_err
 	if (tmt_as_tensor_node(place.directory)->is_side_file)
 		return tmt_side_file_check_path(tmt_span_of(place.name), err);
 	return check_survives_remount(place, err);
+}
+
+int tmt_tensor_directory_check_new(struct tmt_place place, struct tmt_error *err)
+{
+	return check_name(place, true, err);
 }
 
 static int add_empty_file(struct tmt_place place, struct tmt_permissions permissions,

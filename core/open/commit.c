@@ -57,6 +57,8 @@ bool tmt_container_dead_bytes(const struct tmt_container *container, const struc
 
 void tmt_container_start_background(struct tmt_container *container)
 {
+	if (container->store)
+		tmt_store_take_over_records(container->store);
 	if (overlay_of(container))
 		tmt_overlay_start_hashing(overlay_of(container));
 }

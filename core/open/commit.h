@@ -3,7 +3,8 @@
 
 #include "open/container.h"
 
-/* Starts the work that runs beside a mount: hashing an overlay's base. That reads tensors, so call
+/* Starts the work that runs beside a mount: writing a killed mount's records into the manifest, and
+ * hashing an overlay's base. That reads tensors, so call
  * it once the process is confined. Takes a read-only container too. */
 void tmt_container_start_background(struct tmt_container *container);
 

@@ -2,6 +2,7 @@
  * those that no edit touches are written back byte for byte. Not thread-safe. */
 #pragma once
 
+#include "base/cbor_tree.h"
 #include "format/zt/zt.h"
 #include "store/status_table.h"
 
@@ -13,6 +14,9 @@ int tmt_manifest_new(const struct tmt_zt_file *file, struct tmt_manifest **out,
 void tmt_manifest_free(struct tmt_manifest *manifest); /* takes NULL too */
 TMT_DEFINE_CLEANUP(tmt_manifest_free, struct tmt_manifest)
 #define TMT_AUTOMANIFEST TMT_CLEANUP(tmt_manifest_free_at)
+
+/* All of it but the journal and the status. Its edits are kept and undone with the manifest's. */
+struct tmt_cbor_tree *tmt_manifest_tree(struct tmt_manifest *manifest);
 
 size_t tmt_manifest_count(const struct tmt_manifest *manifest);
 bool tmt_manifest_has(const struct tmt_manifest *manifest, struct tmt_span key);
@@ -55,7 +59,14 @@ bool tmt_manifest_differs(const struct tmt_manifest *manifest);
 void tmt_manifest_keep(struct tmt_manifest *manifest);
 void tmt_manifest_undo(struct tmt_manifest *manifest);
 
+/* Adds the tentative edits as a record (format/zt/records.h) that follows the checksum `previous`,
+ * and returns its own. */
+uint64_t tmt_manifest_add_record(const struct tmt_manifest *manifest,
+				 const struct tmt_zt_journal *journal, uint64_t previous,
+				 struct tmt_buffer *out);
+
 /* Fills an empty buffer with the manifest. With a journal, in a version whose manifest must meet
- * its footer, it ends in padding of length 0: its last 8 bytes are that length, big-endian. */
-int tmt_manifest_encode(struct tmt_manifest *manifest, const struct tmt_zt_journal *journal,
+ * its footer, it ends in padding of length 0: its last 8 bytes are that length, big-endian. Sets
+ * the journal's checksum. */
+int tmt_manifest_encode(struct tmt_manifest *manifest, struct tmt_zt_journal *journal,
 			struct tmt_buffer *out, struct tmt_error *err);

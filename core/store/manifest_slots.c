@@ -17,6 +17,7 @@ void tmt_encoded_manifest_unref(struct tmt_encoded_manifest *encoded)
 {
 	if (encoded && --encoded->references == 0) {
 		tmt_buffer_free(&encoded->bytes);
+		tmt_buffer_free(&encoded->records);
 		free(encoded);
 	}
 }
@@ -31,7 +32,8 @@ static void replace_encoded(struct tmt_encoded_manifest **held,
 
 bool tmt_slots_fits(const struct tmt_slots *slots, uint64_t len)
 {
-	return len + TMT_ZT_FOOTER_MAX <= slots->slot_size;
+	/* Or records would soon fill the slot, and each few of them cost a manifest. */
+	return len + len / 8 + TMT_ZT_FOOTER_MAX <= slots->slot_size;
 }
 
 static uint64_t slot_offset(const struct tmt_slots *slots, int slot)
@@ -133,6 +135,8 @@ static int write_current(struct tmt_slots *slots, struct tmt_encoded_manifest *e
 	slots->version->make_footer(footer, end, manifest, offset);
 
 	TMT_TRY(write_bytes(slots, manifest.bytes, manifest.len, offset, durably, err));
+	TMT_TRY(write_bytes(slots, encoded->records.bytes, encoded->records.len,
+			    offset + manifest.len, durably, err));
 	int rc = write_bytes(slots, footer, footer_size, end, durably, err);
 	if (rc < 0) {
 		/* The footer may have been written after all. */
@@ -158,6 +162,41 @@ int tmt_slots_publish(struct tmt_slots *slots, struct tmt_encoded_manifest *enco
 	return end_write(slots, rc);
 }
 
+static uint64_t records_end(const struct tmt_slots *slots)
+{
+	return slots->current_offset + slots->current->bytes.len + slots->current->records.len;
+}
+
+uint64_t tmt_slots_record_room(const struct tmt_slots *slots)
+{
+	uint64_t end = slot_offset(slots, slots->current_slot + 1);
+	return slots->current->takes_records ? end - tmt_min(end, records_end(slots)) : 0;
+}
+
+int tmt_slots_add_record(struct tmt_slots *slots, struct tmt_span record, uint64_t checksum,
+			 struct tmt_error *err)
+{
+	static const char zeros[sizeof(checksum)];
+	struct tmt_buffer *records = &slots->current->records;
+	uint64_t offset = records_end(slots);
+	assert(record.len <= tmt_slots_record_room(slots));
+	tmt_buffer_add_span(records, record);
+	if (records->failed) {
+		records->failed = false;
+		return tmt_fail_memory(err);
+	}
+	int rc = tmt_disk_write(slots->fd, record.bytes, record.len, offset, err);
+	if (rc == 0) {
+		slots->current->checksum = checksum;
+		return 0;
+	}
+	/* It may have been written after all. Without its checksum it does not count. */
+	struct tmt_error ignored;
+	records->len -= record.len;
+	slots->is_broken |= tmt_disk_write(slots->fd, zeros, sizeof(zeros), offset, &ignored) < 0;
+	return rc;
+}
+
 int tmt_slots_set_durable(struct tmt_slots *slots, struct tmt_encoded_manifest *encoded,
 			  struct tmt_error *err)
 {
@@ -177,7 +216,15 @@ static int write_moved(struct tmt_slots *moved, const struct tmt_slots *old, str
 	TMT_TRY(tmt_disk_allocate(moved->fd, moved->start, moved->file_size - moved->start, err));
 	if (version->manifest_meets_footer) {
 		/* This is the one write that a kill can tear. */
-		struct tmt_span manifest = with_gap(moved, moved->current, 0);
+		struct tmt_span records = tmt_buffer_span(&moved->current->records);
+		struct tmt_span manifest = with_gap(moved, moved->current, records.len);
+		TMT_BUFFER(joined);
+		if (records.len > 0) {
+			tmt_buffer_add_span(&joined, manifest);
+			tmt_buffer_add_span(&joined, records);
+			TMT_TRY(tmt_buffer_check(&joined, err));
+			manifest = tmt_buffer_span(&joined);
+		}
 		moved->current_offset = footer_offset(moved) - manifest.len;
 		TMT_TRY(write_with_footer(moved, manifest, moved->current_offset, moved->footer,
 					  err));

@@ -6,7 +6,8 @@
  * One slot holds the current manifest, which the footer points to. One holds the durable
  * manifest, from the last sync, with a footer of its own right behind it. The third is free for
  * the next of either, so neither is ever overwritten, and a commit is one write of a footer within
- * a sector. tensormount-store(5) explains why that survives a crash.
+ * a sector. The rest of the current manifest's slot takes records. tensormount-store(5) explains
+ * why that survives a crash.
  *
  * Not thread-safe. When a call fails the file is as it was, or else `is_broken` is set; it is also
  * set if a sync has failed. No call writes to a file that another program has changed. */
@@ -18,6 +19,9 @@
 /* The bytes of a manifest, counted by references. */
 struct tmt_encoded_manifest {
 	struct tmt_buffer bytes;
+	struct tmt_buffer records; /* those that follow it in the file */
+	bool takes_records;
+	uint64_t checksum; /* of the last record, or else of the journal */
 	unsigned references;
 };
 
@@ -44,7 +48,7 @@ struct tmt_slots {
 	uint64_t current_offset; /* of the manifest that the footer points to */
 };
 
-/* Whether a slot holds a manifest of `len` bytes. */
+/* Whether a slot holds a manifest of `len` bytes, and records in proportion to it. */
 bool tmt_slots_fits(const struct tmt_slots *slots, uint64_t len);
 
 /* Moves to `start` or beyond, with slots for manifests of `len` bytes and more. */
@@ -54,7 +58,15 @@ int tmt_slots_move(struct tmt_slots *slots, uint64_t start, uint64_t len, struct
 int tmt_slots_publish(struct tmt_slots *slots, struct tmt_encoded_manifest *encoded,
 		      struct tmt_error *err);
 
-/* Makes `encoded` the durable state. It must have been published, and its blobs synced. */
+/* How many more bytes of records the current manifest takes. */
+uint64_t tmt_slots_record_room(const struct tmt_slots *slots);
+
+/* Adds a record, which must fit, to the file's state. */
+int tmt_slots_add_record(struct tmt_slots *slots, struct tmt_span record, uint64_t checksum,
+			 struct tmt_error *err);
+
+/* Makes `encoded`, less its records, the durable state. It must have been published, and its blobs
+ * synced. */
 int tmt_slots_set_durable(struct tmt_slots *slots, struct tmt_encoded_manifest *encoded,
 			  struct tmt_error *err);
 

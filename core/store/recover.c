@@ -1,8 +1,12 @@
 #include "store/recover.h"
 
 #include "base/disk.h"
+#include "base/log.h"
 #include "model/verify.h"
+#include "source/file.h"
+#include "store/blob_list.h"
 #include "store/new_file.h"
+#include "store/store.h"
 
 int tmt_recover_check(struct tmt_runtime *runtime, const struct tmt_model *model,
 		      struct tmt_error *err)
@@ -24,17 +28,97 @@ int tmt_recover_check(struct tmt_runtime *runtime, const struct tmt_model *model
 	return 0;
 }
 
+static bool is_bad_content(int rc)
+{
+	return rc == -EUCLEAN || rc == -EBADMSG || rc == -EFBIG;
+}
+
+/* A killed writer leaves a file that ends with a page, and an append by upstream's library goes on
+ * from there at its alignment. The slots of a manifest with records make a gap of some size. */
+enum { PAGE = 4096, MAX_ALIGNMENT = 64 * TMT_KIB, LEAST_GAP = 192 * TMT_KIB, MAX_GAPS = 64 };
+
+/* Adds the number of records that the file had when it ended just before `gap_end`, if it did. */
+static int count_records_before(const struct tmt_zt_file *file, uint64_t gap_end, size_t *count,
+				struct tmt_error *err)
+{
+	for (uint64_t end = gap_end / PAGE * PAGE; gap_end - end < MAX_ALIGNMENT; end -= PAGE) {
+		char magic[TMT_ZT_MAGIC_SIZE];
+		TMT_TRY(tmt_source_read(file->source, magic, sizeof(magic), end - sizeof(magic),
+					err));
+		if (memcmp(magic, file->version->magic, sizeof(magic)) != 0)
+			continue;
+		TMT_AUTOMODEL struct tmt_model *earlier = NULL;
+		int rc = tmt_format_read(file->version->format, file->runtime, file->source, end,
+					 &earlier, err);
+		if (rc == 0)
+			*count += earlier->zt->records.count;
+		return is_bad_content(rc) ? 0 : rc;
+	}
+	return 0;
+}
+
+static int count_records_in_gaps(const struct tmt_model *model, size_t *count,
+				 struct tmt_error *err)
+{
+	const struct tmt_zt_file *file = model->zt;
+	uint64_t used = 0;
+	TMT_FOR_TENSORS(tensor, model)
+		TMT_FOR_PARTS(part, tensor)
+			used = tmt_max(used, part->offset) - used < LEAST_GAP ?
+				       tmt_max(used, part->offset + part->stored_size) :
+				       used;
+	/* Most files have their blobs in order and close together, which needs no sorting to see.
+	 */
+	if (file->manifest_offset - tmt_min(used, file->manifest_offset) < LEAST_GAP)
+		return 0;
+	TMT_BUFFER(blobs);
+	TMT_FOR_TENSORS(tensor, model)
+		tmt_blob_list_add(&blobs, tensor);
+	tmt_blob_list_merge(&blobs);
+	TMT_TRY(tmt_buffer_check(&blobs, err));
+	uint64_t gap_end = file->manifest_offset;
+	for (size_t i = TMT_ITEM_COUNT(&blobs, struct tmt_blob) + 1, gaps = 0;
+	     i-- > 0 && gaps < MAX_GAPS;) {
+		struct tmt_blob blob =
+			i > 0 ? TMT_ITEMS(&blobs, struct tmt_blob)[i - 1] : (struct tmt_blob){ 0 };
+		if (!tmt_within(blob.offset, blob.length, gap_end))
+			continue;
+		if (gap_end - blob.offset - blob.length >= LEAST_GAP) {
+			TMT_TRY(count_records_before(file, gap_end, count, err));
+			gaps++;
+		}
+		gap_end = blob.offset;
+	}
+	return 0;
+}
+
+int tmt_recover_warn_of_lost_records(const struct tmt_model *model, struct tmt_error *err)
+{
+	const struct tmt_zt_file *file = model->zt;
+	size_t count = 0;
+	/* A writer that keeps the status knows of records, or else copies their key. */
+	if (file->version && !file->status.records.bytes && tmt_file_is_local(file->source))
+		TMT_TRY(count_records_in_gaps(model, &count, err));
+	if (count > 0)
+		tmt_log(TMT_WARNING,
+			"%s: the last %zu change%s of a killed mount %s lost, since another program "
+			"wrote to the file before it was repaired",
+			file->source->name, count, count == 1 ? "" : "s",
+			count == 1 ? "is" : "are");
+	else if (file->records.are_overtaken)
+		tmt_log(TMT_WARNING,
+			"%s: the last second's changes of a killed mount may be lost, since another "
+			"program wrote to the file before it was repaired",
+			file->source->name);
+	return 0;
+}
+
 struct search {
 	struct tmt_runtime *runtime;
 	struct tmt_source *source;
 	const struct tmt_zt_version *version;
 	struct tmt_model *best;
 };
-
-static bool is_bad_content(int rc)
-{
-	return rc == -EUCLEAN || rc == -EBADMSG || rc == -EFBIG;
-}
 
 /* A 1.2 trailer does not say where its file starts. Two signs show that it belongs to a file stored
  * within a tensor: a magic number where that file would start, going by its manifest and the end of
@@ -176,6 +260,20 @@ static int save_cut(struct tmt_source *source, struct tmt_repair_report *report,
 	}
 }
 
+static int cut_back(struct tmt_source *source, struct tmt_repair_report *report,
+		    struct tmt_error *err)
+{
+	struct tmt_monitor *monitor = tmt_file_monitor(source);
+	int rc = save_cut(source, report, err);
+	if (rc < 0)
+		return tmt_fail_in(err, rc,
+				   "cannot keep what would be cut, so it is left as it is");
+	TMT_TRY(tmt_monitor_begin_write(monitor, report->size_before, err));
+	rc = tmt_disk_truncate(source->fd, report->size_after, err);
+	tmt_monitor_end_write(monitor, TMT_NO_SPAN, 0);
+	return rc < 0 ? rc : tmt_disk_sync(source->fd, err);
+}
+
 int tmt_repair(struct tmt_runtime *runtime, struct tmt_source *source,
 	       struct tmt_repair_report *report, struct tmt_error *err)
 {
@@ -188,12 +286,8 @@ int tmt_repair(struct tmt_runtime *runtime, struct tmt_source *source,
 
 	report->size_after = whole->zt->size;
 	report->tensors = tmt_model_count(whole);
-	if (report->size_after == report->size_before)
-		return 0;
-	rc = save_cut(source, report, err);
-	if (rc < 0)
-		return tmt_fail_in(err, rc,
-				   "cannot keep what would be cut, so it is left as it is");
-	TMT_TRY(tmt_disk_truncate(source->fd, report->size_after, err));
-	return tmt_disk_sync(source->fd, err);
+	report->records = whole->zt->records.count;
+	if (report->size_after < report->size_before)
+		TMT_TRY(cut_back(source, report, err));
+	return report->records > 0 ? tmt_store_merge_records(source, whole->zt, err) : 0;
 }

@@ -1,5 +1,7 @@
 #include "store/status_table.h"
 
+#include "format/zt/records.h"
+
 /* Each encoding sorts the edits, so they are merged for good once there are this many. */
 enum { MERGE_FROM = 32 };
 
@@ -161,6 +163,16 @@ uint64_t tmt_status_table_size_bound(const struct tmt_status_table *table)
 {
 	return sizeof(TMT_ZT_STATUS_KEY) + TMT_CBOR_HEAD_MAX + TMT_ZT_STATUS_HEAD +
 	       table->records.len + edit_count(table) * sizeof(struct tmt_zt_record);
+}
+
+void tmt_status_table_add_edits(const struct tmt_status_table *table, struct tmt_buffer *out)
+{
+	tmt_zt_status_add_head(out, 0, table->times, table->base_time);
+	for (size_t i = table->kept_edits; i < edit_count(table); i++) {
+		const struct edit *edit = &TMT_ITEMS(&table->edits, struct edit)[i];
+		struct tmt_zt_status_edit stored = { edit->record, edit->removes };
+		tmt_buffer_add(out, &stored, sizeof(stored));
+	}
 }
 
 void tmt_status_table_encode(struct tmt_status_table *table, uint64_t seal, struct tmt_buffer *out)

@@ -35,5 +35,8 @@ void tmt_status_table_undo(struct tmt_status_table *table);
 
 uint64_t tmt_status_table_size_bound(const struct tmt_status_table *table);
 
+/* Adds the times and the tentative edits, as a record of format/zt/records.h has them. */
+void tmt_status_table_add_edits(const struct tmt_status_table *table, struct tmt_buffer *out);
+
 /* Adds the value of TMT_ZT_STATUS_KEY. */
 void tmt_status_table_encode(struct tmt_status_table *table, uint64_t seal, struct tmt_buffer *out);

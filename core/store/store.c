@@ -10,11 +10,11 @@
 
 #include <sys/random.h>
 
-/* A change is promised to be in the file within a second, and on the disk within five. These delays
- * leave time for the work itself. */
+/* A change is promised to be in the manifest within a second, and on the disk within five. These
+ * delays leave time for the work itself. */
 enum { GROUP_MS = 500, SYNC_MS = 3000 };
-/* Up to this many tensors, every change is in the file before its commit returns. */
-enum { GROUP_ABOVE = 4096 };
+/* Up to this many tensors, every change is in the manifest before its commit returns. */
+enum { RECORD_ABOVE = 4096 };
 #define MIN_HEADROOM (16 * TMT_MIB)
 #define NO_OFFSET UINT64_MAX
 
@@ -22,6 +22,7 @@ struct tmt_store {
 	struct tmt_source *source;
 	const struct tmt_zt_file *file;
 	uint64_t first_free; /* where this mount's blobs start */
+	size_t record_above;
 	struct tmt_timer group_timer, sync_timer;
 	pthread_mutex_t sync_lock; /* taken before `lock` */
 
@@ -33,8 +34,8 @@ struct tmt_store {
 	struct tmt_zt_journal journal;
 	uint64_t unsynced_since_snapshot; /* unsynced_from, once the running sync is done */
 	bool has_changed;		  /* at all, since it was opened */
-	bool has_grouped;		  /* changes that are not in the file yet */
-	bool grouping_failed; /* so the next change is written at once, and gets the error */
+	bool has_grouped;		  /* changes that only records have so far */
+	bool grouping_failed; /* so the next change writes the manifest, and gets the error */
 	bool has_unsynced;
 	uint64_t reserved_end;	/* of the last room that has been reserved for a log */
 	uint64_t checked_at_ms; /* when check_writable() last passed */
@@ -132,6 +133,8 @@ static int encode_manifest(struct tmt_store *store, struct tmt_encoded_manifest 
 	encoded->references = 1;
 	store->journal.generation++;
 	TMT_TRY(tmt_manifest_encode(store->manifest, &store->journal, &encoded->bytes, err));
+	encoded->takes_records = store->journal.has_records;
+	encoded->checksum = store->journal.checksum;
 	*out = TMT_TAKE(encoded);
 	return 0;
 }
@@ -253,7 +256,14 @@ static int publish(struct tmt_store *store, struct tmt_error *err)
 
 static int publish_grouped(struct tmt_store *store, struct tmt_error *err)
 {
-	int rc = store->has_grouped ? publish(store, err) : 0;
+	if (!store->has_grouped)
+		return 0;
+	/* The records of an earlier mount come before there are slots. */
+	int rc = tmt_store_begin(store, err);
+	if (rc == 0)
+		rc = make_room(store, store->space.tail, err);
+	if (rc == 0)
+		rc = publish(store, err);
 	store->grouping_failed |= rc < 0;
 	return rc;
 }
@@ -292,16 +302,33 @@ static void note_reserved(struct tmt_store *store, const struct tmt_tensor *tens
 				tmt_max(store->reserved_end, part->offset + part->reserved);
 }
 
-/* Each commit writes the whole manifest, so those of a large model are grouped. */
-static int publish_or_group(struct tmt_store *store, size_t tensors, struct tmt_error *err)
+/* Returns 1 if the current manifest has no room for the record. */
+static int add_record(struct tmt_store *store, struct tmt_error *err)
 {
-	/* Even for a grouped change, so that a full disk is reported to whoever made it. */
-	TMT_TRY(make_room(store, store->space.tail, err));
-	if (tensors <= GROUP_ABOVE || store->grouping_failed)
-		return publish(store, err);
+	TMT_BUFFER(record);
+	uint64_t checksum = tmt_manifest_add_record(store->manifest, &store->journal,
+						    store->slots.current->checksum, &record);
+	TMT_TRY(tmt_buffer_check(&record, err));
+	if (record.len > tmt_slots_record_room(&store->slots))
+		return 1;
+	TMT_TRY(tmt_slots_add_record(&store->slots, tmt_buffer_span(&record), checksum, err));
 	store->has_grouped = true;
 	tmt_timer_arm(&store->group_timer, GROUP_MS);
 	return 0;
+}
+
+/* Writes the manifest's tentative edits. Writing all of a large manifest each time would make the
+ * cost quadratic. */
+static int write_edits(struct tmt_store *store, size_t entries, bool needs_manifest,
+		       struct tmt_error *err)
+{
+	/* Even for a record, so that a full disk is reported to whoever made the change. */
+	TMT_TRY(make_room(store, store->space.tail, err));
+	store->journal.has_records = entries > store->record_above;
+	int rc = store->journal.has_records && !needs_manifest && !store->grouping_failed ?
+			 add_record(store, err) :
+			 1;
+	return rc == 1 ? publish(store, err) : rc;
 }
 
 /* Recovery checks only the blobs of the current state, so another state and its blobs must be on
@@ -321,18 +348,23 @@ static int append_state(void *context, struct tmt_span manifest, uint64_t *offse
 	return rc;
 }
 
+/* Returns 1 if the history changes. */
 static int edit_history(struct tmt_store *store, const struct tmt_transaction *transaction,
 			struct tmt_error *err)
 {
 	struct tmt_span link;
 	TMT_TRY(tmt_history_writer_prepare(store->history, transaction, &link, err));
-	return link.bytes ? tmt_manifest_set_history(store->manifest, link, err) : 0;
+	if (link.bytes)
+		TMT_TRY(tmt_manifest_set_history(store->manifest, link, err));
+	return link.bytes != NULL;
 }
 
 int tmt_store_commit_edits(struct tmt_store *store, const struct tmt_transaction *transaction,
 			   size_t tensors, struct tmt_error *err)
 {
-	TMT_TRY(edit_history(store, transaction, err));
+	/* The history is never left to a record, which another program could overtake. */
+	int changes_history = edit_history(store, transaction, err);
+	TMT_TRY(changes_history);
 	if (!tmt_manifest_differs(store->manifest))
 		return 0;
 	struct tmt_zt_journal before = store->journal;
@@ -341,7 +373,7 @@ int tmt_store_commit_edits(struct tmt_store *store, const struct tmt_transaction
 		add_new_blobs(store, *change, &lowest);
 	store->journal.unsynced_from = tmt_min(before.unsynced_from, lowest);
 
-	int rc = publish_or_group(store, tensors, err);
+	int rc = write_edits(store, tensors, changes_history, err);
 	if (rc < 0) {
 		before.generation = store->journal.generation;
 		store->journal = before;
@@ -488,6 +520,7 @@ int tmt_store_open(struct tmt_source *source, const struct tmt_zt_file *file,
 		file->has_journal ? tmt_max(file->journal.data_end, file->blobs_end) : file->size;
 	store->source = source;
 	store->file = file;
+	store->record_above = RECORD_ABOVE;
 	store->first_free = store->space.tail = tmt_round_up(used, file->version->alignment);
 	store->journal = (struct tmt_zt_journal){ .data_end = used, .unsynced_from = NO_OFFSET };
 	store->unsynced_since_snapshot = NO_OFFSET;
@@ -511,6 +544,22 @@ int tmt_store_open(struct tmt_source *source, const struct tmt_zt_file *file,
 	TMT_TRY(tmt_timer_start(&store->sync_timer, on_sync_timer, store, err));
 	*out = TMT_TAKE(store);
 	return 0;
+}
+
+void tmt_store_record_above(struct tmt_store *store, size_t entries)
+{
+	TMT_STORE_LOCKED(store);
+	store->record_above = entries;
+}
+
+void tmt_store_take_over_records(struct tmt_store *store)
+{
+	TMT_STORE_LOCKED(store);
+	if (store->file->records.count == 0 || store->slots.slot_size > 0)
+		return;
+	store->has_grouped = store->has_unsynced = true;
+	tmt_timer_arm(&store->group_timer, GROUP_MS);
+	tmt_timer_arm(&store->sync_timer, SYNC_MS);
 }
 
 static int drop_slots(struct tmt_store *store, struct tmt_error *err)
@@ -560,6 +609,17 @@ int tmt_store_finish(struct tmt_store *store, struct tmt_error *err)
 	if (store->slots.current)
 		correct_mtime(store);
 	return 0;
+}
+
+int tmt_store_merge_records(struct tmt_source *source, const struct tmt_zt_file *file,
+			    struct tmt_error *err)
+{
+	TMT_CLEANUP(tmt_store_free_at) struct tmt_store *store = NULL;
+	TMT_TRY(tmt_store_open(source, file, &store, err));
+	/* As it was read, since that of an overlay is also for tensors of its base. */
+	TMT_TRY(tmt_status_table_load(tmt_manifest_status(store->manifest), &file->status, err));
+	tmt_store_take_over_records(store);
+	return tmt_store_finish(store, err);
 }
 
 void tmt_store_free(struct tmt_store *store)

@@ -17,6 +17,17 @@ struct tmt_store;
 int tmt_store_open(struct tmt_source *source, const struct tmt_zt_file *file,
 		   struct tmt_store **out, struct tmt_error *err);
 
+/* If the file was read with records, has them written into its manifest soon. Call it once the
+ * manifest is set up for editing. */
+void tmt_store_take_over_records(struct tmt_store *store);
+
+/* Does the same at once for a locked file that has no store, and leaves it finished. */
+int tmt_store_merge_records(struct tmt_source *source, const struct tmt_zt_file *file,
+			    struct tmt_error *err);
+
+/* For tests, which would be slow with models of the usual limit. */
+void tmt_store_record_above(struct tmt_store *store, size_t entries);
+
 /* Syncs, and cuts the manifest slots off the file. Fails only if a change may have been lost. No
  * other call may be running, and only tmt_store_free() may follow. */
 int tmt_store_finish(struct tmt_store *store, struct tmt_error *err);
@@ -64,8 +75,9 @@ void tmt_store_trim(struct tmt_store *store, struct tmt_extent *extent, uint64_t
  * Call it before writing into an extent. */
 int tmt_store_check(struct tmt_store *store, struct tmt_error *err);
 
-/* Commits all of a transaction, or after a failure none of it. Above 4,096 tensors, it reaches the
- * file up to a second later, together with others. */
+/* Commits all of a transaction, or after a failure none of it. Above 4,096 tensors or attributes,
+ * it is written as a record (format/zt/records.h), and reaches the manifest up to a second later.
+ */
 int tmt_store_commit(struct tmt_store *store, const struct tmt_transaction *transaction,
 		     struct tmt_error *err);
 
@@ -98,6 +110,6 @@ int tmt_store_begin(struct tmt_store *store, struct tmt_error *err);
 
 /* Commits the manifest's tentative edits, which stand for `transaction`, and include those of its
  * status table. `tensors` is the size of
- * the model, or a lower estimate of it, and decides whether commits are grouped. */
+ * the model, or a lower estimate of it, and decides whether they are written as a record. */
 int tmt_store_commit_edits(struct tmt_store *store, const struct tmt_transaction *transaction,
 			   size_t tensors, struct tmt_error *err);

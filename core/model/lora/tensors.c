@@ -58,10 +58,14 @@ static int add_input(struct tmt_conversion *conversion, struct tmt_tensor tensor
 	struct tmt_part *part = tmt_arena_alloc(conversion->arena, 1, sizeof(*part));
 	if (!part)
 		return tmt_fail_memory(err);
-	/* The stored inputs of a computed tensor are verified already. */
-	if (verify && !tmt_part_is_computed(tensor.parts))
-		TMT_TRY(tmt_verify_on_open(&tensor, conversion->arena, err));
 	conversion->inputs[conversion->input_count++] = part;
+	/* Whoever made a conversion has seen to verifying its inputs. */
+	if (tmt_part_is_conversion(tensor.parts)) {
+		*part = tmt_part_converted(tensor.parts, F32);
+		return 0;
+	}
+	if (verify)
+		TMT_TRY(tmt_verify_on_open(&tensor, conversion->arena, err));
 	return tmt_dense_part(&tensor, F32, conversion->arena, part, err);
 }
 

@@ -68,8 +68,14 @@ int tmt_tensor_as_numpy(struct tmt_tensor *tensor, bool verify, struct tmt_arena
 	return replace_by_computed(tensor, tmt_dense_exact_dtype(tensor), verify, arena, err);
 }
 
-static int apply_dtype(struct tmt_tensor *tensor, const struct tmt_dtype *dtype, bool verify,
-		       struct tmt_arena *arena, struct tmt_error *err)
+bool tmt_tensor_is_quantized(const struct tmt_tensor *tensor)
+{
+	return !tmt_span_equal(tensor->layout, TMT_DENSE) &&
+	       !memmem(tensor->layout.bytes, tensor->layout.len, "sparse", strlen("sparse"));
+}
+
+int tmt_tensor_cast(struct tmt_tensor *tensor, const struct tmt_dtype *dtype, bool verify,
+		    struct tmt_arena *arena, struct tmt_error *err)
 {
 	bool is_plain = tmt_span_equal(tensor->layout, TMT_DENSE) && tmt_tensor_is_file(tensor) &&
 			!tensor->parts->foreign_type.bytes;
@@ -145,30 +151,42 @@ static int refuse(const struct tmt_dtype *dtype, struct tmt_error *err)
 {
 	struct tmt_error cause = *err;
 	return tmt_fail(err, ENOTSUP,
-			"cannot be served as %s: %s; drop -o dtype, or leave such tensors out with "
+			"cannot be %s%s: %s; drop -o dtype, or leave such tensors out with "
 			"-o except=GLOB",
-			dtype->name, cause.text);
+			dtype ? "served as " : "dequantized", dtype ? dtype->name : "", cause.text);
+}
+
+/* Under dtype=auto `dtype` is NULL, and what is still quantized here only has to be refused. */
+static int cast_all(const struct tmt_transform_input *input, const struct tmt_dtype *dtype,
+		    struct tmt_error *err)
+{
+	TMT_TRY(tmt_schemes_refuse(input->model, err));
+	TMT_FOR_TENSORS(tensor, input->model) {
+		if (!dtype && !tmt_tensor_is_quantized(tensor))
+			continue;
+		int rc = tmt_tensor_cast(tensor, dtype ?: tmt_dtype_of("bf16"), input->verify,
+					 &input->model->arena, err);
+		if (rc < 0)
+			return tmt_fail_in(err, rc, "tensor '%s'", TMT_SHOW(tensor->key));
+	}
+	return 0;
 }
 
 static int apply(const struct tmt_transform_input *input, void *state, struct tmt_error *err)
 {
 	struct tmt_model *model = input->model;
 	const struct tmt_dtype *dtype = input->options->dtype;
-	if (!dtype)
+	if (!dtype && !input->options->is_dtype_auto)
 		return 0;
 	tmt_buffer_add_span(input->hidden, tmt_buffer_span(&model->tensors));
-	if (tmt_schemes_refuse(model, err) < 0)
-		return refuse(dtype, err);
-	TMT_FOR_TENSORS(tensor, model) {
-		int rc = apply_dtype(tensor, dtype, input->verify, &model->arena, err);
-		if (rc == -ENOTSUP) {
-			tmt_error_prefix(err, "tensor '%s'", TMT_SHOW(tensor->key));
-			return refuse(dtype, err);
-		}
-		TMT_TRY(rc);
-	}
-	TMT_TRY(update_configs(input, dtype, err));
-	return update_file_type(model, dtype, err);
+	int rc = cast_all(input, dtype, err);
+	TMT_TRY(rc == -ENOTSUP ? refuse(dtype, err) : rc);
+	if (dtype)
+		TMT_TRY(update_configs(input, dtype, err));
+	TMT_FOR_TENSORS(tensor, model)
+		if (!dtype && tensor->follows_dtype)
+			dtype = tensor->parts->dtype;
+	return dtype ? update_file_type(model, dtype, err) : 0;
 }
 
 const struct tmt_transform tmt_transform_dtype = { .apply = apply };

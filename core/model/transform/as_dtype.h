@@ -6,8 +6,15 @@
 
 #include "model/model.h"
 
-/* Replaces one tensor in that way, with a type that NumPy has and that holds its values. `verify`
- * checks its digests first. What the original points to must last as long as the arena. */
+/* Whether its layout is neither dense nor sparse. */
+bool tmt_tensor_is_quantized(const struct tmt_tensor *tensor);
+
+/* Replaces one tensor in that way, unless it is dense and no float. `verify` checks its digests
+ * first. What the original points to must last as long as the arena. */
+int tmt_tensor_cast(struct tmt_tensor *tensor, const struct tmt_dtype *dtype, bool verify,
+		    struct tmt_arena *arena, struct tmt_error *err);
+
+/* The same for any tensor, with a type that NumPy has and that holds its values. */
 int tmt_tensor_as_numpy(struct tmt_tensor *tensor, bool verify, struct tmt_arena *arena,
 			struct tmt_error *err);
 

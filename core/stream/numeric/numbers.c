@@ -52,6 +52,7 @@ TO_FLOATS(floats_of_i8, int8_t, x)
 TO_FLOATS(floats_of_u8, uint8_t, x)
 TO_FLOATS(floats_of_bool, uint8_t, x != 0)
 TO_FLOATS(floats_of_f64, double, x)
+TO_FLOATS(floats_of_i32, int32_t, x)
 TO_DOUBLES(doubles_of_f64, double)
 TO_DOUBLES(doubles_of_i64, int64_t)
 TO_DOUBLES(doubles_of_u64, uint64_t)
@@ -70,7 +71,8 @@ HAS_INFINITY(f16_has_infinity, uint16_t, 0x7c00U)
 HAS_INFINITY(bf16_has_infinity, uint16_t, 0x7f80U)
 
 static const struct tmt_number_type types[] = {
-	{ "f64", 64, .to_doubles = doubles_of_f64, .from_floats = f64_of_floats },
+	{ "f64", 64, .to_floats = floats_of_f64, .to_doubles = doubles_of_f64,
+	  .from_floats = f64_of_floats },
 	{ "f32", 32, .to_floats = floats_of_f32, .from_floats = f32_of_floats,
 	  .from_doubles = f32_of_doubles, .has_infinity = f32_has_infinity },
 	{ "f16", 16, .to_floats = floats_of_f16, .from_floats = f16_of_floats,
@@ -79,7 +81,8 @@ static const struct tmt_number_type types[] = {
 	  .from_doubles = bf16_of_doubles, .has_infinity = bf16_has_infinity },
 	{ "i64", 64, .to_doubles = doubles_of_i64 },
 	{ "u64", 64, .to_doubles = doubles_of_u64 },
-	{ "i32", 32, .to_doubles = doubles_of_i32, .from_doubles = words_of_doubles },
+	{ "i32", 32, .to_floats = floats_of_i32, .to_doubles = doubles_of_i32,
+	  .from_doubles = words_of_doubles },
 	{ "u32", 32, .to_doubles = doubles_of_u32, .from_doubles = words_of_doubles },
 	{ "i16", 16, .to_floats = floats_of_i16 },
 	{ "u16", 16, .to_floats = floats_of_u16 },
@@ -130,16 +133,21 @@ TMT_INLINE void look_up(const float *table, unsigned bits, const uint8_t *stored
 		out[i] = table[stored[i / in_a_byte] >> (i % in_a_byte * bits) & mask];
 }
 
-static void floats_by_table(const struct tmt_number_type *type, const uint8_t *stored, size_t count,
-			    float *out)
+void tmt_number_table(const struct tmt_number_type *type, float table[static 256])
 {
-	float table[256];
 	int codes = 1 << type->bits;
 	for (int code = 0; code < codes; code++)
 		table[code] =
 			type->small.exponent_bits ?
 				value_of_small_float(type->small, (unsigned)code) :
 				(float)(type->is_signed && 2 * code >= codes ? code - codes : code);
+}
+
+static void floats_by_table(const struct tmt_number_type *type, const uint8_t *stored, size_t count,
+			    float *out)
+{
+	float table[256];
+	tmt_number_table(type, table);
 	if (type->bits == 8)
 		look_up(table, 8, stored, count, out);
 	else if (type->bits == 4)

@@ -13,7 +13,8 @@ struct tmt_small_float {
 struct tmt_number_type {
 	const char *name;
 	unsigned bits;
-	/* With neither of the two, values come from a table of all the codes. */
+	/* With neither of the two, values come from a table of all the codes. With both, floats
+	 * may be rounded. */
 	void (*to_floats)(const void *stored, size_t count, float *out);
 	void (*to_doubles)(const void *stored, size_t count, double *out);
 	/* These round once. Whole doubles can also become i32 or u32, which wrap around. */
@@ -39,6 +40,9 @@ static inline bool tmt_number_is_plain_float(const struct tmt_number_type *type)
 {
 	return type->from_floats;
 }
+
+/* The value of each code, for a type that has neither `to_floats` nor `to_doubles`. */
+void tmt_number_table(const struct tmt_number_type *type, float table[static 256]);
 
 /* A stream of numbers. Narrow ones start in the lowest bits of a byte. */
 struct tmt_numbers {

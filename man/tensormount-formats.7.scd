@@ -93,7 +93,8 @@ A skipped entry is one of two kinds.
 	To open a split model, name its first file. Quantized tensors are their blocks as stored,
 	even in a big-endian file, where they have the attribute *byte_order*. A type
 	that is unknown is served as the bytes up to the next tensor, with the dtype
-	ggml._N_/1.
+	ggml._N_/1. *-o dtype* decodes a tensor's blocks as the gguf package does; a tensor
+	_name_.scale beside NVFP4 blocks stays a tensor of its own.
 
 *PyTorch*
 	The pickle is read as data, and nothing in it is run. Keys and indices are
@@ -139,6 +140,31 @@ A skipped entry is one of two kinds.
 	*tensormount-hdf5*, which must lie beside *tensormount* or in _../libexec_
 	from there; if it crashes, or hangs
 	for two minutes, that read gives EIO and the mount goes on.
+
+# A MODEL AND ITS GGUF FILE
+
+*tensormount diff --pair gguf* undoes what llama.cpp's converter does, and shows each pair under its
+Hugging Face name. A glob may match either name. These families are known, and others are refused:
+
+[[ *model_type* in _config.json_
+:[ *general.architecture*
+:[ *Undone*
+|  llama, mistral, mixtral
+:  llama
+:  the order of the rows of Q and K; the stacking of experts
+|  qwen2, qwen3
+:  qwen2, qwen3
+:  only the names
+|  qwen2_moe, qwen3_moe
+:  qwen2moe, qwen3moe
+:  the stacking of experts
+
+- If only one side has an output layer, it is compared with the other's embeddings, unless
+  _config.json_ says that they are not tied.
+- Norms, biases and routers that were only widened to f32 are equal.
+- The rotary frequencies, which the converter drops or adds, are left out with a notice. Any other
+  tensor that only one side has is listed as added or removed.
+- A GGUF file with tensors called _name_.scale is refused.
 
 # MEMORY
 

@@ -105,3 +105,15 @@ def test_a_file_that_does_not_open_is_trouble():
         Path(top, "optimizer.pt").write_bytes(checkpoint(5)["optimizer.pt"][:-30])
     result = run("diff", "a", "b", status=2)
     assert "optimizer.pt" in result.stderr
+
+
+def test_extracted_arrays_are_one_model():
+    for step in (5, 10):
+        run(
+            "extract",
+            "--npy",
+            folders.write("m", checkpoint(step)) / "model.safetensors",
+            f"{step}",
+        )
+    result = report("diff", "5", "10", status=1)
+    assert statuses(result) == [(None, "frozen", "equal"), (None, "w", "changed")]

@@ -205,6 +205,8 @@ def test_what_cannot_be_paired_is_refused():
     assert "'gemma2'" in trouble(write_folder(tensors), write_converted(tensors, "gemma2"))
     assert "head_count" in trouble("hf", write_converted(tensors, heads=0))
     assert "96 rows are not 5 heads" in trouble("hf", write_converted(tensors, heads=5))
+    scaled = write_converted(tensors | {"blk.0.ffn_up.scale": np.ones(1)})
+    assert "'blk.0.ffn_up.scale': it scales another tensor" in trouble("hf", scaled)
     assert "'phi3'" in trouble(write_converted(tensors), write_folder(tensors, model_type="phi3"))
     assert "'qwen2', but" in trouble(write_folder(tensors, model_type="qwen2"), "m.gguf")
     assert "both sides are GGUF" in trouble("m.gguf", "m.gguf")

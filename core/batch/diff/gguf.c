@@ -230,6 +230,11 @@ static const struct module *parse_module(const struct family *family, struct tmt
 static int translate(const struct translation *t, const struct tmt_tensor *tensor,
 		     struct tmt_error *err)
 {
+	/* The converter writes these for NVFP4, whose blocks alone are then not the weights. */
+	if (tmt_span_ends(tensor->name, ".scale"))
+		return tmt_fail(
+			err, ENOTSUP,
+			"it scales another tensor, which --pair gguf cannot take into account");
 	const char *ending = tmt_span_ends(tensor->name, ".weight") ? ".weight" :
 			     tmt_span_ends(tensor->name, ".bias")   ? ".bias" :
 								      "";

@@ -52,8 +52,8 @@ static bool is_extra(const struct tmt_directory_entry *entry)
 	return entry && entry->kind == TMT_ENTRY_CONTAINER &&
 	       !tmt_name_matches(entry->name,
 				 TMT_WORDS("model.*", "*pytorch_model.*", "adapter_model.*",
-					   "tf_model.*", "*[0-9]-of-[0-9]*", "*.json",
-					   "training_args.bin"));
+					   "tf_model.*", "*.weights.h5", "*.npy",
+					   "*[0-9]-of-[0-9]*", "*.json", "training_args.bin"));
 }
 
 /* The files of a checkpoint are one model together. */

@@ -1,6 +1,7 @@
 #include "open/transforms.h"
 
 #include "format/gguf/types.h"
+#include "model/transform/dequantize.h"
 #include "model/transform/selection.h"
 #include "open/lora.h"
 #include "open/overlay.h"
@@ -20,6 +21,7 @@ static const struct tmt_transform *const table[] = {
 	&tmt_transform_side_files,
 	/* Before the selection, so that dropping a scale cannot hide that a weight needs it. */
 	&tmt_transform_schemes,
+	&tmt_transform_dequantize,
 	&tmt_transform_lora,
 	&tmt_transform_selection,
 	&tmt_transform_rename,

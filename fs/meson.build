@@ -2,6 +2,7 @@ fs_sources = files(
     'cli/command.c',
     'cli/commit.c',
     'cli/copy.c',
+    'cli/deferred_signals.c',
     'cli/diff.c',
     'cli/diff_json.c',
     'cli/diff_text.c',

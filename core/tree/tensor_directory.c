@@ -3,32 +3,12 @@
 
 #include "model/side_file.h"
 #include "tree/place.h"
+#include "tree/remount.h"
 #include "tree/revise.h"
 #include "tree/tensor_file.h"
 #include "tree/views/views.h"
 
 #include <stdio.h>
-
-/* The next mount makes paths from names, so a path that its name would not give is refused. */
-static int check_survives_remount(struct tmt_place place, struct tmt_error *err)
-{
-	const struct tmt_container *container = place.directory->tree->container;
-	struct tmt_span prefix = container->model->prefix;
-	bool splits_dots = container->options.tree;
-	if (splits_dots && strchr(place.name, '.'))
-		return tmt_fail(
-			err, EINVAL,
-			"under -o tree a dot makes a directory, so no file can be called '%s'",
-			TMT_SHOW(tmt_span_of(place.name)));
-	for (struct tmt_span above = { prefix.bytes, 0 }; above.len < prefix.len; above.len++) {
-		char next = prefix.bytes[above.len];
-		if ((next == '/' || (next == '.' && splits_dots)) &&
-		    tmt_container_has(container, above))
-			return tmt_fail(err, ENOTDIR, "subdir leads through the tensor '%s'",
-					TMT_SHOW(above));
-	}
-	return 0;
-}
 
 /* With `is_new_tensor`, the container must not have the name under another path either. */
 static int check_name(struct tmt_place place, bool is_new_tensor, struct tmt_error *err)
@@ -44,7 +24,7 @@ static int check_name(struct tmt_place place, bool is_new_tensor, struct tmt_err
 				TMT_SHOW(tmt_buffer_span(&key)));
 	if (tmt_as_tensor_node(place.directory)->is_side_file)
 		return tmt_side_file_check_path(tmt_span_of(place.name), err);
-	return check_survives_remount(place, err);
+	return tmt_remount_check_path(place, err);
 }
 
 int tmt_tensor_directory_check_new(struct tmt_place place, struct tmt_error *err)
@@ -74,21 +54,11 @@ static int create_file(struct tmt_place place, struct tmt_permissions permission
 	return tmt_place_open_new(*out, flags, handle, err);
 }
 
-static int check_directory_limit(struct tmt_tree *tree, struct tmt_error *err)
-{
-	size_t tensors = tree->model.tensor_count;
-	TMT_TREE_LOCKED(tree);
-	if (tree->directory_count > tmt_max_directories(tensors))
-		return tmt_fail(err, ENOSPC, "%zu tensors can have at most %zu directories",
-				tensors, tmt_max_directories(tensors));
-	return 0;
-}
-
 static int make_directory(struct tmt_place place, struct tmt_permissions permissions,
 			  struct tmt_node **out, struct tmt_error *err)
 {
 	TMT_EDIT(edit, place.directory->tree);
-	TMT_TRY(check_directory_limit(edit.tree, err));
+	TMT_TRY(tmt_remount_check_directories(edit.tree, 0, err));
 	TMT_TRY(check_name(place, false, err));
 	TMT_TRY(tmt_place_add(&edit, place, place.directory->kind, permissions, out, err));
 	return tmt_place_commit_new(&edit, *out, err);

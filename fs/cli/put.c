@@ -2,25 +2,12 @@
 #include "batch/put.h"
 
 #include "cli/command.h"
+#include "cli/deferred_signals.h"
 #include "cli/progress_bar.h"
 #include "messages.h"
 #include "source/url.h"
 
 #include <fcntl.h>
-#include <signal.h>
-
-static atomic_int caught_signal;
-
-static void note_signal(int number)
-{
-	caught_signal = number;
-}
-
-/* The container has to be put back as it was, which a handler cannot do. */
-static void defer_signals(void)
-{
-	catch_fatal_signals(note_signal, SA_RESTART);
-}
 
 int command_put(struct invocation *invocation, struct tmt_error *err)
 {
@@ -50,13 +37,11 @@ int command_put(struct invocation *invocation, struct tmt_error *err)
 		.appends = invocation->appends,
 		.progress = &bar.progress,
 		.before_changing = defer_signals,
-		.stop = &caught_signal,
+		.stop = &deferred_signal,
 	};
 	int rc = tmt_put(&put, err);
-	if (rc < 0 && caught_signal) {
-		progress_bar_stop(&bar);
-		signal(caught_signal, SIG_DFL);
-		raise(caught_signal);
-	}
+	progress_bar_stop(&bar);
+	if (rc < 0)
+		raise_deferred_signal();
 	return rc;
 }

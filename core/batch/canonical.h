@@ -1,4 +1,0 @@
-/* See model/canonical.h. */
-#pragma once
-
-#include "model/canonical.h"

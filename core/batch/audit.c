@@ -4,6 +4,7 @@
 #include "batch/pipeline.h"
 #include "format/archive/zip.h"
 #include "model/expression/chunked.h"
+#include "model/expression/patched.h"
 #include "model/layout.h"
 #include "model/transform/selection.h"
 #include "model/verify.h"
@@ -244,7 +245,8 @@ static void finish_tensor(void *context, void *item)
 	const struct tmt_selected *selected = tmt_selected_at(run->batch, piece->index);
 	bool has_checksum = true;
 	TMT_FOR_PARTS(part, selected->tensor)
-		has_checksum &= has_own_digest(part) || checksum_of(run, part) ||
+		has_checksum &= has_own_digest(tmt_part_unpatch(part, NULL)) ||
+				checksum_of(run, part) ||
 				(tmt_part_chunks(part) && tmt_part_chunks(part)->has_checksums);
 	run->audit->visit_tensor(run->audit->context, selected, has_checksum,
 				 piece->rc < 0 ? piece->err.text : NULL);

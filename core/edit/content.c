@@ -2,6 +2,7 @@
 
 #include "base/interrupt.h"
 #include "base/units.h"
+#include "edit/committed.h"
 #include "edit/gaps.h"
 #include "edit/patch_draft.h"
 #include "model/expression/patched.h"
@@ -14,19 +15,6 @@ enum { ROW_COMMIT_MS = 250 };
 /* Up to this many bytes are simply copied, where more would get a patch. */
 #define MAX_COPIED (64 * TMT_KIB)
 
-/* The committed bytes. They never change, so whoever has a reference reads them without the
- * content's lock, and a reader that waits for a server holds up no edit. */
-struct committed {
-	atomic_uint references;
-	struct tmt_tensor *file; /* of one part */
-
-	pthread_mutex_t opening; /* for the rest */
-	struct tmt_stream *stream;
-	const struct tmt_tensor *to_verify;
-	atomic_bool *verified;
-	char *damage; /* why the stream does not open, so that it is not tried at every read */
-};
-
 struct tmt_content {
 	struct tmt_runtime *runtime;
 	struct tmt_editor *editor;
@@ -36,11 +24,11 @@ struct tmt_content {
 	pthread_mutex_t fetching; /* held by tmt_content_fetch(), and taken before the lock */
 
 	pthread_rwlock_t lock; /* for the rest */
-	struct committed *committed;
+	struct tmt_committed *committed;
 	/* Set while `committed` is another file's bytes, which this one has yet to commit. Only
 	 * then can the content be dirty without a draft. */
-	struct committed *replaced;
-	struct committed *sealed;      /* between the two steps of a commit */
+	struct tmt_committed *replaced;
+	struct tmt_committed *sealed;  /* between the two steps of a commit */
 	struct tmt_draft *draft;       /* may be kept while it is not dirty */
 	struct tmt_patch_draft *patch; /* in place of a draft, and only while it is dirty */
 	struct tmt_draft *fetched; /* the start of the committed bytes, ready to become the draft */
@@ -48,51 +36,20 @@ struct tmt_content {
 	uint64_t expected;
 	uint64_t row_size;  /* 0 unless it is a log */
 	uint64_t unchanged; /* how many of the committed bytes no truncation has taken */
-	bool is_rewritten;  /* since the last commit, by other changes than appends and truncations
-			     */
+	/* Since the last commit, by other changes than appends and truncations. */
+	bool is_rewritten;
 	struct tmt_writer *writers;
 	struct tmt_buffer *gaps;
-	bool was_committed_open; /* since it last had no writer */
-	bool is_filling;	 /* the draft has taken a write to a committed gap */
+	/* Since it last had no writer, it has been written to; and that has been committed. */
+	bool has_data, has_committed_data;
+	bool is_filling; /* the draft has taken a write to a committed gap */
 };
-
-static void committed_unref_at(struct committed **at)
-{
-	struct committed *committed = *at;
-	if (!committed || --committed->references > 0)
-		return;
-	tmt_stream_unref(committed->stream);
-	pthread_mutex_destroy(&committed->opening);
-	free(committed->damage);
-	tmt_tensor_unref(committed->to_verify);
-	tmt_tensor_unref(committed->file);
-	free(committed);
-}
-#define AUTOCOMMITTED TMT_CLEANUP(committed_unref_at)
-
-/* NULL without memory. */
-static struct committed *committed_new(const struct tmt_content_setup *setup)
-{
-	AUTOCOMMITTED struct committed *committed = calloc(1, sizeof(*committed));
-	if (!committed)
-		return NULL;
-	committed->references = 1;
-	pthread_mutex_init(&committed->opening, NULL);
-	committed->verified = setup->verified;
-	committed->to_verify = tmt_tensor_ref(setup->to_verify);
-	return (committed->file = tmt_tensor_copy(setup->file)) ? TMT_TAKE(committed) : NULL;
-}
-
-static struct committed *committed_ref(struct committed *committed)
-{
-	committed->references++;
-	return committed;
-}
 
 struct tmt_content *tmt_content_new(const struct tmt_content_setup *setup)
 {
 	TMT_AUTOFREE struct tmt_content *content = calloc(1, sizeof(*content));
-	if (!content || !(content->committed = committed_new(setup)))
+	if (!content || !(content->committed = tmt_committed_new(
+				  setup->file->parts, setup->to_verify, setup->verified)))
 		return NULL;
 	content->runtime = setup->runtime;
 	content->editor = setup->editor;
@@ -122,8 +79,8 @@ void tmt_content_free(struct tmt_content *content)
 	if (!content)
 		return;
 	drop_draft(content);
-	committed_unref_at(&content->committed);
-	committed_unref_at(&content->replaced);
+	tmt_committed_unref(content->committed);
+	tmt_committed_unref(content->replaced);
 	pthread_rwlock_destroy(&content->lock);
 	pthread_mutex_destroy(&content->fetching);
 	free(content);
@@ -157,26 +114,6 @@ void tmt_content_unlock_at(struct tmt_content **content)
 	tmt_lock_order_leave(&(enum tmt_lock_rank){ TMT_RANK_CONTENT });
 }
 
-static int open_stream(struct tmt_runtime *runtime, struct committed *committed,
-		       struct tmt_error *err)
-{
-	TMT_TRY_LOCKED(&committed->opening, err);
-	if (committed->stream)
-		return 0;
-	if (committed->damage)
-		return tmt_malformed(err, "%s", committed->damage);
-	int rc = 0;
-	if (committed->to_verify) {
-		rc = tmt_verify_tensor(runtime, committed->to_verify, err);
-		*committed->verified = rc == 0;
-	}
-	if (rc == 0)
-		rc = tmt_part_open(runtime, committed->file->parts, &committed->stream, err);
-	if (rc == -EBADMSG)
-		committed->damage = strdup(err->text);
-	return rc;
-}
-
 static int read_draft(struct tmt_content *content, size_t len, uint64_t offset,
 		      struct tmt_read_result *out, struct tmt_error *err)
 {
@@ -188,7 +125,7 @@ static int read_draft(struct tmt_content *content, size_t len, uint64_t offset,
 }
 
 /* The committed bytes are read without the lock. Returns 1 if they have been replaced meanwhile. */
-static int read_patched(struct tmt_content *content, struct committed *committed, size_t len,
+static int read_patched(struct tmt_content *content, struct tmt_committed *committed, size_t len,
 			uint64_t offset, struct tmt_read_result *out, struct tmt_error *err)
 {
 	size_t old_len = tmt_clamp_read(len, offset, committed->file->parts->size);
@@ -212,8 +149,8 @@ static int try_reading(struct tmt_content *content, size_t len, uint64_t offset,
 		       struct tmt_read_result *out, struct tmt_error *err)
 {
 	pthread_rwlock_rdlock(&content->lock);
-	AUTOCOMMITTED struct committed *committed =
-		content->is_dirty && content->draft ? NULL : committed_ref(content->committed);
+	TMT_AUTOCOMMITTED struct tmt_committed *committed =
+		content->is_dirty && content->draft ? NULL : tmt_committed_ref(content->committed);
 	int rc = committed ? 0 : read_draft(content, len, offset, out, err);
 	size_t patched_len = tmt_clamp_read(len, offset, content->size);
 	bool has_patch = content->patch;
@@ -221,7 +158,7 @@ static int try_reading(struct tmt_content *content, size_t len, uint64_t offset,
 	if (!committed)
 		return rc;
 	/* What is lent is committed or cached, so it outlasts the reference. */
-	TMT_TRY(open_stream(content->runtime, committed, err));
+	TMT_TRY(tmt_committed_open(content->runtime, committed, err));
 	if (has_patch)
 		return patched_len ?
 			       read_patched(content, committed, patched_len, offset, out, err) :
@@ -263,14 +200,14 @@ static bool takes_patch(const struct tmt_content *content, uint64_t keep, bool i
 	       !is_being_filled(part) && (!is_append || part->origin || tmt_part_is_patched(part));
 }
 
-static int copy_committed(const struct tmt_content *content, struct committed *committed,
+static int copy_committed(const struct tmt_content *content, struct tmt_committed *committed,
 			  uint64_t len, uint64_t grow_to, uint64_t row_size, struct tmt_draft **out,
 			  struct tmt_error *err)
 {
 	/* A truncation reads only the start, and so would not meet the check of the whole. */
 	if (len < committed->file->parts[0].size)
 		TMT_TRY(tmt_verify_part(content->runtime, committed->file->parts, err));
-	TMT_TRY(open_stream(content->runtime, committed, err));
+	TMT_TRY(tmt_committed_open(content->runtime, committed, err));
 	return tmt_draft_from(content->editor, committed->file->parts, committed->stream, len,
 			      grow_to, row_size, out, err);
 }
@@ -281,14 +218,14 @@ static bool has_fetched(const struct tmt_content *content, uint64_t len)
 }
 
 /* A reference to the committed bytes if their first `*len` are still to be fetched, else NULL. */
-static struct committed *find_unfetched(struct tmt_content *content, uint64_t *len)
+static struct tmt_committed *find_unfetched(struct tmt_content *content, uint64_t *len)
 {
 	TMT_CONTENT_LOCKED(content);
 	*len = tmt_min(*len, content->size);
 	if (*len == 0 || content->draft || content->patch || !is_remote(content) ||
 	    takes_patch(content, *len, false) || has_fetched(content, *len))
 		return NULL;
-	return committed_ref(content->committed);
+	return tmt_committed_ref(content->committed);
 }
 
 int tmt_content_fetch(struct tmt_content *content, uint64_t len, struct tmt_error *err)
@@ -296,12 +233,12 @@ int tmt_content_fetch(struct tmt_content *content, uint64_t len, struct tmt_erro
 	if (!content->editor->base_is_remote)
 		return 0;
 	/* Look before waiting: a change that needs no download must not queue behind one. */
-	AUTOCOMMITTED struct committed *needed = find_unfetched(content, &len);
+	TMT_AUTOCOMMITTED struct tmt_committed *needed = find_unfetched(content, &len);
 	if (!needed)
 		return 0;
 	TMT_LOCK_RANK(TMT_RANK_FETCH);
 	TMT_TRY_LOCKED(&content->fetching, err);
-	AUTOCOMMITTED struct committed *committed = find_unfetched(content, &len);
+	TMT_AUTOCOMMITTED struct tmt_committed *committed = find_unfetched(content, &len);
 	struct tmt_draft *draft = NULL;
 	if (!committed)
 		return 0;
@@ -328,7 +265,7 @@ void tmt_content_remove_writer(struct tmt_content *content, struct tmt_writer *w
 	*at = writer->next;
 	if (content->writers)
 		return;
-	content->was_committed_open = content->is_filling = false;
+	content->has_data = content->has_committed_data = content->is_filling = false;
 	tmt_draft_free(TMT_TAKE(content->fetched));
 	if (content->draft && !content->is_dirty)
 		tmt_draft_rest(content->draft);
@@ -387,9 +324,9 @@ static void mark_clean(struct tmt_content *content, int failure)
 
 void tmt_content_discard(struct tmt_content *content, int failure)
 {
-	committed_unref_at(&(struct committed *){ TMT_TAKE(content->sealed) });
+	tmt_committed_unref(TMT_TAKE(content->sealed));
 	if (content->replaced) {
-		committed_unref_at(&content->committed);
+		tmt_committed_unref(content->committed);
 		content->committed = TMT_TAKE(content->replaced);
 	}
 	drop_draft(content);
@@ -450,7 +387,7 @@ static int start_patch(struct tmt_content *content, struct tmt_error *err)
 {
 	/* Damage is reported now if that needs no download, and else to those who read. */
 	if (!is_remote(content) || committed_part(content)->fault.bytes) {
-		TMT_TRY(open_stream(content->runtime, content->committed, err));
+		TMT_TRY(tmt_committed_open(content->runtime, content->committed, err));
 		TMT_TRY(tmt_verify_part(content->runtime, committed_part(content), err));
 	}
 	drop_draft(content);
@@ -495,6 +432,7 @@ static void note_written(struct tmt_content *content, const struct tmt_writer *w
 		return;
 	}
 	note_gap(content, offset);
+	content->has_data = true;
 	if (!writer->is_mapped)
 		tmt_gaps_close(content->gaps, offset, offset + bytes.len);
 }
@@ -504,14 +442,14 @@ static int check_fill(struct tmt_content *content, struct tmt_span bytes, uint64
 		      bool *is_fill, struct tmt_error *err)
 {
 	bytes.len = tmt_clamp_read(bytes.len, offset, content->size);
-	if (!content->was_committed_open || content->gaps->len == 0 || bytes.len == 0 ||
+	if (!content->has_committed_data || content->gaps->len == 0 || bytes.len == 0 ||
 	    !meets_committed(content, offset))
 		return 0;
 	TMT_AUTOFREE char *old = malloc(bytes.len);
 	if (!old)
 		return tmt_fail_memory(err);
 	if (!content->draft)
-		TMT_TRY(open_stream(content->runtime, content->committed, err));
+		TMT_TRY(tmt_committed_open(content->runtime, content->committed, err));
 	TMT_TRY(content->draft ?
 			tmt_draft_read(content->draft, old, bytes.len, offset, err) :
 			tmt_stream_read(content->committed->stream, old, bytes.len, offset, err));
@@ -565,9 +503,7 @@ int tmt_content_copy(struct tmt_content *content, struct tmt_writer *writer,
 		     const struct tmt_part *part, struct tmt_error *err)
 {
 	TMT_TRY(writer->failure);
-	struct tmt_part shared = *part;
-	AUTOCOMMITTED struct committed *bytes = committed_new(&(struct tmt_content_setup){
-		.file = &(struct tmt_tensor){ .parts = &shared, .part_count = 1 } });
+	TMT_AUTOCOMMITTED struct tmt_committed *bytes = tmt_committed_new(part, NULL, NULL);
 	if (!bytes)
 		return tmt_fail_memory(err);
 	drop_draft(content);
@@ -637,10 +573,10 @@ bool tmt_content_needs_commit(const struct tmt_content *content, bool final)
 	       (final && content->draft && tmt_draft_may_compress(content->draft));
 }
 
-static int keep_sealed(struct tmt_content *content, struct tmt_part *part, struct tmt_error *err)
+static int keep_sealed(struct tmt_content *content, const struct tmt_part *part,
+		       struct tmt_error *err)
 {
-	content->sealed = committed_new(&(struct tmt_content_setup){
-		.file = &(struct tmt_tensor){ .parts = part, .part_count = 1 } });
+	content->sealed = tmt_committed_new(part, NULL, NULL);
 	return content->sealed ? 0 : tmt_fail_memory(err);
 }
 
@@ -682,14 +618,14 @@ int tmt_content_seal_rows(struct tmt_content *content, struct tmt_part *out, str
 
 void tmt_content_accept(struct tmt_content *content)
 {
-	committed_unref_at(&content->committed);
-	committed_unref_at(&(struct committed *){ TMT_TAKE(content->replaced) });
+	tmt_committed_unref(content->committed);
+	tmt_committed_unref(TMT_TAKE(content->replaced));
 	content->committed = TMT_TAKE(content->sealed);
 	tmt_draft_free(TMT_TAKE(content->fetched));
 	const struct tmt_part *part = content->committed->file->parts;
 	if (content->patch)
 		tmt_patch_draft_committed(content->patch, part);
-	content->was_committed_open = content->writers;
+	content->has_committed_data = content->has_data;
 	content->is_filling &= is_being_filled(part);
 	content->is_growing = content->draft && tmt_draft_committed(content->draft, part);
 	if (part->size < content->size) {
@@ -706,7 +642,8 @@ int tmt_content_end_fill(struct tmt_content *content,
 			 int (*commit)(void *context, const struct tmt_part *, struct tmt_error *),
 			 void *context, struct tmt_error *err)
 {
-	struct committed **filled = content->replaced ? &content->replaced : &content->committed;
+	struct tmt_committed **filled =
+		content->replaced ? &content->replaced : &content->committed;
 	struct tmt_part part = (*filled)->file->parts[0];
 	if (!is_being_filled(&part))
 		return 0;
@@ -715,13 +652,13 @@ int tmt_content_end_fill(struct tmt_content *content,
 		tmt_digest_new(tmt_store_version(content->editor->store)->digest);
 	if (!digest)
 		return tmt_fail_memory(err);
-	TMT_TRY(open_stream(content->runtime, *filled, err));
+	TMT_TRY(tmt_committed_open(content->runtime, *filled, err));
 	TMT_TRY(tmt_stream_add_to_digest((*filled)->stream, digest, err));
 	tmt_digest_text(digest, text);
 	part.digest = tmt_span_of(text);
 
 	TMT_TRY(keep_sealed(content, &part, err));
-	AUTOCOMMITTED struct committed *finished = TMT_TAKE(content->sealed);
+	TMT_AUTOCOMMITTED struct tmt_committed *finished = TMT_TAKE(content->sealed);
 	TMT_TRY(commit(context, &part, err));
 	TMT_SWAP(*filled, finished);
 	if (content->draft)

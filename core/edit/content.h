@@ -3,7 +3,7 @@
  * others' writes at once.
  *
  * A file that was sized first may be committed again and again while its gaps (edit/gaps.h) are
- * being written. From the second such commit on it is being filled: it is committed without a
+ * being written. After the first commit of some data it is being filled: it is committed without a
  * digest, and its gaps are written in place. */
 #pragma once
 

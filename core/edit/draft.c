@@ -2,6 +2,7 @@
 
 #include "base/disk.h"
 #include "edit/blob_writer.h"
+#include "edit/extent_copy.h"
 #include "model/location.h"
 #include "model/verify.h"
 
@@ -14,9 +15,6 @@
 #define GROWTH 3
 #define MIN_LOG_ROOM (64 * TMT_KIB)
 #define COPY_STEP (256 * TMT_KIB)
-/* A copy can share blocks only if it lies within them as the original does. */
-#define SHARED_BLOCK (4 * TMT_KIB)
-#define MIN_SHARED_COPY (256 * TMT_KIB)
 
 enum form { BUFFERED, COMPRESSED, RAW };
 
@@ -44,9 +42,8 @@ struct tmt_draft {
 	char digest_text[TMT_DIGEST_TEXT_MAX];
 
 	bool is_growing;     /* appended to after a commit */
-	bool outlasts_mount; /* it grows a blob of an earlier mount, so a later one may grow it too
-			      */
-	uint64_t raw_below;  /* the size up to which it is not compressed */
+	bool outlasts_mount; /* it grows what an earlier mount wrote, as a later one may too */
+	uint64_t raw_below;  /* while it grows, the size from which it may be compressed */
 	bool is_unfinished;  /* its committed bytes have no digest, and may be filled */
 	bool has_moved;	     /* to another extent */
 	bool is_incompressible;
@@ -144,41 +141,13 @@ static uint64_t room_for(const struct tmt_draft *draft, uint64_t size)
 	return tmt_max(GROWTH * size, draft->row_size > 0 ? MIN_LOG_ROOM : 0);
 }
 
-/* Reserves an extent for a copy of `len` bytes from `offset` on. */
-static int reserve_for_copy(struct tmt_store *store, uint64_t offset, uint64_t len, uint64_t needed,
-			    uint64_t hoped, struct tmt_extent *out, struct tmt_error *err)
-{
-	bool must_shift =
-		len >= MIN_SHARED_COPY && tmt_store_version(store)->alignment < SHARED_BLOCK;
-	uint64_t slack = must_shift ? SHARED_BLOCK : 0;
-	TMT_TRY(tmt_store_grow(store, out, tmt_max(len, needed) + slack, hoped + slack, err));
-	uint64_t shift = must_shift ? (offset - out->offset) % SHARED_BLOCK : 0;
-	if (shift % tmt_store_version(store)->alignment == 0)
-		*out = (struct tmt_extent){ out->offset + shift, out->capacity - shift };
-	return 0;
-}
-
-static int copy_within(int fd, uint64_t from, uint64_t to, uint64_t len, struct tmt_error *err)
-{
-	/* The kernel shares nothing of a range that starts within a block. */
-	uint64_t head = tmt_min(len, tmt_round_up(from, SHARED_BLOCK) - from);
-	TMT_TRY(tmt_disk_zero(fd, to, len, err));
-	TMT_TRY(tmt_disk_copy(fd, from, fd, to, head, err));
-	return tmt_disk_copy(fd, from + head, fd, to + head, len - head, err);
-}
-
 /* Copies the first `len` bytes to a new extent. Committed bytes also stay where they were. */
 static int relocate(struct tmt_draft *draft, uint64_t len, uint64_t needed, uint64_t hoped,
 		    struct tmt_error *err)
 {
-	struct tmt_store *store = draft->editor->store;
-	struct tmt_extent fresh = { 0 };
-	TMT_TRY(reserve_for_copy(store, draft->extent.offset, len, needed, hoped, &fresh, err));
-	int rc = copy_within(descriptor(draft), draft->extent.offset, fresh.offset, len, err);
-	if (rc < 0) {
-		tmt_store_trim(store, &fresh, 0, len);
-		return rc;
-	}
+	struct tmt_extent fresh;
+	TMT_TRY(tmt_extent_copy(draft->editor->store, draft->extent.offset, len, needed, hoped,
+				&fresh, err));
 	trim_extent(draft);
 	draft->extent = fresh;
 	draft->used = len;
@@ -548,17 +517,16 @@ static int copy_part(struct tmt_draft *draft, const struct tmt_part *part,
 		     struct tmt_stream *stream, uint64_t len, uint64_t size, struct tmt_error *err)
 {
 	struct tmt_store *store = draft->editor->store;
-	if (len < MIN_SHARED_COPY || !tmt_part_lies_raw(part) ||
+	if (len < TMT_MIN_SHARED_COPY || !tmt_part_lies_raw(part) ||
 	    part->source != tmt_store_source(store)) {
 		TMT_TRY(tmt_store_grow(store, &draft->extent, size, room_for(draft, size), err));
 		return tmt_stream_scan(stream, len, copy_in, draft, err);
 	}
 	/* The kernel's copy passes no check, and damage must not get a new digest. */
 	TMT_TRY(tmt_verify_part(draft->editor->runtime, part, err));
-	TMT_TRY(reserve_for_copy(store, part->offset, len, size, room_for(draft, size),
-				 &draft->extent, err));
+	TMT_TRY(tmt_extent_copy(store, part->offset, len, size, room_for(draft, size),
+				&draft->extent, err));
 	draft->filled = draft->used = len;
-	TMT_TRY(copy_within(descriptor(draft), part->offset, draft->extent.offset, len, err));
 	return tmt_store_check(store, err);
 }
 

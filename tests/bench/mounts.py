@@ -55,7 +55,7 @@ class Mounter:
             else:
                 run("fusermount3", "-u", self.mountpoint)
 
-    def ours(self, source: Path, options: str = "ro") -> Mounting:
+    def ours(self, source: Path | str, options: str = "ro") -> Mounting:
         return self._mounted(self.program, "-o", options, source)
 
     def squashfuse(self, image: Path) -> Mounting:

@@ -87,7 +87,8 @@ static const struct tmt_part *keep_input(struct tmt_arena *arena, const struct t
 		copy.foreign_type = copy.native = TMT_NO_SPAN;
 		copy.can_grow = false;
 		copy.reserved = 0;
-		struct tmt_span *spans[] = { &copy.digest, &copy.fault, &copy.foreign_encoding };
+		struct tmt_span *spans[] = { &copy.digest, &copy.fault, &copy.foreign_encoding,
+					     &copy.bases };
 		TMT_FOR_ARRAY(span, spans)
 			if ((*span)->bytes && !(**span = tmt_arena_copy(arena, **span)).bytes)
 				return NULL;

@@ -1,0 +1,247 @@
+"""What filling, appending and overwriting cost in a container."""
+
+import errno
+import mmap
+import os
+import random
+import shutil
+import subprocess
+import threading
+
+import numpy as np
+import pytest
+
+import samples
+import upstream
+from harness import KIB, MIB, fails_with, run, sh, wait_until, xattr
+from overlays import OVERLAY, write_base
+from random_edits import assert_same
+
+ROWS, ROW = 24, 50_000
+DATA = samples.weights(ROWS * ROW)
+
+
+def on_disk(path="m.zt"):
+    return os.stat(path).st_blocks * 512
+
+
+def stored_part(name="w", path="m.zt"):
+    tensor = samples.manifest_of(path)["objects"][name]
+    return (tensor.get("parts") or tensor["components"])["data"]
+
+
+def commit(file):
+    os.close(os.dup(file.fileno()))
+
+
+def write_rows(file, rows):
+    for i in rows:
+        os.pwrite(file.fileno(), DATA[i * ROW : (i + 1) * ROW], i * ROW)
+        commit(file)
+
+
+def first_rows(count):
+    return DATA[: count * ROW].ljust(len(DATA), b"\0")
+
+
+def start_filling(mounted):
+    file = open(mounted / "w", "w+b", buffering=0)  # noqa: SIM115
+    file.truncate(len(DATA))
+    write_rows(file, range(3))
+    assert "digest" not in stored_part()
+    return file
+
+
+def fill_mapping(mapped, order):
+    for i in order:
+        mapped[i] = np.frombuffer(DATA, "u1").reshape(ROWS, ROW)[i]
+        mapped.flush()
+
+
+def fill(mounted, how):
+    path = mounted / "w"
+    if how == "memmap":
+        fill_mapping(np.memmap(path, "u1", "w+", shape=(ROWS, ROW)), range(ROWS))
+    elif how == "columns":
+        sh(f"truncate -s {len(DATA)} {path}")
+        columns = [np.s_[:, start : start + 2500] for start in range(0, ROW, 2500)]
+        fill_mapping(np.memmap(path, "u1", "r+", shape=(ROWS, ROW)), columns)
+    elif how == "npy":
+        path = mounted / ".as/npy/w.npy"
+        fill_mapping(np.lib.format.open_memmap(path, "w+", "u1", (ROWS, ROW)), range(ROWS))
+    else:
+        with open(path, "w+b", buffering=0) as file:
+            os.posix_fallocate(file.fileno(), 0, len(DATA))
+            write_rows(file, reversed(range(ROWS)))
+
+
+@pytest.mark.parametrize("how", ["memmap", "columns", "npy", "pwrite"])
+@pytest.mark.pairwise
+def test_filling_a_sized_tensor_takes_little(mount, create, how):
+    m = mount("m.zt", create)
+    fill(m, how)
+    wait_until(lambda: "digest" in stored_part())
+    # Before the unmount, which frees what is dead.
+    assert on_disk() < 3 * len(DATA)
+    assert (xattr(m / "w", "tensor.encoding") != "raw") == ("compress" in create)
+    assert m.unmount() == ""
+    assert_same(upstream.contents("m.zt"), {"w": DATA})
+
+
+def test_filling_a_new_tensor_of_an_overlay_takes_little(mount):
+    m = mount(write_base({"a": b"1"}), OVERLAY)
+    fill(m, "memmap")
+    assert on_disk("edits.zt") < 3 * len(DATA)
+    m.unmount()
+    assert_same(upstream.contents("edits.zt"), {"w": DATA})
+
+
+@pytest.mark.parametrize("written", [b"data", bytes(4)], ids=["data", "zeros"])
+def test_bytes_that_were_written_never_change_in_place(mount, written):
+    m = mount("m.zt", "create")
+    with start_filling(m) as file:
+        os.pwrite(file.fileno(), written, 10 * ROW)
+        commit(file)
+        offset = stored_part()["blob"][0]
+        os.pwrite(file.fileno(), b"over", 10 * ROW)
+        assert upstream.contents("m.zt")["w"][10 * ROW :][:4] == written
+        commit(file)
+        assert stored_part()["blob"][0] != offset
+
+
+def test_a_tensor_of_an_earlier_mount_is_not_filled(mount):
+    m = mount("m.zt", "create")
+    sh(f"truncate -s {len(DATA)} {m}/w")
+    m.unmount()
+    with open(mount("m.zt", "rw") / "w", "r+b", buffering=0) as file:
+        write_rows(file, range(4))
+        assert "digest" in stored_part()
+
+
+@pytest.mark.parametrize("command", ["ln w kept", "cp w kept"])
+def test_a_copy_keeps_its_bytes_while_the_fill_goes_on(mount, command):
+    m = mount("m.zt", "create")
+    with start_filling(m) as file:
+        sh(f"cd {m}; {command}")
+        write_rows(file, range(3, ROWS))
+    m.unmount()
+    assert "digest" in stored_part("kept")
+    assert_same(upstream.contents("m.zt"), {"w": DATA, "kept": first_rows(3)})
+
+
+def test_readers_outlast_a_fill(mount):
+    m = mount("m.zt", "create")
+    (m / "other").write_bytes(DATA)
+    with start_filling(m) as file:
+        reader, follower = mount("m.zt", "io=direct"), mount("m.zt", "follow")
+        assert (follower / "w").read_bytes() == first_rows(3)
+        write_rows(file, range(3, ROWS))
+    wait_until(lambda: (follower / "w").read_bytes() == DATA)
+    assert (reader / "other").read_bytes() == DATA
+
+
+def test_a_kill_keeps_every_row_that_was_committed(mount, version, long):
+    rng = random.Random(version)
+    for _ in range(60 if long else 3):
+        m, done = mount("m.zt", f"create,zt={version}"), 3
+        file = start_filling(m)
+        killer = threading.Timer(rng.uniform(0, 0.01), m.process.kill)
+        killer.start()
+        try:
+            with file:
+                for done in range(3, ROWS):
+                    write_rows(file, [done])
+        except OSError as error:
+            assert error.errno in (errno.ENOTCONN, errno.ECONNABORTED)
+        killer.join()
+        m.kill()
+        run("repair", "m.zt")
+        found = upstream.contents("m.zt")["w"]
+        is_whole = found[: done * ROW] == DATA[: done * ROW] and len(found) == len(DATA)
+        assert is_whole and not any(found[(done + 1) * ROW :])
+
+
+def test_random_fills_agree_with_a_model(mount, create, long):
+    rng, model = random.Random(create), {}
+    m = mount("m.zt", create)
+    for number in range(200 if long else 6):
+        data = model[name := f"t{number % 3}"] = bytearray(rng.choice([20_000, 600_000]))
+        with open(m / name, "w+b", buffering=0) as file:
+            file.truncate(len(data))
+            for _ in range(40):
+                offset = rng.randrange(len(data))
+                new = rng.randbytes(rng.choice([1, 300, 5000]))
+                step = rng.choice(["write", "write", "map", "commit", "commit", "rare"])
+                if step == "map" and offset + len(new) <= len(data):
+                    with mmap.mmap(file.fileno(), 0) as mapped:
+                        mapped[offset : offset + len(new)] = data[offset : offset + len(new)] = new
+                elif step == "write":
+                    os.pwrite(file.fileno(), new, offset)
+                    data[offset : offset + len(new)] = new
+                elif step == "commit":
+                    commit(file)
+                elif rng.random() < 0.2:
+                    os.link(m / name, m / f"link{len(model)}")
+                    model[f"link{len(model)}"] = bytes(data)
+                elif rng.random() < 0.3:
+                    data[:] = data[: offset * 2 + 1].ljust(offset * 2 + 1, b"\0")
+                    file.truncate(len(data))
+    assert m.unmount() == ""
+    assert all("digest" in stored_part(name) for name in model)
+    assert_same(upstream.contents("m.zt"), model)
+
+
+def test_appending_over_many_mounts_takes_little(mount, create, long):
+    row, expected = samples.weights(200_001), b""
+    for _ in range(60 if long else 10):
+        m = mount("m.zt", create)
+        with open(m / "w", "ab") as file:
+            file.write(row)
+        m.unmount()
+        expected += row
+        assert on_disk() < 3 * len(expected)
+    assert_same(upstream.contents("m.zt"), {"w": expected})
+
+
+@pytest.fixture(params=["xfs", "btrfs"])
+def disk(request, mount, tmp_path):
+    """A filesystem with reflinks, in a loop file."""
+    kind = request.param
+    if not shutil.which(f"mkfs.{kind}"):
+        pytest.skip(f"mkfs.{kind} is not installed")
+    sh(f"truncate -s 320M image; mkfs.{kind} -q image; mkdir disk")
+    if subprocess.run(["mount", "-o", "loop", "image", "disk"], capture_output=True).returncode:
+        pytest.skip(f"{kind} cannot be mounted through a loop device")
+    yield tmp_path / "disk"
+    sh(f"umount -l {tmp_path}/disk; rm {tmp_path}/image")
+
+
+def free_space(disk):
+    sh(f"sync -f {disk}")
+    return shutil.disk_usage(disk).free
+
+
+def test_an_overwritten_tensor_shares_its_blocks(mount, disk, version):
+    data = bytearray(samples.noise(16 * MIB + 5))
+    m = mount(disk / "m.zt", f"create,zt={version}")
+    (m / "first").write_bytes(b"1" * 100)
+    (m / "w").write_bytes(data)
+    m.unmount()
+    before = free_space(disk)
+    for offset in [0, 5 * MIB, 16 * MIB]:
+        m = mount(disk / "m.zt", "rw")
+        with open(m / "w", "r+b") as file:
+            os.pwrite(file.fileno(), b"1234", offset)
+        data[offset : offset + 4] = b"1234"
+        m.unmount()
+    assert before - free_space(disk) < 2 * MIB
+    assert_same(upstream.contents(disk / "m.zt"), {"first": b"1" * 100, "w": data})
+
+
+def test_the_kernels_copy_gives_damage_no_new_digest(mount):
+    m = mount("m.zt", "create")
+    (m / "w").write_bytes(DATA)
+    m.unmount()
+    samples.flip_byte("m.zt", stored_part()["blob"][0] + 500 * KIB)
+    with fails_with(errno.EIO), open(mount("m.zt", "rw") / "w", "r+b") as file:
+        file.write(b"1234")

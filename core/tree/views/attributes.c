@@ -1,4 +1,6 @@
 /* .meta/attrs, which shows each of the model's attributes as a file of text. */
+#include "tree/views/attributes.h"
+
 #include "edit/attribute_text.h"
 #include "format/gguf/types.h"
 #include "tree/handle.h"
@@ -379,16 +381,15 @@ static const struct tmt_node_kind directory_kind = {
 	.describe = attribute_describe,
 };
 
-bool tmt_attributes_build(struct tmt_node *meta)
+/* False without memory. */
+static bool add_files(struct tmt_node *directory, const char *prefix)
 {
-	struct tmt_tree *tree = meta->tree;
-	struct tmt_node *directory = tmt_node_add(meta, &directory_kind, "attrs", true);
-	if (!(tree->attributes_directory = directory))
-		return false;
+	struct tmt_tree *tree = directory->tree;
 	struct tmt_cbor_cursor cursor = tmt_cbor_enter(tree->model.attributes.map);
 	for (struct tmt_span key, value; tmt_attributes_next(&cursor, &key, &value);) {
 		const struct tmt_node *same = tmt_node_child(directory, key);
-		if (same && tmt_span_equal(tmt_node_component(same), key))
+		if (!tmt_span_starts(key, prefix) ||
+		    (same && tmt_span_equal(tmt_node_component(same), key)))
 			continue;
 		uint64_t cookie = tmt_node_new_cookie(directory);
 		struct tmt_node *node = cookie ? tmt_node_new(tree, &attribute_kind) : NULL;
@@ -400,4 +401,19 @@ bool tmt_attributes_build(struct tmt_node *meta)
 		tmt_node_attach(directory, node, cookie);
 	}
 	return true;
+}
+
+bool tmt_attributes_build(struct tmt_node *meta)
+{
+	meta->tree->attributes_directory = tmt_node_add(meta, &directory_kind, "attrs", true);
+	return meta->tree->attributes_directory && add_files(meta->tree->attributes_directory, "");
+}
+
+void tmt_attributes_reload(struct tmt_tree *tree, const char *prefix)
+{
+	TMT_TREE_LOCKED(tree);
+	TMT_FOR_CHILDREN(child, tree->attributes_directory)
+		if (tmt_span_starts(tmt_node_component(child), prefix))
+			tmt_node_remove(child);
+	add_files(tree->attributes_directory, prefix);
 }

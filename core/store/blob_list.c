@@ -1,20 +1,27 @@
 #include "store/blob_list.h"
 
 #include "model/delta.h"
+#include "model/expression/patched.h"
+
+static void add_part(struct tmt_buffer *list, const struct tmt_part *part)
+{
+	for (; tmt_part_is_patched(part); part = tmt_patched_beneath(part))
+		add_part(list, tmt_patched_blob(part));
+	struct tmt_blob blob = { part->offset, part->stored_size };
+	if (part->shard || part->expression || part->origin || blob.length == 0)
+		return;
+	tmt_buffer_add(list, &blob, sizeof(blob));
+	for (size_t i = 0; i < tmt_part_base_count(part); i++) {
+		struct tmt_part base = tmt_part_base(part, i);
+		blob = (struct tmt_blob){ base.offset, base.stored_size };
+		tmt_buffer_add(list, &blob, sizeof(blob));
+	}
+}
 
 void tmt_blob_list_add(struct tmt_buffer *list, const struct tmt_tensor *tensor)
 {
-	TMT_FOR_PARTS(part, tensor) {
-		struct tmt_blob blob = { part->offset, part->stored_size };
-		if (part->shard || part->expression || part->origin || blob.length == 0)
-			continue;
-		tmt_buffer_add(list, &blob, sizeof(blob));
-		for (size_t i = 0; i < tmt_part_base_count(part); i++) {
-			struct tmt_part base = tmt_part_base(part, i);
-			blob = (struct tmt_blob){ base.offset, base.stored_size };
-			tmt_buffer_add(list, &blob, sizeof(blob));
-		}
-	}
+	TMT_FOR_PARTS(part, tensor)
+		add_part(list, part);
 }
 
 static int compare_offsets(const void *left, const void *right)

@@ -1,6 +1,7 @@
 #include "open/follow.h"
 
 #include "base/disk.h"
+#include "format/zt/records.h"
 #include "open/adapter_files.h"
 #include "open/load.h"
 #include "open/transforms.h"
@@ -76,11 +77,13 @@ bool tmt_followed_state_is_current(const struct tmt_container *state,
 	struct tmt_state_mark now = read_mark(state->source->name);
 	struct tmt_error ignored;
 	char start[MANIFEST_START];
-	size_t len = tmt_min(sizeof(start), file->manifest.len);
+	struct tmt_span manifest = tmt_zt_stored_manifest(file);
+	size_t len = tmt_min(sizeof(start), manifest.len);
 	return now.size == mark->size && now.device == mark->device && now.inode == mark->inode &&
 	       memcmp(now.footer, mark->footer, sizeof(now.footer)) == 0 &&
 	       tmt_source_read(state->source, start, len, file->manifest_offset, &ignored) == 0 &&
-	       (len == 0 || memcmp(start, file->manifest.bytes, len) == 0) &&
+	       (len == 0 || memcmp(start, manifest.bytes, len) == 0) &&
+	       !tmt_zt_records_have_grown(file, state->source) &&
 	       tmt_source_check(state->source, &ignored) == 0;
 }
 

@@ -56,6 +56,7 @@ static int read_model(struct tmt_container *container, struct tmt_error *err)
 	if (source->wrapper)
 		zt->why_read_only = "it is inside gzip or zstd";
 	TMT_TRY(tmt_appends_allow(container->runtime, source, container->model, err));
+	TMT_TRY(tmt_recover_warn_of_lost_records(container->model, err));
 	if (zt->has_journal && !tmt_file_has_other_writer(source))
 		return tmt_recover_check(container->runtime, container->model, err);
 	return 0;

@@ -37,6 +37,10 @@ static int repair(const char *path, struct tmt_runtime *runtime, struct tmt_erro
 		printf("%s: cut back to a whole state with %zu tensor%s; the %s cut off are in %s\n",
 		       path, report.tensors, plural,
 		       TMT_SHOW_SIZE(report.size_before - report.size_after), report.cut_path);
+	else if (rc == 0 && report.records > 0)
+		printf("%s: whole, with %zu tensor%s; its manifest now has the last %zu change%s\n",
+		       path, report.tensors, plural, report.records,
+		       report.records == 1 ? "" : "s");
 	else if (rc == 0)
 		printf("%s: whole, with %zu tensor%s; nothing to repair\n", path, report.tensors,
 		       plural);

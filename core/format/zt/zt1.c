@@ -1,6 +1,6 @@
 /* zTensor 0.1, 1.0, 1.1 and 1.2: a magic, aligned blobs, a CBOR manifest, and a trailer with the
  * manifest's length. A broken schema refuses the file; a bad blob costs only its tensor. */
-#include "format/zt/zt.h"
+#include "format/zt/records.h"
 #include "model/layout.h"
 
 #define MAGIC_0 "ZTEN0001"
@@ -185,15 +185,31 @@ static int read_object(struct reader *reader, struct tmt_span name, struct tmt_s
 
 static int read_objects(struct reader *reader, struct tmt_error *err)
 {
-	enum { OBJECTS, TENSORS, VERSION, FILE_ATTRIBUTES, JOURNAL, PADDING, STATUS, FIELDS };
+	enum {
+		OBJECTS,
+		TENSORS,
+		VERSION,
+		FILE_ATTRIBUTES,
+		JOURNAL,
+		PADDING,
+		STATUS,
+		RECORDS,
+		FIELDS
+	};
 	static const char *const keys[] = {
-		"objects",	    "tensors",		"version",	   "attributes",
-		TMT_ZT_JOURNAL_KEY, TMT_ZT_PADDING_KEY, TMT_ZT_STATUS_KEY, NULL,
+		"objects",	   "tensors",	       "version",
+		"attributes",	   TMT_ZT_JOURNAL_KEY, TMT_ZT_PADDING_KEY,
+		TMT_ZT_STATUS_KEY, TMT_ZT_RECORDS_KEY, NULL,
 	};
 	struct tmt_span fields[FIELDS], version;
 	tmt_cbor_fields(reader->file->manifest, keys, fields);
 	if (tmt_zt_journal_read(reader->file, fields[JOURNAL], fields[PADDING], err) < 0)
 		return -EUCLEAN;
+	if (fields[RECORDS].bytes) {
+		TMT_TRY(tmt_zt_records_replay(
+			reader->input, (struct tmt_cbor_rules){ false, TMT_MAX_NESTING }, err));
+		tmt_cbor_fields(reader->file->manifest, keys, fields);
+	}
 	struct tmt_span objects = fields[reader->version == V1_0 ? TENSORS : OBJECTS];
 	if (tmt_cbor_kind(objects) != TMT_CBOR_MAP)
 		return tmt_malformed(err, "its manifest has no map of tensors");

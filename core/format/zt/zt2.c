@@ -1,7 +1,7 @@
 /* zTensor 2: a magic, aligned blobs, and a footer that locates a CBOR manifest among them.
  * Any broken rule refuses the whole file, as in the upstream library. */
 #include "format/zt/part_encoding.h"
-#include "format/zt/zt.h"
+#include "format/zt/records.h"
 #include "model/layout.h"
 
 #define MAGIC "\x89ZT2\r\n\x1a\n"
@@ -283,13 +283,19 @@ static int read_object(struct reader *reader, struct tmt_span name, struct tmt_s
 
 static int read_manifest(struct reader *reader, struct tmt_error *err)
 {
-	enum { SHARDS, OBJECTS, FILE_ATTRIBUTES, JOURNAL, STATUS, FIELDS };
-	static const char *const keys[] = { "shards",		"objects",	   "attributes",
-					    TMT_ZT_JOURNAL_KEY, TMT_ZT_STATUS_KEY, NULL };
+	enum { SHARDS, OBJECTS, FILE_ATTRIBUTES, JOURNAL, STATUS, RECORDS, FIELDS };
+	static const char *const keys[] = {
+		"shards",	   "objects",	       "attributes", TMT_ZT_JOURNAL_KEY,
+		TMT_ZT_STATUS_KEY, TMT_ZT_RECORDS_KEY, NULL
+	};
 	struct tmt_span fields[FIELDS];
-	TMT_TRY(tmt_cbor_check(reader->file->manifest, (struct tmt_cbor_rules){ true, MAX_DEPTH },
-			       err));
+	const struct tmt_cbor_rules rules = { true, MAX_DEPTH };
+	TMT_TRY(tmt_cbor_check(reader->file->manifest, rules, err));
 	tmt_cbor_fields(reader->file->manifest, keys, fields);
+	if (fields[RECORDS].bytes) {
+		TMT_TRY(tmt_zt_records_replay(reader->input, rules, err));
+		tmt_cbor_fields(reader->file->manifest, keys, fields);
+	}
 	if (tmt_cbor_kind(fields[OBJECTS]) != TMT_CBOR_MAP)
 		return tmt_malformed(err, "its manifest has no map of 'objects'");
 	TMT_TRY(tmt_model_check_count(tmt_cbor_count(fields[OBJECTS]), err));

@@ -1,4 +1,4 @@
-/* What diff prints with --json. tensormount(1) gives the fields. */
+/* What diff prints with --json. tensormount-json(5) gives the fields. */
 #include "cli/diff.h"
 #include "cli/report.h"
 

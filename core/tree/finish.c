@@ -2,6 +2,7 @@
 #include "base/log.h"
 #include "open/commit.h"
 #include "source/file.h"
+#include "tree/import/import.h"
 #include "tree/logs.h"
 #include "tree/tensor_file.h"
 #include "tree/type_mismatch.h"
@@ -74,7 +75,8 @@ static int check_edits(struct tmt_tree *tree, struct tmt_buffer *warnings, struc
 {
 	TMT_EDIT_LOCKED(tree);
 	tmt_mismatch_add_lines(warnings, tree);
-	if (add_unfinished_saves(warnings, tree) || tree->losses > 0)
+	bool has_waiting_imports = tmt_import_add_waiting(warnings, tree);
+	if (add_unfinished_saves(warnings, tree) || has_waiting_imports || tree->losses > 0)
 		return tmt_fail(err, EIO, "changes were lost that no write or close could report");
 	TMT_FOR_SUBTREE(node, tree->root) {
 		if (!tmt_mismatch_is_pending(tmt_record_of(node)))

@@ -3,6 +3,8 @@
 #include "base/log.h"
 #include "format/format_hint.h"
 #include "format/raw.h"
+#include "format/zt/history.h"
+#include "overlay/state_base.h"
 #include "source/file.h"
 #include "source/url.h"
 #include "store/appends.h"
@@ -65,6 +67,7 @@ static int read_model(struct tmt_container *container, struct tmt_error *err)
 static void release_source(struct tmt_container *container)
 {
 	tmt_model_unref(TMT_TAKE(container->model));
+	tmt_model_unref(TMT_TAKE(container->present));
 	tmt_source_unref(TMT_TAKE(container->source));
 }
 
@@ -207,6 +210,27 @@ struct tmt_runtime *tmt_runtime_for(const struct tmt_options *options)
 	return runtime;
 }
 
+/* Puts the state that the options name in place of the present model. */
+static int select_state(struct tmt_container *container, struct tmt_error *err)
+{
+	const struct tmt_zt_file *file = container->model->zt;
+	const struct tmt_state *state;
+	struct tmt_model *model;
+	TMT_HISTORY(history);
+	if (container->store)
+		return tmt_fail(err, EROFS,
+				"an earlier state cannot be written; revert to it first");
+	if (!file || !file->version)
+		return tmt_fail(err, EINVAL, "option 'state' needs a zTensor file or an overlay");
+	TMT_TRY(tmt_history_of_file(file, &history, err));
+	TMT_TRY(tmt_history_find(&history, tmt_span_of(container->options.state), &state, err));
+	TMT_TRY(tmt_state_read(file, state, history.size, &model, err));
+	container->present = container->model;
+	container->model = model;
+	struct tmt_span base = tmt_overlay_recorded_base(container->present);
+	return tmt_overlay_update_state_base(model, base, base, err);
+}
+
 static int load(struct tmt_container *container, const char *path, struct tmt_error *err)
 {
 	if (container->parent) {
@@ -221,6 +245,9 @@ static int load(struct tmt_container *container, const char *path, struct tmt_er
 					   open_path(container, path, err));
 	}
 	container->mtime = container->source->mtime;
+	/* With an overlay, the states are the overlay's. */
+	if (container->options.state && !container->options.overlay)
+		TMT_TRY(select_state(container, err));
 	if (container->directory)
 		return 0;
 	TMT_TRY(tmt_zt_shards_resolve(container, err));

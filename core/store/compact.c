@@ -2,74 +2,55 @@
 
 #include "base/disk.h"
 #include "base/log.h"
-#include "model/verify.h"
+#include "model/delta.h"
 #include "source/file.h"
 #include "store/blob_list.h"
+#include "store/compact_plan.h"
 #include "store/manifest.h"
 #include "store/new_file.h"
 
 #include <linux/limits.h>
 #include <sys/xattr.h>
 
-struct placement {
-	struct tmt_buffer *blobs;   /* tmt_blob, in the old file */
-	struct tmt_buffer *targets; /* uint64_t: where each goes */
-	uint64_t alignment, data_end;
-};
+#define PLAN(name, ...)                                                                            \
+	TMT_CLEANUP(tmt_compact_plan_free) struct tmt_compact_plan name = { __VA_ARGS__ }
 
-/* Refuses a damaged tensor, unless checksums are ignored: the dead bytes may hold its last good
- * copy. */
-static int check_blobs(struct tmt_runtime *runtime, const struct tmt_model *model,
-		       struct tmt_error *err)
+static int add_state(struct tmt_compact_plan *plan, const struct tmt_history *history,
+		     const struct tmt_state *state, struct tmt_error *err)
 {
-	TMT_FOR_TENSORS(tensor, model)
-		TMT_FOR_PARTS(part, tensor) {
-			int rc = part->shard || part->fault.bytes ?
-					 0 :
-					 tmt_verify_part(runtime, part, err);
-			if (rc < 0)
-				return tmt_fail_in(err, rc, "tensor '%s'", TMT_SHOW(tensor->key));
-		}
-	return 0;
+	TMT_AUTOMODEL struct tmt_model *model = NULL;
+	TMT_TRY(tmt_state_read(plan->file, state, history->size, &model, err));
+	int rc = tmt_compact_plan_add(plan, model, err);
+	return rc < 0 ? tmt_fail_in(err, rc, "state '%s'", TMT_SHOW(state->name)) : 0;
 }
 
-static int place_blobs(const struct tmt_model *model, struct placement *placement,
-		       struct tmt_error *err)
+/* States are read one at a time, here and again when they are written. */
+static int make_plan(struct tmt_compact_plan *plan, const struct tmt_model *model,
+		     const struct tmt_history *history, struct tmt_error *err)
 {
-	TMT_FOR_TENSORS(tensor, model)
-		tmt_blob_list_add(placement->blobs, tensor);
-	tmt_blob_list_merge(placement->blobs);
-	placement->alignment =
-		tmt_blob_list_alignment(placement->blobs, model->zt->version->alignment);
-	placement->data_end = TMT_ZT_MAGIC_SIZE;
-	TMT_FOR_ITEMS(const struct tmt_blob, blob, placement->blobs) {
-		/* A blob that a 1.2 file has misaligned must not become readable by moving. */
-		uint64_t target = tmt_round_up(placement->data_end, placement->alignment) +
-				  blob->offset % placement->alignment;
-		tmt_buffer_add(placement->targets, &target, sizeof(target));
-		placement->data_end = target + blob->length;
+	TMT_TRY(tmt_compact_plan_add(plan, model, err));
+	TMT_FOR_STATES(state, history) {
+		int rc = tmt_state_is_automatic(state->name) ? 0 :
+							       add_state(plan, history, state, err);
+		if (rc != -EBADMSG || !plan->is_estimate)
+			TMT_TRY(rc);
 	}
-	TMT_TRY(tmt_buffer_check(placement->blobs, err));
-	return tmt_buffer_check(placement->targets, err);
+	return tmt_compact_plan_finish(plan, err);
 }
 
-static int compare_to_blob(const void *key, const void *item)
+int tmt_compact_estimate(const struct tmt_model *model, const struct tmt_history *history,
+			 uint64_t *out, struct tmt_error *err)
 {
-	uint64_t offset = *(const uint64_t *)key;
-	const struct tmt_blob *blob = item;
-	return offset < blob->offset ? -1 : offset - blob->offset >= blob->length;
-}
-
-static uint64_t new_offset(const struct placement *placement, const struct tmt_part *part)
-{
-	const struct tmt_blob *blobs = TMT_ITEMS(placement->blobs, struct tmt_blob);
-	if (part->stored_size == 0 || !blobs)
-		return placement->alignment;
-	const struct tmt_blob *blob =
-		bsearch(&part->offset, blobs, TMT_ITEM_COUNT(placement->blobs, struct tmt_blob),
-			sizeof(*blobs), compare_to_blob);
-	return TMT_ITEMS(placement->targets, uint64_t)[blob - blobs] +
-	       (part->offset - blob->offset);
+	PLAN(plan, .file = model->zt, .is_estimate = true);
+	TMT_TRY(make_plan(&plan, model, history, err));
+	uint64_t end = plan.data_end;
+	TMT_FOR_STATES(state, history)
+		end += tmt_state_is_automatic(state->name) ? 0 : state->manifest.length;
+	/* The current manifest is about as long as before. */
+	uint64_t before =
+		model->zt->size - model->zt->manifest.len - model->zt->version->footer_size;
+	*out = before - tmt_min(before, tmt_round_up(end, plan.alignment));
+	return 0;
 }
 
 /* The new file has no reserved room. The records are not made anew from the tensors, since those of
@@ -85,8 +66,9 @@ static int keep_status(struct tmt_status_table *table, struct tmt_zt_status stat
 	return 0;
 }
 
-static int encode_manifest(struct tmt_model *model, const struct placement *placement,
-			   struct tmt_buffer *out, struct tmt_error *err)
+/* `link` is the manifest's history, or absent. */
+static int encode_manifest(struct tmt_model *model, const struct tmt_compact_plan *plan,
+			   struct tmt_span link, struct tmt_buffer *out, struct tmt_error *err)
 {
 	TMT_AUTOMANIFEST struct tmt_manifest *manifest = NULL;
 	TMT_TRY(tmt_manifest_new(model->zt, &manifest, err));
@@ -96,8 +78,11 @@ static int encode_manifest(struct tmt_model *model, const struct placement *plac
 		struct tmt_zt_record before = tmt_zt_record_of(tensor);
 		TMT_FOR_PARTS(part, tensor) {
 			part->reserved = 0;
-			if (!part->shard)
-				part->offset = new_offset(placement, part);
+			if (part->shard)
+				continue;
+			part->offset = tmt_compact_plan_offset(plan, part);
+			TMT_TRY(tmt_part_move_bases(part, tmt_compact_plan_offset, plan,
+						    &model->arena, err));
 		}
 		/* The fingerprint of a tensor without digests depends on where it lies. */
 		if (status->is_in_use)
@@ -106,7 +91,49 @@ static int encode_manifest(struct tmt_model *model, const struct placement *plac
 		TMT_TRY(tmt_manifest_remove(manifest, tensor->key, err));
 		TMT_TRY(tmt_manifest_add(manifest, tensor, err));
 	}
+	TMT_TRY(tmt_manifest_set_history(manifest, link, err));
 	return tmt_manifest_encode(manifest, NULL, out, err);
+}
+
+/* Writes a state's manifest at `*end`, moves that on, and adds the state to `link`. */
+static int write_state(const struct tmt_compact_plan *plan, const struct tmt_history *history,
+		       struct tmt_state state, int fd, uint64_t *end, struct tmt_zt_link *link,
+		       struct tmt_error *err)
+{
+	TMT_AUTOMODEL struct tmt_model *model = NULL;
+	TMT_BUFFER(manifest);
+	TMT_TRY(tmt_state_read(plan->file, &state, history->size, &model, err));
+	TMT_TRY(encode_manifest(model, plan, TMT_NO_SPAN, &manifest, err));
+	TMT_TRY(tmt_disk_write(fd, manifest.bytes, manifest.len, *end, err));
+	state.manifest = tmt_zt_pointer_to(tmt_buffer_span(&manifest), *end);
+	tmt_buffer_add(&link->states, &state, sizeof(state));
+	*end += manifest.len;
+	return 0;
+}
+
+static int write_file(const struct tmt_compact_plan *plan, struct tmt_model *model,
+		      const struct tmt_history *history, struct tmt_new_file *file,
+		      struct tmt_error *err)
+{
+	const uint64_t *target = TMT_ITEMS(&plan->targets, uint64_t);
+	TMT_FOR_ITEMS(const struct tmt_blob, range, &plan->ranges)
+		TMT_TRY(tmt_disk_copy(plan->file->source->fd, range->offset, file->fd, *target++,
+				      range->length, err));
+	TMT_ZT_LINK(link);
+	uint64_t end = plan->data_end;
+	TMT_FOR_STATES(state, history)
+		if (!tmt_state_is_automatic(state->name))
+			TMT_TRY(write_state(plan, history, *state, file->fd, &end, &link, err));
+
+	TMT_BUFFER(encoded);
+	TMT_BUFFER(manifest);
+	tmt_zt_link_encode(&link, &encoded);
+	TMT_TRY(tmt_buffer_check(&encoded, err));
+	TMT_TRY(encode_manifest(model, plan,
+				link.states.len > 0 ? tmt_buffer_span(&encoded) : TMT_NO_SPAN,
+				&manifest, err));
+	return tmt_new_file_frame(file, plan->file->version, tmt_buffer_span(&manifest),
+				  tmt_round_up(end, plan->alignment), err);
 }
 
 /* Copies the file's owner, group, xattrs and mode, as far as we are allowed to. */
@@ -141,23 +168,20 @@ int tmt_compact(struct tmt_runtime *runtime, struct tmt_source *source, struct t
 	TMT_AUTOFREE char *path = realpath(source->name, NULL);
 	if (!path)
 		return tmt_fail_errno(err, "cannot resolve the path");
-	TMT_BUFFER(blobs);
-	TMT_BUFFER(targets);
-	struct placement placement = { .blobs = &blobs, .targets = &targets };
-	TMT_BUFFER(manifest);
-	TMT_TRY(check_blobs(runtime, model, err));
-	TMT_TRY(place_blobs(model, &placement, err));
-	TMT_TRY(encode_manifest(model, &placement, &manifest, err));
+	TMT_HISTORY(history);
+	TMT_TRY(tmt_history_of_file(model->zt, &history, err));
+	if (history.is_damaged && !runtime->ignores_checksums)
+		return tmt_malformed(
+			err,
+			"its history is damaged, and may hide named states; '-o noverify' drops those");
+	tmt_history_warn_of_losses(&history, source->name);
+	PLAN(plan, .file = model->zt);
+	TMT_TRY(make_plan(&plan, model, &history, err));
 
 	TMT_NEW_FILE(file);
 	TMT_TRY(tmt_new_file_open(&file, path, err));
 	copy_ownership(source, file.fd);
-	const uint64_t *target = TMT_ITEMS(&targets, uint64_t);
-	TMT_FOR_ITEMS(const struct tmt_blob, blob, &blobs)
-		TMT_TRY(tmt_disk_copy(source->fd, blob->offset, file.fd, *target++, blob->length,
-				      err));
-	TMT_TRY(tmt_new_file_frame(&file, model->zt->version, tmt_buffer_span(&manifest),
-				   tmt_round_up(placement.data_end, placement.alignment), err));
+	TMT_TRY(write_file(&plan, model, &history, &file, err));
 	TMT_TRY(tmt_new_file_read_back(&file, model->zt->version->format, runtime,
 				       tmt_model_count(model), new_size, err));
 	if (tmt_file_stat_has_changed(source) || tmt_source_check(source, err) < 0)

@@ -17,6 +17,7 @@ struct tmt_history_writer {
 		bool has_automatic_state;
 	} kept, prepared;
 	_Atomic uint64_t generation;
+	atomic_bool may_have_dropped;
 };
 
 struct tmt_history_writer *tmt_history_writer_new(const struct tmt_zt_file *file,
@@ -49,6 +50,11 @@ struct tmt_history_request *tmt_history_writer_request(struct tmt_history_writer
 uint64_t tmt_history_writer_generation(const struct tmt_history_writer *writer)
 {
 	return writer->generation;
+}
+
+bool tmt_history_writer_may_have_dropped(const struct tmt_history_writer *writer)
+{
+	return writer->may_have_dropped;
 }
 
 int tmt_history_writer_begin(struct tmt_history_writer *writer, struct tmt_error *err)
@@ -148,6 +154,26 @@ static void remove_state(struct tmt_zt_link *link, struct tmt_span name)
 	link->states.len = kept * sizeof(*states);
 }
 
+static bool keeps_blob(const struct tmt_tensor *before, const struct tmt_tensor *after)
+{
+	if (!after || before->part_count != 1 || after->part_count != 1)
+		return false;
+	const struct tmt_part *old = before->parts, *new = after->parts;
+	return old->source && old->source == new->source && old->offset == new->offset &&
+	       old->stored_size <= new->stored_size;
+}
+
+/* Spares a mount that only adds tensors the search for dropped bytes. */
+static void note_drops(struct tmt_history_writer *writer, const struct tmt_transaction *transaction)
+{
+	bool drops = writer->request.remove.bytes;
+	TMT_FOR_ITEMS(struct tmt_change, change, &transaction->changes)
+		drops = drops || (change->before && tmt_tensor_size(change->before) > 0 &&
+				  !keeps_blob(change->before, change->after));
+	if (drops)
+		writer->may_have_dropped = true;
+}
+
 int tmt_history_writer_prepare(struct tmt_history_writer *writer,
 			       const struct tmt_transaction *transaction, struct tmt_span *link,
 			       struct tmt_error *err)
@@ -158,6 +184,7 @@ int tmt_history_writer_prepare(struct tmt_history_writer *writer,
 		(tmt_transaction_count(transaction) > 0 || transaction->attributes.map.bytes) &&
 		tmt_manifest_differs(writer->manifest);
 	*link = TMT_NO_SPAN;
+	note_drops(writer, transaction);
 	tmt_buffer_free(&writer->prepared.link);
 	if (!is_first_change && !writer->request.keep_as.bytes && !writer->request.remove.bytes)
 		return 0;

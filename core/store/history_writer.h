@@ -49,3 +49,6 @@ int tmt_history_writer_add_link(struct tmt_history_writer *writer, struct tmt_bu
 
 /* Rises whenever the list of states changes. Needs no lock. */
 uint64_t tmt_history_writer_generation(const struct tmt_history_writer *writer);
+
+/* Whether a commit may have dropped bytes that this mount wrote. Needs no lock. */
+bool tmt_history_writer_may_have_dropped(const struct tmt_history_writer *writer);

@@ -284,7 +284,7 @@ void tmt_tree_forget(struct tmt_node *node, uint64_t references)
 	struct tmt_node *host = node->tree->host;
 	drop_references(node, references);
 	if (host)
-		drop_references(host, references);
+		tmt_tree_forget(host, references);
 }
 
 bool tmt_tree_is_writable(const struct tmt_tree *tree)
@@ -296,6 +296,8 @@ int tmt_tree_check_writable(const struct tmt_tree *tree, struct tmt_error *err)
 {
 	if (tmt_tree_is_writable(tree))
 		return 0;
+	if (tree->container->present)
+		return tmt_fail(err, EROFS, TMT_STATE_IS_READ_ONLY);
 	return tmt_fail(
 		err, EROFS,
 		"it is mounted read-only; mount a zTensor file with -w, or anything with -o overlay=FILE.zt");

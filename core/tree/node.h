@@ -51,8 +51,9 @@ struct tmt_node_kind {
 	/* Exactly one of these is set. */
 	const struct tmt_directory_ops *directory;
 	const struct tmt_file_ops *file;
-	const char *link;	      /* the target of a symbolic link */
-	bool is_tensor_node;	      /* see tensor_node.h */
+	const char *link;    /* the target of a symbolic link */
+	bool is_tensor_node; /* see tensor_node.h */
+	bool is_state;	     /* a directory in .history, which stands for a tree of its own */
 	bool has_derived_permissions; /* so chmod and chown are refused */
 	/* A directory whose names can appear through another path of a writable mount. */
 	bool has_volatile_names;
@@ -103,8 +104,8 @@ struct tmt_tree {
 	struct tmt_editor editor; /* its store is NULL if the tree is read-only */
 	struct tmt_node *root, *attributes_directory;
 	struct tmt_node *side_files; /* .as/hf, if side files can be edited there; else NULL */
-	/* For a tree within a mirror, the mirror's node that owns it. A reference that is lent to
-	 * one of this tree's nodes is also one to the host. */
+	/* For a tree within a mirror or .history, the node that owns it. A reference that is lent
+	 * to one of this tree's nodes is also one to the host. */
 	struct tmt_node *host;
 	/* Optional. Called without a lock as a file is opened, which is in `handles` by then. */
 	int (*before_open)(struct tmt_tree *tree, struct tmt_error *err);
@@ -225,6 +226,8 @@ void tmt_node_remove_children(struct tmt_node *directory, const char *const *unl
 void tmt_node_touch(struct tmt_node *node, bool content_too);
 
 /* These are called without the tree lock. */
+
+#define TMT_STATE_IS_READ_ONLY "an earlier state cannot be changed"
 
 /* -EROFS, and what to do about it. */
 int tmt_tree_check_writable(const struct tmt_tree *tree, struct tmt_error *err);

@@ -1,6 +1,7 @@
 /* The calls of tree.h that act on names and statuses. Each passes its work to the node's kind. */
 #include "model/name.h"
 #include "tree/handle.h"
+#include "tree/history/restore.h"
 #include "tree/times.h"
 
 #include <stdio.h>
@@ -39,6 +40,7 @@ static void hold_host(const struct tmt_node *node)
 	struct tmt_node *host = node->tree->host;
 	if (!host || node == node->tree->root)
 		return;
+	hold_host(host);
 	TMT_TREE_LOCKED(host->tree);
 	host->references++;
 }
@@ -184,6 +186,8 @@ static int ops_for_change(const struct tmt_node *directory, const struct tmt_dir
 			  struct tmt_error *err)
 {
 	TMT_TRY(tmt_tree_check_writable(directory->tree, err));
+	if (directory->kind->is_state)
+		return tmt_fail(err, EROFS, TMT_STATE_IS_READ_ONLY);
 	*out = directory->kind->directory;
 	return *out ? 0 : -ENOTDIR;
 }
@@ -214,7 +218,10 @@ int tmt_tree_link(struct tmt_node *node, struct tmt_place place, struct tmt_entr
 {
 	const struct tmt_directory_ops *ops;
 	TMT_TRY(ops_for_change(place.directory, &ops, err));
-	TMT_TRY(ops->link ? ops->link(node, place, &out->node, err) : -EPERM);
+	if (!ops->link)
+		return -EPERM;
+	TMT_TRY((node->tree == place.directory->tree ? ops->link : tmt_history_restore)(
+		node, place, &out->node, err));
 	tmt_tree_stat(out->node, out);
 	return 0;
 }
@@ -286,6 +293,8 @@ int tmt_tree_set_status(struct tmt_node *node, const struct tmt_status_change *c
 			return rc;
 		}
 	}
+	if (node->kind->is_state || node->tree->container->present)
+		return -EROFS;
 	TMT_TRY(set_status(node, &shown.status, change));
 	if (node->target)
 		tmt_tree_notify(node->target, "");

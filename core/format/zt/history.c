@@ -1,5 +1,6 @@
 #include "format/zt/history.h"
 
+#include "base/log.h"
 #include "model/paths.h"
 
 #include <limits.h>
@@ -304,6 +305,21 @@ static int has_any_state(const struct tmt_zt_file *file, const struct tmt_zt_lin
 	return 0;
 }
 
+/* Returns 1 if a link other than `own` starts where `own` points, else 0. So it is damaged, rather
+ * than overwritten by a program that has rewritten the file. */
+static int is_link_in_place(const struct tmt_zt_file *file, struct tmt_zt_pointer pointer,
+			    struct tmt_span own, uint64_t size, struct tmt_error *err)
+{
+	enum { KEY = sizeof(TMT_ZT_HISTORY_KEY) - 1, START = 64 };
+	char bytes[KEY + START];
+	size_t len = tmt_min(tmt_min(pointer.length, own.len), START);
+	if (pointer.offset < KEY || !tmt_within(pointer.offset, len, size))
+		return 0;
+	TMT_TRY(tmt_source_read(file->source, bytes, KEY + len, pointer.offset - KEY, err));
+	return memcmp(bytes, TMT_ZT_HISTORY_KEY, KEY) == 0 &&
+	       memcmp(bytes + KEY, own.bytes, len) != 0;
+}
+
 /* Adds the events of the link in `bytes`, and puts the link before it there, or nothing. That must
  * lie before `*end`, which moves down, so that no byte is read twice. */
 static int read_link(const struct tmt_zt_file *file, struct tmt_history *history,
@@ -331,6 +347,9 @@ static int read_link(const struct tmt_zt_file *file, struct tmt_history *history
 
 	/* Only the oldest link that can be reached may have been copied into a rewritten file. */
 	rc = has_any_state(file, &link, history->size, err);
+	if (rc == 0 && history->is_cut_off)
+		rc = is_link_in_place(file, link.earlier, tmt_buffer_span(&own), history->size,
+				      err);
 	TMT_TRY(rc);
 	history->is_damaged = history->is_cut_off && rc == 1;
 	return add_events(history, events, &link, rc == 0, err);
@@ -379,6 +398,26 @@ int tmt_history_of_file(const struct tmt_zt_file *file, struct tmt_history *out,
 	uint64_t offset;
 	TMT_TRY(tmt_zt_link_find(file, &link, &offset, err));
 	return tmt_history_read(file, tmt_buffer_span(&link), file->size, out, err);
+}
+
+void tmt_history_warn_of_losses(const struct tmt_history *history, const char *path)
+{
+	enum { MOST_NAMES = 8 };
+	TMT_BUFFER(names);
+	size_t count = 0;
+	TMT_FOR_ITEMS(struct tmt_state, state, &history->gone)
+		if (count++ < MOST_NAMES)
+			tmt_buffer_printf(&names, "%s'%s'", count > 1 ? ", " : "",
+					  TMT_SHOW(state->name));
+	if (history->is_damaged)
+		tmt_log(TMT_WARNING, "%s: its history is damaged, so its oldest states are gone",
+			path);
+	else if (count > 0 || history->is_cut_off)
+		tmt_log(TMT_WARNING,
+			"%s: another program has rewritten it, so the states that it had then are gone%s%s%s",
+			path, count > 0 ? ": " : "", tmt_buffer_string(&names),
+			count > MOST_NAMES || (count > 0 && history->is_cut_off) ? " and more" :
+										   "");
 }
 
 int tmt_history_find(const struct tmt_history *history, struct tmt_span name,

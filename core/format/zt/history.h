@@ -78,6 +78,9 @@ int tmt_history_read(const struct tmt_zt_file *file, struct tmt_span link, uint6
 int tmt_history_of_file(const struct tmt_zt_file *file, struct tmt_history *out,
 			struct tmt_error *err);
 
+/* Logs which states another program has dropped, or damage has made unreachable. */
+void tmt_history_warn_of_losses(const struct tmt_history *history, const char *path);
+
 /* -ENOENT, with an explanation, if there is none of this name. */
 int tmt_history_find(const struct tmt_history *history, struct tmt_span name,
 		     const struct tmt_state **out, struct tmt_error *err);

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "open/listed.h"
 #include "source/file.h"
+#include "tree/history/history.h"
 #include "tree/mirror/mirror.h"
 
 /* A failure is not remembered for longer, since a shard may be on its way. */
@@ -31,7 +32,7 @@ int tmt_mirror_open_tree(struct tmt_node *node, struct tmt_error *err)
 		TMT_TRY(tmt_container_open_within(root, mirror->path, &container, err));
 	if (mirror->status.is_known)
 		tmt_mirror_pass_permissions_on(node, container);
-	TMT_TRY(tmt_build_model(container, &tree, err));
+	TMT_TRY(tmt_build_with_history(container, &tree, err));
 	tree->root->inode = node->inode;
 	tree->host = node;
 	tree->before_open = mirror->status.is_known ? before_open : NULL;

@@ -3,6 +3,7 @@
 #include "base/interrupt.h"
 #include "base/log.h"
 #include "open/checkpoint.h"
+#include "tree/history/history.h"
 #include "tree/mirror/mirror.h"
 
 #include <stdio.h>
@@ -298,7 +299,7 @@ static const struct tmt_node_kind remote_kind = { DIRECTORY_KIND };
 int tmt_tree_new(struct tmt_container *container, struct tmt_tree **out, struct tmt_error *err)
 {
 	if (!container->directory)
-		return tmt_build_model(container, out, err);
+		return tmt_build_with_history(container, out, err);
 	TMT_AUTOTREE struct tmt_tree *tree = NULL;
 	struct tmt_directory_entry root = { .kind = TMT_ENTRY_DIRECTORY,
 					    .path = container->directory,

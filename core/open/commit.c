@@ -4,6 +4,7 @@
 #include "open/overlay.h"
 #include "open/transforms.h"
 #include "store/blob_list.h"
+#include "store/punch.h"
 
 /* NULL unless the container is written through an overlay. */
 static struct tmt_overlay *overlay_of(const struct tmt_container *container)
@@ -72,5 +73,9 @@ int tmt_container_finish(struct tmt_container *container, struct tmt_error *err)
 			"%s: its base is not hashed yet, so moving that needs '-o rebase'; the next "
 			"writable mount starts the hash again",
 			tmt_store_source(container->store)->name);
+	TMT_TRY(tmt_store_sync(container->store, err));
+	tmt_store_punch_dropped(
+		container->store,
+		(container->overlay ? container->overlay->file : container)->model->zt);
 	return tmt_store_finish(container->store, err);
 }

@@ -15,10 +15,9 @@ int tmt_live_model_init(struct tmt_live_model *live, struct tmt_model *opened,
 	TMT_FOR_SIDE_FILES(file, opened)
 	file->position = count++;
 	live->total_size = size;
-	live->attributes.map = opened->attributes;
 	if (!(live->is_superseded = calloc(count + 1, sizeof(bool))))
 		return tmt_fail_memory(err);
-	return tmt_attribute_index_build(&live->attributes.index, opened->attributes, err);
+	return tmt_live_attributes_init(&live->attributes, opened->attributes, err);
 }
 
 static void remove_tensor(struct tmt_live_model *live, const struct tmt_tensor *tensor)
@@ -57,7 +56,7 @@ void tmt_live_model_free(struct tmt_live_model *live)
 	while (live->newest)
 		remove_tensor(live, &live->newest->tensor);
 	free(live->is_superseded);
-	tmt_attribute_set_free(&live->attributes);
+	tmt_live_attributes_free(&live->attributes);
 }
 
 void tmt_live_model_apply(struct tmt_live_model *live, struct tmt_transaction *transaction)
@@ -68,8 +67,7 @@ void tmt_live_model_apply(struct tmt_live_model *live, struct tmt_transaction *t
 		if (change->after)
 			add_tensor(live, change->after);
 	}
-	if (transaction->attributes.map.bytes)
-		TMT_SWAP(live->attributes, transaction->attributes);
+	tmt_live_attributes_apply(&live->attributes, transaction);
 	live->has_changed = true;
 }
 
@@ -95,8 +93,11 @@ struct tmt_model *tmt_live_model_snapshot(const struct tmt_live_model *live)
 	TMT_AUTOMODEL struct tmt_model *snapshot = tmt_model_derive(live->opened);
 	if (!snapshot)
 		return NULL;
-	if (live->attributes.map.bytes &&
-	    !(snapshot->attributes = tmt_arena_copy(&snapshot->arena, live->attributes.map)).bytes)
+	struct tmt_error ignored;
+	TMT_BUFFER(attributes);
+	tmt_live_attributes_add(&live->attributes, &attributes);
+	if ((attributes.len > 0 || attributes.failed) &&
+	    tmt_model_keep(snapshot, &attributes, &snapshot->attributes, &ignored) < 0)
 		return NULL;
 
 	TMT_FOR_TENSORS(tensor, live->opened)

@@ -16,6 +16,9 @@ struct tmt_attribute_set {
 	struct tmt_span map;
 	struct tmt_buffer bytes; /* empty if `map` is borrowed */
 	struct tmt_attribute_index index;
+	/* In a transaction: `map` is only a patch, for tmt_attribute_patch_next(), and has no
+	 * index. */
+	bool is_patch;
 };
 
 void tmt_attribute_set_free(struct tmt_attribute_set *set);
@@ -36,6 +39,15 @@ int tmt_transaction_add(struct tmt_transaction *transaction, struct tmt_change c
 /* Replaces all of the model's attributes by a copy of `map`. */
 int tmt_transaction_set_attributes(struct tmt_transaction *transaction, struct tmt_span map,
 				   struct tmt_error *err);
+
+/* Adds to the patch that one attribute gets the item `value`, or is removed if that is absent. Not
+ * together with tmt_transaction_set_attributes(). */
+int tmt_transaction_patch_attribute(struct tmt_transaction *transaction, struct tmt_span key,
+				    struct tmt_span value, struct tmt_error *err);
+
+/* Steps through a patch, with a cursor from tmt_cbor_enter(). */
+bool tmt_attribute_patch_next(struct tmt_cbor_cursor *cursor, struct tmt_span *key,
+			      struct tmt_span *value);
 
 static inline size_t tmt_transaction_count(const struct tmt_transaction *transaction)
 {

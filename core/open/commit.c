@@ -12,12 +12,19 @@ static struct tmt_overlay *overlay_of(const struct tmt_container *container)
 	return container->overlay && container->store ? &container->overlay->changes : NULL;
 }
 
+bool tmt_container_takes_attribute_patches(const struct tmt_container *container)
+{
+	return false;
+}
+
 int tmt_container_commit(struct tmt_container *container, const struct tmt_transaction *transaction,
 			 struct tmt_error *err)
 {
 	struct tmt_transaction stored = { .changes = transaction->changes }; /* borrows them */
 	TMT_BUFFER(attributes);
-	if (transaction->attributes.map.bytes) {
+	if (transaction->attributes.is_patch) {
+		stored.attributes = transaction->attributes;
+	} else if (transaction->attributes.map.bytes) {
 		tmt_transforms_add_stored_attributes(&attributes, container,
 						     transaction->attributes.map);
 		TMT_TRY(tmt_buffer_check(&attributes, err));

@@ -3,6 +3,9 @@
 
 #include "open/container.h"
 
+/* Whether tmt_container_commit() takes a transaction that only patches the attributes. */
+bool tmt_container_takes_attribute_patches(const struct tmt_container *container);
+
 /* Starts the work that runs beside a mount: writing a killed mount's records into the manifest, and
  * hashing an overlay's base. That reads tensors, so call
  * it once the process is confined. Takes a read-only container too. */

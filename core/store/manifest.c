@@ -53,6 +53,11 @@ size_t tmt_manifest_count(const struct tmt_manifest *manifest)
 	return tmt_cbor_tree_count(manifest->tree, TMT_CBOR_PATH(OBJECTS));
 }
 
+size_t tmt_manifest_attribute_count(const struct tmt_manifest *manifest)
+{
+	return tmt_cbor_tree_count(manifest->tree, TMT_CBOR_PATH(ATTRIBUTES));
+}
+
 bool tmt_manifest_has(const struct tmt_manifest *manifest, struct tmt_span key)
 {
 	return tmt_cbor_tree_get(manifest->tree, TMT_CBOR_PATH(OBJECTS, key)).bytes;
@@ -84,6 +89,16 @@ int tmt_manifest_add(struct tmt_manifest *manifest, const struct tmt_tensor *ten
 	TMT_TRY(tmt_buffer_check(&object, err));
 	return tmt_cbor_tree_set(manifest->tree, TMT_CBOR_PATH(OBJECTS, tensor->key),
 				 tmt_buffer_span(&object), err);
+}
+
+int tmt_manifest_set_attribute(struct tmt_manifest *manifest, struct tmt_span key,
+			       struct tmt_span value, struct tmt_error *err)
+{
+	TMT_TRY(tmt_cbor_tree_set(manifest->tree, TMT_CBOR_PATH(ATTRIBUTES, key), value, err));
+	return tmt_manifest_attribute_count(manifest) > 0 ?
+		       0 :
+		       tmt_cbor_tree_set(manifest->tree, TMT_CBOR_PATH(ATTRIBUTES), TMT_NO_SPAN,
+					 err);
 }
 
 int tmt_manifest_set_history(struct tmt_manifest *manifest, struct tmt_span link,

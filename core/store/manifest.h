@@ -19,6 +19,7 @@ TMT_DEFINE_CLEANUP(tmt_manifest_free, struct tmt_manifest)
 struct tmt_cbor_tree *tmt_manifest_tree(struct tmt_manifest *manifest);
 
 size_t tmt_manifest_count(const struct tmt_manifest *manifest);
+size_t tmt_manifest_attribute_count(const struct tmt_manifest *manifest);
 bool tmt_manifest_has(const struct tmt_manifest *manifest, struct tmt_span key);
 
 /* Absent if there are none. Valid until they are set. */
@@ -33,6 +34,10 @@ int tmt_manifest_add(struct tmt_manifest *manifest, const struct tmt_tensor *ten
 		     struct tmt_error *err); /* -EEXIST if its key is taken */
 int tmt_manifest_set_attributes(struct tmt_manifest *manifest, struct tmt_span attributes,
 				struct tmt_error *err);
+
+/* Sets one attribute, or with an absent `value` removes it. */
+int tmt_manifest_set_attribute(struct tmt_manifest *manifest, struct tmt_span key,
+			       struct tmt_span value, struct tmt_error *err);
 
 /* Sets the root key TMT_ZT_HISTORY_KEY. */
 int tmt_manifest_set_history(struct tmt_manifest *manifest, struct tmt_span link,

@@ -390,6 +390,15 @@ int tmt_store_commit_edits(struct tmt_store *store, const struct tmt_transaction
 	return 0;
 }
 
+static int patch_attributes(struct tmt_manifest *manifest, struct tmt_span patch,
+			    struct tmt_error *err)
+{
+	struct tmt_cbor_cursor cursor = tmt_cbor_enter(patch);
+	for (struct tmt_span key, value; tmt_attribute_patch_next(&cursor, &key, &value);)
+		TMT_TRY(tmt_manifest_set_attribute(manifest, key, value, err));
+	return 0;
+}
+
 static int set_attributes(struct tmt_manifest *manifest, struct tmt_span attributes,
 			  struct tmt_error *err)
 {
@@ -415,10 +424,15 @@ int tmt_store_commit(struct tmt_store *store, const struct tmt_transaction *tran
 			TMT_TRY(tmt_store_check_name(store, change->after->key, err));
 			TMT_TRY(tmt_manifest_add(store->manifest, change->after, err));
 		}
-	if (transaction->attributes.map.bytes)
+	if (transaction->attributes.is_patch)
+		TMT_TRY(patch_attributes(store->manifest, transaction->attributes.map, err));
+	else if (transaction->attributes.map.bytes)
 		TMT_TRY(set_attributes(store->manifest, transaction->attributes.map, err));
 	TMT_TRY(tmt_status_table_apply(tmt_manifest_status(store->manifest), transaction, err));
-	return tmt_store_commit_edits(store, transaction, tmt_manifest_count(store->manifest), err);
+	return tmt_store_commit_edits(store, transaction,
+				      tmt_max(tmt_manifest_count(store->manifest),
+					      tmt_manifest_attribute_count(store->manifest)),
+				      err);
 }
 
 void tmt_store_note_unsynced(struct tmt_store *store)

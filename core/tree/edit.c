@@ -1,6 +1,7 @@
 #include "tree/edit.h"
 
 #include "model/side_file.h"
+#include "open/commit.h"
 #include "tree/type_mismatch.h"
 
 struct tmt_staged {
@@ -273,6 +274,25 @@ static void update_nodes(struct tmt_edit *edit, bool changes_model)
 	}
 }
 
+static int store(struct tmt_tree *tree, struct tmt_transaction *transaction, struct tmt_error *err)
+{
+	struct tmt_live_attributes *attributes = &tree->model.attributes;
+	int rc = tmt_live_attributes_prepare(attributes, transaction, err);
+	if (rc == 0 && transaction->attributes.is_patch &&
+	    !tmt_container_takes_attribute_patches(tree->container)) {
+		TMT_BUFFER(all);
+		tmt_live_attributes_add(attributes, &all);
+		tmt_live_attributes_cancel(attributes);
+		TMT_TRY(tmt_buffer_check(&all, err));
+		rc = tmt_transaction_set_attributes(transaction, tmt_buffer_span(&all), err);
+	}
+	if (rc == 0)
+		rc = tmt_container_commit(tree->container, transaction, err);
+	if (rc < 0)
+		tmt_live_attributes_cancel(attributes);
+	return rc;
+}
+
 int tmt_edit_commit(struct tmt_edit *edit, struct tmt_error *err)
 {
 	struct tmt_transaction *transaction = &edit->transaction;
@@ -282,7 +302,7 @@ int tmt_edit_commit(struct tmt_edit *edit, struct tmt_error *err)
 	bool changes_model =
 		tmt_transaction_count(transaction) > 0 || transaction->attributes.map.bytes;
 	if (changes_model) {
-		TMT_TRY(tmt_container_commit(edit->tree->container, transaction, err));
+		TMT_TRY(store(edit->tree, transaction, err));
 		tmt_live_model_apply(&edit->tree->model, transaction);
 	}
 	update_nodes(edit, changes_model);

@@ -2,9 +2,12 @@
 #include "tree/views/attributes.h"
 
 #include "edit/attribute_text.h"
+#include "edit/attribute_type.h"
 #include "format/gguf/types.h"
+#include "model/name.h"
 #include "tree/handle.h"
 #include "tree/place.h"
+#include "tree/views/attribute_file.h"
 #include "tree/views/views.h"
 
 #include <fcntl.h>
@@ -12,6 +15,7 @@
 
 /* A value is held in memory, and is part of every manifest. */
 #define MAX_VALUE (256 * TMT_MIB)
+#define TYPE_XATTR "user.tensor.type"
 
 /* Guarded by the edit lock, but for `size`. */
 struct attribute_node {
@@ -20,6 +24,7 @@ struct attribute_node {
 	unsigned writers;
 	struct tmt_buffer text; /* what the writers have written */
 	bool is_dirty;
+	bool is_typed; /* by the user, so a number keeps its width even outside a GGUF model */
 	/* The open that last committed `text`, if that is still the value. It goes on from its own
 	 * text, which may be longer than the value as it is shown. */
 	const struct tmt_handle *author;
@@ -32,13 +37,20 @@ static struct attribute_node *as_attribute(const struct tmt_node *node)
 	return (struct attribute_node *)node;
 }
 
+static struct tmt_span value_of(const struct tmt_tree *tree, struct tmt_span key)
+{
+	return tmt_live_attributes_get(&tree->model.attributes, key);
+}
+
+static struct tmt_span recorded_type(const struct tmt_tree *tree, struct tmt_span key)
+{
+	return tmt_attributes_get(tree->container->model->attribute_types, key);
+}
+
 /* Absent if the file is new, or has been removed. */
 static struct tmt_span stored_value(const struct tmt_node *node)
 {
-	if (!node->entry.parent)
-		return TMT_NO_SPAN;
-	return tmt_attribute_index_get(&node->tree->model.attributes.index,
-				       tmt_node_component(node));
+	return node->entry.parent ? value_of(node->tree, tmt_node_component(node)) : TMT_NO_SPAN;
 }
 
 static void add_text(struct tmt_buffer *out, const struct tmt_node *node)
@@ -49,25 +61,13 @@ static void add_text(struct tmt_buffer *out, const struct tmt_node *node)
 		tmt_attribute_show(out, stored_value(node));
 }
 
-/* Stages that `key` gets the item `value`, or is removed if that is absent. The order of the keys
- * stays, for the GGUF view. */
+/* Stages that `key` gets the item `value`, or is removed if that is absent. */
 static int stage_value(struct tmt_edit *edit, struct tmt_span key, struct tmt_span value,
 		       struct tmt_error *err)
 {
-	struct tmt_span staged = edit->transaction.attributes.map;
-	TMT_BUFFER(pair);
-	TMT_BUFFER(updated);
 	if (value.bytes)
 		TMT_TRY(tmt_store_check_name(edit->tree->editor.store, key, err));
-	tmt_cbor_add_head(&pair, TMT_CBOR_MAP, 1);
-	tmt_cbor_add_text(&pair, key);
-	tmt_buffer_add_span(&pair, value.bytes ? value : TMT_SPAN("\xf6"));
-	TMT_TRY(tmt_buffer_check(&pair, err));
-	tmt_attributes_patch(&updated, staged.bytes ? staged : edit->tree->model.attributes.map,
-			     value.bytes ? tmt_buffer_span(&pair) : TMT_NO_SPAN,
-			     value.bytes ? TMT_NO_SPAN : tmt_buffer_span(&pair));
-	TMT_TRY(tmt_buffer_check(&updated, err));
-	return tmt_transaction_set_attributes(&edit->transaction, tmt_buffer_span(&updated), err);
+	return tmt_transaction_patch_attribute(&edit->transaction, key, value, err);
 }
 
 static int stage_removal(struct tmt_edit *edit, const struct tmt_node *node, struct tmt_error *err)
@@ -77,27 +77,35 @@ static int stage_removal(struct tmt_edit *edit, const struct tmt_node *node, str
 		       0;
 }
 
-/* Adds the item that `text` stands for, as the new value of `key`. */
-static int parse_text(struct tmt_buffer *out, const struct tmt_tree *tree, struct tmt_span key,
+/* Adds the item that `text` stands for, as the new value of `key`, which the file `node` has or is
+ * about to have. */
+static int parse_text(struct tmt_buffer *out, const struct tmt_node *node, struct tmt_span key,
 		      struct tmt_span text, struct tmt_error *err)
 {
 	TMT_BUFFER(value);
-	struct tmt_span previous = tmt_attribute_index_get(&tree->model.attributes.index, key);
-	struct tmt_span type = tmt_attributes_get(tree->container->model->attribute_types, key);
+	TMT_BUFFER(number_type);
+	const struct tmt_tree *tree = node->tree;
+	struct tmt_span previous = value_of(tree, key), type = recorded_type(tree, key);
 	TMT_TRY(tmt_attribute_parse(&value, text, previous, err));
-	/* A key that was removed and made again is text, whatever it was. */
-	if (type.bytes && previous.bytes && tmt_cbor_kind(previous) != TMT_CBOR_TEXT &&
-	    !tmt_span_equal(previous, tmt_buffer_span(&value)))
+	/* A key that was removed and made again, or given a type, is no longer what was recorded.
+	 */
+	if ((tree->container->model->attribute_types.bytes || as_attribute(node)->is_typed) &&
+	    tmt_attribute_add_number_type(&number_type, previous, type))
+		type = tmt_buffer_span(&number_type);
+	else if (tmt_cbor_kind(previous) != TMT_CBOR_ARRAY || as_attribute(node)->is_typed)
+		type = TMT_NO_SPAN;
+	TMT_TRY(tmt_buffer_check(&number_type, err));
+	if (type.bytes && !tmt_span_equal(previous, tmt_buffer_span(&value)))
 		return tmt_gguf_conform(out, tmt_buffer_span(&value), type, err);
 	TMT_SWAP(*out, value);
 	return 0;
 }
 
-static int stage_text(struct tmt_edit *edit, struct tmt_span key, struct tmt_span text,
-		      struct tmt_error *err)
+static int stage_text(struct tmt_edit *edit, const struct tmt_node *node, struct tmt_span key,
+		      struct tmt_span text, struct tmt_error *err)
 {
 	TMT_BUFFER(value);
-	TMT_TRY(parse_text(&value, edit->tree, key, text, err));
+	TMT_TRY(parse_text(&value, node, key, text, err));
 	return stage_value(edit, key, tmt_buffer_span(&value), err);
 }
 
@@ -108,10 +116,9 @@ static int stage_file_text(struct tmt_edit *edit, struct tmt_span key, const str
 	TMT_BUFFER(text);
 	add_text(&text, node);
 	TMT_TRY(tmt_buffer_check(&text, err));
-	struct tmt_span previous =
-		tmt_attribute_index_get(&edit->tree->model.attributes.index, key);
-	return stage_text(edit, key, tmt_attribute_text_trim(tmt_buffer_span(&text), previous),
-			  err);
+	struct tmt_span previous = value_of(edit->tree, key);
+	return stage_text(edit, node, key,
+			  tmt_attribute_text_trim(tmt_buffer_span(&text), previous), err);
 }
 
 static int stage_new_file(struct tmt_edit *edit, struct tmt_span key, struct tmt_node **out,
@@ -126,13 +133,27 @@ static int stage_new_file(struct tmt_edit *edit, struct tmt_span key, struct tmt
 	return tmt_edit_move(edit, *out, directory, tmt_span_of(name), key, 0, err);
 }
 
+static struct tmt_node *find_file(struct tmt_tree *tree, struct tmt_span name, struct tmt_span key)
+{
+	TMT_TREE_LOCKED(tree);
+	struct tmt_node *node = tmt_node_child(tree->attributes_directory, name);
+	if (node && tmt_span_equal(tmt_node_component(node), key))
+		return node;
+	/* Its name may have been shortened or numbered. */
+	if (value_of(tree, key).bytes)
+		TMT_FOR_CHILDREN(child, tree->attributes_directory)
+			if (tmt_span_equal(tmt_node_component(child), key))
+				return child;
+	return NULL;
+}
+
 int tmt_attributes_set(struct tmt_edit *edit, struct tmt_span key, struct tmt_span text,
 		       struct tmt_error *err)
 {
-	struct tmt_node *node = NULL;
-	TMT_FOR_CHILDREN(child, edit->tree->attributes_directory)
-		if (tmt_span_equal(tmt_node_component(child), key))
-			node = child;
+	TMT_BUFFER(name);
+	tmt_name_add_escaped(&name, key);
+	TMT_TRY(tmt_buffer_check(&name, err));
+	struct tmt_node *node = find_file(edit->tree, tmt_buffer_span(&name), key);
 	if (!text.bytes) {
 		TMT_TRY(node ? stage_removal(edit, node, err) : -ENODATA);
 		TMT_TRY(tmt_edit_remove(edit, node, err));
@@ -140,7 +161,7 @@ int tmt_attributes_set(struct tmt_edit *edit, struct tmt_span key, struct tmt_sp
 	}
 	if (!node)
 		TMT_TRY(stage_new_file(edit, key, &node, err));
-	TMT_TRY(stage_text(edit, key, text, err));
+	TMT_TRY(stage_text(edit, node, key, text, err));
 	TMT_TRY(tmt_edit_commit(edit, err));
 	as_attribute(node)->author = NULL;
 	TMT_TREE_LOCKED(edit->tree);
@@ -228,7 +249,7 @@ static int check_appended(struct tmt_handle *handle, size_t start, struct tmt_er
 	struct tmt_span text = tmt_buffer_span(&as_attribute(node)->text);
 	if (!tmt_attribute_text_is_decided(text, start, stored_value(node)))
 		return 0;
-	int rc = parse_text(&value, node->tree, tmt_node_component(node), text, err);
+	int rc = parse_text(&value, node, tmt_node_component(node), text, err);
 	return rc < 0 ? fail_writer(handle, rc) : 0;
 }
 
@@ -300,6 +321,54 @@ static void attribute_describe(struct tmt_node *node, struct tmt_entry *entry)
 	entry->is_volatile = true;
 }
 
+/* It is not listed, since it means nothing on a copy of the file. */
+static int attribute_get_xattr(struct tmt_node *node, const char *name, struct tmt_buffer *out)
+{
+	if (!name || strcmp(name, TYPE_XATTR) != 0)
+		return name ? -ENODATA : 0;
+	TMT_EDIT_LOCKED(node->tree);
+	if (!node->entry.parent)
+		return -ENODATA;
+	tmt_attribute_add_type_name(out, stored_value(node),
+				    recorded_type(node->tree, tmt_node_component(node)));
+	return out->failed ? -ENOMEM : 0;
+}
+
+bool tmt_is_attribute_file(const struct tmt_node *node)
+{
+	return node->kind == &attribute_kind;
+}
+
+int tmt_attribute_file_set_xattr(struct tmt_node *node, const char *name, struct tmt_span value,
+				 struct tmt_error *err)
+{
+	if (strcmp(name, TYPE_XATTR) != 0)
+		return -EOPNOTSUPP;
+	TMT_TRY(tmt_tree_check_writable(node->tree, err));
+	TMT_EDIT(edit, node->tree);
+	if (!node->entry.parent)
+		return -ENOENT;
+	struct tmt_span key = tmt_node_component(node);
+	struct tmt_span type = value.bytes ? tmt_span_trim(value) : TMT_SPAN("string");
+	TMT_BUFFER(text);
+	TMT_BUFFER(item);
+	tmt_attribute_add_type_name(&text, stored_value(node), recorded_type(node->tree, key));
+	if (!text.failed && tmt_span_equal(tmt_buffer_span(&text), type))
+		return 0;
+	text.len = 0;
+	add_text(&text, node);
+	TMT_TRY(tmt_buffer_check(&text, err));
+	TMT_TRY(tmt_attribute_parse_as(&item, type, tmt_buffer_span(&text),
+				       recorded_type(node->tree, key), err));
+	TMT_TRY(stage_value(&edit, key, tmt_buffer_span(&item), err));
+	TMT_TRY(tmt_edit_commit(&edit, err));
+	as_attribute(node)->author = NULL;
+	as_attribute(node)->is_typed = true;
+	TMT_TREE_LOCKED(node->tree);
+	tmt_node_touch(node, true);
+	return 0;
+}
+
 static void attribute_free(struct tmt_node *node)
 {
 	tmt_buffer_free(&as_attribute(node)->text);
@@ -321,6 +390,7 @@ static const struct tmt_node_kind attribute_kind = {
 	.has_derived_permissions = true,
 	.prepare = attribute_prepare,
 	.describe = attribute_describe,
+	.get_xattr = attribute_get_xattr,
 	.free = attribute_free,
 };
 
@@ -385,7 +455,11 @@ static const struct tmt_node_kind directory_kind = {
 static bool add_files(struct tmt_node *directory, const char *prefix)
 {
 	struct tmt_tree *tree = directory->tree;
-	struct tmt_cbor_cursor cursor = tmt_cbor_enter(tree->model.attributes.map);
+	struct tmt_error ignored;
+	struct tmt_span attributes;
+	if (tmt_live_attributes_map(&tree->model.attributes, &attributes, &ignored) < 0)
+		return false;
+	struct tmt_cbor_cursor cursor = tmt_cbor_enter(attributes);
 	for (struct tmt_span key, value; tmt_attributes_next(&cursor, &key, &value);) {
 		const struct tmt_node *same = tmt_node_child(directory, key);
 		if (!tmt_span_starts(key, prefix) ||

@@ -5,6 +5,7 @@
 #include "tree/cast.h"
 #include "tree/revise.h"
 #include "tree/tensor_file.h"
+#include "tree/views/attribute_file.h"
 #include "tree/views/views.h"
 
 #include <linux/limits.h>
@@ -23,7 +24,7 @@ struct subject {
 	const struct tmt_part *part; /* a part, or a tensor's only one */
 	/* A directory that is no tensor yet shows what it has been given. */
 	const struct tmt_type_spec *pending;
-	struct tmt_span attributes;
+	struct tmt_span attributes; /* but not the root's */
 	struct tmt_node *node;
 	bool is_dirty; /* known only for a location */
 };
@@ -37,7 +38,6 @@ static struct subject subject_of(struct tmt_node *node)
 	const struct tmt_record *record = tmt_record_of(node);
 	if (node == tree->root) {
 		subject.container = tree->container->model;
-		subject.attributes = tree->model.attributes.map;
 	} else if (record->tensor) {
 		subject.part = node->kind->file ? record->tensor->parts : NULL;
 		subject.attributes = record->tensor->attributes;
@@ -47,6 +47,13 @@ static struct subject subject_of(struct tmt_node *node)
 			subject.tensor = record->tensor;
 	}
 	return subject;
+}
+
+static struct tmt_span attribute_of(const struct subject *subject, struct tmt_span key)
+{
+	return subject->container ?
+		       tmt_live_attributes_get(&subject->node->tree->model.attributes, key) :
+		       tmt_attributes_get(subject->attributes, key);
 }
 
 static bool add_if_present(struct tmt_buffer *out, struct tmt_span text)
@@ -257,7 +264,7 @@ int tmt_xattr_get(struct tmt_node *node, const char *name, struct tmt_buffer *ou
 		if (!property || !property->get(&subject, out))
 			return -ENODATA;
 	} else {
-		struct tmt_span value = tmt_attributes_get(subject.attributes, key_of(name));
+		struct tmt_span value = attribute_of(&subject, key_of(name));
 		if (!value.bytes)
 			return -ENODATA;
 		tmt_attribute_show(out, value);
@@ -316,6 +323,10 @@ int tmt_xattr_list(struct tmt_node *node, struct tmt_buffer *out)
 		tmt_buffer_add(out, property->name, strlen(property->name) + 1);
 		spent += strlen(property->name) + text.len + LIST_COST_EACH;
 	}
+	struct tmt_error ignored;
+	if (subject.container)
+		TMT_TRY(tmt_live_attributes_map(&node->tree->model.attributes, &subject.attributes,
+						&ignored));
 	list_attributes(subject.attributes, spent, out);
 	return out->failed || text.failed ? -ENOMEM : 0;
 }
@@ -381,8 +392,8 @@ static int set_xattr(struct tmt_node *node, const char *name, struct tmt_span va
 	struct tmt_span key = key_of(name);
 	if (key.len == 0)
 		return -EINVAL;
-	TMT_TRY(check_flags(tmt_attributes_get(subject_of(node).attributes, key).bytes, value,
-			    flags));
+	struct subject subject = subject_of(node);
+	TMT_TRY(check_flags(attribute_of(&subject, key).bytes, value, flags));
 	if (node == node->tree->root)
 		return tmt_attributes_set(&edit, key, value, err);
 	TMT_TRY(stage_attribute(&edit, node, key, value, revision, err));
@@ -392,6 +403,8 @@ static int set_xattr(struct tmt_node *node, const char *name, struct tmt_span va
 int tmt_xattr_set(struct tmt_node *node, const char *name, struct tmt_span value, int flags,
 		  struct tmt_error *err)
 {
+	if (tmt_is_attribute_file(node))
+		return tmt_attribute_file_set_xattr(node, name, value, err);
 	if (!has_prefix(name, USER) || !node->kind->is_tensor_node ||
 	    tmt_as_tensor_node(node)->is_side_file)
 		return -EOPNOTSUPP;

@@ -1,5 +1,6 @@
 /* Making the tree of a container, and freeing it. */
 #include "base/log.h"
+#include "tree/import/import.h"
 #include "tree/logs.h"
 #include "tree/tensor_file.h"
 #include "tree/times.h"
@@ -81,7 +82,7 @@ static int add_tensors(struct tmt_tree *tree, struct tmt_error *err)
 static bool add_views(struct tmt_tree *tree)
 {
 	TMT_TREE_LOCKED(tree);
-	return tmt_meta_build(tree) && tmt_as_build(tree->root);
+	return tmt_meta_build(tree) && tmt_as_build(tree->root) && tmt_import_build(tree);
 }
 
 int tmt_build_model(struct tmt_container *container, struct tmt_tree **out, struct tmt_error *err)

@@ -98,7 +98,7 @@ START_TEST(a_snapshot_outlasts_what_it_shows)
 	assert_names(after, "");
 	ck_assert(tmt_span_equal(before->attributes, ONE_ATTRIBUTE("\x01")));
 	ck_assert(tmt_span_equal(after->attributes, ONE_ATTRIBUTE("\x02")));
-	assert_span_is(tmt_attribute_index_get(&live.attributes.index, TMT_SPAN("k")), "\\x02");
+	assert_span_is(tmt_live_attributes_get(&live.attributes, TMT_SPAN("k")), "\\x02");
 }
 
 START_TEST(random_transactions_agree_with_an_array)

@@ -51,7 +51,7 @@ int tmt_describe_gptq(struct tmt_layer *layer, struct tmt_error *err)
 {
 	const struct tmt_quantization *config = layer->config;
 	const struct tmt_tensor *codes = layer->codes, *scales, *zeros;
-	unsigned bias;
+	unsigned bias = 0;
 	uint64_t bits, group_size;
 	bool is_named = tmt_layer_is_named(layer, "qweight", "weight");
 	TMT_TRY(read_format(config, &bias, err));

@@ -5,16 +5,22 @@
 #include "base/log.h"
 #include "model/expression/patched.h"
 #include "model/layout.h"
+#include "overlay/attributes.h"
 #include "overlay/record.h"
 
 /* How deep in the manifest these maps lie, of the 32 levels that zTensor 2 allows. */
-enum { DEEPEST = 32, OBJECT_ATTRIBUTES = 3, CHANGED_ATTRIBUTES = 3, ENTRY_ATTRIBUTES = 5 };
+enum { OBJECT_ATTRIBUTES = 3, ENTRY_ATTRIBUTES = 5 };
+
+static struct tmt_cbor_tree *tree_of(const struct tmt_overlay *overlay)
+{
+	return tmt_manifest_tree(overlay->manifest);
+}
 
 static struct tmt_span entry_of(const struct tmt_overlay *overlay, struct tmt_span key,
 				uint64_t occurrence, struct tmt_buffer *entry_key)
 {
-	return tmt_manifest_submap_get(overlay->manifest,
-				       tmt_overlay_entry_key(entry_key, key, occurrence));
+	key = tmt_overlay_entry_key(entry_key, key, occurrence);
+	return tmt_cbor_tree_get(tree_of(overlay), TMT_OVERLAY_PATH(TMT_OVERLAY_ENTRIES_KEY, key));
 }
 
 static int set_entry(struct tmt_overlay *overlay, struct tmt_span key, uint64_t occurrence,
@@ -23,7 +29,8 @@ static int set_entry(struct tmt_overlay *overlay, struct tmt_span key, uint64_t 
 	TMT_BUFFER(entry_key);
 	key = tmt_overlay_entry_key(&entry_key, key, occurrence);
 	TMT_TRY(tmt_buffer_check(&entry_key, err));
-	return tmt_manifest_submap_set(overlay->manifest, key, entry, err);
+	return tmt_cbor_tree_set(tree_of(overlay), TMT_OVERLAY_PATH(TMT_OVERLAY_ENTRIES_KEY, key),
+				 entry, err);
 }
 
 /* Without memory to find out, a name counts as taken. */
@@ -62,33 +69,6 @@ static int remove_tensor(struct tmt_overlay *overlay, const struct tmt_tensor *t
 	bool hides_base = tmt_overlay_find(overlay, tensor->key, occurrence);
 	return set_entry(overlay, tensor->key, occurrence,
 			 hides_base ? (struct tmt_span){ &null, 1 } : TMT_NO_SPAN, err);
-}
-
-static bool suits_zt2(struct tmt_span map, unsigned depth)
-{
-	struct tmt_error ignored;
-	return tmt_cbor_check(map,
-			      (struct tmt_cbor_rules){ .deterministic = true,
-						       .max_depth = DEEPEST - depth },
-			      &ignored) == 0;
-}
-
-/* Adds a map as it is if zTensor 2 allows that, and else in a byte string. */
-static int add_map(struct tmt_buffer *out, struct tmt_span map, unsigned depth,
-		   struct tmt_error *err)
-{
-	TMT_BUFFER(normal);
-	tmt_cbor_normalize(&normal, map, true);
-	TMT_TRY(tmt_buffer_check(&normal, err));
-	map = tmt_buffer_span(&normal);
-	if (!suits_zt2(map, depth)) {
-		if (tmt_cbor_check(map, (struct tmt_cbor_rules){ .max_depth = TMT_MAX_NESTING },
-				   err) != 0)
-			return tmt_fail_in(err, -EINVAL, "an overlay cannot hold the attributes");
-		tmt_cbor_add_head(out, TMT_CBOR_BYTES, map.len);
-	}
-	tmt_buffer_add_span(out, map);
-	return 0;
 }
 
 static void add_borrowed_part(struct tmt_buffer *out, const struct tmt_part *part)
@@ -190,11 +170,11 @@ static int describe(struct tmt_buffer *out, const struct tmt_tensor *tensor,
 	for (size_t i = 0; i < tensor->rank; i++)
 		tmt_cbor_add_uint(shape, tensor->shape[i]);
 	if (tmt_cbor_count(tensor->attributes) > 0)
-		TMT_TRY(add_map(tmt_cbor_map_key(&entry, TMT_SPAN("attributes")),
-				tensor->attributes, ENTRY_ATTRIBUTES, err));
+		TMT_TRY(tmt_overlay_add_map(tmt_cbor_map_key(&entry, TMT_SPAN("attributes")),
+					    tensor->attributes, ENTRY_ATTRIBUTES, err));
 	tmt_cbor_map_finish(&entry, out);
 	TMT_TRY(tmt_buffer_check(out, err));
-	return suits_zt2(tmt_buffer_span(out), ENTRY_ATTRIBUTES - 1) ?
+	return tmt_overlay_suits_zt2(tmt_buffer_span(out), ENTRY_ATTRIBUTES - 1) ?
 		       0 :
 		       tmt_fail(err, EINVAL, "an overlay cannot describe the tensor");
 }
@@ -206,7 +186,7 @@ static bool can_be_object(const struct tmt_tensor *tensor)
 	struct tmt_error ignored;
 	if (tmt_layout_check(tensor, &ignored) < 0 || !tmt_overlay_can_name(tensor->layout) ||
 	    (tmt_cbor_count(tensor->attributes) > 0 &&
-	     !suits_zt2(tensor->attributes, OBJECT_ATTRIBUTES)))
+	     !tmt_overlay_suits_zt2(tensor->attributes, OBJECT_ATTRIBUTES)))
 		return false;
 	struct tmt_span name;
 	TMT_FOR_CBOR_PAIRS(key, value, tensor->attributes)
@@ -263,87 +243,34 @@ static int add_tensor(struct tmt_overlay *overlay, const struct tmt_tensor *tens
 			 err);
 }
 
-/* Adds to the record, under `key`, the attributes of `these` that `those` lack or give another
- * value. With `only_keys`, just the ones that they lack, and with null for a value. */
-static int add_difference(struct tmt_cbor_map *record, struct tmt_span key, struct tmt_span these,
-			  struct tmt_span those, bool only_keys, struct tmt_error *err)
-{
-	TMT_ATTRIBUTE_INDEX(ours);
-	TMT_ATTRIBUTE_INDEX(theirs);
-	TMT_CBOR_MAP(map);
-	TMT_BUFFER(finished);
-	TMT_TRY(tmt_attribute_index_build(&ours, these, err));
-	TMT_TRY(tmt_attribute_index_build(&theirs, those, err));
-	struct tmt_cbor_cursor cursor = tmt_cbor_enter(these);
-	for (struct tmt_span name, value; tmt_attributes_next(&cursor, &name, &value);) {
-		struct tmt_span other = tmt_attribute_index_get(&theirs, name);
-		value = tmt_attribute_index_get(&ours, name);
-		if (only_keys && !other.bytes)
-			tmt_buffer_add_byte(tmt_cbor_map_key(&map, name), TMT_CBOR_NULL);
-		else if (!only_keys && !tmt_span_equal(value, other))
-			tmt_buffer_add_span(tmt_cbor_map_key(&map, name), value);
-	}
-	tmt_cbor_map_finish(&map, &finished);
-	TMT_TRY(tmt_buffer_check(&finished, err));
-	return add_map(tmt_cbor_map_key(record, key), tmt_buffer_span(&finished),
-		       CHANGED_ATTRIBUTES, err);
-}
-
-/* Copies the record without its entries, which the manifest keeps as its submap. */
-static void copy_record(struct tmt_cbor_map *record, const struct tmt_manifest *manifest)
-{
-	tmt_cbor_map_copy_others(record,
-				 tmt_cbor_get(tmt_manifest_attributes(manifest), TMT_OVERLAY_KEY),
-				 (const char *const[]){ TMT_OVERLAY_ENTRIES_KEY, NULL });
-	tmt_cbor_add_head(tmt_cbor_map_key(record, TMT_SPAN(TMT_OVERLAY_ENTRIES_KEY)), TMT_CBOR_MAP,
-			  0);
-}
-
-static int set_record(struct tmt_manifest *manifest, const struct tmt_cbor_map *record,
-		      struct tmt_error *err)
-{
-	TMT_BUFFER(encoded);
-	TMT_BUFFER(all);
-	tmt_cbor_map_finish(record, &encoded);
-	TMT_TRY(tmt_buffer_check(&encoded, err));
-	tmt_attributes_with(&all, tmt_manifest_attributes(manifest), TMT_SPAN(TMT_OVERLAY_KEY),
-			    tmt_buffer_span(&encoded));
-	TMT_TRY(tmt_buffer_check(&all, err));
-	return tmt_manifest_set_attributes(manifest, tmt_buffer_span(&all), err);
-}
-
-static int set_attributes(struct tmt_overlay *overlay, struct tmt_span attributes,
-			  struct tmt_error *err)
-{
-	TMT_CBOR_MAP(record);
-	copy_record(&record, overlay->manifest);
-	TMT_TRY(add_difference(&record, TMT_SPAN("set"), attributes, overlay->base_attributes,
-			       false, err));
-	TMT_TRY(add_difference(&record, TMT_SPAN("unset"), overlay->base_attributes, attributes,
-			       true, err));
-	return set_record(overlay->manifest, &record, err);
-}
-
-static uint64_t recorded_version(const struct tmt_manifest *manifest)
+static uint64_t recorded_version(const struct tmt_overlay *overlay)
 {
 	uint64_t version = 0;
-	tmt_cbor_uint(tmt_cbor_get(tmt_cbor_get(tmt_manifest_attributes(manifest), TMT_OVERLAY_KEY),
-				   "version"),
-		      &version);
+	tmt_cbor_uint(tmt_cbor_tree_get(tree_of(overlay), TMT_OVERLAY_PATH("version")), &version);
 	return version;
+}
+
+/* Gives a new overlay the maps of its record. */
+static int start_record(struct tmt_overlay *overlay, struct tmt_error *err)
+{
+	TMT_TRY(tmt_cbor_tree_set(tree_of(overlay), TMT_OVERLAY_PATH(TMT_OVERLAY_ENTRIES_KEY),
+				  TMT_SPAN("\xa0"), err));
+	return tmt_overlay_set_attributes(overlay, overlay->base_attributes, err);
 }
 
 /* This also raises the overlay's version to `version`, if it is lower. */
 static int record_base(struct tmt_overlay *overlay, uint64_t version, struct tmt_error *err)
 {
-	version = tmt_max(version, recorded_version(overlay->manifest));
-	if (!tmt_manifest_attributes(overlay->manifest).bytes)
-		TMT_TRY(set_attributes(overlay, overlay->base_attributes, err));
-	TMT_CBOR_MAP(record);
-	copy_record(&record, overlay->manifest);
-	tmt_cbor_add_uint(tmt_cbor_map_key(&record, TMT_SPAN("version")), version);
-	tmt_fingerprint_encode(&overlay->fingerprint, tmt_cbor_map_key(&record, TMT_SPAN("base")));
-	return set_record(overlay->manifest, &record, err);
+	TMT_BUFFER(item);
+	tmt_cbor_add_uint(&item, tmt_max(version, recorded_version(overlay)));
+	TMT_TRY(tmt_buffer_check(&item, err));
+	TMT_TRY(tmt_cbor_tree_set(tree_of(overlay), TMT_OVERLAY_PATH("version"),
+				  tmt_buffer_span(&item), err));
+	item.len = 0;
+	tmt_fingerprint_encode(&overlay->fingerprint, &item);
+	TMT_TRY(tmt_buffer_check(&item, err));
+	return tmt_cbor_tree_set(tree_of(overlay), TMT_OVERLAY_PATH("base"), tmt_buffer_span(&item),
+				 err);
 }
 
 static bool has_patches(const struct tmt_tensor *tensor)
@@ -401,28 +328,33 @@ static int commit_locked(struct tmt_overlay *overlay, const struct tmt_transacti
 {
 	struct tmt_fingerprint *base = &overlay->fingerprint;
 	TMT_TRY(tmt_store_begin(overlay->store, err));
+	if (recorded_version(overlay) == 0)
+		TMT_TRY(start_record(overlay, err));
 	TMT_FOR_ITEMS(struct tmt_change, change, &transaction->changes)
 		if (change->before)
 			TMT_TRY(remove_tensor(overlay, change->before, err));
 	TMT_FOR_ITEMS(struct tmt_change, change, &transaction->changes)
 		if (change->after)
 			TMT_TRY(add_tensor(overlay, change->after, err));
-	if (transaction->attributes.map.bytes)
-		TMT_TRY(set_attributes(overlay, transaction->attributes.map, err));
+	if (transaction->attributes.is_patch)
+		TMT_TRY(tmt_overlay_patch_attributes(overlay, transaction->attributes.map, err));
+	else if (transaction->attributes.map.bytes)
+		TMT_TRY(tmt_overlay_set_attributes(overlay, transaction->attributes.map, err));
 	TMT_TRY(tmt_status_table_apply(tmt_manifest_status(overlay->manifest), transaction, err));
 	if (base->due == TMT_RECORD_AT_EDIT && !tmt_manifest_differs(overlay->manifest))
 		return 0;
 	TMT_CLEANUP(stored_changes_free) struct stored_changes stored = { 0 };
 	TMT_TRY(list_stored_changes(&stored, transaction, err));
-	if (stored.objects.len > 0 &&
-	    recorded_version(overlay->manifest) < TMT_OVERLAY_VERSION_WITH_PATCHES)
+	if (stored.objects.len > 0 && recorded_version(overlay) < TMT_OVERLAY_VERSION_WITH_PATCHES)
 		TMT_TRY(record_base(overlay, TMT_OVERLAY_VERSION_WITH_PATCHES, err));
 	else if (base->due != TMT_RECORD_NEVER)
 		TMT_TRY(record_base(overlay, TMT_OVERLAY_VERSION, err));
-	/* Grouping pays only if the manifest is large, and is allowed only if the model is. Entries
+	/* A record pays only if the manifest is large, and is allowed only if the model is. Entries
 	 * alone do not show that, since a renamed tensor has two. */
-	size_t entries = tmt_min(tmt_manifest_submap_count(overlay->manifest),
-				 TMT_ITEM_COUNT(&overlay->base, struct tmt_tensor));
+	size_t entries = tmt_min(
+		tmt_cbor_tree_count(tree_of(overlay), TMT_OVERLAY_PATH(TMT_OVERLAY_ENTRIES_KEY)),
+		TMT_ITEM_COUNT(&overlay->base, struct tmt_tensor));
+	entries = tmt_max(entries, tmt_cbor_tree_count(tree_of(overlay), TMT_OVERLAY_PATH("set")));
 	TMT_TRY(tmt_store_commit_edits(overlay->store, &stored.transaction,
 				       tmt_max(tmt_manifest_count(overlay->manifest), entries),
 				       err));
@@ -502,8 +434,8 @@ int tmt_overlay_attach(struct tmt_overlay *overlay, struct tmt_store *store, str
 	TMT_STORE_LOCKED(store);
 	overlay->store = store;
 	overlay->manifest = tmt_store_manifest(store);
-	TMT_TRY(tmt_manifest_open_submap(overlay->manifest, TMT_OVERLAY_KEY,
-					 TMT_OVERLAY_ENTRIES_KEY, err));
+	TMT_TRY(tmt_cbor_tree_open(tree_of(overlay), TMT_OVERLAY_PATH(TMT_OVERLAY_ENTRIES_KEY),
+				   err));
 	TMT_TRY(tmt_status_table_load(tmt_manifest_status(overlay->manifest), &overlay->status,
 				      err));
 	return overlay->fingerprint.due == TMT_RECORD_NOW ?

@@ -9,7 +9,7 @@
 /* An overlay has the first of these until it gets a patch. */
 enum { TMT_OVERLAY_VERSION = 2, TMT_OVERLAY_VERSION_WITH_PATCHES = 3 };
 
-/* The record's map of entries, which is the manifest's submap. */
+/* The record's map of entries. */
 #define TMT_OVERLAY_ENTRIES_KEY "tensors"
 
 /* The layout of an object that has only those parts of a tensor that are not the base's. */

@@ -16,7 +16,7 @@ A mount is writable, and makes a missing overlay, unless *ro* or *dtype* is give
 and for the other commands, the overlay must exist and is only read.
 
 Renaming, linking, removing and retyping a tensor of the base copy none of its bytes.
-Changing its bytes copies that tensor, or that part of it. *tensormount compact* and
+Changing its bytes stores about those bytes; see *PATCHES*. *tensormount compact* and
 *repair* take the overlay as their file, and need no base.
 
 An attribute that came from GGUF keeps its type: a value outside its range gets EINVAL, and
@@ -24,6 +24,40 @@ an f32 is rounded to one.
 
 A tensor whose name zTensor 2 cannot hold (empty, repeated, not UTF-8, with NUL, or over
 1,024 bytes) can be renamed and removed, and must be renamed before any other edit.
+
+# PATCHES
+
+Writing to a tensor or a part of more than 64 KiB, or changing its size, adds a _patch_ to it at each
+commit. The patch holds only the bytes that were written, which for a mapping are whole pages. Nothing is
+downloaded for it. The bytes beneath all patches are the _original_, which is the base's or the
+overlay's own.
+
+```
+$ tensormount -o overlay=edits.zt https://example.com/model.safetensors mnt
+$ printf '\\0\\0\\0\\0' | dd of=mnt/lm_head.weight bs=4 seek=1000 conv=notrunc
+```
+
+A commit takes at least 4 KiB. Small patches are merged, so a tensor has few of them and a byte is
+stored again about once each time that they grow 16-fold.
+
+A patched tensor is served by every view and command, and can be renamed, linked and retyped. Its
+*user.tensor.encoding* is _patched_, and it has no *user.tensor.digest* or *user.tensor.source*.
+*fallocate* claims no space for it.
+
+The whole tensor is stored instead in these cases:
+
+- It is a log or a side file, or is cut to 64 KiB or less.
+- One commit has written all of it.
+- A patch would have more than 65,536 separate ranges.
+- Its original is local, and either its patches have grown to half its size, or the original has a
+  checksum and more than half of it is cut off.
+
+Each patch has a digest, which is checked before the tensor's first byte is served. The original keeps its
+own checksum. A local one is checked at the first change, which gets EIO if it fails; a remote one
+when it is read. For that check, reading a tensor also reads what its patches replace or cut off.
+
+Bytes that a patch replaces stay in the original or in an earlier patch, even after *compact*. To be rid of
+those in the overlay, write the tensor anew, as *dd if=t of=new; mv new t* does, and then compact it.
 
 # THE BASE
 
@@ -56,6 +90,10 @@ leaves the overlay as it is. A tensor that was renamed, linked or retyped then h
 bytes, so that base must have it, in a size that fits and, if the two bases differ in their
 tensors' names, shapes or types, in the type that the overlay gives it.
 
+A patched tensor keeps the bytes that were written to it, and takes the rest from the new base, with a
+warning that names it. That base must have it in the old size and type. To keep all of its present
+bytes, write it anew before the rebase.
+
 ```
 $ tensormount -o overlay=edits.zt,rebase step-2000.safetensors mnt
 ```
@@ -72,12 +110,12 @@ A zTensor file that has tensors or attributes, and is not an overlay, is refused
 
 # FORMAT
 
-An overlay is a zTensor 2 file. A tensor whose bytes are all new is an object, and hides the
+An overlay is a zTensor 2 file. A tensor whose bytes are all new, and in one piece, is an object, and hides the
 base's tensor of that name. The attribute *tensormount.overlay* is a map of the rest:
 
 *version*
-	2. A higher one is refused. Version 1 differs only in having no *stamp*, *list* or *content*
-	in *base*.
+	2, or 3 from its first patch on. A higher one is refused. Version 1 differs from 2 only in
+	having no *stamp*, *list* or *content* in *base*.
 
 *base*
 	A map. *size* is the sum of the sizes of the base's files. *ranges* is a flat array of
@@ -119,6 +157,27 @@ of the base's:
 	not UTF-8), *occurrence* (if not 0) and *part* say which; *dtype* and *type* are as in a
 	zTensor part. Further parts are those of the object of the same name, whose layout is then
 	*tensormount.parts/1*.
+
+*patches*
+	May be missing. For each part that has patches, a map. *blobs* is an array of 1 to 1,024 names,
+	the oldest patch first. Each is a part of the object, of type u8, and no part of the tensor.
+	*original_size* is the size of the original, which is the part as *parts* or the object gives it.
+	*size*, *dtype* and *type* are those of the result.
+
+The decoded bytes of a patch are its data, an entry for each of up to 65,536 ranges, and a trailer. Each
+entry and the trailer are three little-endian 64-bit numbers:
+
+[[ *Entry*
+:[ *Trailer*
+|  *start*, in the result
+:  *kept*, at most the size before the patch and the size after it
+|  *length*, above 0
+:  *size*, after the patch
+|  *position*, in the data
+:  *count*, of the entries
+
+To apply a patch, cut the bytes to *kept*, pad them with zeros to *size*, and copy each range from the
+data. The ranges are in rising order, do not overlap, and lie within *size*.
 
 Where zTensor 2 could not hold *set*, *unset* or *attributes* as it is, that map is encoded
 as CBOR within a byte string.

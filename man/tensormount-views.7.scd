@@ -2,7 +2,7 @@ tensormount-views(7)
 
 # NAME
 
-tensormount-views - a model as a file of another format, and tensors as another type
+tensormount-views - a model as a file of another format or as pictures, and tensors as another type
 
 # THE .as DIRECTORY
 
@@ -149,6 +149,44 @@ On a writable mount:
   who have that inode open see the writes.
 - *mkdir*, *rmdir*, *rename* and *unlink* act on the tensors. A tensor of several parts
   must be removed before its name can be saved to.
+
+## .as/png/PATH.png
+
+Each tensor's heat map, of at most 1,024 pixels a side, so a file manager shows a model as
+thumbnails. *tensormount show* draws the same in a terminal. The files are read-only, and named as
+in _.as/npy_.
+
+[[ *Colour*
+:[ *Meaning*
+|  white
+:  zero
+|  red, blue
+:  positive and negative, deepening evenly up to a limit
+|  dark red, dark blue
+:  outliers beyond the limit; darkest from four times it
+|  green, magenta
+:  NaN, and an infinity
+|  yellow
+:  a dead row or column: all of it is under a hundredth of a typical pixel
+|  grey
+:  an empty tensor
+
+The limit is the largest magnitude, but at most twice the upper quartile of the pixels that are not
+zero. The PNG's *Description* gives it.
+
+A vector is one row. More than two dimensions are split into the squarest matrix, so [128,64,3,3]
+is 128 by 576. Complex numbers count by their magnitude, and quantized and sparse tensors by their
+values. Codes that have separate scales are drawn as they are stored, unless *-o dtype* is given.
+
+A pixel that covers several values shows the one of the largest magnitude, or NaN if there is one.
+While they are rare, NaNs, infinities, dead lines and the darkest outliers are drawn larger than
+they are. Dead lines are yellow only among more than 128, and if they would cover at most half of the
+picture. They need 8 values, and dead columns are looked for among at most 524,288.
+
+The first read goes through the tensor once, with under 20 MB of memory, and the picture then
+stays in the cache. A listing reads nothing: a file is padded to a size that follows from its shape,
+at most 1.2 MB. *optipng -strip all* takes the padding off. Pictures need _libpng16.so.16_, which is
+loaded for the first one.
 
 # ATTRIBUTES IN METADATA
 

@@ -1,18 +1,7 @@
-/* Refusing work that a small file declares but that could not be finished.
- *
- * A stride of 0, a sparse layout or chunks that were never written let a few stored bytes stand for
- * any number of values. A command expands each stored byte to at most 4,096 values, and beyond that
- * has one allowance of 2^34 values for all its tensors. */
+/* Refusing a copy that the disk has no room for. */
 #pragma once
 
-#include "model/tensor.h"
-
-/* Adds to `*used`, which is 0 at first, the charge for going through all of a tensor's values.
- * Fails with -EFBIG, and charges nothing, if the allowance does not cover that. */
-int tmt_allowance_charge(uint64_t *used, const struct tmt_tensor *tensor, struct tmt_error *err);
-
-/* Whether the tensor's parts are, by that measure, no larger than what is stored. */
-bool tmt_parts_are_stored(const struct tmt_tensor *tensor);
+#include "model/allowance.h"
 
 /* The disk space that copying some tensors takes. Zeroed at first. */
 struct tmt_space_needed {

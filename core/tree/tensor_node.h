@@ -37,8 +37,8 @@ struct tmt_tensor_node {
 	struct tmt_record record;
 	uint64_t position; /* of its tensor among the model's */
 	uint32_t version;  /* rises with each new record */
-	/* Its nodes under .as/npy, while they exist. Guarded by the tree lock. */
-	struct tmt_node *npy_file, *npy_directory;
+	/* Its nodes under .as/npy and .as/png, while they exist. Guarded by the tree lock. */
+	struct tmt_node *npy_file, *npy_directory, *png_file, *png_directory;
 
 	bool is_side_file; /* or a directory of those, below .as/hf */
 

@@ -44,14 +44,14 @@ architecture=$(dpkg --print-architecture)
 # libzstd is linked statically, so a fix to it means building this package again.
 # shellcheck disable=SC2016
 zstd=$(dpkg-query -W -f '${source:Package} (= ${source:Version})' libzstd-dev)
-# libblosc, liblz4 and libcurl are loaded only when a source needs them, so no program names them.
+# libblosc, liblz4, libpng and libcurl are loaded only when they are needed, so no program names them.
 cat >"$root/DEBIAN/control" <<EOF
 Package: tensormount
 Version: $version
 Architecture: $architecture
 Maintainer: ${DEBFULLNAME:-The tensormount authors}${DEBEMAIL:+ <$DEBEMAIL>}
 Installed-Size: $(du -sk --apparent-size "$root/usr" | cut -f 1)
-Depends: fuse3, libblosc1, liblz4-1, ${libraries#shlibs:Depends=}
+Depends: fuse3, libblosc1, liblz4-1, libpng16-16, ${libraries#shlibs:Depends=}
 Static-Built-Using: $zstd
 Recommends: attr, ca-certificates, libcurl4
 Section: otherosfs

@@ -44,6 +44,7 @@ def test_safetensors_view(mount, options):
         "model.h",
         "model.safetensors",
         "npy",
+        "png",
     ]
     view = m / ".as/model.safetensors"
     assert all_described(safetensors.numpy.load_file(view)) == all_described(np.load("m.npz"))

@@ -174,7 +174,8 @@ static const struct tmt_node_kind as_kind = {
 bool tmt_as_build(struct tmt_node *of)
 {
 	struct tmt_node *directory = tmt_node_add(of, &as_kind, ".as", false);
-	bool ok = directory && tmt_npy_build(directory, of) && tmt_hf_build(directory);
+	bool ok = directory && tmt_npy_build(directory, of) && tmt_png_build(directory, of) &&
+		  tmt_hf_build(directory);
 	TMT_FOR_ARRAY(view, views)
 		ok = ok && add_view(directory, view, 0);
 	if (ok)

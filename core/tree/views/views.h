@@ -8,6 +8,7 @@ bool tmt_meta_build(struct tmt_tree *tree);
 bool tmt_attributes_build(struct tmt_node *meta);
 bool tmt_as_build(struct tmt_node *of); /* a directory of tensors */
 bool tmt_npy_build(struct tmt_node *parent, struct tmt_node *of);
+bool tmt_png_build(struct tmt_node *parent, struct tmt_node *of);
 bool tmt_hf_build(struct tmt_node *parent);
 
 /* The provide() of a directory of tensors, which makes its .as when that is first asked for. */

@@ -107,7 +107,7 @@ static void keep_finite(double *values, size_t count, struct tmt_stats *stats)
 			values[stats->finite++] = values[i];
 }
 
-static struct tmt_stats measure_block(double *values, size_t count)
+struct tmt_stats tmt_stats_add(struct tmt_stats *sum, double *values, size_t count)
 {
 	struct tmt_stats stats = { .finite = count, .mean = mean_of(values, count) };
 	if (!isfinite(stats.mean)) {
@@ -116,6 +116,7 @@ static struct tmt_stats measure_block(double *values, size_t count)
 	}
 	if (stats.finite > 0)
 		measure_spread(values, &stats);
+	combine(sum, &stats);
 	return stats;
 }
 
@@ -129,8 +130,7 @@ static int measure(struct run *run, struct piece *piece, struct tmt_error *err)
 	for (uint64_t done = 0; done < piece->range.count; done += TMT_F64_READER_BLOCK) {
 		size_t count = tmt_min(piece->range.count - done, TMT_F64_READER_BLOCK);
 		TMT_TRY(tmt_f64_reader_read(&values, piece->range.first + done, count, err));
-		struct tmt_stats block = measure_block(values.block, count);
-		combine(&piece->stats, &block);
+		tmt_stats_add(&piece->stats, values.block, count);
 		run->progress->done += (uint64_t)(piece->bytes_per_value * (double)count);
 	}
 	return 0;

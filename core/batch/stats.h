@@ -10,6 +10,15 @@ struct tmt_stats {
 	double squares; /* the sum of their squared distances from the mean */
 };
 
+/* Counts up to TMT_F64_READER_BLOCK more values, in a block of that size. Leaves the finite ones at
+ * its start, and returns the statistics of the block alone. */
+struct tmt_stats tmt_stats_add(struct tmt_stats *sum, double *values, size_t count);
+
+static inline uint64_t tmt_stats_count(const struct tmt_stats *stats)
+{
+	return stats->finite + stats->nans + stats->infinities;
+}
+
 /* The population's standard deviation, as NumPy's std(). */
 double tmt_stats_deviation(const struct tmt_stats *stats);
 

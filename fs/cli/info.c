@@ -1,7 +1,62 @@
-/* The command info. */
+/* The command info: describes a model from its headers and its config.json. */
+#include "cli/info.h"
+
 #include "cli/command.h"
+#include "cli/report.h"
+#include "format/gguf/types.h"
+#include "messages.h"
+#include "model/attributes.h"
+
+static void info_free(struct info *info)
+{
+	tmt_description_free(&info->description);
+	tmt_buffer_free(&info->attributes);
+	tmt_history_free(&info->history);
+	tmt_arena_free(&info->arena);
+}
+
+static struct tmt_span type_name(struct tmt_span recorded, struct tmt_span value,
+				 struct tmt_arena *arena)
+{
+	TMT_BUFFER(suggested);
+	struct tmt_span name, type = recorded;
+	if (!type.bytes) {
+		tmt_gguf_add_suggested_type(&suggested, value);
+		type = suggested.len > 0 ? tmt_buffer_span(&suggested) : TMT_NO_SPAN;
+	}
+	if (tmt_cbor_text(type, &name))
+		return tmt_arena_copy(arena, name);
+	return type.bytes ? TMT_SPAN("[array]") : TMT_SPAN("json");
+}
+
+static int list_attributes(struct info *info, struct tmt_error *err)
+{
+	TMT_ATTRIBUTE_INDEX(types);
+	TMT_TRY(tmt_attribute_index_build(&types, tmt_model_attribute_types(info->model), err));
+	struct tmt_cbor_cursor cursor = tmt_cbor_enter(info->model->attributes);
+	for (struct info_attribute found; tmt_attributes_next(&cursor, &found.key, &found.value);) {
+		if (tmt_span_is(found.key, TMT_GGUF_TYPES_KEY))
+			continue;
+		found.type = type_name(tmt_attribute_index_get(&types, found.key), found.value,
+				       &info->arena);
+		info->attributes.failed |= !found.type.bytes;
+		tmt_buffer_add(&info->attributes, &found, sizeof(found));
+	}
+	return tmt_buffer_check(&info->attributes, err);
+}
 
 int command_info(struct invocation *invocation, struct tmt_error *err)
 {
-	return tmt_fail(err, ENOSYS, "info is not built yet");
+	TMT_BATCH(batch);
+	TMT_BUFFER(text);
+	const struct tmt_container *container;
+	TMT_TRY(tmt_batch_open_model(&batch, invocation->operands[0], &invocation->options,
+				     &container, err));
+	TMT_TRY(tmt_batch_check_globs(&batch, 1, err));
+	TMT_CLEANUP(info_free)
+	struct info info = { container->model, .totals = tmt_totals_of(container->model) };
+	TMT_TRY(tmt_describe(container, &info.description, err));
+	TMT_TRY(list_attributes(&info, err));
+	(invocation->as_json ? info_add_json : info_add_text)(&text, &info);
+	return messages_output_buffer(&text, err);
 }

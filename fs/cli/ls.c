@@ -1,6 +1,8 @@
 /* The command ls: lists tensors from the headers alone. */
 #include "base/json.h"
 #include "base/units.h"
+#include "batch/fold.h"
+#include "batch/totals.h"
 #include "cli/command.h"
 #include "cli/report.h"
 #include "messages.h"
@@ -9,21 +11,10 @@
 
 #include <malloc.h>
 
-struct type_total {
-	struct tmt_span type;
-	uint64_t parameters;
-};
-
-/* A file can make up any number of types. */
-enum { MAX_TYPES = 12 };
-
 struct listing {
-	bool as_tree;
+	bool as_tree, shows_encoding;
 	struct table table;
 	struct tmt_buffer previous_path;
-	uint64_t tensors, parameters, size, stored_size;
-	struct type_total types[MAX_TYPES];
-	size_t type_count;
 };
 
 static void add_indented_name(struct listing *listing, size_t depth, struct tmt_span name)
@@ -53,65 +44,37 @@ static void add_branch(struct listing *listing, struct tmt_span path)
 	tmt_buffer_add_span(&listing->previous_path, path);
 }
 
-static void count_parameters(struct listing *listing, const struct tmt_tensor *tensor)
-{
-	uint64_t elements;
-	if (!tmt_tensor_count(tensor, &elements))
-		return;
-	listing->parameters += elements;
-	struct tmt_span type = report_type_of(tensor);
-	size_t i = 0;
-	while (i < listing->type_count && !tmt_span_equal(listing->types[i].type, type))
-		i++;
-	if (i == MAX_TYPES) {
-		type = TMT_SPAN("other");
-		i--;
-	}
-	listing->type_count = tmt_max(listing->type_count, i + 1);
-	listing->types[i].type = type;
-	listing->types[i].parameters += elements;
-}
-
-static void add_row(struct listing *listing, const struct tmt_tensor *tensor)
+/* A folded row has the type and shape of `tensor`, and the size of all that it stands for. */
+static void add_row(struct listing *listing, struct tmt_span path, const struct tmt_tensor *tensor,
+		    uint64_t size)
 {
 	struct table *table = &listing->table;
 	if (listing->as_tree)
-		add_branch(listing, tensor->path);
+		add_branch(listing, path);
 	else
-		table_add(table, tensor->path);
+		table_add(table, path);
 	report_add_type_cells(table, tensor);
-	table_add(table, tmt_span_of(TMT_SHOW_SIZE(tmt_tensor_size(tensor))));
-	table_add(table, tmt_index_encoding_of(tensor));
+	table_add(table, tmt_span_of(TMT_SHOW_SIZE(size)));
+	if (listing->shows_encoding)
+		table_add(table, tmt_index_encoding_of(tensor));
 	table_end_row(table, tmt_tensor_fault(tensor).bytes ? STYLE_RED : STYLE_PLAIN);
-
-	listing->tensors++;
-	listing->size += tmt_tensor_size(tensor);
-	listing->stored_size += tmt_tensor_stored_size(tensor);
-	count_parameters(listing, tensor);
 }
 
-static int compare_totals(const void *left, const void *right)
+static void add_totals(const struct tmt_model *model, struct tmt_buffer *out)
 {
-	const struct type_total *a = left, *b = right;
-	return tmt_order(b->parameters, a->parameters) ?: tmt_span_compare(a->type, b->type);
-}
-
-static void add_totals(struct listing *listing, const struct tmt_model *model,
-		       struct tmt_buffer *out)
-{
+	struct tmt_totals totals = tmt_totals_of(model);
 	size_t skipped = TMT_ITEM_COUNT(&model->skipped, struct tmt_skipped);
-	report_add_counted(out, listing->tensors, "tensor");
-	tmt_buffer_printf(out, ", %s parameter%s", TMT_SHOW_COUNT(listing->parameters),
-			  listing->parameters == 1 ? "" : "s");
-	qsort(listing->types, listing->type_count, sizeof(*listing->types), compare_totals);
-	for (size_t i = 0; listing->type_count > 1 && i < listing->type_count; i++)
+	report_add_counted(out, totals.all.tensors, "tensor");
+	tmt_buffer_printf(out, ", %s parameter%s", TMT_SHOW_COUNT(totals.all.parameters),
+			  totals.all.parameters == 1 ? "" : "s");
+	for (size_t i = 0; totals.type_count > 1 && i < totals.type_count; i++)
 		tmt_buffer_printf(out, "%s%s %s%s", i ? ", " : " (",
-				  TMT_SHOW_COUNT(listing->types[i].parameters),
-				  TMT_SHOW(listing->types[i].type),
-				  i + 1 == listing->type_count ? ")" : "");
-	tmt_buffer_printf(out, ", %s", TMT_SHOW_SIZE(listing->size));
-	if (listing->stored_size != listing->size)
-		tmt_buffer_printf(out, " (%s stored)", TMT_SHOW_SIZE(listing->stored_size));
+				  TMT_SHOW_COUNT(totals.types[i].parameters),
+				  TMT_SHOW(totals.types[i].type),
+				  i + 1 == totals.type_count ? ")" : "");
+	tmt_buffer_printf(out, ", %s", TMT_SHOW_SIZE(totals.all.size));
+	if (totals.stored_size != totals.all.size)
+		tmt_buffer_printf(out, " (%s stored)", TMT_SHOW_SIZE(totals.stored_size));
 	if (model->files.len > 0) {
 		tmt_buffer_add_string(out, ", ");
 		report_add_counted(out, TMT_ITEM_COUNT(&model->files, struct tmt_tensor),
@@ -122,42 +85,93 @@ static void add_totals(struct listing *listing, const struct tmt_model *model,
 	tmt_buffer_add_byte(out, '\n');
 }
 
-static int print_table(const struct tmt_model *model, bool as_tree, struct tmt_error *err)
+static bool is_all_raw(const struct tmt_model *model)
 {
-	static const char *const headings[] = {
-		"NAME", "DTYPE", "SHAPE", ">SIZE", "ENCODING", NULL
-	};
-	struct listing listing = { .as_tree = as_tree };
+	TMT_FOR_TENSORS(tensor, model)
+		if (!tmt_span_is(tmt_index_encoding_of(tensor), "raw"))
+			return false;
+	return true;
+}
+
+static int print_table(const struct invocation *invocation, const struct tmt_model *model,
+		       struct tmt_error *err)
+{
 	TMT_BUFFER(text);
-	table_start(&listing.table, headings);
 	TMT_BUFFER(sorted);
+	TMT_BUFFER(folded);
+	TMT_ARENA(arena);
 	tmt_index_sort(&sorted, model);
-	TMT_FOR_ITEMS(struct tmt_tensor *, tensor, &sorted)
-		add_row(&listing, *tensor);
-	text.failed = sorted.failed;
+	TMT_TRY(tmt_buffer_check(&sorted, err));
+	if (invocation->folds)
+		TMT_TRY(tmt_fold(&sorted, &folded, &arena, err));
+	/* Folded names are longer, and should still fit 80 columns. */
+	struct listing listing = { .table.may_break = invocation->folds,
+				   .as_tree = invocation->as_tree,
+				   .shows_encoding = !invocation->folds || !is_all_raw(model) };
+	table_start(&listing.table, TMT_WORDS("NAME", "DTYPE", "SHAPE", ">SIZE",
+					      listing.shows_encoding ? "ENCODING" : NULL));
+	TMT_FOR_ITEMS(struct tmt_folded, row, &folded)
+		add_row(&listing, row->path, row->first, row->size);
+	if (!invocation->folds)
+		TMT_FOR_ITEMS(struct tmt_tensor *, tensor, &sorted)
+			add_row(&listing, (*tensor)->path, *tensor, tmt_tensor_size(*tensor));
 	table_render(&listing.table, &text);
-	add_totals(&listing, model, &text);
+	add_totals(model, &text);
 	table_free(&listing.table);
 	tmt_buffer_free(&listing.previous_path);
 	return messages_output_buffer(&text, err);
 }
 
+/* `model` is the container's, or a selection from it. */
 static int print_model(const struct invocation *invocation, const struct tmt_container *container,
-		       bool is_first, struct tmt_error *err)
+		       const struct tmt_model *model, bool is_first, struct tmt_error *err)
 {
 	bool as_json = invocation->as_json;
 	TMT_BUFFER(text);
-	TMT_TRY(tmt_paths_assign(container->model, container->options.tree, container->source->name,
-				 err));
 	if (container->file.bytes) {
 		tmt_buffer_add_string(&text, is_first ? "" : as_json ? "," : "\n");
 		(as_json ? tmt_json_add_string : tmt_buffer_add_escaped)(&text, container->file);
 		tmt_buffer_add_string(&text, ":\n");
 	}
 	if (as_json)
-		tmt_index_add_json(&text, container->model);
+		tmt_index_add_json(&text, model);
 	TMT_TRY(messages_output_buffer(&text, err));
-	return as_json ? 0 : print_table(container->model, invocation->as_tree, err);
+	return as_json ? 0 : print_table(invocation, model, err);
+}
+
+static int print_all(const struct invocation *invocation, const struct tmt_batch *batch,
+		     struct tmt_error *err)
+{
+	for (size_t i = 0; i < tmt_batch_count(batch); i++) {
+		const struct tmt_container *container = tmt_batch_at(batch, i);
+		if (!invocation->folds)
+			TMT_TRY(tmt_paths_assign(container->model, container->options.tree,
+						 container->source->name, err));
+		TMT_TRY(print_model(invocation, container, container->model, i == 0, err));
+	}
+	return 0;
+}
+
+/* Leaves out the files in which no tensor is selected. */
+static int print_selected(const struct invocation *invocation, const struct tmt_batch *batch,
+			  struct tmt_error *err)
+{
+	for (size_t start = 0, end = 0; start < tmt_selected_count(batch); start = end) {
+		const struct tmt_container *container = tmt_selected_at(batch, start)->container;
+		TMT_AUTOMODEL struct tmt_model *model = tmt_model_derive(container->model);
+		if (!model)
+			return tmt_fail_memory(err);
+		for (; end < tmt_selected_count(batch) &&
+		       tmt_selected_at(batch, end)->container == container;
+		     end++) {
+			struct tmt_tensor borrowed = *tmt_selected_at(batch, end)->tensor;
+			borrowed.owner = NULL;
+			tmt_buffer_add(&model->tensors, &borrowed, sizeof(borrowed));
+		}
+		TMT_TRY(tmt_buffer_check(&model->tensors, err));
+		TMT_TRY(print_model(invocation, container, model, start == 0, err));
+	}
+	return 0;
 }
 
 int command_ls(struct invocation *invocation, struct tmt_error *err)
@@ -166,12 +180,22 @@ int command_ls(struct invocation *invocation, struct tmt_error *err)
 	mallopt(M_MMAP_THRESHOLD, 32 * TMT_MIB);
 	mallopt(M_TRIM_THRESHOLD, 256 * TMT_MIB);
 	TMT_BATCH(batch);
-	TMT_TRY(tmt_batch_list(&batch, invocation->operands[0], &invocation->options, err));
+	const char *source = invocation->operands[0];
+	size_t glob_count = invocation->operand_count - 1;
+	if (invocation->folds && invocation->as_json) {
+		tmt_error_set(err, "--fold cannot be combined with --json");
+		return messages_wrong_usage("ls", err);
+	}
+	/* Selecting also gives the tensors their paths, and leaves out the shards of an index. */
+	if (glob_count > 0 || invocation->folds)
+		TMT_TRY(tmt_batch_select(&batch, source, &invocation->options,
+					 invocation->operands + 1, glob_count, err));
+	else
+		TMT_TRY(tmt_batch_list(&batch, source, &invocation->options, err));
 	TMT_TRY(tmt_batch_check_globs(&batch, 1, err));
 	bool has_braces = invocation->as_json && batch.root->directory;
 	TMT_TRY(messages_output(tmt_span_of(has_braces ? "{" : ""), err));
-	for (size_t i = 0; i < tmt_batch_count(&batch); i++)
-		TMT_TRY(print_model(invocation, tmt_batch_at(&batch, i), i == 0, err));
+	TMT_TRY((glob_count > 0 ? print_selected : print_all)(invocation, &batch, err));
 	TMT_TRY(messages_output(tmt_span_of(has_braces ? "}\n" : ""), err));
 	if (tmt_batch_count(&batch) == 0 && !batch.is_incomplete)
 		return tmt_fail(err, ENOENT, "%s: there is no tensor file in it",

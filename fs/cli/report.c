@@ -137,6 +137,15 @@ void report_add_type_cells(struct table *table, const struct tmt_tensor *tensor)
 	table_end_cell(table);
 }
 
+void report_add_path(struct tmt_buffer *out, const struct tmt_selected *selected)
+{
+	if (selected->container->file.bytes) {
+		tmt_buffer_add_escaped(out, selected->container->file);
+		tmt_buffer_add_byte(out, '/');
+	}
+	tmt_buffer_add_escaped(out, selected->tensor->path);
+}
+
 void report_tensor_failure(const struct tmt_selected *selected, const char *failure)
 {
 	struct tmt_error err;

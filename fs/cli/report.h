@@ -1,5 +1,5 @@
-/* What verify, stats and diff print: JSON in the manner of .meta/index.json, with a tensor to a
- * line, and the cells that their tables share. tensormount(1) gives the fields. */
+/* What info, verify, stats and diff print: JSON in the manner of .meta/index.json, with a tensor to
+ * a line, and the cells that their tables share. tensormount(1) gives the fields. */
 #pragma once
 
 #include "batch/batch.h"
@@ -38,6 +38,9 @@ struct tmt_span report_type_of(const struct tmt_tensor *tensor);
 
 /* Adds the cells DTYPE and SHAPE. */
 void report_add_type_cells(struct table *table, const struct tmt_tensor *tensor);
+
+/* Adds a tensor's path below the source, escaped. */
+void report_add_path(struct tmt_buffer *out, const struct tmt_selected *selected);
 
 /* Logs a failure, with the names of the file and the tensor. */
 void report_tensor_failure(const struct tmt_selected *selected, const char *failure);

@@ -10,6 +10,7 @@
 enum { MAX_NAMED = 3 };
 
 struct results {
+	bool only_bad;
 	struct tmt_buffer json;
 	struct table table;
 	struct tmt_buffer not_finite_names;
@@ -22,11 +23,6 @@ static void results_free(struct results *results)
 	tmt_buffer_free(&results->json);
 	tmt_buffer_free(&results->not_finite_names);
 	table_free(&results->table);
-}
-
-static uint64_t count_of(const struct tmt_stats *stats)
-{
-	return stats->finite + stats->nans + stats->infinities;
 }
 
 enum { MEASURES = 4, COUNTS = 3 };
@@ -53,7 +49,7 @@ static void add_object(struct tmt_buffer *json, const struct tmt_selected *selec
 	report_open_tensor(json, selected);
 	report_type_fields(json, selected->tensor);
 	if (stats)
-		report_count(json, "count", count_of(stats));
+		report_count(json, "count", tmt_stats_count(stats));
 	else
 		report_null(json, "count");
 	for (size_t i = 0; i < MEASURES; i++)
@@ -70,20 +66,11 @@ static void add_object(struct tmt_buffer *json, const struct tmt_selected *selec
 	report_close(json, '}');
 }
 
-static void add_path(struct tmt_buffer *out, const struct tmt_selected *selected)
-{
-	if (selected->container->file.bytes) {
-		tmt_buffer_add_escaped(out, selected->container->file);
-		tmt_buffer_add_byte(out, '/');
-	}
-	tmt_buffer_add_escaped(out, selected->tensor->path);
-}
-
 static void add_row(struct results *results, const struct tmt_selected *selected,
 		    const struct tmt_stats *stats)
 {
 	struct table *table = &results->table;
-	add_path(&table->cells, selected);
+	report_add_path(&table->cells, selected);
 	table_end_cell(table);
 	report_add_type_cells(table, selected->tensor);
 	for (size_t i = 0; i < MEASURES + COUNTS; i++) {
@@ -95,13 +82,12 @@ static void add_row(struct results *results, const struct tmt_selected *selected
 			tmt_buffer_add_byte(&table->cells, '-');
 		table_end_cell(table);
 	}
-	bool is_finite = !stats || stats->finite == count_of(stats);
+	bool is_finite = !stats || stats->finite == tmt_stats_count(stats);
 	table_end_row(table, is_finite ? STYLE_PLAIN : STYLE_RED);
-	results->values += stats ? count_of(stats) : 0;
 	if (is_finite || ++results->not_finite > MAX_NAMED)
 		return;
 	tmt_buffer_add_string(&results->not_finite_names, results->not_finite > 1 ? ", " : "");
-	add_path(&results->not_finite_names, selected);
+	report_add_path(&results->not_finite_names, selected);
 }
 
 static void take_result(void *context, const struct tmt_selected *selected,
@@ -111,6 +97,10 @@ static void take_result(void *context, const struct tmt_selected *selected,
 	if (failure)
 		report_tensor_failure(selected, failure);
 	results->failures += failure != NULL;
+	results->values += stats ? tmt_stats_count(stats) : 0;
+	/* A tensor that could not be measured stays, since it is not known to be good. */
+	if (results->only_bad && stats && stats->finite == tmt_stats_count(stats))
+		return;
 	if (results->json.len > 0)
 		add_object(&results->json, selected, stats, failure);
 	else
@@ -143,7 +133,7 @@ int command_stats(struct invocation *invocation, struct tmt_error *err)
 	static const char *const headings[] = { "NAME", "DTYPE",  "SHAPE", ">MIN", ">MAX", ">MEAN",
 						">STD", ">ZEROS", ">NAN",  ">INF", NULL };
 	TMT_BATCH(batch);
-	TMT_CLEANUP(results_free) struct results results = { 0 };
+	TMT_CLEANUP(results_free) struct results results = { .only_bad = invocation->only_bad };
 	TMT_BUFFER(text);
 	if (invocation->as_json) {
 		report_open(&results.json, NULL, '{');
@@ -162,7 +152,8 @@ int command_stats(struct invocation *invocation, struct tmt_error *err)
 		report_all_skipped(&results.json, &batch);
 		tmt_buffer_add_string(&results.json, "}\n");
 	} else {
-		table_render(&results.table, &text);
+		if (!results.only_bad || results.not_finite + results.failures > 0)
+			table_render(&results.table, &text);
 		add_summary(&text, &results, &batch);
 	}
 	TMT_TRY(messages_output_buffer(invocation->as_json ? &results.json : &text, err));

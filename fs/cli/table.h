@@ -7,6 +7,8 @@ enum { TABLE_MAX_COLUMNS = 10 };
 
 struct table {
 	size_t columns;
+	/* On a terminal, a first cell that leaves no room for the rest gets a line of its own. */
+	bool may_break;
 	unsigned right_aligned; /* a bit for each column */
 	size_t widths[TABLE_MAX_COLUMNS];
 	struct tmt_buffer cells;  /* row after row, each with a NUL behind it */

@@ -189,6 +189,15 @@ static int claim_by_name(struct cutter *cutter, const struct tmt_weight_file *fi
 	return 0;
 }
 
+/* The file of a tensor's bytes, or of those that it is mainly computed from. */
+static const struct tmt_source *source_of(const struct tmt_tensor *tensor)
+{
+	const struct tmt_part *part = tensor->parts;
+	while (tmt_part_is_computed(part))
+		part = part->expression->inputs[0];
+	return part->source;
+}
+
 /* A tensor that no header names goes to a file that is made anew anyway, its own if it was renamed,
  * or else to one more file. A model of one file stays that. */
 static int place_unclaimed(struct cutter *cutter, const struct tmt_tensor *tensor, size_t *number,
@@ -198,7 +207,7 @@ static int place_unclaimed(struct cutter *cutter, const struct tmt_tensor *tenso
 	for (size_t i = 1; i <= shard_count(cutter); i++) {
 		const struct tmt_hf_shard *shard = shard_numbered(cutter, i);
 		if (!shard->is_unchanged &&
-		    (!*number || (shard->origin && shard->origin->source == tensor->parts->source)))
+		    (!*number || (shard->origin && shard->origin->source == source_of(tensor))))
 			*number = i;
 	}
 	if (!*number && shard_count(cutter) > 1)

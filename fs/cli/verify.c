@@ -49,7 +49,12 @@ static int audit(struct invocation *invocation, struct tmt_batch *batch, struct 
 		 struct tmt_error *err)
 {
 	PROGRESS_BAR(bar, "verifying");
-	invocation->options.transform.dtype = NULL; /* what is stored is what is checked */
+	struct tmt_transform_options *transform = &invocation->options.transform;
+	/* What is stored is what is checked, but an adapter may need its base dequantized. */
+	if (transform->adapters.len == 0) {
+		transform->dtype = NULL;
+		transform->is_dtype_auto = false;
+	}
 	TMT_TRY(tmt_batch_select(batch, invocation->operands[0], &invocation->options, NULL, 0,
 				 err));
 	TMT_TRY(tmt_audit_run(

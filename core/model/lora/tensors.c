@@ -39,7 +39,7 @@ static int choose_type(const struct tmt_lora_base *base, const struct tmt_tensor
 		return tmt_malformed(err, "the base's tensor cannot be read: %.*s", (int)fault.len,
 				     fault.bytes);
 	if (tensor->scheme)
-		return tmt_scheme_refuse(tensor, err);
+		return tmt_negative(tmt_scheme_refuse(tensor, err));
 	bool is_integer = is_plain(tensor) && tensor->parts->dtype->name[0] != 'f';
 	*out = tmt_lora_is_float(tensor) ? tensor->parts->dtype :
 	       is_integer		 ? NULL :

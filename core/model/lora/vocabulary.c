@@ -95,8 +95,13 @@ static bool has_other_ties(const struct tmt_lora_base *base)
 
 static bool is_head_name(struct tmt_span name, struct tmt_span head)
 {
-	return tmt_span_equal(name, head) || tmt_span_is(name, "lm_head.weight") ||
-	       tmt_span_is(name, "language_model.lm_head.weight");
+	static const char *const usual[] = { "lm_head.weight", "language_model.lm_head.weight",
+					     "cls.predictions.decoder.weight",
+					     "lm_head.decoder.weight", "vocab_projector.weight" };
+	TMT_FOR_ARRAY(known, usual)
+		if (tmt_span_is(name, *known))
+			return true;
+	return tmt_span_equal(name, head);
 }
 
 int tmt_lora_vocabulary_open(struct tmt_lora_base *base, const struct tmt_lora_adapter *adapter,

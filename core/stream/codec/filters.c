@@ -2,13 +2,13 @@
 
 #include "base/buffer.h"
 #include "base/digest.h"
+#include "base/library.h"
 #include "base/units.h"
 #include "base/workspace.h"
 
 #define ZLIB_CONST
 #define ZSTD_STATIC_LINKING_ONLY
 #include <blosc.h>
-#include <dlfcn.h>
 #include <lz4.h>
 #include <zlib.h>
 #include <zstd.h>
@@ -22,29 +22,17 @@ static struct {
 	__typeof__(LZ4_decompress_safe) *decode_lz4;
 } loaded;
 
-static int load_function(const char *library, const char *name, void **slot, struct tmt_error *err)
-{
-	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-	TMT_LOCKED(&lock);
-	if (*slot)
-		return 0;
-	void *handle = dlopen(library, RTLD_LAZY);
-	if (!handle || !(*slot = dlsym(handle, name)))
-		return tmt_fail(err, ENOTSUP, "it needs a library: %s", dlerror());
-	return 0;
-}
-
 int tmt_filter_load(enum tmt_filter_kind kind, struct tmt_error *err)
 {
 	if (kind == TMT_FILTER_LZ4 || kind == TMT_FILTER_LZ4_BLOCK)
-		return load_function("liblz4.so.1", "LZ4_decompress_safe",
-				     (void **)&loaded.decode_lz4, err);
+		return tmt_library_load("liblz4.so.1", "LZ4_decompress_safe",
+					(void **)&loaded.decode_lz4, err);
 	if (kind != TMT_FILTER_BLOSC)
 		return 0;
-	TMT_TRY(load_function("libblosc.so.1", "blosc_cbuffer_validate",
-			      (void **)&loaded.validate_blosc, err));
-	return load_function("libblosc.so.1", "blosc_decompress_ctx", (void **)&loaded.decode_blosc,
-			     err);
+	TMT_TRY(tmt_library_load("libblosc.so.1", "blosc_cbuffer_validate",
+				 (void **)&loaded.validate_blosc, err));
+	return tmt_library_load("libblosc.so.1", "blosc_decompress_ctx",
+				(void **)&loaded.decode_blosc, err);
 }
 
 /* One filter's work. It sets `len` to how much of `room` it has filled. */

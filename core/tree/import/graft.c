@@ -123,7 +123,8 @@ static int stage_nodes(struct tmt_edit *edit, const struct layout *layout,
 static int stage_attributes(struct tmt_edit *edit, struct tmt_span set, const char *prefix,
 			    struct tmt_error *err)
 {
-	struct tmt_span old = edit->tree->model.attributes.map;
+	struct tmt_span old;
+	TMT_TRY(tmt_live_attributes_map(&edit->tree->model.attributes, &old, err));
 	TMT_CBOR_MAP(kept);
 	struct tmt_cbor_cursor cursor = tmt_cbor_enter(old);
 	for (struct tmt_span key, value; tmt_attributes_next(&cursor, &key, &value);)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import rows_checkpoints
 import rows_large
+import rows_lora
 import rows_many
 import rows_model
 import rows_native
@@ -51,7 +52,9 @@ def main() -> None:
     directory.mkdir(parents=True, exist_ok=True)
     inputs = Inputs(scale, directory, Mounter(program, directory / "mount"))
     modules = rows_large, rows_native, rows_model, rows_many, rows_writing, rows_zarr
-    rows = [row for module in (*modules, rows_checkpoints) for row in module.rows(inputs)]
+    rows = [
+        row for module in (*modules, rows_checkpoints, rows_lora) for row in module.rows(inputs)
+    ]
     for pattern in options.rows:
         if not any(fnmatch(row.name, pattern) for row in rows):
             parser.error(f"no row is '{pattern}'; there are {' '.join(row.name for row in rows)}")

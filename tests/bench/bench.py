@@ -6,16 +6,9 @@ import os
 import platform
 from dataclasses import asdict
 from fnmatch import fnmatch
+from importlib import import_module
 from pathlib import Path
 
-import rows_checkpoints
-import rows_large
-import rows_lora
-import rows_many
-import rows_model
-import rows_native
-import rows_writing
-import rows_zarr
 from inputs import FULL, QUICK, Inputs
 from measure import Amount, Ratio
 from mounts import Mounter
@@ -51,10 +44,8 @@ def main() -> None:
     directory = program.parents[1] / "bench" / scale.name
     directory.mkdir(parents=True, exist_ok=True)
     inputs = Inputs(scale, directory, Mounter(program, directory / "mount"))
-    modules = rows_large, rows_native, rows_model, rows_many, rows_writing, rows_zarr
-    rows = [
-        row for module in (*modules, rows_checkpoints, rows_lora) for row in module.rows(inputs)
-    ]
+    modules = [import_module(file.stem) for file in sorted(Path(__file__).parent.glob("rows_*.py"))]
+    rows = [row for module in modules for row in module.rows(inputs)]
     for pattern in options.rows:
         if not any(fnmatch(row.name, pattern) for row in rows):
             parser.error(f"no row is '{pattern}'; there are {' '.join(row.name for row in rows)}")

@@ -169,14 +169,21 @@ static int add_group_index(struct tmt_layer *layer, const struct group *group,
 	return tmt_layer_add_list(layer, TMT_GROUP_INDEX, index, err);
 }
 
+static int add_codes_and_scales(struct tmt_layer *layer, struct tmt_span map, struct group *group,
+				struct tmt_error *err)
+{
+	const struct tmt_tensor *scales;
+	TMT_TRY(read_group(layer, map, group, err));
+	TMT_TRY(add_codes(layer, group, err));
+	TMT_TRY(tmt_layer_require(layer, "weight_scale", &scales, err));
+	return tmt_layer_add_scales(layer, scales, group->block, err);
+}
+
 static int describe_by_group(struct tmt_layer *layer, struct tmt_span map, struct tmt_error *err)
 {
 	struct group group;
 	const struct tmt_tensor *scales;
-	TMT_TRY(read_group(layer, map, &group, err));
-	TMT_TRY(add_codes(layer, &group, err));
-	TMT_TRY(tmt_layer_require(layer, "weight_scale", &scales, err));
-	TMT_TRY(tmt_layer_add_scales(layer, scales, group.block, err));
+	TMT_TRY(add_codes_and_scales(layer, map, &group, err));
 	TMT_TRY(add_zeros(layer, &group, err));
 	TMT_TRY(add_group_index(layer, &group, err));
 	if (!tmt_setting_is(tmt_setting(group.weights, "strategy"), "tensor_group"))
@@ -209,8 +216,32 @@ static int check_whole_config(const struct tmt_quantization *config, struct tmt_
 	return 0;
 }
 
-/* A checkpoint has no classes, and its names need not be those that the targets were written for.
- * So each of the groups that may be the layer's is tried, and all that fit must agree. */
+/* Adds the groups that a layer may belong to. A checkpoint has no classes, and its names need not
+ * be those that the targets were written for, so the targets count only where shapes cannot tell. */
+static int add_groups(struct tmt_buffer *out, const struct tmt_layer *layer, struct tmt_error *err)
+{
+	TMT_BUFFER(all);
+	TMT_FOR_CBOR_PAIRS(name, map, tmt_quantization_get(layer->config, "config_groups"))
+		if (tmt_setting(map, "weights").bytes)
+			tmt_buffer_add(&all, &map, sizeof(map));
+	TMT_TRY(tmt_buffer_check(&all, err));
+	TMT_FOR_ITEMS(struct tmt_span, map, &all) {
+		struct tmt_layer tried = *layer;
+		struct group group;
+		int rc = all.len == sizeof(*map) ? 0 : add_codes_and_scales(&tried, *map, &group, err);
+		if (rc == 0)
+			tmt_buffer_add(out, map, sizeof(*map));
+		TMT_TRY(rc == -ENOTSUP ? 0 : rc);
+	}
+	if (out->len == 0)
+		tmt_buffer_add_span(out, tmt_buffer_span(&all));
+	TMT_TRY(tmt_buffer_check(out, err));
+	struct tmt_span module =
+		tmt_span_after(layer->stem, tmt_min(layer->config->folder.len, layer->stem.len));
+	module.len -= tmt_span_ends(module, ".");
+	return out->len > sizeof(struct tmt_span) ? tmt_targets_narrow(out, module, err) : 0;
+}
+
 int tmt_describe_compressed_tensors(struct tmt_layer *layer, struct tmt_error *err)
 {
 	bool is_named = tmt_layer_is_named(layer, "weight_packed", "weight") ||
@@ -219,27 +250,20 @@ int tmt_describe_compressed_tensors(struct tmt_layer *layer, struct tmt_error *e
 	if (!is_named)
 		return tmt_layer_refuse_name(layer, err);
 	TMT_BUFFER(groups);
-	TMT_TRY(tmt_targets_add_groups(&groups, layer->config, layer->stem, err));
+	TMT_TRY(add_groups(&groups, layer, err));
 	const struct tmt_layer blank = *layer;
-	struct tmt_error cause = { "its config has no group with quantized weights" };
-	size_t progress = 0;
 	bool is_described = false;
+	int rc = tmt_layer_refuse(err, "its config has no group with quantized weights");
 	TMT_FOR_ITEMS(struct tmt_span, group, &groups) {
 		struct tmt_layer tried = blank;
-		int rc = describe_by_group(&tried, *group, err);
-		if (rc < 0 && rc != -ENOTSUP)
-			return rc;
-		if (rc < 0 && tried.taken_count >= progress) {
-			cause = *err;
-			progress = tried.taken_count + 1;
-		}
-		if (rc < 0)
+		if ((rc = describe_by_group(&tried, *group, err)) == -ENOTSUP)
 			continue;
+		TMT_TRY(rc);
 		if (is_described && !have_same_values(layer, &tried))
 			return tmt_layer_refuse(err, "it fits several of its config's groups, "
 						     "which give it different values");
 		*layer = tried;
 		is_described = true;
 	}
-	return is_described ? 0 : tmt_layer_refuse(err, "%s", cause.text);
+	return is_described ? 0 : rc;
 }

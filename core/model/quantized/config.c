@@ -152,6 +152,22 @@ static void take_config(struct tmt_quantization *config, struct tmt_span documen
 	tmt_cbor_text(tmt_setting(config->settings, "quant_method"), &config->method);
 }
 
+/* Each layer looks settings up, which must not mean passing over a list of all the layers. */
+static int drop_lists_of_layers(struct tmt_span *settings, struct tmt_arena *arena,
+				struct tmt_error *err)
+{
+	if (!settings->bytes)
+		return 0;
+	TMT_CBOR_MAP(map);
+	TMT_BUFFER(kept);
+	tmt_cbor_map_copy_others(&map, *settings,
+				 TMT_WORDS("ignore", "ignored_layers", "modules_to_not_convert",
+					   "exclude_modules", "quantized_layers"));
+	tmt_cbor_map_finish(&map, &kept);
+	*settings = tmt_arena_copy(arena, tmt_buffer_span(&kept));
+	return kept.failed || !settings->bytes ? tmt_fail_memory(err) : 0;
+}
+
 int tmt_quantization_read(const struct tmt_transform_input *input, struct tmt_span folder,
 			  bool looks_beside, struct tmt_arena *arena, struct tmt_quantization *out,
 			  struct tmt_error *err)
@@ -178,7 +194,8 @@ int tmt_quantization_read(const struct tmt_transform_input *input, struct tmt_sp
 		    !tmt_cbor_text(tmt_setting(settings, "quant_method"), &out->method))
 			out->method = tmt_span_of(file->method);
 	}
-	return 0;
+	TMT_TRY(drop_lists_of_layers(&out->settings, arena, err));
+	return drop_lists_of_layers(&out->own_settings, arena, err);
 }
 
 static struct tmt_span drop_keys(void *keys, struct tmt_span key, struct tmt_span value)

@@ -1,9 +1,9 @@
-/* Which of the config_groups of compressed-tensors a layer may belong to. */
+/* Matches a module against the targets of compressed-tensors' config_groups. A target is a module's
+ * name, "re:" and a Python expression that matches the start of one, or a class. */
 #pragma once
 
-#include "model/quantized/config.h"
+#include "base/cbor.h"
 
-/* Adds a tmt_span for each group with weights that names the module, or if none does, for all that
- * have weights. `stem` is the module's name with a dot behind it. */
-int tmt_targets_add_groups(struct tmt_buffer *out, const struct tmt_quantization *config,
-			   struct tmt_span stem, struct tmt_error *err);
+/* `groups` is a buffer of tmt_span. Keeps those that target the module most exactly, in the order
+ * above. Any target may be its class, and any expression that is not understood may match it. */
+int tmt_targets_narrow(struct tmt_buffer *groups, struct tmt_span module, struct tmt_error *err);

@@ -217,7 +217,8 @@ static int check_whole_config(const struct tmt_quantization *config, struct tmt_
 }
 
 /* Adds the groups that a layer may belong to. A checkpoint has no classes, and its names need not
- * be those that the targets were written for, so the targets count only where shapes cannot tell. */
+ * be those that the targets were written for, so the targets count only where shapes cannot tell.
+ */
 static int add_groups(struct tmt_buffer *out, const struct tmt_layer *layer, struct tmt_error *err)
 {
 	TMT_BUFFER(all);
@@ -228,7 +229,8 @@ static int add_groups(struct tmt_buffer *out, const struct tmt_layer *layer, str
 	TMT_FOR_ITEMS(struct tmt_span, map, &all) {
 		struct tmt_layer tried = *layer;
 		struct group group;
-		int rc = all.len == sizeof(*map) ? 0 : add_codes_and_scales(&tried, *map, &group, err);
+		int rc = all.len == sizeof(*map) ? 0 :
+						   add_codes_and_scales(&tried, *map, &group, err);
 		if (rc == 0)
 			tmt_buffer_add(out, map, sizeof(*map));
 		TMT_TRY(rc == -ENOTSUP ? 0 : rc);

@@ -28,8 +28,7 @@ int tmt_describe_modelopt(struct tmt_layer *layer, struct tmt_error *err)
 	bool is_mixed = tmt_setting_is(algorithm, "MIXED_PRECISION");
 	bool is_fp4 = is_mixed ? tmt_layer_check_type(layer->codes, TMT_WORDS("u8"), err) == 0 :
 				 tmt_setting_is(algorithm, "NVFP4") ||
-					 tmt_setting_is(algorithm, "W4A16_NVFP4") ||
-					 tmt_setting_is(algorithm, "NVFP4_AWQ");
+					 tmt_setting_is(algorithm, "W4A16_NVFP4");
 	struct tmt_grid block = { .height = 1, .width = TMT_WHOLE };
 	if (tmt_setting_is(algorithm, "MXFP8"))
 		block.width = MX_BLOCK;

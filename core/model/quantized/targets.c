@@ -36,7 +36,8 @@ static int match_group(struct tmt_span group, struct tmt_span module, struct tmt
 		if (tmt_span_equal(target, module))
 			found = BY_NAME;
 		else if (tmt_span_starts(target, "re:"))
-			found = match_expression(tmt_span_after(target, strlen("re:")), module, err);
+			found = match_expression(tmt_span_after(target, strlen("re:")), module,
+						 err);
 		TMT_TRY(found);
 		best = found > best ? found : best;
 	}

@@ -3,6 +3,7 @@ scdoc = find_program('scdoc', required: false)
 pages = [
     'tensormount-architecture.7',
     'tensormount-checkpoints.7',
+    'tensormount-computed.7',
     'tensormount-daemon.7',
     'tensormount-folders.7',
     'tensormount-follow.7',

@@ -5,6 +5,7 @@ fuzz_sources = files(
     'encodings.c',
     'explore.c',
     'mounted.c',
+    'quantized.c',
     'saving.c',
     'targets.c',
     'values.c',

@@ -113,6 +113,7 @@ static const struct target targets[] = {
 	{ "overlay", fuzz_overlay, { 0 } },
 	{ "pickle", fuzz_container, { &tmt_format_torch } },
 	{ "pt2", fuzz_container, { &tmt_format_zip } },
+	{ "quantized", fuzz_quantized, { 0 } },
 	{ "ranks", fuzz_checkpoint, { 0 } },
 	{ "raw", fuzz_raw_files, { 0 } },
 	{ "safetensors", fuzz_container, { &tmt_format_safetensors } },

@@ -33,6 +33,7 @@ import adapters
 import array_seeds
 import checkpoints as training
 import pickles
+import quantized
 import samples
 from gguf_files import write_gguf
 from harness import TOP
@@ -382,6 +383,7 @@ TARGETS = {
     "overlay": overlays,
     "pickle": legacy_pickles,
     "pt2": lambda: [training.pt2(training.SEED)],
+    "quantized": quantized.seeds,
     "ranks": training.rank_seeds,
     "raw": raw_files,
     "safetensors": safetensors,

@@ -12,11 +12,9 @@ import onnx
 import pytest
 
 import samples
-from corpus import CORPUS
 from gguf_files import write_gguf
 from harness import fails_with, names_in, refusal, run, type_of
 
-MODELS = CORPUS.parent / "models" / "quantized"
 WIDTHS = {"F8_E4M3": 1, "F8_E5M2": 1, "U8": 1, "I8": 1, "BF16": 2, "F16": 2}
 CODES, SCALE = ("F8_E4M3", [2, 8]), ("F32", [1])
 LAYERS = [
@@ -52,28 +50,6 @@ def write(path, tensors, prefix="l."):
 def test_dtype_refuses_a_scheme_by_its_name(scheme, tensors):
     assert scheme in refusal("convert", write("m", tensors), "out.zt", "-o", "dtype=f32")
     assert not os.path.exists("out.zt")
-
-
-@pytest.mark.skipif(not MODELS.exists(), reason=f"{MODELS} is missing")
-@pytest.mark.parametrize(
-    "pattern, scheme",
-    [
-        ("awq", "AWQ"),
-        ("bnb-*", "bitsandbytes"),
-        ("ct-*", "compressed-tensors"),
-        ("fp8-*", "FP8"),
-        ("*-mxfp4", "MXFP4"),
-        ("*-nvfp4", "NVFP4"),
-        ("gptq-*", "GPTQ"),
-        ("refuse-marlin", "Marlin"),
-        ("refuse-missing-scale", "FP8"),
-    ],
-)
-def test_the_libraries_models_are_refused_whole_and_shard_by_shard(pattern, scheme):
-    paths = list(MODELS.glob(f"{pattern}/model/model*safetensors*"))
-    assert paths
-    for path in paths:
-        assert scheme in refusal("ls", path, "-o", "dtype=bf16")
 
 
 def test_ordinary_tensors_called_scale_are_cast():

@@ -125,7 +125,7 @@ _tests/examples/layer.c_ maps _model.bin_ and computes a layer.
 
 Each tensor, as *np.save* would write it. Types that NumPy lacks, and quantized and
 sparse tensors, come as dense f32; a sparse tensor of f64, or of 32- or 64-bit integers,
-keeps its type. Codes that have separate scales (see below) are not converted: such a file
+keeps its type. Codes that have separate scales (*tensormount-computed*(7)) are not converted: such a file
 fails to open with EOPNOTSUPP, unless NumPy has the stored type.
 
 If adding _.npy_ would make a name too long, or the same as a directory's, the name is cut
@@ -234,8 +234,8 @@ a read of it gets EIO. The message names the tensor and the value.
 :  per-tensor and per-channel affine of 8 or 32 bits; COO, CSR, CSC, BSR and BSC, with batches and dense dimensions
 
 A model with any other float, quantized or sparse tensor is refused, and so is one with
-blocks from a big-endian GGUF file, or with separate scales. *-o except* or *only* can
-leave such tensors out.
+blocks from a big-endian GGUF file. *-o except* or *only* can leave such tensors out.
+*tensormount-computed*(7) describes *dtype=auto*, and layers whose scales are tensors of their own.
 
 Repeated entries of a sparse tensor are added up. Compressed rows of up to 262,144
 elements are read where they lie. Other sparse tensors are sorted when they are first
@@ -249,46 +249,6 @@ Where zTensor's specification is ambiguous, tensormount reads it as follows:
   each element, else one for each whole run along *axis*.
 - Codes are unsigned, unless each fills a word of a signed type.
 - An mx element of i8 is OCP's INT8, the integer divided by 64.
-
-# SEPARATE SCALES
-
-Many quantized models store a layer as a tensor of codes and other tensors of scales. The
-codes are not the layer's values, and tensormount does not apply the scales. It recognises
-such layers by their tensors' names and types:
-
-[[ *Scheme*
-:[ *Names end in*
-|  FP8
-:  an 8-bit float with \_scale, \_scale_inv, scale_weight, qscale_weight or scale
-|  compressed-tensors
-:  weight_packed; an integer weight with weight_scale
-|  NVFP4
-:  weight_scale_2, weight_global_scale
-|  GPTQ, AWQ, Marlin
-:  qweight, qzeros, g_idx; B with s
-|  bitsandbytes
-:  absmax, quant_map, quant_state, SCB
-|  MXFP4
-:  blocks with scales
-
-It also knows MLX, HQQ, EXL2, EXL3, AQLM, Quanto and torchao, and in ONNX the weights of
-DequantizeLinear and of the quantized operators. An 8-bit matrix without a scale counts too
-if it is a float or a *weight*, and the model has other such layers, the file is named as a
-shard (_-00001-of-00002_), or the _config.json_ beside it has a *quantization_config*. Any other
-FP8 tensor is an ordinary float.
-
-[[ *Use*
-:[ *Result for such a layer*
-|  its own files; other views and *convert*
-:  codes and scales as they are stored
-|  *-o dtype*
-:  refused by the scheme's name, unless the codes are left out
-|  _.as/npy_, *extract --npy*
-:  as stored, or refused if NumPy lacks the codes' type
-|  *diff*
-:  compared by bytes, whatever *--atol* says
-|  *stats*
-:  the figures of the stored numbers, with a warning
 
 # SEE ALSO
 

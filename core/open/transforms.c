@@ -94,7 +94,7 @@ void tmt_transforms_add_stored_attributes(struct tmt_buffer *out,
 					  struct tmt_span served)
 {
 	tmt_buffer_add_span(out, served);
-	for (size_t row = TMT_COUNT(table); row-- > 0 && !out->failed;)
+	for (size_t row = TMT_COUNT(table); container->transforms && row-- > 0 && !out->failed;)
 		if (table[row]->restore_attributes)
 			table[row]->restore_attributes(container->transforms->states[row], out);
 }

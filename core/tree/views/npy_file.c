@@ -6,7 +6,7 @@
 #include "model/transform/as_dtype.h"
 #include "tree/tensor_file.h"
 #include "tree/views/npy_draft.h"
-#include "tree/views/views.h"
+#include "tree/views/per_tensor.h"
 
 #include <fcntl.h>
 
@@ -110,11 +110,7 @@ static void npy_describe(struct tmt_node *node, struct tmt_entry *entry)
 			(off_t)tmt_npy_draft_size(&file->draft, tmt_tensor_file_size(target));
 	else if (!file->refusal)
 		status->st_size = (off_t)(file->header.len + file->served.parts->size);
-	status->st_uid = target->permissions.uid;
-	status->st_gid = target->permissions.gid;
-	status->st_mode = DEFFILEMODE & (target->kind->file ? target->permissions.mode :
-							      tmt_access_mode_of_parts(target));
-	entry->is_volatile = tmt_tree_is_writable(node->tree);
+	tmt_per_tensor_describe_file(node, entry);
 }
 
 static void npy_release(struct tmt_node *node)

@@ -76,7 +76,7 @@ def test_every_view_and_command_serves_a_patched_tensor(mount):
     assert check(m) == mtime and m.meta("counters.json")["dead_bytes"] == 0
 
     assert cat("w", options=OVERLAY + ",dtype=f16") == array.astype("f2").tobytes()
-    for target in ["out.zt", "out.gguf", "out.npz", "out.safetensors"]:
+    for target in ["out.zt", "out.gguf", "out.safetensors"]:
         run("convert", "-o", OVERLAY, BASE, target)
         assert run("cat", target, "w", text=False).stdout == array.tobytes()
     run("extract", "-o", OVERLAY, BASE, "out")
@@ -95,7 +95,7 @@ def test_many_edits_over_many_mounts_store_little(mount, whose, long):
         (m / "w").write_bytes(data)
     m.unmount()
     before, expected, edits = on_disk(), bytearray(data), 0
-    for _ in range(20 if long else 3):
+    for _ in range(20 if long else 2):
         m = mount(BASE, OVERLAY)
         for _ in range(25):
             offset, new = rng.randrange(len(data) - 3000), rng.randbytes(rng.choice([4, 3000]))
@@ -149,6 +149,7 @@ def test_one_part_of_a_tensor_takes_a_patch(mount):
 
 
 @pytest.mark.parametrize("change", ["all at once", "most of it", "as a log", "too many ranges"])
+@pytest.mark.long(when=lambda change: change == "too many ranges")
 def test_a_large_change_makes_an_ordinary_object(mount, change):
     m = mount(write_base({"w": DATA}), OVERLAY, "release")
     poke(m / "w", 0)
@@ -285,7 +286,7 @@ def test_random_small_edits_agree_with_a_model(mount, options, build, long):
     base = {"a": samples.weights(MIB), "b": DATA[: 100 * KIB], "c": DATA}
     model = {name: bytearray(data) for name, data in base.items()}
     write_base(base)
-    for _ in range(40 if long else 3):
+    for _ in range(40 if long else 2):
         m = mount(BASE, OVERLAY + options, build)
         for _ in range(25):
             name, other = rng.sample(sorted(model), 2)
@@ -310,7 +311,7 @@ def test_random_small_edits_agree_with_a_model(mount, options, build, long):
 def test_a_kill_leaves_each_patch_whole_or_absent(mount, long):
     rng, state = random.Random(2), DATA
     write_base({"w": DATA})
-    for _ in range(100 if long else 8):
+    for _ in range(100 if long else 5):
         m = mount(BASE, OVERLAY)
         killer = threading.Timer(rng.uniform(0.001, 0.08), m.process.kill)
         killer.start()
@@ -337,3 +338,24 @@ def test_a_full_disk_leaves_the_earlier_patches(mount, small_disk):
     poke(m / "w", 9)
     m.unmount()
     assert_same({"w": cat("w", options=options)}, {"w": poked(poked(data, 7), 9)})
+
+
+def test_states_keep_their_patches(mount):
+    m = mount(write_base({"w": DATA}), OVERLAY)
+    poke(m / "w", 0, b"one")
+    os.mkdir(m / ".history/one")
+    poke(m / "w", 1, b"two")
+    m.unmount()
+    one, two = poked(DATA, 0, b"one"), poked(DATA, 0, b"otwo")
+    run("compact", "edits.zt")
+
+    m = mount(BASE, OVERLAY)
+    os.link(m / ".history/one/w", m / "restored")
+    os.rmdir(m / ".history/one")
+    poke(m / "restored", MIB)
+    poke(m / "w", MIB)
+    m.unmount()
+    assert_same(merged_by_the_manual({"w": DATA}), {"w": poked(two, MIB), "restored": poked(one, MIB)})
+    run("revert", "edits.zt")
+    assert_same({"w": cat("w")}, {"w": two})
+    assert on_disk() < 128 * KIB

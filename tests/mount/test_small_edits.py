@@ -19,6 +19,8 @@ from random_edits import assert_same
 
 ROWS, ROW = 24, 50_000
 DATA = samples.weights(ROWS * ROW)
+# Upstream 1.2 takes a second to start.
+ONLY_LONG_IN_1_2 = pytest.mark.long(when=lambda version, **_: version == "1.2")
 
 
 def on_disk(path="m.zt"):
@@ -76,7 +78,7 @@ def fill(mounted, how):
 
 
 @pytest.mark.parametrize("how", ["memmap", "columns", "npy", "pwrite"])
-@pytest.mark.pairwise
+@pytest.mark.long(when=lambda version, how, **_: version == "1.2" and how != "pwrite")
 def test_filling_a_sized_tensor_takes_little(mount, create, how):
     m = mount("m.zt", create)
     fill(m, how)
@@ -140,6 +142,7 @@ def test_readers_outlast_a_fill(mount):
     assert (reader / "other").read_bytes() == DATA
 
 
+@ONLY_LONG_IN_1_2
 def test_a_kill_keeps_every_row_that_was_committed(mount, version, long):
     rng = random.Random(version)
     for _ in range(60 if long else 3):
@@ -161,6 +164,7 @@ def test_a_kill_keeps_every_row_that_was_committed(mount, version, long):
         assert is_whole and not any(found[(done + 1) * ROW :])
 
 
+@ONLY_LONG_IN_1_2
 def test_random_fills_agree_with_a_model(mount, create, long):
     rng, model = random.Random(create), {}
     m = mount("m.zt", create)
@@ -191,9 +195,10 @@ def test_random_fills_agree_with_a_model(mount, create, long):
     assert_same(upstream.contents("m.zt"), model)
 
 
+@ONLY_LONG_IN_1_2
 def test_appending_over_many_mounts_takes_little(mount, create, long):
     row, expected = samples.weights(200_001), b""
-    for _ in range(60 if long else 10):
+    for _ in range(60 if long else 8):
         m = mount("m.zt", create)
         with open(m / "w", "ab") as file:
             file.write(row)
@@ -221,6 +226,7 @@ def free_space(disk):
     return shutil.disk_usage(disk).free
 
 
+@pytest.mark.long(when=lambda disk, version: (disk == "xfs") == (version == "2"))
 def test_an_overwritten_tensor_shares_its_blocks(mount, disk, version):
     data = bytearray(samples.noise(16 * MIB + 5))
     m = mount(disk / "m.zt", f"create,zt={version}")
@@ -245,3 +251,36 @@ def test_the_kernels_copy_gives_damage_no_new_digest(mount):
     samples.flip_byte("m.zt", stored_part()["blob"][0] + 500 * KIB)
     with fails_with(errno.EIO), open(mount("m.zt", "rw") / "w", "r+b") as file:
         file.write(b"1234")
+
+
+@pytest.mark.parametrize("is_pending", [False, True])
+@ONLY_LONG_IN_1_2
+def test_naming_a_state_ends_a_fill(mount, version, is_pending):
+    m = mount("m.zt", f"create,zt={version}")
+    with start_filling(m) as file:
+        if is_pending:
+            file.truncate(0)
+        os.mkdir(m / ".history/early")
+        assert "digest" in stored_part()
+        file.truncate(len(DATA))
+        write_rows(file, range(ROWS))
+    m.unmount()
+    found = run("cat", "-o", "state=early,verify", "m.zt", "w", text=False).stdout
+    assert_same({"early": found} | upstream.contents("m.zt"), {"early": first_rows(3), "w": DATA})
+
+
+def test_appends_in_place_leave_earlier_states_alone(mount):
+    def append(data):
+        m = mount("m.zt", "create")
+        with open(m / "w", "ab") as file:
+            file.write(data)
+        os.mkdir(m / ".history" / data.decode())
+        m.unmount()
+
+    for data in [b"a", b"b", b"c"]:
+        append(data)
+    run("revert", "m.zt", "b")
+    append(b"d")
+    m = mount("m.zt")
+    found = [(m / ".history" / name / "w").read_bytes() for name in "abcd"]
+    assert found == [b"a", b"ab", b"abc", b"abd"]

@@ -5,7 +5,11 @@ fuzz_sources = files(
     'encodings.c',
     'explore.c',
     'mounted.c',
+<<<<<<< Updated upstream
     'quantized.c',
+=======
+    'patches.c',
+>>>>>>> Stashed changes
     'saving.c',
     'targets.c',
     'values.c',

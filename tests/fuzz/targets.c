@@ -111,6 +111,7 @@ static const struct target targets[] = {
 	{ "onnx", fuzz_container, { &tmt_format_onnx } },
 	{ "orbax", fuzz_checkpoint, { 0 } },
 	{ "overlay", fuzz_overlay, { 0 } },
+	{ "patches", fuzz_patches, { 0 } },
 	{ "pickle", fuzz_container, { &tmt_format_torch } },
 	{ "pt2", fuzz_container, { &tmt_format_zip } },
 	{ "quantized", fuzz_quantized, { 0 } },

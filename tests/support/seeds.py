@@ -32,6 +32,7 @@ from onnx import TensorProto, helper, numpy_helper
 import adapters
 import array_seeds
 import checkpoints as training
+import patch_seeds
 import pickles
 import quantized
 import samples
@@ -331,6 +332,11 @@ def overlays() -> Seeds:
         record = {"version": 1, "base": identity, "tensors": notes} | changes
         manifest = {"objects": {"w": own}, "attributes": {"tensormount.overlay": record}}
         yield ztensor(samples.MAGIC_2, manifest, b"abcd") + b"<FILE base>" + base
+    blob = patch_seeds.patch([(3, 2, 0)], 24, 24)
+    record = {"version": 1, "base": identity, "tensors": {"=w": patch_seeds.patched_entry("a", 24)}}
+    objects = {"w": patch_seeds.patch_object(blob)}
+    manifest = {"objects": objects, "attributes": {"tensormount.overlay": record}}
+    yield ztensor(samples.MAGIC_2, manifest, blob) + b"<FILE base>" + base
 
 
 def mounted_indexes() -> Seeds:
@@ -381,6 +387,7 @@ TARGETS = {
     "onnx": onnxs,
     "orbax": array_seeds.orbaxes,
     "overlay": overlays,
+    "patches": patch_seeds.patches,
     "pickle": legacy_pickles,
     "pt2": lambda: [training.pt2(training.SEED)],
     "quantized": quantized.seeds,

@@ -31,6 +31,7 @@ core_sources = files(
     'batch/audit.c',
     'batch/batch.c',
     'batch/cat.c',
+    'batch/commit_model.c',
     'batch/convert.c',
     'batch/convert_folder.c',
     'batch/description.c',

@@ -109,4 +109,4 @@ under 2% of its first 4 MiB.
 
 # SEE ALSO
 
-*tensormount*(1), *tensormount-store*(5), *tensormount-performance*(7)
+*tensormount*(1), *tensormount-delta*(5), *tensormount-store*(5), *tensormount-performance*(7)

@@ -53,7 +53,9 @@ static int values_read(struct tmt_stream *stream, void *out, size_t len, uint64_
 	size_t width = values->type->bits / 8, step = width * TMT_NUMBERS_STEP;
 	uint64_t end = offset + len, whole_end = tmt_min(tmt_round_up(end, step), stream->size);
 	size_t batch = tmt_min(BATCH, (whole_end - (offset - offset % step)) / width);
-	TMT_AUTOFREE double *scratch = malloc(2 * batch * sizeof(double));
+	/* Aligned, so that no vector straddles two cache lines. */
+	TMT_AUTOFREE double *scratch =
+		aligned_alloc(64, tmt_round_up(2 * batch * sizeof(double), 64));
 	if (!scratch)
 		return tmt_fail_memory(err);
 

@@ -9,17 +9,6 @@ from fnmatch import fnmatch
 from importlib import import_module
 from pathlib import Path
 
-<<<<<<< Updated upstream
-=======
-import rows_checkpoints
-import rows_edits
-import rows_large
-import rows_many
-import rows_model
-import rows_native
-import rows_writing
-import rows_zarr
->>>>>>> Stashed changes
 from inputs import FULL, QUICK, Inputs
 from measure import Amount, Ratio
 from mounts import Mounter
@@ -55,13 +44,8 @@ def main() -> None:
     directory = program.parents[1] / "bench" / scale.name
     directory.mkdir(parents=True, exist_ok=True)
     inputs = Inputs(scale, directory, Mounter(program, directory / "mount"))
-<<<<<<< Updated upstream
     modules = [import_module(file.stem) for file in sorted(Path(__file__).parent.glob("rows_*.py"))]
     rows = [row for module in modules for row in module.rows(inputs)]
-=======
-    modules = rows_large, rows_native, rows_model, rows_many, rows_writing, rows_zarr
-    rows = [row for module in (*modules, rows_edits, rows_checkpoints) for row in module.rows(inputs)]
->>>>>>> Stashed changes
     for pattern in options.rows:
         if not any(fnmatch(row.name, pattern) for row in rows):
             parser.error(f"no row is '{pattern}'; there are {' '.join(row.name for row in rows)}")

@@ -22,11 +22,8 @@ bool fuzz_values(struct tmt_span input);
 bool fuzz_adapters(struct tmt_span input);
 bool fuzz_encodings(struct tmt_span input);
 bool fuzz_listings(struct tmt_span input);
-<<<<<<< Updated upstream
-bool fuzz_quantized(struct tmt_span input);
-=======
 bool fuzz_patches(struct tmt_span input);
->>>>>>> Stashed changes
+bool fuzz_quantized(struct tmt_span input);
 bool fuzz_saving(struct tmt_span input);
 bool fuzz_mounted(struct tmt_span input);
 bool fuzz_raw_files(struct tmt_span input);

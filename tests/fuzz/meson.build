@@ -5,11 +5,8 @@ fuzz_sources = files(
     'encodings.c',
     'explore.c',
     'mounted.c',
-<<<<<<< Updated upstream
-    'quantized.c',
-=======
     'patches.c',
->>>>>>> Stashed changes
+    'quantized.c',
     'saving.c',
     'targets.c',
     'values.c',

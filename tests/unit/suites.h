@@ -10,5 +10,6 @@ void add_type_spec_tests(TCase *tests);
 void add_model_tests(TCase *tests);
 void add_path_tests(TCase *tests);
 void add_space_tests(TCase *tests);
+void add_small_edit_tests(TCase *tests);
 void add_failure_tests(TCase *tests);
 void add_power_loss_tests(TCase *tests);

@@ -6,6 +6,7 @@
 void add_base_tests(TCase *tests);
 void add_stream_tests(TCase *tests);
 void add_stack_tests(TCase *tests);
+void add_kernel_tests(TCase *tests);
 void add_type_spec_tests(TCase *tests);
 void add_model_tests(TCase *tests);
 void add_path_tests(TCase *tests);

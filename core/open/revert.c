@@ -114,9 +114,6 @@ int tmt_revert(struct tmt_container *container, const char *name, struct tmt_buf
 	tmt_buffer_add_span(chosen, state->name);
 	TMT_TRY(tmt_buffer_check(chosen, err));
 	TMT_TRY(tmt_state_read(present->zt, state, history.size, &earlier, err));
-	if (earlier->zt->why_read_only)
-		return tmt_fail(err, EINVAL, "that state cannot be written: %s",
-				earlier->zt->why_read_only);
 	TMT_TRY(check_shards(earlier->zt, present->zt, err));
 	TMT_TRY(tmt_overlay_update_state_base(earlier, base, base, err));
 	TMT_TRY(tmt_overlay_bind_empty_state(earlier, present, err));

@@ -1,5 +1,7 @@
 #include "store/history_writer.h"
 
+#include "store/blob_list.h"
+
 struct tmt_history_writer {
 	const struct tmt_zt_file *file;
 	struct tmt_manifest *manifest;
@@ -17,7 +19,10 @@ struct tmt_history_writer {
 		bool has_automatic_state;
 	} kept, prepared;
 	_Atomic uint64_t generation;
+
+	/* For punch.h. */
 	atomic_bool may_have_dropped;
+	struct tmt_buffer rooms;
 };
 
 struct tmt_history_writer *tmt_history_writer_new(const struct tmt_zt_file *file,
@@ -25,10 +30,21 @@ struct tmt_history_writer *tmt_history_writer_new(const struct tmt_zt_file *file
 						  tmt_history_appender *append, void *context)
 {
 	struct tmt_history_writer *writer = calloc(1, sizeof(*writer));
-	if (writer)
-		*writer = (struct tmt_history_writer){
-			.file = file, .manifest = manifest, .append = append, .context = context
-		};
+	if (!writer)
+		return NULL;
+	*writer = (struct tmt_history_writer){
+		.file = file, .manifest = manifest, .append = append, .context = context
+	};
+	TMT_FOR_TENSORS(tensor, file->model)
+		TMT_FOR_PARTS(part, tensor)
+			if (part->reserved > part->stored_size)
+				tmt_buffer_add(
+					&writer->rooms,
+					&(struct tmt_blob){ part->offset + part->stored_size,
+							    part->reserved - part->stored_size },
+					sizeof(struct tmt_blob));
+	if (writer->rooms.failed)
+		tmt_history_writer_free(TMT_TAKE(writer));
 	return writer;
 }
 
@@ -39,6 +55,7 @@ void tmt_history_writer_free(struct tmt_history_writer *writer)
 	tmt_buffer_free(&writer->unsaved);
 	tmt_buffer_free(&writer->kept.link);
 	tmt_buffer_free(&writer->prepared.link);
+	tmt_buffer_free(&writer->rooms);
 	free(writer);
 }
 
@@ -55,6 +72,11 @@ uint64_t tmt_history_writer_generation(const struct tmt_history_writer *writer)
 bool tmt_history_writer_may_have_dropped(const struct tmt_history_writer *writer)
 {
 	return writer->may_have_dropped;
+}
+
+struct tmt_span tmt_history_writer_mounted_rooms(const struct tmt_history_writer *writer)
+{
+	return tmt_buffer_span(&writer->rooms);
 }
 
 int tmt_history_writer_begin(struct tmt_history_writer *writer, struct tmt_error *err)

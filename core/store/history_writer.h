@@ -16,7 +16,7 @@ typedef int tmt_history_appender(void *context, struct tmt_span bytes, uint64_t 
 
 struct tmt_history_writer;
 
-/* Borrows its arguments. NULL without memory. */
+/* Borrows its arguments; the file's model must be as it was read. NULL without memory. */
 struct tmt_history_writer *tmt_history_writer_new(const struct tmt_zt_file *file,
 						  struct tmt_manifest *manifest,
 						  tmt_history_appender *append, void *context);
@@ -52,3 +52,6 @@ uint64_t tmt_history_writer_generation(const struct tmt_history_writer *writer);
 
 /* Whether a commit may have dropped bytes that this mount wrote. Needs no lock. */
 bool tmt_history_writer_may_have_dropped(const struct tmt_history_writer *writer);
+
+/* The room that was reserved behind blobs when the file was mounted, as tmt_blob. Needs no lock. */
+struct tmt_span tmt_history_writer_mounted_rooms(const struct tmt_history_writer *writer);

@@ -59,19 +59,11 @@ static int list_used(struct tmt_store *store, const struct tmt_zt_file *file, ui
 	return tmt_buffer_check(used, err);
 }
 
-/* The room behind the logs, and all behind the file as it was. Its own model is parsed anew, since
- * transforms have changed the one that was read. */
-static int list_writable(const struct tmt_zt_file *file, uint64_t end, struct tmt_buffer *out,
-			 struct tmt_error *err)
+/* The room behind the logs, and all behind the file as it was. */
+static int list_writable(struct tmt_store *store, const struct tmt_zt_file *file, uint64_t end,
+			 struct tmt_buffer *out, struct tmt_error *err)
 {
-	TMT_AUTOMODEL struct tmt_model *mounted = NULL;
-	TMT_TRY(tmt_zt_parse(file, file->manifest, file->manifest_offset, file->size, 0, &mounted,
-			     err));
-	TMT_FOR_TENSORS(tensor, mounted)
-		TMT_FOR_PARTS(part, tensor)
-			if (part->reserved > part->stored_size)
-				add_range(out, part->offset + part->stored_size,
-					  part->reserved - part->stored_size);
+	tmt_buffer_add_span(out, tmt_history_writer_mounted_rooms(tmt_store_history(store)));
 	uint64_t start =
 		file->has_journal ? tmt_max(file->journal.data_end, file->blobs_end) : file->size;
 	add_range(out, start, end - tmt_min(start, end));
@@ -130,7 +122,7 @@ void tmt_store_punch_dropped(struct tmt_store *store, const struct tmt_zt_file *
 	uint64_t end = tmt_round_up(tmt_store_data_end(store), file->version->alignment);
 	if (!tmt_history_writer_may_have_dropped(tmt_store_history(store)) ||
 	    list_used(store, file, end, &used, &ignored) < 0 ||
-	    list_writable(file, end, &writable, &ignored) < 0)
+	    list_writable(store, file, end, &writable, &ignored) < 0)
 		return;
 	list_dropped(fd, &writable, &used, &dropped);
 	if (dropped.len == 0 || !take_lease(fd))

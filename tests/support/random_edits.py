@@ -103,6 +103,13 @@ class Side:
         return sorted(str(p.relative_to(self.root)) for p in self.root.rglob("*") if p.is_dir())
 
 
+def states_of(mounted):
+    """The files of each state, by its name."""
+    return {
+        path.name: Side(path, is_model=False).files() for path in (mounted / ".history").iterdir()
+    }
+
+
 def random_operation(rng):
     [operation] = rng.choices(list(WEIGHTS), WEIGHTS.values())
     size = rng.choice(SIZES[: rng.randint(5, len(SIZES))])

@@ -443,16 +443,21 @@ int tmt_state_read(const struct tmt_zt_file *file, const struct tmt_state *state
 		   struct tmt_model **out, struct tmt_error *err)
 {
 	TMT_BUFFER(manifest);
+	TMT_AUTOMODEL struct tmt_model *model = NULL;
 	int rc = follow(file, state->manifest, size, &manifest, err);
 	if (rc == 0)
 		rc = tmt_zt_parse(file, tmt_buffer_span(&manifest), state->manifest.offset, size,
-				  state->time, out, err);
+				  state->time, &model, err);
+	/* Only what could be written has become a state. */
+	if (rc == 0 && model->zt->why_read_only)
+		rc = tmt_malformed(err, "%s", model->zt->why_read_only);
 	if (rc < 0)
 		return tmt_fail_in(err, rc == -EUCLEAN ? -EBADMSG : rc, "state '%s'",
 				   TMT_SHOW(state->name));
 	/* Later states have their own bytes in the room behind a log. */
-	TMT_FOR_TENSORS(tensor, *out)
+	TMT_FOR_TENSORS(tensor, model)
 		TMT_FOR_PARTS(part, tensor)
 			part->reserved = 0;
+	*out = TMT_TAKE(model);
 	return 0;
 }

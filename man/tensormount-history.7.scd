@@ -1,0 +1,159 @@
+tensormount-history(7)
+
+# NAME
+
+tensormount-history - earlier states of a zTensor file: undo, named versions, and how they are stored
+
+# DESCRIPTION
+
+Committed bytes are never overwritten, so a zTensor 2 or 1.2 file, and an overlay, keeps its
+earlier *states*. Other programs see only the current one.
+
+*Automatic states*
+	are called _1_, _2_ and so on. Each is the file as it was before a mount or a command that
+	changed it. It costs the old manifest, and keeps the bytes that were replaced or removed.
+
+*Named states*
+	are made by *mkdir* in _.history_, or by *tensormount commit --name*. Only *rmdir* ends one.
+	A name is any file name that is not a number.
+
+```
+$ tensormount -w model.zt mnt
+$ mkdir mnt/.history/before-pruning
+$ rm mnt/lm_head.weight mnt/norm.weight
+$ ln mnt/.history/before-pruning/norm.weight mnt/
+$ tensormount unmount mnt
+$ tensormount revert model.zt
+model.zt: back at state 1; another revert undoes this
+```
+
+# THE .history DIRECTORY
+
+The root of such a mount has _.history_, which can be entered but is not listed. It has a read-only
+tree for each state, with its own _.as_ and _.meta_, under the mount's options. A state is read when
+it is first entered; mounting reads none. A zTensor file in a mirror has _.history_ too, but a mount
+with *-o follow* or *-o state* has not. Only those who may read every current tensor may enter it.
+
+*mkdir .history/*_NAME_
+	keeps what is committed now, and waits for its data to reach the disk. Writes that have not
+	been closed are not in it.
+
+*rmdir .history/*_NAME_
+	lets a state go, an automatic one too. *compact* frees its bytes.
+
+*ln .history/*_NAME_*/*_TENSOR_ _PATH_
+	restores a tensor with its type and attributes, and copies no data; *ln -f* replaces one. The
+	exception is a tensor that has been appended to since and is still there, whose earlier
+	bytes are copied.
+
+*cp*
+	restores the bytes of a tensor or a side file by copying them.
+
+What is made and removed within one mount is in no state, unless it was named.
+
+# COMMANDS
+
+*-o state=*_NAME_
+	makes any command, or a read-only mount, read that state. With *overlay*, it is a state of the
+	overlay.
+
+*tensormount log* _FILE_ [*--json*]
+	lists the states, oldest first, and then the current one. It reads each manifest, and no tensor.
+
+*tensormount revert* _FILE_ [_NAME_]
+	makes that state, or else the latest automatic one, the current one. That is one commit and
+	copies no data. The state that it replaces becomes an automatic one, so a second *revert*
+	undoes the first. The tensors that it brings back get the present time.
+
+*tensormount compact* _FILE_
+	keeps the current and the named states, and drops the automatic ones, whose numbers start
+	again. Blobs with equal digests are compared, and stored once if their bytes are equal; a raw
+	and a compressed copy stay two. It refuses a file in which a state that it would keep is
+	damaged; *-o noverify* accepts damaged tensors and links.
+
+```
+$ tensormount log model.zt
+STATE           TIME                 ADDED  CHANGED  REMOVED  OWN SIZE
+1               2026-03-02 09:14:07    272        0        0       0 B
+before-pruning  2026-03-02 10:30:51      0        0        0       0 B
+2               2026-03-02 10:31:20      0        0        1       0 B
+(current)       2026-03-02 10:33:02      1        0        0       0 B
+3 states; compact would free 81.9 kB
+```
+
+The counts compare a row with the one above, and include side files. *OWN SIZE* is the stored size of
+what no other row uses. The time of a named state is when it was named, and of any other that of its
+last change. *log* exits with 1 if a state is damaged.
+
+With *--json* it prints an object:
+
+[[ *states*
+:[ a list of objects with *name*, *automatic*, *time* (ISO 8601, UTC), *tensors*, *added*, *changed*, *removed*, *own_bytes*, and *error* or null
+|  *current*
+:  the same without *name* and *automatic*
+|  *gone*
+:  the names of states that another program has dropped, as far as they are known
+|  *complete*
+:  false if any state is gone
+|  *unused_bytes*
+:  on the disk, and in no state
+|  *reclaimable_bytes*
+:  by which *compact* would shorten the file, going by the digests
+
+# OVERLAYS
+
+*log*, *revert* and *compact* take the overlay as their file, and need no base. So *log* counts a
+tensor as added when the overlay first holds it, even if it replaces one of the base. State _1_ of a
+new overlay is the base itself.
+
+States follow a base that is moved. After *-o rebase*, those from before open only on the old
+base, or with *-o state=*_NAME_*,rebase*. A state that was made before the base had been hashed
+knows it by its samples alone; see *tensormount-overlay*(5).
+
+# A FILE HIDES NOTHING
+
+What was removed either belongs to a state that *log* lists, or is gone. Data that a mount writes and
+drops again is punched out at unmount, and then reads as zeros.
+
+That needs a filesystem with holes and leases (see *fcntl*(2)), and that no other program has the
+file open, since it might still be reading that data. Otherwise, after a kill, and for a state of an
+earlier mount that was let go, *log* counts the bytes as used by no state until *compact* drops them.
+To pass a file on without its past, *convert* it: the result has no states.
+
+# OTHER WRITERS
+
+An append by upstream's library drops the history's key, but leaves the manifest before it in place.
+The states are found there, and the next edit links to them again.
+
+A release of tensormount without states keeps them when it edits a file, but adds none. Its *compact*
+drops them all. *log*, _.meta/errors_ and any use of such a state then say that they are gone.
+
+# FORMAT
+
+A state is a manifest in the file's own version, anywhere before the current one. An automatic state
+is the manifest that a mount started from, where it lies; after a kill it is a copy. A named state is
+a copy behind its blobs, without the key below.
+
+The root key *tensormount.history* of the current manifest, which other readers skip, holds a _link_:
+a map, in deterministic CBOR, of what one mount or command did to the states.
+
+[[ *last*
+:[ the highest number that an automatic state has had
+|  *states*
+:  a list, oldest first, of maps with *name*, *time* in nanoseconds since 1970, and *manifest*, a pointer
+|  *removed*
+:  a list of names of states in earlier links that were let go
+|  *earlier*
+:  a pointer to the link before, which is the value of this key in an older manifest
+
+All but *last* may be missing. A pointer is a list of an offset in the file, a length, and the XXH3-64
+of those bytes, and counts only if the hash matches. Each link lies wholly before the one that points
+to it. Of several mentions of a name the newest decides, and within a link *states* is newer than
+*removed*. *compact* writes one link with all named states.
+
+Blobs of different states may overlap, where a tensor grew in place. The room that a state's status
+reserves does not count.
+
+# SEE ALSO
+
+*tensormount*(1), *tensormount*(5), *tensormount-store*(5), *tensormount-overlay*(5)

@@ -8,6 +8,7 @@ pages = [
     'tensormount-folders.7',
     'tensormount-follow.7',
     'tensormount-formats.7',
+    'tensormount-history.7',
     'tensormount-json.5',
     'tensormount-overlay.5',
     'tensormount-performance.7',

@@ -21,6 +21,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t len);
 bool fuzz_values(struct tmt_span input);
 bool fuzz_adapters(struct tmt_span input);
 bool fuzz_encodings(struct tmt_span input);
+bool fuzz_history(struct tmt_span input);
 bool fuzz_listings(struct tmt_span input);
 bool fuzz_patches(struct tmt_span input);
 bool fuzz_quantized(struct tmt_span input);

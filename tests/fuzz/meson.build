@@ -4,6 +4,7 @@ fuzz_sources = files(
     'bundle.c',
     'encodings.c',
     'explore.c',
+    'history.c',
     'mounted.c',
     'patches.c',
     'quantized.c',

@@ -104,6 +104,7 @@ static const struct target targets[] = {
 	{ "deepspeed", fuzz_checkpoint, { 0 } },
 	{ "encodings", fuzz_encodings, { 0 } },
 	{ "gguf", fuzz_container, { &tmt_format_gguf } },
+	{ "history", fuzz_history, { 0 } },
 #ifdef FUZZ_REMOTE
 	{ "listings", fuzz_listings, { 0 } },
 #endif

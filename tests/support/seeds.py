@@ -32,7 +32,11 @@ from onnx import TensorProto, helper, numpy_helper
 import adapters
 import array_seeds
 import checkpoints as training
+<<<<<<< Updated upstream
 import patch_seeds
+=======
+import history_seeds
+>>>>>>> Stashed changes
 import pickles
 import quantized
 import samples
@@ -382,6 +386,7 @@ TARGETS = {
     "deepspeed": training.zero_seeds,
     "encodings": encodings,
     "gguf": ggufs,
+    "history": history_seeds.seeds,
     "listings": listings,
     "mounted": mounted_indexes,
     "onnx": onnxs,

@@ -32,11 +32,8 @@ from onnx import TensorProto, helper, numpy_helper
 import adapters
 import array_seeds
 import checkpoints as training
-<<<<<<< Updated upstream
-import patch_seeds
-=======
 import history_seeds
->>>>>>> Stashed changes
+import patch_seeds
 import pickles
 import quantized
 import samples

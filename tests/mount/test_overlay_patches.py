@@ -211,7 +211,9 @@ def test_damage_beneath_a_patch_is_noticed(mount, where):
     m.unmount()
     assert patches_of("w")
     start = samples.manifest_of("base.zt")["objects"]["w"]["parts"]["data"]["blob"][0]
-    samples.flip_byte("base.zt", start + {"kept": MIB, "replaced": 5, "cut off": 5 * MIB // 2}[where])
+    samples.flip_byte(
+        "base.zt", start + {"kept": MIB, "replaced": 5, "cut off": 5 * MIB // 2}[where]
+    )
     result = run("cat", "-o", OVERLAY + ",rebase", "base.zt", "w", status=1, text=False)
     assert b"digest" in result.stderr
 
@@ -315,7 +317,9 @@ def test_a_kill_leaves_each_patch_whole_or_absent(mount, long):
         m = mount(BASE, OVERLAY)
         killer = threading.Timer(rng.uniform(0.001, 0.08), m.process.kill)
         killer.start()
-        with pytest.raises(OSError, check=lambda e: e.errno in (errno.ENOTCONN, errno.ECONNABORTED)):
+        with pytest.raises(
+            OSError, check=lambda e: e.errno in (errno.ENOTCONN, errno.ECONNABORTED)
+        ):
             while True:
                 offset, new = rng.randrange(len(state)), rng.randbytes(rng.choice([4, 9000]))
                 under_way = poked(state, offset, new)
@@ -355,7 +359,9 @@ def test_states_keep_their_patches(mount):
     poke(m / "restored", MIB)
     poke(m / "w", MIB)
     m.unmount()
-    assert_same(merged_by_the_manual({"w": DATA}), {"w": poked(two, MIB), "restored": poked(one, MIB)})
+    assert_same(
+        merged_by_the_manual({"w": DATA}), {"w": poked(two, MIB), "restored": poked(one, MIB)}
+    )
     run("revert", "edits.zt")
     assert_same({"w": cat("w")}, {"w": two})
     assert on_disk() < 128 * KIB

@@ -29,6 +29,7 @@ test_core = executable(
         'unit/test_model.c',
         'unit/test_paths.c',
         'unit/test_power_loss.c',
+        'unit/test_small_edits.c',
         'unit/test_space.c',
         'unit/test_stacks.c',
         'unit/test_streams.c',

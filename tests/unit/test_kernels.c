@@ -32,7 +32,7 @@ static void draw(struct round *round, uint64_t *state)
 }
 
 static void compute(const struct tmt_kernels *kernels, const struct round *round,
-		    float out[static 5][MOST])
+		    float out[static 7][MOST])
 {
 	struct tmt_fields fields = { round->table, (unsigned)round->bits,
 				     round->bits == 4 && round->flags & 1 };
@@ -46,6 +46,10 @@ static void compute(const struct tmt_kernels *kernels, const struct round *round
 						     round->first % round->length });
 	kernels->scale_each(out[4], round->count, round->scales, zeros,
 			    round->flags & 4 ? round->groups : NULL);
+	float any[MOST];
+	memcpy(any, round->bytes, sizeof(any));
+	kernels->round_to_bf16(round->flags & 1 ? any : out[3], round->count, out[5]);
+	kernels->round_to_f16(round->flags & 1 ? any : out[3], round->count, out[6]);
 }
 
 START_TEST(vector_loops_equal_portable_ones)
@@ -54,8 +58,8 @@ START_TEST(vector_loops_equal_portable_ones)
 	for (unsigned i = 0; i < ROUNDS; i++) {
 		struct round round;
 		union {
-			float values[5][MOST];
-			uint32_t bits[5][MOST];
+			float values[7][MOST];
+			uint32_t bits[7][MOST];
 		} best = { 0 }, portable = { 0 };
 		draw(&round, &state);
 		compute(tmt_best_kernels(), &round, best.values);

@@ -1,5 +1,7 @@
 #include "stream/numeric/kernels.h"
 
+#include "stream/numeric/floats.h"
+
 static void look_up_stream(struct tmt_fields fields, const uint8_t *bytes, size_t first,
 			   size_t count, float *out)
 {
@@ -55,8 +57,30 @@ static void scale_each(float *values, size_t count, const float *scales, const f
 	}
 }
 
-const struct tmt_kernels tmt_portable_kernels = { look_up_stream, look_up_bytes, look_up_words,
-						  scale_runs, scale_each };
+TMT_INLINE void round_all(const float *restrict values, size_t count, char *restrict out,
+			  bool to_bf16)
+{
+	for (size_t i = 0; i < count; i++) {
+		uint16_t half =
+			to_bf16 ? tmt_bf16_of_float(values[i]) : tmt_f16_of_float(values[i]);
+		memcpy(out + 2 * i, &half, sizeof(half));
+	}
+}
+
+TMT_VECTORIZED static void round_to_bf16(const float *values, size_t count, void *out)
+{
+	round_all(values, count, out, true);
+}
+
+TMT_VECTORIZED static void round_to_f16(const float *values, size_t count, void *out)
+{
+	round_all(values, count, out, false);
+}
+
+const struct tmt_kernels tmt_portable_kernels = {
+	look_up_stream, look_up_bytes, look_up_words, scale_runs,
+	scale_each,	round_to_bf16, round_to_f16,
+};
 
 #ifdef __x86_64__
 #include <immintrin.h>
@@ -182,11 +206,51 @@ AVX2 static void scale_each_avx2(float *values, size_t count, const float *scale
 		scale_each(values + i, count - i, scales + i, zeros ? zeros + i : NULL, NULL);
 }
 
+AVX2 TMT_INLINE __m256i rounded_to_bf16(__m256 values)
+{
+	__m256i bits = _mm256_castps_si256(values);
+	__m256i is_odd = _mm256_and_si256(_mm256_srli_epi32(bits, 16), _mm256_set1_epi32(1));
+	return _mm256_srli_epi32(
+		_mm256_add_epi32(_mm256_add_epi32(bits, _mm256_set1_epi32(0x7fff)), is_odd), 16);
+}
+
+/* Only NaN needs the portable loop's care, and it is rare. */
+AVX2 TMT_INLINE void round_all_avx2(const float *values, size_t count, char *out, bool to_bf16)
+{
+	size_t i = 0;
+	for (; i + 16 <= count; i += 16) {
+		__m256 low = _mm256_loadu_ps(values + i), high = _mm256_loadu_ps(values + i + 8);
+		if (_mm256_movemask_ps(_mm256_cmp_ps(low, high, _CMP_UNORD_Q)))
+			break;
+		__m256i halves =
+			to_bf16 ?
+				_mm256_permute4x64_epi64(_mm256_packus_epi32(rounded_to_bf16(low),
+									     rounded_to_bf16(high)),
+							 _MM_SHUFFLE(3, 1, 2, 0)) :
+				_mm256_setr_m128i(_mm256_cvtps_ph(low, _MM_FROUND_TO_NEAREST_INT),
+						  _mm256_cvtps_ph(high, _MM_FROUND_TO_NEAREST_INT));
+		_mm256_storeu_si256((void *)(out + 2 * i), halves);
+	}
+	_mm256_zeroupper();
+	(to_bf16 ? round_to_bf16 : round_to_f16)(values + i, count - i, out + 2 * i);
+}
+
+AVX2 static void round_to_bf16_avx2(const float *values, size_t count, void *out)
+{
+	round_all_avx2(values, count, out, true);
+}
+
+AVX2 static void round_to_f16_avx2(const float *values, size_t count, void *out)
+{
+	round_all_avx2(values, count, out, false);
+}
+
 const struct tmt_kernels *tmt_best_kernels(void)
 {
-	static const struct tmt_kernels avx2 = { look_up_stream_avx2, look_up_e4m3_avx2,
-						 look_up_words_avx2, scale_runs_avx2,
-						 scale_each_avx2 };
+	static const struct tmt_kernels avx2 = {
+		look_up_stream_avx2, look_up_e4m3_avx2,	 look_up_words_avx2, scale_runs_avx2,
+		scale_each_avx2,     round_to_bf16_avx2, round_to_f16_avx2,
+	};
 	/* Every processor with AVX2 has F16C. */
 	return __builtin_cpu_supports("avx2") ? &avx2 : &tmt_portable_kernels;
 }

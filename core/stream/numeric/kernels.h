@@ -1,4 +1,4 @@
-/* The inner loops of scaled.h, in plain C and with AVX2. Both sets give the same bits. */
+/* The inner loops of dequantizing, in plain C and with AVX2. Both sets give the same bits. */
 #pragma once
 
 #include "base/util.h"
@@ -34,6 +34,10 @@ struct tmt_kernels {
 	/* Value i takes the scale and zero point number groups[i], or without `groups` number i. */
 	void (*scale_each)(float *values, size_t count, const float *scales, const float *zeros,
 			   const uint32_t *groups);
+
+	/* These round as floats.h does. */
+	void (*round_to_bf16)(const float *values, size_t count, void *out);
+	void (*round_to_f16)(const float *values, size_t count, void *out);
 };
 
 extern const struct tmt_kernels tmt_portable_kernels;

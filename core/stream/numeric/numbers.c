@@ -1,6 +1,7 @@
 #include "stream/numeric/numbers.h"
 
 #include "stream/numeric/floats.h"
+#include "stream/numeric/kernels.h"
 
 #include <math.h>
 
@@ -60,8 +61,6 @@ TO_DOUBLES(doubles_of_i32, int32_t)
 TO_DOUBLES(doubles_of_u32, uint32_t)
 FROM_FLOATS(f64_of_floats, double, x)
 FROM_FLOATS(f32_of_floats, float, x)
-FROM_FLOATS(f16_of_floats, uint16_t, tmt_f16_of_float(x))
-FROM_FLOATS(bf16_of_floats, uint16_t, tmt_bf16_of_float(x))
 FROM_DOUBLES(f32_of_doubles, float, x)
 FROM_DOUBLES(f16_of_doubles, uint16_t, tmt_f16_of_float(round_to_odd(x)))
 FROM_DOUBLES(bf16_of_doubles, uint16_t, tmt_bf16_of_float(round_to_odd(x)))
@@ -69,6 +68,16 @@ FROM_DOUBLES(words_of_doubles, uint32_t, (int64_t)x)
 HAS_INFINITY(f32_has_infinity, uint32_t, 0x7f800000U)
 HAS_INFINITY(f16_has_infinity, uint16_t, 0x7c00U)
 HAS_INFINITY(bf16_has_infinity, uint16_t, 0x7f80U)
+
+static void f16_of_floats(const float *values, size_t count, void *out)
+{
+	tmt_best_kernels()->round_to_f16(values, count, out);
+}
+
+static void bf16_of_floats(const float *values, size_t count, void *out)
+{
+	tmt_best_kernels()->round_to_bf16(values, count, out);
+}
 
 static const struct tmt_number_type types[] = {
 	{ "f64", 64, .to_floats = floats_of_f64, .to_doubles = doubles_of_f64,

@@ -89,7 +89,7 @@ static uint64_t size_bound(const struct pair *pair)
 	const struct value *value = &pair->value;
 	if (!value->item.bytes)
 		return 0;
-	return TMT_CBOR_HEAD_MAX + pair->key.len +
+	return (pair->key.len <= UINT8_MAX ? 2 : TMT_CBOR_HEAD_MAX) + pair->key.len +
 	       (value->map ? TMT_CBOR_HEAD_MAX + value->map->size_bound : value->item.len);
 }
 

@@ -6,14 +6,7 @@
 
 /* Start it zeroed. */
 struct tmt_live_attributes {
-	union {
-		struct tmt_attribute_set settled;
-		struct {
-			struct tmt_span map;
-			struct tmt_buffer bytes;
-			struct tmt_attribute_index index;
-		};
-	};
+	struct tmt_attribute_set settled;
 	struct tmt_cbor_tree *edits; /* since then, or NULL */
 	uint64_t added;		     /* how many keys these have added */
 };

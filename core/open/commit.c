@@ -14,7 +14,8 @@ static struct tmt_overlay *overlay_of(const struct tmt_container *container)
 
 bool tmt_container_takes_attribute_patches(const struct tmt_container *container)
 {
-	return false;
+	/* It can map only all attributes at once to those that are stored. */
+	return !container->options.transform.subdir;
 }
 
 int tmt_container_commit(struct tmt_container *container, const struct tmt_transaction *transaction,

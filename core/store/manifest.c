@@ -2,7 +2,6 @@
 
 #include "format/zt/history.h"
 #include "format/zt/records.h"
-#include "model/attributes.h"
 
 #define OBJECTS TMT_SPAN("objects")
 #define ATTRIBUTES TMT_SPAN("attributes")
@@ -11,8 +10,6 @@ struct tmt_manifest {
 	const struct tmt_zt_file *file;
 	struct tmt_cbor_tree *tree; /* all but the keys that encoding adds */
 	struct tmt_status_table status;
-	const char *submap_outer, *submap_inner; /* NULL without a submap */
-	struct tmt_buffer shown_attributes;
 };
 
 int tmt_manifest_new(const struct tmt_zt_file *file, struct tmt_manifest **out,
@@ -39,7 +36,6 @@ void tmt_manifest_free(struct tmt_manifest *manifest)
 		return;
 	tmt_cbor_tree_free(manifest->tree);
 	tmt_status_table_free(&manifest->status);
-	tmt_buffer_free(&manifest->shown_attributes);
 	free(manifest);
 }
 
@@ -91,6 +87,13 @@ int tmt_manifest_add(struct tmt_manifest *manifest, const struct tmt_tensor *ten
 				 tmt_buffer_span(&object), err);
 }
 
+int tmt_manifest_set_attributes(struct tmt_manifest *manifest, struct tmt_span attributes,
+				struct tmt_error *err)
+{
+	return tmt_cbor_tree_set(manifest->tree, TMT_CBOR_PATH(ATTRIBUTES),
+				 tmt_cbor_count(attributes) > 0 ? attributes : TMT_NO_SPAN, err);
+}
+
 int tmt_manifest_set_attribute(struct tmt_manifest *manifest, struct tmt_span key,
 			       struct tmt_span value, struct tmt_error *err)
 {
@@ -106,59 +109,6 @@ int tmt_manifest_set_history(struct tmt_manifest *manifest, struct tmt_span link
 {
 	return tmt_cbor_tree_set(manifest->tree, TMT_CBOR_PATH(TMT_SPAN(TMT_ZT_HISTORY_KEY)), link,
 				 err);
-}
-
-#define OUTER(manifest) ATTRIBUTES, tmt_span_of((manifest)->submap_outer)
-#define SUBMAP(manifest) OUTER(manifest), tmt_span_of((manifest)->submap_inner)
-
-struct tmt_span tmt_manifest_attributes(const struct tmt_manifest *manifest)
-{
-	struct tmt_buffer *shown = (struct tmt_buffer *)&manifest->shown_attributes;
-	shown->len = 0;
-	tmt_cbor_tree_add(manifest->tree, TMT_CBOR_PATH(ATTRIBUTES), shown);
-	return manifest->shown_attributes.len ? tmt_buffer_span(&manifest->shown_attributes) :
-						TMT_NO_SPAN;
-}
-
-int tmt_manifest_set_attributes(struct tmt_manifest *manifest, struct tmt_span attributes,
-				struct tmt_error *err)
-{
-	if (!manifest->submap_outer)
-		return tmt_cbor_tree_set(manifest->tree, TMT_CBOR_PATH(ATTRIBUTES),
-					 tmt_cbor_count(attributes) > 0 ? attributes : TMT_NO_SPAN,
-					 err);
-	struct tmt_cbor_cursor cursor =
-		tmt_cbor_enter(tmt_cbor_get(attributes, manifest->submap_outer));
-	for (struct tmt_span key, value; tmt_attributes_next(&cursor, &key, &value);)
-		if (!tmt_span_is(key, manifest->submap_inner) ||
-		    !tmt_cbor_tree_get(manifest->tree, TMT_CBOR_PATH(SUBMAP(manifest))).bytes)
-			TMT_TRY(tmt_cbor_tree_set(manifest->tree,
-						  TMT_CBOR_PATH(OUTER(manifest), key), value, err));
-	return 0;
-}
-
-int tmt_manifest_open_submap(struct tmt_manifest *manifest, const char *outer, const char *inner,
-			     struct tmt_error *err)
-{
-	manifest->submap_outer = outer;
-	manifest->submap_inner = inner;
-	return tmt_cbor_tree_open(manifest->tree, TMT_CBOR_PATH(SUBMAP(manifest)), err);
-}
-
-size_t tmt_manifest_submap_count(const struct tmt_manifest *manifest)
-{
-	return tmt_cbor_tree_count(manifest->tree, TMT_CBOR_PATH(SUBMAP(manifest)));
-}
-
-struct tmt_span tmt_manifest_submap_get(const struct tmt_manifest *manifest, struct tmt_span key)
-{
-	return tmt_cbor_tree_get(manifest->tree, TMT_CBOR_PATH(SUBMAP(manifest), key));
-}
-
-int tmt_manifest_submap_set(struct tmt_manifest *manifest, struct tmt_span key,
-			    struct tmt_span value, struct tmt_error *err)
-{
-	return tmt_cbor_tree_set(manifest->tree, TMT_CBOR_PATH(SUBMAP(manifest), key), value, err);
 }
 
 struct tmt_status_table *tmt_manifest_status(struct tmt_manifest *manifest)

@@ -22,9 +22,6 @@ size_t tmt_manifest_count(const struct tmt_manifest *manifest);
 size_t tmt_manifest_attribute_count(const struct tmt_manifest *manifest);
 bool tmt_manifest_has(const struct tmt_manifest *manifest, struct tmt_span key);
 
-/* Absent if there are none. Valid until they are set. */
-struct tmt_span tmt_manifest_attributes(const struct tmt_manifest *manifest);
-
 /* An upper bound on the size of the encoded manifest. */
 uint64_t tmt_manifest_size_bound(const struct tmt_manifest *manifest);
 
@@ -42,19 +39,6 @@ int tmt_manifest_set_attribute(struct tmt_manifest *manifest, struct tmt_span ke
 /* Sets the root key TMT_ZT_HISTORY_KEY. */
 int tmt_manifest_set_history(struct tmt_manifest *manifest, struct tmt_span link,
 			     struct tmt_error *err);
-
-/* Lets a large map within the attributes, the submap attributes[outer][inner], be edited pair by
- * pair as the tensors are, so that an edit does not copy all of it. From this call on its pairs are
- * written in the place of whatever map the attributes have there. The keys are borrowed. */
-int tmt_manifest_open_submap(struct tmt_manifest *manifest, const char *outer, const char *inner,
-			     struct tmt_error *err);
-
-size_t tmt_manifest_submap_count(const struct tmt_manifest *manifest);
-
-/* A value is a CBOR item; an absent span stands for none. Setting one is a tentative edit. */
-struct tmt_span tmt_manifest_submap_get(const struct tmt_manifest *manifest, struct tmt_span key);
-int tmt_manifest_submap_set(struct tmt_manifest *manifest, struct tmt_span key,
-			    struct tmt_span value, struct tmt_error *err);
 
 /* Not in use until it is loaded. Its edits are kept and undone with the manifest's. */
 struct tmt_status_table *tmt_manifest_status(struct tmt_manifest *manifest);

@@ -25,6 +25,7 @@ test_core = executable(
         'unit/main.c',
         'unit/scenario.c',
         'unit/test_base.c',
+        'unit/test_cbor_tree.c',
         'unit/test_failures.c',
         'unit/test_model.c',
         'unit/test_paths.c',

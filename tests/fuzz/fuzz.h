@@ -27,6 +27,7 @@ bool fuzz_patches(struct tmt_span input);
 bool fuzz_quantized(struct tmt_span input);
 bool fuzz_saving(struct tmt_span input);
 bool fuzz_mounted(struct tmt_span input);
+bool fuzz_records(struct tmt_span input);
 bool fuzz_raw_files(struct tmt_span input);
 
 /* Makes an empty directory the current one, until the process ends. */

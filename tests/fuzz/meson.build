@@ -8,6 +8,7 @@ fuzz_sources = files(
     'mounted.c',
     'patches.c',
     'quantized.c',
+    'records.c',
     'saving.c',
     'targets.c',
     'values.c',

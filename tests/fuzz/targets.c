@@ -118,6 +118,7 @@ static const struct target targets[] = {
 	{ "quantized", fuzz_quantized, { 0 } },
 	{ "ranks", fuzz_checkpoint, { 0 } },
 	{ "raw", fuzz_raw_files, { 0 } },
+	{ "records", fuzz_records, { 0 } },
 	{ "safetensors", fuzz_container, { &tmt_format_safetensors } },
 	{ "saving", fuzz_saving, { 0 } },
 	{ "tar", fuzz_container, { &tmt_format_tar } },

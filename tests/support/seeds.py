@@ -36,6 +36,7 @@ import history_seeds
 import patch_seeds
 import pickles
 import quantized
+import record_seeds
 import samples
 from gguf_files import write_gguf
 from harness import TOP
@@ -395,6 +396,7 @@ TARGETS = {
     "quantized": quantized.seeds,
     "ranks": training.rank_seeds,
     "raw": raw_files,
+    "records": record_seeds.seeds,
     "safetensors": safetensors,
     "saving": savings,
     "tar": training.tar_seeds,

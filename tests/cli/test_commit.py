@@ -45,7 +45,8 @@ def named_states(file="run.zt"):
 def test_each_commit_is_a_state_and_equal_tensors_are_stored_once(version, compress):
     first, second = deltas.training(2)
     options, size = ["-o", f"zt={version}{compress}"], first["frozen"].nbytes
-    commit(first, "--name", "a", *options)
+    first["tied"] = first["frozen"]
+    assert commit(first, "--name", "a", *options) < 2.1 * size
     assert commit(second, "--name", "b", *options) < 1.1 * size
     assert upstream.contents("run.zt") == bytes_of(second) == state("b")
     assert state("a") == bytes_of(first)

@@ -2,7 +2,6 @@
 
 import errno
 import gzip
-import io
 import json
 import os
 import shutil
@@ -127,7 +126,14 @@ def unreadable_checkpoints():
     index = {"weight_map": {"w": os.path.abspath("shard.safetensors").lstrip("/")}}
     yield from [b"no checkpoint", CHECKPOINT[:-1], save({}), bytes(damaged)]
     yield pickles.checkpoint({"good": good, "bad": unknown})
+    yield pickles.checkpoint({"endless": pickles.tensor(np.zeros(1), [2**40], [0])})
+    yield (TOP / "tests/stored/overlay.zt").read_bytes()
+    yield b"\x89HDF\r\n\x1a\n".ljust(2000, b"\0")
     yield json.dumps(index).encode()
+
+
+def is_refusal(error):
+    return error.errno in (errno.EINVAL, errno.EFBIG)
 
 
 def test_what_cannot_be_read_fails_close_and_changes_nothing(mount):
@@ -136,16 +142,16 @@ def test_what_cannot_be_read_fails_close_and_changes_nothing(mount):
     (mounted / "taken").write_bytes(b"a tensor")
     expected = tensors_of(mounted)
     for content in unreadable_checkpoints():
-        with pytest.raises(OSError):
+        with pytest.raises(OSError, check=is_refusal):
             (mounted / ".import/a.pt").write_bytes(content)
         wait_until(lambda: not (mounted / ".import/a.pt").exists())
         (mounted / ".import/a.tmp").write_bytes(content)
-        with pytest.raises(OSError):
+        with pytest.raises(OSError, check=is_refusal):
             os.rename(mounted / ".import/a.tmp", mounted / ".import/a.pt")
         assert tensors_of(mounted) == expected
     with fails_with(errno.ENOTDIR):
         (mounted / ".import/taken.safetensors").write_bytes(CHECKPOINT)
-    assert ".import/a.pt: it is not imported" in mounted.errors()
+    assert "'a.pt' is not imported: it holds no tensors" in mounted.errors()
     mounted.unmount()
     assert upstream.dense("m.zt") == expected
 

@@ -6,6 +6,7 @@
 #include "model/attributes.h"
 #include "model/wanted.h"
 #include "open/load.h"
+#include "overlay/overlay.h"
 #include "stream/codec/wrapped.h"
 #include "tree/import/graft.h"
 #include "tree/import/tensor_writer.h"
@@ -73,6 +74,8 @@ static int check_whole(const struct tmt_model *model, struct tmt_error *err)
 {
 	if (tmt_archive_folder_of(model))
 		return tmt_malformed(err, "it holds a folder, which 'tensormount commit' can take");
+	if (model->zt && tmt_cbor_get(model->attributes, TMT_OVERLAY_KEY).bytes)
+		return tmt_malformed(err, "it is an overlay, which lacks the tensors of its base");
 	TMT_FOR_SKIPPED(entry, model)
 		if (entry->kind != TMT_SKIP_OBJECT)
 			return tmt_malformed(err, "'%s' cannot be read: %s", TMT_SHOW(entry->name),
@@ -80,6 +83,19 @@ static int check_whole(const struct tmt_model *model, struct tmt_error *err)
 	TMT_FOR_TENSORS(tensor, model)
 		TMT_TRY(check_tensor(tensor, err));
 	return tmt_model_count(model) > 0 ? 0 : tmt_malformed(err, "it holds no tensors");
+}
+
+/* Strides let a small file declare petabytes, and nothing can interrupt a close. */
+static int check_size(const struct tmt_model *model, uint64_t file_size, struct tmt_error *err)
+{
+	enum { MAX_RATIO = 4096 };
+	uint64_t left =
+		tmt_max(16 * TMT_GIB, tmt_min(file_size, UINT64_MAX / MAX_RATIO) * MAX_RATIO);
+	TMT_FOR_TENSORS(tensor, model)
+		TMT_FOR_PARTS(part, tensor)
+			if (__builtin_sub_overflow(left, part->size, &left))
+				return tmt_fail(err, EFBIG, "it declares far more than it stores");
+	return 0;
 }
 
 static void add_path(struct tmt_buffer *out, struct tmt_span directory, struct tmt_span name)
@@ -119,8 +135,13 @@ static int read_model(struct tmt_tree *tree, struct tmt_source *file, struct tmt
 	struct tmt_runtime *runtime = tree->container->runtime;
 	TMT_AUTOSOURCE struct tmt_source *source = NULL;
 	TMT_TRY(tmt_source_unwrap(runtime, file, &source, err));
+	const struct tmt_format *format;
+	if (tmt_format_detect(source, &format, err) == 0 && format == &tmt_format_hdf5)
+		return tmt_malformed(err, "a mount may not start the program that reads HDF5; "
+					  "'tensormount commit' takes such a file");
 	TMT_TRY(tmt_format_open(runtime, source, out, err));
 	TMT_TRY(check_whole(*out, err));
+	TMT_TRY(check_size(*out, file->size, err));
 	TMT_TRY(move_below(*out, tree->container->model->prefix, directory, err));
 	return tmt_zt_plan(runtime, *out, tmt_store_version(tree->editor.store), err);
 }

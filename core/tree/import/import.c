@@ -63,7 +63,7 @@ static int import_as(struct import_file *file, const char *name, struct tmt_perm
 						      tmt_import_name_stem(name), owner, err);
 		file->stage = file->failure ? REFUSED : IMPORTED;
 		if (file->failure)
-			return tmt_fail_in(err, file->failure, "it is not imported");
+			return tmt_fail_in(err, file->failure, "'%s' is not imported", name);
 		if (file->wants_sync)
 			return tmt_tree_sync(tree, err);
 	}

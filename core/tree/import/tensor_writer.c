@@ -196,7 +196,23 @@ static int take_digest(struct tmt_tensor_writer *writer, struct tmt_stream *byte
 	return 0;
 }
 
-/* Leaves `*out` NULL if no blob has these bytes. */
+/* These two set `*out` to NULL if no blob has the bytes. `tried` is passed over. */
+static int find_by_digest(struct tmt_tensor_writer *writer, struct tmt_stream *bytes,
+			  struct tmt_span digest, const struct known_blob *tried,
+			  struct known_blob **out, struct tmt_error *err)
+{
+	uint64_t hash = hash_of_digest(digest, bytes->size);
+	*out = NULL;
+	for (struct tmt_link *link = NULL;
+	     !*out && (link = tmt_table_next(&writer->by_digest, hash, link));) {
+		struct known_blob *blob = TMT_CONTAINER_OF(link, struct known_blob, by_digest);
+		int rc = blob == tried ? 0 : can_share(writer, blob, bytes, err);
+		TMT_TRY(rc);
+		*out = rc ? blob : NULL;
+	}
+	return 0;
+}
+
 static int find_equal(struct tmt_tensor_writer *writer, struct tmt_stream *bytes,
 		      struct known_blob *previous, struct known_blob **out, struct tmt_error *err)
 {
@@ -211,17 +227,7 @@ static int find_equal(struct tmt_tensor_writer *writer, struct tmt_stream *bytes
 		     part->digest_is_of_stored))
 		TMT_TRY(rc = can_share(writer, previous, bytes, err));
 	*out = rc ? previous : NULL;
-
-	uint64_t hash = hash_of_digest(digest, bytes->size);
-	for (struct tmt_link *link = NULL;
-	     !*out && (link = tmt_table_next(&writer->by_digest, hash, link));) {
-		struct known_blob *blob = TMT_CONTAINER_OF(link, struct known_blob, by_digest);
-		if (blob == previous)
-			continue;
-		TMT_TRY(rc = can_share(writer, blob, bytes, err));
-		*out = rc ? blob : NULL;
-	}
-	return 0;
+	return *out ? 0 : find_by_digest(writer, bytes, digest, previous, out, err);
 }
 
 static int append(void *context, struct tmt_span stored, struct tmt_error *err)
@@ -344,6 +350,15 @@ static int write_new_blob(struct tmt_tensor_writer *writer, const struct tmt_dty
 	TMT_TRY(write_blob(&whole, dtype, bytes, NULL, err));
 	if (has_delta && delta.extent.capacity < whole.extent.capacity)
 		return keep_blob(&delta, bytes->size, &choice.base, out, err);
+	/* The digest of a compressed blob of version 1.2 is known only now. */
+	if (version->digest_is_of_stored && whole.written != bytes->size) {
+		char digest[TMT_DIGEST_TEXT_MAX];
+		tmt_digest_text(whole.digest, digest);
+		TMT_TRY(find_by_digest(writer, bytes, tmt_span_of(digest), previous, out, err));
+		writer->shared_size += *out ? bytes->size : 0;
+		if (*out)
+			return 0;
+	}
 	return keep_blob(&whole, bytes->size, NULL, out, err);
 }
 

@@ -5,6 +5,7 @@ pages = [
     'tensormount-checkpoints.7',
     'tensormount-computed.7',
     'tensormount-daemon.7',
+    'tensormount-delta.5',
     'tensormount-folders.7',
     'tensormount-follow.7',
     'tensormount-formats.7',

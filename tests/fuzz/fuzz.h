@@ -20,6 +20,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t len);
 /* These return false for an input that is another target's, so that it is not kept. */
 bool fuzz_values(struct tmt_span input);
 bool fuzz_adapters(struct tmt_span input);
+bool fuzz_deltas(struct tmt_span input);
 bool fuzz_encodings(struct tmt_span input);
 bool fuzz_history(struct tmt_span input);
 bool fuzz_listings(struct tmt_span input);

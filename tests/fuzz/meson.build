@@ -2,6 +2,7 @@ fuzz_sources = files(
     'adapters.c',
     'arena_guard.c',
     'bundle.c',
+    'deltas.c',
     'encodings.c',
     'explore.c',
     'history.c',

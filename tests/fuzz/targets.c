@@ -102,6 +102,7 @@ static const struct target targets[] = {
 	{ "arrays", fuzz_container, { &tmt_format_npy, &tmt_format_idx } },
 	{ "dcp", fuzz_checkpoint, { 0 } },
 	{ "deepspeed", fuzz_checkpoint, { 0 } },
+	{ "deltas", fuzz_deltas, { 0 } },
 	{ "encodings", fuzz_encodings, { 0 } },
 	{ "gguf", fuzz_container, { &tmt_format_gguf } },
 	{ "history", fuzz_history, { 0 } },

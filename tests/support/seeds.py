@@ -32,6 +32,7 @@ from onnx import TensorProto, helper, numpy_helper
 import adapters
 import array_seeds
 import checkpoints as training
+import deltas
 import history_seeds
 import patch_seeds
 import pickles
@@ -382,6 +383,7 @@ TARGETS = {
     "arrays": arrays,
     "dcp": training.dcp_seeds,
     "deepspeed": training.zero_seeds,
+    "deltas": deltas.seeds,
     "encodings": encodings,
     "gguf": ggufs,
     "history": history_seeds.seeds,

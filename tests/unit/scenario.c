@@ -168,7 +168,10 @@ int scenario_mount(const char *path, int variant, struct mounted *out)
 	options.compress = variant & 1;
 	options.compress_level = 1;
 	options.new_version = variant & 2 ? &tmt_zt12 : &tmt_zt2;
-	return mount_with(path, &options, out);
+	TMT_TRY(mount_with(path, &options, out));
+	if (variant & SCENARIO_RECORDS)
+		tmt_store_record_above(out->container->store, 0);
+	return 0;
 }
 
 void scenario_free(struct mounted *mounted)

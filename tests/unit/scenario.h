@@ -11,6 +11,8 @@ struct mounted {
 
 /* Variants 0 to 3: both versions, each raw and compressed. */
 enum { SCENARIO_VARIANTS = 4 };
+/* Added to a variant, makes changes records as in a large model. */
+enum { SCENARIO_RECORDS = 4 };
 
 /* Makes a container with two tensors, as an earlier mount would have left it. */
 void scenario_prepare(const char *path, int variant);

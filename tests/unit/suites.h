@@ -4,6 +4,7 @@
 
 /* Each adds the tests of one file. */
 void add_base_tests(TCase *tests);
+void add_cbor_tree_tests(TCase *tests);
 void add_stream_tests(TCase *tests);
 void add_stack_tests(TCase *tests);
 void add_kernel_tests(TCase *tests);

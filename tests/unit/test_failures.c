@@ -178,4 +178,10 @@ void add_failure_tests(TCase *tests)
 	tcase_add_loop_test(tests, one_allocation_fails, first, end);
 	tcase_add_loop_test(tests, compact_and_repair_finish_or_change_nothing, 0,
 			    2 * SCENARIO_VARIANTS);
+	first = SCENARIO_RECORDS + (is_long ? 0 : 2);
+	end = SCENARIO_RECORDS + (is_long ? SCENARIO_VARIANTS : 3);
+	tcase_add_loop_test(tests, one_write_fails, SCENARIO_RECORDS, SCENARIO_RECORDS + 1);
+	tcase_add_loop_test(tests, every_write_fails_from_some_point_on, first, end);
+	tcase_add_loop_test(tests, one_sync_fails, first, end);
+	tcase_add_loop_test(tests, one_allocation_fails, first, end);
 }

@@ -222,4 +222,8 @@ void add_power_loss_tests(TCase *tests)
 	tcase_add_loop_test(tests, power_loss_keeps_all_that_was_synced, 0,
 			    SCENARIO_VARIANTS - (getenv("TENSORMOUNT_LONG_TESTS") ? 0 : 1));
 	tcase_add_test(tests, a_commit_is_synced_without_being_asked);
+	int end = SCENARIO_RECORDS + (getenv("TENSORMOUNT_LONG_TESTS") ? SCENARIO_VARIANTS : 1);
+	tcase_add_loop_test(tests, a_kill_after_any_call_keeps_all_that_was_acknowledged,
+			    SCENARIO_RECORDS + 2, SCENARIO_RECORDS + 3);
+	tcase_add_loop_test(tests, power_loss_keeps_all_that_was_synced, SCENARIO_RECORDS, end);
 }

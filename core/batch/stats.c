@@ -1,9 +1,9 @@
 #include "batch/stats.h"
 
 #include "base/log.h"
-#include "batch/f64_reader.h"
-#include "batch/limits.h"
 #include "batch/pipeline.h"
+#include "batch/value_range.h"
+#include "model/allowance.h"
 #include "model/transform/scheme.h"
 #include "model/verify.h"
 

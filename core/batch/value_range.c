@@ -1,4 +1,4 @@
-#include "batch/f64_reader.h"
+#include "batch/value_range.h"
 
 /* A multiple of 8, so that a range of any type starts at a whole byte. */
 enum { RANGE_VALUES = 512 * TMT_F64_READER_BLOCK };

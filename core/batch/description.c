@@ -7,7 +7,8 @@
 
 #include <stdio.h>
 
-/* Each figure's key in GGUF, behind the architecture's name, and its keys in config.json. */
+/* Each figure's key in GGUF, if any, behind the architecture's name, and its keys in config.json.
+ */
 static const struct {
 	const char *name, *gguf_key, *config_keys[4];
 } figures[TMT_MAX_FIGURES] = {
@@ -20,7 +21,7 @@ static const struct {
 	{ "experts", "expert_count", { "num_local_experts", "num_experts", "n_routed_experts" } },
 	{ "context", "context_length", { "max_position_embeddings", "n_positions" } },
 	{ "vocabulary", "vocab_size", { "vocab_size" } },
-	{ "classes", "classifier.output_count", { "num_classes" } },
+	{ "classes", NULL, { "num_classes" } },
 };
 
 /* llama.cpp's names for the quantized values of general.file_type. */
@@ -31,6 +32,7 @@ static const char *const file_types[] = {
 	[20] = "IQ2_XS", [21] = "Q2_K_S", [22] = "IQ3_XS", [23] = "IQ3_XXS", [24] = "IQ1_S",
 	[25] = "IQ4_NL", [26] = "IQ3_S",  [27] = "IQ3_M",  [28] = "IQ2_S",   [29] = "IQ2_M",
 	[30] = "IQ4_XS", [31] = "IQ1_M",  [36] = "TQ1_0",  [37] = "TQ2_0",   [38] = "MXFP4_MOE",
+	[39] = "NVFP4",	 [40] = "Q1_0",
 };
 
 /* The settings of a quantization_config that are worth naming, and the words around each. */
@@ -108,9 +110,10 @@ static void describe_architecture(struct tmt_description *out, struct tmt_span a
 			break;
 	TMT_FOR_ARRAY(figure, figures) {
 		char key[2 * TMT_SHOW_MAX];
-		snprintf(key, sizeof(key), "%s.%s", TMT_SHOW(out->architecture), figure->gguf_key);
+		snprintf(key, sizeof(key), "%s.%s", TMT_SHOW(out->architecture),
+			 figure->gguf_key ?: "");
 		uint64_t value;
-		bool is_known = tmt_cbor_uint(get(attributes, key), &value);
+		bool is_known = figure->gguf_key && tmt_cbor_uint(get(attributes, key), &value);
 		TMT_FOR_ARRAY(config_key, figure->config_keys)
 			is_known = is_known ||
 				   (*config_key &&

@@ -7,8 +7,9 @@ static int64_t bin_of(double value, double scale)
 {
 	double scaled = value * scale;
 	int64_t whole = (int64_t)scaled;
-	/* The second test is for a negative value that scaling has made zero. */
-	return whole - (scaled < (double)whole || (whole == 0 && value < 0));
+	/* Rounds down, also where scaling has made a negative value zero. A branch would be slow.
+	 */
+	return whole - ((scaled < (double)whole) | ((whole == 0) & (value < 0)));
 }
 
 static void widen(struct tmt_histogram *histogram, double least, double greatest)

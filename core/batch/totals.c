@@ -38,6 +38,7 @@ struct tmt_totals tmt_totals_of(const struct tmt_model *model)
 		count(&totals.all, tensor);
 		count(total_for(&totals, is_dense ? tmt_index_type_of(tensor) : tensor->layout),
 		      tensor);
+		totals.has_codes |= tensor->scheme != NULL;
 		totals.stored_size += tmt_tensor_stored_size(tensor);
 	}
 	qsort(totals.types, totals.type_count, sizeof(*totals.types), compare_totals);

@@ -14,6 +14,8 @@ enum { TMT_MAX_TOTALS = 12 };
 struct tmt_totals {
 	struct tmt_total all;
 	uint64_t stored_size;
+	bool has_codes; /* of layers with separate scales, where an element need not be a parameter
+			 */
 	struct tmt_total types[TMT_MAX_TOTALS]; /* the most parameters first */
 	size_t type_count;
 };

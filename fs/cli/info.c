@@ -3,9 +3,11 @@
 
 #include "cli/command.h"
 #include "cli/report.h"
+#include "edit/attribute_type.h"
 #include "format/gguf/types.h"
 #include "messages.h"
 #include "model/attributes.h"
+#include "open/states.h"
 
 static void info_free(struct info *info)
 {
@@ -15,18 +17,22 @@ static void info_free(struct info *info)
 	tmt_arena_free(&info->arena);
 }
 
+/* As user.tensor.type has it, except that an array which GGUF holds says what its members are. */
 static struct tmt_span type_name(struct tmt_span recorded, struct tmt_span value,
 				 struct tmt_arena *arena)
 {
-	TMT_BUFFER(suggested);
-	struct tmt_span name, type = recorded;
-	if (!type.bytes) {
-		tmt_gguf_add_suggested_type(&suggested, value);
-		type = suggested.len > 0 ? tmt_buffer_span(&suggested) : TMT_NO_SPAN;
+	TMT_BUFFER(made);
+	struct tmt_span name = TMT_SPAN("[array]");
+	if (tmt_cbor_kind(value) != TMT_CBOR_ARRAY || !tmt_gguf_holds(value)) {
+		tmt_attribute_add_type_name(&made, value, recorded);
+		name = tmt_buffer_span(&made);
+	} else if (recorded.bytes) {
+		tmt_cbor_text(recorded, &name);
+	} else {
+		tmt_gguf_add_suggested_type(&made, value);
+		tmt_cbor_text(made.failed ? TMT_NO_SPAN : tmt_buffer_span(&made), &name);
 	}
-	if (tmt_cbor_text(type, &name))
-		return tmt_arena_copy(arena, name);
-	return type.bytes ? TMT_SPAN("[array]") : TMT_SPAN("json");
+	return made.failed ? TMT_NO_SPAN : tmt_arena_copy(arena, name);
 }
 
 static int list_attributes(struct info *info, struct tmt_error *err)
@@ -57,6 +63,7 @@ int command_info(struct invocation *invocation, struct tmt_error *err)
 	struct info info = { container->model, .totals = tmt_totals_of(container->model) };
 	TMT_TRY(tmt_describe(container, &info.description, err));
 	TMT_TRY(list_attributes(&info, err));
+	TMT_TRY(tmt_states_list(container, &info.history, err));
 	(invocation->as_json ? info_add_json : info_add_text)(&text, &info);
 	return messages_output_buffer(&text, err);
 }

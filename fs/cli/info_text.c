@@ -12,7 +12,7 @@ enum { LABEL_WIDTH = 14, MIN_WIDTH = 40 };
 enum { MAX_LIST_LINES = 3, MAX_PROBLEMS = 3 };
 /* However low the terminal is. */
 enum { MIN_ATTRIBUTE_LINES = 8 };
-enum { MAX_TYPE_WIDTH = 8, MIN_VALUE_WIDTH = 16 };
+enum { MAX_TYPE_WIDTH = 8, MIN_VALUE_WIDTH = 16, MAX_PIPED_KEY_WIDTH = 160 };
 /* On a terminal that is too low, the attributes go side by side if each gets this many columns. */
 enum { MIN_PANE_WIDTH = 64, PANE_GAP = 3, MAX_PANES = 4 };
 /* No value gets more columns than this, so no more of it is formatted. */
@@ -132,7 +132,8 @@ static void add_parameters(const struct sheet *sheet, const struct tmt_totals *t
 		tmt_buffer_add_string(out, " of ");
 		add_cut(out, totals->types->type, sheet->width / 2);
 	}
-	tmt_buffer_add_byte(out, '\n');
+	tmt_buffer_add_string(out,
+			      totals->has_codes ? ", counting codes and scales as stored\n" : "\n");
 	TMT_FOR_EACH(total, totals->types, totals->type_count)
 		type_width = tmt_max(type_width, width_of(total->type, sheet->width / 2));
 	TMT_FOR_EACH(total, totals->types, totals->type_count > 1 ? totals->type_count : 0) {
@@ -242,15 +243,19 @@ struct pane {
 	size_t key, type, value;
 };
 
-static struct pane pane_for(const struct info_attribute *attributes, size_t count, size_t width)
+static struct pane pane_for(const struct sheet *sheet, const struct info_attribute *attributes,
+			    size_t count, size_t width)
 {
 	struct pane pane = { 0 };
+	/* A pipe gets whole keys, to search for. */
+	size_t key_room = sheet->screen.is_terminal ? width - 4 - MAX_TYPE_WIDTH - MIN_VALUE_WIDTH :
+						      MAX_PIPED_KEY_WIDTH;
 	TMT_FOR_EACH(attribute, attributes, count) {
-		pane.key = tmt_max(pane.key, width_of(attribute->key, width - 4 - MAX_TYPE_WIDTH -
-									      MIN_VALUE_WIDTH));
+		pane.key = tmt_max(pane.key, width_of(attribute->key, key_room));
 		pane.type = tmt_max(pane.type, width_of(attribute->type, MAX_TYPE_WIDTH));
 	}
-	pane.value = width - 4 - pane.key - pane.type;
+	size_t used = 4 + pane.key + pane.type;
+	pane.value = tmt_max(width, used + MIN_VALUE_WIDTH) - used;
 	return pane;
 }
 
@@ -285,12 +290,13 @@ static void add_attributes(const struct sheet *sheet, const struct info *info)
 		return;
 	size_t width = LABEL_WIDTH + sheet->width - 2;
 	size_t room = sheet->screen.is_terminal ? lines_left(sheet) : count;
-	size_t most_panes = tmt_min(tmt_max(width / MIN_PANE_WIDTH, 1), MAX_PANES);
-	size_t pane_count = tmt_min(tmt_divide_up(count, room), most_panes);
+	size_t pane_count = 1;
+	while (room * pane_count < count && pane_count < tmt_min(width / MIN_PANE_WIDTH, MAX_PANES))
+		pane_count++;
 	size_t shown = tmt_min(count, room * pane_count), height = tmt_divide_up(shown, pane_count);
 	struct pane panes[MAX_PANES] = { 0 };
 	for (size_t top = 0; top < shown; top += height)
-		panes[top / height] = pane_for(all + top, tmt_min(height, shown - top),
+		panes[top / height] = pane_for(sheet, all + top, tmt_min(height, shown - top),
 					       (width + PANE_GAP) / pane_count - PANE_GAP);
 
 	tmt_buffer_printf(start_line(sheet, "attributes"), "%zu", count);

@@ -83,9 +83,9 @@ void plot_add_histogram(struct tmt_buffer *out, const struct canvas *canvas,
 	double steps = most > 1 ? (double)(8 * height - 1) / log((double)most) : 0;
 	for (size_t line = height; line-- > 0;) {
 		add_margin(out, canvas,
-			   line + 1 == height ? TMT_SHOW_COUNT(most) :
-			   line == 0	      ? "1" :
-						"");
+			   line + 1 == height	 ? TMT_SHOW_COUNT(most) :
+			   line == 0 && most > 1 ? "1" :
+						   "");
 		TMT_FOR_EACH(count, columns, canvas->width) {
 			size_t bar = *count == most ? 8 * height :
 				     *count	    ? 1 + (size_t)(log((double)*count) * steps) :

@@ -127,6 +127,13 @@ def test_quantization_is_read_from_the_config(expected):
     assert found["quantization"] == expected and found["figures"]["layers"] == 30
 
 
+def test_without_a_config_the_tensors_tell_the_scheme():
+    arrays = {"l.qweight": np.ones((2, 8), "i4"), "l.scales": np.ones((1, 8), "f2")}
+    safetensors.numpy.save_file(arrays, "m.safetensors")
+    assert report("info", "m.safetensors")["quantization"] == "GPTQ"
+    assert "24 in 2 tensors, counting codes and scales" in run("info", "m.safetensors").stdout
+
+
 @pytest.mark.parametrize(
     "config",
     [[1], "x", {"architectures": [], "quantization_config": [1], "text_config": 3, "n_layer": -1}],
@@ -174,3 +181,12 @@ def test_a_folder_of_several_models_says_what_to_name():
     weights = safetensors.numpy.save({"w": np.ones(1)})
     folders.write("run", {f"step-{i}/model.safetensors": weights for i in (1, 2)})
     assert "step-1/, step-2/; name one" in refusal("info", "run")
+
+
+def test_states_are_named():
+    np.save("w.npy", np.ones(3))
+    for name in "abc":
+        run("put", "m.zt", name, "w.npy")
+    states = [state["name"] for state in report("log", "m.zt")["states"]]
+    assert states and report("info", "m.zt")["states"] == states
+    assert f"states        {', '.join(states)}\n" in run("info", "m.zt").stdout

@@ -11,12 +11,13 @@ import gguf
 import numpy as np
 import pytest
 import safetensors.numpy
+import zarr
 from PIL import Image
 
 import layouts
 import samples
 from gguf_files import write_gguf
-from harness import MIB, fails_with, run, sh
+from harness import MIB, fails_with, refusal, run, sh
 from reports import with_unknown_type
 
 WHITE, NAN, INFINITE, DEAD = (255, 255, 255), (0, 230, 0), (255, 0, 255), (255, 215, 0)
@@ -179,6 +180,13 @@ def test_pictures_follow_edits(mount, build):
             change()
     (m / "w").rename(m / "v")
     assert os.listdir(path.parent) == ["v.png"] and not path.exists()
+
+
+def test_a_tensor_that_is_mostly_not_stored_is_refused_at_once(mount):
+    zarr.create_array("w.zarr", shape=(1 << 20, 1 << 20), chunks=(1 << 12, 1 << 12), dtype="f4")
+    assert "past the limit" in refusal("show", "w.zarr")
+    with fails_with(errno.EFBIG):
+        (mount("w.zarr", "model") / ".as/png/data.png").read_bytes()
 
 
 def test_a_sparse_tensor_is_drawn_as_the_dense_one(mount):

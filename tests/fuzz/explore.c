@@ -89,7 +89,10 @@ static void explore_child(struct exploration *exploration, struct tmt_node *dire
 		explore_directory(exploration, entry.node);
 	} else {
 		explore_xattrs(exploration->tree, entry.node);
-		explore_file(exploration->tree, &entry);
+		/* Any read of a picture goes through all of its tensor; looking.c draws small ones.
+		 */
+		if (!tmt_span_ends(tmt_span_of(name), ".png"))
+			explore_file(exploration->tree, &entry);
 	}
 	tmt_tree_forget(entry.node, 1);
 }

@@ -2,6 +2,7 @@
 
 #include "base/digest.h"
 #include "model/expression/patched.h"
+#include "model/part_hashes.h"
 
 #define NS_PER_S INT64_C(1000000000)
 
@@ -54,22 +55,32 @@ static uint64_t hash_bytes(const struct tmt_part *part, uint64_t hash)
 			 hash_number(part->offset, hash));
 }
 
-static uint64_t hash_part(const struct tmt_part *part)
+uint64_t tmt_part_hash(const struct tmt_part *part)
 {
 	uint64_t hash = hash_text(tmt_part_type_name(part), hash_text(part->name, 0));
 	return hash_bytes(part, hash_number(part->size, hash));
 }
 
-uint64_t tmt_tensor_hash(const struct tmt_tensor *tensor)
+static uint64_t hash_with(const struct tmt_tensor *tensor, uint64_t sum)
 {
-	/* A sum, since a manifest does not keep the order of the parts. */
-	uint64_t hash = 0;
-	TMT_FOR_PARTS(part, tensor)
-		hash += hash_part(part);
-	hash = hash_text(tensor->layout, hash);
+	uint64_t hash = hash_text(tensor->layout, sum);
 	for (size_t i = 0; i < tensor->rank; i++)
 		hash = hash_number(tensor->shape[i], hash);
 	return hash;
+}
+
+uint64_t tmt_tensor_hash(const struct tmt_tensor *tensor)
+{
+	/* A sum, since a manifest does not keep the order of the parts. */
+	uint64_t sum = 0;
+	TMT_FOR_PARTS(part, tensor)
+		sum += tmt_part_hash(part);
+	return hash_with(tensor, sum);
+}
+
+uint64_t tmt_tensor_fingerprint_with(const struct tmt_tensor *tensor, uint64_t sum)
+{
+	return hash_text(tensor->key, hash_with(tensor, sum));
 }
 
 uint64_t tmt_tensor_fingerprint(const struct tmt_tensor *tensor)

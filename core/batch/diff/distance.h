@@ -1,7 +1,7 @@
 /* How far apart two runs of numbers are. NaN equals NaN, and -0 equals 0. */
 #pragma once
 
-#include "batch/f64_reader.h"
+#include "batch/value_range.h"
 
 struct tmt_distance {
 	uint64_t count;

@@ -1,3 +1,0 @@
-#pragma once
-
-#include "batch/value_range.h"

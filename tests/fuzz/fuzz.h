@@ -24,6 +24,7 @@ bool fuzz_deltas(struct tmt_span input);
 bool fuzz_encodings(struct tmt_span input);
 bool fuzz_history(struct tmt_span input);
 bool fuzz_listings(struct tmt_span input);
+bool fuzz_looking(struct tmt_span input);
 bool fuzz_patches(struct tmt_span input);
 bool fuzz_quantized(struct tmt_span input);
 bool fuzz_saving(struct tmt_span input);

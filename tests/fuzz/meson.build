@@ -6,6 +6,7 @@ fuzz_sources = files(
     'encodings.c',
     'explore.c',
     'history.c',
+    'looking.c',
     'mounted.c',
     'patches.c',
     'quantized.c',

@@ -109,6 +109,7 @@ static const struct target targets[] = {
 #ifdef FUZZ_REMOTE
 	{ "listings", fuzz_listings, { 0 } },
 #endif
+	{ "looking", fuzz_looking, { 0 } },
 	{ "mounted", fuzz_mounted, { 0 } },
 	{ "onnx", fuzz_container, { &tmt_format_onnx } },
 	{ "orbax", fuzz_checkpoint, { 0 } },

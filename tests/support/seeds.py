@@ -34,6 +34,7 @@ import array_seeds
 import checkpoints as training
 import deltas
 import history_seeds
+import looking_seeds
 import patch_seeds
 import pickles
 import quantized
@@ -388,6 +389,7 @@ TARGETS = {
     "gguf": ggufs,
     "history": history_seeds.seeds,
     "listings": listings,
+    "looking": looking_seeds.seeds,
     "mounted": mounted_indexes,
     "onnx": onnxs,
     "orbax": array_seeds.orbaxes,

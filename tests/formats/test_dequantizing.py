@@ -183,8 +183,7 @@ def test_a_group_index_out_of_range_is_an_error():
 def test_auto_takes_the_declared_type_and_the_folder_describes_a_dense_model(mount):
     layer = q.gptq()
     layer.config = {"text_config": {"torch_dtype": "float16"}}
-    others = {"norm.weight": ONE, "self_attn.k_scale": ONE}
-    q.write("m", layer, others=others)
+    q.write("m", layer, others={"norm.weight": ONE})
     Path("m/quantize_config.json").write_text(json.dumps(layer.settings))
     m = mount("m", "dtype=auto")
     found = {}
@@ -193,6 +192,12 @@ def test_auto_takes_the_declared_type_and_the_folder_describes_a_dense_model(mou
     assert_same(found, {"l.weight": layer.weight.astype("f2"), "norm.weight": ONE})
     assert json.loads((m / ".as/hf/config.json").read_text()) == layer.config
     assert not (m / ".as/hf/quantize_config.json").exists()
+
+
+def test_scales_for_activations_vanish_but_parameters_of_their_names_stay():
+    kept = {"a.attn.q_scale": np.ones(8, "f4"), "norm.k_scale": ONE}
+    q.write("m", q.fp8(), others=kept | {"a.attn.k_scale": ONE, "b.input_scale": ONE})
+    assert sorted(names_in("m", "model,dtype=auto")) == sorted([*kept, "l.weight"])
 
 
 def test_auto_without_a_declared_type_gives_bf16(mount):

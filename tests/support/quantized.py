@@ -291,6 +291,7 @@ LAYERS = {
     "gptq-one-group": lambda: gptq(group=-1, indexed=False),
     "gptq-dynamic": lambda: changed(gptq(bits=8), {"bits": 4, "dynamic": {"+:l": {"bits": 8}}}),
     "awq": awq,
+    "awq-floats-in-config": lambda: changed(awq(), {"bits": 4.0, "group_size": 32.0}),
     "awq-one-group": lambda: awq(group=-1),
 }
 

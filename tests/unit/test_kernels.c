@@ -1,7 +1,9 @@
 /* The dequantizing loops that this processor runs give the bits of the portable ones. */
-#include "fixture.h"
 #include "stream/numeric/kernels.h"
 #include "stream/numeric/numbers.h"
+
+/* After those, since their parameters would shadow its `err`. */
+#include "fixture.h"
 #include "suites.h"
 
 enum { MOST = 300, ROUNDS = 3000 };

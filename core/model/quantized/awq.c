@@ -25,7 +25,7 @@ static int check_config(const struct tmt_quantization *config, struct tmt_error 
 		return tmt_layer_refuse_setting("backend", backend, err);
 	if (zero_point.bytes && !tmt_setting_is_set(zero_point))
 		return tmt_layer_refuse_setting("zero_point", zero_point, err);
-	if (!tmt_cbor_uint(stated, &bits) || bits != 4)
+	if (!tmt_setting_uint(stated, &bits) || bits != 4)
 		return tmt_layer_refuse_setting("bits", stated, err);
 	return 0;
 }

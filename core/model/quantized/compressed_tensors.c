@@ -44,7 +44,7 @@ static int read_group(const struct tmt_layer *layer, struct tmt_span map, struct
 		out->format = tmt_quantization_get(layer->config, "format");
 	if (type.bytes && !out->is_float && !tmt_setting_is(type, "int"))
 		return tmt_layer_refuse_setting("type", type, err);
-	if (bits.bytes && (!tmt_cbor_uint(bits, &out->bits) || out->bits < 1 || out->bits > 8))
+	if (bits.bytes && (!tmt_setting_uint(bits, &out->bits) || out->bits < 1 || out->bits > 8))
 		return tmt_layer_refuse_setting("num_bits", bits, err);
 	return read_strategy(out, err);
 }
@@ -176,6 +176,9 @@ static int add_codes_and_scales(struct tmt_layer *layer, struct tmt_span map, st
 	TMT_TRY(read_group(layer, map, group, err));
 	TMT_TRY(add_codes(layer, group, err));
 	TMT_TRY(tmt_layer_require(layer, "weight_scale", &scales, err));
+	/* Only in the MX formats is a byte an exponent. */
+	if (!group->is_float || group->block.width != 32)
+		TMT_TRY(tmt_layer_check_type(scales, TMT_WORDS(TMT_FLOAT_TYPES, "f8_e4m3fn"), err));
 	return tmt_layer_add_scales(layer, scales, group->block, err);
 }
 

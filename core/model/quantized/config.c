@@ -44,6 +44,15 @@ bool tmt_setting_is_set(struct tmt_span item)
 	return tmt_cbor_text(item, &text) ? text.len > 0 : tmt_cbor_count(item) > 0;
 }
 
+bool tmt_setting_uint(struct tmt_span item, uint64_t *out)
+{
+	if (tmt_cbor_kind(item) != TMT_CBOR_FLOAT)
+		return tmt_cbor_uint(item, out);
+	double number = tmt_cbor_number(item);
+	*out = number >= 0 && number <= UINT32_MAX ? (uint64_t)number : 0;
+	return (double)*out == number;
+}
+
 bool tmt_setting_is(struct tmt_span item, const char *text)
 {
 	struct tmt_span value;

@@ -31,6 +31,9 @@ struct tmt_span tmt_quantization_get(const struct tmt_quantization *config, cons
 /* Whether an item is there, and is true as Python sees it. */
 bool tmt_setting_is_set(struct tmt_span item);
 
+/* As tmt_cbor_uint(), and also takes a number such as 4.0. */
+bool tmt_setting_uint(struct tmt_span item, uint64_t *out);
+
 /* Whether an item is this text, in either case. */
 bool tmt_setting_is(struct tmt_span item, const char *text);
 

@@ -66,7 +66,7 @@ int tmt_describe_gptq(struct tmt_layer *layer, struct tmt_error *err)
 	TMT_TRY(tmt_layer_check_rank(codes, 2, 2, err));
 
 	struct tmt_span stated = tmt_quantization_get(config, "bits");
-	if (!tmt_cbor_uint(stated, &bits) || !is_bit_width(bits))
+	if (!tmt_setting_uint(stated, &bits) || !is_bit_width(bits))
 		return tmt_layer_refuse_setting("bits", stated, err);
 	TMT_TRY(tmt_layer_length("group_size", tmt_quantization_get(config, "group_size"),
 				 &group_size, err));

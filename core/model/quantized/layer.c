@@ -30,8 +30,10 @@ int tmt_layer_refuse_name(const struct tmt_layer *layer, struct tmt_error *err)
 int tmt_layer_length(const char *key, struct tmt_span value, uint64_t *out, struct tmt_error *err)
 {
 	*out = TMT_WHOLE;
-	bool is_whole = tmt_cbor_kind(value) == TMT_CBOR_NEGATIVE && tmt_cbor_number(value) == -1;
-	if (is_whole || (tmt_cbor_uint(value, out) && *out > 0))
+	enum tmt_cbor_kind kind = tmt_cbor_kind(value);
+	bool is_whole = (kind == TMT_CBOR_NEGATIVE || kind == TMT_CBOR_FLOAT) &&
+			tmt_cbor_number(value) == -1;
+	if (is_whole || (tmt_setting_uint(value, out) && *out > 0))
 		return 0;
 	return tmt_layer_refuse_setting(key, value, err);
 }
@@ -51,7 +53,8 @@ int tmt_layer_block(const char *key, struct tmt_span value, struct tmt_grid *out
 	} else {
 		is_read = tmt_cbor_kind(value) == TMT_CBOR_ARRAY && tmt_cbor_count(value) == 2 &&
 			  tmt_cbor_next(&cursor, &height) && tmt_cbor_next(&cursor, &width) &&
-			  tmt_cbor_uint(height, &out->height) && tmt_cbor_uint(width, &out->width);
+			  tmt_setting_uint(height, &out->height) &&
+			  tmt_setting_uint(width, &out->width);
 	}
 	return is_read && out->height && out->width ? 0 : tmt_layer_refuse_setting(key, value, err);
 }

@@ -84,8 +84,12 @@ int tmt_leftovers_finish_layer(const struct tmt_layer *layer, struct tmt_error *
 	return 0;
 }
 
-bool tmt_leftover_is_for_activations(struct tmt_span key)
+bool tmt_leftover_is_for_activations(const struct tmt_tensor *tensor)
 {
+	/* There is one in all, or one for each head. A vector of such a name is a parameter. */
+	if (tensor->rank != 3 && tmt_shape_product(tensor->shape, tensor->rank) != 1)
+		return false;
+	struct tmt_span key = tensor->key;
 	const char *dot = key.len > 0 ? memrchr(key.bytes, '.', key.len) : NULL;
 	if (!dot)
 		return false;

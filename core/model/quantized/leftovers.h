@@ -11,7 +11,7 @@
 int tmt_leftovers_finish_layer(const struct tmt_layer *layer, struct tmt_error *err);
 
 /* Whether a tensor outside the quantized layers is a scale for activations or their cache. */
-bool tmt_leftover_is_for_activations(struct tmt_span key);
+bool tmt_leftover_is_for_activations(const struct tmt_tensor *tensor);
 
 /* Why a tensor that the recogniser has not marked keeps the model from being dense, or NULL.
  * `is_known` says whether the config's method is. */

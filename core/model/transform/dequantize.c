@@ -11,19 +11,21 @@ static const struct method {
 	const char *method; /* as quant_method spells it */
 	const char *name;   /* which is within the names that scheme.c gives to its layers */
 	tmt_layer_describer *describe;
-	bool describes_itself; /* so it needs no config */
+	enum { PLAIN, NEEDS_NO_CONFIG, SCALES_ACTIVATIONS } trait;
 } methods[] = {
-	{ "fp8", "FP8", tmt_describe_fp8, false },
-	{ "mxfp8", "MXFP8", tmt_describe_fp8, false },
-	{ "fbgemm_fp8", "FP8", tmt_describe_fbgemm, false },
-	{ "compressed-tensors", "compressed-tensors", tmt_describe_compressed_tensors, false },
-	{ "compressed_tensors", "compressed-tensors", tmt_describe_compressed_tensors, false },
-	{ "mxfp4", "MXFP4", tmt_describe_mxfp4, true },
-	{ "bitsandbytes", "bitsandbytes", tmt_describe_bitsandbytes, true },
-	{ "gptq", "GPTQ", tmt_describe_gptq, false },
-	{ "awq", "AWQ", tmt_describe_awq, false },
-	{ "modelopt", "ModelOpt", tmt_describe_modelopt, false },
-	{ "modelopt_fp4", "ModelOpt", tmt_describe_modelopt, false },
+	{ "fp8", "FP8", tmt_describe_fp8, SCALES_ACTIVATIONS },
+	{ "mxfp8", "MXFP8", tmt_describe_fp8, SCALES_ACTIVATIONS },
+	{ "fbgemm_fp8", "FP8", tmt_describe_fbgemm, SCALES_ACTIVATIONS },
+	{ "compressed-tensors", "compressed-tensors", tmt_describe_compressed_tensors,
+	  SCALES_ACTIVATIONS },
+	{ "compressed_tensors", "compressed-tensors", tmt_describe_compressed_tensors,
+	  SCALES_ACTIVATIONS },
+	{ "mxfp4", "MXFP4", tmt_describe_mxfp4, NEEDS_NO_CONFIG },
+	{ "bitsandbytes", "bitsandbytes", tmt_describe_bitsandbytes, NEEDS_NO_CONFIG },
+	{ "gptq", "GPTQ", tmt_describe_gptq, PLAIN },
+	{ "awq", "AWQ", tmt_describe_awq, PLAIN },
+	{ "modelopt", "ModelOpt", tmt_describe_modelopt, SCALES_ACTIVATIONS },
+	{ "modelopt_fp4", "ModelOpt", tmt_describe_modelopt, SCALES_ACTIVATIONS },
 };
 
 struct config {
@@ -127,7 +129,7 @@ static int describe(struct tmt_layer *layer, const struct method *method, struct
 	bool could_be_known = false;
 	TMT_FOR_ARRAY(row, methods) {
 		could_be_known |= strstr(name, row->name) != NULL;
-		if (row->describes_itself && !layer->config->method.bytes &&
+		if (row->trait == NEEDS_NO_CONFIG && !layer->config->method.bytes &&
 		    strcmp(name, row->name) == 0)
 			method = row;
 	}
@@ -182,7 +184,8 @@ static int settle_leftover(struct work *work, struct tmt_layer_member *member,
 	struct tmt_tensor *tensor = member->tensor;
 	if (tensor->scheme || tensor->follows_dtype || !member->config->method.bytes)
 		return 0;
-	member->is_dropped = method && tmt_leftover_is_for_activations(member->key);
+	member->is_dropped = method && method->trait == SCALES_ACTIVATIONS &&
+			     tmt_leftover_is_for_activations(tensor);
 	const char *cause = tmt_leftover_objection(&work->members, member, method);
 	return cause ? tmt_scheme_set_cause(
 			       tensor, method ? method->name : TMT_SHOW(member->config->method),

@@ -52,7 +52,10 @@ def one_layer(kind: str) -> dict[str, tuple[str, np.ndarray]]:
         return {"weight_scale_inv": ("F32", scales), "weight": ("F8_E4M3", codes)}
     return {
         "weight_shape": ("I64", np.array([ROWS, COLUMNS])),
-        "weight_scale": ("BF16", random.integers(0x3C00, 0x3D00, (ROWS, COLUMNS // 128), np.uint16)),
+        "weight_scale": (
+            "BF16",
+            random.integers(0x3C00, 0x3D00, (ROWS, COLUMNS // 128), np.uint16),
+        ),
         "weight_packed": ("I32", random.integers(0, 1 << 32, (ROWS, COLUMNS // 8), np.uint32)),
     }
 

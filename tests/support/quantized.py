@@ -209,7 +209,9 @@ def bnb4(shape=(13, 51), block=64, nested=0, label="u1"):
         tensors |= {"weight.nested_quant_map": inner, "weight.nested_absmax": outer}
         state |= {"nested_blocksize": nested, "nested_offset": 0.3}
         scales = inner[numbers] * outer.repeat(nested)[: len(numbers)] + np.float32(0.3)
-    tensors["weight.quant_state.bitsandbytes__nf4"] = np.frombuffer(json.dumps(state).encode(), "u1")
+    tensors["weight.quant_state.bitsandbytes__nf4"] = np.frombuffer(
+        json.dumps(state).encode(), "u1"
+    )
     weight = (table[codes[:count]] * scales.repeat(block)[:count]).reshape(shape)
     return Layer({"quant_method": "bitsandbytes"}, tensors, weight)
 

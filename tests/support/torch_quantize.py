@@ -68,7 +68,18 @@ def integers(bits, target="Linear", **weights):
 
 
 def with_compressed_tensors():
-    for preset in "FP8 FP8_DYNAMIC FP8_BLOCK W8A8 W4A16 W4A16_ASYM W8A16 NVFP4 MXFP4 MXFP8".split():
+    for preset in [
+        "FP8",
+        "FP8_DYNAMIC",
+        "FP8_BLOCK",
+        "W8A8",
+        "W4A16",
+        "W4A16_ASYM",
+        "W8A16",
+        "NVFP4",
+        "MXFP4",
+        "MXFP8",
+    ]:
         compress(f"ct-{preset}", preset_name_to_scheme(preset, ["Linear"]))
     for bits in 2, 3, 5, 7:
         compress(f"ct-{bits}-bits", integers(bits, group_size=64, symmetric=False))

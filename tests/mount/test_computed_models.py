@@ -14,7 +14,7 @@ pytestmark = pytest.mark.full
 def test_transformers_loads_a_quantized_model_with_its_adapter(mount):
     for name in ["config.json", "model.safetensors"]:
         path = hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", name)
-    under_torch("torch_quantized.py", os.path.dirname(path))
+    under_torch("torch_smollm.py", os.path.dirname(path))
     views = [
         mount(folder, options, "release") / ".as/hf"
         for folder in ["fp8", "int4"]

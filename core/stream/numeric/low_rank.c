@@ -125,28 +125,32 @@ static int add_to_rows(const struct low_rank *self, struct tmt_panels left, uint
 		AUTOUNPIN struct tmt_block *block = NULL;
 		TMT_TRY(pin_panels(self, TMT_LOW_RANK_RIGHT, column + done, width - done, &block,
 				   &right, err));
-		tmt_panels_add_product(out + done, width, left, right, self->update.rank,
-				       self->update.scale);
+		tmt_panels_add_product(out + done, self->update.columns, left, right,
+				       self->update.rank, self->update.scale);
 	}
 	return 0;
 }
 
-/* Any range of the sum, before norms are applied: whole rows, between parts of two others. */
+/* Any range of the sum, before norms are applied. It is cut at the columns where it starts and
+ * ends, into three rectangles that together pass over the right factor only once. */
 static int compute_sum(const struct low_rank *self, uint64_t first, size_t count, float *out,
 		       struct tmt_error *err)
 {
-	uint64_t columns = self->update.columns;
+	uint64_t columns = self->update.columns, start = first % columns,
+		 end = (first + count) % columns;
+	const uint64_t cuts[] = { 0, tmt_min(start, end), tmt_max(start, end), columns };
 	TMT_TRY(read_floats(self, TMT_LOW_RANK_BASE, first, count, out, err));
-	for (size_t done = 0; done < count;) {
-		uint64_t column = (first + done) % columns;
-		size_t width = tmt_min(columns - column, count - done),
-		       rows = width == columns ? (count - done) / columns : 1;
-		AUTOUNPIN struct tmt_block *block = NULL;
-		struct tmt_panels left;
-		TMT_TRY(pin_panels(self, TMT_LOW_RANK_LEFT, (first + done) / columns, rows, &block,
-				   &left, err));
-		TMT_TRY(add_to_rows(self, left, column, width, out + done, err));
-		done += left.count * width;
+	for (size_t i = 0; i + 1 < TMT_COUNT(cuts); i++) {
+		uint64_t column = cuts[i], width = cuts[i + 1] - column,
+			 row = first / columns + (column < start),
+			 end_row = (first + count) / columns + (column < end);
+		for (struct tmt_panels left; width > 0 && row < end_row; row += left.count) {
+			AUTOUNPIN struct tmt_block *block = NULL;
+			TMT_TRY(pin_panels(self, TMT_LOW_RANK_LEFT, row, end_row - row, &block,
+					   &left, err));
+			TMT_TRY(add_to_rows(self, left, column, width,
+					    out + (row * columns + column - first), err));
+		}
 	}
 	return 0;
 }

@@ -6,6 +6,8 @@
  * registers. */
 typedef float lanes __attribute__((vector_size(32), aligned(4), may_alias));
 enum { LANES = 8, MOST_ROWS = 4 };
+/* In bytes. A factor of high rank does not fit the core's own caches. */
+enum { PREFETCH = 4096 };
 _Static_assert(TMT_PANEL == 2 * LANES, "a panel is two vectors wide");
 
 /* `rows` is a constant, so that the loops over it are unrolled. */
@@ -20,11 +22,13 @@ TMT_INLINE void add_rows(float *out, size_t stride, struct tmt_panels left, cons
 		const float *panel = right.values + (right.first + done - skip) * rank;
 		width = tmt_min(TMT_PANEL - skip, right.count - done);
 		lanes low[MOST_ROWS] = { 0 }, high[MOST_ROWS] = { 0 };
-		for (size_t at = 0; at < rank * TMT_PANEL; at += TMT_PANEL)
+		for (size_t at = 0; at < rank * TMT_PANEL; at += TMT_PANEL) {
+			__builtin_prefetch((const void *)((uintptr_t)(panel + at) + PREFETCH));
 			for (size_t i = 0; i < rows; i++) {
 				low[i] += weights[i][at] * *(const lanes *)(panel + at);
 				high[i] += weights[i][at] * *(const lanes *)(panel + at + LANES);
 			}
+		}
 #pragma GCC unroll 4
 		for (size_t i = 0; i < rows; i++) {
 			float *to = out + i * stride + done;

@@ -17,8 +17,8 @@ A model is tensors, attributes and _side files_, such as _config.json_ and the t
 A directory that is mounted shows all its files; see *tensormount-formats*(7). These take the
 one model in it instead:
 
-- *-o model*, and *overlay*, *weights* and *files*, which imply it
-- *convert* and *diff*, which also find a model that lies in the folder's only subfolder with tensors
+- *-o model*, and *overlay*, *weights*, *files*, *lora* and *rename*, which imply it
+- *info*, *convert*, *commit* and *diff*, which also find a model that lies in the folder's only subfolder with tensors
 - _.model_ in each mounted directory that holds a model. It is not listed, and _.as_ and _.meta_
   beside it are symbolic links into it.
 
@@ -121,6 +121,32 @@ without that attribute is one.
 
 _PATH_ is at most 1,000 bytes. One that is absolute, has an empty, *.*, *..* or *.git* component, has
 the name of weights, or lies below another side file, is skipped as damaged.
+
+# A FILE FOR EACH TENSOR
+
+A command also reads what a mount shows and what *extract* writes. No option names a type, since the
+xattrs or the .npy headers have it.
+
+*A mount*
+	is the model that it shows, with its edits and options, its attributes and side files, and
+	what it skips. A file that is being written to another size fails.
+
+*A file with user.tensor.dtype*
+	is one tensor, and has the format _raw_. A flat array of u8 that is a checkpoint itself is
+	read as that.
+
+*A folder of such files, or of several .npy files*
+	is one model, if no other tensor file lies below it. So is a directory within a mount. A
+	tensor is named by its path, or by *user.tensor.name* while that leads to the path. Its
+	attributes are text, and the model has none of its own. A text file without a type is a side
+	file, and any other is skipped, since it may have lost its xattrs. *ls*, *stats*, *extract* and
+	*verify* take .npy files one by one, unless *-o model* is given.
+
+```
+$ tensormount extract model.safetensors tensors/
+$ rm tensors/lm_head.weight
+$ tensormount convert tensors/ headless.safetensors
+```
 
 # OLLAMA
 

@@ -6,38 +6,38 @@ tensormount - mount a model checkpoint as a directory
 
 # SYNOPSIS
 
-*tensormount* [*mount*] [*-f*] [*-w*] [*-o* _options_] _source_ _mountpoint_++
-*tensormount unmount* _mountpoint_++
-*tensormount ls* [*--json*] [*--tree*] [*-o* _options_] _source_++
-*tensormount cat* [*--skip-unreadable*] [*-o* _options_] _source_ _path_|_glob_...++
-*tensormount put* [*--dtype* _type_] [*--shape* _shape_] [*--append*] [*-o* _options_] _file.zt_ _name_ [_file_]++
-*tensormount extract* [*--npy*] [*--force*] [*--skip-unreadable*] [*-o* _options_] _source_ _dir_ [_glob_...]++
-*tensormount convert* [*--align* _size_] [*--shard-size* _size_] [*--no-files*] [*--force*] [*--skip-unreadable*] [*-o* _options_] _source_... _dest_++
-*tensormount verify* [*--json*] [*--skip-unreadable*] [*-o* _options_] _source_++
-*tensormount stats* [*--json*] [*--skip-unreadable*] [*-o* _options_] _source_ [_glob_...]++
-*tensormount diff* [*--json*] [*--atol* _x_] [*--tensors-only*] [*--skip-unreadable*] [*-o* _options_] _a_ _b_++
-*tensormount compact* [*-o noverify*] _file_++
-*tensormount repair* _file_
+*tensormount* [*-f*] [*-w*] [*-o* _options_] _source_ _mountpoint_++
+*tensormount* _command_ [_flag_...] [*-o* _options_] _operand_...
 
 # DESCRIPTION
 
 *tensormount* shows each tensor of a checkpoint as a file of its raw elements,
 with its dtype and shape as extended attributes. Compressed data is decoded as
-it is read. A zTensor container can also be edited like a directory.
+it is read. A zTensor container, or any model under an overlay, can also be edited like a
+directory. *tensormount*(5) describes the mounted tree. Only *mount* and *unmount* need FUSE.
 
-A _source_ is a tensor file, a shard index, the first part of a split, a
-directory or a URL. *tensormount-formats*(7) lists what is read, and
-*tensormount-remote*(7) covers URLs. *tensormount-folders*(7) covers models that are
-folders, their side files such as _config.json_, and *ollama://*;
-*tensormount-checkpoints*(7) covers those that a training run saves in pieces.
-*tensormount*(5) describes the tree, and what each file operation does.
-*tensormount-store*(5) says what is promised about writes.
+Options may come before or after operands. *tensormount-json*(5) describes what *--json* prints.
 
-Options may come before or after operands. Only *mount* and *unmount* need FUSE.
+## Sources
 
-In a directory, *extract*, *verify* and *stats* take every tensor file that is
-not a shard of another. *convert* and *diff* take the one model in it, as *-o model* does.
-These commands and *ls* fail if it has no tensor file, or one that does not open.
+[[ *A source is*
+:[ *See*
+|  a tensor file, a shard index, or the first part of a split
+:  *tensormount-formats*(7)
+|  a model's folder, or *ollama://*_model_
+:  *tensormount-folders*(7)
+|  a checkpoint that a training run saved in pieces
+:  *tensormount-checkpoints*(7)
+|  an *http://*, *https://*, *s3://* or *hf://* URL
+:  *tensormount-remote*(7)
+|  a mount, a tensor's file in one, or a folder that *extract* wrote
+:  *tensormount-folders*(7)
+
+In a directory, *ls*, *extract*, *verify* and *stats* take every tensor file, and fail if it has
+none, or one that does not open. *info*, *convert*, *commit* and *diff* take the one model in it, as
+*-o model* does.
+
+## Globs
 
 A _glob_ is a shell pattern in which \* also matches a slash. It selects the
 tensors whose name or path it matches, or that lie in a directory it matches. One
@@ -46,7 +46,9 @@ that of the tensor file.
 
 # COMMANDS
 
-*mount* _source_ _mountpoint_
+## Mounting
+
+*mount* [*-f*] [*-w*] _source_ _mountpoint_
 	Mounts _source_, read-only unless asked. Returns once the mount serves
 	requests, or fails with the reason. The word *mount* may be left out,
 	unless _source_ has the name of a command.
@@ -57,18 +59,147 @@ that of the tensor file.
 	but the command exits with 1 and prints the *setfattr* that mends it. It also fails if the
 	mount is in use, which leaves it mounted; if a change was lost that no
 	*write* or *close* could report; or if the daemon of a writable mount had
-	died.
+	died. If a bind mount keeps the daemon, the command names that and returns.
 
 	*fusermount3 -u* and *umount* work too, but return before the daemon has
 	finished. So do SIGTERM, SIGINT and SIGHUP; a file that is still being
 	written then stays as it was when it was last closed, except that a log keeps all its whole rows.
 
-*ls* _source_
-	Lists path, dtype, shape, size and encoding in natural order (layer 2
-	before layer 10), then the parameters of each type and the bytes in all. A tensor
-	that is not dense shows its layout as its dtype. *--json* prints _.meta/index.json_ instead, and is the form
-	for scripts. *--tree* implies *-o tree* and indents the paths. For a directory,
-	each tensor file is listed under its path; the JSON is then an object of those.
+## Looking inside
+
+*info* [*--json*] _source_
+	Describes a model: its format, architecture, parameters by type, quantization, size, side
+	files, states, what is skipped, and its attributes with their types. It reads only headers
+	and _config.json_, also at a URL. A terminal gets the attributes that fit it, and a pipe all.
+
+*ls* [*--json*] [*--tree*] [*--fold*] _source_ [_glob_...]
+	Lists path, dtype, shape, size and encoding in natural order (layer 2 before layer 10),
+	then the parameters of each type and the bytes in all. A tensor that is not dense shows its
+	layout as its dtype. For a directory, each tensor file is listed under its path.
+
+	*--fold* prints tensors that differ only in the numbers of their paths as one row, with
+	their total size: _layers.{0..29}.w_, _blk.{0..2,5}.w_, or with a step _h.{1..11..2}.w_.
+	*--tree* implies *-o tree* and indents the paths. *--json* is the form for scripts.
+
+*show* _source_ [_tensor_]
+	Prints one tensor's corners as NumPy does, its statistics, where its first NaN, first
+	infinity and largest magnitude are, its dead rows and columns, a histogram and a heat map.
+	_tensor_ is a name, a path or a glob that matches one, and may be left out if there is
+	only one. The heat map is that of _.as/png_ in *tensormount-views*(7); without colour,
+	characters show the magnitude.
+
+*stats* [*--json*] [*--bad*] _source_ [_glob_...]
+	Prints each tensor's minimum, maximum, mean and standard deviation over its
+	finite values, and counts its zeros, NaNs and infinities. The last line names
+	the first tensors that have a NaN or an infinity, and *--bad* lists only those. Finding
+	them does not make the command fail, but a tensor that cannot be measured does.
+
+	The work is done in f64 on all processors, and the result does not depend on
+	their number. Quantized and sparse tensors count as the dense ones that they
+	stand for, and a complex number as two values. The deviation is the
+	population's, as in NumPy. Where scales are tensors of their own (FP8, GPTQ), the
+	figures are those of the stored codes, with a warning, unless *-o dtype* is given.
+
+*diff* [*--json*] [*--sort*] [*--pair* gguf] [*--atol* _x_] [*--tensors-only*] _a_ _b_ [_glob_...]
+	Lists the tensors and attributes that _b_ adds, removes or changes, or prints
+	nothing if there are none. The two may be of any formats. Tensors are paired by
+	name, and differ if their dtype, shape, layout (with its parameters) or values
+	do. NaN equals NaN, and -0 equals 0. Tensors of an unknown type, sparse ones of
+	64-bit integers, and the codes and scales of layers such as FP8 or GPTQ are compared
+	as bytes, even with *--atol*; *-o dtype* makes values of the last.
+
+	For values it gives the largest difference, the RMS of the differences, that RMS
+	_relative_ to the RMS of _a_, and the _cosine_ of the angle between the two. *--sort*
+	puts the largest relative difference first. A terminal gets the columns that fit
+	it, and with *--sort* the rows that do; a pipe gets all.
+
+	With globs, only the tensors that match on either side are compared, with their own
+	attributes. *--a-options* and *--b-options* add to *-o* for one side.
+
+	Two folders are compared file by file if either has no one model, or if both have
+	the same tensor file beside it, as a Trainer's checkpoints have _optimizer.pt_. Names
+	are then shown as _file_/_name_. *-o model* compares only the models.
+
+	*--pair* gguf compares a Hugging Face model with the GGUF file that llama.cpp made
+	of it, in either order, and implies *--tensors-only*. *tensormount-formats*(7) lists
+	the families.
+
+	Unless *--tensors-only* is given, the attributes of the models are compared, and
+	those of each tensor that both have, which are shown as _name_/_key_. They are
+	compared by value: 2 equals 2.0, a number or list equals the JSON text that
+	safetensors holds for it, and a GGUF f32 equals its shortest decimal. A long value
+	is shown around its first difference. Side files are compared too, by their bytes,
+	if both sides can hold them: a folder, a zTensor file, or a source with *files*.
+
+	What writers add for themselves is not compared: *format* where it names a
+	framework (pt, tf, flax, np, mlx), *total_size*, *total_parameters*,
+	*general.alignment*, *general.file_type*, *general.quantization_version*,
+	*split.no*, *split.count*, *split.tensors.count*, *ir_version*, *producer_name*,
+	*producer_version*, *keras_version* and *tensormount.gguf_types*.
+
+	With *--atol* _x_, tensors of one shape are equal if no two values are further
+	apart than _x_, whatever their dtypes and layouts. An *overlay* in *-o* applies to _b_
+	alone, so that naming its base twice shows what it changes.
+
+*verify* [*--json*] _source_
+	Reads all that is stored, on all processors, and names each bad tensor. It
+	checks the format's structure, digests of tensors, of side files and of zTensor shards,
+	zstd's checksums, the CRCs of a zip archive (PyTorch, NumPy, Keras), that a
+	layout's parts fit together, and the content rules of *-o verify*. An entry
+	that is skipped because it is damaged fails even with *--skip-unreadable*.
+	*noverify* is refused. *dtype* is ignored unless *lora* is given, so nothing else is
+	dequantized or expanded.
+
+	safetensors, GGUF, ONNX and several others record no checksum, so a changed
+	byte in them cannot be found. The last line counts such tensors.
+
+## Copying
+
+*convert* [*--align* _size_] [*--shard-size* _size_] [*--no-files*] [*--force*] _source_... _dest_
+	Copies a model, with its attributes, into a new file whose name ends in .zt,
+	.safetensors or .gguf, or into a folder whose name ends in a slash. A .zt file and a
+	folder get the side files too; *tensormount-folders*(7) has those rules, with
+	*--shard-size* and *--no-files*.
+
+	Memory does not grow with the tensors' sizes. _dest_
+	appears when it is complete and synced, or not at all. It must not exist,
+	unless *--force* is given and no mount is writing it. It is no more readable
+	than any file of the source, or than the file that it replaces.
+
+	What the format cannot hold is refused before anything is written;
+	*tensormount-views*(7) says what safetensors and GGUF hold. So is a source
+	with a tensor that cannot be read, or whose dtype, shape or layout does not fit its
+	bytes (see *unmount*). The source's checksums are checked during the copy, so that
+	damaged bytes never get a new digest.
+
+	safetensors and GGUF get the tensors' own attributes in their metadata. A GGUF file
+	that ggml could not open is refused.
+
+	The tensors of several sources are put side by side. A name in two of them is an error,
+	and so is an adapter, which *-o lora* merges. Where an attribute or a side file differs
+	the first one stays, with a warning.
+
+	A zTensor 2 file is canonical: byte for byte what upstream's writer makes of the
+	same tensors. They are aligned to 64 KiB, and those with equal bytes are stored
+	once. *--align* sets another power of two, 4096 or more, which suits many
+	small tensors. With *compress* the default is 4096, and in 1.2, 64. Names are
+	never changed, so one that is not in Unicode's NFC stays so, though upstream
+	would refuse it. The types of GGUF attributes are kept in the attribute
+	*tensormount.gguf_types*, so that converting back to GGUF restores them; the order
+	of the attributes is not kept. Keys of a
+	source's manifest that zTensor does not define are dropped.
+
+*extract* [*--npy*] [*--force*] _source_ _dir_ [_glob_...]
+	Copies tensors into _dir_, which is made if it is missing, as the files that a
+	mount would show. With *--npy* they are NumPy files, as under _.as/npy_; see
+	*tensormount-views*(7). Their xattrs come too, or one warning if the
+	filesystem has none. No new file or directory is more readable than the source,
+	or than the file that it replaces. *convert* turns _dir_ back into one file.
+
+	Nothing is written outside _dir_: names are escaped as in a mount, and no
+	symbolic link below _dir_ is followed. A file gets its name only when it is
+	complete, and one that exists stops the work unless *--force* is given. A
+	tensor that cannot be read is named, and the others are still copied.
 
 *cat* _source_ _path_...
 	Prints files that a mount would have, and stops at the first that fails. A
@@ -77,7 +208,7 @@ that of the tensor file.
 	parts gives each in turn. A glob that matches a skipped array fails, unless
 	*--skip-unreadable* is given.
 
-*put* _file.zt_ _name_ [_file_]
+*put* [*--dtype* _type_] [*--shape* _shape_] [*--append*] _file.zt_ _name_ [_file_]
 	Stores _file_ as the tensor _name_ of a zTensor file, which is made if it is missing,
 	no more readable than _file_. Without _file_, or with -, it reads stdin. A tensor that
 	has that name or path is replaced and keeps its attributes, unless it has several parts.
@@ -102,102 +233,26 @@ that of the tensor file.
 	as it was, and one that was made is gone. After SIGKILL it still has its old tensors. An array
 	in Fortran order or big-endian goes through a file in *TMPDIR*.
 
-*extract* _source_ _dir_ [_glob_...]
-	Copies tensors into _dir_, which is made if it is missing, as the files that a
-	mount would show. With *--npy* they are NumPy files, as under _.as/npy_; see
-	*tensormount-views*(7). Their xattrs come too, or one warning if the
-	filesystem has none. No new file or directory is more readable than the source,
-	or than the file that it replaces.
+## Keeping and undoing
 
-	Nothing is written outside _dir_: names are escaped as in a mount, and no
-	symbolic link below _dir_ is followed. A file gets its name only when it is
-	complete, and one that exists stops the work unless *--force* is given. A
-	tensor that cannot be read is named, and the others are still copied.
+These take a zTensor file, which may be an overlay. *tensormount-history*(7) explains states.
 
-*convert* _source_... _dest_
-	Copies a model, with its attributes, into a new file whose name ends in .zt,
-	.safetensors or .gguf, or into a folder whose name ends in a slash. A .zt file and a
-	folder get the side files too; *tensormount-folders*(7) has those rules, with
-	*--shard-size* and *--no-files*.
+*commit* [*--name* _name_] [*--no-files*] _file.zt_ _source_
+	Makes _source_, with its side files, the current state of _file.zt_, which is made if it
+	is missing. *--name* also keeps it under that name. Tensors whose bytes any state has are
+	not stored again.
 
-	Memory does not grow with the tensors' sizes. _dest_
-	appears when it is complete and synced, or not at all. It must not exist,
-	unless *--force* is given and no mount is writing it. It is no more readable
-	than any file of the source, or than the file that it replaces.
+*log* [*--json*] _file_
+	Lists the states, oldest first, with what each changed and the bytes that it alone keeps,
+	and says what *compact* would free.
 
-	What the format cannot hold is refused before anything is written;
-	*tensormount-views*(7) says what safetensors and GGUF hold. So is a source
-	with a tensor that cannot be read, or whose dtype, shape or layout does not fit its
-	bytes (see *unmount*). The source's checksums are checked during the copy, so that
-	damaged bytes never get a new digest.
-
-	safetensors and GGUF get the tensors' own attributes in their metadata. A GGUF file
-	that ggml could not open is refused.
-
-	Several sources are merged. A name in two of them is an error. Where an
-	attribute or a side file differs the first one stays, with a warning.
-
-	A zTensor 2 file is canonical: byte for byte what upstream's writer makes of the
-	same tensors. They are aligned to 64 KiB, and those with equal bytes are stored
-	once. *--align* sets another power of two, 4096 or more, which suits many
-	small tensors. With *compress* the default is 4096, and in 1.2, 64. Names are
-	never changed, so one that is not in Unicode's NFC stays so, though upstream
-	would refuse it. The types of GGUF attributes are kept in the attribute
-	*tensormount.gguf_types*, so that converting back to GGUF restores them; the order
-	of the attributes is not kept. Keys of a
-	source's manifest that zTensor does not define are dropped.
-
-*verify* _source_
-	Reads all that is stored, on all processors, and names each bad tensor. It
-	checks the format's structure, digests of tensors, of side files and of zTensor shards,
-	zstd's checksums, the CRCs of a zip archive (PyTorch, NumPy, Keras), that a
-	layout's parts fit together, and the content rules of *-o verify*. An entry
-	that is skipped because it is damaged fails even with *--skip-unreadable*.
-	Nothing is dequantized or expanded, *dtype* is ignored, and *noverify* is refused.
-
-	safetensors, GGUF, ONNX and several others record no checksum, so a changed
-	byte in them cannot be found. The last line counts such tensors.
-
-*stats* _source_ [_glob_...]
-	Prints each tensor's minimum, maximum, mean and standard deviation over its
-	finite values, and counts its zeros, NaNs and infinities. The last line names
-	the first tensors that have a NaN or an infinity. Finding those does not make the
-	command fail, but a tensor that cannot be measured does.
-
-	The work is done in f64 on all processors, and the result does not depend on
-	their number. Quantized and sparse tensors count as the dense ones that they
-	stand for, and a complex number as two values. The deviation is the
-	population's, as in NumPy. Where scales are tensors of their own (FP8, GPTQ), the
-	figures are those of the stored codes, and a warning says so.
-
-*diff* _a_ _b_
-	Lists the tensors and attributes that _b_ adds, removes or changes, or prints
-	nothing if there are none. The two may be of any formats. Tensors are paired by
-	name, and differ if their dtype, shape, layout (with its parameters) or values
-	do. NaN equals NaN, and -0 equals 0. Tensors of an unknown type, sparse ones of
-	64-bit integers, and the codes and scales of layers such as FP8 or GPTQ are compared
-	as bytes, even with *--atol*.
-
-	Unless *--tensors-only* is given, the attributes of the models are compared, and
-	those of each tensor that both have, which are shown as _name_/_key_. They are
-	compared by value: 2 equals 2.0, a number or list equals the JSON text that
-	safetensors holds for it, and a GGUF f32 equals its shortest decimal. A long value
-	is shown around its first difference. Side files are compared too, by their bytes,
-	if both sides can hold them: a folder, a zTensor file, or a source with *files*.
-
-	What writers add for themselves is not compared: *format* where it names a
-	framework (pt, tf, flax, np, mlx), *total_size*, *total_parameters*,
-	*general.alignment*, *general.file_type*, *general.quantization_version*,
-	*split.no*, *split.count*, *split.tensors.count*, *ir_version*, *producer_name*,
-	*producer_version*, *keras_version* and *tensormount.gguf_types*.
-
-	With *--atol* _x_, tensors of one shape are equal if no two values are further
-	apart than _x_, whatever their dtypes and layouts. An *overlay* applies to _b_
-	alone, so that naming its base twice shows what it changes.
+*revert* _file_ [_name_]
+	Makes that state, or else the latest automatic one, the current state. That undoes the last
+	mount or command that changed _file_, and another *revert* undoes this.
 
 *compact* _file_
-	Rewrites a zTensor 2 or 1.2 file without its dead bytes, and renames the
-	result over it. That needs room for a second copy of the live bytes.
+	Rewrites a zTensor 2 or 1.2 file with only its current and its named states, and equal
+	tensors once, and renames the result over it. That needs room for a second copy of what it keeps.
 	Stored bytes, shared blobs, unknown keys and the file's mode, owner and
 	xattrs are kept, and so is an alignment of 64 KiB. A file with a damaged tensor
 	is refused; with *-o noverify* that tensor is copied as it is, and stays known as damaged.
@@ -227,11 +282,13 @@ that of the tensor file.
 	Print the usage, of one command if that is named, or the version.
 
 *-o* _option_[,_option_...]
-	Any of those below. A backslash protects a comma.
+	Any of those below. \\, is a comma and \\\\ a backslash; any other backslash stays.
 
 ## For every command that reads a source
 
-These apply in the order *model*, *files*, *overlay*, *only* and *except*, *subdir*, *dtype*.
+These apply in the order *model*, *files*, *overlay*, dequantizing, *lora*, *only* and *except*,
+*rename*, *subdir*, the cast. A mount with *state*, *dtype*, *lora*, *only*, *except* or *rename* is
+read-only.
 
 *model*, *weights*=_file_
 	Take a folder as the one model in it, rather than as all its files. *weights* says
@@ -245,13 +302,25 @@ These apply in the order *model*, *files*, *overlay*, *only* and *except*, *subd
 
 *overlay*=_file_
 	Show the source with the changes that the zTensor _file_ holds. A mount is then
-	writable, unless *ro*, *only*, *except* or *dtype* is given, and saves its changes there; the
-	source is never written. See *tensormount-overlay*(5).
+	writable by default, and saves its changes there; the source is never written. See
+	*tensormount-overlay*(5).
+
+*state*=_name_
+	Read an earlier state of a zTensor file, or of the *overlay*. See *tensormount-history*(7).
+
+*dtype*=*f32*|*f16*|*bf16*|*auto*
+	Serve float, quantized and sparse tensors as dense ones of that type. *auto* dequantizes to
+	the type that the model declares, and casts nothing else. A layer that cannot be given its
+	true values is refused, and a cast that overflows fails. See *tensormount-computed*(7).
+
+*lora*=_adapter_, *lora_scale*=_x_
+	Merge the PEFT adapter in that folder or at that URL. *lora* can be repeated, and
+	*lora_scale* multiplies the update of the one before it. See *tensormount-computed*(7).
 
 *only*=_glob_, *except*=_glob_
 	Take only the tensors that match some *only*, if there is one, and no *except*.
 	Both can be repeated, and select skipped entries too. They see whole names,
-	before *subdir*. A mount is then read-only.
+	before *rename* and *subdir*.
 
 	A glob that matches nothing is an error. One match anywhere in what the command
 	reads is enough: on either side of *diff*, in any source of *convert*, or in any file
@@ -261,6 +330,11 @@ These apply in the order *model*, *files*, *overlay*, *only* and *except*, *subd
 	An attribute of the container whose key has no slash stays. One whose key is a
 	path, such as _args/token_ in a PyTorch checkpoint, is selected like a tensor;
 	*only* also keeps those in a directory that has a selected tensor.
+
+*rename*=*s/*_regex_*/*_text_*/*[*g*][*i*]
+	Rename tensors as *sed -E* would, with any punctuation as the delimiter. In _text_, & is
+	the match and \\1 to \\9 are its groups. It can be repeated. Two tensors that get one name
+	are an error, and an expression that matches nothing is warned of.
 
 *subdir*=_path_
 	Take only the tensors, skipped entries and attributes below that directory, with
@@ -272,12 +346,6 @@ These apply in the order *model*, *files*, *overlay*, *only* and *except*, *subd
 	safetensors; GGUF's that start with *general.*, *tokenizer.*, *quantize.*,
 	*split.*, *adapter.* or the architecture's name; the fields of an ONNX model, such
 	as *producer_name*; and *keras_version* and *backend* of Keras.
-
-*dtype*=*f32*|*f16*|*bf16*
-	Serve float, quantized and sparse tensors as dense ones of that type. A mount is
-	then read-only. A selected tensor that cannot be given its true values, such as a
-	weight whose scales are tensors of their own, is refused, and a cast that
-	overflows fails. See *tensormount-views*(7), which also covers _.as_.
 
 *tree*
 	Dots in names make directories too: _model/layers/0/mlp/weight_.
@@ -306,10 +374,10 @@ These apply in the order *model*, *files*, *overlay*, *only* and *except*, *subd
 	Where remote data is kept on the disk, and how much of it; the default is 10G.
 	See *tensormount-remote*(7).
 
-## For mount, convert and put
+## For mount, convert, put and commit
 
 *zt*=*2*|*1.2*
-	The version of a file that *create*, *convert* or *put* makes. The default is 2, which upstream
+	The version of a file that *create* or a command makes. The default is 2, which upstream
 	1.2 cannot read. An existing file keeps its version.
 
 *compress*[=_level_]
@@ -321,6 +389,10 @@ These apply in the order *model*, *files*, *overlay*, *only* and *except*, *subd
 	With *compress*, split elements into byte planes first. That is smaller and
 	faster, but only tensormount can read such tensors. zTensor 2 only; see
 	*tensormount-planes*(5).
+
+*delta*
+	With *commit*, store a changed tensor as its difference from the earlier one, where that is
+	smaller. Only tensormount can read it; see *tensormount-delta*(5).
 
 ## For mount
 
@@ -389,7 +461,7 @@ the reads that touch it. safetensors, GGUF and ONNX record no checksums.
 An entry that cannot be served is warned of, and listed under *skipped* in
 _.meta/index.json_. If it is an array of numbers, or may hold one, then *verify*,
 *stats* and *extract* do the rest of their work and exit with 1, *diff* exits with 2,
-and *convert* writes nothing.
+and *convert* and *commit* write nothing.
 
 To accept the loss, give *--skip-unreadable*, or leave the entry out with a _glob_,
 *only*, *except* or *subdir*. The flag does not cover a file that does not open, or a
@@ -447,6 +519,13 @@ pipe that has been closed, the program ends by SIGPIPE, without a message.
 	on stderr. A *NO_COLOR* that is not empty turns the colour off, and *TERM*=dumb
 	both.
 
+*COLUMNS*, *LINES*
+	The size that *info*, *ls* and *show* fill, in place of the terminal's.
+
+*COLORTERM*
+	With *truecolor* or *24bit*, *show* uses exact colours rather than 256. It draws with block
+	characters if the locale is UTF-8.
+
 *TMPDIR*
 	Where unlinked temporary files go; *tensormount-performance*(7) says when
 	there are any. The default is _/var/tmp_.
@@ -473,10 +552,11 @@ $ setfattr -n user.tensor.shape -v 2,3 out/bias
 $ tensormount unmount out
 ```
 
-Take the weights out of a training checkpoint, without its optimizer and arguments:
+Take the weights out of a training checkpoint, without its optimizer and arguments, and without
+the prefix that DistributedDataParallel gave them:
 
 ```
-$ tensormount convert step-9000.pt release.safetensors -o subdir=model
+$ tensormount convert step-9000.pt release.safetensors -o 'subdir=model,rename=s|/module\\.|/|'
 ```
 
 Without FUSE:
@@ -493,8 +573,23 @@ $ tensormount stats half.zt --json | jq -r '.tensors[] | select(.nans > 0).name'
 
 # SEE ALSO
 
-*tensormount*(5), *tensormount-store*(5), *tensormount-formats*(7),
-*tensormount-folders*(7), *tensormount-views*(7), *tensormount-follow*(7),
-*tensormount-checkpoints*(7), *tensormount-overlay*(5), *tensormount-planes*(5),
-*tensormount-remote*(7), *tensormount-performance*(7),
+[[ *tensormount*(5)
+:[ paths, xattrs, _.meta_, and what each file operation does
+|  *tensormount-views*(7)
+:  _.as_: the model as safetensors, GGUF, NumPy files, C or pictures
+|  *tensormount-computed*(7)
+:  dequantizing, casting, and merging adapters
+|  *tensormount-history*(7)
+:  states, _.history_ and _.import_
+|  *tensormount-follow*(7)
+:  reading a file while it is written
+|  *tensormount-daemon*(7)
+:  users, Docker, fstab, systemd and confinement
+|  *tensormount-performance*(7)
+:  figures, caching and memory
+|  *tensormount-store*(5)
+:  the promises about writes, and how they are kept
+|  *tensormount-overlay*(5), *tensormount-planes*(5), *tensormount-delta*(5)
+:  stored formats
+
 *getfattr*(1), *fusermount3*(1)

@@ -66,8 +66,8 @@ every mount of one container:
 . Control characters (those of text direction too), invalid UTF-8, and the dots of
   *.* and *..* are written %XX, byte by byte. A percent sign stays as it is.
 . A component that is empty, is longer than 255 bytes, or clashes with another
-  is cut to fit and given *~* and eight hex digits. The plain name goes to _.as_
-  and _.meta_ in the root, then to a directory, then to the first tensor whose
+  is cut to fit and given *~* and eight hex digits. The plain name goes to _.as_,
+  _.meta_, _.history_ and _.import_ in the root, then to a directory, then to the first tensor whose
   name needed no cleaning, then to the first of the rest.
 . A tensor of several parts shares its directory with tensors whose names continue its
   own, unless one of those could be taken for a part.
@@ -104,7 +104,7 @@ Values are UTF-8 text, with no NUL or newline added.
 	NumPy's code for the dtype, such as <f4. Absent if NumPy has no such type.
 
 *user.tensor.encoding*, *user.tensor.stored_size* (tensor file, part)
-	raw, zstd, planes, gzip, deflate, lzf, szip, lz4, blosc, protobuf, chunks (for a tensor that is put
+	raw, zstd, planes, delta, patched, gzip, deflate, lzf, szip, lz4, blosc, protobuf, chunks (for a tensor that is put
 	together from chunks, whose stored size may then be its decoded size), hdf5 (for its other chunked or
 	compact data) or an unknown encoding's name; and the bytes in the container,
 	or within a file that is compressed as a whole.
@@ -117,7 +117,7 @@ Values are UTF-8 text, with no NUL or newline added.
 
 *user.tensor.digest* (tensor file, part)
 	The container's digest of the file's bytes, such as xxh3:2d06800538d394c2.
-	Absent if it has none, or only one of the compressed bytes.
+	Absent if it has none or only one of the compressed bytes, and while it has patches or is being filled.
 
 *user.tensor.wanted* (tensor file)
 	Only while they do not fit its bytes: the dtype, shape and layout that it should
@@ -141,8 +141,8 @@ Setting one commits what has been written so far.
 # THE .meta DIRECTORY
 
 It can be entered but is not listed, so *cp -r*, *du* and *find* see each tensor
-once. A file's content is fixed when it is opened. _.as_, beside it, is described in
-*tensormount-views*(7).
+once. A file's content is fixed when it is opened. Beside it are _.as_, in
+*tensormount-views*(7), and _.history_ and _.import_, in *tensormount-history*(7).
 
 _.meta/index.json_
 	An object with *format*, *attributes*, *tensors*, *files* and *skipped*. Each tensor
@@ -184,7 +184,8 @@ open see each write at once, and an open file keeps its content when its name is
 unlinked or renamed over. *tensormount-store*(5) says when a change is safe.
 
 *create*
-	Adds a tensor whose name is its path, as u8 of shape [size]. Under *-o tree*
+	Adds a tensor whose name is its path, as u8 of shape [size], even if it is a checkpoint; _.import_
+	unpacks those. Under *-o tree*
 	a directory is joined to what is in it by a dot, unless the container's names
 	have a slash there. A name is refused if it is not UTF-8 (EINVAL), is over
 	1,024 bytes in zTensor 2 (ENAMETOOLONG), or belongs to a tensor that has another
@@ -195,13 +196,15 @@ unlinked or renamed over. *tensormount-store*(5) says when a change is safe.
 
 *write*, *truncate*, *fallocate*, *mmap*
 	Work at any offset. Opening for writing costs nothing until the first
-	change; changing committed bytes copies the tensor. *fallocate* can also
+	change; changing committed bytes copies the tensor, except in an overlay (see *PATCHES* in
+	*tensormount-overlay*(5)) and in a tensor that was sized first (see *FILLING* in
+	*tensormount-store*(5)). *fallocate* can also
 	zero a range; under *compress* it claims no space. A hole larger than both
 	64 GiB and the container's filesystem gets EFBIG. A change that keeps bytes of a
 	tensor that contradicts its checksum gets EIO; replacing, renaming and removing
 	it work.
 
-	Under an overlay on a URL, the copy is made when the tensor is opened for writing
+	Under an overlay on a URL, a log or a tensor of up to 64 KiB is copied when it is opened for writing
 	without O_TRUNC, where the download holds up nobody else. With O_NONBLOCK, as in
 	*touch* and *truncate*, and for *truncate*(2), it is made at the first change, and
 	the kernel makes a *rename* or *unlink* of that file wait for it. A signal
@@ -235,7 +238,7 @@ unlinked or renamed over. *tensormount-store*(5) says when a change is safe.
 	4 GiB or more.
 
 *unlink*
-	Removes the tensor. Its bytes stay in the file until it is compacted.
+	Removes the tensor. Earlier states keep it; see *tensormount-history*(7).
 
 *mkdir*, *rmdir*, *chmod*, *chown*, *utimes*
 	Work, but empty directories, modes, owners and all times except a tensor's mtime last

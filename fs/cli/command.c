@@ -6,9 +6,11 @@ const struct command commands[] = {
 	  "Shows each tensor of SOURCE as a file of its raw elements, with its dtype and\n"
 	  "shape as extended attributes. Returns once the mount serves requests. It is\n"
 	  "read-only unless -w, rw, create or overlay is given.\n\n"
-	  "Two directories can be entered, though ls -a does not show them: .as has the\n"
-	  "model in other forms, such as .as/hf for from_pretrained and .as/model.gguf,\n"
-	  "and .meta has its index, attributes and errors.\n", "Mount" },
+	  "These directories can be entered, though ls -a does not show them:\n"
+	  "  .as       the model in other forms: hf/, model.gguf, npy/, png/ and more\n"
+	  "  .meta     its index, attributes and errors\n"
+	  "  .history  the earlier states of a zTensor file or an overlay\n"
+	  "  .import   where a saved checkpoint becomes tensors\n", "Mount" },
 	{ "unmount", "MOUNTPOINT", 1, 1, false, command_unmount, "unmount once everything is saved",
 	  "Returns once the container is complete on the disk, and fails if anything could\n"
 	  "not be saved. Also removes a mount whose daemon has died.\n", NULL },
@@ -16,9 +18,9 @@ const struct command commands[] = {
 	  "Prints the format, architecture, parameters by type, quantization, size,\n"
 	  "attributes, side files and states, and what was skipped. Reads only headers.\n", "Look inside" },
 	{ "ls", "SOURCE [GLOB...]", 1, SIZE_MAX, true, command_ls, "list the tensors",
-	  "Lists the path, dtype, shape, size and encoding of all tensors, or of those whose\n"
-	  "name or path matches a GLOB, with totals. Reads only headers.\n", NULL },
-	{ "show", "SOURCE TENSOR", 1, 2, true, command_show, "look at one tensor's values",
+	  "Lists the path, dtype, shape, size and encoding of all tensors, or of those\n"
+	  "whose name or path matches a GLOB, with totals. Reads only headers.\n", NULL },
+	{ "show", "SOURCE [TENSOR]", 1, 2, true, command_show, "look at one tensor's values",
 	  "Prints the values at its corners, its statistics, where its first NaN is, a\n"
 	  "histogram and a heat map. TENSOR may be left out if SOURCE has only one.\n", NULL },
 	{ "stats", "SOURCE [GLOB...]", 1, SIZE_MAX, true, command_stats,
@@ -28,18 +30,20 @@ const struct command commands[] = {
 	  "NaNs and infinities.\n", NULL },
 	{ "diff", "A B [GLOB...]", 2, SIZE_MAX, true, command_diff,
 	  "compare two models of any formats",
-	  "Lists the tensors and attributes that B adds, removes or changes, with the\n"
-	  "largest and the RMS difference. NaN equals NaN. Exits with 0 if there are none,\n"
-	  "with 1 if there are, and with 2 in case of trouble.\n", NULL },
+	  "Lists the tensors and attributes that B adds, removes or changes, with how far\n"
+	  "apart the values are. Two folders of several models are compared file by file.\n"
+	  "Exits with 0 if nothing differs, with 1 if something does, and with 2 for\n"
+	  "trouble.\n", NULL },
 	{ "verify", "SOURCE", 1, 1, true, command_verify, "check structure, checksums and content",
 	  "Reads all that is stored, checks it against the digests, CRCs and rules of its\n"
 	  "format, and names each bad tensor. Exits with 1 if there is any, or if an array\n"
 	  "cannot be read.\n", NULL },
 	{ "convert", "SOURCE... DEST", 2, SIZE_MAX, true, command_convert,
 	  "write a .zt, .safetensors, .gguf or folder/",
-	  "Copies a model, or several merged, into DEST, whose name ends in .zt,\n"
-	  ".safetensors or .gguf, or in a slash for a folder that from_pretrained loads.\n"
-	  "DEST appears only when it is complete.\n", "Copy" },
+	  "Copies a model into DEST, whose name ends in .zt, .safetensors or .gguf, or in a\n"
+	  "slash for a folder that from_pretrained loads. DEST appears only when it is\n"
+	  "complete. The tensors of several sources are put side by side; to merge an\n"
+	  "adapter into its base, give -o lora.\n", "Copy" },
 	{ "extract", "SOURCE DIR [GLOB...]", 2, SIZE_MAX, true, command_extract,
 	  "copy tensors out as files",
 	  "Copies all tensors, or those whose name or path matches a GLOB, into DIR as the\n"
@@ -57,8 +61,8 @@ const struct command commands[] = {
 	  "extract writes), else the old tensor's, else u8 and flat. Data that does not fit\n"
 	  "them is refused. After any failure FILE.zt is as it was.\n", NULL },
 	{ "commit", "FILE.zt SOURCE", 2, 2, true, command_commit, "add a checkpoint as a new state",
-	  "Makes SOURCE, with its side files, the current state of FILE.zt, which is made if\n"
-	  "it is missing. Tensors whose bytes the file already has are not stored again.\n", "Keep and undo, in a zTensor file" },
+	  "Makes SOURCE, with its side files, the current state of FILE.zt, which is made\n"
+	  "if it is missing. Tensors whose bytes the file already has are not stored again.\n", "Keep and undo, in a zTensor file" },
 	{ "log", "FILE", 1, 1, false, command_log, "list the earlier states of a zTensor file",
 	  "Lists the states of a zTensor file or an overlay, oldest first, with what each\n"
 	  "changed and the bytes that it alone keeps, and says what compact would free.\n", NULL },

@@ -19,7 +19,7 @@ from samples import hollow_model
 
 COMPLETIONS = TOP / "fs/completions"
 COMMANDS = ["mount", "unmount", "ls", "cat", "extract", "convert", "verify", "stats", "diff"]
-COMMANDS += ["put", "compact", "repair"]
+COMMANDS += ["put", "compact", "repair", "info", "show", "log", "revert", "commit"]
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 #include "fuzz.h"
 #include "source/file.h"
 #include "store/recover.h"
+#include "source/url.h"
 
 struct target {
 	const char *name;
@@ -30,10 +31,11 @@ static int open_and_explore(const char *path, const struct tmt_options *options)
 	struct tmt_error err = { "" };
 	TMT_AUTOCONTAINER struct tmt_container *container = NULL;
 	int rc = tmt_container_open(path, options, &container, &err);
+	TMT_BUFFER(shown);
 	if (rc == 0)
 		explore_container(container);
 	else
-		PROMISE(strlen(err.text) > strlen(path) + strlen(": "));
+		PROMISE(strlen(err.text) > strlen(tmt_url_add_public(&shown, path)) + strlen(": "));
 	return rc;
 }
 

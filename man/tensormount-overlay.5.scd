@@ -48,6 +48,8 @@ The whole tensor is stored instead in these cases:
 
 - It is a log or a side file, or is cut to 64 KiB or less.
 - One commit has written all of it.
+- It is the overlay's own and has no patches, and the commit's first change makes it longer. It then grows as
+  in a container.
 - A patch would have more than 65,536 separate ranges.
 - Its original is local, and either its patches have grown to half its size, or the original has a
   checksum and more than half of it is cut off.

@@ -27,6 +27,7 @@ test_core = executable(
         'unit/test_base.c',
         'unit/test_cbor_tree.c',
         'unit/test_failures.c',
+        'unit/test_kernels.c',
         'unit/test_model.c',
         'unit/test_paths.c',
         'unit/test_power_loss.c',

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <stdatomic.h>
+#include <sys/stat.h>
 #include <sys/uio.h>
 
 static atomic_int armed_kind = -1;
@@ -75,10 +76,12 @@ void faults_free_events(struct tmt_buffer *events)
 	tmt_buffer_free(events);
 }
 
-static void record(struct disk_event event, const struct iovec *pieces, int count)
+/* A file without a name, such as an import while it is written, is gone after a crash. */
+static void record(int fd, struct disk_event event, const struct iovec *pieces, int count)
 {
+	struct stat status;
 	TMT_LOCKED(&lock);
-	if (!recording || has_paused)
+	if (!recording || has_paused || (fstat(fd, &status) == 0 && status.st_nlink == 0))
 		return;
 	struct tmt_buffer bytes = { 0 };
 	for (int i = 0; i < count; i++)
@@ -104,7 +107,8 @@ WRAP(ssize_t, pwritev64v2, (int fd, const struct iovec *pieces, int count, off_t
 		return -1;
 	}
 	ssize_t wrote = __real_pwritev64v2(fd, pieces, count, offset, 0);
-	record((struct disk_event){ is_durable ? EVENT_DURABLE_WRITE : EVENT_WRITE,
+	record(fd,
+	       (struct disk_event){ is_durable ? EVENT_DURABLE_WRITE : EVENT_WRITE,
 				    (uint64_t)offset, (uint64_t)wrote, NULL },
 	       pieces, count);
 	return is_durable && fails(FAULT_SYNC) ? -1 : wrote;
@@ -126,7 +130,8 @@ WRAP(int, fallocate64, (int fd, int mode, off_t offset, off_t len))
 	if (fails(FAULT_WRITE))
 		return -1;
 	if (mode & FALLOC_FL_PUNCH_HOLE)
-		record((struct disk_event){ EVENT_PUNCH, (uint64_t)offset, (uint64_t)len, NULL },
+		record(fd,
+		       (struct disk_event){ EVENT_PUNCH, (uint64_t)offset, (uint64_t)len, NULL },
 		       NULL, 0);
 	return __real_fallocate64(fd, mode, offset, len);
 }
@@ -135,13 +140,13 @@ WRAP(int, ftruncate64, (int fd, off_t size))
 {
 	if (fails(FAULT_WRITE))
 		return -1;
-	record((struct disk_event){ EVENT_TRUNCATE, (uint64_t)size, 0, NULL }, NULL, 0);
+	record(fd, (struct disk_event){ EVENT_TRUNCATE, (uint64_t)size, 0, NULL }, NULL, 0);
 	return __real_ftruncate64(fd, size);
 }
 
 WRAP(int, fdatasync, (int fd))
 {
-	record((struct disk_event){ .kind = EVENT_SYNC }, NULL, 0);
+	record(fd, (struct disk_event){ .kind = EVENT_SYNC }, NULL, 0);
 	return fails(FAULT_SYNC) ? -1 : 0;
 }
 

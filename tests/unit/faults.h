@@ -21,7 +21,8 @@ struct disk_event {
 	char *bytes;
 };
 
-/* Adds what happens to any file to `events`, a buffer of disk_event, until called with NULL. */
+/* Adds what happens to any named file to `events`, a buffer of disk_event, until called with NULL.
+ */
 void faults_record(struct tmt_buffer *events);
 size_t faults_recorded(void);
 void faults_free_events(struct tmt_buffer *events);

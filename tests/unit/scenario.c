@@ -1,15 +1,20 @@
 #include "scenario.h"
 
+#include "batch/commit_model.h"
 #include "faults.h"
 #include "fixture.h"
 #include "model/index.h"
+#include "model/verify.h"
+#include "open/load.h"
+#include "open/revert.h"
 #include "store/recover.h"
 #include "tree/node.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 
 struct step {
-	enum { WRITE, TRUNCATE, SET, RENAME, LINK, REMOVE, MKDIR, SYNC } action;
+	enum { WRITE, TRUNCATE, SET, RENAME, LINK, REMOVE, MKDIR, RMDIR, IMPORT, SYNC } action;
 	const char *path;
 	const char *other; /* a path, or an xattr's name */
 	const char *value; /* NULL for `len` bytes of text */
@@ -19,7 +24,7 @@ struct step {
 
 #define NEW (O_CREAT | O_TRUNC)
 
-static const struct step steps[] = {
+static const struct step writing_steps[] = {
 	{ WRITE, "a", .len = 6000, .flags = NEW },
 	{ SET, "a", .other = "user.tensor.dtype", .value = "f32" },
 	{ SET, "a", .other = "user.tensor.shape", .value = "-1,3" },
@@ -55,9 +60,41 @@ static const struct step steps[] = {
 	{ WRITE, "a", .offset = TMT_APPEND, .len = 2400 },
 };
 
+static const struct step history_steps[] = {
+	{ WRITE, "a", .len = 1200, .flags = NEW },
+	{ SET, "a", .other = "user.tensor.shape", .value = "-1,3" },
+	{ .action = MKDIR, .path = ".history/first" },
+	{ WRITE, "a", .offset = TMT_APPEND, .len = 1200 },
+	/* The log has grown since, so this has to copy. */
+	{ LINK, ".history/first/a", .other = "a then" },
+	{ .action = REMOVE, .path = "kept" },
+	{ .action = SYNC },
+	{ WRITE, "dropped", .len = 5000, .flags = NEW },
+	{ .action = MKDIR, .path = ".history/second" },
+	{ .action = REMOVE, .path = "dropped" },
+	{ LINK, ".history/2/kept", .other = "kept again" },
+	{ .action = RMDIR, .path = ".history/first" },
+	{ .action = SYNC },
+	{ WRITE, "wiped", .len = 5000, .flags = NEW },
+	{ IMPORT, ".import/step.safetensors", .len = 5000, .flags = NEW },
+	{ .action = REMOVE, .path = "wiped" },
+	{ WRITE, "a", .offset = TMT_APPEND, .len = 1200 },
+};
+
+static const struct step *steps = writing_steps;
+static size_t step_count = TMT_COUNT(writing_steps);
+
+int scenario_choose(int number)
+{
+	bool has_states = number & SCENARIO_STATES;
+	steps = has_states ? history_steps : writing_steps;
+	step_count = has_states ? TMT_COUNT(history_steps) : TMT_COUNT(writing_steps);
+	return number & ~SCENARIO_STATES;
+}
+
 size_t scenario_steps(void)
 {
-	return TMT_COUNT(steps);
+	return step_count;
 }
 
 bool scenario_step_syncs(size_t step)
@@ -106,11 +143,29 @@ static int write_file(struct tmt_tree *tree, const struct step *step, struct tmt
 	return closed < 0 ? closed : released;
 }
 
+/* A safetensors file with a tensor that a prepared container has, and one of `len` bytes. */
+static void add_checkpoint(struct tmt_buffer *out, size_t len, uint64_t seed)
+{
+	enum { HEADER = 256 };
+	char *header = tmt_buffer_extend(out, sizeof(uint64_t) + HEADER);
+	ck_assert_ptr_nonnull(header);
+	tmt_store_le64(header, HEADER);
+	header += sizeof(uint64_t);
+	int used =
+		snprintf(header, HEADER,
+			 "{\"kept\":{\"dtype\":\"U8\",\"shape\":[9000],\"data_offsets\":[0,9000]},"
+			 "\"w\":{\"dtype\":\"U8\",\"shape\":[%zu],\"data_offsets\":[9000,%zu]}}",
+			 len, 9000 + len);
+	memset(header + used, ' ', HEADER - (size_t)used);
+	fixture_add_data(out, 9000, 102);
+	fixture_add_data(out, len, seed);
+}
+
 static int run(struct tmt_tree *tree, const struct step *step, uint64_t seed)
 {
 	TMT_BUFFER(data);
 	faults_pause(true);
-	fixture_add_data(&data, step->len, seed);
+	(step->action == IMPORT ? add_checkpoint : fixture_add_data)(&data, step->len, seed);
 	faults_pause(false);
 	struct tmt_span bytes = step->value ? tmt_span_of(step->value) : tmt_buffer_span(&data);
 	struct tmt_node *root = tmt_tree_root(tree);
@@ -119,6 +174,7 @@ static int run(struct tmt_tree *tree, const struct step *step, uint64_t seed)
 
 	switch (step->action) {
 	case WRITE:
+	case IMPORT:
 		return write_file(tree, step, bytes);
 	case TRUNCATE:
 		return tmt_tree_truncate(node_at(tree, step->path), NULL, step->len, &err);
@@ -128,12 +184,14 @@ static int run(struct tmt_tree *tree, const struct step *step, uint64_t seed)
 		return tmt_tree_rename(place_of(tree, step->path), place_of(tree, step->other), 0,
 				       &err);
 	case LINK:
-		return tmt_tree_link(node_at(tree, step->path),
-				     (struct tmt_place){ root, step->other }, &entry, &err);
+		TMT_TRY(tmt_tree_resolve(tree, step->path, &entry));
+		return tmt_tree_link(entry.node, (struct tmt_place){ root, step->other }, &entry,
+				     &err);
 	case REMOVE:
-		return tmt_tree_remove(place_of(tree, step->path), false, &err);
+	case RMDIR:
+		return tmt_tree_remove(place_of(tree, step->path), step->action == RMDIR, &err);
 	case MKDIR:
-		return tmt_tree_mkdir((struct tmt_place){ root, step->path },
+		return tmt_tree_mkdir(place_of(tree, step->path),
 				      (struct tmt_permissions){ .mode = 0755 }, &entry, &err);
 	default:
 		return tmt_tree_sync(tree, &err);
@@ -227,6 +285,26 @@ static uint64_t hash_file(struct tmt_tree *tree, const char *path, uint64_t hash
 	return hash;
 }
 
+/* Every state must be whole, but only the named ones count, since compacting drops the rest. */
+static uint64_t hash_states(const struct tmt_container *container, uint64_t hash)
+{
+	TMT_HISTORY(history);
+	MUST(tmt_states_list(container, &history, &err));
+	ENSURE(!history.is_cut_off && history.gone.len == 0, "states are gone");
+	TMT_FOR_STATES(state, &history) {
+		TMT_AUTOMODEL struct tmt_model *model = NULL;
+		uint64_t sum = 0;
+		MUST(tmt_state_read(tmt_states_file(container), state, history.size, &model, &err));
+		TMT_FOR_TENSORS(tensor, model) {
+			MUST(tmt_verify_tensor(container->runtime, tensor, &err));
+			sum += tmt_tensor_fingerprint(tensor);
+		}
+		if (!tmt_state_is_automatic(state->name))
+			hash = tmt_hash(state->name.bytes, state->name.len, hash + sum);
+	}
+	return hash;
+}
+
 uint64_t scenario_tree_state(struct tmt_tree *tree)
 {
 	struct tmt_buffer found[2] = { { 0 } }; /* descriptions, and the paths of files */
@@ -241,6 +319,7 @@ uint64_t scenario_tree_state(struct tmt_tree *tree)
 	uint64_t state = tmt_hash(found[0].bytes, found[0].len, 0);
 	for (size_t at = 0; at < found[1].len; at += strlen(found[1].bytes + at) + 1)
 		state = hash_file(tree, found[1].bytes + at, state);
+	state = hash_states(tree->container, state);
 	tmt_buffer_free(&found[0]);
 	tmt_buffer_free(&found[1]);
 	faults_pause(false);
@@ -259,6 +338,42 @@ int scenario_file_state(const char *path, uint64_t *state)
 	scenario_free(&mounted);
 	faults_pause(false);
 	return rc;
+}
+
+int scenario_revert(const char *path, const char *name)
+{
+	struct tmt_options options = tmt_options_default();
+	TMT_AUTOUNLOAD struct tmt_container *container = NULL;
+	TMT_BUFFER(chosen);
+	bool has_changed;
+	options.access = TMT_WRITE_OR_FAIL;
+	TMT_TRY(tmt_container_load(path, &options, NULL, &container, &err));
+	return tmt_revert(container, name, &chosen, &has_changed, &err);
+}
+
+static void do_nothing(void)
+{
+}
+
+int scenario_commit(const char *path, const char *name)
+{
+	static const atomic_int never;
+	struct tmt_options options = tmt_options_default();
+	struct tmt_progress progress = { 0 };
+	struct tmt_commit_report report;
+	TMT_BUFFER(checkpoint);
+	faults_pause(true);
+	add_checkpoint(&checkpoint, 7000, 7);
+	fixture_write_file("checkpoint.safetensors", tmt_buffer_span(&checkpoint));
+	faults_pause(false);
+	return tmt_commit_model(&(struct tmt_commit){ .path = path,
+						      .source = "checkpoint.safetensors",
+						      .name = name,
+						      .options = &options,
+						      .progress = &progress,
+						      .before_changing = do_nothing,
+						      .stop = &never },
+				&report, &err);
 }
 
 int scenario_repair(const char *path)

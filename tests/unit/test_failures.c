@@ -83,8 +83,9 @@ static bool try_failure(const struct reference *reference, int variant, enum fau
 	return faults_fired();
 }
 
-static unsigned try_every_failure(int variant, enum fault_kind kind, bool onwards)
+static unsigned try_every_failure(int number, enum fault_kind kind, bool onwards)
 {
+	int variant = scenario_choose(number);
 	struct reference reference = { 0 };
 	make_reference(variant, &reference);
 	unsigned nth = 1;
@@ -125,13 +126,14 @@ static int compact(int variant)
 	return rc;
 }
 
-/* Leaves the file after a few steps; if `torn`, with bytes behind its footer. */
+/* Leaves the file after a few steps, with named states; if `torn`, with bytes behind its footer. */
 static void make_edited_file(int variant, bool torn, struct tmt_buffer *bytes, uint64_t *state)
 {
 	struct mounted mounted;
+	scenario_choose(SCENARIO_STATES);
 	scenario_prepare(PATH, variant);
 	MUST(scenario_mount(PATH, variant, &mounted));
-	for (size_t step = 0; step < 9; step++)
+	for (size_t step = 0; step < 11; step++)
 		MUST(scenario_run_step(mounted.tree, step));
 	*state = scenario_tree_state(mounted.tree);
 	MUST(tmt_tree_finish(mounted.tree, false, &err));
@@ -167,6 +169,49 @@ START_TEST(compact_and_repair_finish_or_change_nothing)
 		}
 }
 
+static int revert(int variant)
+{
+	return scenario_revert(PATH, "first");
+}
+
+static int commit(int variant)
+{
+	return scenario_commit(PATH, "third");
+}
+
+/* A command may fail after its commit, as in the sync, but never leaves a third state. */
+static void try_every_failure_of(int (*command)(int variant), int variant)
+{
+	uint64_t old_state, new_state, found;
+	TMT_BUFFER(before);
+	make_edited_file(variant, false, &before, &old_state);
+	MUST(command(variant));
+	MUST(scenario_file_state(PATH, &new_state));
+	ck_assert_uint_ne(old_state, new_state);
+	for (enum fault_kind kind = 0; kind < FAULT_KINDS; kind++)
+		for (unsigned nth = 1, fired = true; fired; nth++) {
+			fixture_write_file(PATH, tmt_buffer_span(&before));
+			faults_arm(kind, nth, false);
+			int rc = command(variant);
+			faults_disarm();
+			fired = faults_fired();
+			ck_assert_msg(fired || rc == 0, "%s", err.text);
+			MUST(scenario_file_state(PATH, &found));
+			ck_assert_msg(found == new_state || (rc < 0 && found == old_state),
+				      "fault %u of kind %d gave %d", nth, kind, rc);
+		}
+}
+
+START_TEST(revert_finishes_or_changes_nothing)
+{
+	try_every_failure_of(revert, _i);
+}
+
+START_TEST(commit_finishes_with_its_name_or_changes_nothing)
+{
+	try_every_failure_of(commit, _i);
+}
+
 void add_failure_tests(TCase *tests)
 {
 	/* Variants 1 and 2 have between them both versions, raw and compressed. */
@@ -176,6 +221,16 @@ void add_failure_tests(TCase *tests)
 	tcase_add_loop_test(tests, every_write_fails_from_some_point_on, first, end);
 	tcase_add_loop_test(tests, one_sync_fails, 0, SCENARIO_VARIANTS);
 	tcase_add_loop_test(tests, one_allocation_fails, first, end);
+	/* The series with states. A short run fails each allocation in one variant only. */
+	first += SCENARIO_STATES;
+	end += SCENARIO_STATES;
+	tcase_add_loop_test(tests, one_write_fails, first, end);
+	tcase_add_loop_test(tests, every_write_fails_from_some_point_on, first, end);
+	tcase_add_loop_test(tests, one_sync_fails, first, end);
+	tcase_add_loop_test(tests, one_allocation_fails, first, is_long ? end : first + 1);
+	tcase_add_loop_test(tests, commit_finishes_with_its_name_or_changes_nothing, 0,
+			    SCENARIO_VARIANTS);
+	tcase_add_loop_test(tests, revert_finishes_or_changes_nothing, 0, SCENARIO_VARIANTS);
 	tcase_add_loop_test(tests, compact_and_repair_finish_or_change_nothing, 0,
 			    2 * SCENARIO_VARIANTS);
 	first = SCENARIO_RECORDS + (is_long ? 0 : 2);

@@ -31,11 +31,21 @@ static void add_state(struct history *history, uint64_t state, bool is_synced)
 	history->states[history->count++].is_synced = is_synced;
 }
 
+static void add_file_state(struct history *history)
+{
+	uint64_t state;
+	MUST(scenario_file_state(LIVE, &state));
+	ck_assert_uint_ne(state, history->states[history->count - 1].state);
+	add_state(history, state, true);
+}
+
 /* Half way through, the daemon is killed and mounted again on what it left. The last step, which
- * appends to a log, gets a mount of its own, so that it writes into a file that was finished. */
-static void record_history(int variant, struct history *history)
+ * appends to a log, gets a mount of its own, so that it writes into a file that was finished.
+ * The series with states ends with revert and commit. */
+static void record_history(int number, struct history *history)
 {
 	struct mounted mounted;
+	int variant = scenario_choose(number);
 	scenario_prepare(LIVE, variant);
 	fixture_read_file(LIVE, &history->original);
 	MUST(scenario_mount(LIVE, variant, &mounted));
@@ -54,8 +64,14 @@ static void record_history(int variant, struct history *history)
 	}
 	MUST(tmt_tree_finish(mounted.tree, false, &err));
 	add_state(history, history->states[history->count - 1].state, true);
-	faults_record(NULL);
 	scenario_free(&mounted);
+	if (number & SCENARIO_STATES) {
+		MUST(scenario_revert(LIVE, "second"));
+		add_file_state(history);
+		MUST(scenario_commit(LIVE, "third"));
+		add_file_state(history);
+	}
+	faults_record(NULL);
 }
 
 static void apply(int fd, const struct disk_event *event, uint64_t from, uint64_t to)
@@ -187,7 +203,7 @@ START_TEST(power_loss_keeps_all_that_was_synced)
 				      "point %zu, outcome %zu: %s", point, outcome,
 				      rc ? err.text : "lost");
 			if (outcome == 0)
-				assert_can_be_edited(_i);
+				assert_can_be_edited(_i & ~SCENARIO_STATES);
 		}
 	ck_assert_uint_gt(repairs, scenario_steps());
 }
@@ -226,4 +242,10 @@ void add_power_loss_tests(TCase *tests)
 	tcase_add_loop_test(tests, a_kill_after_any_call_keeps_all_that_was_acknowledged,
 			    SCENARIO_RECORDS + 2, SCENARIO_RECORDS + 3);
 	tcase_add_loop_test(tests, power_loss_keeps_all_that_was_synced, SCENARIO_RECORDS, end);
+	/* The series with states: in each variant, and with records. */
+	tcase_add_loop_test(tests, a_kill_after_any_call_keeps_all_that_was_acknowledged,
+			    SCENARIO_STATES,
+			    SCENARIO_STATES + SCENARIO_RECORDS + SCENARIO_VARIANTS);
+	tcase_add_loop_test(tests, power_loss_keeps_all_that_was_synced, SCENARIO_STATES + 2,
+			    SCENARIO_STATES + SCENARIO_RECORDS + 1);
 }

@@ -82,7 +82,8 @@ before-pruning  2026-03-02 10:30:51      0        0        0       0 B
 ```
 
 The counts compare a row with the one above, and include side files. *OWN SIZE* is the stored size of
-what no other row uses. The time of a named state is when it was named, and of any other that of its
+what no other row uses. For a named state and the current one, use by automatic states does not count,
+so it is what *rmdir* and *compact* together would free. The time of a named state is when it was named, and of any other that of its
 last change. *log* exits with 1 if a state is damaged.
 
 With *--json* it prints an object:
@@ -123,7 +124,7 @@ To pass a file on without its past, *convert* it: the result has no states.
 # OTHER WRITERS
 
 An append by upstream's library drops the history's key, but leaves the manifest before it in place.
-The states are found there, and the next edit links to them again.
+The states are found there, and the next edit links to them again. In a remote file they may be missed.
 
 A release of tensormount without states keeps them when it edits a file, but adds none. Its *compact*
 drops them all. *log*, _.meta/errors_ and any use of such a state then say that they are gone.

@@ -137,8 +137,14 @@ static void add_uses(struct tmt_buffer *uses, const struct tmt_buffer *blobs, si
 struct maker {
 	struct tmt_state_log *log;
 	struct tmt_buffer *previous; /* struct summary */
-	struct tmt_buffer *uses;
+	struct tmt_buffer *uses,
+		*lasting_uses; /* by all rows, and by those that compacting keeps */
 };
+
+static bool is_automatic(const struct tmt_state_row *row)
+{
+	return row->state && tmt_state_is_automatic(row->state->name);
+}
 
 static int add_row(struct maker *maker, struct tmt_state_row row, const struct tmt_model *model,
 		   struct tmt_error *err)
@@ -153,7 +159,10 @@ static int add_row(struct maker *maker, struct tmt_state_row row, const struct t
 		if (!tmt_tensor_fault(tensor).bytes)
 			tmt_blob_list_add(&blobs, tensor);
 	tmt_blob_list_merge(&blobs);
-	add_uses(maker->uses, &blobs, TMT_ITEM_COUNT(&maker->log->rows, struct tmt_state_row));
+	size_t number = TMT_ITEM_COUNT(&maker->log->rows, struct tmt_state_row);
+	add_uses(maker->uses, &blobs, number);
+	if (!is_automatic(&row))
+		add_uses(maker->lasting_uses, &blobs, number);
 	tmt_buffer_add(&maker->log->rows, &row, sizeof(row));
 	return 0;
 }
@@ -218,6 +227,15 @@ static int count_unused(const struct tmt_zt_file *file, struct tmt_state_log *lo
 	return 0;
 }
 
+static void add_own_bytes(struct tmt_state_log *log, const struct tmt_buffer *uses,
+			  bool of_automatic)
+{
+	struct tmt_state_row *rows = TMT_ITEMS(&log->rows, struct tmt_state_row);
+	TMT_FOR_ITEMS(struct use, use, uses)
+		if (use->row != SHARED && is_automatic(&rows[use->row]) == of_automatic)
+			rows[use->row].own_bytes += use->end - use->start;
+}
+
 int tmt_state_log_make(const struct tmt_container *container, struct tmt_state_log *out,
 		       struct tmt_error *err)
 {
@@ -227,18 +245,18 @@ int tmt_state_log_make(const struct tmt_container *container, struct tmt_state_l
 				"only zTensor 2 and 1.2 files and overlays have states");
 	TMT_BUFFER(previous);
 	TMT_BUFFER(uses);
-	struct maker maker = { out, &previous, &uses };
+	TMT_BUFFER(lasting_uses);
+	struct maker maker = { out, &previous, &uses, &lasting_uses };
 	TMT_TRY(tmt_states_list(container, &out->history, err));
 	TMT_FOR_STATES(state, &out->history)
 		TMT_TRY(add_state(&maker, file, state, err));
 	TMT_TRY(add_row(&maker, (struct tmt_state_row){ .time = file->status.times.changed },
 			container->model, err));
 	TMT_TRY(tmt_buffer_check(&uses, err));
+	TMT_TRY(tmt_buffer_check(&lasting_uses, err));
 	TMT_TRY(tmt_buffer_check(&out->rows, err));
-	TMT_FOR_ITEMS(struct use, use, &uses)
-		if (use->row != SHARED)
-			TMT_ITEMS(&out->rows, struct tmt_state_row)
-	[use->row].own_bytes += use->end - use->start;
+	add_own_bytes(out, &uses, true);
+	add_own_bytes(out, &lasting_uses, false);
 	TMT_TRY(count_unused(file, out, &uses, err));
 	return file->why_read_only ? 0 :
 				     tmt_compact_estimate(container->model, &out->history,

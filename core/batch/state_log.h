@@ -7,8 +7,10 @@ struct tmt_state_row {
 	const struct tmt_state *state; /* NULL for the current one */
 	int64_t time;
 	uint64_t tensors, added, changed, removed; /* side files count as tensors */
-	uint64_t own_bytes;			   /* of the blobs that no other row uses */
-	const char *fault;			   /* why it cannot be read, or NULL */
+	/* Of the blobs that no other row uses. For a named or the current state, automatic ones are
+	 * left out of that, since it often has an automatic twin. */
+	uint64_t own_bytes;
+	const char *fault; /* why it cannot be read, or NULL */
 };
 
 /* Start it zeroed. */

@@ -156,7 +156,7 @@ def test_log_says_what_changed_and_what_compact_frees(container):
     rows = [*found["states"], found["current"]]
     assert [(r["added"], r["changed"], r["removed"], r["own_bytes"]) for r in rows] == [
         (0, 0, 0, 0),
-        (2, 0, 0, 0),
+        (2, 0, 0, 2 * MIB),
         (0, 0, 0, 0),
         (0, 1, 1, MIB),
     ]
@@ -239,6 +239,23 @@ def test_compact_stores_equal_tensors_once_but_compares_them():
     assert 3 * MIB < size() < 3 * MIB + 16 * KIB
     found = upstream.read("m.zt", verify=False)
     assert [found[name]["parts"]["data"][1] for name in "abcde"] == blobs
+
+
+def test_compact_keeps_the_base_of_a_delta_that_no_state_has(mount):
+    values = np.frombuffer(A, "u4").copy()
+    versions = []
+    for number in range(3):
+        values[number::100] += 1
+        versions.append(values.tobytes())
+        safetensors.numpy.save_file({"w": values}, "step.safetensors")
+        run("commit", "m.zt", "step.safetensors", "--name", f"s{number}", "-o", "delta")
+    m = mount("m.zt", "-w")
+    sh(f"cd {m}; rmdir .history/s0; ln .history/s1/w earlier")
+    m.unmount()
+    run("compact", "m.zt")
+    assert states() == ["s1", "s2"] and size() < 1.2 * MIB
+    assert [cat(state, "w") for state in states()] == versions[1:]
+    assert (mount("m.zt") / "earlier").read_bytes() == versions[1]
 
 
 def test_compact_refuses_to_lose_a_damaged_named_state(container):

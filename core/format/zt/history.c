@@ -181,12 +181,14 @@ static int read_before_append(const struct tmt_model *model, struct tmt_model **
 					       sizeof(struct range));
 	TMT_TRY(tmt_buffer_check(&used, err));
 	tmt_buffer_sort(&used, sizeof(struct range), compare_ranges);
+	/* A request for the padding of each blob would make a remote file slow to describe. */
+	uint64_t alignment = file->source->is_remote ? MAX_ALIGNMENT : file->version->alignment;
 	const struct range *ranges = TMT_ITEMS(&used, struct range);
 	for (size_t i = TMT_ITEM_COUNT(&used, struct range), gaps = 0;
 	     --i > 0 && gaps < MAX_GAPS;) {
 		struct range gap = { ranges[i - 1].end, ranges[i].start };
 		uint64_t end;
-		if (gap.end <= tmt_round_up(gap.start, file->version->alignment))
+		if (gap.end <= tmt_round_up(gap.start, alignment))
 			continue;
 		gaps++;
 		TMT_TRY(find_footer(file, gap, &end, err));

@@ -1,4 +1,4 @@
-"""The checkpoints of real training in one file: their size, and the time to commit and read them."""
+"""Checkpoints of real training in one file: their size, and the time to commit and read them."""
 
 import os
 import shutil
@@ -51,7 +51,9 @@ def rows(inputs: Inputs) -> Iterator[Row]:
     def zstd_long(name: str) -> int:
         script = 'out=$1; shift; cat "$@" | zstd -q -3 -T0 --long=31 | wc -c > "$out"'
         files = checkpoints(name)
-        size = inputs._kept(f"trained-{name}.zstd", lambda p: run("sh", "-c", script, "", p, *files))
+        size = inputs._kept(
+            f"trained-{name}.zstd", lambda p: run("sh", "-c", script, "", p, *files)
+        )
         return int(size.read_text())
 
     def shares(row: str, raw: int, *sizes: tuple[str, int, float | None]) -> list[Amount]:
@@ -73,7 +75,9 @@ def rows(inputs: Inputs) -> Iterator[Row]:
 
     def sparse(row: str) -> list[Amount]:
         files = checkpoints("sparse")
-        changed = Amount(row, "values a step", 100 * max(map(changed_share, files, files[1:])), "%", 5)
+        changed = Amount(
+            row, "values a step", 100 * max(map(changed_share, files, files[1:])), "%", 5
+        )
         ours = shares(
             row,
             size_of(*files),

@@ -8,9 +8,13 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
+import torch  # type: ignore[import-not-found]
 from safetensors.torch import save_file
-from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel
+from transformers import (  # type: ignore[import-not-found]
+    AutoTokenizer,
+    GPT2Config,
+    GPT2LMHeadModel,
+)
 
 MODEL, TOKENS_A_STEP = "distilbert/distilgpt2", 32
 

@@ -59,7 +59,9 @@ def test_bytes_are_found_in_any_state_under_any_name_type_and_encoding():
     commit({"other": deltas.weights(10)})
     assert commit({"back": old.view(np.uint8).reshape(4, -1)}, "--name", "back") < 16384
     assert state("back") == {"back": old.tobytes()}
-    assert [(t["dtype"], t["shape"]) for t in index_of("run.zt")["tensors"]] == [("u8", [4, 50_000])]
+    assert [(t["dtype"], t["shape"]) for t in index_of("run.zt")["tensors"]] == [
+        ("u8", [4, 50_000])
+    ]
 
 
 @pytest.mark.parametrize("digest_of", [b"new!", b"else", None], ids=["same", "wrong", "none"])
@@ -68,7 +70,9 @@ def test_a_digest_alone_never_makes_tensors_equal(digest_of):
     part = {"dtype": "u8", "blob": [4096, 4]}
     part |= {"digest": f"xxh3:{xxhash.xxh3_64_hexdigest(digest_of)}"} if digest_of else {}
     objects = {"w": {"shape": [4], "layout": "dense", "parts": {"data": part}}}
-    samples.write_zt2("run.zt", {"objects": objects}, [b"old!" if digest_of == b"new!" else b"new!"])
+    samples.write_zt2(
+        "run.zt", {"objects": objects}, [b"old!" if digest_of == b"new!" else b"new!"]
+    )
     commit({"w": np.frombuffer(b"new!", np.uint8)})
     assert upstream.contents("run.zt") == {"w": b"new!"}
     blob = samples.manifest_of("run.zt")["objects"]["w"]["parts"]["data"]["blob"]
@@ -137,7 +141,9 @@ def test_what_is_refused_changes_nothing(mount):
     part = samples.manifest_of("damaged.zt")["objects"]["z"]["parts"]["data"]
     samples.flip_byte("damaged.zt", part["blob"][0])
     unreadable = pickles.tensor(pickles.Storage(np.zeros(2, "f4"), "Unknown"), [2], [1])
-    Path("lossy.pt").write_bytes(pickles.checkpoint({"a": pickles.tensor(np.ones(2)), "b": unreadable}))
+    Path("lossy.pt").write_bytes(
+        pickles.checkpoint({"a": pickles.tensor(np.ones(2)), "b": unreadable})
+    )
     overlay = mount("two.safetensors", "overlay=overlay.zt")
     (overlay / "a").unlink()
     overlay.unmount()
@@ -198,7 +204,7 @@ ssize_t pwritev64v2(int fd, const struct iovec *list, int count, off_t at, int f
 """
 
 
-@pytest.mark.long(when=lambda number: number == signal.SIGINT)
+@pytest.mark.long(when=lambda number: number != signal.SIGKILL)
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT, 0], ids=["kill", "int", "eio"])
 def test_a_commit_that_is_stopped_at_any_write_is_whole_or_absent(number):
     Path("interrupt.c").write_text(INTERRUPTER)
@@ -209,12 +215,17 @@ def test_a_commit_that_is_stopped_at_any_write_is_whole_or_absent(number):
     save_file(second, "next.safetensors")
     start, outcomes = Path("start.zt").read_bytes(), []
     command = ["commit", "-o", "delta", "run.zt", "next.safetensors", "--name", "b"]
-    environment = os.environ | {"LD_PRELOAD": os.path.abspath("interrupt.so"), "SIGNAL": f"{number:d}"}
+    environment = os.environ | {
+        "LD_PRELOAD": os.path.abspath("interrupt.so"),
+        "SIGNAL": f"{number:d}",
+    }
     environment["ASAN_OPTIONS"] = "verify_asan_link_order=0"
     while True:
         shutil.copy("start.zt", "run.zt")
         environment["NTH"] = str(len(outcomes) + 1)
-        result = subprocess.run([PROGRAM, *command], env=environment, capture_output=True, timeout=60)
+        result = subprocess.run(
+            [PROGRAM, *command], env=environment, capture_output=True, timeout=60
+        )
         assert b"Sanitizer" not in result.stderr, result.stderr
         if b"reached" not in result.stderr:
             break
@@ -224,5 +235,7 @@ def test_a_commit_that_is_stopped_at_any_write_is_whole_or_absent(number):
         if not outcomes[-1]:
             assert upstream.contents("run.zt") == bytes_of(first)
             run(*command)
-        assert run("cat", "run.zt", *second, text=False).stdout == b"".join(bytes_of(second).values())
+        assert run("cat", "run.zt", *second, text=False).stdout == b"".join(
+            bytes_of(second).values()
+        )
     assert not outcomes[0] and outcomes[-1] and state("a") == bytes_of(first)

@@ -13,7 +13,7 @@ from safetensors.numpy import load_file, save_file
 import deltas
 import samples
 import upstream
-from harness import TOP, refusal, run
+from harness import TOP, run
 
 PLANES = "compress,planes,delta"
 
@@ -54,6 +54,7 @@ def test_a_reader_that_follows_the_manual_gets_the_bytes():
     run("verify", "run.zt")
 
 
+@pytest.mark.long(when=lambda options: options == "compress,delta")
 @pytest.mark.parametrize("options", ["delta", "compress,delta", PLANES])
 def test_every_state_reads_at_any_offset(mount, options):
     steps = deltas.training(3)

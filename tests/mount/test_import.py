@@ -14,7 +14,6 @@ import numpy as np
 import pytest
 from safetensors.numpy import save, save_file
 
-import deltas
 import pickles
 import samples
 import upstream
@@ -162,7 +161,7 @@ def test_the_next_mount_shows_the_same_paths(mount, options):
     arrays = ARRAYS | {name: np.full(1, len(name), np.int8) for name in ["x.y", "x", "layer", "\n"]}
     mounted = mount("m.zt", options)
     save_file(arrays, mounted / ".import/a.safetensors")
-    listing = f"find . -type f -exec cksum {{}} + | sort"
+    listing = "find . -type f -exec cksum {} + | sort"
     before = sh(f"cd {mounted}; {listing}").stdout
     assert before.count(" ./a/") == len(arrays) and "./a/old" not in before
     mounted.unmount()

@@ -3,13 +3,13 @@
 #include "base/log.h"
 #include "batch/limits.h"
 #include "batch/merge.h"
+#include "edit/tensor_writer.h"
 #include "format/zt/plan.h"
 #include "open/load.h"
 #include "open/states.h"
 #include "overlay/overlay.h"
 #include "source/file.h"
 #include "store/new_file.h"
-#include "tree/import/tensor_writer.h"
 
 #include <sys/stat.h>
 

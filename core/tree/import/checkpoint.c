@@ -1,6 +1,7 @@
 #include "tree/import/checkpoint.h"
 
 #include "base/disk.h"
+#include "edit/tensor_writer.h"
 #include "format/archive/folder.h"
 #include "format/zt/plan.h"
 #include "model/attributes.h"
@@ -9,7 +10,6 @@
 #include "overlay/overlay.h"
 #include "stream/codec/wrapped.h"
 #include "tree/import/graft.h"
-#include "tree/import/tensor_writer.h"
 
 #include <fcntl.h>
 

@@ -1,4 +1,4 @@
-#include "tree/import/delta_choice.h"
+#include "edit/delta_choice.h"
 
 #include "edit/frame_encoder.h"
 #include "model/delta.h"

@@ -1,11 +1,11 @@
-#include "tree/import/tensor_writer.h"
+#include "edit/tensor_writer.h"
 
 #include "base/disk.h"
 #include "edit/blob_writer.h"
+#include "edit/delta_choice.h"
 #include "model/delta.h"
 #include "model/times.h"
 #include "model/verify.h"
-#include "tree/import/delta_choice.h"
 
 #include <fcntl.h>
 

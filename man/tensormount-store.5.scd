@@ -156,7 +156,7 @@ session. It skips the footers of zTensor files that are stored as tensor data.
 # RECORDS
 
 Writing a large manifest for each change would take quadratic time. So above 4,096 tensors or
-attributes, a commit adds a record behind the current manifest, in its slot. The manifest is written
+attributes, or parts of the tensor that changes, a commit adds a record behind the current manifest, in its slot. The manifest is written
 half a second later, at a sync, when the slot is full, and whenever the history changes. An overlay
 counts only the tensors and attributes that it changes.
 

@@ -1,8 +1,14 @@
 #include "base/cbor_tree.h"
 
+#include "base/cbor_pair_list.h"
+
 #include <search.h>
 
 #define EMPTY_MAP TMT_SPAN("\xa0")
+
+/* Walking a map's pairs takes much longer than copying their bytes. So a map of middling size,
+ * which may be encoded after every edit, keeps its last encoding and mends that. */
+enum { LEAST_CACHED = 64, MOST_CACHED = 5000, MOST_STALE_BYTES = 4096 };
 
 struct value {
 	struct tmt_span item; /* absent while the pair is removed */
@@ -23,6 +29,9 @@ struct map {
 	void *pairs; /* for tsearch(), in the order of deterministic CBOR */
 	size_t count;
 	uint64_t size_bound; /* of the pairs */
+	bool was_encoded;
+	struct tmt_cbor_pair_list cached; /* empty unless it is in use */
+	struct tmt_buffer stale_keys;	  /* text items: the pairs that have changed since */
 };
 
 struct edit {
@@ -70,10 +79,28 @@ static struct pair *find_or_insert(struct map *map, struct tmt_span key, enum tm
 
 static void free_pair(void *pair);
 
+static void drop_cache(struct map *map)
+{
+	tmt_cbor_pair_list_free(&map->cached);
+	tmt_buffer_free(&map->stale_keys);
+}
+
+static void note_stale(const struct pair *pair)
+{
+	struct map *map = pair->in;
+	if (map->cached.bytes.len == 0)
+		return;
+	tmt_cbor_add_text(&map->stale_keys, pair->key);
+	if (map->stale_keys.failed || map->stale_keys.len > MOST_STALE_BYTES)
+		drop_cache(map);
+}
+
 static void free_value(struct value value)
 {
-	if (value.map)
+	if (value.map) {
 		tdestroy(value.map->pairs, free_pair);
+		drop_cache(value.map);
+	}
 	free(value.map);
 	free(value.owned);
 }
@@ -100,8 +127,10 @@ static void set_value(struct pair *pair, struct value value)
 		pair->in->count += (size_t)(!pair->value.item.bytes - !value.item.bytes);
 	pair->value = value;
 	uint64_t growth = size_bound(pair) - before;
-	for (struct map *map = pair->in; map; map = map->owner ? map->owner->in : NULL)
-		map->size_bound += growth;
+	for (; pair && pair->in; pair = pair->in->owner) {
+		pair->in->size_bound += growth;
+		note_stale(pair);
+	}
 }
 
 static bool is_map(const struct pair *pair)
@@ -219,11 +248,49 @@ static void add_pair(const void *node, VISIT visit, void *out)
 	add_value(&pair->value, out);
 }
 
+static void add_to_cache(const void *node, VISIT visit, void *cached)
+{
+	if (visited(node, visit))
+		add_pair(node, visit, tmt_cbor_pair_list_append(cached));
+}
+
+static void update_cache(struct map *map)
+{
+	if (map->cached.bytes.len == 0)
+		twalk_r(map->pairs, add_to_cache, &map->cached);
+	for (struct tmt_span keys = tmt_buffer_span(&map->stale_keys), key; keys.len > 0;) {
+		TMT_BUFFER(encoded);
+		struct tmt_span item = tmt_cbor_item(keys.bytes);
+		tmt_cbor_text(item, &key);
+		const struct pair *pair = find(map, key);
+		if (pair)
+			add_pair(&pair, leaf, &encoded);
+		map->cached.bytes.failed |= encoded.failed;
+		tmt_cbor_pair_list_replace(&map->cached, item, tmt_buffer_span(&encoded));
+		keys = tmt_span_after(keys, item.len);
+	}
+	map->stale_keys.len = 0;
+}
+
+static void add_pairs(struct map *map, struct tmt_buffer *out)
+{
+	bool caches = map->count >= LEAST_CACHED && map->count <= MOST_CACHED && map->was_encoded;
+	map->was_encoded = true;
+	if (caches)
+		update_cache(map);
+	if (caches && !tmt_cbor_pair_list_has_failed(&map->cached)) {
+		tmt_buffer_add_span(out, tmt_buffer_span(&map->cached.bytes));
+		return;
+	}
+	drop_cache(map);
+	twalk_r(map->pairs, add_pair, out);
+}
+
 static void add_value(const struct value *value, struct tmt_buffer *out)
 {
 	if (value->map) {
 		tmt_cbor_add_head(out, TMT_CBOR_MAP, value->map->count);
-		twalk_r(value->map->pairs, add_pair, out);
+		add_pairs(value->map, out);
 	} else {
 		tmt_buffer_add_span(out, value->item);
 	}

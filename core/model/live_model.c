@@ -23,10 +23,7 @@ int tmt_live_model_init(struct tmt_live_model *live, struct tmt_model *opened,
 static void remove_tensor(struct tmt_live_model *live, const struct tmt_tensor *tensor)
 {
 	struct tmt_tensor_copy *copy = tensor->owner;
-	if (!tmt_tensor_is_side_file(tensor)) {
-		live->tensor_count--;
-		live->total_size -= tmt_tensor_size(tensor);
-	}
+	live->tensor_count -= !tmt_tensor_is_side_file(tensor);
 	if (!copy) {
 		live->is_superseded[tensor->position] = true;
 		return;
@@ -40,10 +37,7 @@ static void remove_tensor(struct tmt_live_model *live, const struct tmt_tensor *
 static void add_tensor(struct tmt_live_model *live, const struct tmt_tensor *tensor)
 {
 	struct tmt_tensor_copy *copy = tmt_tensor_ref(tensor)->owner;
-	if (!tmt_tensor_is_side_file(tensor)) {
-		live->tensor_count++;
-		live->total_size += tmt_tensor_size(tensor);
-	}
+	live->tensor_count += !tmt_tensor_is_side_file(tensor);
 	copy->newer = NULL;
 	copy->older = live->newest;
 	if (copy->older)
@@ -56,12 +50,27 @@ void tmt_live_model_free(struct tmt_live_model *live)
 	while (live->newest)
 		remove_tensor(live, &live->newest->tensor);
 	free(live->is_superseded);
+	tmt_part_editor_free(&live->part_editor);
 	tmt_live_attributes_free(&live->attributes);
+}
+
+/* What a change takes from the total size, or with the two swapped, what it adds. */
+static uint64_t changed_size(const struct tmt_tensor *tensor, const struct tmt_tensor *other,
+			     size_t only_part)
+{
+	if (!tensor || tmt_tensor_is_side_file(tensor))
+		return 0;
+	if (only_part == 0)
+		return tmt_tensor_size(tensor);
+	return tensor->part_count >= other->part_count ? tensor->parts[only_part - 1].size : 0;
 }
 
 void tmt_live_model_apply(struct tmt_live_model *live, struct tmt_transaction *transaction)
 {
 	TMT_FOR_ITEMS(struct tmt_change, change, &transaction->changes) {
+		live->total_size +=
+			changed_size(change->after, change->before, transaction->only_part) -
+			changed_size(change->before, change->after, transaction->only_part);
 		if (change->before)
 			remove_tensor(live, change->before);
 		if (change->after)

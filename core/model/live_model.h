@@ -5,12 +5,14 @@
 
 #include "model/live_attributes.h"
 #include "model/model.h"
+#include "model/part_editor.h"
 
 struct tmt_live_model {
 	struct tmt_model *opened;
 	bool *is_superseded;		/* for each tensor of `opened`, and then each side file */
 	struct tmt_tensor_copy *newest; /* a list of the tensors that transactions have added */
 	struct tmt_live_attributes attributes;
+	struct tmt_part_editor part_editor;
 	bool has_changed;
 	_Atomic uint64_t tensor_count, total_size; /* not of side files */
 };

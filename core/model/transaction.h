@@ -27,6 +27,9 @@ void tmt_attribute_set_free(struct tmt_attribute_set *set);
 struct tmt_transaction {
 	struct tmt_buffer changes;	     /* tmt_change; holds a reference to each `after` */
 	struct tmt_attribute_set attributes; /* its map is absent if they stay as they are */
+	/* A hint, or 0: there is one change, which does nothing but give a tensor a time, and add,
+	 * replace or remove the part whose index is 1 less than this. */
+	size_t only_part;
 };
 
 void tmt_transaction_free(struct tmt_transaction *transaction);

@@ -21,7 +21,8 @@ bool tmt_container_takes_attribute_patches(const struct tmt_container *container
 int tmt_container_commit(struct tmt_container *container, const struct tmt_transaction *transaction,
 			 struct tmt_error *err)
 {
-	struct tmt_transaction stored = { .changes = transaction->changes }; /* borrows them */
+	struct tmt_transaction stored = { .changes = transaction->changes,
+					  .only_part = transaction->only_part }; /* borrows them */
 	TMT_BUFFER(attributes);
 	if (transaction->attributes.is_patch) {
 		stored.attributes = transaction->attributes;

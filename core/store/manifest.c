@@ -2,6 +2,7 @@
 
 #include "format/zt/history.h"
 #include "format/zt/records.h"
+#include "model/attributes.h"
 
 #define OBJECTS TMT_SPAN("objects")
 #define ATTRIBUTES TMT_SPAN("attributes")
@@ -85,6 +86,21 @@ int tmt_manifest_add(struct tmt_manifest *manifest, const struct tmt_tensor *ten
 	TMT_TRY(tmt_buffer_check(&object, err));
 	return tmt_cbor_tree_set(manifest->tree, TMT_CBOR_PATH(OBJECTS, tensor->key),
 				 tmt_buffer_span(&object), err);
+}
+
+int tmt_manifest_set_part(struct tmt_manifest *manifest, const struct tmt_tensor *tensor,
+			  bool removes, struct tmt_error *err)
+{
+	TMT_BUFFER(object);
+	manifest->file->version->add_object(&object, tensor);
+	TMT_TRY(tmt_buffer_check(&object, err));
+	const char *parts = manifest->file->version == &tmt_zt2 ? "parts" : "components";
+	struct tmt_span name = tensor->parts->name;
+	struct tmt_span part =
+		tmt_attributes_get(tmt_cbor_get(tmt_buffer_span(&object), parts), name);
+	return tmt_cbor_tree_set(manifest->tree,
+				 TMT_CBOR_PATH(OBJECTS, tensor->key, tmt_span_of(parts), name),
+				 removes ? TMT_NO_SPAN : part, err);
 }
 
 int tmt_manifest_set_attributes(struct tmt_manifest *manifest, struct tmt_span attributes,

@@ -29,6 +29,9 @@ uint64_t tmt_manifest_size_bound(const struct tmt_manifest *manifest);
 int tmt_manifest_remove(struct tmt_manifest *manifest, struct tmt_span key, struct tmt_error *err);
 int tmt_manifest_add(struct tmt_manifest *manifest, const struct tmt_tensor *tensor,
 		     struct tmt_error *err); /* -EEXIST if its key is taken */
+/* Gives the entry of a tensor's key the one part that `tensor` has, or takes that away. */
+int tmt_manifest_set_part(struct tmt_manifest *manifest, const struct tmt_tensor *tensor,
+			  bool removes, struct tmt_error *err);
 int tmt_manifest_set_attributes(struct tmt_manifest *manifest, struct tmt_span attributes,
 				struct tmt_error *err);
 

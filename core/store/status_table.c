@@ -115,6 +115,7 @@ int tmt_status_table_replace(struct tmt_status_table *table, struct tmt_zt_recor
 {
 	if (is_same(before, after))
 		return 0;
+	TMT_TRY(merge_if_due(table, err));
 	TMT_TRY(add_edit(table, before, true, err));
 	return add_edit(table, after, false, err);
 }

@@ -7,6 +7,7 @@
 #include "store/appends.h"
 #include "store/history_writer.h"
 #include "store/manifest_slots.h"
+#include "store/part_edit.h"
 
 #include <sys/random.h>
 
@@ -29,9 +30,11 @@ struct tmt_store {
 	pthread_mutex_t lock; /* for the rest */
 	struct tmt_manifest *manifest;
 	struct tmt_history_writer *history;
+	struct tmt_part_edit_memo part_memo;
 	struct tmt_space space;
 	struct tmt_slots slots;
 	struct tmt_zt_journal journal;
+	struct tmt_buffer spare; /* for the next manifest, since fresh memory costs page faults */
 	uint64_t unsynced_since_snapshot; /* unsynced_from, once the running sync is done */
 	bool has_changed;		  /* at all, since it was opened */
 	bool has_grouped;		  /* changes that only records have so far */
@@ -131,6 +134,7 @@ static int encode_manifest(struct tmt_store *store, struct tmt_encoded_manifest 
 	if (!encoded)
 		return tmt_fail_memory(err);
 	encoded->references = 1;
+	TMT_SWAP(encoded->bytes, store->spare);
 	store->journal.generation++;
 	TMT_TRY(tmt_manifest_encode(store->manifest, &store->journal, &encoded->bytes, err));
 	encoded->takes_records = store->journal.has_records;
@@ -186,14 +190,19 @@ static int grow(struct tmt_store *store, struct tmt_extent *extent, uint64_t siz
 	return 0;
 }
 
+/* A check precedes every write of data, and costs as much as a small one: do one each millisecond.
+ */
+static bool was_just_checked(const struct tmt_store *store)
+{
+	return store->slots.current && !store->slots.is_broken &&
+	       store->checked_at_ms == tmt_now_ms();
+}
+
 int tmt_store_grow(struct tmt_store *store, struct tmt_extent *extent, uint64_t needed,
 		   uint64_t hoped, struct tmt_error *err)
 {
 	TMT_STORE_LOCKED(store);
-	/* This precedes every write, and a check costs as much as a small write: do one each
-	 * millisecond. */
-	if (needed <= extent->capacity && store->slots.current && !store->slots.is_broken &&
-	    store->checked_at_ms == tmt_now_ms())
+	if (needed <= extent->capacity && was_just_checked(store))
 		return 0;
 	TMT_TRY(tmt_store_begin(store, err));
 	if (needed <= extent->capacity)
@@ -206,7 +215,8 @@ int tmt_store_reserve_exactly(struct tmt_store *store, uint64_t size, struct tmt
 			      struct tmt_error *err)
 {
 	TMT_STORE_LOCKED(store);
-	TMT_TRY(tmt_store_begin(store, err));
+	if (!was_just_checked(store))
+		TMT_TRY(tmt_store_begin(store, err));
 	*out = (struct tmt_extent){ 0 };
 	if (tmt_space_take_hole(&store->space, tmt_round_up(size, store->file->version->alignment),
 				out))
@@ -249,7 +259,13 @@ static int publish(struct tmt_store *store, struct tmt_error *err)
 	TMT_AUTO_ENCODED_MANIFEST struct tmt_encoded_manifest *encoded = NULL;
 	TMT_TRY(check_writable(store, err));
 	TMT_TRY(encode_manifest(store, &encoded, err));
+	TMT_AUTO_ENCODED_MANIFEST struct tmt_encoded_manifest *previous =
+		tmt_encoded_manifest_ref(store->slots.current);
 	TMT_TRY(tmt_slots_publish(&store->slots, encoded, err));
+	if (previous->references == 1 && !store->journal.has_records) {
+		TMT_SWAP(store->spare, previous->bytes);
+		store->spare.len = 0;
+	}
 	store->has_grouped = store->grouping_failed = false;
 	return 0;
 }
@@ -410,11 +426,29 @@ static int set_attributes(struct tmt_manifest *manifest, struct tmt_span attribu
 	return tmt_manifest_set_attributes(manifest, tmt_buffer_span(&sorted), err);
 }
 
+static size_t entry_count(const struct tmt_store *store)
+{
+	return tmt_max(tmt_manifest_count(store->manifest),
+		       tmt_manifest_attribute_count(store->manifest));
+}
+
+static int commit_part(struct tmt_store *store, const struct tmt_transaction *transaction,
+		       struct tmt_error *err)
+{
+	struct tmt_part_edit edit;
+	TMT_TRY(tmt_part_edit_apply(store->manifest, transaction, &store->part_memo, &edit, err));
+	size_t parts = TMT_ITEMS(&transaction->changes, struct tmt_change)->after->part_count;
+	return tmt_store_commit_edits(store, &edit.transaction, tmt_max(entry_count(store), parts),
+				      err);
+}
+
 int tmt_store_commit(struct tmt_store *store, const struct tmt_transaction *transaction,
 		     struct tmt_error *err)
 {
 	TMT_STORE_LOCKED(store);
 	TMT_TRY(tmt_store_begin(store, err));
+	if (transaction->only_part > 0)
+		return commit_part(store, transaction, err);
 	/* All removals come first, since a tensor may take the name that another gives up. */
 	TMT_FOR_ITEMS(struct tmt_change, change, &transaction->changes)
 		if (change->before)
@@ -429,10 +463,7 @@ int tmt_store_commit(struct tmt_store *store, const struct tmt_transaction *tran
 	else if (transaction->attributes.map.bytes)
 		TMT_TRY(set_attributes(store->manifest, transaction->attributes.map, err));
 	TMT_TRY(tmt_status_table_apply(tmt_manifest_status(store->manifest), transaction, err));
-	return tmt_store_commit_edits(store, transaction,
-				      tmt_max(tmt_manifest_count(store->manifest),
-					      tmt_manifest_attribute_count(store->manifest)),
-				      err);
+	return tmt_store_commit_edits(store, transaction, entry_count(store), err);
 }
 
 void tmt_store_note_unsynced(struct tmt_store *store)
@@ -646,5 +677,7 @@ void tmt_store_free(struct tmt_store *store)
 	tmt_encoded_manifest_unref(store->slots.durable);
 	tmt_history_writer_free(store->history);
 	tmt_manifest_free(store->manifest);
+	tmt_buffer_free(&store->spare);
+	tmt_tensor_unref(store->part_memo.tensor);
 	free(store);
 }

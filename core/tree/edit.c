@@ -13,6 +13,7 @@ struct tmt_staged {
 	struct tmt_node
 		*retimed; /* after the commit, a reference to a node whose mtime has changed */
 	struct tmt_record record; /* without a tensor if it keeps its own */
+	size_t only_part;	  /* as in a transaction */
 };
 
 void tmt_edit_free(struct tmt_edit *edit)
@@ -194,6 +195,23 @@ int tmt_edit_set_record(struct tmt_edit *edit, struct tmt_node *node, struct tmt
 	    (record.mismatch && !copy.mismatch) || !stage(edit, node))
 		return tmt_fail_memory(err);
 	TMT_SWAP(node->staged->record, copy);
+	node->staged->only_part = 0;
+	return 0;
+}
+
+struct tmt_node *tmt_edit_only_node(const struct tmt_edit *edit)
+{
+	return edit->staged && !edit->staged->next ? edit->staged->node : NULL;
+}
+
+int tmt_edit_set_one_part(struct tmt_edit *edit, struct tmt_node *directory,
+			  const struct tmt_tensor *tensor, size_t index, struct tmt_error *err)
+{
+	TMT_CLEANUP(tmt_record_free) struct tmt_record record = { tensor, .role = TMT_TENSOR };
+	if (!stage(edit, directory))
+		return tmt_fail_memory(err);
+	TMT_SWAP(directory->staged->record, record);
+	directory->staged->only_part = index + 1;
 	return 0;
 }
 
@@ -208,9 +226,13 @@ static int add_to_transaction(struct tmt_edit *edit, struct tmt_staged *staged,
 		TMT_TRY(tmt_mismatch_store(record, tmt_staged_record(staged_parent(node)),
 					   tmt_dirent_component(tmt_staged_entry(node)), err));
 	struct tmt_change change = { tmt_record_of(node)->stored, record->stored };
-	return change.before || change.after ?
-		       tmt_transaction_add(&edit->transaction, change, err) :
-		       0;
+	if (!change.before && !change.after)
+		return 0;
+	struct tmt_transaction *transaction = &edit->transaction;
+	bool is_alone =
+		tmt_transaction_count(transaction) == 0 && !transaction->attributes.map.bytes;
+	transaction->only_part = is_alone ? staged->only_part : 0;
+	return tmt_transaction_add(transaction, change, err);
 }
 
 /* Gives the node the time of its staged record, if that is a new one. */

@@ -36,6 +36,14 @@ int tmt_edit_remove(struct tmt_edit *edit, struct tmt_node *node, struct tmt_err
 int tmt_edit_set_record(struct tmt_edit *edit, struct tmt_node *node, struct tmt_record record,
 			struct tmt_error *err);
 
+/* The one node that has been staged, or NULL if there are none or several. */
+struct tmt_node *tmt_edit_only_node(const struct tmt_edit *edit);
+
+/* Stages a tensor for a directory that differs from its present one only in the part at `index`,
+ * and in its time. Takes over the reference, even if it fails. */
+int tmt_edit_set_one_part(struct tmt_edit *edit, struct tmt_node *directory,
+			  const struct tmt_tensor *tensor, size_t index, struct tmt_error *err);
+
 int tmt_edit_commit(struct tmt_edit *edit, struct tmt_error *err);
 
 /* A node as it will be after the edit. These need the edit lock, but no edit. */

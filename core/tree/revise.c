@@ -2,6 +2,7 @@
 
 #include "model/layout.h"
 #include "model/times.h"
+#include "tree/revise_part.h"
 #include "tree/type_mismatch.h"
 
 void tmt_revise_get_type(const struct tmt_node *node, struct tmt_type_spec *out)
@@ -129,7 +130,9 @@ int tmt_revise_directory(struct tmt_edit *edit, struct tmt_node *directory, stru
 {
 	if (!directory || !tmt_staged_record(directory)->tensor)
 		return 0;
-	return revise_directory(edit, directory, &(struct tmt_revision){ 0 }, err);
+	int is_done = tmt_revise_one_part(edit, directory, err);
+	TMT_TRY(is_done);
+	return is_done ? 0 : revise_directory(edit, directory, &(struct tmt_revision){ 0 }, err);
 }
 
 static int64_t time_of_last_write(const struct tmt_node *node)

@@ -13,6 +13,8 @@
 #include <fcntl.h>
 #include <stdio.h>
 
+#define NEW_FILE_TIMEOUT 0.1
+
 static void request_init(void *user_data, struct fuse_conn_info *connection)
 {
 	struct filesystem *filesystem = user_data;
@@ -214,6 +216,10 @@ static void request_create(fuse_req_t req, fuse_ino_t parent, const char *name, 
 	}
 	caching_choose(req, handle, info);
 	struct fuse_entry_param param = entry_param_of(&entry);
+	/* Or opening the new file, and its first fstat, would each ask for its status. A write or a
+	 * failure drops that, and a volatile name still gets it afresh with each use. */
+	if (entry.is_volatile)
+		param.attr_timeout = NEW_FILE_TIMEOUT;
 	if (fuse_reply_create(req, &param, info) != 0) {
 		tmt_handle_abandon(handle);
 		tmt_tree_forget(entry.node, 1);

@@ -50,5 +50,5 @@ def rows(inputs: Inputs) -> Iterator[Row]:
     for name, options in [("zstd", "create,compress"), ("planes", "create,compress,planes")]:
         baseline = Baseline("zstd -T0", partial(plain, zstd))
         yield Race(f"write-{name}", partial(ours, stream, options), [baseline])
-    baseline = Baseline("plain files", partial(plain, create_small), 0.15, 0.30)
+    baseline = Baseline("plain files", partial(plain, create_small), 0.25, 0.30)
     yield Race("create-small", partial(ours, create_small), [baseline])

@@ -7,7 +7,7 @@ import random
 import gguf
 import pytest
 import samples
-from harness import fails_with, index_of, set_type, xattr
+from harness import fails_with, index_of, run, set_type, xattr
 
 TYPE = "tensor.type"
 
@@ -109,9 +109,10 @@ def test_random_edits_agree_with_a_dictionary(mount, kind):
 
 
 def test_many_attributes_are_written_as_records(mount, version):
-    m = mount("m.zt", f"create,zt={version}")
-    for number in range(4097):
-        os.setxattr(m, f"user.{number}", b"")
+    attributes = {str(number): "" for number in range(4097)}
+    samples.write_zt2("base.zt", {"objects": {}, "attributes": attributes})
+    run("convert", "base.zt", "m.zt", "-o", f"zt={version}")
+    m = mount("m.zt", "-w")
     before = m.bytes_written()
     for number in range(1000):
         os.setxattr(m, f"user.{number}", b"again")

@@ -7,7 +7,6 @@ import struct
 from pathlib import Path
 
 import cbor2
-import numpy as np
 import pytest
 import samples
 import upstream
@@ -40,9 +39,9 @@ def assert_shows_the_records(m):
     assert xattr(m, "note") == "last" and not (m / ".meta/attrs/0").exists()
 
 
-def large_model(version="2", count=4200):
-    tensors = {f"t{i}": ("U8", [1], b"x") for i in range(count)}
-    samples.write_safetensors("base.safetensors", [(name, *rest) for name, rest in tensors.items()])
+def large_model(version="2"):
+    entries = [(f"d/t{i}", "U8", [1], b"x") for i in range(4200)]
+    samples.write_safetensors("base.safetensors", entries)
     run("convert", "base.safetensors", "m.zt", "-o", f"zt={version}")
     return "m.zt"
 
@@ -81,7 +80,7 @@ def test_a_writer_makes_the_records_part_of_the_manifest(mount, version, writer)
 
 def test_the_records_of_an_overlay(mount):
     shutil.copy(STORED / "base.safetensors", ".")
-    options = f"overlay={killed('overlay')}"
+    options = f"ro,overlay={killed('overlay')}"
     m = mount("base.safetensors", options)
     assert_shows_the_records(m)
     shown = contents(m)
@@ -116,7 +115,7 @@ def test_repair_keeps_the_records_before_a_torn_end(version):
 
 def test_records_that_upstream_has_overtaken_are_reported(mount):
     with ztensor.Writer(killed("2"), canonical=False, append=True) as writer:
-        writer.add("theirs", np.zeros(2, np.uint8))
+        writer.add("theirs", bytes(2), shape=[2], dtype="u8")
     assert "the last 8 changes of a killed mount are lost" in run("ls", "m.zt").stderr
     m = mount("m.zt", "-w")
     assert contents(m) == BEFORE | {"theirs": bytes(2)}
@@ -153,14 +152,11 @@ def test_a_follower_sees_records_that_no_manifest_follows(mount, version):
 @pytest.mark.parametrize("kind", ["2", "1.2", "overlay"])
 def test_every_change_survives_a_kill(mount, kind):
     source, options, edit = large_model("1.2" if kind == "1.2" else "2"), "", "-w"
-    names = [f"t{i}" for i in range(4200)]
+    names = [f"e/t{i}" for i in range(4200)]
     if kind == "overlay":
         source, options, edit = "base.safetensors", "overlay=o.zt", "rw,overlay=o.zt"
     m = mount(source, edit)
-    if kind == "overlay":
-        for name in names:
-            os.rename(m / name, m / f"r{name}")
-        names = [f"r{name}" for name in names]
+    os.rename(m / "d", m / "e")
     expected = {}
     for number in range(3):
         # The long one outgrows the room for data, so the slots move with their records.
@@ -180,5 +176,5 @@ def test_a_change_to_a_large_model_writes_little(mount):
     (m / "first").write_bytes(b"1")
     before = m.bytes_written()
     for number in range(500):
-        os.rename(m / f"t{number}", m / f"u{number}")
+        os.rename(m / f"d/t{number}", m / f"u{number}")
     assert m.bytes_written() - before < 50 * manifest_size

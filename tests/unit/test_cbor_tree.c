@@ -76,7 +76,34 @@ START_TEST(edits_are_kept_undone_and_replayed)
 	}
 }
 
+START_TEST(a_large_map_is_encoded_after_each_edit)
+{
+	TMT_AUTO_CBOR_TREE struct tmt_cbor_tree *tree = tmt_cbor_tree_new(START);
+	TMT_BUFFER(expected);
+	tmt_buffer_add_span(&expected, START);
+	for (uint64_t round = 0, seed = 2; round < 1500; round++) {
+		TMT_BUFFER(name);
+		TMT_BUFFER(next);
+		tmt_buffer_printf(&name, "%0*d", (int)(round % 2 * 30),
+				  (int)(fixture_random(&seed) % 80));
+		struct tmt_span keys[] = { TMT_SPAN("k"), tmt_buffer_span(&name), TMT_SPAN("z") };
+		struct tmt_cbor_path path = { keys, 2 + fixture_random(&seed) % 2 };
+		struct tmt_span value = fixture_random(&seed) % 3 ? START : TMT_NO_SPAN;
+		MUST(tmt_cbor_tree_set(tree, path, value, &err));
+		rewrite(&next, tmt_buffer_span(&expected), path, value);
+		assert_is(tree, &next);
+		if (round % 5 == 0) {
+			tmt_cbor_tree_undo(tree);
+		} else {
+			tmt_cbor_tree_keep(tree);
+			TMT_SWAP(expected, next);
+		}
+	}
+	ck_assert_uint_gt(tmt_cbor_tree_count(tree, TMT_CBOR_PATH(TMT_SPAN("k"))), 100);
+}
+
 void add_cbor_tree_tests(TCase *tests)
 {
 	tcase_add_test(tests, edits_are_kept_undone_and_replayed);
+	tcase_add_test(tests, a_large_map_is_encoded_after_each_edit);
 }

@@ -15,7 +15,7 @@ import safetensors.numpy
 import quantized as q
 from corpus import CORPUS
 from gguf_files import write_gguf
-from harness import MIB, fails_with, names_in, refusal, run, type_of, under_torch
+from harness import MIB, fails_with, names_in, refusal, run, type_of, under_torch, wait_until
 from quantized import BF16, changed
 
 MODELS = CORPUS.parent / "models" / "quantized"
@@ -160,6 +160,7 @@ REFUSED = {
         q.bnb4(), **{"weight.quant_state.bitsandbytes__nf4": np.zeros(3, "u1")}
     ),
     "'l.down_proj_scales' is": lambda: changed(q.gpt_oss(), drops=["down_proj_scales"]),
+    "its blocks are missing": lambda: changed(q.gpt_oss(), drops=["down_proj_blocks"]),
 }
 
 
@@ -264,3 +265,13 @@ def test_a_damaged_scale_is_never_served(mount):
     Path("m.zt").write_bytes(stored.replace(scales, scales[::-1]))
     with fails_with(errno.EIO):
         (mount("m.zt", "dtype=f32") / "l.weight").read_bytes()
+
+
+def test_a_follower_sees_a_new_scale(mount):
+    layer = q.fp8()
+    run("convert", q.write("m", layer), "m.zt")
+    weight = mount("m.zt", "follow,dtype=f32") / "l.weight"
+    assert weight.read_bytes() == layer.weight.tobytes()
+    np.save("doubled.npy", 2 * layer.tensors["weight_scale_inv"])
+    run("put", "m.zt", "l.weight_scale_inv", "doubled.npy")
+    wait_until(lambda: weight.read_bytes() == (2 * layer.weight).tobytes(), 10)

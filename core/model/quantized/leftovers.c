@@ -130,5 +130,7 @@ const char *tmt_leftover_objection(const struct tmt_buffer *members,
 		       "the model runs";
 	if (tmt_span_ends(key, ".scales") && tmt_span_is(member->config->method, "awq"))
 		return "it divides an activation, which the dense model would not do";
+	if (tmt_span_ends(key, "_scales") && tmt_span_is(member->config->method, "mxfp4"))
+		return "its blocks are missing, or are not bytes";
 	return NULL;
 }

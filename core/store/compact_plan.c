@@ -198,9 +198,10 @@ static int find_equal_blobs(struct tmt_compact_plan *plan, struct tmt_error *err
 int tmt_compact_plan_finish(struct tmt_compact_plan *plan, struct tmt_error *err)
 {
 	TMT_TRY(find_equal_blobs(plan, err));
-	TMT_FOR_ITEMS(struct entry *, entry, &plan->blobs)
-		if (!(*entry)->same)
-			tmt_buffer_add(&plan->ranges, &(*entry)->blob, sizeof(struct tmt_blob));
+	struct entry **all = TMT_ITEMS(&plan->blobs, struct entry *);
+	for (size_t i = 0; i < TMT_ITEM_COUNT(&plan->blobs, struct entry *); i++)
+		if (!all[i]->same)
+			tmt_buffer_add(&plan->ranges, &all[i]->blob, sizeof(struct tmt_blob));
 	tmt_blob_list_merge(&plan->ranges);
 	plan->alignment = tmt_blob_list_alignment(&plan->ranges, plan->file->version->alignment);
 	plan->data_end = TMT_ZT_MAGIC_SIZE;

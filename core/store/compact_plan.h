@@ -30,5 +30,5 @@ int tmt_compact_plan_add(struct tmt_compact_plan *plan, const struct tmt_model *
 
 int tmt_compact_plan_finish(struct tmt_compact_plan *plan, struct tmt_error *err);
 
-/* The new offset of a part that was added, or of one of its bases. */
-uint64_t tmt_compact_plan_offset(const void *plan, const struct tmt_part *part);
+/* The new offset of a part that was added, or of one of its bases. `context` is the plan. */
+uint64_t tmt_compact_plan_offset(const void *context, const struct tmt_part *part);

@@ -109,6 +109,9 @@ struct tmt_tree {
 	struct tmt_node *host;
 	/* Optional. Called without a lock as a file is opened, which is in `handles` by then. */
 	int (*before_open)(struct tmt_tree *tree, struct tmt_error *err);
+	/* Optional. Takes the place of a directory's link(), from this tree into its host's. */
+	int (*link_out)(struct tmt_node *node, struct tmt_place place, struct tmt_node **out,
+			struct tmt_error *err);
 	tmt_tree_observer *observer;
 	void *observer_context;
 	atomic_uint open_writers, losses;

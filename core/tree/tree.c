@@ -1,7 +1,6 @@
 /* The calls of tree.h that act on names and statuses. Each passes its work to the node's kind. */
 #include "model/name.h"
 #include "tree/handle.h"
-#include "tree/history/restore.h"
 #include "tree/times.h"
 
 #include <stdio.h>
@@ -218,10 +217,10 @@ int tmt_tree_link(struct tmt_node *node, struct tmt_place place, struct tmt_entr
 {
 	const struct tmt_directory_ops *ops;
 	TMT_TRY(ops_for_change(place.directory, &ops, err));
-	if (!ops->link)
+	bool is_foreign = node->tree != place.directory->tree;
+	if (!ops->link || (is_foreign && !node->tree->link_out))
 		return -EPERM;
-	TMT_TRY((node->tree == place.directory->tree ? ops->link : tmt_history_restore)(
-		node, place, &out->node, err));
+	TMT_TRY((is_foreign ? node->tree->link_out : ops->link)(node, place, &out->node, err));
 	tmt_tree_stat(out->node, out);
 	return 0;
 }

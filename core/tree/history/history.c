@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "open/state_container.h"
 #include "tree/fills.h"
+#include "tree/history/restore.h"
 #include "tree/views/views.h"
 
 struct history_node {
@@ -60,6 +61,7 @@ static int open_state(struct state_node *state, struct tmt_error *err)
 	tree->root->inode = state->node.inode;
 	tree->host = &state->node;
 	tree->before_open = before_open;
+	tree->link_out = tmt_history_restore;
 	state->container = container;
 	state->tree = tree;
 	return 0;

@@ -101,6 +101,57 @@ With *--json* it prints an object:
 |  *reclaimable_bytes*
 :  by which *compact* would shorten the file, going by the digests
 
+# COMMITTING CHECKPOINTS
+
+*tensormount commit FILE.zt SOURCE* makes any model that *convert* reads, with its attributes and
+side files, the current state. What was current stays as an earlier state.
+
+```
+for step in 100 200 300; do
+	tensormount commit -o compress,planes,delta --name step$step run.zt checkpoint-$step/
+done
+tensormount convert -o state=step200 run.zt step200/
+```
+
+*compact* keeps only the states that were given a *--name*. A tensor whose bytes are in any state,
+under any name or type, is not stored again: it is found by its digest, and then compared. A stored
+tensor whose digest is missing or SHA-256 is found only under its own name, in the current state.
+New tensors follow *-o compress* and *planes*; all other options say how SOURCE is read.
+
+With *-o delta*, a changed tensor is stored as its difference from the earlier tensor of its name,
+where that is smaller. To store a fine-tune against its base model, commit the base first. Only
+tensormount reads deltas, and other programs must not write to such a file; see
+*tensormount-delta*(5).
+
+The tensors and the name are one commit, which is on the disk when the command returns. After a
+failure or a kill the file has its earlier state. A file that is mounted writable is refused; use
+_.import_.
+
+# IMPORTING INTO A MOUNT
+
+A writable mount has the unlisted directory _.import_. A checkpoint that is saved or copied there
+becomes the tensors of a directory at the root, named as the file less its extension:
+
+```
+torch.save(state, "mnt/.import/step100.pt")     # gives mnt/step100/...
+```
+
+This happens in one commit, when the file is closed. It replaces all that the directory held. The
+checkpoint's attributes become those of the model under _step100/_, where *-o subdir=step100* finds
+them. Tensors that an earlier import or mount has left in the current state are not stored again.
+
+If any array of the file cannot be read, *close* fails, nothing changes, and _.meta/errors_ says
+why. *torch.save* and *cp* report that. The checkpoint must be one file, and not HDF5 or an archive
+of a folder; *commit* takes those. Its side files become plain tensors.
+
+Under a temporary name, a file waits until it is renamed within _.import_, and *rename* gets any
+failure. Such names start with a dot; end in _.tmp_, _.temp_, _.part_, _.partial_, _.incomplete_ or
+_~_; are those of Python's *tempfile*; or go on after a checkpoint's extension, as _model.pt.4711_
+does. A file that waits does not survive a kill, and *unmount* fails and names it.
+
+Until then the bytes take room in *$TMPDIR*, or _/var/tmp_. Afterwards the name and size stay in
+_.import_ until unmount, but the file cannot be read or renamed, and removing it leaves the tensors.
+
 # OVERLAYS
 
 *log*, *revert* and *compact* take the overlay as their file, and need no base. So *log* counts a

@@ -9,6 +9,7 @@ static const struct {
 	{ "cbor tree", add_cbor_tree_tests },
 	{ "streams", add_stream_tests },
 	{ "stacks", add_stack_tests },
+	{ "kernels", add_kernel_tests },
 	{ "type", add_type_spec_tests },
 	{ "model", add_model_tests },
 	{ "paths", add_path_tests },

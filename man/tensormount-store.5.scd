@@ -10,11 +10,12 @@ zTensor 2 and 1.2 files are written in place, each in its own version. Any other
 source takes an overlay, which is such a file; see *tensormount-overlay*(5).
 
 *W1. Nothing is overwritten.*
-	Bytes that were in the file when it was mounted never change, apart from the
-	unused end that a crash left and the room that is reserved behind a log or a tensor
-	that was appended to. A mount
-	with no edit leaves the file identical, except that it writes a killed mount's
-	records into the manifest, and that an overlay notes what it has learned about its base.
+	Bytes that were in the file when it was mounted never change, apart from the unused
+	end that a crash left and the room that is reserved behind a log or a tensor that
+	was appended to. A mount with no edit leaves the file identical, except that it
+	writes a killed mount's records into the manifest, and that an overlay notes what it
+	has learned about its base. Holes that no state refers to are not covered:
+	unmounting punches out what the mount wrote and dropped again.
 
 *W2. The file is always whole.*
 	Stop or kill the daemon at any moment, and the file opens in the upstream
@@ -23,12 +24,12 @@ source takes an overlay, which is such a file; see *tensormount-overlay*(5).
 
 *W3. What returned is in the file.*
 	When *close*, *rename*, *link*, *unlink* or *setxattr* returns 0, the change
-	survives *kill -9*, and any program that opens the container sees it. Above
-	4,096 tensors or attributes, programs other than *tensormount* see it within a second or after
-	*fsync*, and after a kill only once the file is repaired; see *RECORDS*. A truncation with no write after it, and
-	writes to a mapping after *close*, are committed at *fsync* or *msync*, or when
-	the last descriptor and mapping are gone. The whole rows of a log need no *close*; see
-	*LOGS* in *tensormount*(5).
+	survives *kill -9*, and any program that opens the container sees it. Above 4,096
+	tensors or attributes, programs other than *tensormount* see it within a second or
+	after *fsync*, and after a kill only once the file is repaired; see *RECORDS*. A
+	truncation with no write after it, and writes to a mapping after *close*, are
+	committed at *fsync* or *msync*, or when the last descriptor and mapping are gone.
+	The whole rows of a log need no *close*; see *LOGS* in *tensormount*(5).
 
 *W4. Power loss costs at most the last seconds.*
 	A change survives power loss after *fsync*. Without one, a sync starts three
@@ -45,12 +46,14 @@ source takes an overlay, which is such a file; see *tensormount-overlay*(5).
 	unmounting leaves the file alone.
 
 *W6. Cost is linear.*
-	Writing N tensors or attributes takes time and space linear in N and their bytes. One
-	sequential writer's data is written once. Memory does not grow with a tensor's
-	size, beyond 8 bytes for each 128 KiB that is compressed. Overwriting committed
-	bytes may copy the tensor, as a reflink where the filesystem can; an overlay stores
-	about the bytes that change. Filling a tensor that was sized first, or appending to one
-	over many mounts, takes at most 3 times its size.
+	Writing N tensors or attributes takes time and space linear in N and their bytes. So
+	does adding N parts to a tensor, except in an overlay. Under *-o subdir*, each
+	change to an attribute goes through all of them. One sequential writer's data is
+	written once. Memory does not grow with a tensor's size, beyond 8 bytes for each 128
+	KiB that is compressed. Overwriting committed bytes may copy the tensor, as a
+	reflink where the filesystem can; an overlay stores about the bytes that change.
+	Filling a tensor that was sized first, or appending to one over many mounts, takes
+	at most 3 times its size.
 
 *W7. One writer.*
 	The writer holds an *flock*(2). A second waits three seconds, or for as long as
@@ -97,8 +100,8 @@ still takes renames, removals and the unmount.
 
 *Unmounting*
 	syncs, writes a last manifest and footer behind the blobs, and cuts the rest
-	off. So a mount leaves one dead manifest, the one it started from, however many
-	commits it made. The cut is made under a lease (see *fcntl*(2)), so that a program
+	off. So a mount leaves one old manifest, however many commits it made: the one it
+	started from, which is its automatic state (see *tensormount-history*(7)). The cut is made under a lease (see *fcntl*(2)), so that a program
 	which opens the file right after *fusermount3 -u* does not see it shrink. If others
 	keep the file open for a second, it is made anyway; one that is still reading the
 	manifest through a mapping then gets SIGBUS. *tensormount unmount* returns only
@@ -297,4 +300,4 @@ A blob that has had a digest never changes. After a kill the tensor stays withou
 
 # SEE ALSO
 
-*tensormount*(1), *tensormount*(5)
+*tensormount*(1), *tensormount*(5), *tensormount-history*(7)

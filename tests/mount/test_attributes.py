@@ -6,6 +6,7 @@ import random
 
 import gguf
 import pytest
+
 import samples
 from harness import fails_with, index_of, run, set_type, xattr
 
@@ -25,13 +26,19 @@ def small_gguf():
 
 def fields_of(path):
     fields = gguf.GGUFReader(path).fields.items()
-    return {key: (field.types[0].name, field.contents()) for key, field in fields if key[:4] != "GGUF"}
+    return {
+        key: (field.types[0].name, field.contents()) for key, field in fields if key[:4] != "GGUF"
+    }
 
 
 def test_a_new_gguf_key_can_be_a_number(mount):
     m = mount(small_gguf(), "rw,overlay=o.zt")
     attrs = m / ".meta/attrs"
-    for name, text, kind in [("n", "4096\n", "u32"), ("eps", "1e-5\n", "f32"), ("on", "true", "bool")]:
+    for name, text, kind in [
+        ("n", "4096\n", "u32"),
+        ("eps", "1e-5\n", "f32"),
+        ("on", "true", "bool"),
+    ]:
         (attrs / name).write_text(text)
         assert xattr(attrs / name, TYPE) == "string"
         set_type(attrs / name, type=kind)
@@ -62,7 +69,14 @@ def test_a_new_gguf_key_can_be_a_number(mount):
 def test_a_type_that_the_value_cannot_have_is_refused(mount):
     m = mount(small_gguf(), "rw,overlay=o.zt")
     new, wide = m / ".meta/attrs/new", m / ".meta/attrs/wide"
-    for text, kind in [("-1", "u32"), ("1.5", "u32"), ("x", "f32"), ("1", "bool"), ("{", "json"), ("1", "int")]:
+    for text, kind in [
+        ("-1", "u32"),
+        ("1.5", "u32"),
+        ("x", "f32"),
+        ("1", "bool"),
+        ("{", "json"),
+        ("1", "int"),
+    ]:
         new.write_text(text)
         with fails_with(errno.EINVAL):
             set_type(new, type=kind)

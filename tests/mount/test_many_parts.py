@@ -4,6 +4,7 @@ import os
 import random
 
 import pytest
+
 import samples
 import upstream
 from harness import index_of, run, set_type, tensors_of

@@ -1,4 +1,4 @@
-"""Above 4,096 tensors or attributes, a change is a record behind the manifest until that is written."""
+"""In a large model, a change is a record behind the manifest until that is next written."""
 
 import lzma
 import os
@@ -8,15 +8,18 @@ from pathlib import Path
 
 import cbor2
 import pytest
-import samples
-import upstream
 import xxhash
 import ztensor
+
+import samples
+import upstream
 from harness import MIB, names_in, run, tensors_of, type_of, wait_until, xattr
 
 STORED = Path(__file__).parent.parent / "stored"
 # The samples were left by a kill. These are their tensors without and with the records.
-BEFORE = {name: name.encode() for name in "kept moved deleted rewritten first second".split()}
+BEFORE = {
+    name: name.encode() for name in ["kept", "moved", "deleted", "rewritten", "first", "second"]
+}
 AFTER = {name: BEFORE[name] for name in ("kept", "first", "second")} | {
     "moved here": b"moved",
     "rewritten": b"again",
@@ -160,7 +163,11 @@ def test_every_change_survives_a_kill(mount, kind):
     expected = {}
     for number in range(3):
         # The long one outgrows the room for data, so the slots move with their records.
-        for name, data in [("a", b"a"), ("long", bytes(20 * MIB) if number == 1 else b""), ("b", b"b")]:
+        for name, data in [
+            ("a", b"a"),
+            ("long", bytes(20 * MIB) if number == 1 else b""),
+            ("b", b"b"),
+        ]:
             (m / f"{name}{number}").write_bytes(data)
             expected[f"{name}{number}"] = data
         (m / names.pop()).unlink()

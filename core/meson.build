@@ -71,6 +71,7 @@ core_sources = files(
     'edit/frame_encoder.c',
     'edit/gaps.c',
     'edit/patch_draft.c',
+    'edit/patch_plan.c',
     'edit/plane_choice.c',
     'edit/reading.c',
     'edit/tensor_writer.c',

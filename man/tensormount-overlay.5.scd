@@ -40,6 +40,11 @@ $ printf '\\0\\0\\0\\0' | dd of=mnt/lm_head.weight bs=4 seek=1000 conv=notrunc
 A commit takes at least 4 KiB. Small patches are merged, so a tensor has few of them and a byte is
 stored again about once each time that they grow 16-fold.
 
+A commit that overwrites or cuts off bytes of earlier patches stores the rest of those anew, so the
+tensor's patches never hold a byte that was replaced. That rest is split into eight or more
+patches, down to 16 KiB each: the first small edit within a large patch costs that patch, the next one nearby an
+eighth at most, and writing the same bytes again only those.
+
 A patched tensor is served by every view and command, and can be renamed, linked and retyped. Its
 *user.tensor.encoding* is _patched_, and it has no *user.tensor.digest* or *user.tensor.source*.
 *fallocate* claims no space for it.
@@ -172,14 +177,15 @@ entry and the trailer are three little-endian 64-bit numbers:
 [[ *Entry*
 :[ *Trailer*
 |  *start*, in the result
-:  *kept*, at most the size before the patch and the size after it
+:  *kept*, how many of the original's first bytes remain
 |  *length*, above 0
 :  *size*, after the patch
 |  *position*, in the data
 :  *count*, of the entries
 
-To apply a patch, cut the bytes to *kept*, pad them with zeros to *size*, and copy each range from the
-data. The ranges are in rising order, do not overlap, and lie within *size*.
+To apply a part's patches, cut the original to the least *kept*, pad it with zeros to the last *size*, and copy
+each range from its patch's data, the oldest patch first. A patch's ranges are in rising order, do not overlap, and lie within
+its *size*. tensormount writes no two patches of a part that have the same byte.
 
 Where zTensor 2 could not hold *set*, *unset* or *attributes* as it is, that map is encoded
 as CBOR within a byte string.

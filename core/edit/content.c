@@ -624,7 +624,7 @@ void tmt_content_accept(struct tmt_content *content)
 	tmt_draft_free(TMT_TAKE(content->fetched));
 	const struct tmt_part *part = content->committed->file->parts;
 	if (content->patch)
-		tmt_patch_draft_committed(content->patch, part);
+		tmt_patch_draft_committed(content->patch);
 	content->has_committed_data = content->has_data;
 	content->is_filling &= is_being_filled(part);
 	content->is_growing = content->draft && tmt_draft_committed(content->draft, part);

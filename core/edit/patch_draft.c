@@ -1,18 +1,21 @@
-/* Each commit adds a patch, and a reader has to look at them all. So a new patch absorbs those
- * before it when together they are FANOUT times the oldest of them. A part then has few patches,
- * and a byte is stored again only a logarithmic number of times. */
 #include "edit/patch_draft.h"
 
+#include "edit/patch_plan.h"
+#include "edit/reading.h"
 #include "model/expression/patched.h"
-#include "stream/layout/patch.h"
 
-enum { FANOUT = 16 };
 #define COPY_STEP (256 * TMT_KIB)
 
 struct tmt_patch_draft {
 	struct tmt_editor *editor;
 	struct tmt_patch patch;
-	struct tmt_draft *data; /* the bytes of its ranges, in the order of their first writes */
+	struct tmt_draft *data;	  /* the bytes of its ranges, in the order of their first writes */
+	struct tmt_buffer sealed; /* sealed_blob */
+};
+
+struct sealed_blob {
+	struct tmt_draft *draft; /* owned */
+	struct tmt_part part;
 };
 
 int tmt_patch_draft_new(struct tmt_editor *editor, uint64_t size, struct tmt_patch_draft **out,
@@ -21,7 +24,8 @@ int tmt_patch_draft_new(struct tmt_editor *editor, uint64_t size, struct tmt_pat
 	TMT_AUTOFREE struct tmt_patch_draft *draft = malloc(sizeof(*draft));
 	if (!draft)
 		return tmt_fail_memory(err);
-	*draft = (struct tmt_patch_draft){ editor, { .kept = size, .size = size }, NULL };
+	*draft = (struct tmt_patch_draft){ .editor = editor,
+					   .patch = { .kept = size, .size = size } };
 	TMT_TRY(tmt_draft_new(editor, &draft->data, err));
 	*out = TMT_TAKE(draft);
 	return 0;
@@ -33,6 +37,9 @@ void tmt_patch_draft_free(struct tmt_patch_draft *draft)
 		return;
 	tmt_patch_free(&draft->patch);
 	tmt_draft_free(draft->data);
+	TMT_FOR_ITEMS(struct sealed_blob, blob, &draft->sealed)
+		tmt_draft_free(blob->draft);
+	tmt_buffer_free(&draft->sealed);
 	free(draft);
 }
 
@@ -86,10 +93,11 @@ void tmt_patch_draft_resize(struct tmt_patch_draft *draft, uint64_t size)
 int tmt_patch_draft_apply(const struct tmt_patch_draft *draft, void *bytes, size_t len,
 			  uint64_t offset, struct tmt_error *err)
 {
-	tmt_patch_cut(&draft->patch, bytes, len, offset);
+	size_t kept = tmt_clamp_read(len, offset, draft->patch.kept);
+	memset((char *)bytes + kept, 0, len - kept);
 	TMT_FOR_INTERVALS(range, &draft->patch.ranges, offset, offset + len)
-	TMT_TRY(tmt_draft_read(draft->data, (char *)bytes + (range.start - offset),
-			       range.end - range.start, range.position, err));
+		TMT_TRY(tmt_draft_read(draft->data, (char *)bytes + (range.start - offset),
+				       range.end - range.start, range.position, err));
 	return 0;
 }
 
@@ -135,95 +143,91 @@ bool tmt_patch_draft_prefers_copy(const struct tmt_patch_draft *draft, const str
 	return !is_remote && (stored > draft->patch.size / 2 || checks_too_much);
 }
 
-/* What remains of `part` without the patches that the draft absorbs, and how many it has. */
-static const struct tmt_part *choose_beneath(const struct tmt_patch_draft *draft,
-					     const struct tmt_part *part, size_t *patches)
+/* Seals the data of `from` with its index, and moves it to the draft's blobs. */
+static int seal_blob(struct tmt_patch_draft *draft, struct tmt_patch_draft *from, uint64_t kept,
+		     struct tmt_error *err)
 {
-	uint64_t block = tmt_store_version(draft->editor->store)->alignment;
-	uint64_t bytes = tmt_draft_size(draft->data) + tmt_patch_index_size(&draft->patch);
-	uint64_t room = tmt_round_up(bytes, block);
-	const struct tmt_part *beneath = part;
-	for (*patches = 0; tmt_part_is_patched(part); part = tmt_patched_beneath(part)) {
-		uint64_t size = tmt_patched_blob(part)->size;
-		bytes += size;
-		room += tmt_round_up(size, block);
-		++*patches;
-		/* A blob takes a whole block, so what fits in that costs nothing. */
-		if (bytes <= block || room / FANOUT >= tmt_round_up(size, block)) {
-			beneath = tmt_patched_beneath(part);
-			*patches = 0;
-		}
-	}
-	return beneath;
-}
-
-/* Gives the ranges that the patches and then the draft replace, and lowers `*kept` to theirs. */
-static void unite_ranges(const struct tmt_buffer *patches, const struct tmt_patch_draft *draft,
-			 struct tmt_buffer *ranges, uint64_t *kept)
-{
-	tmt_buffer_add_span(ranges, tmt_buffer_span(&draft->patch.ranges));
-	for (size_t i = TMT_ITEM_COUNT(patches, struct tmt_patch); i-- > 0;) {
-		const struct tmt_patch *patch = TMT_ITEMS(patches, struct tmt_patch) + i;
-		TMT_FOR_INTERVALS(range, &patch->ranges, 0, *kept)
-		tmt_buffer_add(ranges, &range, sizeof(range));
-		*kept = tmt_min(*kept, patch->kept);
-	}
-	tmt_intervals_unite(ranges);
-}
-
-/* Writes the draft anew, with the effect of `patches` before its own. */
-static int absorb(struct tmt_patch_draft *draft, const struct tmt_buffer *patches,
-		  struct tmt_error *err)
-{
-	TMT_CLEANUP(tmt_patch_draft_free_at) struct tmt_patch_draft *merged = NULL;
-	TMT_AUTOFREE char *chunk = malloc(COPY_STEP);
-	TMT_BUFFER(ranges);
-	TMT_TRY(tmt_patch_draft_new(draft->editor, draft->patch.size, &merged, err));
-	merged->patch.kept = draft->patch.kept;
-	unite_ranges(patches, draft, &ranges, &merged->patch.kept);
-	if (!chunk || ranges.failed)
-		return tmt_fail_memory(err);
-	if (tmt_intervals_count(&ranges) > TMT_PATCH_MAX_RANGES)
-		return -E2BIG;
-	TMT_FOR_ITEMS(const struct tmt_interval, range, &ranges)
-		for (uint64_t at = range->start; at < range->end; at += COPY_STEP) {
-			struct tmt_span piece = { chunk, tmt_min(range->end - at, COPY_STEP) };
-			TMT_TRY(tmt_patches_apply(patches, chunk, piece.len, at, err));
-			TMT_TRY(tmt_patch_draft_apply(draft, chunk, piece.len, at, err));
-			TMT_TRY(tmt_patch_draft_write(merged, piece, at, err));
-		}
-	TMT_SWAP(*draft, *merged);
+	TMT_BUFFER(index);
+	struct sealed_blob blob = { .draft = from->data };
+	from->patch.kept = kept;
+	tmt_patch_add_index(&index, &from->patch);
+	TMT_TRY(tmt_buffer_check(&index, err));
+	TMT_TRY(tmt_draft_write(blob.draft, tmt_buffer_span(&index), tmt_draft_size(blob.draft),
+				err));
+	TMT_TRY(tmt_draft_seal(blob.draft, TMT_SEAL_FINAL, &blob.part, err));
+	tmt_buffer_add(&draft->sealed, &blob, sizeof(blob));
+	TMT_TRY(tmt_buffer_check(&draft->sealed, err));
+	from->data = NULL;
 	return 0;
+}
+
+/* Seals a patch with the bytes that `patches` and then the draft give to `ranges`. */
+static int seal_piece(struct tmt_patch_draft *draft, const struct tmt_buffer *patches,
+		      const struct tmt_buffer *ranges, uint64_t kept, struct tmt_error *err)
+{
+	TMT_CLEANUP(tmt_patch_draft_free_at) struct tmt_patch_draft *piece = NULL;
+	uint64_t size = tmt_intervals_measure(ranges, 0, UINT64_MAX);
+	TMT_AUTOFREE char *chunk = malloc(tmt_min(size, COPY_STEP) + 1);
+	if (!chunk)
+		return tmt_fail_memory(err);
+	TMT_TRY(tmt_patch_draft_new(draft->editor, draft->patch.size, &piece, err));
+	tmt_draft_expect(piece->data, size + tmt_patch_index_size(tmt_intervals_count(ranges)));
+	TMT_FOR_ITEMS(const struct tmt_interval, range, ranges)
+		for (uint64_t at = range->start; at < range->end; at += COPY_STEP) {
+			struct tmt_span bytes = { chunk, tmt_min(range->end - at, COPY_STEP) };
+			TMT_TRY(tmt_patches_apply(patches, chunk, bytes.len, at, err));
+			TMT_TRY(tmt_patch_draft_apply(draft, chunk, bytes.len, at, err));
+			TMT_TRY(tmt_patch_draft_write(piece, bytes, at, err));
+		}
+	return seal_blob(draft, piece, kept, err);
+}
+
+/* Gives `part` without those of its `count` patches that `drops` marks. */
+static int drop_patches(struct tmt_arena *arena, const struct tmt_part *part, const bool *drops,
+			size_t count, struct tmt_part *out, struct tmt_error *err)
+{
+	if (count == 0 || !memchr(drops, true, count)) {
+		*out = *part;
+		return 0;
+	}
+	TMT_TRY(drop_patches(arena, tmt_patched_beneath(part), drops, count - 1, out, err));
+	return drops[count - 1] ?
+		       0 :
+		       tmt_part_patch(arena, out, tmt_patched_blob(part), part->size, out, err);
 }
 
 int tmt_patch_draft_seal(struct tmt_patch_draft *draft, const struct tmt_part *part,
 			 struct tmt_arena *arena, struct tmt_part *out, struct tmt_error *err)
 {
-	size_t remaining;
-	const struct tmt_part *beneath = choose_beneath(draft, part, &remaining);
-	if (remaining >= TMT_MAX_PATCHES)
+	struct tmt_editor *editor = draft->editor;
+	TMT_PATCHES(patches);
+	TMT_CLEANUP(tmt_patch_plan_free) struct tmt_patch_plan plan = { 0 };
+	TMT_TRY(tmt_part_open_patches(editor->runtime, part, &patches, err));
+	TMT_TRY(tmt_patch_plan_make(&plan, &patches, &draft->patch, tmt_draft_size(draft->data),
+				    tmt_store_version(editor->store)->alignment, err));
+	size_t count = TMT_ITEM_COUNT(&plan.pieces, struct tmt_patch) + plan.keeps_change;
+	TMT_FOR_ITEMS(const bool, drops, &plan.drops)
+		count += !*drops;
+	if (count > TMT_MAX_PATCHES)
 		return -E2BIG;
-	TMT_PATCHES(absorbed);
-	TMT_TRY(tmt_part_open_patches(draft->editor->runtime, part, beneath, &absorbed, err));
-	/* Bytes that were written and cut off again must not stay in the blob. */
-	bool has_dead_bytes = tmt_intervals_measure(&draft->patch.ranges, 0, UINT64_MAX) <
-			      tmt_draft_size(draft->data);
-	if (beneath != part || has_dead_bytes ||
-	    tmt_intervals_count(&draft->patch.ranges) > TMT_PATCH_MAX_RANGES)
-		TMT_TRY(absorb(draft, &absorbed, err));
 
-	TMT_BUFFER(index);
-	struct tmt_part blob;
-	tmt_patch_add_index(&index, &draft->patch);
-	TMT_TRY(tmt_buffer_check(&index, err));
-	TMT_TRY(tmt_draft_write(draft->data, tmt_buffer_span(&index), tmt_draft_size(draft->data),
-				err));
-	TMT_TRY(tmt_draft_seal(draft->data, TMT_SEAL_FINAL, &blob, err));
-	TMT_STORE_LOCKED(draft->editor->store);
-	return tmt_part_patch(arena, beneath, &blob, draft->patch.size, out, err);
+	/* The patch that cut the original may be one that goes. */
+	uint64_t kept = tmt_patches_kept(&patches, draft->patch.kept);
+	TMT_FOR_ITEMS(const struct tmt_patch, piece, &plan.pieces)
+		TMT_TRY(seal_piece(draft, &patches, &piece->ranges, kept, err));
+	if (plan.keeps_change)
+		TMT_TRY(seal_blob(draft, draft, kept, err));
+
+	TMT_STORE_LOCKED(editor->store);
+	TMT_TRY(drop_patches(arena, part, TMT_ITEMS(&plan.drops, bool),
+			     TMT_ITEM_COUNT(&plan.drops, bool), out, err));
+	TMT_FOR_ITEMS(const struct sealed_blob, blob, &draft->sealed)
+		TMT_TRY(tmt_part_patch(arena, out, &blob->part, draft->patch.size, out, err));
+	return 0;
 }
 
-void tmt_patch_draft_committed(struct tmt_patch_draft *draft, const struct tmt_part *sealed)
+void tmt_patch_draft_committed(struct tmt_patch_draft *draft)
 {
-	tmt_draft_committed(draft->data, tmt_patched_blob(sealed));
+	TMT_FOR_ITEMS(struct sealed_blob, blob, &draft->sealed)
+		tmt_draft_committed(blob->draft, &blob->part);
 }

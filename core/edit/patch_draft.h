@@ -40,11 +40,11 @@ int tmt_patch_draft_replay(struct tmt_patch_draft *draft, struct tmt_draft **who
 bool tmt_patch_draft_prefers_copy(const struct tmt_patch_draft *draft, const struct tmt_part *part,
 				  bool is_remote);
 
-/* Puts the patch in the container, and gives `part` with it. The store's lock guards `arena`, which
- * must last as long as the model. -E2BIG, which changes nothing, if the part would have too many
- * ranges or patches. */
+/* Puts the patch in the container, and gives `part` with it, and with no other patch that has the
+ * bytes that it replaces. The store's lock guards `arena`, which must last as long as the model.
+ * -E2BIG, which changes nothing, if the part would have too many patches. */
 int tmt_patch_draft_seal(struct tmt_patch_draft *draft, const struct tmt_part *part,
 			 struct tmt_arena *arena, struct tmt_part *out, struct tmt_error *err);
 
 /* Call it once the sealed part is committed. The draft can then only be freed. */
-void tmt_patch_draft_committed(struct tmt_patch_draft *draft, const struct tmt_part *sealed);
+void tmt_patch_draft_committed(struct tmt_patch_draft *draft);

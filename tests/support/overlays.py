@@ -18,12 +18,14 @@ def record():
     return samples.manifest_of("edits.zt")["attributes"]["tensormount.overlay"]
 
 
-def apply_patch(data, blob):
-    kept, size, count = struct.unpack("<QQQ", blob[-24:])
-    result = bytearray(data[:kept].ljust(size, b"\0"))
-    for start, length, position in struct.iter_unpack("<QQQ", blob[-24 * (count + 1) : -24]):
-        result[start : start + length] = blob[position : position + length]
-    return bytes(result)
+def apply_patches(original, blobs):
+    trailers = [struct.unpack("<QQQ", blob[-24:]) for blob in blobs]
+    size = trailers[-1][1]
+    result = bytearray(original[: min(kept for kept, _, _ in trailers)].ljust(size, b"\0"))
+    for blob, (_, _, count) in zip(blobs, trailers, strict=True):
+        for start, length, position in struct.iter_unpack("<QQQ", blob[-24 * (count + 1) : -24]):
+            result[start : start + length] = blob[position : position + length]
+    return bytes(result[:size])
 
 
 def merged_by_the_manual(base):
@@ -41,6 +43,6 @@ def merged_by_the_manual(base):
             continue
         if "data" in entry["parts"]:
             model[name] = base[entry["parts"]["data"]["tensor"]]
-        for blob in entry.get("patches", {}).get("data", {}).get("blobs", []):
-            model[name] = apply_patch(model[name], objects[name][blob])
+        if blobs := entry.get("patches", {}).get("data", {}).get("blobs"):
+            model[name] = apply_patches(model[name], [objects[name][blob] for blob in blobs])
     return model

@@ -22,13 +22,12 @@ const struct tmt_part *tmt_part_unpatch(const struct tmt_part *part, struct tmt_
 }
 
 int tmt_part_open_patches(struct tmt_runtime *runtime, const struct tmt_part *part,
-			  const struct tmt_part *beneath, struct tmt_buffer *patches,
-			  struct tmt_error *err)
+			  struct tmt_buffer *patches, struct tmt_error *err)
 {
 	TMT_AUTOSTREAM struct tmt_stream *blob = NULL;
-	if (part == beneath)
+	if (!tmt_part_is_patched(part))
 		return 0;
-	TMT_TRY(tmt_part_open_patches(runtime, tmt_patched_beneath(part), beneath, patches, err));
+	TMT_TRY(tmt_part_open_patches(runtime, tmt_patched_beneath(part), patches, err));
 	/* Only some of a blob may ever be read, and its index says where every byte goes. */
 	int rc = tmt_verify_part(runtime, tmt_patched_blob(part), err);
 	if (rc < 0)
@@ -51,7 +50,7 @@ static int open_patched(struct tmt_runtime *runtime, const struct tmt_part *part
 	TMT_AUTOSTREAM struct tmt_stream *bytes = NULL;
 	TMT_AUTOSTREAM struct tmt_stream *patched = NULL;
 	TMT_PATCHES(patches);
-	TMT_TRY(tmt_part_open_patches(runtime, part, original, &patches, err));
+	TMT_TRY(tmt_part_open_patches(runtime, part, &patches, err));
 	TMT_TRY(tmt_part_open(runtime, original, &bytes, err));
 	TMT_TRY(tmt_patched_open(bytes, &patches, tmt_original_is_checked(runtime, part), &patched,
 				 err));

@@ -30,11 +30,9 @@ static inline const struct tmt_part *tmt_patched_blob(const struct tmt_part *par
  * is NULL, adds to it a copy of each patch's part, the oldest first. */
 const struct tmt_part *tmt_part_unpatch(const struct tmt_part *part, struct tmt_buffer *blobs);
 
-/* Checks and opens the patches that `part` has on top of `beneath`, which it is made from, and adds
- * a tmt_patch for each, the oldest first. */
+/* Checks and opens the patches of `part`, and adds a tmt_patch for each, the oldest first. */
 int tmt_part_open_patches(struct tmt_runtime *runtime, const struct tmt_part *part,
-			  const struct tmt_part *beneath, struct tmt_buffer *patches,
-			  struct tmt_error *err);
+			  struct tmt_buffer *patches, struct tmt_error *err);
 
 /* Whether reading all of the part's original may check it. */
 bool tmt_original_is_checked(const struct tmt_runtime *runtime, const struct tmt_part *part);

@@ -17,9 +17,9 @@ void tmt_patches_free(struct tmt_buffer *patches)
 	tmt_buffer_free(patches);
 }
 
-uint64_t tmt_patch_index_size(const struct tmt_patch *patch)
+uint64_t tmt_patch_index_size(size_t ranges)
 {
-	return tmt_intervals_count(&patch->ranges) * ENTRY + TRAILER;
+	return ranges * ENTRY + TRAILER;
 }
 
 void tmt_patch_add_index(struct tmt_buffer *out, const struct tmt_patch *patch)
@@ -78,16 +78,11 @@ int tmt_patches_add(struct tmt_buffer *patches, struct tmt_stream *blob, struct 
 	return read_ranges(patch, count, err);
 }
 
-/* How many of `len` bytes from `offset` on lie before `end`. */
-static size_t len_before(uint64_t end, size_t len, uint64_t offset)
+uint64_t tmt_patches_kept(const struct tmt_buffer *patches, uint64_t kept)
 {
-	return tmt_min(len, end - tmt_min(offset, end));
-}
-
-void tmt_patch_cut(const struct tmt_patch *patch, void *bytes, size_t len, uint64_t offset)
-{
-	size_t kept = len_before(patch->kept, len, offset);
-	memset((char *)bytes + kept, 0, len - kept);
+	TMT_FOR_ITEMS(const struct tmt_patch, patch, patches)
+		kept = tmt_min(kept, patch->kept);
+	return kept;
 }
 
 /* The first patch that a range needs: the last that replaces all of it, if there is one. */
@@ -107,10 +102,9 @@ static int apply_from(const struct tmt_buffer *patches, size_t first, char *byte
 {
 	for (size_t i = first; i < TMT_ITEM_COUNT(patches, struct tmt_patch); i++) {
 		const struct tmt_patch *patch = TMT_ITEMS(patches, struct tmt_patch) + i;
-		tmt_patch_cut(patch, bytes, len, offset);
 		TMT_FOR_INTERVALS(range, &patch->ranges, offset, offset + len)
-		TMT_TRY(tmt_stream_read(patch->blob, bytes + (range.start - offset),
-					range.end - range.start, range.position, err));
+			TMT_TRY(tmt_stream_read(patch->blob, bytes + (range.start - offset),
+						range.end - range.start, range.position, err));
 	}
 	return 0;
 }
@@ -157,11 +151,12 @@ static int patched_read(struct tmt_stream *stream, void *out, size_t len, uint64
 	struct patched *self = (struct patched *)stream;
 	bool replaces_all;
 	size_t first = find_first_needed(&self->patches, len, offset, &replaces_all),
-	       kept = len_before(self->kept, len, offset);
+	       kept = tmt_min(len, self->kept - tmt_min(offset, self->kept));
 	if (kept > 0 && (self->reads_all || !replaces_all)) {
 		TMT_TRY(tmt_stream_read(self->original, out, kept, offset, err));
 		TMT_TRY(read_tail(self, offset + kept, err));
 	}
+	memset((char *)out + kept, 0, len - kept);
 	return apply_from(&self->patches, first, out, len, offset, err);
 }
 
@@ -190,14 +185,11 @@ int tmt_patched_open(struct tmt_stream *original, struct tmt_buffer *patches, bo
 	static const struct tmt_stream_ops ops = { .read = patched_read,
 						   .borrow = patched_borrow,
 						   .release = patched_release };
-	uint64_t size = original->size, kept = size;
-	TMT_FOR_ITEMS(const struct tmt_patch, patch, patches) {
-		if (patch->kept > tmt_min(size, patch->size))
-			return tmt_malformed(err, "a patch cannot keep %" PRIu64 " bytes",
-					     patch->kept);
-		size = patch->size;
-		kept = tmt_min(kept, patch->kept);
-	}
+	size_t last = TMT_ITEM_COUNT(patches, struct tmt_patch) - 1;
+	uint64_t size = TMT_ITEMS(patches, struct tmt_patch)[last].size,
+		 kept = tmt_patches_kept(patches, UINT64_MAX);
+	if (kept > tmt_min(original->size, size))
+		return tmt_malformed(err, "a patch cannot keep %" PRIu64 " bytes", kept);
 	struct patched *self = calloc(1, sizeof(*self));
 	if (!self)
 		return tmt_fail_memory(err);

@@ -1,5 +1,6 @@
-/* A patch changes a run of bytes: it keeps their start, gives them a new size, and replaces some
- * ranges. Its blob is the new bytes followed by an index, as tensormount-overlay(5) defines. */
+/* Patches change a run of bytes, the original: they keep as much of its start as all of them do,
+ * pad that with zeros to the size that the last one has, and replace their ranges. A patch's blob
+ * is the new bytes followed by an index, as tensormount-overlay(5) defines. */
 #pragma once
 
 #include "base/intervals.h"
@@ -9,7 +10,7 @@
 enum { TMT_PATCH_MAX_RANGES = 1 << 16 };
 
 struct tmt_patch {
-	uint64_t kept, size;	  /* from `kept` on, what no range covers is zeros */
+	uint64_t kept, size;
 	struct tmt_buffer ranges; /* intervals, whose positions are in the blob */
 	struct tmt_stream *blob;  /* a reference; NULL while the patch is being written */
 };
@@ -25,12 +26,12 @@ int tmt_patches_add(struct tmt_buffer *patches, struct tmt_stream *blob, struct 
 
 /* Adds the index, which goes behind the bytes of the ranges. */
 void tmt_patch_add_index(struct tmt_buffer *out, const struct tmt_patch *patch);
-uint64_t tmt_patch_index_size(const struct tmt_patch *patch);
+uint64_t tmt_patch_index_size(size_t ranges);
 
-/* Zeros what the patch does not keep of `len` bytes, which are those from `offset` on. */
-void tmt_patch_cut(const struct tmt_patch *patch, void *bytes, size_t len, uint64_t offset);
+/* The least of `kept` and what each patch of a buffer keeps. */
+uint64_t tmt_patches_kept(const struct tmt_buffer *patches, uint64_t kept);
 
-/* Does that, and replaces their ranges, for each patch of a buffer in turn. */
+/* Replaces the ranges of each patch in turn, in `len` bytes which are those from `offset` on. */
 int tmt_patches_apply(const struct tmt_buffer *patches, void *bytes, size_t len, uint64_t offset,
 		      struct tmt_error *err);
 

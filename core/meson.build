@@ -70,6 +70,7 @@ core_sources = files(
     'edit/extent_copy.c',
     'edit/frame_encoder.c',
     'edit/gaps.c',
+    'edit/own_patches.c',
     'edit/patch_draft.c',
     'edit/patch_plan.c',
     'edit/plane_choice.c',

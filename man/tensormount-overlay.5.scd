@@ -55,7 +55,7 @@ The whole tensor is stored instead in these cases:
 - One commit has written all of it.
 - It is the overlay's own and has no patches, and the commit's first change makes it longer. It then grows as
   in a container.
-- A patch would have more than 65,536 separate ranges.
+- One commit writes more than 65,536 separate ranges, or it would have more than 1,024 patches.
 - Its original is local, and either its patches have grown to half its size, or the original has a
   checksum and more than half of it is cut off.
 
@@ -63,8 +63,16 @@ Each patch has a digest, which is checked before the tensor's first byte is serv
 own checksum. A local one is checked at the first change, which gets EIO if it fails; a remote one
 when it is read. For that check, reading a tensor also reads what its patches replace or cut off.
 
-Bytes that a patch replaces stay in the original or in an earlier patch, even after *compact*. To be rid of
-those in the overlay, write the tensor anew, as *dd if=t of=new; mv new t* does, and then compact it.
+An original of the overlay's own still holds the bytes that its patches replace or cut off. So that those
+go too, the tensor is stored whole, which takes room for one more copy of it for a while:
+
+- at unmount, if that mount wrote the original;
+- by *compact*, unless the original is also an ordinary tensor of the current or a named state.
+
+The replaced bytes of such an original remain, and *log* counts them as the tensor's, until then and in these cases: a named
+state has the tensor with its patches; another part of the tensor is the base's; *compact* has *-o noverify*. To be rid of them,
+remove that state, write the file anew, as *dd if=t of=new; mv new t* does, and compact. The base is never changed, so
+it keeps all that is replaced in it.
 
 # THE BASE
 

@@ -570,7 +570,8 @@ int tmt_content_create(struct tmt_content *content, struct tmt_writer *writer,
 bool tmt_content_needs_commit(const struct tmt_content *content, bool final)
 {
 	return content->is_dirty ||
-	       (final && content->draft && tmt_draft_may_compress(content->draft));
+	       (final && content->draft && tmt_draft_may_compress(content->draft)) ||
+	       (final && tmt_part_patches_fresh_bytes(committed_part(content)));
 }
 
 static int keep_sealed(struct tmt_content *content, const struct tmt_part *part,
@@ -601,6 +602,8 @@ int tmt_content_seal(struct tmt_content *content, bool final, struct tmt_part *o
 	}
 	if (content->patch)
 		TMT_TRY(give_up_patch(content, err));
+	if (final && !content->draft && tmt_part_patches_fresh_bytes(part))
+		TMT_TRY(make_draft(content, part->size, 0, err));
 	if (content->draft)
 		TMT_TRY(tmt_draft_seal(content->draft, choose_seal(content, final), out, err));
 	else

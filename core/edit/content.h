@@ -125,7 +125,8 @@ int tmt_content_create(struct tmt_content *content, struct tmt_writer *writer,
 		       struct tmt_error *err);
 
 /* Whether there is anything to seal. With `final`, a draft that has been growing counts too, since
- * it is still to be compressed. */
+ * it is still to be compressed. So do patches on bytes of this mount, which are then applied, since
+ * what they replace is in no state. */
 bool tmt_content_needs_commit(const struct tmt_content *content, bool final);
 
 /* The first step of a commit: puts all of the draft in the container, and describes it as a part

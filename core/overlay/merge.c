@@ -420,3 +420,37 @@ int tmt_overlay_merge(struct tmt_overlay *overlay, struct tmt_runtime *runtime,
 	TMT_TRY(tmt_buffer_check(&model->skipped, err));
 	return merge_attributes(model, record, err);
 }
+
+bool tmt_overlay_object_is_partial(const struct tmt_tensor *object)
+{
+	return tmt_span_equal(object->layout, TMT_SPAN(TMT_OVERLAY_PARTS_LAYOUT));
+}
+
+int tmt_overlay_add_own_patched(struct tmt_model *out, const struct tmt_model *file,
+				struct tmt_error *err)
+{
+	struct tmt_span record = tmt_cbor_get(file->attributes, TMT_OVERLAY_KEY);
+	uint64_t version;
+	struct tmt_error ignored;
+	if (check_record(file, record, &version, &ignored) < 0 ||
+	    version < TMT_OVERLAY_VERSION_WITH_PATCHES)
+		return 0;
+	TMT_CLEANUP(tmt_overlay_free) struct tmt_overlay overlay = { 0 };
+	TMT_BUFFER(objects);
+	TMT_ATTRIBUTE_INDEX(entries);
+	TMT_BUFFER(entry_key);
+	struct merger merger = { &overlay,	 out,	     &objects,
+				 &entries,	 &entry_key, &file->zt->status,
+				 file->zt->mtime };
+	TMT_TRY(sort_by_name(&file->tensors, &objects, err));
+	TMT_TRY(tmt_attribute_index_build(&entries, tmt_cbor_get(record, TMT_OVERLAY_ENTRIES_KEY),
+					  err));
+	TMT_FOR_TENSORS(object, file) {
+		struct tmt_span entry = tmt_attribute_index_get(
+			&entries, tmt_overlay_entry_key(&entry_key, object->key, 0));
+		if (tmt_cbor_get(entry, "patches").bytes &&
+		    tmt_cbor_count(tmt_cbor_get(entry, "parts")) == 0)
+			TMT_TRY(add_current(&merger, object, err));
+	}
+	return tmt_buffer_check(&entry_key, err);
+}

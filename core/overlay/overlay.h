@@ -39,8 +39,17 @@ void tmt_overlay_free(struct tmt_overlay *overlay);
 int tmt_overlay_merge(struct tmt_overlay *overlay, struct tmt_runtime *runtime,
 		      struct tmt_model *model, const struct tmt_model *file, struct tmt_error *err);
 
+/* Whether an object of the file needs its entry to be a tensor, as one with patches does. */
+bool tmt_overlay_object_is_partial(const struct tmt_tensor *object);
+
+/* Adds to `out` the patched tensors that take no part from the base, and so can be read without it.
+ * They borrow from `file`, which need not be an overlay. */
+int tmt_overlay_add_own_patched(struct tmt_model *out, const struct tmt_model *file,
+				struct tmt_error *err);
+
 /* Makes a merged overlay writable through `store`, which it borrows. Records the base if that is
- * new or has moved. The calls below need this one first. */
+ * new or has moved. The calls below need this one first. One that has only its `status` can replace
+ * those patched tensors too. */
 int tmt_overlay_attach(struct tmt_overlay *overlay, struct tmt_store *store, struct tmt_error *err);
 
 /* As tmt_store_has() and tmt_store_commit(), for the merged model. Thread-safe. */

@@ -1,5 +1,6 @@
 /* The end of a writable mount. */
 #include "base/log.h"
+#include "model/expression/patched.h"
 #include "open/commit.h"
 #include "source/file.h"
 #include "tree/import/import.h"
@@ -10,41 +11,44 @@
 
 enum { RELEASE_WAIT_MS = 500 };
 
-static bool is_growing(struct tmt_node *node)
+/* Whether it has grown and is still to be compressed, or has patches that are to be applied. */
+static bool needs_final_commit(struct tmt_node *node)
 {
 	TMT_TREE_LOCKED(node->tree);
 	const struct tmt_content *content = tmt_as_tensor_node(node)->content;
-	bool found = content && tmt_content_is_growing(content);
+	bool found = (node->tree->editor.compress && content && tmt_content_is_growing(content)) ||
+		     (node->kind == &tmt_tensor_file_kind &&
+		      tmt_part_patches_fresh_bytes(tmt_record_of(node)->tensor->parts));
 	node->references += found;
 	return found;
 }
 
 /* Adds them with a reference each. */
-static void list_growing(struct tmt_tree *tree, struct tmt_buffer *nodes)
+static void list_unsettled(struct tmt_tree *tree, struct tmt_buffer *nodes)
 {
 	TMT_EDIT_LOCKED(tree);
 	TMT_FOR_SUBTREE(node, tree->root)
-		if (is_growing(node))
+		if (needs_final_commit(node))
 			tmt_buffer_add(nodes, &node, sizeof(struct tmt_node *));
 }
 
-static int compress_grown_file(struct tmt_node *node, struct tmt_error *err)
+static int settle_file(struct tmt_node *node, struct tmt_error *err)
 {
 	TMT_HELD_FILE(held);
 	TMT_TRY(tmt_tensor_file_hold(node, &held, err));
 	return tmt_content_is_dirty(held.content) ? 0 : tmt_tensor_file_commit(&held, true, err);
 }
 
-/* A failure loses nothing: the tensor stays raw. */
-static void compress_grown_files(struct tmt_tree *tree)
+/* A failure loses nothing: the tensor stays raw, or patched. */
+static void settle_files(struct tmt_tree *tree)
 {
 	TMT_BUFFER(nodes);
-	if (tree->editor.compress)
-		list_growing(tree, &nodes);
+	if (tree->editor.compress || tree->container->overlay)
+		list_unsettled(tree, &nodes);
 	TMT_FOR_ITEMS(struct tmt_node *, node, &nodes) {
 		struct tmt_error err;
-		if (compress_grown_file(*node, &err) < 0) {
-			tmt_error_prefix(&err, "it stays uncompressed");
+		if (settle_file(*node, &err) < 0) {
+			tmt_error_prefix(&err, "it stays as it was stored");
 			tmt_tree_report(*node, &err);
 		}
 		tmt_tree_forget(*node, 1);
@@ -100,7 +104,7 @@ int tmt_tree_prepare_finish(struct tmt_tree *tree, struct tmt_buffer *warnings,
 	while (tree->open_writers > 0 && tmt_now_ms() < deadline)
 		tmt_sleep_ms(1);
 	if (tree->open_writers == 0)
-		compress_grown_files(tree);
+		settle_files(tree);
 
 	TMT_TRY(tmt_tree_sync(tree, err));
 	int rc = check_edits(tree, warnings, err);
@@ -137,7 +141,7 @@ int tmt_tree_finish(struct tmt_tree *tree, bool interrupted, struct tmt_error *e
 			drop_unclosed(handle);
 		tmt_handle_release(handle);
 	}
-	compress_grown_files(tree);
+	settle_files(tree);
 	/* Files that were growing hold room, where the last manifest is about to go. */
 	for (struct tmt_node *node = tree->nodes; node; node = node->next)
 		if (node->kind->is_tensor_node && tmt_as_tensor_node(node)->content) {

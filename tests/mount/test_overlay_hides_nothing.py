@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 import samples
-from harness import KIB, MIB, run
+import upstream
+from harness import KIB, MIB, run, set_type, type_of, xattr
 from overlays import OVERLAY, merged_by_the_manual, record, write_base
 from random_edits import assert_same
 
@@ -93,3 +94,88 @@ def test_edits_within_a_large_patch_do_not_each_store_it_again(mount, step):
     # Holes count in the file's size, so this is all that was ever written.
     assert os.path.getsize("edits.zt") < 10 * MIB and patch_count() < 64
     assert_same(merged_by_the_manual({"w": DATA}), {"w": w.expected})
+
+
+def write_own(m, name="own"):
+    """A tensor of the overlay's own, with the secret at 6 MiB. Its zeros make compressing pay."""
+    data = (DATA[:MIB].ljust(5 * MIB, b"\0") + DATA[-MIB:] + SECRET + DATA)[: len(DATA)]
+    (m / name).write_bytes(data)
+    return Tensor(name, data)
+
+
+@pytest.mark.parametrize("how", ["overwritten", "cut off"])
+def test_unmount_removes_what_patches_replace_in_a_new_tensor(mount, how):
+    m = mount(write_base({"w": b"1"}), OVERLAY)
+    own = write_own(m)
+    own.remove_secret(m, 6 * MIB, how)
+    assert has_secret() and xattr(m / "own", "tensor.encoding") == "patched"
+    mtime = (m / "own").stat().st_mtime_ns
+    assert m.unmount() == ""
+    assert not has_secret()
+    assert_same(upstream.contents("edits.zt"), {"own": own.expected})
+    assert (mount(BASE, OVERLAY) / "own").stat().st_mtime_ns == mtime
+
+
+@pytest.mark.parametrize(
+    "how, options", [("overwritten", ""), ("cut off", ""), ("overwritten", ",compress")]
+)
+def test_compact_removes_what_patches_replace_in_an_own_tensor(mount, how, options):
+    m = mount(write_base({"w": DATA, "own": b"hidden", "gone": b"1"}), OVERLAY + options)
+    own, w = write_own(m), Tensor("w", DATA)
+    set_type(m / "own", dtype="f32", shape="2048,1024")
+    encoding = xattr(m / "own", "tensor.encoding")
+    os.unlink(m / "gone")
+    m.unmount()
+    m = mount(BASE, OVERLAY)
+    own.remove_secret(m, 6 * MIB, how)
+    set_type(m / "own", shape="2048,1024")
+    w.write(m, 5, b"stays a patch")
+    mtimes = {name: path.stat().st_mtime_ns for name, path in m.paths().items()}
+    m.unmount()
+    assert record()["tensors"]["=own"]["patches"]
+
+    os.rename(BASE, "away")
+    run("compact", "edits.zt")
+    os.rename("away", BASE)
+    assert not has_secret() and "=own" not in record()["tensors"] and patch_count() == 1
+    m = mount(BASE, OVERLAY + ",verify")
+    found = {name: path.read_bytes() for name, path in m.paths().items()}
+    assert_same(found, {"own": own.expected, "w": w.expected})
+    assert {name: path.stat().st_mtime_ns for name, path in m.paths().items()} == mtimes
+    assert type_of(m / "own") == ("f32", [2048, 1024])
+    assert xattr(m / "own", "tensor.encoding") == encoding
+
+
+def test_compact_copies_no_original_that_a_named_state_shows(mount):
+    m = mount(write_base({"w": b"1"}), OVERLAY)
+    own = write_own(m)
+    os.mkdir(m / ".history/before")
+    m.unmount()
+    m = mount(BASE, OVERLAY)
+    own.remove_secret(m, 6 * MIB, "overwritten")
+    m.unmount()
+    run("compact", "edits.zt")
+    assert has_secret() and os.path.getsize("edits.zt") < len(DATA) + MIB
+
+    m = mount(BASE, OVERLAY)
+    os.rmdir(m / ".history/before")
+    m.unmount()
+    run("compact", "edits.zt")
+    assert not has_secret()
+    assert_same(upstream.contents("edits.zt"), {"own": own.expected})
+
+
+def test_compact_gives_a_damaged_original_no_new_digest(mount):
+    m = mount(write_base({"w": b"1"}), OVERLAY)
+    own = write_own(m)
+    m.unmount()
+    m = mount(BASE, OVERLAY)
+    own.write(m, 0, b"1234")
+    m.unmount()
+    start = samples.manifest_of("edits.zt")["objects"]["own"]["parts"]["data"]["blob"][0]
+    samples.flip_byte("edits.zt", start + 100)
+    before = Path("edits.zt").read_bytes()
+    assert "digest" in run("compact", "edits.zt", status=1).stderr
+    assert_same({"file": Path("edits.zt").read_bytes()}, {"file": before})
+    run("compact", "-o", "noverify", "edits.zt")
+    assert "digest" in run("verify", "-o", OVERLAY, BASE, status=1).stderr

@@ -36,6 +36,11 @@ int tmt_part_open_patches(struct tmt_runtime *runtime, const struct tmt_part *pa
 	return tmt_patches_add(patches, blob, err);
 }
 
+bool tmt_part_patches_fresh_bytes(const struct tmt_part *part)
+{
+	return tmt_part_is_patched(part) && tmt_part_unpatch(part, NULL)->is_fresh;
+}
+
 bool tmt_original_is_checked(const struct tmt_runtime *runtime, const struct tmt_part *part)
 {
 	part = tmt_part_unpatch(part, NULL);

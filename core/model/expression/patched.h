@@ -34,5 +34,8 @@ const struct tmt_part *tmt_part_unpatch(const struct tmt_part *part, struct tmt_
 int tmt_part_open_patches(struct tmt_runtime *runtime, const struct tmt_part *part,
 			  struct tmt_buffer *patches, struct tmt_error *err);
 
+/* Whether the part has patches on an original that this mount wrote. */
+bool tmt_part_patches_fresh_bytes(const struct tmt_part *part);
+
 /* Whether reading all of the part's original may check it. */
 bool tmt_original_is_checked(const struct tmt_runtime *runtime, const struct tmt_part *part);

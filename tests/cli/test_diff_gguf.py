@@ -11,7 +11,7 @@ import pytest
 
 import folders
 import samples
-from diffs import ratios, ratios_in
+from diffs import ratios, ratios_in, write_as_llama_cpp
 from harness import run
 from reports import by_name, report
 
@@ -69,37 +69,8 @@ def write_folder(tensors, **config):
     return folders.write("hf", {"model.safetensors": tensors, "config.json": config})
 
 
-def as_converted(tensors, architecture):
-    (kind,) = (k for k, name in gguf.MODEL_ARCH_NAMES.items() if name == architecture)
-    names = gguf.get_tensor_name_map(kind, 2)
-    for name, array in tensors.items():
-        if architecture == "llama" and re.search("[qk]_proj", name):
-            halves = array.reshape(-1, 2, HEAD_SIZE // 2, *array.shape[1:])
-            array = halves.swapaxes(1, 2).reshape(array.shape)
-        if ".experts.0." in name:
-            array = np.stack([tensors[name.replace("ts.0.", f"ts.{i}.")] for i in range(EXPERTS)])
-            name = name.replace("experts.0.", "experts.")
-            name = re.sub(r"model\.(.*)block_sparse_moe", r"\1feed_forward", name)
-        elif ".experts." in name:
-            continue
-        yield names.get_name(name, (".weight", ".bias")) or name, array
-
-
 def write_converted(tensors, architecture="llama", kind=None, heads=HEADS):
-    writer = gguf.GGUFWriter("m.gguf", architecture)
-    if heads:
-        writer.add_head_count(heads)
-        writer.add_head_count_kv(KEY_HEADS)
-    for name, array in as_converted(tensors, architecture):
-        if array.ndim == 1 or "ffn_gate_inp" in name:
-            writer.add_tensor(name, array.astype("f4"))
-        else:
-            writer.add_tensor(name, gguf.quantize(array, kind) if kind else array, raw_dtype=kind)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return "m.gguf"
+    return write_as_llama_cpp("m.gguf", tensors, architecture, kind, heads, KEY_HEADS, HEAD_SIZE)
 
 
 def paired(*arguments, status=0):

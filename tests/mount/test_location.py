@@ -16,7 +16,7 @@ VALUES = np.arange(MIB // 4, dtype="<f4").reshape(512, -1)
 
 
 def mapped(path):
-    """The recipe of the README."""
+    """The recipe of tensormount-performance(7)."""
     source, offset = xattr(path, "tensor.source"), int(xattr(path, "tensor.offset"))
     assert os.path.isabs(source)
     return np.memmap(source, np.uint8, "r", offset, os.path.getsize(path)).tobytes()

@@ -133,11 +133,3 @@ def test_opencl_takes_a_mapping_as_its_buffer(mount, options, encoding):
         [sys.executable, "-c", OPENCL, m / "w"], check=True, timeout=200, env=environment
     )
     assert np.array_equal(np.fromfile("found", "<f4"), 2 * weights)
-
-
-def test_the_readmes_c_program_reads_f32_weights(mount):
-    [program] = re.findall(r"```c\n(.*?)```", (TOP / "README.md").read_text(), re.S)
-    Path("sum.c").write_text(program)
-    np.savez("m.npz", w=np.arange(2000, dtype="f2"))
-    m = mount("m.npz", "dtype=f32")
-    assert float(sh(f"cc -Wall -Werror sum.c -o sum && ./sum {m}/w").stdout) == 1999 * 1000

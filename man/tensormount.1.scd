@@ -244,7 +244,7 @@ These take a zTensor file, which may be an overlay. *tensormount-history*(7) exp
 
 *log* [*--json*] _file_
 	Lists the states, oldest first, with what each changed and the bytes that it alone keeps,
-	and says what *compact* would free.
+	and says what *compact* would free. Exits with 1 if a state is damaged.
 
 *revert* _file_ [_name_]
 	Makes that state, or else the latest automatic one, the current state. That undoes the last
@@ -263,6 +263,9 @@ These take a zTensor file, which may be an overlay. *tensormount-history*(7) exp
 	gives the torn file again. A file that is whole, is damaged in some other
 	way, or has no earlier state is left as it is. No other command ever cuts
 	a file back.
+
+	It also puts the last changes that a killed mount made to a large model into the manifest,
+	where other programs see them; see *RECORDS* in *tensormount-store*(5).
 
 # OPTIONS
 

@@ -170,7 +170,7 @@ _.meta/attrs/KEY_
 _.meta/counters.json_
 	*bytes_served* of tensors, *bytes_decoded* by decompressors, *bytes_fetched*
 	from the container (for a URL, over the network), *cache_hits* and *cache_misses* in blocks, and the
-	*dead_bytes* that *tensormount compact* would reclaim. *passthrough_opens* counts the opens
+	*dead_bytes* that the current state does not use; *tensormount log* says what *compact* would free. *passthrough_opens* counts the opens
 	that the kernel serves by itself; see *tensormount-performance*(7).
 
 _.meta/errors_
@@ -413,6 +413,16 @@ type gets EINVAL; remove the key to change its type. Under _.meta/attrs_ the *wr
 as soon as that can be told, and otherwise the *close*. One line that replaces a string of
 one line there loses its line end, so *echo* adds none.
 
+*user.tensor.type*, on a file in _.meta/attrs_, is its type: _string_, _bool_, a number's GGUF type
+such as _u32_ or _f32_, or _json_. Setting it reads the file's text as that type, so a new GGUF key can
+be a number. An empty file becomes zero, false or null. A number's width follows from its value, or from
+the GGUF source if that has the key; asking for another gets EINVAL.
+
+```
+$ echo 8192 >mnt/.meta/attrs/llama.rope.scaling.original_context_length
+$ setfattr -n user.tensor.type -v u32 mnt/.meta/attrs/llama.rope.scaling.original_context_length
+```
+
 *cp -a* keeps bytes, dtype, shape, layout and a layout's parameters. It does not keep
 names that had to be escaped, the types of other attributes, or attributes that are not
 listed. To copy a whole model, use *tensormount convert*.
@@ -422,4 +432,4 @@ Keys in the manifest that tensormount does not know survive all edits.
 # SEE ALSO
 
 *tensormount*(1), *tensormount-overlay*(5), *tensormount-store*(5),
-*tensormount-views*(7), *xattr*(7)
+*tensormount-views*(7), *tensormount-history*(7), *xattr*(7)

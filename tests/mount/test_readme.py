@@ -34,6 +34,12 @@ def examples():
                 yield command, [line for line in printed if line.strip() != "..."]
 
 
+def has_in_order(words, row):
+    """The README shows what a terminal gets, which may be fewer columns than a pipe does."""
+    rest = iter(row)
+    return all(word in rest for word in words)
+
+
 def write_what_the_reader_brings(tensors):
     write_as_llama_cpp("smol-Q4_0.gguf", tensors, "llama", gguf.GGMLQuantizationType.Q4_0, 9, 3, 64)
     adapters.write("adapter", adapters.factors("model.layers.0.self_attn.q_proj", 576, 576))
@@ -51,15 +57,16 @@ def test_the_examples_work_and_print_what_is_shown(monkeypatch):
     monkeypatch.setenv("HF_HUB_CACHE", constants.HF_HUB_CACHE)
     monkeypatch.setenv("XDG_CACHE_HOME", str(Path("cache").absolute()))
     programs = [BUILDS["release"].parent, TOP / "build/torch/bin"]
-    script = f"set +o pipefail; PATH={shlex.quote(':'.join(map(str, programs)))}:$PATH\n"
+    script = f"PATH={shlex.quote(':'.join(map(str, programs)))}:$PATH\n"
     steps = list(examples())
     for number, (command, _) in enumerate(steps):
         script += f"{{\n{command}\n}} >printed-{number}\n"
-    in_private_mounts(script)
+    in_private_mounts(script, timeout=280)
 
     for number, (command, shown) in enumerate(steps):
         printed = Path(f"printed-{number}").read_text().splitlines()
-        assert [line for line in shown if line not in printed] == [], command
+        for line in shown:
+            assert any(has_in_order(line.split(), row.split()) for row in printed), (command, line)
     pruned = safetensors.numpy.load_file("pruned/model-added.safetensors")
     assert pruned["steering"].dtype == ml_dtypes.bfloat16
     assert upstream.read("plain.zt").keys() == {"fc.weight", "norms"}

@@ -12,7 +12,7 @@ needs_root = pytest.mark.skipif(
 )
 
 
-def in_private_mounts(script, status=0):
+def in_private_mounts(script, status=0, timeout=200):
     """Every process that the script leaves behind ends with it."""
     # The namespace starts with copies of the mounts of other tests, and would keep those alive.
     prelude = "findmnt -rnt fuse.tensormount -o TARGET | xargs -r umount -cl 2>/dev/null || true\n"
@@ -20,7 +20,7 @@ def in_private_mounts(script, status=0):
         [*COMMAND, "bash", "-euo", "pipefail", "-c", prelude + script],
         capture_output=True,
         text=True,
-        timeout=200,
+        timeout=timeout,
     )
     assert "Sanitizer" not in result.stderr
     assert result.returncode == status, result.stderr

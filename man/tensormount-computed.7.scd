@@ -28,7 +28,45 @@ if not.
 |  *dtype=auto*
 :  Quantized tensors become the type that _config.json_ declares, or else bf16. Others stay as they are.
 
-*tensormount-views*(7) describes the cast, and the quantized types of GGUF, zTensor and PyTorch.
+# CASTS AND SINGLE TENSORS
+
+Dense integers, bools and complex numbers stay as they are. *user.tensor.encoding* and *stored_size*
+still describe what is stored; a layout's parameters and the digest are not shown.
+*general.file_type*, if the model has it, names the new type.
+
+Casts equal those of NumPy and ml_dtypes bit for bit, and NaN stays NaN. Quantized values equal what
+the gguf package and PyTorch give as f32. 32-bit codes, and a quant_group's wide scales and zero
+points, are worked out in f64 instead. A read costs only the blocks that it touches.
+
+A finite value that is too large for the type, such as 70000 for f16, fails *convert*, and
+a read of it gets EIO. The message names the tensor and the value.
+
+[[ *From*
+:[ *Converted*
+|  floats
+:  f64, f32, f16, bf16, the five 8-bit ones, f4_e2m1
+|  GGUF
+:  Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K to Q6_K, IQ1_S, IQ1_M, IQ2_XXS, IQ2_XS, IQ2_S, IQ3_XXS, IQ3_S, IQ4_NL, IQ4_XS, TQ1_0, TQ2_0, MXFP4, NVFP4
+|  zTensor
+:  quant_group, mx, sparse_csr, sparse_coo
+|  PyTorch
+:  per-tensor and per-channel affine of 8 or 32 bits; COO, CSR, CSC, BSR and BSC, with batches and dense dimensions
+
+A model with any other float, quantized or sparse tensor is refused, and so is one with
+blocks from a big-endian GGUF file. *-o except* or *only* can leave such tensors out.
+
+Repeated entries of a sparse tensor are added up. Compressed rows of up to 262,144
+elements are read where they lie. Other sparse tensors are sorted when they are first
+read, in a file in *TMPDIR* of 16 bytes for each stored value.
+
+Where zTensor's specification is ambiguous, tensormount reads it as follows:
+
+- A quant_group's scales and zeros are an array in C order, of the tensor's shape with
+  *axis* divided by *group_size*. Scales are used at the precision they are stored in.
+- With *group_size* 0, the number of scales decides how they are shared: one for each index along *axis*, else one for
+  each element, else one for each whole run along *axis*.
+- Codes are unsigned, unless each fills a word of a signed type.
+- An mx element of i8 is OCP's INT8, the integer divided by 64.
 
 # QUANTIZED LAYERS
 

@@ -137,6 +137,8 @@ static int read_side_file(const struct reader *reader, struct tmt_span item, str
 	TMT_BUFFER(path);
 	struct tmt_directory_entry file;
 	struct tmt_span name = bytes_of(item);
+	if (!name.bytes)
+		return tmt_malformed(err, "a side file lacks its name");
 	TMT_TRY(tmt_side_file_check_path(name, err));
 	tmt_buffer_add_string(&relative, ".as/hf/");
 	tmt_buffer_add_span(&relative, name);

@@ -170,6 +170,10 @@ drops again is punched out at unmount, and then reads as zeros.
 That needs a filesystem with holes and leases (see *fcntl*(2)), and that no other program has the
 file open, since it might still be reading that data. Otherwise, after a kill, and for a state of an
 earlier mount that was let go, *log* counts the bytes as used by no state until *compact* drops them.
+
+In an overlay, a tensor that was written there and then patched can keep replaced bytes for longer; see
+*PATCHES* in *tensormount-overlay*(5).
+
 To pass a file on without its past, *convert* it: the result has no states.
 
 # OTHER WRITERS

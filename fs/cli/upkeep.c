@@ -1,6 +1,7 @@
 /* The commands compact and repair, which rewrite a zTensor file. */
 #include "base/units.h"
 #include "cli/command.h"
+#include "edit/own_patches.h"
 #include "open/load.h"
 #include "source/url.h"
 #include "store/compact.h"
@@ -17,12 +18,19 @@ int command_compact(struct invocation *invocation, struct tmt_error *err)
 	TMT_TRY(tmt_container_load(path, &invocation->options, NULL, &container, err));
 	tmt_warn_of_problems(container->model, path);
 
-	uint64_t size;
-	int rc = tmt_compact(container->runtime, container->source, container->model, &size, err);
+	uint64_t size, old_size = container->source->size;
+	bool has_changed;
+	int rc = tmt_apply_own_patches(container, &has_changed, err);
+	if (rc == 0 && has_changed) {
+		tmt_container_unload(TMT_TAKE(container));
+		TMT_TRY(tmt_container_load(path, &invocation->options, NULL, &container, err));
+	}
+	if (rc == 0)
+		rc = tmt_compact(container->runtime, container->source, container->model, &size,
+				 err);
 	if (rc < 0)
 		return tmt_fail_in(err, rc, "%s", path);
-	printf("%s: %s, was %s\n", path, TMT_SHOW_SIZE(size),
-	       TMT_SHOW_SIZE(container->source->size));
+	printf("%s: %s, was %s\n", path, TMT_SHOW_SIZE(size), TMT_SHOW_SIZE(old_size));
 	return EXIT_SUCCESS;
 }
 

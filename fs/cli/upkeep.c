@@ -18,7 +18,7 @@ int command_compact(struct invocation *invocation, struct tmt_error *err)
 	TMT_TRY(tmt_container_load(path, &invocation->options, NULL, &container, err));
 	tmt_warn_of_problems(container->model, path);
 
-	uint64_t size, old_size = container->source->size;
+	uint64_t size = 0, old_size = container->source->size;
 	bool has_changed;
 	int rc = tmt_apply_own_patches(container, &has_changed, err);
 	if (rc == 0 && has_changed) {

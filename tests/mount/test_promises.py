@@ -213,7 +213,7 @@ def test_w5_a_file_that_others_have_taken_away_is_not_written(mount, interferenc
 
 
 def waste(path, alignment):
-    """The share of a file that is neither its tensors, their alignment, nor its manifest."""
+    """The share of a file that is neither its tensors, their alignment, nor its manifests."""
     manifest = samples.manifest_of(path)
     parts = [
         tensor.get("parts", tensor.get("components"))["data"]
@@ -221,7 +221,9 @@ def waste(path, alignment):
     ]
     sizes = [part["blob"][1] if "blob" in part else part["length"] for part in parts]
     needed = sum(-(-size // alignment) * alignment for size in sizes) + len(cbor2.dumps(manifest))
-    return os.path.getsize(path) / needed - 1
+    # The last mount keeps the manifest that it started from, as a state.
+    state = manifest["tensormount.history"]["states"][0]
+    return os.path.getsize(path) / (needed + state["manifest"][1]) - 1
 
 
 def alignment_of(create):

@@ -133,7 +133,7 @@ xattrs or the .npy headers have it.
 
 *A file with user.tensor.dtype*
 	is one tensor, and has the format _raw_. A flat array of u8 that is a checkpoint itself is
-	read as that.
+	read as that. *diff* pairs it with the other side's only tensor, whatever that is called.
 
 *A folder of such files, or of several .npy files*
 	is one model, if no other tensor file lies below it. So is a directory within a mount. A

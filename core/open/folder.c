@@ -402,6 +402,7 @@ int tmt_folder_open(struct tmt_container *container, const char *path, struct tm
 		options->before_parsing(container);
 	container->mtime = (struct timespec){ 0 };
 	int is_read = options->weights ? 0 : read_tensor_files(&scan, err);
+	container->has_tensors_as_files = is_read;
 	if (is_read)
 		return is_read < 0 ? is_read : tmt_component_finish(container, path, err);
 	TMT_TRY(scan_all(&scan, err));

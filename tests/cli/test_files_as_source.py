@@ -107,6 +107,22 @@ def test_one_file_of_a_mount_is_a_tensor(mount):
     assert entries("some.safetensors") == {name: entries("a.safetensors")[name] for name in picked}
 
 
+def test_a_tensors_file_is_compared_with_one_of_any_name(mount):
+    weight = ARRAYS["a.weight"]
+    mounted = mount(saved({"a": weight, "b": weight + 1}))
+    np.save("a.npy", weight)
+    assert run("diff", "a.npy", mounted / "a").stdout == ""
+    found = json.loads(run("diff", "--json", mounted / "a", mounted / "b", status=1).stdout)
+    assert [(row["name"], row["values"]["max"]) for row in found["tensors"]] == [("a", 1)]
+
+
+def test_side_files_that_a_source_cannot_have_are_no_difference(mount):
+    folders.write("model", {"model.safetensors": ARRAYS, "config.json": {}})
+    run("extract", "model/model.safetensors", "out")
+    for source in "out", mount("model/model.safetensors"), mount("model", "model"):
+        assert run("diff", "model", source).stdout == ""
+
+
 def test_a_checkpoint_that_is_stored_as_bytes_is_still_read_as_one(mount):
     mounted = mount("a.zt", "create")
     shutil.copyfile(saved(ARRAYS), mounted / "step")

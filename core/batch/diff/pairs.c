@@ -4,6 +4,7 @@
 #include "batch/diff/gguf.h"
 #include "model/glob.h"
 #include "source/url.h"
+#include "format/raw.h"
 
 struct pairer {
 	const struct tmt_pairing *pairing;
@@ -107,6 +108,26 @@ static void add_entries(struct tmt_buffer *entries, const struct tmt_batch *batc
 		}
 }
 
+static bool is_raw_file(const struct tmt_container *container)
+{
+	return container->model->format == tmt_format_raw.name && !container->folder;
+}
+
+/* Who names a tensor's file means to compare that with the one tensor of the other side. */
+static void pair_lone_tensors(struct pairer *pairer)
+{
+	struct tmt_diff_entry *lone[TMT_SIDES];
+	for (int side = 0; side < TMT_SIDES; side++) {
+		if (TMT_ITEM_COUNT(&pairer->entries[side], struct tmt_diff_entry) != 1)
+			return;
+		lone[side] = TMT_ITEMS(&pairer->entries[side], struct tmt_diff_entry);
+	}
+	if (is_raw_file(lone[TMT_SIDE_A]->container))
+		lone[TMT_SIDE_B]->name = lone[TMT_SIDE_A]->name;
+	else if (is_raw_file(lone[TMT_SIDE_B]->container))
+		lone[TMT_SIDE_A]->name = lone[TMT_SIDE_B]->name;
+}
+
 /* Returns how many names both sides have. */
 static size_t merge(struct pairer *pairer, struct tmt_buffer *pairs)
 {
@@ -150,6 +171,7 @@ int tmt_pairs_add(struct tmt_buffer *pairs, struct tmt_sides *sides,
 			add_entries(&pairer.entries[side], &sides->batches[side]);
 		TMT_TRY(tmt_buffer_check(&pairer.entries[side], err));
 	}
+	pair_lone_tensors(&pairer);
 	bool shares_names = merge(&pairer, pairs) > 0;
 	if (!shares_names && !pairing->is_gguf && tmt_gguf_is_one_side(sides))
 		tmt_log(TMT_NOTICE,

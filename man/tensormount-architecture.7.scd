@@ -228,6 +228,9 @@ file, or a reflink of the range.
   step before, the store undoes its manifest and the draft is dropped; nothing else has changed.
 . A timer syncs the file. *tensormount-store*(5) explains why each step survives a crash.
 
+A commit of a patch rewrites the earlier patches whose bytes it replaces (_edit/patch_plan.h_). Patches
+on an original that the overlay itself holds are applied at unmount or by *compact* (_edit/own_patches.h_).
+
 A log need not be closed. A write that completes a row arms a timer, and _tree/logs.c_ then seals and
 commits the draft up to its last whole row.
 

@@ -256,6 +256,7 @@ These take a zTensor file, which may be an overlay. *tensormount-history*(7) exp
 	Stored bytes, shared blobs, unknown keys and the file's mode, owner and
 	xattrs are kept, and so is an alignment of 64 KiB. A file with a damaged tensor
 	is refused; with *-o noverify* that tensor is copied as it is, and stays known as damaged.
+	In an overlay it first applies the patches on tensors that the overlay itself holds.
 
 *repair* _file_
 	Cuts a zTensor file whose end is torn back to its last whole state. What

@@ -40,7 +40,7 @@ uint64_t tmt_intervals_measure(const struct tmt_buffer *set, uint64_t start, uin
 {
 	uint64_t bytes = 0;
 	TMT_FOR_INTERVALS(found, set, start, end)
-	bytes += found.end - found.start;
+		bytes += found.end - found.start;
 	return bytes;
 }
 

@@ -240,6 +240,10 @@ int tmt_state_log_make(const struct tmt_container *container, struct tmt_state_l
 		       struct tmt_error *err)
 {
 	const struct tmt_zt_file *file = tmt_states_file(container);
+	if (container->directory)
+		return tmt_fail(
+			err, EISDIR,
+			"name the zTensor file or the overlay; a mount lists its states in .history");
 	if (!file)
 		return tmt_fail(err, EINVAL,
 				"only zTensor 2 and 1.2 files and overlays have states");

@@ -34,8 +34,7 @@ bool tmt_gaps_take(const struct tmt_buffer *gaps, const char *old, struct tmt_sp
 		   uint64_t offset)
 {
 	size_t done = 0;
-	TMT_FOR_INTERVALS(gap, gaps, offset, offset + bytes.len)
-	{
+	TMT_FOR_INTERVALS(gap, gaps, offset, offset + bytes.len) {
 		size_t at = gap.start - offset;
 		if (memcmp(old + done, bytes.bytes + done, at - done) != 0 ||
 		    !changes_only_zeros(old + at, bytes.bytes + at, gap.end - gap.start))

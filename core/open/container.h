@@ -19,7 +19,7 @@ struct tmt_container {
 	struct tmt_source *source;
 	/* If the model is that of a folder, the directory source that it lies in; else NULL. */
 	struct tmt_source *folder;
-	bool has_tensors_as_files; /* that folder is a mount, or as extract writes it */
+	bool has_tensors_as_files;	    /* that folder is a mount, or as extract writes it */
 	struct tmt_container *files;	    /* the directory of -o files, or NULL */
 	struct tmt_adapter_files *adapters; /* NULL if the options have none, or borrow them */
 	/* The latest mtime of the files that it is made of (shards, external data and the overlay
@@ -60,8 +60,8 @@ void tmt_container_set_idle(const struct tmt_container *container, bool is_idle)
 /* Whether its side files, which may be none, are all that the model has. */
 static inline bool tmt_container_holds_side_files(const struct tmt_container *container)
 {
-	return (container->folder && !container->has_tensors_as_files) || container->files || container->model->zt ||
-	       container->model->files.len > 0;
+	return (container->folder && !container->has_tensors_as_files) || container->files ||
+	       container->model->zt || container->model->files.len > 0;
 }
 
 /* Stores a transaction in the container's file, or in its overlay: all of it, or after a failure

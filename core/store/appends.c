@@ -45,7 +45,8 @@ static int list_blobs(const struct tmt_model *model, struct tmt_buffer *out, str
 			if (part->digest.len > 0)
 				blob.digest_hash =
 					tmt_hash(part->digest.bytes, part->digest.len, 0);
-			if (!part->shard && blob.length > 0 && !may_be_filled(model, tensor, part) &&
+			if (!part->shard && blob.length > 0 &&
+			    !may_be_filled(model, tensor, part) &&
 			    tmt_within(blob.offset, blob.length, model->zt->size))
 				tmt_buffer_add(out, &blob, sizeof(blob));
 		}

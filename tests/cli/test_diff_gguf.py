@@ -3,7 +3,6 @@
 The GGUF files here take their names from the gguf package's table, which the converter uses too.
 """
 
-
 import gguf
 import numpy as np
 import pytest

@@ -1,8 +1,8 @@
 /* The table of targets, and those among them that open a container. */
 #include "fuzz.h"
 #include "source/file.h"
-#include "store/recover.h"
 #include "source/url.h"
+#include "store/recover.h"
 
 struct target {
 	const char *name;

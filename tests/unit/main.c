@@ -5,18 +5,12 @@ static const struct {
 	const char *name;
 	void (*add)(TCase *tests);
 } groups[] = {
-	{ "base", add_base_tests },
-	{ "cbor tree", add_cbor_tree_tests },
-	{ "streams", add_stream_tests },
-	{ "stacks", add_stack_tests },
-	{ "kernels", add_kernel_tests },
-	{ "type", add_type_spec_tests },
-	{ "model", add_model_tests },
-	{ "paths", add_path_tests },
-	{ "space", add_space_tests },
-	{ "small edits", add_small_edit_tests },
-	{ "failures", add_failure_tests },
-	{ "power loss", add_power_loss_tests },
+	{ "base", add_base_tests },	   { "cbor tree", add_cbor_tree_tests },
+	{ "streams", add_stream_tests },   { "stacks", add_stack_tests },
+	{ "kernels", add_kernel_tests },   { "type", add_type_spec_tests },
+	{ "model", add_model_tests },	   { "paths", add_path_tests },
+	{ "space", add_space_tests },	   { "small edits", add_small_edit_tests },
+	{ "failures", add_failure_tests }, { "power loss", add_power_loss_tests },
 };
 
 int main(void)

@@ -2,9 +2,9 @@
 
 #include "base/log.h"
 #include "batch/diff/gguf.h"
+#include "format/raw.h"
 #include "model/glob.h"
 #include "source/url.h"
-#include "format/raw.h"
 
 struct pairer {
 	const struct tmt_pairing *pairing;

@@ -26,11 +26,11 @@ static int choose_state(const struct tmt_history *history, const char *name,
 static int check_shards(const struct tmt_zt_file *state, const struct tmt_zt_file *present,
 			struct tmt_error *err)
 {
-	const struct tmt_shard *match = present->shards, *end = match + present->shard_count;
+	size_t match = 0, count = present->shard_count;
 	TMT_FOR_EACH(shard, state->shards, state->shard_count) {
-		while (match < end && !tmt_span_equal(match->name, shard->name))
+		while (match < count && !tmt_span_equal(present->shards[match].name, shard->name))
 			match++;
-		if (match == end || !tmt_span_equal(match->digest, shard->digest))
+		if (match == count || !tmt_span_equal(present->shards[match].digest, shard->digest))
 			return tmt_fail(err, EINVAL,
 					"that state needs shard '%s', which the file no longer has",
 					TMT_SHOW(shard->name));

@@ -287,6 +287,9 @@ int tmt_repair(struct tmt_runtime *runtime, struct tmt_source *source,
 	report->size_after = whole->zt->size;
 	report->tensors = tmt_model_count(whole);
 	report->records = whole->zt->records.count;
+	if (report->records > 0 && whole->zt->why_read_only)
+		return tmt_fail(err, EROFS, "its last changes cannot be put into its manifest: %s",
+				whole->zt->why_read_only);
 	if (report->size_after < report->size_before)
 		TMT_TRY(cut_back(source, report, err));
 	return report->records > 0 ? tmt_store_merge_records(source, whole->zt, err) : 0;

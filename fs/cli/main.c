@@ -7,6 +7,7 @@
 #include "source/url.h"
 #include "terminal.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <malloc.h>
 #include <signal.h>
@@ -40,13 +41,27 @@ static const char *guess_command(const char *word)
 	return guess.best;
 }
 
+static bool is_empty_directory(const char *path)
+{
+	enum { DOT_AND_DOT_DOT = 2 };
+	DIR *directory = opendir(path);
+	if (!directory)
+		return false;
+	int entries = 0;
+	while (entries <= DOT_AND_DOT_DOT && readdir(directory))
+		entries++;
+	closedir(directory);
+	return entries <= DOT_AND_DOT_DOT;
+}
+
 /* Whether the operands can be a source and a mount point, with the word "mount" left out. */
 static bool may_be_mount(const struct invocation *invocation)
 {
 	const char *source = invocation->operands[0];
 	return invocation->operand_count == commands->least &&
 	       (invocation->options.create || invocation->daemon.remount ||
-		strpbrk(source, "/.:") || access(source, F_OK) == 0);
+		strpbrk(source, "/.:") || access(source, F_OK) == 0 ||
+		is_empty_directory(invocation->operands[1]));
 }
 
 static int no_such_command(const char *word, const char *guess, struct tmt_error *err)

@@ -21,7 +21,6 @@ from harness import (
     TOP,
     fails_with,
     names_in,
-    nobody_can,
     refusal,
     run,
     set_type,
@@ -208,18 +207,6 @@ def test_a_mirror_and_a_subdirectory_show_the_states_too(mount, container):
     os.link(m / ".history/4/w", m / "back")
     m.unmount()
     assert upstream.contents(container) == {"a": C, "d/back": b"1"}
-
-
-def test_a_hidden_tensor_hides_the_history(mount, tmp_path):
-    if os.geteuid() != 0:
-        pytest.skip("only root can be another user")
-    sh(f"chmod a+x {tmp_path} {tmp_path.parent} {tmp_path.parent.parent}")
-    put("w", b"secret")
-    m = mount("m.zt", "rw,allow_other,umask=022")
-    (m / ".history/s").mkdir()
-    assert nobody_can(f"cat {m}/.history/s/w")
-    (m / "w").chmod(0o600)
-    assert not nobody_can(f"cat {m}/.history/s/w")
 
 
 def test_compact_stores_equal_tensors_once_but_compares_them():

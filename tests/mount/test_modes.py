@@ -96,3 +96,11 @@ def test_a_setgid_directory_passes_on_its_group(m):
     assert stranger_can(m, "mkdir d/sub && echo a >d/sub/w")
     found = [(m / path).stat() for path in ("d/sub", "d/sub/w")]
     assert [(s.st_gid, stat.S_IMODE(s.st_mode)) for s in found] == [(4321, 0o2755), (4321, 0o644)]
+
+
+def test_a_hidden_tensor_hides_the_history(m):
+    (m / "w").write_bytes(b"secret")
+    (m / ".history/s").mkdir()
+    assert stranger_can(m, "cat .history/s/w")
+    (m / "w").chmod(0o600)
+    assert not stranger_can(m, "cat .history/s/w")

@@ -60,7 +60,8 @@ def test_the_examples_work_and_print_what_is_shown(monkeypatch):
     script = f"PATH={shlex.quote(':'.join(map(str, programs)))}:$PATH\n"
     steps = list(examples())
     for number, (command, _) in enumerate(steps):
-        script += f"{{\n{command}\n}} >printed-{number}\n"
+        script += f"{{\n{command}\n}} >printed-{number}"
+        script += " || [ $? = 1 ]\n" if command.startswith("tensormount diff") else "\n"
     in_private_mounts(script, timeout=280)
 
     for number, (command, shown) in enumerate(steps):

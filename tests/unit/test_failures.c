@@ -220,8 +220,9 @@ void add_failure_tests(TCase *tests)
 	tcase_add_loop_test(tests, one_write_fails, 0, SCENARIO_VARIANTS);
 	tcase_add_loop_test(tests, every_write_fails_from_some_point_on, first, end);
 	tcase_add_loop_test(tests, one_sync_fails, 0, SCENARIO_VARIANTS);
-	tcase_add_loop_test(tests, one_allocation_fails, first, end);
-	/* The series with states. A short run fails each allocation in one variant only. */
+	/* A short run fails each allocation in one variant of each series only. */
+	tcase_add_loop_test(tests, one_allocation_fails, is_long ? first : end - 1, end);
+	/* The series with states. */
 	first += SCENARIO_STATES;
 	end += SCENARIO_STATES;
 	tcase_add_loop_test(tests, one_write_fails, first, end);

@@ -232,20 +232,18 @@ START_TEST(a_commit_is_synced_without_being_asked)
 
 void add_power_loss_tests(TCase *tests)
 {
-	tcase_add_loop_test(tests, a_kill_after_any_call_keeps_all_that_was_acknowledged, 0,
-			    SCENARIO_VARIANTS);
-	/* A compressed variant takes several times as long, so a short run has only one of them. */
-	tcase_add_loop_test(tests, power_loss_keeps_all_that_was_synced, 0,
-			    SCENARIO_VARIANTS - (getenv("TENSORMOUNT_LONG_TESTS") ? 0 : 1));
+	/* A compressed variant takes several times as long, so a short run has few of them. */
+	static const int short_run[] = {
+		0, 1, 2, SCENARIO_RECORDS, SCENARIO_STATES + 2, SCENARIO_STATES + SCENARIO_RECORDS
+	};
+	const int all = SCENARIO_STATES + SCENARIO_RECORDS + SCENARIO_VARIANTS;
+	tcase_add_loop_test(tests, a_kill_after_any_call_keeps_all_that_was_acknowledged, 0, all);
 	tcase_add_test(tests, a_commit_is_synced_without_being_asked);
-	int end = SCENARIO_RECORDS + (getenv("TENSORMOUNT_LONG_TESTS") ? SCENARIO_VARIANTS : 1);
-	tcase_add_loop_test(tests, a_kill_after_any_call_keeps_all_that_was_acknowledged,
-			    SCENARIO_RECORDS + 2, SCENARIO_RECORDS + 3);
-	tcase_add_loop_test(tests, power_loss_keeps_all_that_was_synced, SCENARIO_RECORDS, end);
-	/* The series with states: in each variant, and with records. */
-	tcase_add_loop_test(tests, a_kill_after_any_call_keeps_all_that_was_acknowledged,
-			    SCENARIO_STATES,
-			    SCENARIO_STATES + SCENARIO_RECORDS + SCENARIO_VARIANTS);
-	tcase_add_loop_test(tests, power_loss_keeps_all_that_was_synced, SCENARIO_STATES + 2,
-			    SCENARIO_STATES + SCENARIO_RECORDS + 1);
+	if (getenv("TENSORMOUNT_LONG_TESTS")) {
+		tcase_add_loop_test(tests, power_loss_keeps_all_that_was_synced, 0, all);
+		return;
+	}
+	TMT_FOR_ARRAY(variant, short_run)
+		tcase_add_loop_test(tests, power_loss_keeps_all_that_was_synced, *variant,
+				    *variant + 1);
 }

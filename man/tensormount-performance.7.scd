@@ -104,6 +104,56 @@ f32-from-q8_0          gguf               0.16 s   2.18  1.71-2.68
 f32-from-q4_k          gguf               0.17 s   3.66  2.76-4.73
 ```
 
+## Computed models
+
+"dequantize" is *dd* of _.as/model.safetensors_ under *-o dtype=bf16*, from 1 GiB of block FP8 or of
+INT4 in groups of 128; compressed-tensors dequantizes the same file layer by layer and keeps nothing.
+"lora" is *convert* with an adapter of rank 16 on every linear layer of "llama", against PEFT's load,
+merge, save and sync. The libraries' imports are not timed. Peak memory is 25 MiB and 64 MiB.
+
+"show" and "png" take 256 MiB of f32, against NumPy's statistics and histogram, and against shrinking
+with NumPy and compressing with zlib. "png-list" is a *stat* of every picture.
+
+```
+row                    baseline             ours  ratio  range
+dequantize-fp8         compressed-tensors 1.50 s   7.05  6.70-7.09
+dequantize-int4        compressed-tensors 3.50 s   2.03  1.84-3.19
+lora-convert           peft               2.20 s   4.30  4.15-5.45
+show                   NumPy              0.63 s   1.73  1.25-1.92
+png                    NumPy              0.27 s   0.71  0.57-0.76
+png-list               .as/npy            0.55 s   1.26  1.20-1.35
+```
+
+## History
+
+distilgpt2 is fine-tuned with real gradients, and saved as bf16, 164 MB each time. "frozen" is ten
+checkpoints with half the weights frozen. "sparse" is ten at a learning rate that changes at most 2.8% of
+the values at each step. "tuned" is one after 100 steps, stored behind its base. Sizes are shares of the
+raw files; "planes alone" converts each file by itself.
+
+```
+size of        zstd --long=31  planes alone  commit  delta  planes,delta
+frozen                  42.7%         66.8%   54.9%               12.2%
+sparse                  35.8%         66.8%          11.5%         8.1%
+tuned                   77.9%         66.8%                       29.0%
+```
+
+"frozen" takes 36.7% under *compress,planes*. The slowest state of "sparse" reads at 0.59 of the speed
+of *planes*, in 21 MiB. Both sides of the "commit" rows sync.
+
+```
+row                    baseline             ours  ratio  range
+history-read-tuned     planes             0.30 s   0.77  0.72-0.83
+commit-frozen          zstd -3 -T0        0.16 s   4.07  3.87-4.87
+commit-planes          zstd -3 -T0        0.49 s   1.47  1.40-1.74
+commit-sparse          zstd -3 -T0        0.43 s   1.79  1.77-1.87
+commit-tuned           zstd -3 -T0        0.45 s   1.63  1.51-1.71
+```
+
+A 4-byte edit of a 1 GiB remote tensor through an overlay stores 13 KiB and fetches 0.6 MiB. Filling a
+mapped tensor with a flush for each row takes 1.0 times its size on disk, and appending to one over 60
+mounts at most 2.3 times.
+
 ## Training checkpoints
 
 "dcp" converts a PyTorch distributed checkpoint of 4 GiB and 8 ranks, cut along the first or the second

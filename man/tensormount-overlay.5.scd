@@ -12,8 +12,8 @@ the promises of *tensormount-store*(5). The views and every command show the mer
 The base can be any one model, sharded, remote or a folder's too, but not another overlay. Its
 side files are edited in _.as/hf_; see *tensormount-folders*(7).
 
-A mount is writable, and makes a missing overlay, unless *ro* or *dtype* is given; then,
-and for the other commands, the overlay must exist and is only read.
+A mount is writable, and makes a missing overlay, unless *ro* or a read-only option such as *dtype*
+is given; then, and for the other commands, the overlay must exist and is only read.
 
 Renaming, linking, removing and retyping a tensor of the base copy none of its bytes.
 Changing its bytes stores about those bytes; see *PATCHES*. *tensormount compact* and

@@ -47,8 +47,8 @@ source takes an overlay, which is such a file; see *tensormount-overlay*(5).
 
 *W6. Cost is linear.*
 	Writing N tensors or attributes takes time and space linear in N and their bytes. So
-	does adding N parts to a tensor, except in an overlay. Under *-o subdir*, each
-	change to an attribute goes through all of them. One sequential writer's data is
+	does adding N parts to a tensor, except in an overlay. Renaming a part goes through
+	all the parts, and under *-o subdir* changing an attribute goes through all of those. One sequential writer's data is
 	written once. Memory does not grow with a tensor's size, beyond 8 bytes for each 128
 	KiB that is compressed. Overwriting committed bytes may copy the tensor, as a
 	reflink where the filesystem can; an overlay stores about the bytes that change.

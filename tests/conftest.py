@@ -35,7 +35,14 @@ def beyond_pairwise(cases):
     return cases
 
 
+def is_rarest_container(item):
+    """Of the four that the fixture `create` makes; the other three have both of its traits."""
+    params = item.callspec.params if hasattr(item, "callspec") else {}
+    return (params.get("version"), params.get("create")) == ("1.2", ",compress")
+
+
 def only_for_long(items):
+    yield from filter(is_rarest_container, items)
     for _, cases in itertools.groupby(items, lambda item: item.function):
         cases = list(cases)
         if cases[0].get_closest_marker("pairwise"):

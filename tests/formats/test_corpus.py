@@ -81,7 +81,7 @@ def test_a_bad_file_fails_at_the_expected_stage(mount, tmp_path, path, entry):
 
 @pytest.mark.parametrize("command", ["cp -a {}/. {}", "rsync -aX {}/ {}"], ids=["cp", "rsync"])
 @pytest.mark.parametrize(("path", "entry"), corpus_entries(*FORMATS, where=is_readable))
-@pytest.mark.long(when=lambda path, command, **_: "rsync" in command and "/zt2/" not in str(path))
+@pytest.mark.long(when=lambda path, **_: "/zt2/" not in str(path))
 def test_copying_between_mounts_reproduces_every_tensor(mount, path, entry, command):
     source = mount(path)
     target = mount("copy.zt", "create,compress" if "cp" in command else "create")

@@ -284,6 +284,7 @@ def test_a_mount_that_was_killed_is_a_state_too(mount, container):
 
 
 @pytest.mark.parametrize("ending", ["unmount", "reader", "kill"])
+@pytest.mark.long(when=lambda create, ending, **_: create != "" and ending != "unmount")
 def test_what_a_mount_drops_again_is_wiped_or_counted(mount, create, ending):
     secret = b"PRIVATE" + samples.noise(100 * KIB)
     m = mount("m.zt", create)

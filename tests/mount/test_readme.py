@@ -68,7 +68,7 @@ def test_the_examples_work_and_print_what_is_shown(monkeypatch):
         printed = Path(f"printed-{number}").read_text().splitlines()
         for line in shown:
             assert any(has_in_order(line.split(), row.split()) for row in printed), (command, line)
-    pruned = safetensors.numpy.load_file("pruned/model-added.safetensors")
+    pruned = safetensors.numpy.load_file("pruned/model.safetensors")
     assert pruned["steering"].dtype == ml_dtypes.bfloat16
     assert upstream.read("plain.zt").keys() == {"fc.weight", "norms"}
     assert upstream.read("logs.zt")["acts"]["shape"] == [2, 576]

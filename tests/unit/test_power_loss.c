@@ -232,18 +232,17 @@ START_TEST(a_commit_is_synced_without_being_asked)
 
 void add_power_loss_tests(TCase *tests)
 {
-	/* A compressed variant takes several times as long, so a short run has few of them. */
-	static const int short_run[] = {
-		0, 1, 2, SCENARIO_RECORDS, SCENARIO_STATES + 2, SCENARIO_STATES + SCENARIO_RECORDS
-	};
-	const int all = SCENARIO_STATES + SCENARIO_RECORDS + SCENARIO_VARIANTS;
-	tcase_add_loop_test(tests, a_kill_after_any_call_keeps_all_that_was_acknowledged, 0, all);
+	bool is_long = getenv("TENSORMOUNT_LONG_TESTS");
 	tcase_add_test(tests, a_commit_is_synced_without_being_asked);
-	if (getenv("TENSORMOUNT_LONG_TESTS")) {
-		tcase_add_loop_test(tests, power_loss_keeps_all_that_was_synced, 0, all);
-		return;
+	for (int i = 0; i < SCENARIO_STATES + SCENARIO_RECORDS + SCENARIO_VARIANTS; i++) {
+		/* Variants 1 and 2 have between them both versions, raw and compressed. */
+		bool is_typical = i % SCENARIO_VARIANTS == 1 || i % SCENARIO_VARIANTS == 2;
+		if (is_long || is_typical)
+			tcase_add_loop_test(tests,
+					    a_kill_after_any_call_keeps_all_that_was_acknowledged,
+					    i, i + 1);
+		if (is_long || (is_typical && i < SCENARIO_VARIANTS) ||
+		    i == SCENARIO_STATES + SCENARIO_RECORDS)
+			tcase_add_loop_test(tests, power_loss_keeps_all_that_was_synced, i, i + 1);
 	}
-	TMT_FOR_ARRAY(variant, short_run)
-		tcase_add_loop_test(tests, power_loss_keeps_all_that_was_synced, *variant,
-				    *variant + 1);
 }

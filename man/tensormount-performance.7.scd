@@ -214,7 +214,7 @@ row                    baseline             ours  ratio  range
 write                  a plain file       1.13 s   0.50  0.46-0.56
 write-zstd             zstd -T0           2.37 s   1.88  1.73-1.91
 write-planes           zstd -T0           2.71 s   1.72  1.71-1.73
-create-small           plain files       10.96 s   0.14  0.13-0.14
+create-small           plain files        8.99 s   0.17  0.16-0.19
 ```
 
 On 2 AMD EPYC cores, *./dev bench convert* turns 10 GiB of safetensors into zTensor in 14.5 s and 3.6 MiB of memory. That

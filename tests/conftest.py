@@ -2,6 +2,8 @@
 
 import itertools
 import os
+import shutil
+import subprocess
 
 import pytest
 
@@ -103,3 +105,16 @@ def small_disk(mount, tmp_path):
     sh(f"mount -t tmpfs -o size=12M tmpfs {disk}")
     yield disk
     sh(f"umount -l {disk}")
+
+
+@pytest.fixture(params=["xfs", "btrfs"])
+def disk(request, mount, tmp_path):
+    """A filesystem with reflinks, in a loop file."""
+    kind = request.param
+    if not shutil.which(f"mkfs.{kind}"):
+        pytest.skip(f"mkfs.{kind} is not installed")
+    sh(f"truncate -s 320M image; mkfs.{kind} -q image; mkdir disk")
+    if subprocess.run(["mount", "-o", "loop", "image", "disk"], capture_output=True).returncode:
+        pytest.skip(f"{kind} cannot be mounted through a loop device")
+    yield tmp_path / "disk"
+    sh(f"umount -l {tmp_path}/disk; rm {tmp_path}/image")

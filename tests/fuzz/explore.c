@@ -138,3 +138,19 @@ void explore_container(struct tmt_container *container)
 	}
 	verify_small_tensors(container);
 }
+
+void explore_folder(struct tmt_span input, struct tmt_options options)
+{
+	struct tmt_error err = { "" };
+	struct tmt_container *container = NULL;
+	options.cache_size = 0;
+	options.folder = TMT_FOLDER_AS_MODEL;
+	options.verify = input.len % 3 == 0;
+	bundle_unpack(input);
+	if (tmt_container_open(".", &options, &container, &err) == 0)
+		explore_container(container);
+	else
+		PROMISE(strlen(err.text) > strlen(".: "));
+	tmt_container_free(container);
+	bundle_clear();
+}

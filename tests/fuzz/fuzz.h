@@ -55,3 +55,6 @@ int explore_range(struct tmt_handle *handle, size_t len, uint64_t offset, struct
 
 /* Builds the tree of a container, lists all of it, and reads some of each file and view. */
 void explore_container(struct tmt_container *container);
+
+/* The same for the model of the folder that an input unpacks to, if that opens. */
+void explore_folder(struct tmt_span input, struct tmt_options options);

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 import samples
-from harness import BUILDS, KIB, MIB, fails_with, run, sh, wait_until, xattr
+from harness import BUILDS, KIB, MIB, fails_with, free_space, run, sh, wait_until, xattr
 from namespace import in_private_mounts, needs_root
 
 pytestmark = [
@@ -223,24 +223,6 @@ def test_without_reflinks(mount, small_disk):
     m = mount(write_container(small_disk / "m.zt", w=DATA))
     assert read_every_way(m / "w") == {DATA}
     assert passed(m) == 0 and m.log.read_text() == ""
-
-
-@pytest.fixture(params=["xfs", "btrfs"])
-def disk(request, mount, tmp_path):
-    """A filesystem with reflinks, in a loop file."""
-    kind = request.param
-    if not shutil.which(f"mkfs.{kind}"):
-        pytest.skip(f"mkfs.{kind} is not installed")
-    sh(f"truncate -s 320M image; mkfs.{kind} -q image; mkdir disk")
-    if subprocess.run(["mount", "-o", "loop", "image", "disk"], capture_output=True).returncode:
-        pytest.skip(f"{kind} cannot be mounted through a loop device")
-    yield tmp_path / "disk"
-    sh(f"umount -l {tmp_path}/disk; rm {tmp_path}/image")
-
-
-def free_space(disk):
-    sh(f"sync -f {disk}")
-    return shutil.disk_usage(disk).free
 
 
 def reflinks_of(mounted):

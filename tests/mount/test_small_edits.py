@@ -4,8 +4,6 @@ import errno
 import mmap
 import os
 import random
-import shutil
-import subprocess
 import threading
 
 import numpy as np
@@ -13,7 +11,7 @@ import pytest
 
 import samples
 import upstream
-from harness import KIB, MIB, fails_with, run, sh, wait_until, xattr
+from harness import KIB, MIB, fails_with, free_space, run, sh, wait_until, xattr
 from overlays import OVERLAY, write_base
 from random_edits import assert_same
 
@@ -206,24 +204,6 @@ def test_appending_over_many_mounts_takes_little(mount, create, long):
         expected += row
         assert on_disk() < 3 * len(expected)
     assert_same(upstream.contents("m.zt"), {"w": expected})
-
-
-@pytest.fixture(params=["xfs", "btrfs"])
-def disk(request, mount, tmp_path):
-    """A filesystem with reflinks, in a loop file."""
-    kind = request.param
-    if not shutil.which(f"mkfs.{kind}"):
-        pytest.skip(f"mkfs.{kind} is not installed")
-    sh(f"truncate -s 320M image; mkfs.{kind} -q image; mkdir disk")
-    if subprocess.run(["mount", "-o", "loop", "image", "disk"], capture_output=True).returncode:
-        pytest.skip(f"{kind} cannot be mounted through a loop device")
-    yield tmp_path / "disk"
-    sh(f"umount -l {tmp_path}/disk; rm {tmp_path}/image")
-
-
-def free_space(disk):
-    sh(f"sync -f {disk}")
-    return shutil.disk_usage(disk).free
 
 
 @pytest.mark.long(when=lambda disk, version: (disk == "xfs") == (version == "2"))

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -42,6 +43,11 @@ def sh(script, status=0, timeout=200):
     )
     assert result.returncode == status, result.stderr
     return result
+
+
+def free_space(disk):
+    sh(f"sync -f {disk}")
+    return shutil.disk_usage(disk).free
 
 
 def nobody_can(script):

@@ -1,5 +1,6 @@
 #include "open/container.h"
 
+#include "base/path.h"
 #include "format/archive/folder.h"
 #include "open/adapter_files.h"
 #include "open/archive.h"
@@ -15,9 +16,8 @@
 static int transform(struct tmt_container *container, const char *path, struct tmt_error *err)
 {
 	if (container->parent) {
-		const char *below = path + strlen(container->parent->directory);
-		container->file = tmt_arena_copy(&container->model->arena,
-						 tmt_span_of(below + (*below == '/')));
+		const char *below = tmt_path_below(container->parent->directory, path);
+		container->file = tmt_arena_copy(&container->model->arena, tmt_span_of(below));
 		if (!container->file.bytes)
 			return tmt_fail_memory(err);
 	}

@@ -46,9 +46,9 @@ static void scan_free(struct scan *scan)
 /* The path within the folder, with a slash behind a directory. Absent without memory. */
 static struct tmt_span relative_path(struct scan *scan, const char *path, bool is_directory)
 {
-	const char *below = path + strlen(scan->top);
-	const char *text = tmt_arena_printf(&scan->arena, "%s%s", below + (*below == '/'),
-					    is_directory && *below ? "/" : "");
+	const char *below = tmt_path_below(scan->top, path);
+	const char *text =
+		tmt_arena_printf(&scan->arena, "%s%s", below, is_directory && *below ? "/" : "");
 	scan->left_out.failed |= !text;
 	return text ? tmt_span_of(text) : TMT_NO_SPAN;
 }

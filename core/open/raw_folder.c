@@ -1,5 +1,6 @@
 #include "open/raw_folder.h"
 
+#include "base/path.h"
 #include "format/format_hint.h"
 #include "format/raw.h"
 #include "format/reader.h"
@@ -29,7 +30,6 @@ static bool is_npy(const struct tmt_directory_entry *file)
 
 struct census {
 	const struct tmt_container *root;
-	const char *top;
 	size_t raw, npy;
 	size_t stored; /* tensors of bytes that are tensor files themselves */
 };
@@ -62,7 +62,7 @@ static int count_folder(struct census *census, const char *path, struct tmt_erro
 {
 	tmt_marks marks;
 	TMT_TRY(tmt_marks_of_folder(census->root, path, &marks, err));
-	if (marks || (path != census->top && tmt_is_mounted_model(census->root, path)))
+	if (marks || tmt_is_mounted_model(census->root, path))
 		return -ECANCELED;
 	TMT_TRY(tmt_directory_read(census->root, path, count_file, census, err));
 	return tmt_source_list(census->root->source, path, count_subfolder, census, err);
@@ -70,7 +70,7 @@ static int count_folder(struct census *census, const char *path, struct tmt_erro
 
 bool tmt_is_raw_folder(const struct tmt_container *root, const char *path, bool or_npy)
 {
-	struct census census = { .root = root, .top = path };
+	struct census census = { .root = root };
 	struct tmt_error ignored;
 	if (root->source->is_remote || count_folder(&census, path, &ignored) < 0)
 		return false;
@@ -87,11 +87,10 @@ struct walk {
 
 static struct tmt_span relative_path(const struct walk *walk, const char *path)
 {
-	const char *below = path + strlen(walk->top);
-	return tmt_span_of(below + (*below == '/'));
+	return tmt_span_of(tmt_path_below(walk->top, path));
 }
 
-/* Whether a mount shows a tensor of this name at this path, or at one that ends so. */
+/* Whether a mount shows a tensor of this name at this path. */
 static bool leads_to(struct tmt_span name, struct tmt_span path, bool split_dots)
 {
 	TMT_BUFFER(whole);

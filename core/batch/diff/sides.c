@@ -1,5 +1,6 @@
 #include "batch/diff/sides.h"
 
+#include "base/path.h"
 #include "format/format_hint.h"
 #include "model/side_file.h"
 #include "open/weights.h"
@@ -105,13 +106,12 @@ static int add_plain_files(const struct tmt_batch *batch, const char *path, stru
 			TMT_TRY(add_plain_files(batch, entry->path, err));
 			continue;
 		}
-		const char *below = entry->path + strlen(root->directory);
+		const char *below = tmt_path_below(root->directory, entry->path);
 		TMT_AUTOSOURCE struct tmt_source *source =
 			tmt_deferred_source_new(root->source, entry);
 		if (!source)
 			return tmt_fail_memory(err);
-		TMT_TRY(tmt_side_file_add(root->model, tmt_span_of(below + (*below == '/')), source,
-					  err));
+		TMT_TRY(tmt_side_file_add(root->model, tmt_span_of(below), source, err));
 	}
 	return 0;
 }
